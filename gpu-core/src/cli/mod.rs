@@ -1,0 +1,94 @@
+//! What the tools share at the command line: messages, exit codes and broken pipes.
+
+pub(crate) mod progress;
+pub mod select;
+pub mod table;
+
+use crate::model::Host;
+use crate::model::claim::Claim;
+use crate::model::visible::{show_uuids, show_visible};
+use crate::sys::text::printable;
+use anyhow::{Context, Result};
+use clap::error::ErrorKind;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::sync::OnceLock;
+
+static TOOL: OnceLock<&str> = OnceLock::new();
+
+/// Parses the arguments and runs the tool. Any error becomes one line and the status `failure`.
+pub fn main<A: clap::Parser>(
+    tool: &'static str,
+    failure: u8,
+    run: impl FnOnce(A) -> Result<u8>,
+) -> ExitCode {
+    let _ = TOOL.set(tool);
+    crate::sys::fork::keep_child_statuses();
+    let status = match A::try_parse() {
+        Ok(args) => run(args),
+        Err(shown)
+            if matches!(shown.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) =>
+        {
+            shown.print().map(|()| 0).map_err(Into::into)
+        }
+        Err(error) => Err(usage_error(&error)),
+    };
+    ExitCode::from(status.unwrap_or_else(|error| {
+        if is_broken_pipe(&error) {
+            return 0;
+        }
+        warn(format_args!("{error:#}"));
+        failure
+    }))
+}
+
+/// clap's complaint and its tips, as one line.
+pub fn usage_error(error: &clap::Error) -> anyhow::Error {
+    let rendered = error.render().to_string();
+    let complaint = rendered
+        .split("\n\n")
+        .filter(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
+    let parts: Vec<String> =
+        complaint.map(|part| part.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    let line = parts.join("; ").replacen("error: ", "", 1).replace("tip: ", "");
+    let advice = if line.contains("; ") { "" } else { "; see --help" };
+    anyhow::anyhow!("{line}{advice}")
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+pub(crate) fn prefixed(message: impl Display) -> String {
+    format!("{}: {}", TOOL.get().unwrap_or(&"gpuutils"), printable(&message.to_string()))
+}
+
+/// One line on stderr. A failure to write it must not end a job's supervision, and is ignored.
+pub fn warn(message: impl Display) {
+    let _ =
+        io::stderr().write_all(format!("{}{}\n", progress::wipe(), prefixed(message)).as_bytes());
+}
+
+pub fn print(text: &str) -> Result<()> {
+    let mut stdout = io::stdout();
+    stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+        .context("cannot write the output")
+}
+
+/// The variables that put a program under a claim.
+pub fn job_variables(claim: &Claim, host: &Host, by_uuid: bool) -> [(&'static str, String); 5] {
+    let uuids = show_uuids(&claim.devices);
+    [
+        (
+            "CUDA_VISIBLE_DEVICES",
+            if by_uuid { uuids.clone() } else { show_visible(&claim.devices, &host.gpus) },
+        ),
+        ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
+        ("GPU_CLAIM", claim.id.to_string()),
+        ("GPU_COUNT", claim.devices.len().to_string()),
+        ("GPU_UUIDS", uuids),
+    ]
+}

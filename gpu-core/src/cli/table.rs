@@ -1,0 +1,264 @@
+//! Rows as an aligned table, CSV or JSON. Whatever users wrote stays text in each.
+
+use crate::sys::text::printable;
+use anyhow::{Context, Result};
+pub use console::Color;
+use console::{Style, measure_text_width};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputArgs {
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    pub csv: bool,
+    /// Print a JSON array of flat objects
+    #[arg(long)]
+    pub json: bool,
+    /// Print these columns, split by commas, or `all`
+    #[arg(short = 'o', long, value_name = "COLUMNS", value_delimiter = ',')]
+    pub columns: Vec<String>,
+    /// Leave out the header line
+    #[arg(long)]
+    pub no_header: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shown {
+    Always,
+    /// Left out on a terminal, to keep lines short.
+    Wide,
+    /// Only on a terminal.
+    Picture,
+}
+
+pub type Column = (&'static str, Shown);
+
+#[derive(Clone, Debug)]
+pub enum Cell {
+    Unknown,
+    Text(String),
+    Tinted(&'static str, Color),
+    Count(u64),
+    Decimal(f64),
+    Flag(bool),
+    Time(Timestamp),
+    /// The parts, from 0 to 1, that are used and that are spoken for.
+    Bar(f64, f64),
+}
+
+impl Cell {
+    pub fn text(text: impl ToString) -> Self {
+        Some(text.to_string()).filter(|text| !text.is_empty()).map_or(Self::Unknown, Self::Text)
+    }
+
+    pub fn maybe<T>(value: Option<T>, cell: impl FnOnce(T) -> Self) -> Self {
+        value.map_or(Self::Unknown, cell)
+    }
+
+    fn plain(&self) -> String {
+        match self {
+            Self::Unknown | Self::Bar(..) => String::new(),
+            Self::Text(text) => printable(text).into_owned(),
+            Self::Tinted(text, _) => (*text).into(),
+            Self::Count(count) => count.to_string(),
+            Self::Decimal(number) => format!("{number:.3}"),
+            Self::Flag(flag) => flag.to_string(),
+            Self::Time(time) => format!("{time:.0}"),
+        }
+    }
+
+    fn csv(&self) -> String {
+        match self {
+            // A spreadsheet would run it as a formula.
+            Self::Text(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
+                format!("'{}", self.plain())
+            }
+            _ => self.plain(),
+        }
+    }
+
+    fn json(&self, out: &mut impl Write) -> io::Result<()> {
+        match self {
+            Self::Unknown | Self::Bar(..) => out.write_all(b"null"),
+            Self::Text(text) => Ok(serde_json::to_writer(out, text)?),
+            Self::Tinted(..) | Self::Time(_) => write!(out, "\"{}\"", self.plain()),
+            _ => out.write_all(self.plain().as_bytes()),
+        }
+    }
+
+    fn aligned(&self, zone: &TimeZone, colour: bool) -> String {
+        const BAR: f64 = 16.0;
+        let paint = |text: &str, tint| {
+            Style::new().fg(tint).force_styling(colour).apply_to(text).to_string()
+        };
+        match self {
+            Self::Unknown => "-".into(),
+            Self::Tinted(text, tint) => paint(text, *tint),
+            Self::Time(time) => format!("{:.0}", time.display_with_offset(zone.to_offset(*time))),
+            Self::Bar(used, spoken_for) => {
+                let [used, spoken_for] = [*used, used.max(*spoken_for)]
+                    .map(|part| (part.clamp(0.0, 1.0) * BAR).round() as usize);
+                paint(&("█".repeat(used) + &"▒".repeat(spoken_for - used)), Color::Cyan)
+                    + &"·".repeat(BAR as usize - spoken_for)
+            }
+            _ => self.plain(),
+        }
+    }
+}
+
+enum Sink {
+    Aligned { rows: Vec<Vec<String>>, numeric: Vec<bool>, zone: TimeZone, colour: bool },
+    Csv(Box<csv::Writer<StdoutLock<'static>>>),
+    Json { out: BufWriter<StdoutLock<'static>>, rows: usize },
+}
+
+/// CSV and JSON go out as the rows come. An aligned table waits for its widest cell.
+pub struct Table {
+    /// Each printed column's position in a row, and its name.
+    picked: Vec<(usize, &'static str)>,
+    header: bool,
+    sink: Sink,
+}
+
+impl Table {
+    pub fn new(args: &OutputArgs, columns: &[Column]) -> Result<Self> {
+        let terminal = !args.csv && !args.json && io::stdout().is_terminal();
+        let picked = pick(&args.columns, columns, terminal)?;
+        let sink = if args.csv {
+            let mut writer = csv::Writer::from_writer(io::stdout().lock());
+            if !args.no_header {
+                writer.write_record(picked.iter().map(|(_, name)| name))?;
+            }
+            Sink::Csv(Box::new(writer))
+        } else if args.json {
+            Sink::Json { out: BufWriter::new(io::stdout().lock()), rows: 0 }
+        } else {
+            let unwanted = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+            let colour =
+                terminal && !unwanted && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+            Sink::Aligned {
+                rows: Vec::new(),
+                numeric: vec![false; picked.len()],
+                zone: TimeZone::system(),
+                colour,
+            }
+        };
+        Ok(Self { picked, header: !args.no_header, sink })
+    }
+
+    /// Takes a cell for each of the columns that the table was made with.
+    pub fn row(&mut self, cells: &[Cell]) -> Result<()> {
+        self.write_row(cells).context("cannot write the output")
+    }
+
+    fn write_row(&mut self, cells: &[Cell]) -> io::Result<()> {
+        let picked = || self.picked.iter().map(|(position, name)| (*name, &cells[*position]));
+        match &mut self.sink {
+            Sink::Aligned { rows, numeric, zone, colour } => {
+                for (numeric, (_, cell)) in numeric.iter_mut().zip(picked()) {
+                    *numeric |= matches!(cell, Cell::Count(_) | Cell::Decimal(_));
+                }
+                rows.push(picked().map(|(_, cell)| cell.aligned(zone, *colour)).collect());
+                Ok(())
+            }
+            Sink::Csv(writer) => {
+                writer.write_record(picked().map(|(_, cell)| cell.csv())).map_err(|error| {
+                    match error.into_kind() {
+                        csv::ErrorKind::Io(error) => error,
+                        other => io::Error::other(format!("{other:?}")),
+                    }
+                })
+            }
+            Sink::Json { out, rows } => {
+                out.write_all(if *rows == 0 { b"[\n" } else { b",\n" })?;
+                *rows += 1;
+                for (position, (name, cell)) in picked().enumerate() {
+                    write!(out, "{}\"{name}\":", if position == 0 { '{' } else { ',' })?;
+                    cell.json(out)?;
+                }
+                out.write_all(b"}")
+            }
+        }
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let written = match self.sink {
+            Sink::Csv(mut writer) => writer.flush(),
+            Sink::Json { mut out, rows } => {
+                out.write_all(if rows == 0 { b"[]\n" } else { b"\n]\n" }).and_then(|()| out.flush())
+            }
+            Sink::Aligned { mut rows, numeric, colour, .. } => {
+                if self.header {
+                    let bold = Style::new().bold().force_styling(colour);
+                    rows.insert(
+                        0,
+                        self.picked
+                            .iter()
+                            .map(|(_, name)| bold.apply_to(name.to_uppercase()).to_string())
+                            .collect(),
+                    );
+                }
+                align(&rows, &numeric)
+            }
+        };
+        written.context("cannot write the output")
+    }
+}
+
+fn pick(
+    wanted: &[String],
+    columns: &[Column],
+    terminal: bool,
+) -> Result<Vec<(usize, &'static str)>> {
+    let shown_but = |hidden| {
+        columns
+            .iter()
+            .enumerate()
+            .filter(move |(_, (_, shown))| *shown != hidden)
+            .map(|(position, (name, _))| (position, *name))
+    };
+    match wanted {
+        [] if terminal => return Ok(shown_but(Shown::Wide).collect()),
+        [] => return Ok(shown_but(Shown::Picture).collect()),
+        [all] if all.eq_ignore_ascii_case("all") => return Ok(shown_but(Shown::Picture).collect()),
+        _ => {}
+    }
+    let find = |wanted: &String| {
+        let position =
+            columns.iter().position(|(name, _)| name.eq_ignore_ascii_case(wanted.trim()));
+        let names =
+            || crate::sys::text::join(shown_but(Shown::Picture).map(|(_, name)| name), ", ");
+        position
+            .map(|position| (position, columns[position].0))
+            .with_context(|| format!("no column `{wanted}`; choose from {}", names()))
+    };
+    wanted.iter().map(find).collect()
+}
+
+fn align(rows: &[Vec<String>], numeric: &[bool]) -> io::Result<()> {
+    let width = |cell: &String| {
+        if cell.is_ascii() && !cell.contains('\x1b') {
+            cell.len()
+        } else {
+            measure_text_width(cell)
+        }
+    };
+    let widest =
+        |column: usize| rows.iter().map(|row| width(&row[column])).max().unwrap_or_default();
+    let widths: Vec<usize> = (0..numeric.len()).map(widest).collect();
+    let (mut out, mut line) = (BufWriter::new(io::stdout().lock()), String::new());
+    for row in rows {
+        line.clear();
+        for ((cell, room), numeric) in row.iter().zip(&widths).zip(numeric) {
+            let padding = room - width(cell);
+            line.extend(std::iter::repeat_n(' ', if *numeric { padding } else { 0 }));
+            line.push_str(cell);
+            line.extend(std::iter::repeat_n(' ', if *numeric { 2 } else { padding + 2 }));
+        }
+        writeln!(out, "{}", line.trim_end())?;
+    }
+    out.flush()
+}

@@ -1,0 +1,243 @@
+//! Settings: flags over the environment over the config file.
+
+use crate::ledger::folder::Location;
+use crate::model::units::{Mib, Size, parse_duration};
+use crate::probe::declared::Declared;
+use crate::sys::file::read_text;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use toml::{Table, Value};
+
+const DEFAULT_PATH: &str = "/etc/gpuutils/config.toml";
+const LARGEST_FILE: usize = 256 << 10;
+
+const DISPLAY_PROCESSES: [&str; 14] = [
+    "X",
+    "Xorg",
+    "Xwayland",
+    "gnome-shell",
+    "gnome-remote-desktop-daemon",
+    "kwin_wayland",
+    "kwin_x11",
+    "plasmashell",
+    "mutter",
+    "cinnamon",
+    "xfwm4",
+    "sway",
+    "Hyprland",
+    "cosmic-comp",
+];
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct ConfigArgs {
+    /// The config file; hold files lie beside it [env: GPU_CONFIG]
+    #[arg(long, value_name = "FILE", help_heading = "Files")]
+    pub config: Option<PathBuf>,
+    /// The folder of claims [env: GPU_STATE_DIR]
+    #[arg(long, value_name = "DIR", help_heading = "Files")]
+    pub state_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub path: PathBuf,
+    pub(crate) state: Location,
+    pub(crate) getgpu_dir: PathBuf,
+    pub(crate) probe_timeout: Duration,
+    pub(crate) declare: Option<Declared>,
+    pub(crate) display_processes: Vec<String>,
+    pub max_used: Size,
+    pub startup_time: Duration,
+    pub(crate) gates: Vec<String>,
+    pub(crate) gate_timeout: Duration,
+    pub(crate) max_gpus_per_user: Option<usize>,
+    pub max_lease: Option<Duration>,
+}
+
+/// An environment variable, read by `parse`. An empty one is unset.
+pub(crate) fn variable<T>(name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
+    let value = std::env::var_os(name).filter(|value| !value.is_empty());
+    let read = |value: std::ffi::OsString| {
+        let value = value.to_string_lossy();
+        parse(&value).with_context(|| format!("{name}={value}"))
+    };
+    value.map(read).transpose()
+}
+
+fn path_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+pub fn positive_duration(text: &str) -> Result<Duration> {
+    let span = parse_duration(text)?;
+    ensure!(!span.is_zero(), "zero is too short; give a longer time");
+    Ok(span)
+}
+
+pub fn absolute_path(text: &str) -> Result<PathBuf> {
+    ensure!(text.starts_with('/'), "not an absolute path; start it with /");
+    Ok(text.into())
+}
+
+impl Config {
+    pub fn load(args: &ConfigArgs) -> Result<Self> {
+        let args = ConfigArgs {
+            config: args.config.clone().or_else(|| path_variable("GPU_CONFIG")),
+            state_dir: args.state_dir.clone().or_else(|| path_variable("GPU_STATE_DIR")),
+        };
+        let mut config = Self::without_environment(&args)?;
+        config.probe_timeout =
+            variable("GPU_PROBE_TIMEOUT", positive_duration)?.unwrap_or(config.probe_timeout);
+        config.declare = variable("GPU_DECLARE", str::parse)?.or(config.declare);
+        Ok(config)
+    }
+
+    /// For root's hooks, whose environment a job's submitter may control.
+    pub fn without_environment(args: &ConfigArgs) -> Result<Self> {
+        let path = args.config.as_deref().unwrap_or(DEFAULT_PATH.as_ref());
+        let text = match read_text(path, LARGEST_FILE) {
+            Err(error) if error.kind() == ErrorKind::NotFound && args.config.is_none() => {
+                String::new()
+            }
+            text => text.map_err(|error| {
+                anyhow!("cannot read {}: {error}; mend it, or name another config", path.display())
+            })?,
+        };
+        let mut config = Self::parse(path, &text).with_context(|| path.display().to_string())?;
+        if let Some(folder) = &args.state_dir {
+            config.state = Location::Given(folder.clone());
+        }
+        Ok(config)
+    }
+
+    pub fn parse(path: &Path, text: &str) -> Result<Self> {
+        let mut file = Section::parse(text)?;
+        let mut folder = |key, system, public| {
+            anyhow::Ok(
+                file.one(key, absolute_path)?
+                    .map_or(Location::Default { system, public }, Location::Given),
+            )
+        };
+        let state = folder("state_dir", "/run/gpuutils", "/tmp/gpuutils")?;
+        let count = |text: &str| {
+            text.parse().ok().filter(|count| *count > 0).context("not a count; give 1 or more")
+        };
+        let config = Self {
+            path: path.into(),
+            state,
+            getgpu_dir: file
+                .one("getgpu_dir", absolute_path)?
+                .unwrap_or_else(|| "/tmp/getgpu".into()),
+            probe_timeout: file
+                .one("probe_timeout", positive_duration)?
+                .unwrap_or(Duration::from_secs(60)),
+            declare: file.one("declare", str::parse)?,
+            display_processes: file
+                .many("display_processes", |name| Ok(name.into()))?
+                .unwrap_or_else(|| DISPLAY_PROCESSES.map(String::from).into()),
+            max_used: file.one("max_used", str::parse)?.unwrap_or(Size::Mib(Mib(1024))),
+            startup_time: file
+                .one("startup_time", positive_duration)?
+                .unwrap_or(Duration::from_secs(30)),
+            gates: file.many("gates", |gate| Ok(gate.into()))?.unwrap_or_default(),
+            gate_timeout: file
+                .one("gate_timeout", positive_duration)?
+                .unwrap_or(Duration::from_secs(10)),
+            max_gpus_per_user: file.one("max_gpus_per_user", count)?,
+            max_lease: file.one("max_lease", positive_duration)?,
+        };
+        file.finish()?;
+        Ok(config)
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref())
+    }
+}
+
+/// One table of the config file. Each value is read by the parser of the flag that it stands for.
+#[derive(Clone, Debug, Default)]
+pub struct Section {
+    table: Table,
+    known: Vec<&'static str>,
+}
+
+impl Section {
+    fn parse(text: &str) -> Result<Self> {
+        if text.is_empty() {
+            return Ok(Self::default());
+        }
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        Self::new(text.parse().map_err(|error: toml::de::Error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            let cause = error.message().trim_end();
+            anyhow!(
+                "line {}: {cause}; write a setting as key = \"value\"",
+                before.matches('\n').count() + 1
+            )
+        })?)
+    }
+
+    fn new(written: Table) -> Result<Self> {
+        let mut table = Table::new();
+        for (key, value) in written {
+            let repeated = table.insert(key.to_lowercase().replace('-', "_"), value);
+            ensure!(repeated.is_none(), "`{key}` is set twice; remove one");
+        }
+        Ok(Self { table, known: Vec::new() })
+    }
+
+    fn take(&mut self, key: &'static str) -> Option<Value> {
+        self.known.push(key);
+        self.table.remove(key)
+    }
+
+    pub fn one<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.take(key).map(|value| scalar(key, value, &parse)).transpose()
+    }
+
+    /// A list, or a single value that stands for a list of one.
+    pub fn many<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Result<T>,
+    ) -> Result<Option<Vec<T>>> {
+        let read = |value| match value {
+            Value::Array(values) => {
+                values.into_iter().map(|value| scalar(key, value, &parse)).collect()
+            }
+            value => Ok(vec![scalar(key, value, &parse)?]),
+        };
+        self.take(key).map(read).transpose()
+    }
+
+    /// Refuses keys that nobody asked for, since a misspelt limit would silently be none.
+    pub fn finish(self) -> Result<()> {
+        match self.table.keys().next() {
+            Some(key) => {
+                bail!("unknown setting `{key}`; the settings are {}", self.known.join(", "))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn scalar<T>(key: &str, value: Value, parse: impl Fn(&str) -> Result<T>) -> Result<T> {
+    let text = match value {
+        Value::String(text) => text,
+        Value::Integer(number) => number.to_string(),
+        Value::Float(number) => number.to_string(),
+        Value::Boolean(truth) => truth.to_string(),
+        Value::Datetime(time) => time.to_string(),
+        Value::Array(_) | Value::Table(_) => {
+            bail!("`{key}` takes one value; write {key} = \"value\"")
+        }
+    };
+    parse(text.trim()).with_context(|| format!("{key} = \"{text}\""))
+}

@@ -1,0 +1,47 @@
+//! The detached process that keeps a lock claim on behalf of other processes.
+
+use crate::ledger::entry::{Held, Upkeep};
+use crate::site::Site;
+use crate::sys::fork;
+use crate::sys::process::{Handle, ProcessId};
+use crate::sys::wait::Deadline;
+use anyhow::{Context, Result};
+use nix::sys::signal::{SigSet, SigmaskHow};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+/// How often whoever holds a lock claim checks on its file.
+pub const UPKEEP: Duration = Duration::from_secs(2);
+
+/// Leaves the claim with a holder until `ends_by` says that what it waits for is over.
+/// `ends_by` may sleep until the deadline that it is given.
+pub fn detach(
+    site: &mut Site,
+    mut held: Held,
+    mut ends_by: impl FnMut(Deadline) -> bool,
+) -> Result<()> {
+    site.probe.stop();
+    let keep = held.descriptors().map(|fd| fd.as_raw_fd());
+    // A hang-up or a Ctrl-C that the job survives must not end its claim.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let holder = fork::isolated(&keep, || {
+        let _ = rustix::process::setsid();
+        let _ = nix::sys::prctl::set_name(c"gpu-holder");
+        while !ends_by(Deadline::after(UPKEEP)) && !matches!(held.keep_up(), Ok(Upkeep::Released)) {
+        }
+        site.finish(held);
+        0
+    });
+    mask.thread_set_mask()?;
+    holder.map(drop).context("cannot start a process to hold the claim")
+}
+
+/// Keeps the claim until all of `processes` have ended.
+pub fn detach_until_exit(site: &mut Site, held: Held, mut processes: Vec<ProcessId>) -> Result<()> {
+    detach(site, held, |deadline| {
+        processes.retain(|process| {
+            Handle::open(*process).is_some_and(|handle| !handle.ends_by(deadline))
+        });
+        processes.is_empty()
+    })
+}

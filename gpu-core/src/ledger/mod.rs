@@ -1,0 +1,184 @@
+//! The state folder: one file for each claim and each waiter, and no lock over the whole.
+
+pub mod entry;
+pub mod folder;
+pub(crate) mod getgpu;
+mod read;
+pub(crate) mod ticket;
+pub(crate) mod watch;
+
+use crate::model::claim::Claim;
+use crate::model::ids::ClaimId;
+use crate::model::ticket::{Place, Ticket, Turn};
+use crate::sys::Uid;
+use anyhow::Result;
+use folder::{DRAFT, Folder, Location};
+use jiff::{SignedDuration, Timestamp};
+use read::Found;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+const CLAIM: &str = "claim.";
+const TICKET: &str = "ticket.";
+const TURN: &str = "turn.";
+/// The subfolder where followers wait, so that a long queue costs the other tools nothing.
+const QUEUE: &str = "queue";
+
+/// Nothing that is still in use looks abandoned for this long.
+const ABANDONED: SignedDuration = SignedDuration::from_secs(60);
+
+pub struct Ledger {
+    location: Location,
+}
+
+#[derive(Default)]
+pub struct Snapshot {
+    pub claims: Vec<Claim>,
+    pub ended: Vec<Claim>,
+    pub tickets: Vec<Ticket>,
+    pub(crate) turns: Vec<Turn>,
+    /// Files of ours that nobody needs: dead tickets, drafts, junk.
+    pub(crate) litter: Vec<String>,
+}
+
+fn claim_name(id: &ClaimId) -> String {
+    format!("{CLAIM}{id}")
+}
+
+fn ticket_name(place: Place) -> String {
+    format!("{TICKET}{place}")
+}
+
+fn turn_name(turn: &Turn) -> String {
+    format!("{TURN}{}.{}", turn.at.as_microsecond(), turn.served)
+}
+
+pub(crate) fn may_remove(owner: Uid) -> bool {
+    let us = Uid::effective();
+    us == owner || us.is_root()
+}
+
+impl Ledger {
+    pub(crate) fn new(location: Location) -> Self {
+        Self { location }
+    }
+
+    /// Every claim and chain head, with leases judged as of `now`.
+    pub fn snapshot(&self, now: Timestamp) -> Result<Snapshot> {
+        let mut snapshot = Snapshot::default();
+        for folder in self.location.existing()? {
+            for name in folder.names()? {
+                snapshot.add(&folder, name, now)?;
+            }
+        }
+        Ok(snapshot)
+    }
+
+    /// The live claims, none missed. A claim that ends while we read may leave a nested claim
+    /// that our listing lacked, so we list again until all that we find is live.
+    /// `None` if the folder never holds still for that long.
+    pub(crate) fn all_claims(&self, now: Timestamp) -> Result<Option<Vec<Claim>>> {
+        let (mut claims, mut seen) = (Vec::new(), BTreeSet::new());
+        for _ in 0..16 {
+            let mut complete = true;
+            for folder in self.location.existing()? {
+                for name in folder.names()?.into_iter().filter(|name| name.starts_with(CLAIM)) {
+                    if seen.insert((folder.path.clone(), name.clone())) {
+                        match read::claim(&folder, &name, now)? {
+                            Found::Live(claim) => claims.push(claim),
+                            _ => complete = false,
+                        }
+                    }
+                }
+            }
+            if complete {
+                return Ok(Some(claims));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The waiters that stand behind the head of their chain.
+    pub fn followers(&self, now: Timestamp) -> Result<Vec<Ticket>> {
+        let mut tickets = Vec::new();
+        for queue in self.location.existing()?.iter().filter_map(queue_of) {
+            for name in queue.names()? {
+                if let Found::Live(ticket) = read::ticket(&queue, &name, now)? {
+                    tickets.push(ticket);
+                }
+            }
+        }
+        Ok(tickets)
+    }
+
+    /// The folder for new claims and its owner, who could delete any of them.
+    pub fn keeper(&self) -> Result<Option<(PathBuf, Uid)>> {
+        Ok(self.location.existing()?.first().map(|folder| (folder.path.clone(), folder.owner())))
+    }
+
+    /// Removes a dead claim's file, and says whether this call did.
+    pub(crate) fn discard(&self, id: &ClaimId) -> bool {
+        self.remove(&claim_name(id))
+    }
+
+    fn remove(&self, name: &str) -> bool {
+        self.location.existing().unwrap_or_default().iter().any(|folder| folder.remove(name))
+    }
+
+    pub(crate) fn sweep(&self, litter: &[String]) {
+        for name in litter {
+            self.remove(name);
+        }
+        // Waiters tend to be killed together.
+        if litter.iter().any(|name| name.starts_with(TICKET)) {
+            self.sweep_followers();
+        }
+    }
+
+    pub(crate) fn sweep_followers(&self) {
+        for queue in self.location.existing().unwrap_or_default().iter().filter_map(queue_of) {
+            let mut found = Snapshot::default();
+            for name in queue.names().unwrap_or_default() {
+                let _ = found.add(&queue, name, Timestamp::now());
+            }
+            for name in found.litter {
+                queue.remove(&name);
+            }
+        }
+    }
+}
+
+fn queue_of(folder: &Folder) -> Option<Folder> {
+    Folder::open(&folder.path.join(QUEUE), false).ok().flatten()
+}
+
+impl Snapshot {
+    fn add(&mut self, folder: &Folder, name: String, now: Timestamp) -> Result<()> {
+        let ours = |age| {
+            folder
+                .stat(&name)
+                .is_some_and(|(owner, mtime)| may_remove(owner) && now.duration_since(mtime) >= age)
+        };
+        let mut litter = false;
+        if name.starts_with(CLAIM) {
+            match read::claim(folder, &name, now)? {
+                Found::Live(claim) => self.claims.push(claim),
+                Found::Dead(Some(claim)) => self.ended.push(claim),
+                Found::Dead(None) => litter = ours(ABANDONED),
+                Found::Unreadable => {}
+            }
+        } else if name.starts_with(TICKET) {
+            match read::ticket(folder, &name, now)? {
+                Found::Live(ticket) => self.tickets.push(ticket),
+                Found::Dead(_) => litter = ours(SignedDuration::MIN),
+                Found::Unreadable => {}
+            }
+        } else if name.starts_with(TURN) {
+            self.turns.extend(read::turn(folder, &name));
+        } else if name.starts_with(DRAFT) {
+            litter = ours(ABANDONED) && read::is_unlocked(folder, &name);
+        }
+        self.litter.extend(litter.then_some(name));
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! Reading one file of the state folder, and telling whether it is live.
+
+use super::folder::Folder;
+use super::{CLAIM, TICKET, TURN};
+use crate::model::claim::{Claim, Kind, Slot, VERSION};
+use crate::model::ids::Index;
+use crate::model::ticket::{Place, Plea, Ticket, Turn};
+use crate::sys::{Uid, file, lock};
+use anyhow::Result;
+use jiff::Timestamp;
+use serde_json::Value;
+use std::fs::{File, Metadata};
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+
+const LARGEST_FILE: usize = 64 << 10;
+
+pub(super) enum Found<T> {
+    Live(T),
+    /// With its content, if that could be read.
+    Dead(Option<T>),
+    /// Gone, not a regular file, or perhaps live but not understood.
+    Unreadable,
+}
+
+struct Inspected {
+    locked: bool,
+    metadata: Metadata,
+    content: Vec<u8>,
+}
+
+fn inspect(folder: &Folder, name: &str) -> Result<Option<Inspected>> {
+    let inspect = |file: File| -> std::io::Result<Inspected> {
+        // The lock first: a lease is stamped before it is unlocked, so it is never missed in between.
+        let locked = lock::is_held(&file)?;
+        let metadata = file.metadata()?;
+        let content = match file::read_capped(&file, LARGEST_FILE) {
+            Err(error) if error.kind() == ErrorKind::FileTooLarge => Vec::new(),
+            content => content?,
+        };
+        Ok(Inspected { locked, metadata, content })
+    };
+    folder.file(name)?.map(inspect).transpose().map_err(|error| folder.trouble(&error))
+}
+
+/// A claim's file is read-only until it is verified, and again once it is being released.
+pub(super) fn is_confirmed(metadata: &Metadata) -> bool {
+    metadata.mode() & 0o200 != 0
+}
+
+pub(super) fn claim(folder: &Folder, name: &str, now: Timestamp) -> Result<Found<Claim>> {
+    let Some(Inspected { locked, metadata, content }) = inspect(folder, name)? else {
+        return Ok(Found::Unreadable);
+    };
+    let (owner, stamp, confirmed) =
+        (Uid(metadata.uid()), file::modified(&metadata), is_confirmed(&metadata));
+    let id = name.strip_prefix(CLAIM).unwrap_or_default();
+    let current = serde_json::from_slice::<Claim>(&content).ok();
+    let Some(claim) = current.filter(|claim| claim.version == VERSION && claim.id.as_str() == id)
+    else {
+        let newer = id.parse().ok().zip(newer_devices(&content));
+        return Ok(match (newer, locked || stamp > now) {
+            (Some((id, devices)), true) => {
+                let kind = if locked { Kind::Lock } else { Kind::Lease };
+                Found::Live(Claim {
+                    kind,
+                    stamp,
+                    ..Claim::bare(id, owner, devices, stamp.min(now))
+                })
+            }
+            (None, false) => Found::Dead(None),
+            // A later release sweeps its own.
+            _ => Found::Unreadable,
+        });
+    };
+    let live = if claim.kind == Kind::Lease && confirmed { stamp > now } else { locked };
+    let claim = Claim { owner, stamp, tentative: !confirmed, ..claim };
+    Ok(match (claim.devices.is_empty(), live) {
+        (true, _) => Found::Unreadable,
+        (false, true) => Found::Live(claim),
+        (false, false) => Found::Dead(Some(claim)),
+    })
+}
+
+/// The devices of a claim in a later format. None at all stands for every device.
+fn newer_devices(content: &[u8]) -> Option<Vec<Slot>> {
+    let claim: Value = serde_json::from_slice(content).ok()?;
+    claim.get("version")?.as_u64().filter(|version| *version > VERSION.into())?;
+    let slot = |device: &Value| {
+        let uuid = device.get("uuid").unwrap_or(device).as_str()?.parse().ok()?;
+        let index =
+            device.get("index").and_then(|index| serde_json::from_value(index.clone()).ok());
+        Some(Slot {
+            uuid,
+            index: index.unwrap_or(Index::of_gpu(0)),
+            mem_mib: None,
+            capacity_mib: None,
+        })
+    };
+    let devices = claim.get("devices").and_then(Value::as_array);
+    Some(devices.and_then(|devices| devices.iter().map(slot).collect()).unwrap_or_default())
+}
+
+pub(super) fn place(name: &str) -> Option<Place> {
+    Place::parse(name.strip_prefix(TICKET)?)
+}
+
+pub(super) fn ticket(folder: &Folder, name: &str, now: Timestamp) -> Result<Found<Ticket>> {
+    let Some(Inspected { locked, metadata, content }) = inspect(folder, name)? else {
+        return Ok(Found::Unreadable);
+    };
+    if !locked {
+        return Ok(Found::Dead(None));
+    }
+    let owner = Uid(metadata.uid());
+    let plea = serde_json::from_slice::<Plea>(&content)
+        .ok()
+        .filter(|plea| plea.request.terms.owner == owner);
+    Ok(match place(name).filter(|place| place.owner == owner).zip(plea) {
+        Some((place, plea)) => {
+            Found::Live(Ticket { place, plea, fresh: file::modified(&metadata) > now })
+        }
+        None => Found::Unreadable,
+    })
+}
+
+pub(super) fn turn(folder: &Folder, name: &str) -> Option<Turn> {
+    let (at, served) = name.strip_prefix(TURN)?.split_once('.')?;
+    let turn = Turn {
+        served: Place::parse(served)?,
+        at: Timestamp::from_microsecond(at.parse().ok()?).ok()?,
+    };
+    (folder.stat(name)?.0 == turn.served.owner).then_some(turn)
+}
+
+pub(super) fn is_unlocked(folder: &Folder, name: &str) -> bool {
+    folder.file(name).ok().flatten().is_some_and(|file| matches!(lock::is_held(&file), Ok(false)))
+}

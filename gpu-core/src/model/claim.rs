@@ -1,0 +1,162 @@
+//! A claim, as its file stores it.
+
+use super::device::Device;
+use super::ids::{ClaimId, Fingerprint, Index, Note, Tag, Uuid};
+use super::units::{Fraction, Mib};
+use crate::sys::Uid;
+use crate::sys::process::ProcessId;
+use crate::sys::text::join;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// The format of claims and tickets. Adding a field that old readers may ignore does not raise it.
+pub(crate) const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub version: u32,
+    pub id: ClaimId,
+    pub kind: Kind,
+    pub origin: Origin,
+    pub extent: Extent,
+    pub devices: Vec<Slot>,
+    pub started: Timestamp,
+    #[serde(default)]
+    pub waited_ms: u64,
+    /// A stack that booked no memory counts as filling its devices until then.
+    pub filling_until: Option<Timestamp>,
+    /// The claims that this one divides, outermost first.
+    #[serde(default)]
+    pub ancestors: Vec<ClaimId>,
+    #[serde(flatten)]
+    pub label: Label,
+    /// The top of the job's process tree. It never decides whether the claim is live.
+    pub process: Option<ProcessId>,
+    /// Recognises a repeat of a tagged request.
+    pub request: Option<Fingerprint>,
+    /// Claims of one group share a cap on the devices that they hold.
+    pub group: Option<Fingerprint>,
+
+    /// The file's owner.
+    #[serde(skip)]
+    pub owner: Uid,
+    /// The file's mtime: when a lease expires, or when a lock was last known to be held.
+    #[serde(skip)]
+    pub stamp: Timestamp,
+    /// Published but not yet verified. It keeps others out, but may yet be withdrawn.
+    #[serde(skip)]
+    pub tentative: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Label {
+    pub tag: Option<Tag>,
+    pub note: Option<Note>,
+    /// The command's name. Its arguments may hold secrets, and these files are world-readable.
+    pub command: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// Live while its flock is held.
+    Lock,
+    /// Live while its mtime is in the future.
+    Lease,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    Exec,
+    Claim,
+    /// A scheduler's prolog.
+    Job,
+    /// getgpu, or a later release. Honoured, but never changed.
+    Foreign,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Extent {
+    Whole,
+    Share,
+    /// A share that admits only its owner's other shares.
+    Stack,
+}
+
+/// A claim's part of one device.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Slot {
+    pub uuid: Uuid,
+    /// As the claimant saw it. Only for display when NVML is down.
+    pub index: Index,
+    /// What is booked. `None` takes the whole device, or in a stack books nothing.
+    pub mem_mib: Option<Mib>,
+    pub capacity_mib: Option<Mib>,
+}
+
+impl Slot {
+    pub(crate) fn on(device: &Device, mem_mib: Option<Mib>) -> Self {
+        Self {
+            uuid: device.uuid.clone(),
+            index: device.index,
+            mem_mib,
+            capacity_mib: device.capacity(),
+        }
+    }
+
+    pub fn fraction(&self) -> Fraction {
+        match (self.mem_mib, self.capacity_mib) {
+            (Some(booked), Some(capacity)) => Fraction::ratio(booked, capacity),
+            _ => Fraction::WHOLE,
+        }
+    }
+}
+
+impl Claim {
+    /// A claim on whole devices, with nothing optional filled in.
+    pub(crate) fn bare(id: ClaimId, owner: Uid, devices: Vec<Slot>, started: Timestamp) -> Self {
+        Self {
+            version: VERSION,
+            id,
+            kind: Kind::Lock,
+            origin: Origin::Foreign,
+            extent: Extent::Whole,
+            devices,
+            started,
+            waited_ms: 0,
+            filling_until: None,
+            ancestors: Vec::new(),
+            label: Label::default(),
+            process: None,
+            request: None,
+            group: None,
+            owner,
+            stamp: started,
+            tentative: false,
+        }
+    }
+
+    pub fn slot(&self, device: &Device) -> Option<&Slot> {
+        self.devices.iter().find(|slot| device.is(&slot.uuid))
+    }
+
+    pub fn expires(&self) -> Option<Timestamp> {
+        (self.kind == Kind::Lease).then_some(self.stamp)
+    }
+
+    /// What a share books on each device, or the most where the devices differ.
+    pub fn mem_mib(&self) -> Option<Mib> {
+        self.devices.iter().filter_map(|slot| slot.mem_mib).max()
+    }
+
+    pub fn indices(&self) -> String {
+        join(self.devices.iter().map(|slot| slot.index), ",")
+    }
+
+    /// The ancestors of a request that divides this claim.
+    pub fn lineage(&self) -> Vec<ClaimId> {
+        self.ancestors.iter().chain([&self.id]).cloned().collect()
+    }
+}

@@ -1,0 +1,126 @@
+//! What the probe saw.
+
+use super::ids::{Index, Uuid};
+use super::units::{Fraction, Mib};
+use crate::sys::process::Identity;
+use crate::sys::{Pid, Uid};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Inventory {
+    pub devices: Vec<Device>,
+    /// Kept apart from `devices`, so that no rule can mistake one for idle.
+    pub faults: Vec<Fault>,
+}
+
+/// A whole GPU or a MIG instance that could be read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Device {
+    pub index: Index,
+    pub uuid: Uuid,
+    pub name: String,
+    pub mig_parent: Option<Uuid>,
+    /// `None` where the GPU uses the host's memory.
+    pub memory: Option<Memory>,
+    pub utilization: Option<Fraction>,
+    /// In EXCLUSIVE_PROCESS mode, which leaves no room for a second share.
+    pub exclusive: bool,
+    pub processes: Vec<GpuProcess>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Memory {
+    pub total: Mib,
+    pub reserved: Mib,
+    pub used: Mib,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GpuProcess {
+    pub pid: Pid,
+    pub memory: Option<Mib>,
+    pub role: Role,
+    /// `None` if it has gone, is hidden from us, or the driver's PIDs are not ours.
+    pub identity: Option<Identity>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Compute,
+    /// Only in the graphics list: its memory counts as use, its presence does not.
+    Graphics,
+    /// Part of the desktop: neither counts.
+    Display,
+    MpsClient,
+    /// An MPS server whose clients are listed in their own right.
+    MpsServer,
+}
+
+/// A device that cannot be handed out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fault {
+    pub index: Index,
+    pub uuid: Option<Uuid>,
+    pub name: Option<String>,
+    pub why: String,
+}
+
+/// How well two GPUs are connected, from worst to best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Link {
+    System,
+    NumaNode,
+    HostBridge,
+    Switches,
+    Switch,
+    Board,
+    NvLink,
+}
+
+/// The link between each two GPUs, by index, with the higher index first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Links(pub Vec<Vec<Link>>);
+
+impl Links {
+    pub fn between(&self, a: Index, b: Index) -> Link {
+        let row = self.0.get(a.gpu.max(b.gpu) as usize);
+        row.and_then(|row| row.get(a.gpu.min(b.gpu) as usize)).copied().unwrap_or(Link::System)
+    }
+}
+
+impl Inventory {
+    pub fn device(&self, uuid: &Uuid) -> Option<&Device> {
+        self.devices.iter().find(|device| device.uuid == *uuid)
+    }
+
+    /// Every device and fault, as far as it can be named.
+    pub(crate) fn names(&self) -> impl Iterator<Item = (Index, Option<&Uuid>)> {
+        let readable = self.devices.iter().map(|device| (device.index, Some(&device.uuid)));
+        readable.chain(self.faults.iter().map(|fault| (fault.index, fault.uuid.as_ref())))
+    }
+}
+
+impl Device {
+    /// Whether `uuid` names this device, or the GPU that it is a part of.
+    pub fn is(&self, uuid: &Uuid) -> bool {
+        self.uuid == *uuid || self.mig_parent.as_ref() == Some(uuid)
+    }
+
+    /// The memory that programs can have.
+    pub fn capacity(&self) -> Option<Mib> {
+        self.memory.map(|memory| memory.total - memory.reserved)
+    }
+
+    /// The processes whose presence makes the device busy.
+    pub fn workers(&self) -> impl Iterator<Item = &GpuProcess> {
+        self.processes
+            .iter()
+            .filter(|process| matches!(process.role, Role::Compute | Role::MpsClient))
+    }
+}
+
+impl GpuProcess {
+    pub fn owner(&self) -> Option<Uid> {
+        self.identity.as_ref().map(|identity| identity.owner)
+    }
+}

@@ -1,0 +1,141 @@
+//! The names of devices, claims and requests.
+
+use anyhow::{Error, Result, ensure};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::str::FromStr;
+
+/// A string that has passed `$valid`, whether it was typed or read from a file.
+macro_rules! checked_text {
+    ($(#[$doc:meta])* $name:ident, $valid:expr, $advice:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = Error;
+            fn try_from(text: String) -> Result<Self> {
+                ensure!($valid(text.as_str()), $advice);
+                Ok(Self(text))
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Error;
+            fn from_str(text: &str) -> Result<Self> {
+                text.to_owned().try_into()
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+fn is_word(text: &str, also: &str) -> bool {
+    (1..=96).contains(&text.len())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || also.contains(c))
+}
+
+checked_text!(
+    /// `GPU-…` or `MIG-…`. Unlike an index, it is the same in every container and after a reboot.
+    Uuid,
+    |text| is_word(text, "-/"),
+    "not a device UUID; `gpu-ls -o index,uuid` lists them"
+);
+checked_text!(ClaimId, |text| is_word(text, "-"), "not a claim ID; `gpu-ls claims` lists them");
+checked_text!(
+    Tag,
+    |text: &str| (1..=128).contains(&text.len()) && !text.contains(char::is_control),
+    "a tag takes 1 to 128 bytes and no control characters"
+);
+checked_text!(Note, |text: &str| text.len() <= 1024, "a note takes at most 1024 bytes");
+
+impl Uuid {
+    pub fn starts_with(&self, prefix: &str) -> bool {
+        self.0.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+    }
+}
+
+impl ClaimId {
+    /// Starts with a letter, so that no spreadsheet takes it for a number.
+    pub fn from_random(bits: u64) -> Self {
+        Self(format!("c{:013x}", bits >> 12))
+    }
+}
+
+/// nvidia-smi's number for a GPU and, for a MIG instance, its slot there: `0` or `0:1`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Index {
+    pub gpu: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mig: Option<u32>,
+}
+
+impl Index {
+    pub fn of_gpu(gpu: u32) -> Self {
+        Self { gpu, mig: None }
+    }
+
+    /// A GPU's index also stands for its MIG instances.
+    pub fn includes(self, other: Self) -> bool {
+        self.gpu == other.gpu && (self.mig.is_none() || self.mig == other.mig)
+    }
+}
+
+impl fmt::Display for Index {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.mig {
+            Some(slot) => write!(f, "{}:{slot}", self.gpu),
+            None => self.gpu.fmt(f),
+        }
+    }
+}
+
+/// Tells identical inputs from different ones. Stored in files, so the hash (FNV-1a) is fixed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Fingerprint(u64);
+
+impl Fingerprint {
+    pub fn of(bytes: &[u8]) -> Self {
+        let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
+        Self(bytes.iter().fold(0xcbf2_9ce4_8422_2325, step))
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl FromStr for Fingerprint {
+    type Err = std::num::ParseIntError;
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        u64::from_str_radix(text, 16).map(Self)
+    }
+}
+
+impl TryFrom<String> for Fingerprint {
+    type Error = std::num::ParseIntError;
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<Fingerprint> for String {
+    fn from(fingerprint: Fingerprint) -> Self {
+        fingerprint.to_string()
+    }
+}

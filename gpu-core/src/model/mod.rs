@@ -1,0 +1,63 @@
+//! Plain data. Nothing here does I/O or reads a clock.
+
+pub mod claim;
+pub mod device;
+pub mod ids;
+pub mod list;
+pub mod request;
+pub mod ticket;
+pub mod units;
+pub mod visible;
+
+use claim::Claim;
+use device::{Device, Inventory, Links};
+use ids::{ClaimId, Uuid};
+use jiff::Timestamp;
+use ticket::{Ticket, Turn};
+
+/// Everything that a decision depends on, as of one moment.
+#[derive(Clone, Debug, Default)]
+pub struct Host {
+    /// When the probe began. A lease that ended later still counts: its job may have reached
+    /// the device just after the probe looked.
+    pub now: Timestamp,
+    pub gpus: Inventory,
+    /// Read only when there is a choice to make.
+    pub(crate) links: Option<Links>,
+    pub claims: Vec<Claim>,
+    /// Dead claims that nobody has swept yet.
+    pub ended: Vec<Claim>,
+    /// The head of each chain of waiters.
+    pub tickets: Vec<Ticket>,
+    pub(crate) turns: Vec<Turn>,
+    pub(crate) holds: Vec<Hold>,
+}
+
+/// An administrator's stop on new claims.
+#[derive(Clone, Debug)]
+pub(crate) struct Hold {
+    /// `None` holds every device.
+    pub device: Option<Uuid>,
+    pub reason: String,
+}
+
+impl Host {
+    pub fn claim(&self, id: &ClaimId) -> Option<&Claim> {
+        self.claims.iter().find(|claim| claim.id == *id)
+    }
+
+    pub(crate) fn hold_on(&self, device: &Device) -> Option<&Hold> {
+        self.holds.iter().find(|hold| hold.device.as_ref().is_none_or(|uuid| device.is(uuid)))
+    }
+}
+
+#[cfg(test)]
+pub(crate) fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,105 @@
+//! What somebody asks for: a `Selection` as typed, and a `Request` once resolved on a host.
+
+use super::ids::{ClaimId, Fingerprint, Uuid};
+use super::list::List;
+use super::units::{Fraction, Size};
+use crate::sys::Uid;
+use anyhow::{Context, Error, Result};
+use serde::{Deserialize, Serialize};
+use std::str::FromStr;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Selection {
+    /// `None` is one device, or as many as `exactly` names.
+    pub count: Option<Count>,
+    pub exactly: Option<List>,
+    pub among: Option<List>,
+    pub exclude: Option<List>,
+    /// The inherited `CUDA_VISIBLE_DEVICES`.
+    pub visible: Option<String>,
+    pub model: Option<String>,
+    pub parent: Option<ClaimId>,
+    pub terms: Terms,
+}
+
+/// The part of a request that does not depend on the host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    pub owner: Uid,
+    /// A share of this size, instead of whole devices.
+    pub mem: Option<Size>,
+    /// Share only with oneself, on a device that is less full than this.
+    pub stack: Option<Fraction>,
+    pub min_free: Option<Size>,
+    pub max_util: Option<Fraction>,
+    pub max_used: Size,
+    pub existing_use: ExistingUse,
+    pub passes_holds: bool,
+    pub caps: Vec<Cap>,
+}
+
+/// What a request for whole devices makes of the processes that are already there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ExistingUse {
+    Avoid,
+    /// They must be the requester's own.
+    Adopt,
+    /// A scheduler has allotted the devices, so only other claims can stand in the way.
+    Ignore,
+}
+
+/// The most devices that one user, or one group of a user's claims, may hold at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cap {
+    pub devices: usize,
+    pub group: Option<Fingerprint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub min: usize,
+    pub max: usize,
+    pub candidates: Vec<Uuid>,
+    /// Earlier candidates are preferred, whatever the topology.
+    pub ordered: bool,
+    /// The claim to divide, after its own ancestors.
+    pub ancestors: Vec<ClaimId>,
+    pub terms: Terms,
+    /// Not yet seen free of unclaimed use for long enough.
+    pub unsettled: Vec<Uuid>,
+    /// Claimed a moment ago, so any use is probably that job on its way out.
+    pub recently_claimed: Vec<Uuid>,
+}
+
+impl Terms {
+    pub fn group(&self) -> Option<Fingerprint> {
+        self.caps.iter().find_map(|cap| cap.group)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Count {
+    Between(usize, usize),
+    /// Every permitted device, free or not.
+    All,
+}
+
+impl Count {
+    pub const AS_MANY_AS_FREE: Self = Self::Between(1, u32::MAX as usize);
+}
+
+impl FromStr for Count {
+    type Err = Error;
+    fn from_str(text: &str) -> Result<Self> {
+        if text.eq_ignore_ascii_case("all") {
+            return Ok(Self::All);
+        }
+        let (min, max) = text.split_once('-').unwrap_or((text, text));
+        let range = min.parse::<u16>().ok().zip(max.parse::<u16>().ok());
+        let range = range.filter(|(min, max)| (1..=*max).contains(min));
+        let (min, max) =
+            range.context("not a count; give 1 or more, a range such as 2-4, or `all`")?;
+        Ok(Self::Between(min.into(), max.into()))
+    }
+}

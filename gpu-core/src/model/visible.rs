@@ -1,0 +1,104 @@
+//! `CUDA_VISIBLE_DEVICES`, read as CUDA reads it and written so that CUDA cannot misread it.
+
+use super::claim::Slot;
+use super::device::Inventory;
+use super::ids::Index;
+use super::list::Selector;
+use crate::sys::text::join;
+
+/// The devices that a program would see under `value`.
+///
+/// The first entry decides between indices and UUIDs, the first bad entry ends the list,
+/// and a repeated entry hides everything.
+pub fn parse_visible(value: &str, gpus: &Inventory) -> Vec<Index> {
+    let by_uuid = names_uuid(value);
+    let mut visible = Vec::new();
+    for entry in value.split(',').map(str::trim) {
+        let selector = match by_uuid {
+            true => entry.parse().ok().filter(|_| names_uuid(entry)).map(Selector::Prefix),
+            false => leading_number(entry).map(|gpu| Selector::Index(Index::of_gpu(gpu))),
+        };
+        let found = selector.and_then(|selector| selector.find(gpus).ok()).unwrap_or_default();
+        if found.is_empty() {
+            break;
+        }
+        if found.iter().any(|index| visible.contains(index)) {
+            return Vec::new();
+        }
+        visible.extend(found);
+    }
+    visible
+}
+
+pub(crate) fn names_uuid(value: &str) -> bool {
+    ["GPU-", "MIG-"].iter().any(|kind| value.trim_start().starts_with(kind))
+}
+
+/// As strtoul: `1gpu2` is 1.
+fn leading_number(entry: &str) -> Option<u32> {
+    let digits = entry.strip_prefix('+').unwrap_or(entry);
+    digits.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
+/// Indices, which every framework accepts, unless CUDA might number the devices differently.
+pub fn show_visible(slots: &[Slot], gpus: &Inventory) -> String {
+    let shifted =
+        !gpus.faults.is_empty() || gpus.devices.iter().any(|device| device.index.mig.is_some());
+    let current = |slot: &Slot| gpus.device(&slot.uuid).map(|device| device.index);
+    match slots.iter().map(current).collect::<Option<Vec<Index>>>() {
+        Some(indices) if !shifted => join(indices, ","),
+        _ => show_uuids(slots),
+    }
+}
+
+pub fn show_uuids(slots: &[Slot]) -> String {
+    join(slots.iter().map(|slot| &slot.uuid), ",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::fixtures::host;
+    use proptest::prelude::*;
+
+    fn gpus_under(value: &str) -> Vec<u32> {
+        parse_visible(value, &host(4).gpus).iter().map(|index| index.gpu).collect()
+    }
+
+    #[test]
+    fn odd_values_mean_what_they_mean_to_cuda() {
+        let cases: [(&str, &[u32]); 11] = [
+            ("", &[]),
+            ("2,1", &[2, 1]),
+            ("0,2,-1,1", &[0, 2]),
+            ("0,9,1", &[0]),
+            ("0,0", &[]),
+            ("1gpu2,2ampere", &[1, 2]),
+            ("NoDevFiles", &[]),
+            ("GPU-3,GPU-1", &[3, 1]),
+            ("GPU-3,1", &[3]),
+            ("1,GPU-3", &[1]),
+            ("GPU-", &[]),
+        ];
+        for (value, expected) in cases {
+            assert_eq!(gpus_under(value), expected, "{value}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::seeded(256))]
+
+        #[test]
+        fn what_we_write_reads_back(order in Just(vec![0u32, 1, 2, 3]).prop_shuffle(), count in 0usize..5) {
+            let gpus = host(4).gpus;
+            let slots: Vec<_> = order[..count].iter().map(|gpu| Slot::on(&gpus.devices[*gpu as usize], None)).collect();
+            prop_assert_eq!(gpus_under(&show_visible(&slots, &gpus)), &order[..count]);
+            prop_assert_eq!(gpus_under(&show_uuids(&slots)), &order[..count]);
+        }
+
+        #[test]
+        fn nothing_after_a_bad_entry_counts(before in "[0-5,x]{0,6}", after in "([0-5,é]|GPU-){0,6}") {
+            prop_assert_eq!(gpus_under(&format!("{before},-1,{after}")), gpus_under(&before));
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Hosts and requests for the policy's tests.
+
+use super::Grant;
+use crate::model::Host;
+use crate::model::claim::{Claim, Label, VERSION};
+use crate::model::device::{Device, Inventory, Memory};
+use crate::model::ids::{ClaimId, Fingerprint, Index};
+use crate::model::request::{ExistingUse, Request, Terms};
+use crate::model::ticket::{Place, Plea, Ticket};
+use crate::model::units::{Mib, Size};
+use crate::sys::{Pid, Uid};
+
+pub const CAPACITY: Mib = Mib(80 << 10);
+
+pub fn host(gpus: u32) -> Host {
+    let device = |gpu| Device {
+        index: Index::of_gpu(gpu),
+        uuid: format!("GPU-{gpu}abc").parse().unwrap(),
+        name: "H100".into(),
+        mig_parent: None,
+        memory: Some(Memory { total: CAPACITY + Mib(500), reserved: Mib(500), used: Mib(0) }),
+        utilization: None,
+        exclusive: false,
+        processes: Vec::new(),
+    };
+    Host {
+        gpus: Inventory { devices: (0..gpus).map(device).collect(), faults: Vec::new() },
+        ..Host::default()
+    }
+}
+
+/// For `count` devices: whole, or with a share of `gib` on each.
+pub fn request(host: &Host, owner: u32, count: usize, gib: Option<u64>) -> Request {
+    Request {
+        min: count,
+        max: count,
+        candidates: host.gpus.devices.iter().map(|device| device.uuid.clone()).collect(),
+        ordered: false,
+        ancestors: Vec::new(),
+        terms: Terms {
+            owner: Uid(owner),
+            mem: gib.map(|gib| Size::Mib(Mib(gib << 10))),
+            stack: None,
+            min_free: None,
+            max_util: None,
+            max_used: Size::Mib(Mib(1024)),
+            existing_use: ExistingUse::Avoid,
+            passes_holds: false,
+            caps: Vec::new(),
+        },
+        unsettled: Vec::new(),
+        recently_claimed: Vec::new(),
+    }
+}
+
+pub fn claim(host: &Host, request: &Request, grant: Grant) -> Claim {
+    let id = ClaimId::from_random(fastrand::u64(..));
+    Claim {
+        extent: grant.extent,
+        ancestors: request.ancestors.clone(),
+        ..Claim::bare(id, request.terms.owner, grant.slots, host.now)
+    }
+}
+
+pub fn ticket(host: &Host, request: Request) -> Ticket {
+    let chain = Fingerprint::of(&serde_json::to_vec(&request).unwrap());
+    let place = Place { arrival: host.now, owner: request.terms.owner, chain, nonce: 0 };
+    Ticket {
+        place,
+        plea: Plea {
+            version: VERSION,
+            request,
+            kept_out: None,
+            pid: Pid(1),
+            label: Label::default(),
+        },
+        fresh: true,
+    }
+}

@@ -1,0 +1,55 @@
+//! Share arithmetic for one device.
+
+use super::scope::Booking;
+use crate::model::device::{Device, GpuProcess, Role};
+use crate::model::units::Mib;
+use crate::sys::Uid;
+use std::collections::BTreeMap;
+
+fn held_by<'a>(processes: impl Iterator<Item = &'a GpuProcess>) -> Mib {
+    processes.filter_map(|process| process.memory).sum()
+}
+
+pub(super) fn booked<'a>(bookings: impl IntoIterator<Item = &'a &'a Booking>) -> Mib {
+    bookings.into_iter().filter_map(|booking| booking.slot.mem_mib).sum()
+}
+
+/// Capacity − Σ over users of max(booked, used) − use of unknown owner.
+pub(super) fn available(device: &Device, bookings: &[&Booking]) -> Option<Mib> {
+    let mut users = BTreeMap::<Uid, (Mib, Mib)>::new();
+    for booking in bookings {
+        let (booked, _) = users.entry(booking.owner).or_default();
+        *booked = *booked + booking.slot.mem_mib.unwrap_or_default();
+    }
+    for process in &device.processes {
+        if let Some(owner) = process.owner() {
+            let (_, used) = users.entry(owner).or_default();
+            *used = *used + process.memory.unwrap_or_default();
+        }
+    }
+    let unknown = device.memory?.used - users.values().map(|(_, used)| *used).sum();
+    let taken: Mib = users.values().map(|(booked, used)| *booked.max(used)).sum();
+    let filled = bookings.iter().any(|booking| booking.filling);
+    Some(if filled { Mib(0) } else { device.capacity()? - taken - unknown })
+}
+
+/// Memory in use, apart from the desktop's, an MPS server's and that of the users in `except`.
+pub(super) fn in_use(device: &Device, except: &[Uid]) -> Mib {
+    let excused = device.processes.iter().filter(|process| {
+        matches!(process.role, Role::Display | Role::MpsServer)
+            || process.owner().is_some_and(|owner| except.contains(&owner))
+    });
+    device.memory.map_or(Mib(0), |memory| memory.used - held_by(excused))
+}
+
+/// The device as it will be once the jobs of everybody in `leaving` have gone.
+/// Use of unknown owner is taken to be theirs.
+pub(super) fn vacated(device: &Device, leaving: impl Fn(Uid) -> bool) -> Device {
+    let mut device = device.clone();
+    device.processes.retain(|process| process.owner().is_some_and(|owner| !leaving(owner)));
+    device.utilization = None;
+    if let Some(memory) = &mut device.memory {
+        memory.used = held_by(device.processes.iter());
+    }
+    device
+}

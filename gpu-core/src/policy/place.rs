@@ -1,0 +1,93 @@
+//! Which of the devices that fit to take: packing first, then topology.
+
+use super::fit::Fit;
+use super::scope::Scope;
+use crate::model::claim::Extent;
+use crate::model::device::{Link, Links};
+use crate::model::request::Request;
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+/// Keeps the devices that can be in one claim together. CUDA gives a process one MIG instance,
+/// and a claim either shares all of its devices or none.
+pub(super) fn compatible(fits: Vec<Fit>, request: &Request) -> Vec<Fit> {
+    if request.max == 1 {
+        return fits;
+    }
+    let (instances, gpus): (Vec<_>, Vec<_>) =
+        fits.into_iter().partition(|fit| fit.slot.index.mig.is_some());
+    let (mut whole, shared): (Vec<_>, Vec<_>) =
+        gpus.into_iter().partition(|fit| fit.extent == Extent::Whole);
+    if whole.is_empty() && shared.is_empty() {
+        return instances.into_iter().min_by_key(|fit| fit.rank).into_iter().collect();
+    }
+    if shared.len() >= whole.len() {
+        whole = shared;
+    }
+    whole
+}
+
+/// Drops the worst of the devices that would take the owner over a cap.
+pub(super) fn within_caps(scope: &Scope, request: &Request, mut fits: Vec<Fit>) -> Vec<Fit> {
+    // A nested request adds nothing to what its owner holds.
+    for cap in request.terms.caps.iter().filter(|cap| cap.group.is_some() || scope.parent.is_none())
+    {
+        let own = scope.bookings.iter().filter(|booking| booking.owner == request.terms.owner);
+        let counted = own.filter(|booking| cap.group.is_none() || booking.group == cap.group);
+        let held: BTreeSet<_> = counted.map(|booking| &booking.slot.uuid).collect();
+        let (kept, new): (Vec<_>, Vec<_>) =
+            fits.into_iter().partition(|fit| held.contains(&fit.slot.uuid));
+        let room = cap.devices.saturating_sub(held.len());
+        fits = kept;
+        fits.extend(if room >= request.max { new } else { best(scope, new, room).0 });
+    }
+    fits
+}
+
+/// The best `count` of `fits`, and whether only the topology told them from the rest.
+pub(super) fn best(scope: &Scope, mut fits: Vec<Fit>, count: usize) -> (Vec<Fit>, bool) {
+    fits.sort_by_key(|fit| (fit.rank, fit.slot.index));
+    if count == 0 || fits.len() <= count || fits[count - 1].rank != fits[count].rank {
+        fits.truncate(count);
+        return (fits, false);
+    }
+    let last_rank = fits[count - 1].rank;
+    fits.retain(|fit| fit.rank <= last_rank);
+    // Of two devices, either breaks up the same pair.
+    let tied = fits.len() > 2;
+    let Some(links) = &scope.host.links else {
+        fits.truncate(count);
+        return (fits, tied);
+    };
+    let certain = fits.partition_point(|fit| fit.rank < last_rank);
+    let sets = (certain..fits.len())
+        .map(|seed| grow(links, &fits, (0..certain).chain([seed]).collect(), count));
+    let set = sets.min_by_key(|set| {
+        let rest: Vec<usize> = (0..fits.len()).filter(|other| !set.contains(other)).collect();
+        let mut broken = links_between(links, &fits, set, &rest);
+        broken.reverse();
+        (Reverse(links_between(links, &fits, set, set)), broken)
+    });
+    let mut set = set.unwrap_or_default();
+    set.sort_unstable();
+    (set.into_iter().map(|chosen| fits[chosen].clone()).collect(), tied)
+}
+
+/// Adds the best-connected device until there are `count`.
+fn grow(links: &Links, fits: &[Fit], mut set: Vec<usize>, count: usize) -> Vec<usize> {
+    while set.len() < count {
+        let outside = (0..fits.len()).filter(|other| !set.contains(other));
+        let next = outside.min_by_key(|other| Reverse(links_between(links, fits, &set, &[*other])));
+        set.extend(next);
+    }
+    set
+}
+
+/// Weakest first, since a collective runs at the pace of its slowest link.
+fn links_between(links: &Links, fits: &[Fit], from: &[usize], to: &[usize]) -> Vec<Link> {
+    let pairs = from.iter().flat_map(|a| to.iter().map(move |b| (*a, *b))).filter(|(a, b)| a != b);
+    let mut found: Vec<Link> =
+        pairs.map(|(a, b)| links.between(fits[a].slot.index, fits[b].slot.index)).collect();
+    found.sort_unstable();
+    found
+}

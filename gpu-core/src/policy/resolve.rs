@@ -1,0 +1,214 @@
+//! From flags to the devices that they permit, or to why this host can never meet them.
+
+use super::scope::live_parent;
+use crate::model::Host;
+use crate::model::claim::Claim;
+use crate::model::device::{Device, Inventory};
+use crate::model::ids::Index;
+use crate::model::list::{List, Selector};
+use crate::model::request::{Count, Request, Selection};
+use crate::model::units::{Mib, Size};
+use crate::model::visible::parse_visible;
+use crate::sys::text::join;
+use anyhow::{Result, bail, ensure};
+
+/// Why the selection names no device at all, if so. That is an answer, not an error.
+pub fn names_nothing(selection: &Selection, gpus: &Inventory) -> Option<String> {
+    if [&selection.exactly, &selection.among].into_iter().flatten().any(|list| list.0.is_empty()) {
+        return Some("the list of devices is empty".into());
+    }
+    let visible = selection.visible.as_ref()?;
+    let message = || {
+        format!("CUDA_VISIBLE_DEVICES=\"{visible}\" hides every GPU; unset it to choose from all")
+    };
+    parse_visible(visible, gpus).is_empty().then(message)
+}
+
+pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
+    let gpus = &host.gpus;
+    ensure!(gpus.names().next().is_some(), "the driver reports no GPU; check `nvidia-smi -L`");
+    let terms = &selection.terms;
+    let parent = parent(selection, host);
+    let named = selection.exactly.as_ref().or(selection.among.as_ref());
+    let listed = match named {
+        Some(list) => find_all(list, gpus, selection.exactly.is_some())?,
+        None => gpus.names().map(|(index, _)| index).collect(),
+    };
+    let sieve = Sieve::new(selection, gpus, parent)?;
+    let (mut permitted, mut refusals) = (Vec::new(), Vec::new());
+    for index in &listed {
+        match sieve.admit(*index) {
+            Ok(device) => permitted.push(device),
+            Err(why) if selection.exactly.is_some() => bail!("GPU {index} {why}; ask for another"),
+            Err(why) => refusals.push((*index, why)),
+        }
+    }
+
+    let (min, max) = match selection.count {
+        _ if selection.exactly.is_some() => (listed.len(), listed.len()),
+        None => (1, 1),
+        Some(Count::Between(min, max)) => (min, max),
+        Some(Count::All) => {
+            let held = |device: &&Device| {
+                host.hold_on(device).is_some() && parent.is_none() && !terms.passes_holds
+            };
+            if !permitted.iter().all(held) {
+                permitted.retain(|device| !held(device));
+            }
+            let gpus = permitted.iter().filter(|device| device.index.mig.is_none()).count();
+            let all = if gpus > 0 { gpus } else { permitted.len().max(1) };
+            (all, all)
+        }
+    };
+    let together = permitted.iter().filter(|device| min == 1 || device.index.mig.is_none()).count();
+    if together < min {
+        ensure!(
+            permitted.len() < min,
+            "asked for {min} GPUs, but a process can use only one MIG instance; ask for one"
+        );
+        bail!(sieve.too_few(min, permitted.len(), &refusals));
+    }
+    for cap in terms
+        .caps
+        .iter()
+        .filter(|cap| min > cap.devices && (cap.group.is_some() || parent.is_none()))
+    {
+        let limit =
+            if cap.group.is_some() { "--max-gpus" } else { "this host's max_gpus_per_user" };
+        bail!("asked for {min} GPUs, but {limit} is {}; ask for fewer", cap.devices);
+    }
+    Ok(Request {
+        min,
+        max,
+        candidates: permitted.iter().map(|device| device.uuid.clone()).collect(),
+        ordered: named.is_some(),
+        ancestors: parent.map(Claim::lineage).unwrap_or_default(),
+        terms: terms.clone(),
+        unsettled: Vec::new(),
+        recently_claimed: Vec::new(),
+    })
+}
+
+fn parent<'a>(selection: &Selection, host: &'a Host) -> Option<&'a Claim> {
+    live_parent(host, selection.terms.owner, selection.parent.as_slice())
+}
+
+fn find_all(list: &List, gpus: &Inventory, exactly: bool) -> Result<Vec<Index>> {
+    let mut all = Vec::new();
+    for selector in &list.0 {
+        let found = selector.find(gpus)?;
+        // A lost device has no UUID to match, and must not spoil a choice among the rest.
+        let maybe_lost = !exactly && gpus.faults.iter().any(|fault| fault.uuid.is_none());
+        ensure!(
+            !found.is_empty() || maybe_lost,
+            "there is no GPU {selector} here; `gpu-ls` lists them"
+        );
+        for index in found {
+            let uuid = gpus.names().find(|(named, _)| *named == index).and_then(|(_, uuid)| uuid);
+            let is_part = match selector {
+                Selector::Index(named) => *named != index,
+                Selector::Prefix(_) => !selector.matches(index, uuid),
+            };
+            ensure!(
+                !(exactly && is_part),
+                "GPU {} is split into MIG instances; name one, such as {index}",
+                index.gpu
+            );
+            if !all.contains(&index) {
+                all.push(index);
+            }
+        }
+    }
+    Ok(all)
+}
+
+/// The limits on a selection that waiting would not lift.
+struct Sieve<'a> {
+    selection: &'a Selection,
+    gpus: &'a Inventory,
+    parent: Option<&'a Claim>,
+    visible: Option<Vec<Index>>,
+    excluded: Vec<Index>,
+}
+
+impl<'a> Sieve<'a> {
+    fn new(
+        selection: &'a Selection,
+        gpus: &'a Inventory,
+        parent: Option<&'a Claim>,
+    ) -> Result<Self> {
+        let mut excluded = Vec::new();
+        for selector in selection.exclude.iter().flat_map(|list| &list.0) {
+            excluded.extend(selector.find(gpus)?);
+        }
+        let visible = selection.visible.as_ref().map(|value| parse_visible(value, gpus));
+        Ok(Self { selection, gpus, parent, visible, excluded })
+    }
+
+    fn admit(&self, index: Index) -> Result<&'a Device, String> {
+        let device = self.admit_any_size(index)?;
+        match self.room(device).and_then(|room| Some((self.wanted(room)?, room))) {
+            Some((wanted, room)) if wanted > room => Err(format!("has only {room}")),
+            _ => Ok(device),
+        }
+    }
+
+    fn admit_any_size(&self, index: Index) -> Result<&'a Device, String> {
+        if self.excluded.contains(&index) {
+            return Err("is excluded".into());
+        }
+        if self.visible.as_ref().is_some_and(|visible| !visible.contains(&index)) {
+            return Err("is outside CUDA_VISIBLE_DEVICES".into());
+        }
+        let Some(device) = self.gpus.devices.iter().find(|device| device.index == index) else {
+            let fault = self.gpus.faults.iter().find(|fault| fault.index == index);
+            return Err(format!("is unusable ({})", fault.map_or("absent", |fault| &fault.why)));
+        };
+        if let Some(parent) = self.parent.filter(|parent| parent.slot(device).is_none()) {
+            return Err(format!("is outside claim {}", parent.id));
+        }
+        match &self.selection.model {
+            Some(model) if !device.name.to_lowercase().contains(&model.to_lowercase()) => {
+                Err(format!("is a {}, not a {model}", device.name))
+            }
+            _ => Ok(device),
+        }
+    }
+
+    fn room(&self, device: &Device) -> Option<Mib> {
+        self.parent.and_then(|parent| parent.slot(device)?.mem_mib).or(device.capacity())
+    }
+
+    fn wanted(&self, room: Mib) -> Option<Mib> {
+        let terms = &self.selection.terms;
+        [terms.mem, terms.min_free].into_iter().flatten().map(|size: Size| size.on(room)).max()
+    }
+
+    fn too_few(&self, min: usize, permitted: usize, refusals: &[(Index, String)]) -> String {
+        let too_small = refusals.iter().filter_map(|(index, _)| self.admit_any_size(*index).ok());
+        let largest =
+            too_small.filter_map(|device| self.room(device)).max().filter(|_| permitted == 0);
+        if let Some((wanted, room)) = largest.and_then(|room| Some((self.wanted(room)?, room))) {
+            let place =
+                if self.parent.is_some() { "the enclosing claim" } else { "the largest GPU here" };
+            return format!("asked for {wanted}, but {place} has {room}; ask for less");
+        }
+        let asked = format!("asked for {}", super::reason::gpus(min));
+        if refusals.is_empty() {
+            return format!(
+                "{asked}, but there {} only {permitted} to choose from; ask for fewer",
+                if permitted == 1 { "is" } else { "are" }
+            );
+        }
+        let reasons = super::reason::grouped(refusals.iter().cloned());
+        format!(
+            "{asked}, but {permitted} can be had; {}",
+            join(reasons.iter().map(|(indices, why)| format!("GPU {indices} {why}")), "; ")
+        )
+    }
+}
+
+/// Why a device is no candidate for the selection, if it is none.
+pub fn refusal(selection: &Selection, host: &Host, index: Index) -> Option<String> {
+    Sieve::new(selection, &host.gpus, parent(selection, host)).ok()?.admit(index).err()
+}

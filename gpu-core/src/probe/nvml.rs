@@ -1,0 +1,251 @@
+//! NVML's answers as an `Inventory`, with the quirks of drivers from 470 on.
+
+use super::legacy;
+use crate::model::device::{Device, Fault, GpuProcess, Inventory, Link, Links, Memory, Role};
+use crate::model::ids::{Index, Uuid};
+use crate::model::units::{Fraction, Mib};
+use crate::sys::{Pid, process};
+use anyhow::{Result, anyhow, bail};
+use nvml_wrapper::enum_wrappers::device::{
+    ComputeMode, P2pCapabilitiesIndex, P2pStatus, TopologyLevel,
+};
+use nvml_wrapper::enums::device::UsedGpuMemory;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::struct_wrappers::device::ProcessInfo;
+use nvml_wrapper::{Device as Handle, Nvml};
+
+/// Before this the `_v3` process lists are missing, or have another layout under the same name.
+const SOUND_V3_LISTS: [u32; 2] = [535, 104];
+/// Before this a container is told the host's PIDs, which may name unrelated local processes.
+const TRANSLATES_PIDS: [u32; 2] = [535, 113];
+
+pub(super) struct Driver<'a> {
+    nvml: Nvml,
+    old_lists: bool,
+    pids_are_ours: bool,
+    display_processes: &'a [String],
+}
+
+impl<'a> Driver<'a> {
+    pub fn load(display_processes: &'a [String]) -> Result<Self> {
+        let nvml = Nvml::init().map_err(explain)?;
+        let version = nvml.sys_driver_version().unwrap_or_default();
+        let version: Vec<u32> = version.split('.').map_while(|part| part.parse().ok()).collect();
+        let pids_are_ours = version[..] >= TRANSLATES_PIDS[..] || process::in_host_pid_namespace();
+        Ok(Self {
+            nvml,
+            old_lists: version[..] < SOUND_V3_LISTS[..],
+            pids_are_ours,
+            display_processes,
+        })
+    }
+
+    /// Calls `reading` with each GPU's index before touching it.
+    pub fn inventory(&self, skip: &[u32], reading: impl Fn(u32)) -> Result<Inventory> {
+        let mut inventory = Inventory::default();
+        for gpu in (0..self.nvml.device_count().map_err(explain)?).filter(|gpu| !skip.contains(gpu))
+        {
+            reading(gpu);
+            let index = Index::of_gpu(gpu);
+            let handle = self.nvml.device_by_index(gpu).map_err(anyhow::Error::from);
+            match handle.and_then(|handle| Ok((is_split(&handle)?, handle))) {
+                Ok((false, handle)) => self.add(&mut inventory, &handle, index, None),
+                Ok((true, handle)) => {
+                    if let Err(error) = self.add_instances(&mut inventory, &handle, gpu) {
+                        inventory.faults.push(fault(index, Some(&handle), &error));
+                    }
+                }
+                Err(error) => inventory.faults.push(fault(index, None, &error)),
+            }
+        }
+        Ok(inventory)
+    }
+
+    fn add_instances(&self, inventory: &mut Inventory, parent: &Handle, gpu: u32) -> Result<()> {
+        let uuid: Uuid = parent.uuid()?.try_into()?;
+        let before = inventory.names().count();
+        for slot in 0..parent.mig_device_count()? {
+            let index = Index { gpu, mig: Some(slot) };
+            match parent.mig_device_by_index(slot) {
+                Ok(instance) => self.add(inventory, &instance, index, Some(&uuid)),
+                Err(NvmlError::NotFound) => {}
+                Err(error) => inventory.faults.push(fault(index, None, &error.into())),
+            }
+        }
+        if inventory.names().count() == before {
+            bail!("MIG is on, but it has no instance");
+        }
+        Ok(())
+    }
+
+    fn add(
+        &self,
+        inventory: &mut Inventory,
+        handle: &Handle,
+        index: Index,
+        mig_parent: Option<&Uuid>,
+    ) {
+        match self.device(handle, index, mig_parent) {
+            Ok(device) => inventory.devices.push(device),
+            Err(error) => inventory.faults.push(fault(index, Some(handle), &error)),
+        }
+    }
+
+    fn device(&self, handle: &Handle, index: Index, mig_parent: Option<&Uuid>) -> Result<Device> {
+        let (mode, utilization) = match mig_parent {
+            None => (optional(handle.compute_mode())?, handle.utilization_rates().ok()),
+            Some(_) => (None, None),
+        };
+        if mode == Some(ComputeMode::Prohibited) {
+            bail!("its compute mode is PROHIBITED");
+        }
+        Ok(Device {
+            index,
+            uuid: handle.uuid()?.try_into()?,
+            name: handle.name()?,
+            mig_parent: mig_parent.cloned(),
+            memory: memory(handle)?,
+            utilization: utilization.map(|rates| Fraction::percent(rates.gpu)),
+            exclusive: mode.is_some_and(|mode| mode != ComputeMode::Default),
+            processes: self.processes(handle)?,
+        })
+    }
+
+    fn processes(&self, handle: &Handle) -> Result<Vec<GpuProcess>> {
+        let (compute, graphics, clients) = match self.old_lists {
+            true => (
+                retry(|| handle.running_compute_processes_v2())?,
+                optional(retry(|| handle.running_graphics_processes_v2()))?,
+                optional(retry(|| legacy::mps_clients(handle)))?,
+            ),
+            false => (
+                retry(|| handle.running_compute_processes())?,
+                optional(retry(|| handle.running_graphics_processes()))?,
+                optional(retry(|| handle.mps_running_compute_processes()))?,
+            ),
+        };
+        let clients_known = clients.is_some();
+        let lists = [
+            (Role::MpsClient, clients),
+            (Role::Compute, Some(compute)),
+            (Role::Graphics, graphics),
+        ];
+        let mut processes: Vec<GpuProcess> = Vec::new();
+        for (role, list) in lists {
+            // One PID can be in several lists.
+            let listed_before = processes.len();
+            for info in list.into_iter().flatten() {
+                if processes[..listed_before].iter().all(|known| known.pid.0 != info.pid) {
+                    processes.push(self.process(&info, role, clients_known));
+                }
+            }
+        }
+        Ok(processes)
+    }
+
+    fn process(&self, info: &ProcessInfo, listed_as: Role, clients_known: bool) -> GpuProcess {
+        let pid = Pid(info.pid);
+        let identity = self.pids_are_ours.then(|| process::identify(pid)).flatten();
+        let named = |name: &str| identity.as_ref().is_some_and(|identity| identity.is_named(name));
+        let role = if self.display_processes.iter().any(|name| named(name)) {
+            Role::Display
+        } else if named("nvidia-cuda-mps-server") {
+            // Without a list of clients, the server's presence is the only sign of their work.
+            if clients_known { Role::MpsServer } else { Role::MpsClient }
+        } else {
+            listed_as
+        };
+        let memory = match info.used_gpu_memory {
+            UsedGpuMemory::Used(bytes) => Some(Mib::from_bytes(bytes)),
+            UsedGpuMemory::Unavailable => None,
+        };
+        GpuProcess { pid, memory, role, identity }
+    }
+
+    pub fn links(&self, gpus: &[u32]) -> Links {
+        let handle =
+            |gpu| gpus.contains(&gpu).then(|| self.nvml.device_by_index(gpu).ok()).flatten();
+        let between = |a, b| link(&handle(a)?, handle(b)?);
+        let row = |a| (0..a).map(|b| between(a, b).unwrap_or(Link::System)).collect();
+        Links((0..=gpus.iter().copied().max().unwrap_or_default()).map(row).collect())
+    }
+}
+
+fn link(a: &Handle, b: Handle) -> Option<Link> {
+    if matches!(a.p2p_status(&b, P2pCapabilitiesIndex::NvLink), Ok(P2pStatus::Ok)) {
+        return Some(Link::NvLink);
+    }
+    Some(match a.topology_common_ancestor(b).ok()? {
+        TopologyLevel::Internal => Link::Board,
+        TopologyLevel::Single => Link::Switch,
+        TopologyLevel::Multiple => Link::Switches,
+        TopologyLevel::HostBridge => Link::HostBridge,
+        TopologyLevel::Node => Link::NumaNode,
+        TopologyLevel::System => Link::System,
+    })
+}
+
+fn is_split(handle: &Handle) -> Result<bool, NvmlError> {
+    Ok(optional(handle.mig_mode())?.is_some_and(|mode| mode.current == 1))
+}
+
+fn memory(handle: &Handle) -> Result<Option<Memory>, NvmlError> {
+    let bytes = match handle.memory_info() {
+        Err(NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound) => {
+            legacy::memory(handle)
+        }
+        info => info.map(|info| [info.total, info.reserved, info.used]),
+    };
+    match bytes.map(|bytes| bytes.map(Mib::from_bytes)) {
+        Err(NvmlError::NotSupported) | Ok([Mib(0), ..]) => Ok(None),
+        sizes => sizes.map(|[total, reserved, used]| Some(Memory { total, reserved, used })),
+    }
+}
+
+/// Tells "this GPU or driver has no such thing" from a failure to read it.
+fn optional<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
+    match result {
+        Err(
+            NvmlError::NotSupported
+            | NvmlError::FailedToLoadSymbol(_)
+            | NvmlError::FunctionNotFound,
+        ) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// A list is counted and then fetched, and may outgrow its buffer in between.
+fn retry<T>(list: impl Fn() -> Result<T, NvmlError>) -> Result<T, NvmlError> {
+    let mut attempts = std::iter::repeat_with(&list).take(8);
+    attempts
+        .find(|result| !matches!(result, Err(NvmlError::InsufficientSize(_))))
+        .unwrap_or_else(list)
+}
+
+fn fault(index: Index, handle: Option<&Handle>, error: &anyhow::Error) -> Fault {
+    let why = match error.downcast_ref() {
+        Some(NvmlError::GpuLost) => "lost: it has fallen off the bus".into(),
+        _ => error.to_string(),
+    };
+    let uuid = handle.and_then(|handle| handle.uuid().ok()?.try_into().ok());
+    Fault { index, uuid, name: handle.and_then(|handle| handle.name().ok()), why }
+}
+
+fn explain(error: NvmlError) -> anyhow::Error {
+    match error {
+        NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => {
+            anyhow!(
+                "cannot load libnvidia-ml.so.1; install NVIDIA's driver, or declare devices with GPU_DECLARE=N"
+            )
+        }
+        NvmlError::LibRmVersionMismatch => {
+            anyhow!(
+                "the NVIDIA driver and its library differ in version (mismatch); reboot or reload the driver"
+            )
+        }
+        NvmlError::DriverNotLoaded => anyhow!(
+            "the NVIDIA driver is not loaded; load it, or declare devices with GPU_DECLARE=N"
+        ),
+        other => anyhow!("NVML failed: {other}; check `nvidia-smi`"),
+    }
+}

@@ -1,0 +1,135 @@
+//! This host's config, probe and ledger together.
+
+use crate::conditions;
+use crate::config::Config;
+use crate::ledger::entry::Held;
+use crate::ledger::{Ledger, Snapshot, getgpu, may_remove};
+use crate::model::Host;
+use crate::model::claim::{Claim, Kind, Slot};
+use crate::model::device::Inventory;
+use crate::probe::Probe;
+use crate::probe::declared::is_declared;
+use crate::sys::wait::Deadline;
+use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
+
+/// A job may take this long after its lease expired to show on the device.
+const EVIDENCE_FOR: SignedDuration = SignedDuration::from_hours(1);
+
+pub struct Site {
+    pub config: Config,
+    pub probe: Probe,
+    pub ledger: Ledger,
+    /// What the last survey found to sweep.
+    litter: Vec<String>,
+}
+
+impl Site {
+    pub fn new(config: Config) -> Self {
+        Self {
+            probe: Probe::new(&config),
+            ledger: Ledger::new(config.state.clone()),
+            config,
+            litter: Vec::new(),
+        }
+    }
+
+    /// Probes the devices, then reads the claims.
+    pub fn survey(&mut self, deadline: Deadline) -> Result<Host> {
+        let now = Timestamp::now();
+        let gpus = self.probe.read(deadline)?;
+        self.survey_with(gpus, now)
+    }
+
+    /// For a probe that began at `now`. With an empty inventory, this needs no NVML.
+    pub fn survey_with(&mut self, gpus: Inventory, now: Timestamp) -> Result<Host> {
+        let Snapshot { claims, ended, tickets, turns, litter } = self.ledger.snapshot(now)?;
+        self.litter = litter;
+        let claims = self.place_claims(claims, &gpus, now);
+        let holds = conditions::holds(&self.config, &gpus);
+        Ok(Host { now, gpus, links: None, claims, ended, tickets, turns, holds })
+    }
+
+    /// Names the claims' devices as this process sees them, and adds getgpu's.
+    pub(crate) fn place_claims(
+        &self,
+        mut claims: Vec<Claim>,
+        gpus: &Inventory,
+        now: Timestamp,
+    ) -> Vec<Claim> {
+        for claim in &mut claims {
+            if claim.devices.is_empty() {
+                claim.devices = gpus.devices.iter().map(|device| Slot::on(device, None)).collect();
+            }
+            for slot in &mut claim.devices {
+                // Where only some users declare devices, the index is all that they have in common.
+                let twin = || {
+                    gpus.devices.iter().find(|device| {
+                        device.index.gpu == slot.index.gpu
+                            && is_declared(&device.uuid) != is_declared(&slot.uuid)
+                    })
+                };
+                if let Some(device) = gpus.device(&slot.uuid) {
+                    slot.index = device.index;
+                } else if let Some(device) = twin() {
+                    slot.uuid = device.mig_parent.as_ref().unwrap_or(&device.uuid).clone();
+                }
+            }
+        }
+        claims.extend(getgpu::claims(&self.config.getgpu_dir, gpus, now));
+        claims.sort_by(|a, b| (a.started, &a.id).cmp(&(b.started, &b.id)));
+        claims
+    }
+
+    /// Removes the dead files that we may, of those that the survey of `host` found.
+    pub fn sweep(&mut self, host: &Host) {
+        self.ledger.sweep(&std::mem::take(&mut self.litter));
+        self.ledger.sweep_turns(host);
+        for claim in
+            host.ended.iter().filter(|claim| may_remove(claim.owner) && !is_evidence(host, claim))
+        {
+            self.ledger.discard(&claim.id);
+        }
+    }
+
+    /// Ends a claim that this process holds.
+    pub fn finish(&self, held: Held) {
+        held.release();
+    }
+
+    /// Ends a claim from outside. Ending one that has already gone succeeds.
+    pub fn release(&self, claim: &Claim) -> Result<()> {
+        self.ledger.release(claim).map(drop)
+    }
+
+    /// Moves a lease's end. False if it had already ended.
+    pub fn renew(&self, claim: &mut Claim, until: Timestamp) -> Result<bool> {
+        let renewed = self.ledger.renew(claim, until)?;
+        if renewed {
+            claim.stamp = until;
+        }
+        Ok(renewed)
+    }
+}
+
+/// An expired lease shows gpu-reap that a process overstays, rather than never having asked.
+/// The latest for each user and device is enough.
+fn is_evidence(host: &Host, claim: &Claim) -> bool {
+    let is_lease = |claim: &Claim| claim.kind == Kind::Lease && !claim.tentative;
+    let needed = |slot: &Slot| {
+        let later = |other: &Claim| {
+            is_lease(other) && other.owner == claim.owner && other.stamp > claim.stamp
+        };
+        let superseded = host.ended.iter().any(|other| {
+            later(other) && other.devices.iter().any(|theirs| theirs.uuid == slot.uuid)
+        });
+        let in_use = host.gpus.device(&slot.uuid).map_or(!host.gpus.faults.is_empty(), |device| {
+            let began_under_it = |who: &crate::sys::process::Identity| {
+                who.owner == claim.owner && who.started <= claim.stamp
+            };
+            device.workers().any(|process| process.identity.as_ref().is_none_or(began_under_it))
+        });
+        !superseded && (in_use || host.now.duration_since(claim.stamp) < EVIDENCE_FOR)
+    };
+    is_lease(claim) && claim.devices.iter().any(needed)
+}

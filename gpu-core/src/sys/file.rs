@@ -1,0 +1,52 @@
+//! Reading files that somebody else may have put there.
+
+use jiff::Timestamp;
+use rustix::fs::{Mode, OFlags};
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+/// Opens a regular file of `folder` without following a link or waiting on a FIFO.
+/// `None` means that there is no such file to be had; an error, that we could not find out.
+pub fn open_untrusted(folder: impl AsFd, name: &str) -> io::Result<Option<File>> {
+    use rustix::io::Errno;
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    match rustix::fs::openat(folder, name, flags, Mode::empty()) {
+        Ok(fd) => {
+            let file = File::from(fd);
+            Ok(file.metadata()?.is_file().then_some(file))
+        }
+        Err(Errno::NOENT | Errno::LOOP | Errno::ACCESS | Errno::NXIO | Errno::AGAIN) => Ok(None),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+/// Reads to the end, or fails with `FileTooLarge` once past `limit` bytes.
+pub fn read_capped(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(2048);
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limit {
+        let message = format!("larger than the limit of {} KiB", limit >> 10);
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+    }
+    Ok(bytes)
+}
+
+/// Reads a file that a person wrote. A FIFO without a writer reads as empty, and does not hang.
+pub fn read_text(path: &Path, limit: usize) -> io::Result<String> {
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+    Ok(super::text::decode(&read_capped(file, limit)?))
+}
+
+pub fn modified(metadata: &Metadata) -> Timestamp {
+    use std::os::unix::fs::MetadataExt;
+    let beyond = if metadata.mtime() < 0 { Timestamp::UNIX_EPOCH } else { Timestamp::MAX };
+    Timestamp::new(metadata.mtime(), metadata.mtime_nsec() as i32).unwrap_or(beyond)
+}
+
+pub fn set_modified(file: &File, time: Timestamp) -> io::Result<()> {
+    file.set_modified(time.try_into().map_err(io::Error::other)?)
+}

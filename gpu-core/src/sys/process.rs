@@ -1,0 +1,179 @@
+//! Other processes, seen through /proc and named so that a reused PID is never mistaken.
+
+use super::wait::{Deadline, is_readable};
+use super::{Pid, Uid};
+use jiff::{SignedDuration, Timestamp};
+use procfs::process::{Process, Stat};
+use rustix::io::Errno;
+use rustix::process::{PidfdFlags, Signal, WaitOptions};
+use serde::{Deserialize, Serialize};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+use std::{fs, io};
+
+/// A PID and its start time in clock ticks since boot. No two processes share both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ProcessId {
+    pub pid: Pid,
+    pub start_ticks: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub id: ProcessId,
+    /// The real uid, which a setuid program does not change.
+    pub owner: Uid,
+    /// The kernel's name for it, at most 15 bytes.
+    pub name: String,
+    pub started: Timestamp,
+}
+
+impl Identity {
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name.as_bytes() == &name.as_bytes()[..name.len().min(15)]
+    }
+}
+
+fn stat(pid: Pid) -> Option<Stat> {
+    use procfs::FromRead;
+    Stat::from_file(format!("/proc/{pid}/stat")).ok()
+}
+
+/// A main thread that has exited shows as a zombie while the other threads run on.
+fn running(pid: Pid) -> Option<Stat> {
+    stat(pid).filter(|stat| !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1)
+}
+
+impl ProcessId {
+    pub fn of(pid: Pid) -> Option<Self> {
+        running(pid).map(|stat| Self { pid, start_ticks: stat.starttime })
+    }
+
+    pub fn is_running(self) -> bool {
+        Self::of(self.pid) == Some(self)
+    }
+}
+
+/// The numbers on one line of /proc/PID/status, such as `Uid` or `Groups`.
+/// Read as bytes: procfs's parser gives up on a process whose name is not UTF-8.
+pub fn status_numbers(pid: Pid, field: &str) -> Option<Vec<u32>> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let line = status.split('\n').find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    line.split_whitespace().map(|number| number.parse().ok()).collect()
+}
+
+pub fn identify(pid: Pid) -> Option<Identity> {
+    let stat = running(pid)?;
+    let owner = Uid(*status_numbers(pid, "Uid")?.first()?);
+    let uptime = nix::time::ClockId::CLOCK_BOOTTIME.now().ok()?;
+    let born = Duration::from_millis(stat.starttime * 1000 / procfs::ticks_per_second());
+    let age = SignedDuration::try_from(Duration::from(uptime).saturating_sub(born)).ok()?;
+    let id = ProcessId { pid, start_ticks: stat.starttime };
+    Some(Identity { id, owner, name: stat.comm, started: Timestamp::now() - age })
+}
+
+pub fn is_stopped(pid: Pid) -> bool {
+    stat(pid).is_some_and(|stat| stat.state == 'T')
+}
+
+/// The process itself, its parent, and so on up to init.
+pub fn lineage(pid: Pid) -> impl Iterator<Item = ProcessId> {
+    std::iter::successors(stat(pid), |child| stat(Pid(child.ppid as u32)))
+        .map(|stat| ProcessId { pid: Pid(stat.pid as u32), start_ticks: stat.starttime })
+        .take(1024)
+}
+
+/// Every process that /proc shows, with its parent.
+pub fn all_with_parents() -> Vec<(ProcessId, Pid)> {
+    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+    let link = |stat: Stat| {
+        let id = ProcessId { pid: Pid(stat.pid as u32), start_ticks: stat.starttime };
+        (id, Pid(stat.ppid as u32))
+    };
+    processes.filter_map(|process| process.stat().ok()).map(link).collect()
+}
+
+/// The children of our main thread, which is the one that inherits orphans.
+pub fn own_children() -> Vec<Pid> {
+    match fs::read_to_string("/proc/thread-self/children") {
+        Ok(list) => list.split_whitespace().filter_map(|pid| pid.parse().ok()).map(Pid).collect(),
+        // A kernel built without CONFIG_PROC_CHILDREN.
+        Err(_) => {
+            let ours = all_with_parents().into_iter().filter(|(_, parent)| *parent == Pid::this());
+            ours.map(|(id, _)| id.pid).collect()
+        }
+    }
+}
+
+/// Whether the process has a file open whose name starts with `prefix`.
+pub fn has_open(pid: Pid, prefix: &str) -> io::Result<bool> {
+    let named = |path: &std::path::Path| {
+        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+    };
+    let mut open = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten();
+    Ok(open.any(|fd| fs::read_link(fd.path()).is_ok_and(|path| named(&path))))
+}
+
+pub fn command_line(pid: Pid) -> Option<String> {
+    Some(Process::new(i32::try_from(pid.0).ok()?).ok()?.cmdline().ok()?.join(" "))
+}
+
+pub(crate) fn in_host_pid_namespace() -> bool {
+    const PROC_PID_INIT_INO: u64 = 0xEFFF_FFFC;
+    fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == PROC_PID_INIT_INO)
+}
+
+/// A hold on one process, through a pidfd where the kernel has them (Linux 5.3).
+pub struct Handle {
+    id: ProcessId,
+    pidfd: Option<OwnedFd>,
+}
+
+impl Handle {
+    /// `None` once the process has ended.
+    pub fn open(id: ProcessId) -> Option<Self> {
+        let pidfd = rustix::process::pidfd_open(id.pid.to_rustix()?, PidfdFlags::empty()).ok();
+        // Checked after the open, so the pidfd is of this process and not of a successor.
+        id.is_running().then_some(Self { id, pidfd })
+    }
+
+    pub fn id(&self) -> ProcessId {
+        self.id
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<(), Errno> {
+        match (&self.pidfd, self.id.pid.to_rustix()) {
+            (Some(pidfd), _) => rustix::process::pidfd_send_signal(pidfd, signal),
+            (None, Some(pid)) if self.id.is_running() => rustix::process::kill_process(pid, signal),
+            (None, _) => Err(Errno::SRCH),
+        }
+    }
+
+    pub fn ends_by(&self, deadline: Deadline) -> bool {
+        if let Some(pidfd) = &self.pidfd {
+            return is_readable(pidfd.as_fd(), deadline);
+        }
+        while self.id.is_running() && !deadline.passed() {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        !self.id.is_running()
+    }
+}
+
+/// Kills and reaps a child, but does not wait for one that is stuck in the kernel.
+pub(crate) fn kill_child(child: Pid) {
+    let Some(pid) = child.to_rustix() else { return };
+    let unreaped = || matches!(rustix::process::waitpid(Some(pid), WaitOptions::NOHANG), Ok(None));
+    if !unreaped() {
+        return;
+    }
+    let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty());
+    let _ = rustix::process::kill_process(pid, Signal::KILL);
+    match pidfd {
+        Ok(pidfd) => _ = is_readable(pidfd.as_fd(), Deadline::after(Duration::from_millis(250))),
+        Err(_) => std::thread::sleep(Duration::from_millis(5)),
+    }
+    unreaped();
+}

@@ -1,0 +1,53 @@
+//! Deadlines, and sleeping on descriptors until one.
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+/// A moment on the monotonic clock, or never. The earlier deadline is the lesser.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Deadline {
+    At(Instant),
+    Never,
+}
+
+impl Deadline {
+    pub fn after(span: impl Into<Option<Duration>>) -> Self {
+        span.into().and_then(|span| Instant::now().checked_add(span)).map_or(Self::Never, Self::At)
+    }
+
+    pub fn left(self) -> Option<Duration> {
+        match self {
+            Self::At(moment) => Some(moment.saturating_duration_since(Instant::now())),
+            Self::Never => None,
+        }
+    }
+
+    pub fn passed(self) -> bool {
+        self.left() == Some(Duration::ZERO)
+    }
+}
+
+/// Sleeps until a descriptor can be read or has closed, and says which. None has at the deadline.
+pub fn readable(fds: &[BorrowedFd<'_>], deadline: Deadline) -> Vec<bool> {
+    let mut polled: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+    loop {
+        let timeout = deadline.left().and_then(|left| Timespec::try_from(left).ok());
+        if poll(&mut polled, timeout.as_ref()) != Err(rustix::io::Errno::INTR) {
+            return polled.iter().map(|fd| !fd.revents().is_empty()).collect();
+        }
+    }
+}
+
+pub fn is_readable(fd: BorrowedFd<'_>, deadline: Deadline) -> bool {
+    readable(&[fd], deadline)[0]
+}
+
+/// Starts a thread that never takes a signal, so that the main thread sees them all.
+pub(crate) fn background(work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    use nix::sys::signal::{SigSet, SigmaskHow};
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let started = std::thread::Builder::new().stack_size(64 << 10).spawn(work);
+    before.thread_set_mask()?;
+    started.map(drop)
+}
