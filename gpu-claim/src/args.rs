@@ -1,0 +1,75 @@
+//! The command line.
+
+use gpu_core::cli::select::SelectArgs;
+use gpu_core::config::{ConfigArgs, positive_duration};
+use gpu_core::sys::{Uid, user};
+use gpu_core::{ClaimId, Note, Tag};
+use std::time::Duration;
+
+const AFTER_HELP: &str = "\
+Examples:
+  eval \"$(gpu-claim -n 2 --pid $$ --format env)\"    two GPUs until this shell ends
+  gpu-claim --for 2h --tag debug                    a lease
+  gpu-claim --renew --tag debug --for 1h
+  gpu-claim --release --tag debug
+
+Exit status: 0 done, 1 not obtained (or -E), 2 error.";
+
+/// Wait for GPUs, claim them and print them
+#[derive(clap::Parser)]
+#[command(name = "gpu-claim", version, after_help = AFTER_HELP, args_override_self = true)]
+pub struct Args {
+    /// Hold the claim for this long
+    #[arg(long = "for", value_name = "DUR", value_parser = positive_duration, conflicts_with = "pid")]
+    pub lease: Option<Duration>,
+    /// Hold it while the job starts up [default: 30s]
+    #[arg(short, long, value_name = "DUR", value_parser = positive_duration)]
+    pub startup_time: Option<Duration>,
+    /// Hold it until this process ends
+    #[arg(long, value_name = "PID")]
+    pub pid: Option<u32>,
+    /// Name the claim; the same request again returns it
+    #[arg(long)]
+    pub tag: Option<Tag>,
+    /// Tell others what it is for
+    #[arg(long, value_name = "TEXT")]
+    pub note: Option<Note>,
+    /// Claim the devices that only your own processes use
+    #[arg(long, conflicts_with_all = ["mem", "stack", "settle"])]
+    pub adopt: bool,
+    /// Act for this user (root only)
+    #[arg(long, value_name = "NAME", value_parser = user::parse)]
+    pub user: Option<Uid>,
+    /// End the claim named by ID, --tag or -d
+    #[arg(long, value_name = "ID", conflicts_with_all = ["renew", "lease", "startup_time"], conflicts_with_all = NEW_CLAIM_ONLY)]
+    pub release: Option<Option<ClaimId>>,
+    /// Make that lease end --for DUR from now
+    #[arg(long, value_name = "ID", conflicts_with_all = NEW_CLAIM_ONLY)]
+    pub renew: Option<Option<ClaimId>>,
+    /// list (0,1), uuid, id, env, vars or json
+    #[arg(long, value_enum, default_value = "list", hide_possible_values = true)]
+    pub format: Format,
+    /// The exit status for "not obtained"
+    #[arg(short = 'E', long, value_name = "N", default_value_t = 1)]
+    pub conflict_exit_code: u8,
+    /// Do not say why it waits
+    #[arg(short, long)]
+    pub quiet: bool,
+    #[command(flatten)]
+    pub select: SelectArgs,
+    #[command(flatten)]
+    pub files: ConfigArgs,
+}
+
+const NEW_CLAIM_ONLY: [&str; 9] =
+    ["pid", "note", "adopt", "count", "among", "exclude", "mem", "stack", "model"];
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    List,
+    Uuid,
+    Id,
+    Env,
+    Vars,
+    Json,
+}

@@ -1,0 +1,40 @@
+//! A claim in each output format.
+
+use crate::args::Format;
+use anyhow::{Result, anyhow};
+use gpu_core::cli::{self, job_variables};
+use gpu_core::sys::user;
+use gpu_core::{Claim, Host, show_uuids, show_visible};
+
+pub fn print(claim: &Claim, host: &Host, format: Format) -> Result<()> {
+    // IDs and UUIDs hold nothing that a shell would act on, so no value needs quoting.
+    let variables = |prefix| {
+        job_variables(claim, host, false)
+            .map(|(name, value)| format!("{prefix}{name}={value}"))
+            .join("\n")
+    };
+    let text = match format {
+        Format::List => show_visible(&claim.devices, &host.gpus),
+        Format::Uuid => show_uuids(&claim.devices),
+        Format::Id => claim.id.to_string(),
+        Format::Env => variables("export "),
+        Format::Vars => variables(""),
+        Format::Json => serde_json::json!({
+            "id": claim.id,
+            "kind": claim.kind,
+            "user": user::name(claim.owner),
+            "devices": claim.devices.iter().map(|slot| slot.index.gpu).collect::<Vec<_>>(),
+            "uuids": claim.devices.iter().map(|slot| &slot.uuid).collect::<Vec<_>>(),
+            "cuda_visible_devices": show_visible(&claim.devices, &host.gpus),
+            "mem_mib": claim.mem_mib(),
+            "tag": claim.label.tag,
+            "note": claim.label.note,
+            "started": format!("{:.0}", claim.started),
+            "expires": claim.expires().map(|expires| format!("{expires:.0}")),
+            "parent": claim.ancestors.last(),
+        })
+        .to_string(),
+    };
+    // Here even a closed pipe is a failure: nobody has learnt which devices are theirs.
+    cli::print(&(text + "\n")).map_err(|error| anyhow!("{error:#}; check where the output goes"))
+}

@@ -1,0 +1,78 @@
+//! The command line.
+
+use anyhow::{Context, Result};
+use gpu_core::cli::select::SelectArgs;
+use gpu_core::config::{ConfigArgs, positive_duration};
+use gpu_core::{Note, Tag, parse_duration};
+use std::ffi::OsString;
+use std::time::Duration;
+
+const AFTER_HELP: &str = "\
+Examples:
+  gpu-exec -n 2 -t 8h -- torchrun train.py     wait your turn, run, release
+  gpu-exec --mem 10G -- ./eval model.pt        share a GPU
+
+Exit status: the command's own, or
+  75 not obtained (or -E)   124 time limit   125 gpu-exec failed
+  126 cannot be run         127 not found";
+
+/// Wait for GPUs, run a command on them, and release them
+#[derive(Clone, clap::Parser)]
+#[command(name = "gpu-exec", version, after_help = AFTER_HELP, args_override_self = true)]
+pub struct Args {
+    /// Limit the run; 0 is no limit
+    #[arg(short, long, value_name = "DUR", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+    /// Limit the wait and the run together
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    pub deadline: Option<Duration>,
+    /// The signal to send at a limit
+    #[arg(long, value_name = "SIG", value_parser = signal_number, default_value = "TERM")]
+    pub signal: i32,
+    /// Send KILL this long after it; 0 is never
+    #[arg(short, long, value_name = "DUR", value_parser = parse_duration, default_value = "30s")]
+    pub kill_after: Duration,
+    /// End what the command leaves running on its GPUs
+    #[arg(long)]
+    pub kill_leftovers: bool,
+    /// Join the words and run them with sh -c
+    #[arg(long)]
+    pub shell: bool,
+    /// Put UUIDs in CUDA_VISIBLE_DEVICES
+    #[arg(long)]
+    pub uuid: bool,
+    /// Label the claim
+    #[arg(long)]
+    pub tag: Option<Tag>,
+    /// Tell others what it is for
+    #[arg(long, value_name = "TEXT")]
+    pub note: Option<Note>,
+    /// How long a --stack job takes to allocate [default: 30s]
+    #[arg(short, long, value_name = "DUR", value_parser = positive_duration)]
+    pub startup_time: Option<Duration>,
+    /// The exit status for "not obtained"
+    #[arg(short = 'E', long, value_name = "N", default_value_t = 75)]
+    pub conflict_exit_code: u8,
+    /// Do not say why it waits
+    #[arg(short, long)]
+    pub quiet: bool,
+    /// The command and its arguments
+    #[arg(trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub select: SelectArgs,
+    #[command(flatten)]
+    pub files: ConfigArgs,
+}
+
+fn signal_number(text: &str) -> Result<i32> {
+    let name = text.to_ascii_uppercase();
+    let named =
+        format!("SIG{}", name.trim_start_matches("SIG")).parse::<nix::sys::signal::Signal>();
+    let numbered = || text.parse().ok().filter(|number| (1..=libc::SIGRTMAX()).contains(number));
+    named
+        .ok()
+        .map(|signal| signal as i32)
+        .or_else(numbered)
+        .context("not a signal; give a name such as TERM, or its number")
+}

@@ -1,0 +1,115 @@
+//! One job from start to end: wait, claim, run, release.
+
+use crate::args::Args;
+use crate::descendants::Descendants;
+use crate::signals::Signals;
+use crate::status::Ending;
+use crate::supervise::Supervisor;
+use crate::{environment, spawn};
+use anyhow::{Result, bail};
+use gpu_core::sys::process::ProcessId;
+use gpu_core::sys::wait::Deadline;
+use gpu_core::sys::{Pid, text};
+use gpu_core::{
+    Ask, Held, Host, Label, Origin, Outcome, Purpose, Site, Taken, acquire, cli, holder,
+};
+use std::ffi::{OsStr, OsString};
+use std::time::Duration;
+
+/// As for timeout(1), zero is no limit.
+pub fn limit(span: impl Into<Option<Duration>>) -> Deadline {
+    Deadline::after(span.into().filter(|span| !span.is_zero()))
+}
+
+pub fn run(mut site: Site, mut ask: Ask, args: &Args) -> Result<Ending> {
+    ask.deadline = limit(args.deadline);
+    ask.quiet = args.quiet;
+    let purpose = Purpose {
+        origin: Origin::Exec,
+        lease: None,
+        label: Label {
+            tag: args.tag.clone(),
+            note: args.note.clone(),
+            command: command_name(args),
+        },
+        process: ProcessId::of(Pid::this()),
+        startup_time: args.startup_time.unwrap_or(site.config.startup_time),
+    };
+    let mut descendants = Descendants::before_the_job();
+    let (mut held, host) = match acquire(&mut site, &ask, &purpose)? {
+        Outcome::Obtained(Taken::New(held), host) => (held, host),
+        Outcome::Obtained(Taken::Existing(claim), _) => {
+            bail!("claim {} already exists; choose another tag", claim.id)
+        }
+        Outcome::Refused(reason) => {
+            if !args.quiet {
+                cli::warn(format_args!("not obtained: {reason}"));
+            }
+            return Ok(Ending::NotObtained);
+        }
+    };
+    let until = limit(args.timeout).min(ask.deadline);
+    let supervised =
+        start_and_supervise(&mut site, &mut held, &host, &mut descendants, until, args);
+    match supervised {
+        Ok((ending, leftovers)) if !leftovers.is_empty() => {
+            if let Err(error) = holder::detach_until_exit(&mut site, held, leftovers) {
+                cli::warn(format_args!("{error:#}"));
+            }
+            Ok(ending)
+        }
+        ended => {
+            site.finish(held);
+            ended.map(|(ending, _)| ending)
+        }
+    }
+}
+
+/// Returns how the command ended, and what it left on its devices.
+fn start_and_supervise(
+    site: &mut Site,
+    held: &mut Held,
+    host: &Host,
+    descendants: &mut Descendants,
+    until: Deadline,
+    args: &Args,
+) -> Result<(Ending, Vec<ProcessId>)> {
+    let words = match args.shell {
+        true => {
+            vec!["/bin/sh".into(), "-c".into(), "--".into(), args.command.join(OsStr::new(" "))]
+        }
+        false => args.command.clone(),
+    };
+    let variables = environment::of_job(&held.claim, host, args.uuid, until);
+    descendants.adopt_orphans()?;
+    // Before the fork, so that no signal falls between it and the loop.
+    let signals = Signals::take(until)?;
+    let command = match spawn::spawn(&words, variables, held.lock())? {
+        Ok(command) => command,
+        Err(error) => return Ok((Ending::not_started(&words[0], &error), Vec::new())),
+    };
+    Ok(Supervisor::new(site, held, descendants, signals, command, args).run(until))
+}
+
+/// What others see of the command: a program or script's name, and never an argument.
+fn command_name(args: &Args) -> Option<String> {
+    let lossy = |word: &OsString| word.to_string_lossy().into_owned();
+    let mut words: Vec<String> = args.command.iter().take(16).map(lossy).collect();
+    if args.shell {
+        // An assignment's value may be quoted, and then we cannot tell where it ends.
+        let line = words.join(" ");
+        let assigns =
+            |word: &&str| word.contains('=') && !word.contains(['"', '\'', '\\', '$', '`']);
+        words = line.split_whitespace().skip_while(assigns).take(2).map(String::from).collect();
+    }
+    let base = |word: &String| word.rsplit('/').next().and_then(text::first_line);
+    let program = words
+        .first()
+        .map(|word| if word.contains('=') { Some("sh".into()) } else { base(word) })??;
+    let script = words
+        .get(1)
+        .filter(|word| !word.starts_with('-') && (word.ends_with(".py") || word.ends_with(".sh")));
+    let interprets =
+        program.starts_with("python") || ["sh", "bash", "torchrun"].contains(&program.as_str());
+    script.filter(|_| interprets).and_then(base).or(Some(program))
+}

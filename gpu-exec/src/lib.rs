@@ -1,0 +1,34 @@
+//! gpu-exec: run a command under a claim.
+
+mod args;
+mod descendants;
+mod entry;
+mod environment;
+mod job;
+mod signals;
+mod spawn;
+mod status;
+mod supervise;
+
+use anyhow::{Result, ensure};
+use args::Args;
+use gpu_core::config::Config;
+use gpu_core::sys::Uid;
+use gpu_core::{Site, cli};
+use std::process::ExitCode;
+
+pub fn run() -> ExitCode {
+    cli::main("gpu-exec", status::OUR_FAILURE, execute)
+}
+
+pub fn command() -> clap::Command {
+    <Args as clap::CommandFactory>::command()
+}
+
+fn execute(args: Args) -> Result<u8> {
+    let config = Config::load(&args.files)?;
+    ensure!(!args.command.is_empty(), "no command; give one, as in `gpu-exec -- python train.py`");
+    let ask = args.select.ask(&config, Uid::effective())?;
+    let ending = job::run(Site::new(config), ask, &args)?;
+    Ok(ending.imitate(args.conflict_exit_code))
+}

@@ -1,0 +1,93 @@
+//! Starting the command in the state that we ourselves were started in, with the lock.
+//!
+//! `std::process::Command` cannot do this without a full fork, whose copying of page tables
+//! would lie between one job's end and the next one's start.
+#![allow(unsafe_code)]
+
+use crate::entry;
+use anyhow::{Context, Result};
+use gpu_core::sys::Pid;
+use std::ffi::{CString, OsString, c_char, c_int, c_void};
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStringExt;
+
+/// Above the numbers that shells and make choose for themselves.
+const HIGH_DESCRIPTOR: c_int = 300;
+
+struct Launch {
+    argv: Vec<*const c_char>,
+    envp: Vec<*const c_char>,
+    lock: c_int,
+    /// Set by the child, which shares our memory until it has called exec.
+    errno: c_int,
+}
+
+/// The outer error is ours. The inner one is the command's: it could not be executed.
+/// The caller has blocked signals, and the child unblocks them.
+pub fn spawn(
+    words: &[OsString],
+    variables: Vec<(OsString, OsString)>,
+    lock: BorrowedFd<'_>,
+) -> Result<io::Result<Pid>> {
+    let words: Vec<CString> =
+        words.iter().map(|word| CString::new(word.clone().into_vec())).collect::<Result<_, _>>()?;
+    let assign = |(name, value): (OsString, OsString)| {
+        CString::new([name.into_vec(), value.into_vec()].join(&b'='))
+    };
+    let variables: Vec<CString> = variables.into_iter().map(assign).collect::<Result<_, _>>()?;
+    let pointers = |strings: &[CString]| {
+        strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
+    };
+    let mut launch = Launch {
+        argv: pointers(&words),
+        envp: pointers(&variables),
+        lock: lock.as_raw_fd(),
+        errno: 0,
+    };
+    // For a script without `#!`, execvpe copies the argument pointers onto the stack.
+    let mut stack = Vec::<u128>::with_capacity(4096 + words.len());
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    // SAFETY: CLONE_VFORK suspends this thread until the child has called exec or exited, so
+    // `launch`, the strings and the stack outlive its use of them. We install no signal handler
+    // that could run on that stack.
+    let pid = unsafe {
+        libc::clone(
+            become_command,
+            top.cast(),
+            libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD,
+            (&raw mut launch).cast(),
+        )
+    };
+    let pid = u32::try_from(pid)
+        .map_err(|_| io::Error::last_os_error())
+        .context("cannot start a process")?;
+    if launch.errno == 0 {
+        return Ok(Ok(Pid(pid)));
+    }
+    let _ = rustix::process::waitpid(Pid(pid).to_rustix(), rustix::process::WaitOptions::empty());
+    Ok(Err(io::Error::from_raw_os_error(launch.errno)))
+}
+
+extern "C" fn become_command(launch: *mut c_void) -> c_int {
+    let entry = entry::state();
+    // SAFETY: `launch` is the suspended parent's `Launch`, whose arrays end in null. Nothing here
+    // allocates or takes a lock, and descriptors and dispositions are the child's own copies.
+    unsafe {
+        let launch = &mut *launch.cast::<Launch>();
+        // The copy is not close-on-exec, so a killed wrapper leaves the claim with the job.
+        if libc::fcntl(launch.lock, libc::F_DUPFD, HIGH_DESCRIPTOR) == -1 {
+            libc::fcntl(launch.lock, libc::F_SETFD, 0);
+        }
+        for fd in (0..3).filter(|fd| entry.closed[*fd]) {
+            libc::close(fd as c_int);
+        }
+        for signal in [libc::SIGPIPE, libc::SIGCHLD] {
+            libc::signal(signal, if entry.ignores(signal) { libc::SIG_IGN } else { libc::SIG_DFL });
+        }
+        libc::sigprocmask(libc::SIG_SETMASK, &entry.blocked, std::ptr::null_mut());
+        libc::execvpe(launch.argv[0], launch.argv.as_ptr(), launch.envp.as_ptr());
+        launch.errno = *libc::__errno_location();
+        libc::_exit(127)
+    }
+}

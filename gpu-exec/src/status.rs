@@ -1,0 +1,53 @@
+//! How a job ended, and ending the same way.
+
+use crate::signals;
+use gpu_core::cli;
+use std::ffi::OsStr;
+use std::io;
+
+pub const OUR_FAILURE: u8 = 125;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Exited(u8),
+    Signalled(i32),
+    TimedOut,
+    NotObtained,
+}
+
+impl Ending {
+    pub fn not_started(program: &OsStr, error: &io::Error) -> Self {
+        let program = program.display();
+        if error.kind() == io::ErrorKind::NotFound {
+            cli::warn(format_args!(
+                "{program}: not found; check its name and PATH, or use --shell for a command line"
+            ));
+            return Self::Exited(127);
+        }
+        cli::warn(format_args!(
+            "cannot run {program}: {error}; check that it is an executable file"
+        ));
+        Self::Exited(126)
+    }
+
+    /// The status as a shell would give it.
+    pub fn code(self, not_obtained: u8) -> u8 {
+        match self {
+            Self::Exited(code) => code,
+            Self::Signalled(signal) => 128 + signal as u8,
+            Self::TimedOut => 124,
+            Self::NotObtained => not_obtained,
+        }
+    }
+
+    /// Dies of the job's signal, since a shell stops a loop only for a real SIGINT.
+    /// Otherwise, and as PID 1, which no signal kills, returns the code to exit with.
+    pub fn imitate(self, not_obtained: u8) -> u8 {
+        if let Self::Signalled(signal) = self {
+            // Our core would overwrite the job's.
+            let _ = nix::sys::prctl::set_dumpable(false);
+            signals::suffer(signal);
+        }
+        self.code(not_obtained)
+    }
+}

@@ -1,0 +1,71 @@
+//! gpu-idle: print the devices that a request could have now.
+
+mod args;
+mod why;
+
+use anyhow::Result;
+use args::{Args, Format};
+use gpu_core::config::Config;
+use gpu_core::sys::Uid;
+use gpu_core::{Host, Outcome, Site, Slot, cli, look, show_uuids, show_visible, status};
+use std::process::ExitCode;
+use std::time::Duration;
+
+pub fn run() -> ExitCode {
+    cli::main("gpu-idle", 2, report)
+}
+
+pub fn command() -> clap::Command {
+    <Args as clap::CommandFactory>::command()
+}
+
+fn report(args: Args) -> Result<u8> {
+    let mut site = Site::new(Config::load(&args.files)?);
+    let mut ask = args.select.ask(&site.config, Uid::effective())?;
+    ask.wait.get_or_insert(Duration::ZERO);
+    ask.quiet = args.quiet;
+    let outcome = look(&mut site, &ask);
+    if args.why {
+        why::explain(&mut site, &ask, outcome.as_ref().ok())?;
+    }
+    let (slots, host) = match outcome? {
+        Outcome::Obtained(found, host)
+            if args.select.count.is_none() && args.select.devices.is_none() =>
+        {
+            (found.all, host)
+        }
+        Outcome::Obtained(found, host) => (found.chosen, host),
+        Outcome::Refused(_) => Default::default(),
+    };
+    if !args.quiet && !args.why {
+        cli::print(&show(&slots, &host, args.format, &site.config))?;
+    }
+    Ok(slots.is_empty().into())
+}
+
+fn show(slots: &[Slot], host: &Host, format: Format, config: &Config) -> String {
+    // CUDA knows a MIG instance only by its UUID.
+    let name = |slot: &Slot| {
+        if slot.index.mig.is_some() { slot.uuid.to_string() } else { slot.index.to_string() }
+    };
+    let object = |slot: &Slot| {
+        let device = host.gpus.device(&slot.uuid)?;
+        Some(serde_json::json!({
+            "index": device.index.gpu,
+            "mig": device.index.mig,
+            "uuid": device.uuid,
+            "name": device.name,
+            "mem_total_mib": device.memory.map(|memory| memory.total),
+            "mem_available_mib": status(host, device, config.max_used).available,
+        }))
+    };
+    match format {
+        Format::Json => {
+            format!("{}\n", serde_json::Value::from_iter(slots.iter().filter_map(object)))
+        }
+        _ if slots.is_empty() => String::new(),
+        Format::Lines => slots.iter().map(|slot| name(slot) + "\n").collect(),
+        Format::List => show_visible(slots, &host.gpus) + "\n",
+        Format::Uuid => show_uuids(slots) + "\n",
+    }
+}

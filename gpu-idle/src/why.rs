@@ -1,0 +1,35 @@
+//! `--why`: a line for each device.
+
+use anyhow::Result;
+use gpu_core::sys::text::printable;
+use gpu_core::sys::user;
+use gpu_core::sys::wait::Deadline;
+use gpu_core::{Ask, Available, Outcome, Site, cli, refusal, resolve};
+
+/// `outcome` is `None` for a request that can never be met.
+pub fn explain(site: &mut Site, ask: &Ask, outcome: Option<&Outcome<Available>>) -> Result<()> {
+    let host = site.survey(Deadline::Never)?;
+    let request = resolve(&ask.selection, &host).ok();
+    let verdicts = request.map(|request| gpu_core::explain(&host, &request)).unwrap_or_default();
+    let devices = host.gpus.devices.iter().map(|device| device.index);
+    let mut indices: Vec<_> =
+        devices.chain(host.gpus.faults.iter().map(|fault| fault.index)).collect();
+    indices.sort_unstable();
+    let mut lines = String::new();
+    for index in indices {
+        let why = match (
+            verdicts.iter().find(|(judged, _)| *judged == index),
+            refusal(&ask.selection, &host, index),
+        ) {
+            (Some((_, None)), _) => "free".into(),
+            (Some((_, Some(obstacle))), _) => obstacle.describe(&host, user::name),
+            (None, Some(refusal)) => refusal,
+            (None, None) => "not considered".into(),
+        };
+        lines += &format!("{index}: {}\n", printable(&why));
+    }
+    if let Some(Outcome::Refused(reason)) = outcome {
+        lines += &format!("not found: {}\n", printable(reason));
+    }
+    cli::print(&lines)
+}
