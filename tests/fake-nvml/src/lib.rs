@@ -1,0 +1,303 @@
+//! The part of NVML's C interface that gpuutils calls, answering as nvml.h specifies.
+//! Callers owe what nvml.h demands of them: each pointer is null or valid for its type.
+#![allow(unsafe_code, non_snake_case)]
+
+pub mod scene;
+
+use scene::{Fault, Gpu, List, Process, Scene};
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, Mutex};
+
+const UNINITIALIZED: u32 = 1;
+const INVALID_ARGUMENT: u32 = 2;
+const NOT_SUPPORTED: u32 = 3;
+const NO_PERMISSION: u32 = 4;
+const NOT_FOUND: u32 = 6;
+const INSUFFICIENT_SIZE: u32 = 7;
+const FUNCTION_NOT_FOUND: u32 = 13;
+const GPU_IS_LOST: u32 = 15;
+const ARGUMENT_VERSION_MISMATCH: u32 = 25;
+const UNKNOWN: u32 = 999;
+
+type Answer<T = ()> = Result<T, u32>;
+type Out<'a, T> = Option<&'a mut T>;
+
+static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| std::env::var_os("FAKE_NVML").unwrap().into());
+static CALLS: LazyLock<Option<File>> =
+    LazyLock::new(|| File::options().append(true).open(FOLDER.join("calls")).ok());
+static INITS: AtomicU32 = AtomicU32::new(0);
+static OUTGROWN: AtomicU32 = AtomicU32::new(0);
+
+fn scene() -> Arc<Scene> {
+    static LOADED: Mutex<Option<(File, Arc<Scene>)>> = Mutex::new(None);
+    let mut loaded = LOADED.lock().unwrap();
+    loaded.take_if(|(file, _)| file.metadata().unwrap().nlink() == 0);
+    let load = || {
+        let file = File::open(FOLDER.join("scene.json")).unwrap();
+        let scene = serde_json::from_str(&std::io::read_to_string(&file).unwrap()).unwrap();
+        (file, Arc::new(scene))
+    };
+    loaded.get_or_insert_with(load).1.clone()
+}
+
+fn call(name: &str, answer: impl FnOnce(&Scene) -> Answer) -> u32 {
+    if let Some(mut calls) = CALLS.as_ref() {
+        let _ =
+            calls.write_all(format!("{name} {}\n", std::os::unix::process::parent_id()).as_bytes());
+    }
+    if !name.starts_with("nvmlInit") && INITS.load(Relaxed) == 0 {
+        return UNINITIALIZED;
+    }
+    answer(&scene()).err().unwrap_or(0)
+}
+
+/// Exports each body as a C function that returns an `nvmlReturn_t`.
+macro_rules! exports {
+    ($(fn $name:ident($scene:pat_param $(, $argument:ident: $type:ty)*) $body:block)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name($($argument: $type),*) -> u32 {
+            call(stringify!($name), |$scene: &Scene| $body)
+        }
+    )*};
+}
+
+/// An `nvmlDevice_t`: the GPU's index plus one, and above it the MIG slot plus one.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
+struct Handle(usize);
+
+impl Handle {
+    fn index(self) -> usize {
+        (self.0 & 0xffff).wrapping_sub(1)
+    }
+
+    fn slot(self) -> Option<usize> {
+        (self.0 >> 16).checked_sub(1)
+    }
+
+    fn gpu(self, scene: &Scene) -> Answer<&Gpu> {
+        let gpu = scene.gpus.get(self.index()).ok_or(INVALID_ARGUMENT)?;
+        match (gpu.fault, self.slot()) {
+            (Some(Fault::Lost), _) => Err(GPU_IS_LOST),
+            (Some(Fault::Forbidden), _) => Err(NO_PERMISSION),
+            (Some(Fault::Hangs), _) => hang(),
+            (Some(Fault::Crashes), _) => std::process::abort(),
+            (_, None) => Ok(gpu),
+            (_, Some(slot)) => gpu
+                .mig
+                .iter()
+                .flatten()
+                .nth(slot)
+                .ok_or(INVALID_ARGUMENT)?
+                .as_ref()
+                .ok_or(NOT_FOUND),
+        }
+    }
+
+    fn whole_gpu(self, scene: &Scene) -> Answer<&Gpu> {
+        self.gpu(scene)
+            .and_then(|gpu| if self.slot().is_some() { Err(NOT_SUPPORTED) } else { Ok(gpu) })
+    }
+
+    /// With MIG on, only the instances answer an ordinary user.
+    fn processes(self, scene: &Scene, with_jobs: bool) -> Answer<Vec<Process>> {
+        let gpu = Some(self.gpu(scene)?).filter(|gpu| gpu.mig.is_none()).ok_or(NO_PERMISSION)?;
+        let name =
+            self.slot().map_or(self.index().to_string(), |slot| format!("{}:{slot}", self.index()));
+        Ok([
+            gpu.processes.clone(),
+            if with_jobs { scene::jobs(&FOLDER, &name) } else { Vec::new() },
+        ]
+        .concat())
+    }
+
+    /// Total, reserved and used bytes.
+    fn memory(self, scene: &Scene) -> Answer<[u64; 3]> {
+        let (gpu, mut processes) = (self.gpu(scene)?, self.processes(scene, true)?);
+        processes.sort_by_key(|process| process.pid);
+        processes.dedup_by_key(|process| process.pid);
+        let used = gpu.hidden_mib + processes.iter().filter_map(|process| process.mib).sum::<u64>();
+        let total = gpu.total_mib.ok_or(NOT_SUPPORTED)?;
+        Ok([total, gpu.reserved_mib, used.min(total - gpu.reserved_mib)].map(|mib| mib << 20))
+    }
+}
+
+#[repr(C)]
+struct MemoryV2 {
+    version: u32,
+    bytes: [u64; 4],
+}
+
+#[repr(C)]
+struct ProcessInfo {
+    pid: u32,
+    bytes: u64,
+    instances: [u32; 2],
+}
+
+fn hang() -> ! {
+    loop {
+        std::thread::park();
+    }
+}
+
+fn put<T>(out: Out<T>, value: T) -> Answer {
+    *out.ok_or(INVALID_ARGUMENT)? = value;
+    Ok(())
+}
+
+fn put_all<T>(buffer: *mut T, room: u32, values: Vec<T>) -> Answer {
+    if values.len() > room as usize {
+        return Err(INSUFFICIENT_SIZE);
+    }
+    if buffer.is_null() && !values.is_empty() {
+        return Err(INVALID_ARGUMENT);
+    }
+    for (offset, value) in values.into_iter().enumerate() {
+        // SAFETY: the caller promises `room` elements at `buffer`, and there are no more values.
+        unsafe { buffer.add(offset).write(value) };
+    }
+    Ok(())
+}
+
+fn put_text(buffer: *mut u8, room: u32, text: &str) -> Answer {
+    put_all(buffer, room, text.bytes().chain([0]).collect())
+}
+
+fn list(
+    scene: &Scene,
+    device: Handle,
+    which: List,
+    count: Out<u32>,
+    buffer: *mut ProcessInfo,
+) -> Answer {
+    if device.gpu(scene)?.fault == Some(Fault::NoProcessList) {
+        return Err(UNKNOWN);
+    }
+    let info = |process: Process| ProcessInfo {
+        pid: process.pid,
+        bytes: process.mib.map_or(u64::MAX, |mib| mib << 20),
+        instances: [u32::MAX; 2],
+    };
+    let processes = device.processes(scene, which == List::Compute)?.into_iter();
+    let infos: Vec<_> = processes.filter(|process| process.list == which).map(info).collect();
+    let room = std::mem::replace(count.ok_or(INVALID_ARGUMENT)?, infos.len() as u32);
+    if room > 0 && OUTGROWN.fetch_add(1, Relaxed) < scene.growing_lists {
+        return Err(INSUFFICIENT_SIZE);
+    }
+    put_all(buffer, room, infos)
+}
+
+/// Missing before 510, and until 535.104 not safe to call with today's struct.
+fn list_v3(
+    scene: &Scene,
+    device: Handle,
+    which: List,
+    count: Out<u32>,
+    buffer: *mut ProcessInfo,
+) -> Answer {
+    if scene.driver_before([535, 104]) {
+        Err(FUNCTION_NOT_FOUND)
+    } else {
+        list(scene, device, which, count, buffer)
+    }
+}
+
+exports! {
+    fn nvmlInit_v2(scene) {
+        match (scene.init_hangs, scene.init) {
+            (true, _) => hang(),
+            (false, 0) => {
+                INITS.fetch_add(1, Relaxed);
+                Ok(())
+            }
+            (false, code) => Err(code),
+        }
+    }
+    fn nvmlInitWithFlags(_, _flags: u32) { Some(nvmlInit_v2()).filter(|code| *code != 0).map_or(Ok(()), Err) }
+    fn nvmlShutdown(_) {
+        INITS.fetch_sub(1, Relaxed);
+        Ok(())
+    }
+    fn nvmlSystemGetDriverVersion(scene, buffer: *mut u8, room: u32) { put_text(buffer, room, &scene.driver) }
+    fn nvmlDeviceGetCount_v2(scene, count: Out<u32>) { put(count, scene.gpus.len() as u32) }
+    fn nvmlDeviceGetHandleByIndex_v2(scene, index: u32, out: Out<Handle>) {
+        let handle = Handle(index as usize + 1);
+        handle.whole_gpu(scene).and_then(|_| put(out, handle))
+    }
+    fn nvmlDeviceGetUUID(scene, device: Handle, buffer: *mut u8, room: u32) {
+        put_text(buffer, room, &device.gpu(scene)?.uuid)
+    }
+    fn nvmlDeviceGetName(scene, device: Handle, buffer: *mut u8, room: u32) {
+        put_text(buffer, room, &device.gpu(scene)?.name)
+    }
+    fn nvmlDeviceGetMemoryInfo(scene, device: Handle, out: Out<[u64; 3]>) {
+        let [total, reserved, used] = device.memory(scene)?;
+        put(out, [total, total - reserved - used, reserved + used])
+    }
+    fn nvmlDeviceGetMemoryInfo_v2(scene, device: Handle, out: Out<MemoryV2>) {
+        if scene.driver_before([510, 0]) {
+            return Err(FUNCTION_NOT_FOUND);
+        }
+        let out = out.ok_or(INVALID_ARGUMENT)?;
+        if out.version != 0x0200_0028 {
+            return Err(ARGUMENT_VERSION_MISMATCH);
+        }
+        let [total, reserved, used] = device.memory(scene)?;
+        put(Some(&mut out.bytes), [total, reserved, total - reserved - used, used])
+    }
+    fn nvmlDeviceGetUtilizationRates(scene, device: Handle, out: Out<[u32; 2]>) {
+        let gpu = Some(device.whole_gpu(scene)?).filter(|gpu| gpu.mig.is_none());
+        put(out, [gpu.ok_or(NOT_SUPPORTED)?.utilization, 0])
+    }
+    fn nvmlDeviceGetComputeMode(scene, device: Handle, out: Out<u32>) {
+        put(out, device.whole_gpu(scene)?.compute_mode)
+    }
+    fn nvmlDeviceGetMigMode(scene, device: Handle, current: Out<u32>, pending: Out<u32>) {
+        device.whole_gpu(scene)?.mig.as_ref().ok_or(NOT_SUPPORTED)?;
+        put(current, 1).and(put(pending, 1))
+    }
+    fn nvmlDeviceGetMaxMigDeviceCount(scene, device: Handle, out: Out<u32>) {
+        put(out, device.whole_gpu(scene)?.mig.as_ref().map_or(0, Vec::len) as u32)
+    }
+    fn nvmlDeviceGetMigDeviceHandleByIndex(scene, device: Handle, slot: u32, out: Out<Handle>) {
+        let instance = Handle(device.0 | (slot as usize + 1) << 16);
+        instance.gpu(scene).and_then(|_| put(out, instance))
+    }
+    fn nvmlDeviceGetP2PStatus(scene, a: Handle, b: Handle, capability: u32, out: Out<u32>) {
+        const NVLINK: u32 = 2;
+        const STATUS_NOT_SUPPORTED: u32 = 5;
+        a.whole_gpu(scene).and(b.whole_gpu(scene))?;
+        let pairs = [(a.index(), b.index()), (b.index(), a.index())];
+        let linked = capability != NVLINK || pairs.iter().any(|pair| scene.nvlinks.contains(pair));
+        put(out, if linked { 0 } else { STATUS_NOT_SUPPORTED })
+    }
+    fn nvmlDeviceGetTopologyCommonAncestor(scene, a: Handle, b: Handle, out: Out<u32>) {
+        const SINGLE: u32 = 10;
+        const SYSTEM: u32 = 50;
+        let near = a.whole_gpu(scene)?.pcie_switch == b.whole_gpu(scene)?.pcie_switch;
+        put(out, if near { SINGLE } else { SYSTEM })
+    }
+    fn nvmlDeviceGetComputeRunningProcesses_v2(scene, device: Handle, count: Out<u32>, out: *mut ProcessInfo) {
+        list(scene, device, List::Compute, count, out)
+    }
+    fn nvmlDeviceGetComputeRunningProcesses_v3(scene, device: Handle, count: Out<u32>, out: *mut ProcessInfo) {
+        list_v3(scene, device, List::Compute, count, out)
+    }
+    fn nvmlDeviceGetGraphicsRunningProcesses_v2(scene, device: Handle, count: Out<u32>, out: *mut ProcessInfo) {
+        list(scene, device, List::Graphics, count, out)
+    }
+    fn nvmlDeviceGetGraphicsRunningProcesses_v3(scene, device: Handle, count: Out<u32>, out: *mut ProcessInfo) {
+        list_v3(scene, device, List::Graphics, count, out)
+    }
+    fn nvmlDeviceGetMPSComputeRunningProcesses_v2(scene, device: Handle, count: Out<u32>, out: *mut ProcessInfo) {
+        list(scene, device, List::Mps, count, out)
+    }
+    fn nvmlDeviceGetMPSComputeRunningProcesses_v3(scene, device: Handle, count: Out<u32>, out: *mut ProcessInfo) {
+        list_v3(scene, device, List::Mps, count, out)
+    }
+}

@@ -1,0 +1,110 @@
+//! The pretend host. It lies in the folder that `FAKE_NVML` names:
+//!
+//! - `scene.json`, a [`Scene`], replaced by rename and reread when it has been;
+//! - `jobs/nvidiaINDEX.PID.MIB`, a process on a device for as long as it has that file locked;
+//! - `calls`, to which, if it exists, each call appends its name and its caller's parent.
+
+use serde::{Deserialize, Serialize};
+use std::fs::{self, File};
+use std::path::Path;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Scene {
+    pub driver: String,
+    /// What `nvmlInit_v2` returns.
+    pub init: u32,
+    pub init_hangs: bool,
+    pub gpus: Vec<Gpu>,
+    pub nvlinks: Vec<(usize, usize)>,
+    /// How many fetches of a process list find that it has outgrown their buffer.
+    pub growing_lists: u32,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Gpu {
+    pub uuid: String,
+    pub name: String,
+    /// `None` answers NOT_SUPPORTED, as a GB10 does.
+    pub total_mib: Option<u64>,
+    pub reserved_mib: u64,
+    /// Memory in use that no listed process accounts for.
+    pub hidden_mib: u64,
+    pub utilization: u32,
+    pub compute_mode: u32,
+    pub pcie_switch: u32,
+    pub fault: Option<Fault>,
+    pub processes: Vec<Process>,
+    /// With MIG on, its slots. `None` is an empty one.
+    pub mig: Option<Vec<Option<Gpu>>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fault {
+    Lost,
+    Forbidden,
+    Hangs,
+    Crashes,
+    /// Answers everything but its process list.
+    NoProcessList,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    /// `None` is NVML_VALUE_NOT_AVAILABLE, as under WSL.
+    pub mib: Option<u64>,
+    pub list: List,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum List {
+    Compute,
+    Graphics,
+    Mps,
+}
+
+impl Scene {
+    pub fn with_gpus(count: usize) -> Self {
+        let gpu = |index: usize| Gpu {
+            uuid: format!(
+                "GPU-{:08x}-1111-2222-3333-444444444444",
+                0xa0b1_c2d3_usize + (index << 24)
+            ),
+            name: "NVIDIA H100 80GB HBM3".into(),
+            total_mib: Some(81559),
+            reserved_mib: 479,
+            ..Gpu::default()
+        };
+        let gpus = (0..count).map(gpu).collect();
+        Self {
+            driver: "580.65.06".into(),
+            init: 0,
+            init_hangs: false,
+            gpus,
+            nvlinks: Vec::new(),
+            growing_lists: 0,
+        }
+    }
+
+    pub fn save(&self, folder: &Path) {
+        let draft = folder.join("scene.new");
+        fs::write(&draft, serde_json::to_vec(self).unwrap()).unwrap();
+        fs::rename(draft, folder.join("scene.json")).unwrap();
+    }
+
+    pub(crate) fn driver_before(&self, version: [u32; 2]) -> bool {
+        self.driver.split('.').map(|part| part.parse::<u32>().unwrap()).lt(version)
+    }
+}
+
+/// The pretend jobs on the device called `index`, such as `0` or `0:1`.
+pub(crate) fn jobs(folder: &Path, index: &str) -> Vec<Process> {
+    let prefix = format!("nvidia{index}.");
+    let job = |entry: fs::DirEntry| {
+        let name = entry.file_name().into_string().ok()?;
+        let (pid, mib) = name.strip_prefix(&prefix)?.split_once('.')?;
+        File::open(entry.path()).ok()?.try_lock_shared().err()?;
+        Some(Process { pid: pid.parse().ok()?, mib: mib.parse().ok(), list: List::Compute })
+    };
+    fs::read_dir(folder.join("jobs")).into_iter().flatten().flatten().filter_map(job).collect()
+}
