@@ -17,15 +17,21 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 use worker::{Question, Worker};
 
-/// How long a device that hung is left alone. Each new try may cost a whole time-out.
-const HUNG_FOR: Duration = Duration::from_secs(600);
+/// How long a device that hung or crashed NVML is left alone. Each new try may cost a whole time-out.
+const SKIPPED_FOR: Duration = Duration::from_secs(600);
+
+struct Skipped {
+    gpu: u32,
+    why: &'static str,
+    until: Deadline,
+}
 
 pub struct Probe {
     declared: Option<Inventory>,
     timeout: Duration,
     display_processes: Vec<String>,
     worker: Option<Worker>,
-    hung: Vec<(u32, Deadline)>,
+    skipped: Vec<Skipped>,
 }
 
 impl Probe {
@@ -35,38 +41,43 @@ impl Probe {
             timeout: config.probe_timeout,
             display_processes: config.display_processes.clone(),
             worker: None,
-            hung: Vec::new(),
+            skipped: Vec::new(),
         }
     }
 
-    /// Reads every device, going round any that hangs.
+    /// Reads every device, going round any that hangs or crashes NVML.
     pub fn read(&mut self, deadline: Deadline) -> Result<Inventory> {
         if let Some(declared) = &self.declared {
             return Ok(declared.clone());
         }
         loop {
             self.ask()?;
-            let error = match self.answer(Deadline::after(self.timeout).min(deadline)) {
+            let limit = Deadline::after(self.timeout);
+            let error = match self.answer(limit.min(deadline)) {
                 Ok(inventory) => return Ok(inventory),
                 Err(error) => error,
             };
             // A fresh process also gets a fresh start with a driver that has since been reloaded.
             let stuck_at = self.worker.take().and_then(|worker| worker.stuck_at());
-            match stuck_at
-                .filter(|gpu| !deadline.passed() && self.hung.iter().all(|(hung, _)| hung != gpu))
-            {
-                Some(gpu) => self.hung.push((gpu, Deadline::after(HUNG_FOR))),
-                None => return Err(error),
-            }
+            let is_new = |gpu: &u32| self.skipped.iter().all(|skipped| skipped.gpu != *gpu);
+            let Some(gpu) = stuck_at.filter(|gpu| !deadline.passed() && is_new(gpu)) else {
+                return Err(error);
+            };
+            let why = match limit.passed() {
+                true => "hung: NVML did not answer for it",
+                false => "NVML crashed while reading it",
+            };
+            self.skipped.push(Skipped { gpu, why, until: Deadline::after(SKIPPED_FOR) });
         }
     }
 
     /// Starts a reading without waiting for it. [`Probe::answer`] finishes it.
     pub fn ask(&mut self) -> Result<()> {
-        self.hung.retain(|(_, until)| !until.passed());
+        self.skipped.retain(|skipped| !skipped.until.passed());
         // An answer to an earlier question would be out of date.
         self.worker.take_if(|worker| worker.is_busy());
-        let question = Question::Devices { skip: self.hung.iter().map(|(gpu, _)| *gpu).collect() };
+        let question =
+            Question::Devices { skip: self.skipped.iter().map(|skipped| skipped.gpu).collect() };
         if self.worker.as_mut().is_none_or(|worker| worker.ask(&question).is_err()) {
             self.worker = Some(Worker::start(&self.display_processes, question)?);
         }
@@ -87,11 +98,11 @@ impl Probe {
             )
         };
         let mut inventory: Inventory = worker.answer(deadline)?.ok_or_else(late)?;
-        inventory.faults.extend(self.hung.iter().map(|(gpu, _)| Fault {
-            index: Index::of_gpu(*gpu),
+        inventory.faults.extend(self.skipped.iter().map(|skipped| Fault {
+            index: Index::of_gpu(skipped.gpu),
             uuid: None,
             name: None,
-            why: "hung: NVML did not answer for it".into(),
+            why: skipped.why.into(),
         }));
         Ok(inventory)
     }
