@@ -2,6 +2,7 @@
 
 use crate::args::Format;
 use anyhow::{Result, anyhow};
+use gpu_core::cli::table::printable_json;
 use gpu_core::cli::{self, job_variables};
 use gpu_core::sys::user;
 use gpu_core::{Claim, Host, show_uuids, show_visible};
@@ -19,7 +20,7 @@ pub fn print(claim: &Claim, host: &Host, format: Format) -> Result<()> {
         Format::Id => claim.id.to_string(),
         Format::Env => variables("export "),
         Format::Vars => variables(""),
-        Format::Json => serde_json::json!({
+        Format::Json => printable_json(&serde_json::json!({
             "id": claim.id,
             "kind": claim.kind,
             "user": user::name(claim.owner),
@@ -32,8 +33,7 @@ pub fn print(claim: &Claim, host: &Host, format: Format) -> Result<()> {
             "started": format!("{:.0}", claim.started),
             "expires": claim.expires().map(|expires| format!("{expires:.0}")),
             "parent": claim.ancestors.last(),
-        })
-        .to_string(),
+        })),
     };
     // Here even a closed pipe is a failure: nobody has learnt which devices are theirs.
     cli::print(&(text + "\n")).map_err(|error| anyhow!("{error:#}; check where the output goes"))

@@ -6,6 +6,7 @@ pub use console::Color;
 use console::{Style, measure_text_width};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use std::borrow::Cow;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -83,7 +84,7 @@ impl Cell {
     fn json(&self, out: &mut impl Write) -> io::Result<()> {
         match self {
             Self::Unknown | Self::Bar(..) => out.write_all(b"null"),
-            Self::Text(text) => Ok(serde_json::to_writer(out, text)?),
+            Self::Text(text) => out.write_all(printable_json(&text.as_str().into()).as_bytes()),
             Self::Tinted(..) | Self::Time(_) => write!(out, "\"{}\"", self.plain()),
             _ => out.write_all(self.plain().as_bytes()),
         }
@@ -107,6 +108,18 @@ impl Cell {
             _ => self.plain(),
         }
     }
+}
+
+/// JSON's own escapes leave some characters that a terminal acts on, such as U+009B.
+pub fn printable_json(value: &serde_json::Value) -> String {
+    let mut escaped = String::new();
+    for c in value.to_string().chars() {
+        match printable(c.encode_utf8(&mut [0; 4])) {
+            Cow::Borrowed(_) => escaped.push(c),
+            Cow::Owned(_) => escaped += &format!("\\u{:04x}", u32::from(c)),
+        }
+    }
+    escaped
 }
 
 enum Sink {
