@@ -5,7 +5,7 @@ use crate::{lease_span, show};
 use anyhow::{Result, bail, ensure};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, user};
-use gpu_core::{Claim, ClaimId, Host, Inventory, Kind, Origin, Site, cli};
+use gpu_core::{Claim, ClaimId, Host, Index, Inventory, Kind, List, Origin, Site, cli};
 use jiff::Timestamp;
 
 pub fn release(site: &mut Site, args: &Args, id: Option<&ClaimId>, owner: Uid) -> Result<()> {
@@ -51,15 +51,24 @@ fn named(
         Some(_) => site.survey(Deadline::Never)?,
         None => site.survey_with(Inventory::default(), Timestamp::now())?,
     };
-    let mut selectors = devices.iter().flat_map(|list| &list.0);
-    let listed: Vec<_> = selectors.try_fold(Vec::new(), |all, selector| {
-        anyhow::Ok([all, selector.find(&host.gpus)?].concat())
-    })?;
+    let listed = find_all(&devices.unwrap_or_default(), &host)?;
+    let is_listed = |claim: &Claim| claim.devices.iter().any(|slot| listed.contains(&slot.index));
     let is_named = |claim: &&Claim| match (id, &args.tag) {
         (Some(id), _) => claim.id == *id,
         (_, Some(tag)) => claim.owner == owner && claim.label.tag.as_ref() == Some(tag),
-        _ => claim.owner == owner && claim.devices.iter().any(|slot| listed.contains(&slot.index)),
+        _ => claim.owner == owner && is_listed(claim),
     };
+    // No error, since a second release may find the device taken again. But it is not free.
+    if args.release.is_some()
+        && !host.claims.iter().any(|claim| is_named(&claim))
+        && let Some(other) = host.claims.iter().find(|claim| is_listed(claim))
+    {
+        cli::warn(format_args!(
+            "nothing released: claim {} belongs to {}; ask them, or as root add --user",
+            other.id,
+            user::name(other.owner)
+        ));
+    }
     let matched = host.claims.iter().filter(|claim| !claim.tentative).filter(is_named).cloned();
     let (claims, fixed): (Vec<Claim>, Vec<Claim>) =
         matched.partition(|claim| matches!(claim.origin, Origin::Claim | Origin::Job));
@@ -76,4 +85,24 @@ fn named(
         ),
         None => Ok((claims, host)),
     }
+}
+
+fn find_all(list: &List, host: &Host) -> Result<Vec<Index>> {
+    let mut all = Vec::new();
+    for selector in &list.0 {
+        let mut found = selector.find(&host.gpus)?;
+        if found.is_empty() {
+            // The device may have been lost or removed since it was claimed.
+            let slots = host.claims.iter().flat_map(|claim| &claim.devices);
+            let named = slots.filter(|slot| selector.matches(slot.index, Some(&slot.uuid)));
+            found.extend(named.map(|slot| slot.index));
+        }
+        let maybe_lost = host.gpus.faults.iter().any(|fault| fault.uuid.is_none());
+        ensure!(
+            !found.is_empty() || maybe_lost,
+            "there is no GPU {selector} here; `gpu-ls` lists them"
+        );
+        all.extend(found);
+    }
+    Ok(all)
 }
