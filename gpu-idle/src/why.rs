@@ -9,7 +9,10 @@ use gpu_core::{Ask, Available, Outcome, Site, cli, refusal, resolve};
 /// `outcome` is `None` for a request that can never be met.
 pub fn explain(site: &mut Site, ask: &Ask, outcome: Option<&Outcome<Available>>) -> Result<()> {
     let host = site.survey(Deadline::Never)?;
-    let request = resolve(&ask.selection, &host).ok();
+    // Where the whole can never be had, each device can still be judged by itself.
+    let mut any_one = ask.selection.clone();
+    (any_one.count, any_one.among) = (None, any_one.exactly.take().or(any_one.among));
+    let request = resolve(&ask.selection, &host).or_else(|_| resolve(&any_one, &host)).ok();
     let verdicts = request.map(|request| gpu_core::explain(&host, &request)).unwrap_or_default();
     let devices = host.gpus.devices.iter().map(|device| device.index);
     let mut indices: Vec<_> =

@@ -129,6 +129,9 @@ pub fn procs(site: &mut Site, args: &Args) -> Result<()> {
     ];
     let host = confirmed(site.survey(Deadline::Never)?);
     let mut table = Table::new(&args.output, &columns)?;
+    for fault in &host.gpus.faults {
+        cli::warn(format_args!("GPU {} is left out: {}", fault.index, fault.why));
+    }
     for device in &host.gpus.devices {
         for found in device
             .processes
