@@ -67,12 +67,17 @@ pub struct Args {
 
 fn signal_number(text: &str) -> Result<i32> {
     let name = text.to_ascii_uppercase();
-    let named =
-        format!("SIG{}", name.trim_start_matches("SIG")).parse::<nix::sys::signal::Signal>();
-    let numbered = || text.parse().ok().filter(|number| (1..=libc::SIGRTMAX()).contains(number));
-    named
-        .ok()
-        .map(|signal| signal as i32)
-        .or_else(numbered)
+    let name = name.strip_prefix("SIG").unwrap_or(&name);
+    let (min, max) = (libc::SIGRTMIN(), libc::SIGRTMAX());
+    let real_time = |(prefix, base): (&str, i32)| {
+        let offset = name.strip_prefix(prefix)?;
+        let number =
+            base.checked_add(if offset.is_empty() { 0 } else { offset.parse().ok()? })?;
+        (min..=max).contains(&number).then_some(number)
+    };
+    let named = format!("SIG{name}").parse::<nix::sys::signal::Signal>();
+    (named.ok().map(|signal| signal as i32))
+        .or_else(|| [("RTMIN", min), ("RTMAX", max)].into_iter().find_map(real_time))
+        .or_else(|| text.parse().ok().filter(|number| (1..=max).contains(number)))
         .context("not a signal; give a name such as TERM, or its number")
 }

@@ -5,8 +5,8 @@ use gpu_core::sys::Pid;
 use gpu_core::sys::process::{self, ProcessId};
 
 pub struct Descendants {
-    /// Children that came to us through exec. They are not the job's to kill or wait for.
-    inherited: Vec<ProcessId>,
+    /// Children that are not the job's to kill or wait for, such as those inherited through exec.
+    exempt: Vec<ProcessId>,
 }
 
 impl Descendants {
@@ -15,21 +15,32 @@ impl Descendants {
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let childless = rustix::process::waitid(WaitId::All, peek).is_err();
         let children = if childless { Vec::new() } else { process::own_children() };
-        Self { inherited: children.into_iter().filter_map(ProcessId::of).collect() }
+        Self { exempt: children.into_iter().filter_map(ProcessId::of).collect() }
     }
 
     /// Makes orphans our children instead of init's.
     pub fn adopt_orphans(&mut self) -> Result<()> {
-        if !self.inherited.is_empty() {
-            self.inherited = below(&process::all_with_parents(), self.inherited.clone());
+        if !self.exempt.is_empty() {
+            self.exempt = below(&process::all_with_parents(), self.exempt.clone());
         }
         nix::sys::prctl::set_child_subreaper(true).context("cannot become a subreaper")
+    }
+
+    pub fn exempt(&mut self, children: impl IntoIterator<Item = ProcessId>) {
+        self.exempt.extend(children);
+    }
+
+    /// Whether a process is this one or the job's. One that has been reaped is neither.
+    pub fn is_ours(&self, pid: Pid) -> bool {
+        process::lineage(pid)
+            .take_while(|ancestor| !self.exempt.contains(ancestor))
+            .any(|ancestor| ancestor.pid == Pid::this())
     }
 
     /// The job's running processes. `probe` is a child of ours that is none of them.
     pub fn list(&self, probe: Option<Pid>) -> Vec<ProcessId> {
         let is_the_jobs =
-            |child: &ProcessId| Some(child.pid) != probe && !self.inherited.contains(child);
+            |child: &ProcessId| Some(child.pid) != probe && !self.exempt.contains(child);
         // The usual case, nothing left, is told without reading the whole process table.
         if process::own_children().iter().all(|child| Some(*child) == probe) {
             return Vec::new();

@@ -14,6 +14,7 @@ use gpu_core::{
     Ask, Held, Host, Label, Origin, Outcome, Purpose, Site, Taken, acquire, cli, holder,
 };
 use std::ffi::{OsStr, OsString};
+use std::path::Path;
 use std::time::Duration;
 
 /// As for timeout(1), zero is no limit.
@@ -100,7 +101,17 @@ fn command_name(args: &Args) -> Option<String> {
         let line = words.join(" ");
         let assigns =
             |word: &&str| word.contains('=') && !word.contains(['"', '\'', '\\', '$', '`']);
-        words = line.split_whitespace().skip_while(assigns).take(2).map(String::from).collect();
+        let first_command = line.split([';', '&', '|', '<', '>', '(', ')', '#']).next()?;
+        words = first_command
+            .split_whitespace()
+            .skip_while(assigns)
+            .take(2)
+            .map(String::from)
+            .collect();
+        words.resize(words.len().max(1), "sh".into());
+    } else if words[0].contains(char::is_whitespace) && !Path::new(&args.command[0]).exists() {
+        // A whole command line, given without --shell.
+        words = words[0].split_whitespace().take(2).map(String::from).collect();
     }
     let base = |word: &String| word.rsplit('/').next().and_then(text::first_line);
     let program = words

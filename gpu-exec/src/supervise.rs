@@ -12,11 +12,13 @@ use crate::status::Ending;
 use gpu_core::holder::UPKEEP;
 use gpu_core::sys::process::{self, Handle, ProcessId};
 use gpu_core::sys::wait::{Deadline, is_readable};
-use gpu_core::sys::{Pid, text};
+use gpu_core::sys::{Pid, fork, text};
 use gpu_core::{Held, Site, Upkeep, cli};
 use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGKILL, SIGTSTP, SIGTTIN, SIGTTOU};
+use rustix::fs::{Mode, OFlags};
 use rustix::process::WaitOptions;
 use std::collections::BTreeSet;
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 /// Only our own children's ends wake us, so deeper descendants are looked for this often.
@@ -27,7 +29,7 @@ const STOP_WITHIN: Duration = Duration::from_secs(5);
 pub struct Supervisor<'a> {
     site: &'a mut Site,
     held: &'a mut Held,
-    descendants: &'a Descendants,
+    descendants: &'a mut Descendants,
     signals: Signals,
     args: &'a Args,
     command: Pid,
@@ -35,15 +37,18 @@ pub struct Supervisor<'a> {
     ending: Option<Ending>,
     /// A stop signal that reached us too. We stop when the command has.
     stop: Option<(i32, Deadline)>,
+    /// Signals that came after the command's end, for the processes that we still wait for.
+    undelivered: Vec<i32>,
     upkeep: Deadline,
     upkeep_failed: bool,
+    keeper: Option<ProcessId>,
 }
 
 impl<'a> Supervisor<'a> {
     pub fn new(
         site: &'a mut Site,
         held: &'a mut Held,
-        descendants: &'a Descendants,
+        descendants: &'a mut Descendants,
         signals: Signals,
         command: Pid,
         args: &'a Args,
@@ -58,8 +63,10 @@ impl<'a> Supervisor<'a> {
             command,
             ending: None,
             stop: None,
+            undelivered: Vec::new(),
             upkeep,
             upkeep_failed: false,
+            keeper: None,
         }
     }
 
@@ -69,7 +76,10 @@ impl<'a> Supervisor<'a> {
             let kill_at = limit(self.args.kill_after);
             self.signal_command(self.args.signal);
             if ![SIGKILL, SIGCONT].contains(&self.args.signal) {
+                // After Ctrl-Z the command may be waiting for children that are stopped too.
                 self.signal_command(SIGCONT);
+                let job = self.descendants.list(self.site.probe.pid());
+                signal_each(job.into_iter().filter(|id| process::is_stopped(id.pid)), SIGCONT);
             }
             // The command gets the first chance to end its own children in good order.
             self.wait_for_command(kill_at);
@@ -125,6 +135,9 @@ impl<'a> Supervisor<'a> {
             if remaining.is_empty() {
                 return;
             }
+            for number in self.undelivered.drain(..) {
+                signal_each(remaining.iter().copied(), number);
+            }
             for handle in remaining.into_iter().filter_map(Handle::open) {
                 let numbers = match kill_at.passed() {
                     true => &[SIGKILL][..],
@@ -169,17 +182,21 @@ impl<'a> Supervisor<'a> {
     }
 
     fn relay(&mut self, &Received { number, sender }: &Received) {
-        if number == SIGCHLD || self.ending.is_some() || entry::state().ignores(number) {
+        if number == SIGCHLD || entry::state().ignores(number) {
             return;
         }
-        let from_us_or_the_job =
-            |sender| process::lineage(sender).any(|ancestor| ancestor.pid == Pid::this());
+        if sender.is_some_and(|sender| number != SIGCONT && self.descendants.is_ours(sender)) {
+            return self.note_stop(number);
+        }
+        if self.ending.is_some() {
+            return self.undelivered.extend(sender.map(|_| number));
+        }
         let wanted = match (number, sender) {
             (SIGCONT, _) => {
                 self.stop = None;
-                sender.is_some() && process::is_stopped(self.command)
+                process::is_stopped(self.command)
             }
-            (_, Some(sender)) => !from_us_or_the_job(sender),
+            (_, Some(_)) => true,
             // A hang-up may reach only the session's leader. A timer or limit of ours is the job's too.
             (SIGHUP | libc::SIGALRM | libc::SIGVTALRM | libc::SIGPROF, None) => true,
             // The terminal has signalled the whole group.
@@ -188,11 +205,15 @@ impl<'a> Supervisor<'a> {
                     != Some(rustix::process::getpgrp())
             }
         };
-        if [SIGTSTP, SIGTTIN, SIGTTOU].contains(&number) {
-            self.stop = Some((number, Deadline::after(STOP_WITHIN)));
-        }
+        self.note_stop(number);
         if wanted {
             self.signal_command(number);
+        }
+    }
+
+    fn note_stop(&mut self, number: i32) {
+        if [SIGTSTP, SIGTTIN, SIGTTOU].contains(&number) {
+            self.stop = Some((number, Deadline::after(STOP_WITHIN)));
         }
     }
 
@@ -212,10 +233,8 @@ impl<'a> Supervisor<'a> {
             let signalled = status.terminating_signal().map(Ending::Signalled);
             self.ending = status.exit_status().map(|code| Ending::Exited(code as u8)).or(signalled);
             // An editor that suspends only itself must still give the shell its terminal back.
-            let in_foreground =
-                || rustix::termios::tcgetpgrp(std::io::stdin()) == Ok(rustix::process::getpgrp());
             if status.stopping_signal() == Some(SIGTSTP) && in_foreground() {
-                self.stop = Some((SIGTSTP, Deadline::after(STOP_WITHIN)));
+                self.note_stop(SIGTSTP);
             }
         }
     }
@@ -224,14 +243,32 @@ impl<'a> Supervisor<'a> {
         self.upkeep = Deadline::after(UPKEEP);
         let kept = self.held.keep_up();
         match &kept {
-            Ok(Upkeep::Republished) => cli::warn(format_args!(
-                "the file of claim {} had vanished, and is back",
-                self.held.claim.id
-            )),
+            Ok(Upkeep::Republished) => {
+                self.start_keeper();
+                let id = &self.held.claim.id;
+                cli::warn(format_args!("the file of claim {id} had vanished, and is back"));
+            }
             Err(error) if !self.upkeep_failed => cli::warn(format_args!("{error:#}")),
             _ => {}
         }
         self.upkeep_failed = kept.is_err();
+    }
+
+    /// The job's copy of the lock is of the file that vanished. In case we are killed, another
+    /// process holds the new one for as long as the command runs.
+    fn start_keeper(&mut self) {
+        signal_each(self.keeper.take().into_iter(), SIGKILL);
+        let Some(command) = ProcessId::of(self.command).filter(|_| self.ending.is_none()) else {
+            return;
+        };
+        let keeper = fork::isolated(&[self.held.lock().as_raw_fd()], || {
+            let _ = rustix::process::setsid();
+            let _ = nix::sys::prctl::set_name(c"gpu-holder");
+            Handle::open(command).map(|handle| handle.ends_by(Deadline::Never));
+            0
+        });
+        self.keeper = keeper.ok().and_then(ProcessId::of);
+        self.descendants.exempt(self.keeper);
     }
 
     /// The descendants that are still on the claim's devices.
@@ -254,4 +291,17 @@ impl<'a> Supervisor<'a> {
         });
         alive
     }
+}
+
+fn signal_each(processes: impl Iterator<Item = ProcessId>, number: i32) {
+    for handle in processes.filter_map(Handle::open) {
+        let _ = handle.signal(signals::by_number(number));
+    }
+}
+
+/// Asks the terminal itself, since any of our streams may be redirected.
+fn in_foreground() -> bool {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    rustix::fs::open("/dev/tty", flags, Mode::empty()).and_then(rustix::termios::tcgetpgrp)
+        == Ok(rustix::process::getpgrp())
 }
