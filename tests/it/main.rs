@@ -1,6 +1,7 @@
 //! The real binaries, driven through the real nvml-wrapper against the fake NVML.
 
 mod rig;
+pub mod terminal;
 
 mod claim;
 mod driver;
