@@ -67,6 +67,7 @@ pub struct Fault {
 
 /// How well two GPUs are connected, from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[allow(clippy::enum_variant_names, reason = "NVLink is a product's name")]
 pub(crate) enum Link {
     System,
     NumaNode,

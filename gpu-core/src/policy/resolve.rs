@@ -68,11 +68,8 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
         );
         bail!(sieve.too_few(min, permitted.len(), &refusals));
     }
-    for cap in terms
-        .caps
-        .iter()
-        .filter(|cap| min > cap.devices && (cap.group.is_some() || parent.is_none()))
-    {
+    let mut binding = terms.caps.iter().filter(|cap| cap.group.is_some() || parent.is_none());
+    if let Some(cap) = binding.find(|cap| min > cap.devices) {
         let limit =
             if cap.group.is_some() { "--max-gpus" } else { "this host's max_gpus_per_user" };
         bail!("asked for {min} GPUs, but {limit} is {}; ask for fewer", cap.devices);
