@@ -1,7 +1,9 @@
 //! A scratch host for one test: its own fake GPUs, config and state folder.
 
+mod chaos;
 mod run;
 
+pub use chaos::{WHOLE, disturb};
 pub use fake_nvml::scene::{Fault, Gpu, List, Process, Scene};
 pub use nix::sys::signal::Signal;
 pub use run::{Finished, Run, Running, eventually, is_running, signal};

@@ -1,0 +1,48 @@
+//! Jobs that check for overlap themselves, and random signals to throw at them.
+
+use super::{Finished, Rig, Running, Signal, repository};
+use nix::sys::signal::killpg;
+use nix::unistd::Pid;
+use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
+
+/// All that a device of the default scene has for programs, in MiB.
+pub const WHOLE: u64 = 81080;
+
+impl Rig {
+    /// A host with `witness` on PATH.
+    pub fn with_witness(gpus: usize) -> Self {
+        let rig = Self::new(gpus);
+        rig.install(&repository("tests/it/witness"), "bin/witness");
+        for log in ["work/started", "work/overlaps"] {
+            rig.write(log, "");
+            std::fs::set_permissions(rig.path(log), PermissionsExt::from_mode(0o666)).unwrap();
+        }
+        rig
+    }
+
+    pub fn witnessed(&self) -> usize {
+        self.read("work/started").lines().count()
+    }
+}
+
+/// Lets a job run, or at a random moment kills it or stops it for a while, alone or with its
+/// process group. The pauses are the experiment, not a wait.
+pub fn disturb(mut job: Running, random: &mut fastrand::Rng) -> Finished {
+    let (action, whole_group) = (random.u8(..10), random.bool());
+    let send = |signal| match whole_group {
+        true => killpg(Pid::from_raw(job.pid() as i32), signal).unwrap(),
+        false => job.signal(signal),
+    };
+    if action < 5 {
+        let longest = 2000 << random.u8(..7);
+        std::thread::sleep(Duration::from_micros(random.u64(..longest)));
+        send(if action < 2 { Signal::SIGKILL } else { Signal::SIGSTOP });
+    }
+    if (2..5).contains(&action) {
+        std::thread::sleep(Duration::from_micros(random.u64(..40_000)));
+        send(Signal::SIGCONT);
+    }
+    job.exit();
+    job.finish()
+}
