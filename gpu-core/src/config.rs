@@ -1,6 +1,7 @@
 //! Settings: flags over the environment over the config file.
 
 use crate::ledger::folder::Location;
+use crate::model::list::List;
 use crate::model::units::{Mib, Size, parse_duration};
 use crate::probe::declared::Declared;
 use crate::sys::file::read_text;
@@ -54,6 +55,13 @@ pub struct Config {
     pub(crate) gate_timeout: Duration,
     pub(crate) max_gpus_per_user: Option<usize>,
     pub max_lease: Option<Duration>,
+    pub scheduler_timeout: Duration,
+    pub(crate) scheduler_environment: Vec<(String, String)>,
+    pub sge_resource: String,
+    /// The devices in the order in which Slurm numbers them, where that is not nvidia-smi's.
+    pub slurm_devices: Option<List>,
+    /// Left for gpu-reap to read.
+    pub reap: Section,
 }
 
 /// An environment variable, read by `parse`. An empty one is unset.
@@ -79,6 +87,11 @@ pub fn positive_duration(text: &str) -> Result<Duration> {
 pub fn absolute_path(text: &str) -> Result<PathBuf> {
     ensure!(text.starts_with('/'), "not an absolute path; start it with /");
     Ok(text.into())
+}
+
+fn assignment(text: &str) -> Result<(String, String)> {
+    let (name, value) = text.split_once('=').context("not an assignment; write NAME=value")?;
+    Ok((name.into(), value.into()))
 }
 
 impl Config {
@@ -147,6 +160,17 @@ impl Config {
                 .unwrap_or(Duration::from_secs(10)),
             max_gpus_per_user: file.one("max_gpus_per_user", count)?,
             max_lease: file.one("max_lease", positive_duration)?,
+            scheduler_timeout: file
+                .one("scheduler_timeout", positive_duration)?
+                .unwrap_or(Duration::from_secs(30)),
+            scheduler_environment: file
+                .many("scheduler_environment", assignment)?
+                .unwrap_or_default(),
+            sge_resource: file
+                .one("sge_resource", |name| Ok(name.into()))?
+                .unwrap_or_else(|| "gpu".into()),
+            slurm_devices: file.one("slurm_devices", str::parse)?,
+            reap: file.section("reap")?,
         };
         file.finish()?;
         Ok(config)
@@ -192,6 +216,14 @@ impl Section {
     fn take(&mut self, key: &'static str) -> Option<Value> {
         self.known.push(key);
         self.table.remove(key)
+    }
+
+    fn section(&mut self, key: &'static str) -> Result<Self> {
+        match self.take(key) {
+            None => Ok(Self::default()),
+            Some(Value::Table(table)) => Self::new(table),
+            Some(_) => bail!("`{key}` is a section; write [{key}] on a line of its own"),
+        }
     }
 
     pub fn one<T>(

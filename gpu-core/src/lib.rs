@@ -13,6 +13,7 @@ mod ledger;
 mod model;
 mod policy;
 mod probe;
+pub mod scheduler;
 mod site;
 pub mod sys;
 

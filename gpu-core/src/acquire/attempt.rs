@@ -6,7 +6,7 @@ use crate::cli::warn;
 use crate::conditions::shut_gate;
 use crate::model::Host;
 use crate::model::device::Links;
-use crate::model::request::Request;
+use crate::model::request::{ExistingUse, Request};
 use crate::model::ticket::Place;
 use crate::model::visible::names_uuid;
 use crate::policy::reason::{Shortfall, wanted};
@@ -102,7 +102,9 @@ impl<'a> Seeker<'a> {
             Err(_) => return Ok(attempt),
         };
         // The host's gates drain it of new work, and must not deadlock work that has begun.
-        let hosts_gates = site.config.gates.iter().filter(|_| request.ancestors.is_empty());
+        let is_new =
+            request.ancestors.is_empty() && request.terms.existing_use != ExistingUse::Ignore;
+        let hosts_gates = site.config.gates.iter().filter(|_| is_new);
         let gates: Vec<String> = hosts_gates.chain(&self.ask.gates).cloned().collect();
         if !gates.is_empty() && (attempt.verdict.is_ok() || self.gates_due.passed()) {
             self.shut_gate = shut_gate(&gates, &site.config, self.ask.deadline);

@@ -10,13 +10,13 @@ pub(crate) mod watch;
 use crate::model::claim::Claim;
 use crate::model::ids::ClaimId;
 use crate::model::ticket::{Place, Ticket, Turn};
-use crate::sys::Uid;
-use anyhow::Result;
+use crate::sys::{Uid, user};
+use anyhow::{Context, Result, ensure};
 use folder::{DRAFT, Folder, Location};
 use jiff::{SignedDuration, Timestamp};
 use read::Found;
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
 
 const CLAIM: &str = "claim.";
 const TICKET: &str = "ticket.";
@@ -111,9 +111,24 @@ impl Ledger {
         Ok(tickets)
     }
 
-    /// The folder for new claims and its owner, who could delete any of them.
-    pub fn keeper(&self) -> Result<Option<(PathBuf, Uid)>> {
-        Ok(self.location.existing()?.first().map(|folder| (folder.path.clone(), folder.owner())))
+    /// Fails unless a claim's absence from the folder proves that none was made.
+    pub fn vouch(&self) -> Result<()> {
+        let folders = self.location.existing()?;
+        let folder = folders.first().context(
+            "there is no state folder; check --state-dir, or make it as root with mode 1777",
+        )?;
+        let (path, mode) = (folder.path.display(), folder.handle.metadata()?.mode());
+        let owner = folder.owner();
+        ensure!(
+            owner.is_root() || owner == Uid::effective(),
+            "{path} belongs to {}, who could delete any claim; give it to root",
+            user::name(owner)
+        );
+        ensure!(
+            mode & 0o022 == 0 || mode & 0o1000 != 0,
+            "anybody could delete a claim in {path}; run `chmod 1777 {path}`"
+        );
+        Ok(())
     }
 
     /// Removes a dead claim's file, and says whether this call did.

@@ -11,6 +11,8 @@ pub struct Inventory {
     pub devices: Vec<Device>,
     /// Kept apart from `devices`, so that no rule can mistake one for idle.
     pub faults: Vec<Fault>,
+    /// The driver gives the host's PIDs while we are in a container, so no process is identified.
+    pub foreign_pids: bool,
 }
 
 /// A whole GPU or a MIG instance that could be read.

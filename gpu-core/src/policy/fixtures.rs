@@ -24,7 +24,7 @@ pub fn host(gpus: u32) -> Host {
         processes: Vec::new(),
     };
     Host {
-        gpus: Inventory { devices: (0..gpus).map(device).collect(), faults: Vec::new() },
+        gpus: Inventory { devices: (0..gpus).map(device).collect(), ..Inventory::default() },
         ..Host::default()
     }
 }

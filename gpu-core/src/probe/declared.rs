@@ -47,7 +47,7 @@ impl Declared {
                 processes: Vec::new(),
             })
         };
-        Inventory { devices: (0..self.count).filter_map(device).collect(), faults: Vec::new() }
+        Inventory { devices: (0..self.count).filter_map(device).collect(), ..Inventory::default() }
     }
 }
 

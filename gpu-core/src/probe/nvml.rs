@@ -42,7 +42,7 @@ impl<'a> Driver<'a> {
 
     /// Calls `reading` with each GPU's index before touching it.
     pub fn inventory(&self, skip: &[u32], reading: impl Fn(u32)) -> Result<Inventory> {
-        let mut inventory = Inventory::default();
+        let mut inventory = Inventory { foreign_pids: !self.pids_are_ours, ..Inventory::default() };
         for gpu in (0..self.nvml.device_count().map_err(explain)?).filter(|gpu| !skip.contains(gpu))
         {
             reading(gpu);

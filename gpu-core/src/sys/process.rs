@@ -7,6 +7,7 @@ use procfs::process::{Process, Stat};
 use rustix::io::Errno;
 use rustix::process::{PidfdFlags, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
@@ -176,4 +177,26 @@ pub(crate) fn kill_child(child: Pid) {
         Err(_) => std::thread::sleep(Duration::from_millis(5)),
     }
     unreaped();
+}
+
+/// The variables that a process was started with, if we may read them.
+pub fn environment(pid: Pid) -> Vec<(OsString, OsString)> {
+    let variables =
+        i32::try_from(pid.0).ok().and_then(|pid| Process::new(pid).ok()?.environ().ok());
+    variables.into_iter().flatten().collect()
+}
+
+/// The processes of this name whose real uid is root's.
+pub fn roots_named(name: &str) -> Vec<ProcessId> {
+    let pids = fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .map(Pid);
+    let named = pids.filter(|pid| {
+        fs::read(format!("/proc/{pid}/comm"))
+            .is_ok_and(|comm| comm.trim_ascii_end() == name.as_bytes())
+    });
+    named.filter_map(identify).filter(|found| found.owner.is_root()).map(|found| found.id).collect()
 }
