@@ -40,6 +40,9 @@ pub struct Args {
     /// Act for this user (root only)
     #[arg(long, value_name = "NAME", value_parser = user::parse)]
     pub user: Option<Uid>,
+    /// Act for the job whose prolog or epilog this is: sge or slurm
+    #[arg(long, value_enum, value_name = "KIND", hide_possible_values = true, conflicts_with_all = JOB_DECIDES)]
+    pub job: Option<Scheduler>,
     /// End the claim named by ID, --tag or -d
     #[arg(long, value_name = "ID", conflicts_with_all = ["renew", "lease", "startup_time"], conflicts_with_all = NEW_CLAIM_ONLY)]
     pub release: Option<Option<ClaimId>>,
@@ -63,6 +66,17 @@ pub struct Args {
 
 const NEW_CLAIM_ONLY: [&str; 9] =
     ["pid", "note", "adopt", "count", "among", "exclude", "mem", "stack", "model"];
+
+const JOB_DECIDES: [&str; 12] = [
+    "lease", "pid", "tag", "adopt", "user", "renew", "count", "devices", "mem", "stack", "wait",
+    "claim",
+];
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Scheduler {
+    Sge,
+    Slurm,
+}
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {

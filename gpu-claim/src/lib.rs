@@ -2,6 +2,7 @@
 
 mod amend;
 mod args;
+mod job;
 mod show;
 mod take;
 
@@ -43,6 +44,9 @@ fn wants_env() -> bool {
 
 /// False if the claim was not obtained.
 fn act(args: &Args) -> Result<bool> {
+    if let Some(scheduler) = args.job {
+        return job::act(scheduler, args);
+    }
     let mut site = Site::new(Config::load(&args.files)?);
     let us = Uid::effective();
     let owner = args.user.unwrap_or(us);

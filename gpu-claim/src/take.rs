@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::{Pid, Uid};
 use gpu_core::{
-    Count, ExistingUse, Label, Origin, Outcome, Purpose, Site, Taken, acquire, cli, holder,
+    Count, ExistingUse, Held, Label, Origin, Outcome, Purpose, Site, Taken, acquire, cli, holder,
 };
 use std::time::Duration;
 
@@ -30,7 +30,20 @@ pub fn take(site: &mut Site, args: &Args, owner: Uid) -> Result<bool> {
         ask.selection.count.get_or_insert(Count::AS_MANY_AS_FREE);
         ask.wait.get_or_insert(Duration::ZERO);
     }
-    match acquire(site, &ask, &purpose)? {
+    let hold = |site: &mut Site, held| {
+        process.map_or(Ok(()), |process| holder::detach_until_exit(site, held, vec![process]))
+    };
+    deliver(acquire(site, &ask, &purpose)?, site, args, hold)
+}
+
+/// Gives a new claim to `hold`, and prints it. False if none was obtained.
+pub fn deliver(
+    outcome: Outcome<Taken>,
+    site: &mut Site,
+    args: &Args,
+    hold: impl FnOnce(&mut Site, Held) -> Result<()>,
+) -> Result<bool> {
+    match outcome {
         Outcome::Refused(reason) => {
             if !args.quiet {
                 cli::warn(format_args!("not obtained: {reason}"));
@@ -41,9 +54,7 @@ pub fn take(site: &mut Site, args: &Args, owner: Uid) -> Result<bool> {
         Outcome::Obtained(Taken::New(held), host) => {
             let claim = held.claim.clone();
             // The holder first: a caller that has read the devices may count on them.
-            if let Some(process) = process {
-                holder::detach_until_exit(site, held, vec![process])?;
-            }
+            hold(site, held)?;
             if let Err(error) = show::print(&claim, &host, args.format) {
                 site.release(&claim)?;
                 return Err(error);

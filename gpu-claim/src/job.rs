@@ -1,0 +1,218 @@
+//! `--job`: the claim of a scheduler's job, taken in its prolog.
+//! A submitter may control the environment here, so no setting comes from it.
+
+use crate::args::{Args, Format, Scheduler};
+use crate::show;
+use anyhow::{Context, Result, bail, ensure};
+use gpu_core::config::Config;
+use gpu_core::scheduler::sge::{self, Shepherd};
+use gpu_core::scheduler::{Client, JobId, slurm};
+use gpu_core::sys::process::{self, Handle, ProcessId};
+use gpu_core::sys::wait::Deadline;
+use gpu_core::sys::{Uid, user};
+use gpu_core::{
+    Ask, Claim, Count, ExistingUse, Held, Host, Index, Inventory, Label, List, Origin, Purpose,
+    Selector, Site, Tag, acquire, cli, holder,
+};
+use jiff::Timestamp;
+use std::time::Duration;
+
+/// The longest pause between two questions to Slurm about a job that runs no step here.
+const SLOWEST_CHECK: Duration = Duration::from_secs(60);
+
+/// False if the devices were not obtained.
+pub fn act(scheduler: Scheduler, args: &Args) -> Result<bool> {
+    ensure!(
+        !matches!(args.release, Some(Some(_))),
+        "--job names the claim itself; leave out the ID"
+    );
+    let mut site = Site::new(Config::without_environment(&args.files)?);
+    match scheduler {
+        Scheduler::Sge => under_sge(&mut site, args),
+        Scheduler::Slurm => under_slurm(&mut site, args),
+    }
+}
+
+fn under_sge(site: &mut Site, args: &Args) -> Result<bool> {
+    let shepherd = Shepherd::above_us()?;
+    let tag: Tag = format!("sge-{}", shepherd.job).parse()?;
+    // A rerun keeps its job's number, and must not inherit the claim of the run before.
+    release(site, |claim| {
+        claim.label.tag.as_ref() == Some(&tag)
+            && (args.release.is_some() || claim.process != Some(shepherd.process))
+    })?;
+    if args.release.is_some() {
+        return Ok(true);
+    }
+    let client = Client::new(&site.config, process::environment(shepherd.process.pid));
+    let jobs = sge::jobs(&client, &site.config.sge_resource)?;
+    let listed = jobs.iter().find(|job| job.id == shepherd.job);
+    let listed = listed.with_context(|| {
+        format!("qstat does not list job {} on this host; check the host's name", shepherd.job)
+    })?;
+    let count = listed.gpus(shepherd.local_slots().unwrap_or(listed.slots));
+    if count == 0 {
+        return print_no_devices(args.format);
+    }
+    let mut ask = ask(site, args, user::parse(&listed.owner)?)?;
+    ask.selection.count = Some(Count::Between(count, count));
+    ask.selection.terms.passes_holds = false;
+    let hold =
+        |site: &mut Site, held| holder::detach_until_exit(site, held, vec![shepherd.process]);
+    take(site, args, &ask, tag, Some(shepherd.process), hold)
+}
+
+fn under_slurm(site: &mut Site, args: &Args) -> Result<bool> {
+    let variable = |name| {
+        std::env::var(name)
+            .with_context(|| format!("{name} is not set; run this from Slurm's Prolog or Epilog"))
+    };
+    let job = JobId {
+        number: variable("SLURM_JOB_ID")?.parse().context("SLURM_JOB_ID is not a number")?,
+        task: None,
+    };
+    let tag: Tag = format!("slurm-{job}").parse()?;
+    let is_ours = |claim: &Claim| claim.label.tag.as_ref() == Some(&tag);
+    if args.release.is_some() {
+        return release(site, is_ours).map(|()| true);
+    }
+    // A TaskProlog runs as the job's user, and only looks up what the Prolog has claimed.
+    if variable("SLURM_SCRIPT_CONTEXT").is_ok_and(|context| context == "prolog_task") {
+        let host = site.survey_with(Inventory::default(), Timestamp::now())?;
+        let claim = host.claims.iter().find(|claim| {
+            claim.origin == Origin::Job && claim.owner == Uid::effective() && is_ours(claim)
+        });
+        return claim.map_or_else(
+            || print_no_devices(args.format),
+            |claim| show::print(claim, &host, args.format).map(|()| true),
+        );
+    }
+    let allotted: List =
+        variable("SLURM_JOB_GPUS").unwrap_or_default().parse().context("SLURM_JOB_GPUS")?;
+    if allotted.0.is_empty() {
+        return print_no_devices(args.format);
+    }
+    let devices = slurm_devices(&allotted, &site.survey(Deadline::Never)?, &site.config)?;
+    // Slurm has given these devices out again, so whichever of its jobs had them is over.
+    let from_slurm = |claim: &Claim| {
+        claim.label.tag.as_ref().is_some_and(|tag| tag.as_str().starts_with("slurm-"))
+    };
+    release(site, |claim| {
+        is_ours(claim)
+            || (from_slurm(claim) && claim.devices.iter().any(|slot| devices.contains(&slot.index)))
+    })?;
+
+    let mut ask = ask(site, args, user::parse(&variable("SLURM_JOB_UID")?)?)?;
+    // The job will run whatever we say, so whatever nobody else has claimed is worth recording.
+    ask.selection.count = Some(Count::Between(1, devices.len()));
+    ask.selection.among = Some(List(devices.iter().copied().map(Selector::Index).collect()));
+    ask.selection.terms.existing_use = ExistingUse::Ignore;
+    ask.selection.terms.passes_holds = true;
+    let client =
+        Client::new(&site.config, std::env::vars_os().filter(|(name, _)| name == "SLURM_CONF"));
+    let hold = |site: &mut Site, held: Held| {
+        if held.claim.devices.len() < devices.len() {
+            cli::warn(format_args!(
+                "only GPU {} of job {job} could be claimed; see `gpu-ls claims`",
+                held.claim.indices()
+            ));
+        }
+        holder::detach(site, held, end_of_slurm_job(client, job))
+    };
+    take(site, args, &ask, tag, None, hold)
+}
+
+/// Slurm numbers the devices of its gres.conf from 0.
+fn slurm_devices(allotted: &List, host: &Host, config: &Config) -> Result<Vec<Index>> {
+    let readable = host.gpus.devices.iter().map(|device| device.index);
+    let mut all: Vec<Index> =
+        readable.chain(host.gpus.faults.iter().map(|fault| fault.index)).collect();
+    all.sort_unstable();
+    let numbered = config
+        .slurm_devices
+        .clone()
+        .unwrap_or_else(|| List(all.into_iter().map(Selector::Index).collect()));
+    let mut devices = Vec::new();
+    for selector in &allotted.0 {
+        let named = match selector {
+            Selector::Index(number) => numbered.0.get(number.gpu as usize),
+            uuid => Some(uuid),
+        };
+        match named.map(|named| named.find(&host.gpus)).transpose()?.as_deref() {
+            Some([device]) => devices.push(*device),
+            _ => bail!(
+                "Slurm's GPU {selector} is no device here; list them in Slurm's order as slurm_devices"
+            ),
+        }
+    }
+    Ok(devices)
+}
+
+/// Sleeps on the job's step daemons, and asks the controller only while there is none.
+fn end_of_slurm_job(client: Client, job: JobId) -> impl FnMut(Deadline) -> bool {
+    const FIRST_CHECK: Duration = Duration::from_millis(250);
+    let (mut daemon, mut pause, mut check) =
+        (None::<ProcessId>, FIRST_CHECK, Deadline::after(FIRST_CHECK * 8));
+    move |deadline| {
+        daemon = daemon.filter(|daemon| daemon.is_running()).or_else(|| slurm::step_daemon(job));
+        if let Some(handle) = daemon.and_then(Handle::open) {
+            handle.ends_by(deadline);
+            (pause, check) = (FIRST_CHECK, Deadline::after(FIRST_CHECK));
+            return false;
+        }
+        std::thread::sleep(check.min(deadline).left().unwrap_or_default());
+        if !check.passed() {
+            return false;
+        }
+        pause = (pause * 2).min(SLOWEST_CHECK);
+        check = Deadline::after(pause);
+        slurm::has_ended(&client, job).unwrap_or(false)
+    }
+}
+
+fn ask(site: &Site, args: &Args, owner: Uid) -> Result<Ask> {
+    ensure!(Uid::effective().is_root(), "only root may claim for a job; run the prolog as root");
+    let mut ask = args.select.ask_without_environment(&site.config, owner)?;
+    ask.wait = Some(Duration::ZERO);
+    // The scheduler has limits of its own.
+    ask.selection.terms.caps.clear();
+    Ok(ask)
+}
+
+fn take(
+    site: &mut Site,
+    args: &Args,
+    ask: &Ask,
+    tag: Tag,
+    process: Option<ProcessId>,
+    hold: impl FnOnce(&mut Site, Held) -> Result<()>,
+) -> Result<bool> {
+    let label = Label { tag: Some(tag), note: args.note.clone(), command: None };
+    let purpose = Purpose {
+        origin: Origin::Job,
+        lease: None,
+        label,
+        process,
+        startup_time: site.config.startup_time,
+    };
+    crate::take::deliver(acquire(site, ask, &purpose)?, site, args, hold)
+}
+
+fn release(site: &mut Site, wanted: impl Fn(&Claim) -> bool) -> Result<()> {
+    let host = site.survey_with(Inventory::default(), Timestamp::now())?;
+    host.claims
+        .iter()
+        .filter(|claim| claim.origin == Origin::Job && wanted(claim))
+        .try_for_each(|claim| site.release(claim))
+}
+
+/// A job that asked for no GPU is to see none.
+fn print_no_devices(format: Format) -> Result<bool> {
+    let text = match format {
+        Format::Env => "export CUDA_VISIBLE_DEVICES=\n",
+        Format::Vars => "CUDA_VISIBLE_DEVICES=\n",
+        Format::Json => "null\n",
+        Format::List | Format::Uuid | Format::Id => "",
+    };
+    cli::print(text).map(|()| true)
+}
