@@ -59,6 +59,7 @@ impl Rig {
             env!("CARGO_BIN_EXE_gpu-claim"),
             env!("CARGO_BIN_EXE_gpu-exec"),
             env!("CARGO_BIN_EXE_gpu-ls"),
+            env!("CARGO_BIN_EXE_gpu-reap"),
         ] {
             rig.install(tool.as_ref(), &format!("bin/{}", tool.rsplit('/').next().unwrap()));
         }

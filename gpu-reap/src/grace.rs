@@ -1,0 +1,31 @@
+//! How long each of some things has gone on without a break. Pure.
+#![forbid(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+/// Remembers only what is still going on, so a watcher's memory stays flat.
+pub struct Streaks<K>(BTreeMap<K, Instant>);
+
+impl<K: Ord> Streaks<K> {
+    pub fn new() -> Self {
+        Self(BTreeMap::new())
+    }
+
+    /// Takes note of all that is seen at `now`. Whatever is missing starts from nothing next time.
+    pub fn observe(&mut self, seen: impl IntoIterator<Item = K>, now: Instant) {
+        let since = |key: K| {
+            let since = self.0.get(&key).copied().unwrap_or(now);
+            (key, since)
+        };
+        self.0 = seen.into_iter().map(since).collect();
+    }
+
+    pub fn forget(&mut self, key: &K) {
+        self.0.remove(key);
+    }
+
+    pub fn length(&self, key: &K, now: Instant) -> Option<Duration> {
+        self.0.get(key).map(|since| now - *since)
+    }
+}

@@ -1,0 +1,33 @@
+//! TERM, then KILL.
+
+use crate::confirm::Confirmed;
+use anyhow::{Context, Result};
+use rustix::io::Errno;
+use rustix::process::Signal;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blow {
+    Term,
+    Kill,
+}
+
+impl Blow {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Term => "TERM",
+            Self::Kill => "KILL",
+        }
+    }
+}
+
+/// False if the process had already gone.
+pub fn strike(confirmed: &Confirmed, blow: Blow) -> Result<bool> {
+    let handle = confirmed.handle();
+    match handle.signal(if blow == Blow::Term { Signal::TERM } else { Signal::KILL }) {
+        Err(Errno::SRCH) => return Ok(false),
+        sent => sent.context("it cannot be signalled")?,
+    }
+    // A stopped process would not act on TERM.
+    let _ = handle.signal(Signal::CONT);
+    Ok(true)
+}

@@ -1,0 +1,45 @@
+//! gpu-reap: find, and on request end, GPU use that has no reservation.
+
+mod args;
+mod confirm;
+mod grace;
+mod inquiry;
+mod judge;
+mod kill;
+mod notify;
+mod reaper;
+mod report;
+mod settings;
+mod source;
+mod spare;
+mod usage;
+mod watch;
+
+use anyhow::Result;
+use args::Args;
+use gpu_core::config::Config;
+use gpu_core::{Site, cli};
+use reaper::Reaper;
+use settings::Settings;
+use std::process::ExitCode;
+
+pub fn run() -> ExitCode {
+    cli::main("gpu-reap", 2, reap)
+}
+
+pub fn command() -> clap::Command {
+    <Args as clap::CommandFactory>::command()
+}
+
+fn reap(args: Args) -> Result<u8> {
+    let mut config = Config::load(&args.files)?;
+    config.sge_resource = args.sge_resource.clone().unwrap_or(config.sge_resource);
+    let settings = Settings::new(&args, &config)?;
+    report::check(&args.output)?;
+    let reaper = Reaper::new(Site::new(config), &settings, args.watch);
+    if args.watch {
+        watch::forever(reaper, &args, &settings)
+    } else {
+        watch::once(reaper, &args, &settings)
+    }
+}

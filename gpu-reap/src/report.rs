@@ -1,0 +1,188 @@
+//! What was found and done, as table rows and as notices.
+
+use crate::confirm::Confirmed;
+use crate::kill::Blow;
+use crate::notify::Notice;
+use crate::usage::Use;
+use anyhow::Result;
+use gpu_core::cli::table::Shown::{Always, Wide};
+use gpu_core::cli::table::{Cell, Color, Column, OutputArgs, Table};
+use gpu_core::sys::process::ProcessId;
+use gpu_core::sys::{Pid, host_name, user};
+use gpu_core::{Claim, ClaimId, Index, show_duration};
+use jiff::Timestamp;
+use serde_json::json;
+use std::time::Duration;
+
+const COLUMNS: [Column; 11] = [
+    ("host", Wide),
+    ("time", Wide),
+    ("pid", Always),
+    ("user", Always),
+    ("index", Always),
+    ("uuid", Wide),
+    ("mem_mib", Always),
+    ("command", Always),
+    ("claim", Wide),
+    ("action", Always),
+    ("reason", Always),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Action {
+    Covered,
+    Spared,
+    Unjudged,
+    Reported,
+    /// `--kill` would end it.
+    Listed,
+    Warned,
+    Terminated,
+    Killed,
+    Released,
+}
+
+#[derive(Clone)]
+pub enum Subject {
+    Process(Use),
+    Claim(Claim),
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Process(Index, Pid, Option<ProcessId>),
+    Claim(ClaimId),
+}
+
+#[derive(Clone)]
+pub struct Row {
+    pub subject: Subject,
+    pub action: Action,
+    pub reason: String,
+    pub time: Timestamp,
+}
+
+impl Row {
+    pub fn new(subject: Subject, action: Action, reason: impl Into<String>) -> Self {
+        Self { subject, action, reason: reason.into(), time: Timestamp::now() }
+    }
+
+    pub fn key(&self) -> Key {
+        match &self.subject {
+            Subject::Process(used) => Key::Process(used.index, used.process.pid, used.id()),
+            Subject::Claim(claim) => Key::Claim(claim.id.clone()),
+        }
+    }
+
+    fn cells(&self, host: &str) -> [Cell; 11] {
+        let (pid, owner, slot, memory, command, claim) = match &self.subject {
+            Subject::Process(Use { process, index, uuid, .. }) => (
+                Some(process.pid),
+                process.owner(),
+                Some((*index, uuid)),
+                process.memory,
+                process.identity.as_ref().map(|who| &who.name),
+                None,
+            ),
+            Subject::Claim(claim) => {
+                let slot = claim.devices.first().map(|slot| (slot.index, &slot.uuid));
+                (
+                    claim.process.map(|id| id.pid),
+                    Some(claim.owner),
+                    slot,
+                    claim.mem_mib(),
+                    claim.label.command.as_ref(),
+                    Some(&claim.id),
+                )
+            }
+        };
+        let (action, tint) = match self.action {
+            Action::Covered => ("covered", Color::Green),
+            Action::Spared => ("spared", Color::Green),
+            Action::Unjudged => ("unjudged", Color::Magenta),
+            Action::Reported => ("reported", Color::Cyan),
+            Action::Listed => ("listed", Color::Yellow),
+            Action::Warned => ("warned", Color::Yellow),
+            Action::Terminated => ("terminated", Color::Red),
+            Action::Killed => ("killed", Color::Red),
+            Action::Released => ("released", Color::Red),
+        };
+        [
+            Cell::text(host),
+            Cell::Time(self.time),
+            Cell::maybe(pid, |pid| Cell::Count(pid.0.into())),
+            Cell::maybe(owner, |owner| Cell::text(user::name(owner))),
+            Cell::maybe(slot, |(index, _)| Cell::Count(index.gpu.into())),
+            Cell::maybe(slot, |(_, uuid)| Cell::text(uuid)),
+            Cell::maybe(memory, |size| Cell::Count(size.0)),
+            Cell::maybe(command, Cell::text),
+            Cell::maybe(claim, Cell::text),
+            Cell::Tinted(action, tint),
+            Cell::text(&self.reason),
+        ]
+    }
+}
+
+/// Refuses bad output flags before anything is signalled.
+pub fn check(output: &OutputArgs) -> Result<()> {
+    Table::new(&OutputArgs { no_header: true, ..output.clone() }, &COLUMNS).map(drop)
+}
+
+pub fn print<'a>(output: &OutputArgs, rows: impl IntoIterator<Item = &'a Row>) -> Result<()> {
+    let (mut table, host) = (Table::new(output, &COLUMNS)?, host_name());
+    rows.into_iter().try_for_each(|row| table.row(&row.cells(&host)))?;
+    table.finish()
+}
+
+/// `python (pid 7) of alice on GPU 0`
+pub fn name(used: &Use) -> String {
+    let who = used.process.identity.as_ref();
+    let (command, owner) =
+        who.map(|who| (who.name.as_str(), user::name(who.owner))).unwrap_or_default();
+    format!("{command} (pid {}) of {owner} on GPU {}", used.process.pid, used.index)
+}
+
+pub fn kill_notice(
+    Confirmed { used, reason, .. }: &Confirmed,
+    blow: Blow,
+    seen_for: Duration,
+) -> Notice {
+    let (process, signal) = (&used.process, blow.name());
+    let memory = process.memory.map(|size| format!(", using {size}")).unwrap_or_default();
+    Notice {
+        event: "kill",
+        subject: format!("ended pid {} on GPU {}", process.pid, used.index),
+        message: format!(
+            "sent {signal} to {}{memory}: {reason}, seen for {}",
+            name(used),
+            show_duration(seen_for)
+        ),
+        owner: process.owner(),
+        // The KILL that may follow is the same kill.
+        mailed: blow == Blow::Term,
+        evidence: json!({
+            "signal": signal,
+            "pid": process.pid,
+            "uid": process.owner(),
+            "user": process.owner().map(user::name),
+            "command": process.identity.as_ref().map(|who| &who.name),
+            "index": used.index.gpu,
+            "uuid": used.uuid,
+            "mem_mib": process.memory,
+            "reason": reason,
+            "seen_s": seen_for.as_secs(),
+        }),
+    }
+}
+
+pub fn release_notice(claim: &Claim, reason: &str) -> Notice {
+    let owner = user::name(claim.owner);
+    Notice {
+        event: "release",
+        subject: format!("ended the unused lease on GPU {}", claim.indices()),
+        message: format!("ended a lease of {owner}: {reason}"),
+        owner: Some(claim.owner),
+        mailed: true,
+        evidence: json!({ "claim": claim.id, "uid": claim.owner, "user": owner, "devices": claim.indices(), "reason": reason }),
+    }
+}

@@ -1,0 +1,66 @@
+//! `exec:CMD`: a site's own command, which prints CSV rows of `user,count`.
+
+use super::{Allotment, Grantee};
+use anyhow::{Context, Result, ensure};
+use gpu_core::sys::{command, text, user};
+use std::time::Duration;
+
+const LARGEST_ANSWER: usize = 1 << 20;
+
+pub fn ask(line: &str, limit: Duration) -> Result<Vec<Allotment>> {
+    let ask = || {
+        let finished = command::run(&mut command::shell(line), &[], limit, LARGEST_ANSWER)?;
+        ensure!(finished.status.success(), "failed: {}", finished.complaint());
+        let allot = |(name, devices): (String, usize)| {
+            // A name that means nobody may be a misspelling of somebody whom we would then kill.
+            let owner = user::parse(&name)
+                .or_else(|error| user::parse(&name.to_lowercase()).map_err(|_| error))?;
+            Ok(Allotment { name: "the exec source".into(), to: Grantee::User(owner), devices })
+        };
+        parse_rows(&finished.stdout)?.into_iter().map(allot).collect::<Result<_>>()
+    };
+    ask().context("the exec source")
+}
+
+/// Allows a header, comments, blank rows, and a spreadsheet's semicolons or tabs.
+pub fn parse_rows(bytes: &[u8]) -> Result<Vec<(String, usize)>> {
+    let content = text::decode(bytes);
+    let rows =
+        content.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let delimiter = rows.flat_map(str::bytes).find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
+    let mut format = csv::ReaderBuilder::new();
+    format
+        .has_headers(false)
+        .flexible(true)
+        .trim(csv::Trim::All)
+        .comment(Some(b'#'))
+        .delimiter(delimiter);
+    let mut rows = Vec::new();
+    for record in format.from_reader(content.as_bytes()).records() {
+        let record = record?;
+        let mut fields: Vec<&str> = record.iter().collect();
+        while fields.pop_if(|field| field.is_empty()).is_some() {}
+        let row = match fields[..] {
+            [] => continue,
+            [user, count]
+                if user.eq_ignore_ascii_case("user") && count.eq_ignore_ascii_case("count") =>
+            {
+                continue;
+            }
+            [user, count] => count
+                .strip_suffix(".0")
+                .unwrap_or(count)
+                .parse::<u16>()
+                .ok()
+                .map(|count| (user.into(), count.into())),
+            _ => None,
+        };
+        let line = record.position().map_or(0, csv::Position::line);
+        rows.push(
+            row.with_context(|| {
+                format!("line {line} is not understood; print rows of user,count")
+            })?,
+        );
+    }
+    Ok(rows)
+}

@@ -1,0 +1,78 @@
+//! Each process on each device, with what /proc can add to the probe's account.
+
+use gpu_core::sys::process::{self, ProcessId};
+use gpu_core::sys::{Pid, Uid};
+use gpu_core::{GpuProcess, Host, Index, Inventory, Uuid};
+
+#[derive(Clone, Debug)]
+pub struct Use {
+    pub index: Index,
+    pub uuid: Uuid,
+    pub process: GpuProcess,
+    /// The process and its ancestors. Empty where its owner's own claim covers it anyway.
+    pub lineage: Vec<ProcessId>,
+    pub in_container: bool,
+}
+
+impl Use {
+    pub fn id(&self) -> Option<ProcessId> {
+        self.process.identity.as_ref().map(|identity| identity.id)
+    }
+}
+
+pub fn list(gpus: &Inventory) -> Vec<Use> {
+    let on_devices = gpus
+        .devices
+        .iter()
+        .flat_map(|device| device.processes.iter().map(move |process| (device, process)));
+    let to_use = |(device, process): (&gpu_core::Device, &GpuProcess)| Use {
+        index: device.index,
+        uuid: device.uuid.clone(),
+        process: process.clone(),
+        lineage: Vec::new(),
+        in_container: false,
+    };
+    on_devices.map(to_use).collect()
+}
+
+/// Reads /proc only for the processes whose verdict could depend on it.
+pub fn look_closer(uses: &mut [Use], host: &Host) {
+    let our_depth = namespace_depth(Pid::this());
+    let our_runtime = container_cgroup(Pid::this());
+    for used in uses {
+        let claims = || {
+            host.claims
+                .iter()
+                .filter(|claim| claim.devices.iter().any(|slot| slot.uuid == used.uuid))
+        };
+        let claims_it = |owner: Uid| claims().any(|claim| claim.owner == owner);
+        let pid = used.process.pid;
+        let Some(owner) = used.process.owner() else { continue };
+        used.in_container = namespace_depth(pid) > our_depth
+            || (our_runtime.is_none() && container_cgroup(pid).is_some());
+        if !claims_it(owner) && claims().any(|claim| claim.process.is_some()) {
+            used.lineage = process::lineage(pid).collect();
+        }
+    }
+}
+
+fn namespace_depth(pid: Pid) -> usize {
+    process::status_numbers(pid, "NSpid").map_or(0, |pids| pids.len())
+}
+
+/// Finds the containers that share the host's PIDs.
+fn container_cgroup(pid: Pid) -> Option<&'static str> {
+    let groups = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    [
+        "/docker/",
+        "/docker-",
+        "/libpod-",
+        "/kubepods",
+        "/lxc/",
+        "/lxc.payload",
+        "/cri-containerd-",
+        "/machine.slice/",
+    ]
+    .into_iter()
+    .find(|mark| groups.contains(mark))
+}
