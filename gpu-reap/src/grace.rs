@@ -29,3 +29,20 @@ impl<K: Ord> Streaks<K> {
         self.0.get(key).map(|since| now - *since)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_break_starts_the_count_again() {
+        let began = Instant::now();
+        let at = |second| began + Duration::from_secs(second);
+        let mut streaks = Streaks::new();
+        streaks.observe(["steady", "broken"], at(0));
+        streaks.observe(["steady"], at(1));
+        streaks.observe(["steady", "broken"], at(2));
+        let lengths = ["steady", "broken"].map(|key| streaks.length(&key, at(3)));
+        assert_eq!(lengths, [3, 1].map(|seconds| Some(Duration::from_secs(seconds))));
+    }
+}

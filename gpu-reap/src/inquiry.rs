@@ -6,7 +6,7 @@ use crate::source::{Source, Sources};
 use crate::usage::{self, Use};
 use anyhow::{Result, ensure};
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Claim, Site};
+use gpu_core::{Claim, Inventory, Site};
 use jiff::Timestamp;
 
 pub struct Inquiry<'a> {
@@ -20,8 +20,10 @@ pub struct Findings {
     pub uses: Vec<(Use, Verdict)>,
     /// The claims that nothing uses, whether or not claims are a source.
     pub idle_claims: Vec<Claim>,
-    /// Why some use may have gone unseen or unjudged.
+    /// Why nothing may be ended.
     pub doubt: Option<String>,
+    /// Why some use may have gone unseen. What was seen is still judged.
+    pub unseen: Option<String>,
 }
 
 impl<'a> Inquiry<'a> {
@@ -69,6 +71,14 @@ impl<'a> Inquiry<'a> {
             uses: uses.into_iter().zip(verdicts).collect(),
             idle_claims,
             doubt: answers.failure,
+            unseen: unseen(&host.gpus),
         })
     }
+}
+
+fn unseen(gpus: &Inventory) -> Option<String> {
+    // These are settings under which a device can run nothing, and may last for good.
+    let is_empty = |why: &str| ["PROHIBITED", "no instance"].iter().any(|end| why.ends_with(end));
+    let fault = gpus.faults.iter().find(|fault| !is_empty(&fault.why))?;
+    Some(format!("GPU {}: {}", fault.index, fault.why))
 }

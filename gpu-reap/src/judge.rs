@@ -1,6 +1,9 @@
 //! A verdict on each use of a GPU. Pure, and every doubt spares.
 #![forbid(unsafe_code)]
 
+#[cfg(test)]
+mod tests;
+
 use crate::source::{Allotment, Answers, Grantee};
 use crate::spare::Exemptions;
 use crate::usage::Use;

@@ -6,6 +6,7 @@ use gpu_core::sys::text::{join, printable};
 use gpu_core::sys::{Pid, Uid, command, host_name, user};
 use jiff::Timestamp;
 use serde_json::Value;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
@@ -131,7 +132,8 @@ impl Notifier {
         let owner = account.and_then(|account| Address::in_gecos(&account.gecos.to_string_lossy()));
         let mut recipients: Vec<&str> =
             self.admins.iter().chain(&owner).map(|address| address.0.as_str()).collect();
-        recipients.dedup();
+        let mut seen = BTreeSet::new();
+        recipients.retain(|address| seen.insert(*address));
         if recipients.is_empty() || !notice.mailed {
             return Ok(());
         }

@@ -8,6 +8,7 @@ use crate::kill::{Blow, strike};
 use crate::notify::Notice;
 use crate::report::{self, Action, Key, Row, Subject};
 use crate::settings::Settings;
+use crate::source::Source;
 use crate::usage::Use;
 use anyhow::Result;
 use gpu_core::sys::process::ProcessId;
@@ -66,7 +67,7 @@ impl<'a> Reaper<'a> {
         let looked = self.inquiry.look(false);
         let now = Instant::now();
         // A look that fails is a break in every offence.
-        let Findings { uses, idle_claims, doubt } =
+        let Findings { uses, idle_claims, doubt, unseen } =
             looked.inspect_err(|_| self.remember(&[], &[], now))?;
         let row = |(used, verdict): (Use, Verdict)| {
             let action = match verdict {
@@ -99,6 +100,7 @@ impl<'a> Reaper<'a> {
         if let Some(limit) = self.settings.unused {
             self.end_unused(idle_claims, limit, &mut pass, &mut notices, now);
         }
+        pass.doubt = pass.doubt.or(unseen);
         // After the signals, so that a slow mailer cannot come between a confirmation and its kill.
         notices.iter().for_each(|notice| self.settings.notifier.send(notice));
         Ok(pass)
@@ -128,6 +130,10 @@ impl<'a> Reaper<'a> {
     }
 
     fn enforce(&mut self, pass: &mut Pass, notices: &mut Vec<Notice>, now: Instant) {
+        let way_out = match self.settings.sources.contains(&Source::Claims) {
+            true => "you claim the GPU, as with `gpu-claim --adopt --for 8h`",
+            false => "it is reserved",
+        };
         for (row, (id, used)) in pass.rows.iter().filter_map(|row| Some((row, offender(row)?))) {
             if let (false, Some(owner)) = (self.stages.contains_key(&id), used.process.owner()) {
                 self.stages.insert(id, Stage::Warned);
@@ -135,7 +141,7 @@ impl<'a> Reaper<'a> {
                 self.settings.notifier.warn_user(
                     owner,
                     &format!(
-                        "{}: {}; it will be ended in {grace} unless it is reserved",
+                        "{}: {}; it will be ended in {grace} unless {way_out}",
                         report::name(used),
                         row.reason
                     ),
@@ -224,8 +230,10 @@ impl<'a> Reaper<'a> {
             self.only.as_ref().is_none_or(|only| only.contains(&Key::Claim(claim.id.clone())))
         }) {
             let left = limit.saturating_sub(self.idle.length(&claim.id, now).unwrap_or_default());
-            let ends =
-                self.settings.kill && claim.kind == Kind::Lease && claim.origin == Origin::Claim;
+            let ends = self.settings.kill
+                && pass.doubt.is_none()
+                && claim.kind == Kind::Lease
+                && claim.origin == Origin::Claim;
             // A single look cannot tell for how long, so it goes by the claim's age, and only reports.
             let span = if left.is_zero() {
                 "has had no process for"

@@ -23,7 +23,8 @@ impl Exemptions {
         let Some(who) = &used.process.identity else {
             return Some("its owner cannot be established");
         };
-        let is_system = who.owner < self.first_ordinary_user || who.owner == NOBODY;
+        let is_system =
+            who.owner.is_root() || who.owner < self.first_ordinary_user || who.owner == NOBODY;
         match used.process.role {
             Role::Display => Some("a display process"),
             Role::Graphics => Some("it only draws"),

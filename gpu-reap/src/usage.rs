@@ -40,11 +40,8 @@ pub fn look_closer(uses: &mut [Use], host: &Host) {
     let our_depth = namespace_depth(Pid::this());
     let our_runtime = container_cgroup(Pid::this());
     for used in uses {
-        let claims = || {
-            host.claims
-                .iter()
-                .filter(|claim| claim.devices.iter().any(|slot| slot.uuid == used.uuid))
-        };
+        let Some(device) = host.gpus.device(&used.uuid) else { continue };
+        let claims = || host.claims.iter().filter(|claim| claim.slot(device).is_some());
         let claims_it = |owner: Uid| claims().any(|claim| claim.owner == owner);
         let pid = used.process.pid;
         let Some(owner) = used.process.owner() else { continue };

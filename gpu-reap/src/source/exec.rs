@@ -11,20 +11,28 @@ pub fn ask(line: &str, limit: Duration) -> Result<Vec<Allotment>> {
     let ask = || {
         let finished = command::run(&mut command::shell(line), &[], limit, LARGEST_ANSWER)?;
         ensure!(finished.status.success(), "failed: {}", finished.complaint());
+        let rows = parse_rows(&finished.stdout)?;
+        // A pipeline whose first command fails still exits 0, and prints no rows.
+        ensure!(
+            !rows.is_empty() || finished.stderr.trim_ascii().is_empty(),
+            "printed no rows, and complained: {}",
+            finished.complaint()
+        );
         let allot = |(name, devices): (String, usize)| {
             // A name that means nobody may be a misspelling of somebody whom we would then kill.
             let owner = user::parse(&name)
                 .or_else(|error| user::parse(&name.to_lowercase()).map_err(|_| error))?;
             Ok(Allotment { name: "the exec source".into(), to: Grantee::User(owner), devices })
         };
-        parse_rows(&finished.stdout)?.into_iter().map(allot).collect::<Result<_>>()
+        rows.into_iter().map(allot).collect::<Result<_>>()
     };
     ask().context("the exec source")
 }
 
 /// Allows a header, comments, blank rows, and a spreadsheet's semicolons or tabs.
 pub fn parse_rows(bytes: &[u8]) -> Result<Vec<(String, usize)>> {
-    let content = text::decode(bytes);
+    // The CSV reader ends a comment only at a newline, and would take every row for a part of it.
+    let content = text::decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
     let rows =
         content.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
     let delimiter = rows.flat_map(str::bytes).find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
