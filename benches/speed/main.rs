@@ -15,6 +15,7 @@ mod calls;
 mod handover;
 mod idle;
 mod launch;
+mod reap;
 
 use report::Row;
 use std::process::ExitCode;
@@ -27,6 +28,8 @@ const MEASURES: &[(&str, Measure)] = &[
     ("handover-1000", handover::long_queue),
     ("idle", idle::measure),
     ("calls", calls::measure),
+    ("reap-pass", reap::one_pass),
+    ("reap-memory", reap::watcher_memory),
     ("peers", peers::measure),
 ];
 

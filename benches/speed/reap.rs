@@ -1,0 +1,78 @@
+//! gpu-reap on a crowded host: the time of one pass, and whether a watcher grows.
+
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/it/reap/node.rs"]
+mod node;
+
+use crate::report::{Figure, Row, Unit};
+use crate::rig::{ALICE, List, Process, is_root};
+use node::Node;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Stdio};
+use std::time::Instant;
+
+const GPUS: usize = 8;
+const PROCESSES: usize = 1000;
+const RUNS: usize = 21;
+const WARM_UP: usize = 200;
+const PASSES: usize = 10_000;
+
+pub fn one_pass() -> Vec<Row> {
+    let node = Node::new(GPUS);
+    node.claim("-d 0-3 --for 1h");
+    let (reader, writer) = std::io::pipe().unwrap();
+    let start = |_| {
+        let mut cat = node.command("cat");
+        if is_root() {
+            cat.uid(ALICE);
+        }
+        cat.stdin(reader.try_clone().unwrap()).spawn().unwrap()
+    };
+    let crowd: Vec<Child> = (0..PROCESSES).map(start).collect();
+    node.scene(|scene| {
+        for (position, child) in crowd.iter().enumerate() {
+            let process = Process { pid: child.id(), mib: Some(100), list: List::Compute };
+            scene.gpus[position % GPUS].processes.push(process);
+        }
+    });
+    assert_eq!(node.reap("--no-header").stdout.lines().count(), PROCESSES / 2);
+    let time = |_| {
+        let began = Instant::now();
+        let status = node.command("gpu-reap").stdout(Stdio::null()).status().unwrap();
+        assert_eq!(status.code(), Some(1));
+        began.elapsed()
+    };
+    let mut samples: Vec<_> = (0..RUNS).map(time).collect();
+    samples.sort_unstable();
+    drop(writer);
+    for mut child in crowd {
+        child.wait().unwrap();
+    }
+    let name = "gpu-reap, one pass over 1,000 processes".into();
+    let value = samples[RUNS / 2].as_secs_f64() * 1e3;
+    vec![Figure { name, unit: Unit::Milliseconds, value, flock: None }.at_most(100.0, 50.0)]
+}
+
+pub fn watcher_memory() -> Vec<Row> {
+    let node = Node::new(GPUS);
+    node.claim("-d 0 --for 1h");
+    let _covered = node.intruder("0");
+    let watcher = node.watcher("--source claims --kill --unused 1h --query-interval 0.001");
+    let heap_after = |passes| {
+        node.passes(&watcher, passes);
+        let pid = watcher.pid();
+        let probes = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
+        heap_kib(&pid.to_string()) + probes.split_whitespace().map(heap_kib).sum::<usize>()
+    };
+    let before = heap_after(WARM_UP);
+    let growth = heap_after(PASSES).saturating_sub(before);
+    let name = "gpu-reap --watch, KiB gained in 10,000 passes";
+    vec![Figure::count(name, growth).at_most(128.0, 16.0)]
+}
+
+/// Unlike the whole resident size, this does not move with the page cache.
+fn heap_kib(pid: &str) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    line.trim_end_matches("kB").trim().parse().unwrap()
+}

@@ -1,0 +1,205 @@
+//! What gpu-reap spares, only reports, or will not judge.
+
+use super::node::{KILL, Node, assert_alive, assert_ended_by, owner};
+use crate::rig::Signal::{SIGKILL, SIGTERM};
+use crate::rig::{ALICE, BOB, Fault, HOLD, List, Run, Running, eventually, is_running};
+use std::fs::{self, File};
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::time::SystemTime;
+
+fn named(node: &Node, name: &str) -> Running {
+    let script = "while echo \"$line\"; do read -r line || exit; done";
+    node.intruder_running("0", &format!("bash -c 'printf {name} >/proc/self/comm; {script}'"))
+}
+
+#[track_caller]
+fn only_reported(node: &Node, flags: &str, pid: u32, why: &str) {
+    let rows = node.expect(&format!("{KILL} {flags}"), 1, &[(pid, "reported")]);
+    assert!(rows[0]["reason"].as_str().unwrap().contains(why), "{rows:?}");
+}
+
+#[test]
+fn a_desktop_is_spared_even_in_the_compute_list() {
+    let node = Node::new(1);
+    let mut desktop = ["Xorg", "gnome-shell", "kwin_wayland"].map(|name| named(&node, name));
+    node.expect(KILL, 0, &desktop.each_ref().map(|process| (process.pid(), "spared")));
+    desktop.iter_mut().for_each(assert_alive);
+}
+
+#[test]
+fn a_process_that_only_draws_is_spared() {
+    let node = Node::new(1);
+    let mut viewer = node.ordinary(&format!("{HOLD} 9>nvidia0")).start().ready();
+    node.report(0, viewer.pid(), List::Graphics);
+    node.expect(KILL, 0, &[(viewer.pid(), "spared")]);
+    assert_alive(&mut viewer);
+}
+
+#[test]
+fn spared_users_and_commands_add_up_from_flags_and_config() {
+    let node = Node::new(1);
+    let mut both = [named(&node, "a-very-long-daemon-name"), named(&node, "other")];
+    let spared = both.each_ref().map(|process| (process.pid(), "spared"));
+    node.expect(&format!("{KILL} --spare-user {}", owner()), 0, &spared);
+    node.configure("", "spare_commands = ['a-very-long-daemon-name']");
+    node.expect(&format!("{KILL} --spare-command other"), 0, &spared);
+    node.configure("", &format!("spare_users = ['{}']", owner()));
+    node.expect(&format!("{KILL} --spare-user root"), 0, &spared);
+    both.iter_mut().for_each(assert_alive);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn system_users_are_spared() {
+    let node = Node::new(1);
+    let words = format!("env CUDA_VISIBLE_DEVICES=0 use-gpu 100 {HOLD}");
+    let mut daemons = [0, 1, 65534].map(|uid| node.tool(&words).user(uid).start().ready());
+    node.expect(KILL, 0, &daemons.each_ref().map(|process| (process.pid(), "spared")));
+    daemons.iter_mut().for_each(assert_alive);
+}
+
+#[test]
+fn a_pid_with_no_known_owner_is_spared() {
+    let node = Node::new(1);
+    let beyond_any_pid = 1 << 23;
+    node.report(0, beyond_any_pid, List::Compute);
+    node.expect(KILL, 0, &[(beyond_any_pid, "spared")]);
+}
+
+#[test]
+fn a_local_process_that_merely_has_the_reported_pid_is_not_signalled() {
+    let node = Node::new(1);
+    let mut bystander = node.ordinary(HOLD).start().ready();
+    node.report(0, bystander.pid(), List::Compute);
+    let rows = node.expect(KILL, 2, &[(bystander.pid(), "unjudged")]);
+    assert!(rows[0]["reason"].as_str().unwrap().contains("no NVIDIA device open"));
+    assert_alive(&mut bystander);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_old_drivers_pids_are_not_trusted_in_a_pid_namespace() {
+    let node = Node::new(1);
+    node.scene(|scene| scene.driver = "470.256.02".into());
+    node.script(
+        "inside",
+        &format!(
+            "export CUDA_VISIBLE_DEVICES=0
+            setpriv --reuid {ALICE} use-gpu 100 sh -c 'echo $$; exec sleep 1000' | {{
+                read pid; gpu-reap {KILL}; echo $?; kill $pid && echo alive; }}"
+        ),
+    );
+    let done = node.tool("unshare -pf --mount-proc --kill-child inside").run();
+    assert!(done.stdout == "2\nalive\n" && done.stderr.contains("cannot be trusted"), "{done:?}");
+}
+
+#[test]
+fn a_stray_context_of_a_process_on_its_own_device_is_only_reported() {
+    let node = Node::new(2);
+    node.claim("-d 1 --for 1h");
+    let mut worker = node.intruder("0,1");
+    node.expect(KILL, 1, &[(worker.pid(), "reported"), (worker.pid(), "covered")]);
+    assert_alive(&mut worker);
+}
+
+#[test]
+fn a_process_whose_own_device_cannot_be_read_is_not_judged() {
+    let node = Node::new(2);
+    node.claim("-d 1 --for 1h");
+    let mut worker = node.intruder("0,1");
+    node.scene(|scene| scene.gpus[1].fault = Some(Fault::Lost));
+    node.expect(KILL, 2, &[(worker.pid(), "unjudged")]);
+    assert_alive(&mut worker);
+}
+
+#[test]
+fn a_device_under_mps_is_only_reported() {
+    let node = Node::new(1);
+    let mut client = node.intruder("0");
+    node.report(0, client.pid(), List::Mps);
+    only_reported(&node, "", client.pid(), "MPS");
+    assert_alive(&mut client);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_container_is_ended_only_on_request_and_only_on_an_unreserved_device() {
+    let node = Node::new(1);
+    let mut container =
+        node.tool(&format!("unshare -pf --kill-child {HOLD} 9>nvidia0")).start().ready();
+    let children = format!("/proc/{0}/task/{0}/children", container.pid());
+    let pid = fs::read_to_string(children).unwrap().trim().parse().unwrap();
+    node.claim("--for 1h --tag docker");
+    node.report(0, pid, List::Compute);
+    only_reported(&node, "--containers", pid, "a reservation may have started");
+    node.claim("--release --tag docker");
+    only_reported(&node, "", pid, "in a container");
+    assert_alive(&mut container);
+    // A namespace's first process ignores TERM.
+    node.expect(&format!("{KILL} --containers -k 0"), 1, &[(pid, "killed")]);
+    eventually("the container ends", || !is_running(pid));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_claim_covers_its_jobs_descendants_under_any_uid_and_nobody_else() {
+    let node = Node::new(1);
+    let job = format!("gpu-exec setpriv --reuid {BOB} use-gpu 100 sh -c 'echo $$; exec cat'");
+    let mut job = node.tool(&job).start();
+    let pid = job.line().parse().unwrap();
+    let mut intruder = node.intruder_running("0", super::node::STUBBORN);
+    node.expect(&format!("{KILL} -k 0"), 1, &[(pid, "covered"), (intruder.pid(), "killed")]);
+    assert_ended_by(&mut intruder, SIGKILL);
+    assert_alive(&mut job);
+}
+
+#[test]
+fn an_overstay_is_only_reported_until_its_limit_but_a_later_process_is_ended() {
+    let node = Node::new(1);
+    node.claim("--for 1h");
+    let mut overstayer = node.intruder("0");
+    let lease = File::open(node.path(&format!("state/{}", node.state_files("claim.")[0])));
+    lease.unwrap().set_modified(SystemTime::now()).unwrap();
+    for flags in ["", "--overstay 1h"] {
+        only_reported(&node, flags, overstayer.pid(), "overstays");
+    }
+    // Start times are rounded down to a clock tick, so the first to come may still be excused.
+    let mut later = node.intruder("0");
+    eventually("a later process offends", || {
+        later = node.intruder("0");
+        node.reap("").stdout.contains("listed")
+    });
+    node.expect(KILL, 1, &[(overstayer.pid(), "reported"), (later.pid(), "terminated")]);
+    assert_ended_by(&mut later, SIGTERM);
+    assert_alive(&mut overstayer);
+    node.expect(&format!("{KILL} --overstay 0"), 1, &[(overstayer.pid(), "terminated")]);
+    assert_ended_by(&mut overstayer, SIGTERM);
+}
+
+#[test]
+fn nothing_is_killed_where_anybody_could_have_deleted_a_claim() {
+    let node = Node::new(1);
+    let mut intruder = node.intruder("0");
+    fs::set_permissions(node.path("state"), PermissionsExt::from_mode(0o777)).unwrap();
+    node.expect(KILL, 2, &[(intruder.pid(), "unjudged")]);
+    assert_alive(&mut intruder);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn nothing_is_killed_by_claims_in_a_folder_that_a_third_user_owns() {
+    let node = Node::new(1);
+    let mut intruder = node.intruder("0");
+    chown(node.path("state"), Some(BOB), None).unwrap();
+    let done = node.reap(KILL);
+    assert!(done.code() == 2 && done.stderr.contains("could delete any claim"), "{done:?}");
+    node.expect("", 1, &[(intruder.pid(), "listed")]);
+    assert_alive(&mut intruder);
+}
+
+#[test]
+fn declared_devices_cannot_be_judged() {
+    let node = Node::new(1);
+    node.configure("declare = '2'", "");
+    node.reap(KILL).fails(2, "cannot be seen");
+}
