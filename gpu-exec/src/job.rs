@@ -89,6 +89,8 @@ fn start_and_supervise(
         Ok(command) => command,
         Err(error) => return Ok((Ending::not_started(&words[0], &error), Vec::new())),
     };
+    // Now it dies beside the job, rather than after it, and holds no memory meanwhile.
+    site.probe.stop();
     Ok(Supervisor::new(site, held, descendants, signals, command, args).run(until))
 }
 

@@ -92,25 +92,29 @@ impl Folder {
     }
 
     pub fn names(&self) -> Result<Vec<String>> {
-        let list = || -> io::Result<_> {
+        let mut names = Vec::new();
+        self.each_name(|name| names.push(name.into()))?;
+        Ok(names)
+    }
+
+    /// Allocates nothing: a waiter would keep the heap that one long listing made it grow.
+    pub fn each_name(&self, mut visit: impl FnMut(&str)) -> Result<()> {
+        let mut list = || -> io::Result<_> {
             rustix::fs::seek(&self.handle, SeekFrom::Start(0))?;
             let mut buffer = [MaybeUninit::uninit(); 4096];
-            let (mut entries, mut names) = (RawDir::new(&self.handle, &mut buffer), Vec::new());
+            let mut entries = RawDir::new(&self.handle, &mut buffer);
             while let Some(entry) = entries.next() {
                 match entry {
                     // The folder has been removed.
                     Err(Errno::NOENT) => break,
-                    entry => names.extend(
-                        entry?
-                            .file_name()
-                            .to_str()
-                            .ok()
-                            .filter(|name| !name.starts_with('.'))
-                            .map(String::from),
-                    ),
+                    entry => {
+                        let entry = entry?;
+                        let name = entry.file_name().to_str().ok();
+                        name.into_iter().filter(|name| !name.starts_with('.')).for_each(&mut visit);
+                    }
                 }
             }
-            Ok(names)
+            Ok(())
         };
         list().map_err(|error| self.trouble(&error))
     }

@@ -108,16 +108,19 @@ impl OwnTicket {
     pub fn ahead(&self) -> Result<Option<Ahead>> {
         // The subfolder first, so that a ticket moving to the front is seen at least once.
         let queue = queue_of(&self.home);
-        let mut earlier = Vec::new();
-        for folder in queue.iter().chain([&self.home]) {
-            let places = folder.names()?.into_iter().filter_map(|name| read::place(&name));
-            earlier.extend(
-                places.filter(|place| place.same_chain(&self.place) && *place < self.place),
-            );
-        }
-        earlier.sort_unstable();
-        earlier.dedup();
-        while let Some(place) = earlier.pop() {
+        let mut before = self.place;
+        loop {
+            let (mut nearest, mut count) = (None, 0);
+            for folder in queue.iter().chain([&self.home]) {
+                folder.each_name(|name| {
+                    let place = read::place(name)
+                        .filter(|place| place.same_chain(&self.place) && *place < before);
+                    count += usize::from(place.is_some());
+                    nearest = nearest.max(place);
+                })?;
+            }
+            let Some(place) = nearest else { return Ok(None) };
+            before = place;
             let name = ticket_name(place);
             for folder in queue.iter().chain([&self.home]) {
                 let Some(file) = folder.file(&name)? else { continue };
@@ -128,11 +131,10 @@ impl OwnTicket {
                 if !lock::is_held(&file)? {
                     folder.remove(&name);
                 } else if metadata.uid() == place.owner.0 && !stopped_head {
-                    return Ok(Some(Ahead { place, file, count: earlier.len() + 1 }));
+                    return Ok(Some(Ahead { place, file, count }));
                 }
             }
         }
-        Ok(None)
     }
 
     pub fn lead(&mut self) -> Result<()> {
