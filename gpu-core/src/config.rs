@@ -45,6 +45,8 @@ pub struct ConfigArgs {
 pub struct Config {
     pub path: PathBuf,
     pub(crate) state: Location,
+    pub(crate) history: Location,
+    pub(crate) history_keep: Option<Duration>,
     pub(crate) getgpu_dir: PathBuf,
     pub(crate) probe_timeout: Duration,
     pub(crate) declare: Option<Declared>,
@@ -78,6 +80,11 @@ fn path_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
+/// Absolute, because a holder leaves the working directory.
+fn given(folder: PathBuf) -> Location {
+    Location::Given(std::path::absolute(&folder).unwrap_or(folder))
+}
+
 pub fn positive_duration(text: &str) -> Result<Duration> {
     let span = parse_duration(text)?;
     ensure!(!span.is_zero(), "zero is too short; give a longer time");
@@ -103,6 +110,7 @@ impl Config {
         let mut config = Self::without_environment(&args)?;
         config.probe_timeout =
             variable("GPU_PROBE_TIMEOUT", positive_duration)?.unwrap_or(config.probe_timeout);
+        config.history = path_variable("GPU_HISTORY_DIR").map_or(config.history, given);
         config.declare = variable("GPU_DECLARE", str::parse)?.or(config.declare);
         Ok(config)
     }
@@ -120,7 +128,7 @@ impl Config {
         };
         let mut config = Self::parse(path, &text).with_context(|| path.display().to_string())?;
         if let Some(folder) = &args.state_dir {
-            config.state = Location::Given(folder.clone());
+            config.state = given(folder.clone());
         }
         Ok(config)
     }
@@ -134,12 +142,15 @@ impl Config {
             )
         };
         let state = folder("state_dir", "/run/gpuutils", "/tmp/gpuutils")?;
+        let history = folder("history_dir", "/var/lib/gpuutils", "/var/tmp/gpuutils")?;
         let count = |text: &str| {
             text.parse().ok().filter(|count| *count > 0).context("not a count; give 1 or more")
         };
         let config = Self {
             path: path.into(),
             state,
+            history,
+            history_keep: file.one("history_keep", positive_duration)?,
             getgpu_dir: file
                 .one("getgpu_dir", absolute_path)?
                 .unwrap_or_else(|| "/tmp/getgpu".into()),

@@ -26,9 +26,12 @@ pub fn detach(
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let holder = fork::isolated(&keep, || {
         let _ = rustix::process::setsid();
+        // Or it would keep a file system from being unmounted.
+        let _ = std::env::set_current_dir("/");
         let _ = nix::sys::prctl::set_name(c"gpu-holder");
-        while !ends_by(Deadline::after(UPKEEP)) && !matches!(held.keep_up(), Ok(Upkeep::Released)) {
-        }
+        while !ends_by(Deadline::after(UPKEEP))
+            && !matches!(site.keep_up(&mut held), Ok(Upkeep::Released))
+        {}
         site.finish(held);
         0
     });

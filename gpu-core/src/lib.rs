@@ -8,6 +8,7 @@ mod acquire;
 pub mod cli;
 mod conditions;
 pub mod config;
+mod history;
 pub mod holder;
 mod ledger;
 mod model;
@@ -18,8 +19,10 @@ mod site;
 pub mod sys;
 
 pub use acquire::{Ask, Available, Outcome, Purpose, Taken, acquire, look};
+pub use history::Record;
 pub use ledger::entry::{Held, Upkeep};
 pub use model::Host;
+pub use model::account::Fate;
 pub use model::claim::{Claim, Extent, Kind, Label, Origin, Slot};
 pub use model::device::{Device, GpuProcess, Inventory, Role};
 pub use model::ids::{ClaimId, Fingerprint, Index, Note, Tag, Uuid};

@@ -2,9 +2,11 @@
 
 use crate::conditions;
 use crate::config::Config;
-use crate::ledger::entry::Held;
+use crate::history::{History, Record};
+use crate::ledger::entry::{Held, Upkeep};
 use crate::ledger::{Ledger, Snapshot, getgpu, may_remove};
 use crate::model::Host;
+use crate::model::account::{Account, Fate};
 use crate::model::claim::{Claim, Kind, Slot};
 use crate::model::device::Inventory;
 use crate::probe::Probe;
@@ -16,10 +18,14 @@ use jiff::{SignedDuration, Timestamp};
 /// A job may take this long after its lease expired to show on the device.
 const EVIDENCE_FOR: SignedDuration = SignedDuration::from_hours(1);
 
+/// A reboot wipes the claims, so this is the most of a job that history can lose.
+const CHECKPOINT: SignedDuration = SignedDuration::from_hours(1);
+
 pub struct Site {
     pub config: Config,
     pub probe: Probe,
     pub ledger: Ledger,
+    pub history: History,
     /// What the last survey found to sweep.
     litter: Vec<String>,
 }
@@ -28,6 +34,7 @@ impl Site {
     pub fn new(config: Config) -> Self {
         Self {
             probe: Probe::new(&config),
+            history: History::new(&config),
             ledger: Ledger::new(config.state.clone()),
             config,
             litter: Vec::new(),
@@ -88,18 +95,46 @@ impl Site {
         for claim in
             host.ended.iter().filter(|claim| may_remove(claim.owner) && !is_evidence(host, claim))
         {
-            self.ledger.discard(&claim.id);
+            if self.ledger.discard(&claim.id) && claim.kind == Kind::Lock && !claim.tentative {
+                self.record(claim, claim.stamp.max(claim.started), ended(Fate::Lost));
+            }
         }
+    }
+
+    /// Writes history, whose failure must never fail a job, nor add to a job's output.
+    pub(crate) fn record(&self, claim: &Claim, until: Timestamp, account: Account) {
+        let _ = self.history.append(&Record::of(claim, until, account));
+    }
+
+    /// To be called every [`crate::holder::UPKEEP`] by whoever holds a lock claim.
+    pub fn keep_up(&self, held: &mut Held) -> Result<Upkeep> {
+        let now = Timestamp::now();
+        if now.duration_since(held.recorded) >= CHECKPOINT {
+            held.recorded = now;
+            self.record(
+                &held.claim,
+                now,
+                Account { peak: held.account.peak, ..Account::default() },
+            );
+        }
+        held.keep_up()
     }
 
     /// Ends a claim that this process holds.
     pub fn finish(&self, held: Held) {
-        held.release();
+        // The devices first, since somebody may be waiting for them.
+        if held.release() {
+            let fate = held.account.fate.or(Some(Fate::Released));
+            self.record(&held.claim, Timestamp::now(), Account { fate, ..held.account });
+        }
     }
 
     /// Ends a claim from outside. Ending one that has already gone succeeds.
     pub fn release(&self, claim: &Claim) -> Result<()> {
-        self.ledger.release(claim).map(drop)
+        if self.ledger.release(claim)? {
+            self.record(claim, Timestamp::now(), ended(Fate::Released));
+        }
+        Ok(())
     }
 
     /// Moves a lease's end. False if it had already ended.
@@ -107,9 +142,14 @@ impl Site {
         let renewed = self.ledger.renew(claim, until)?;
         if renewed {
             claim.stamp = until;
+            self.record(claim, until, Account::default());
         }
         Ok(renewed)
     }
+}
+
+fn ended(fate: Fate) -> Account {
+    Account { fate: Some(fate), ..Account::default() }
 }
 
 /// An expired lease shows gpu-reap that a process overstays, rather than never having asked.

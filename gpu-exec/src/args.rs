@@ -5,16 +5,19 @@ use gpu_core::cli::select::SelectArgs;
 use gpu_core::config::{ConfigArgs, positive_duration};
 use gpu_core::{Note, Tag, parse_duration};
 use std::ffi::OsString;
+use std::num::NonZeroU16;
+use std::path::PathBuf;
 use std::time::Duration;
 
 const AFTER_HELP: &str = "\
 Examples:
   gpu-exec -n 2 -t 8h -- torchrun train.py     wait your turn, run, release
   gpu-exec --mem 10G -- ./eval model.pt        share a GPU
+  gpu-exec --batch sweep.txt --log-dir logs    a file of commands
 
 Exit status: the command's own, or
   75 not obtained (or -E)   124 time limit   125 gpu-exec failed
-  126 cannot be run         127 not found";
+  126 cannot be run         127 not found    1 a line of the batch failed";
 
 /// Wait for GPUs, run a command on them, and release them
 #[derive(Clone, clap::Parser)]
@@ -56,6 +59,27 @@ pub struct Args {
     /// Do not say why it waits
     #[arg(short, long)]
     pub quiet: bool,
+    /// Run a shell command a line, as many at once as fit; `-` is stdin
+    #[arg(long, value_name = "FILE", conflicts_with = "command", help_heading = "Batches")]
+    pub batch: Option<PathBuf>,
+    /// Hold at most this many devices at once
+    #[arg(long, value_name = "N", help_heading = "Batches")]
+    pub max_gpus: Option<NonZeroU16>,
+    /// Keep each line's output and status here
+    #[arg(long, value_name = "DIR", help_heading = "Batches")]
+    pub log_dir: Option<PathBuf>,
+    /// Skip the lines that succeeded there
+    #[arg(long, requires = "log_dir", help_heading = "Batches")]
+    pub resume: bool,
+    /// Rerun a line that fails, up to N times
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 0,
+        hide_default_value = true,
+        help_heading = "Batches"
+    )]
+    pub retries: u32,
     /// The command and its arguments
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,

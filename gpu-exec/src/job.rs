@@ -11,7 +11,7 @@ use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, text};
 use gpu_core::{
-    Ask, Held, Host, Label, Origin, Outcome, Purpose, Site, Taken, acquire, cli, holder,
+    Ask, Claim, Held, Host, Label, Origin, Outcome, Purpose, Site, Taken, acquire, cli, holder,
 };
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -22,8 +22,14 @@ pub fn limit(span: impl Into<Option<Duration>>) -> Deadline {
     Deadline::after(span.into().filter(|span| !span.is_zero()))
 }
 
-pub fn run(mut site: Site, mut ask: Ask, args: &Args) -> Result<Ending> {
-    ask.deadline = limit(args.deadline);
+/// `begin` is called once the claim is ours, and may call the job off with an error.
+pub fn run(
+    mut site: Site,
+    mut ask: Ask,
+    args: &Args,
+    begin: impl FnOnce(&Claim) -> Result<()>,
+) -> Result<Ending> {
+    ask.deadline = limit(args.deadline).min(ask.deadline);
     ask.quiet = args.quiet;
     let purpose = Purpose {
         origin: Origin::Exec,
@@ -50,8 +56,13 @@ pub fn run(mut site: Site, mut ask: Ask, args: &Args) -> Result<Ending> {
         }
     };
     let until = limit(args.timeout).min(ask.deadline);
-    let supervised =
-        start_and_supervise(&mut site, &mut held, &host, &mut descendants, until, args);
+    let supervised = begin(&held.claim).and_then(|()| {
+        start_and_supervise(&mut site, &mut held, &host, &mut descendants, until, args)
+    });
+    if let Ok((ending, _)) = supervised {
+        (held.account.fate, held.account.status) =
+            (Some(ending.fate()), Some(ending.code(args.conflict_exit_code)));
+    }
     match supervised {
         Ok((ending, leftovers)) if !leftovers.is_empty() => {
             if let Err(error) = holder::detach_until_exit(&mut site, held, leftovers) {

@@ -1,10 +1,12 @@
 //! gpu-exec: run a command under a claim.
 
 mod args;
+mod batch;
 mod descendants;
 mod entry;
 mod environment;
 mod job;
+mod peak;
 mod signals;
 mod spawn;
 mod status;
@@ -27,8 +29,13 @@ pub fn command() -> clap::Command {
 
 fn execute(args: Args) -> Result<u8> {
     let config = Config::load(&args.files)?;
+    if let Some(path) = args.batch.clone() {
+        return batch::run(&path, args, config);
+    }
+    let for_batches = args.max_gpus.is_some() || args.log_dir.is_some() || args.retries > 0;
+    ensure!(!for_batches, "--max-gpus, --log-dir and --retries are for batches; add --batch FILE");
     ensure!(!args.command.is_empty(), "no command; give one, as in `gpu-exec -- python train.py`");
     let ask = args.select.ask(&config, Uid::effective())?;
-    let ending = job::run(Site::new(config), ask, &args)?;
+    let ending = job::run(Site::new(config), ask, &args, |_| Ok(()))?;
     Ok(ending.imitate(args.conflict_exit_code))
 }

@@ -1,7 +1,7 @@
 //! How a job ended, and ending the same way.
 
 use crate::signals;
-use gpu_core::cli;
+use gpu_core::{Fate, cli};
 use std::ffi::OsStr;
 use std::io;
 
@@ -37,6 +37,15 @@ impl Ending {
             Self::Signalled(signal) => 128 + signal as u8,
             Self::TimedOut => 124,
             Self::NotObtained => not_obtained,
+        }
+    }
+
+    pub fn fate(self) -> Fate {
+        match self {
+            Self::Exited(_) => Fate::Exited,
+            Self::Signalled(_) => Fate::Signalled,
+            Self::TimedOut => Fate::Timeout,
+            Self::NotObtained => Fate::Released,
         }
     }
 

@@ -7,11 +7,12 @@ use crate::args::Args;
 use crate::descendants::Descendants;
 use crate::entry;
 use crate::job::limit;
+use crate::peak::Sampler;
 use crate::signals::{self, Received, Signals};
 use crate::status::Ending;
 use gpu_core::holder::UPKEEP;
 use gpu_core::sys::process::{self, Handle, ProcessId};
-use gpu_core::sys::wait::{Deadline, is_readable};
+use gpu_core::sys::wait::{Deadline, readable};
 use gpu_core::sys::{Pid, fork, text};
 use gpu_core::{Held, Site, Upkeep, cli};
 use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGKILL, SIGTSTP, SIGTTIN, SIGTTOU};
@@ -42,6 +43,9 @@ pub struct Supervisor<'a> {
     upkeep: Deadline,
     upkeep_failed: bool,
     keeper: Option<ProcessId>,
+    sampler: Sampler,
+    /// A batch's runner has told us to end the job, as a time limit would.
+    called_off: bool,
 }
 
 impl<'a> Supervisor<'a> {
@@ -55,6 +59,8 @@ impl<'a> Supervisor<'a> {
     ) -> Self {
         let upkeep = Deadline::after(UPKEEP);
         Self {
+            sampler: Sampler::new(site),
+            called_off: false,
             site,
             held,
             descendants,
@@ -73,6 +79,7 @@ impl<'a> Supervisor<'a> {
     /// Returns how the command ended, and the processes that it left on its devices.
     pub fn run(mut self, until: Deadline) -> (Ending, Vec<ProcessId>) {
         let Some(ending) = self.wait_for_command(until) else {
+            let called_off = std::mem::take(&mut self.called_off);
             let kill_at = limit(self.args.kill_after);
             self.signal_command(self.args.signal);
             if ![SIGKILL, SIGCONT].contains(&self.args.signal) {
@@ -82,10 +89,15 @@ impl<'a> Supervisor<'a> {
                 signal_each(job.into_iter().filter(|id| process::is_stopped(id.pid)), SIGCONT);
             }
             // The command gets the first chance to end its own children in good order.
-            self.wait_for_command(kill_at);
+            while self.ending.is_none() && !kill_at.passed() {
+                self.step(kill_at);
+            }
             self.end_all(kill_at, |supervisor| {
                 supervisor.descendants.list(supervisor.site.probe.pid())
             });
+            if called_off {
+                return (Ending::Signalled(self.args.signal), Vec::new());
+            }
             cli::warn("the time limit ended the job");
             return (Ending::TimedOut, Vec::new());
         };
@@ -119,7 +131,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn wait_for_command(&mut self, until: Deadline) -> Option<Ending> {
-        while self.ending.is_none() && !until.passed() {
+        while self.ending.is_none() && !until.passed() && !self.called_off {
             self.step(until);
         }
         self.reap();
@@ -164,7 +176,9 @@ impl<'a> Supervisor<'a> {
 
     /// Sleeps until a signal comes or `until`, and does what is due.
     fn step(&mut self, until: Deadline) {
-        if is_readable(self.signals.fd(), until.min(self.upkeep)) {
+        let fds: Vec<_> =
+            [self.signals.fd()].into_iter().chain(self.site.probe.pending()).collect();
+        if readable(&fds, until.min(self.upkeep).min(self.sampler.due))[0] {
             while let Some(received) = self.signals.next() {
                 self.relay(&received);
             }
@@ -176,12 +190,20 @@ impl<'a> Supervisor<'a> {
         {
             signals::suffer(signal);
         }
+        self.sampler.step(self.site, self.held);
         if self.upkeep.passed() {
             self.keep_up();
         }
     }
 
     fn relay(&mut self, &Received { number, sender }: &Received) {
+        if number == libc::SIGTERM
+            && self.args.batch.is_some()
+            && sender.and_then(Pid::to_rustix) == rustix::process::getppid()
+        {
+            self.called_off = true;
+            return;
+        }
         if number == SIGCHLD || entry::state().ignores(number) {
             return;
         }
@@ -241,7 +263,7 @@ impl<'a> Supervisor<'a> {
 
     fn keep_up(&mut self) {
         self.upkeep = Deadline::after(UPKEEP);
-        let kept = self.held.keep_up();
+        let kept = self.site.keep_up(self.held);
         match &kept {
             Ok(Upkeep::Republished) => {
                 self.start_keeper();

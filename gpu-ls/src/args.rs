@@ -1,14 +1,20 @@
 //! The command line.
 
+use anyhow::{Context, Result};
 use gpu_core::cli::table::OutputArgs;
 use gpu_core::config::ConfigArgs;
+use gpu_core::parse_duration;
 use gpu_core::sys::{Uid, user};
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
 
 const AFTER_HELP: &str = "\
 Examples:
   gpu-ls                                   the devices
   gpu-ls procs --csv
   gpu-ls claims --user alice -o id,devices,expires
+  gpu-ls usage --since 2026-11 --until 2026-12     who used what in November
 
 Exit status: 0 listed, 2 error.";
 
@@ -22,6 +28,15 @@ pub struct Args {
     /// Only this user's rows
     #[arg(long, value_name = "NAME", value_parser = user::parse)]
     pub user: Option<Uid>,
+    /// History and usage from then: 2026-11-01, 2026-11-01T08:00, or 7d ago
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    pub since: Option<Timestamp>,
+    /// History and usage before then
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    pub until: Option<Timestamp>,
+    /// table, csv, json, or prometheus for the whole host
+    #[arg(long, value_enum, hide_possible_values = true, conflicts_with_all = ["csv", "json"])]
+    pub format: Option<Format>,
     #[command(flatten)]
     pub output: OutputArgs,
     #[command(flatten)]
@@ -34,6 +49,33 @@ pub enum Subject {
     Procs,
     Claims,
     Queue,
+    History,
+    Usage,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    Json,
+    Prometheus,
+}
+
+/// A date or time is local unless it has an offset, and a duration counts back from now.
+fn moment(text: &str) -> Result<Timestamp> {
+    let local = |text: &str| TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    let ago = || {
+        Timestamp::now()
+            .checked_sub(parse_duration(text).ok().filter(|_| text.ends_with(char::is_alphabetic))?)
+            .ok()
+    };
+    let read = text
+        .parse()
+        .ok()
+        .or_else(|| local(text))
+        .or_else(|| local(&format!("{text}-01")))
+        .or_else(ago);
+    read.context("not a time; give one such as 2026-11, 2026-11-01, 2026-11-01T08:00 or 7d")
 }
 
 impl Args {

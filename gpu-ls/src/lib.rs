@@ -1,10 +1,12 @@
 //! gpu-ls: list the state of the host.
 
 mod args;
+mod metrics;
 mod now;
+mod past;
 
-use anyhow::Result;
-use args::{Args, Subject};
+use anyhow::{Result, ensure};
+use args::{Args, Format, Subject};
 use gpu_core::config::Config;
 use gpu_core::{Site, cli};
 use std::process::ExitCode;
@@ -17,9 +19,26 @@ pub fn command() -> clap::Command {
     <Args as clap::CommandFactory>::command()
 }
 
-fn list(args: Args) -> Result<u8> {
+fn list(mut args: Args) -> Result<u8> {
+    let is_past = matches!(args.table, Subject::History | Subject::Usage);
+    ensure!(
+        is_past || args.since.or(args.until).is_none(),
+        "--since and --until are for the past; add `history` or `usage`"
+    );
+    args.output.csv |= args.format == Some(Format::Csv);
+    args.output.json |= args.format == Some(Format::Json);
     let mut site = Site::new(Config::load(&args.files)?);
     match args.table {
+        _ if args.format == Some(Format::Prometheus) => {
+            let whole = !is_past && args.user.is_none() && args.output.columns.is_empty();
+            ensure!(
+                whole,
+                "the metrics describe the whole host as it is now; give --format prometheus alone"
+            );
+            metrics::print(&mut site)
+        }
+        Subject::History => past::history(&site, &args),
+        Subject::Usage => past::usage(&site, &args),
         Subject::Devices => now::devices(&mut site, &args),
         Subject::Procs => now::procs(&mut site, &args),
         Subject::Claims => now::claims(&mut site, &args),

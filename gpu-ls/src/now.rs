@@ -8,8 +8,8 @@ use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{host_name, process, user};
 use gpu_core::{
-    Claim, Decision, Fraction, Host, Kind, Mib, Site, Size, State, between, cli, covering, decide,
-    following, in_order, show_uuids, status,
+    Claim, Decision, Fraction, Host, Kind, Mib, Site, Size, State, Ticket, between, cli, covering,
+    decide, following, in_order, show_uuids, status,
 };
 use jiff::Timestamp;
 
@@ -202,6 +202,14 @@ pub fn claims(site: &mut Site, args: &Args) -> Result<()> {
     table.finish()
 }
 
+/// The heads of the chains, and their followers.
+pub fn all_tickets(site: &Site, host: &Host) -> Result<Vec<Ticket>> {
+    let mut tickets = site.ledger.followers(host.now)?;
+    tickets.retain(|follower| host.tickets.iter().all(|head| head.place != follower.place));
+    tickets.extend(host.tickets.iter().cloned());
+    Ok(tickets)
+}
+
 pub fn queue(site: &mut Site, args: &Args) -> Result<()> {
     let columns = [
         ("host", Wide),
@@ -215,12 +223,9 @@ pub fn queue(site: &mut Site, args: &Args) -> Result<()> {
         ("tag", Wide),
         ("command", Wide),
     ];
-    // Followers first, so that one who moves to the front meanwhile is not missed.
-    let mut tickets = site.ledger.followers(Timestamp::now())?;
     let host = survey_even_without_nvml(site)?;
+    let tickets = all_tickets(site, &host)?;
     let leads = |place| host.tickets.iter().any(|head| head.place == place);
-    tickets.retain(|follower| !leads(follower.place));
-    tickets.extend(host.tickets.iter().cloned());
     let mut table = Table::new(&args.output, &columns)?;
     for (ticket, position) in in_order(&host, tickets)
         .iter()

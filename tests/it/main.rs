@@ -3,14 +3,17 @@
 mod rig;
 pub mod terminal;
 
+mod batch;
 mod claim;
 mod clusters;
 mod driver;
 mod exec;
 mod gates;
+mod history;
 mod idle;
 mod junk;
 mod ls;
+mod metrics;
 mod nesting;
 mod notices;
 mod queue;

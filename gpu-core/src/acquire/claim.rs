@@ -58,7 +58,8 @@ pub(super) fn take(
         let reread = Host { now: host.now, gpus: host.gpus.clone(), claims, ..Host::default() };
         !reread.claims.iter().any(same_name) && still_fits(&reread, request, &claim)
     };
-    site.ledger.publish(claim.clone())?.verify(&site.ledger, host.now, lease, fits)
+    let held = site.ledger.publish(claim.clone())?.verify(&site.ledger, host.now, lease, fits)?;
+    Ok(held.inspect(|held| site.record(&held.claim, held.claim.stamp, Default::default())))
 }
 
 /// gpu-exec's tags are only labels. The others name one claim of their owner.

@@ -1,6 +1,6 @@
 //! What the tools share at the command line: messages, exit codes and broken pipes.
 
-pub(crate) mod progress;
+pub mod progress;
 pub mod select;
 pub mod table;
 

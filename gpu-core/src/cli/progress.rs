@@ -25,17 +25,14 @@ impl Progress {
         }
     }
 
-    pub fn show(&mut self, reason: impl FnOnce() -> String) {
+    pub fn show(&mut self, reason: impl Fn() -> String) {
         if self.next_line == Deadline::Never {
             return;
         }
-        if let Some(width) = terminal_width() {
-            let waited = show_duration(Duration::from_secs(self.began.elapsed().as_secs()));
-            let line = prefixed(format_args!("waiting for {} [{waited}]", reason()));
-            let line = console::truncate_str(&line, width - 1, "…");
-            ON_SCREEN.store(true, Ordering::Relaxed);
-            let _ = io::stderr().write_all(format!("{CLEAR_LINE}{line}").as_bytes());
-        } else if self.next_line.passed() {
+        let waited = show_duration(Duration::from_secs(self.began.elapsed().as_secs()));
+        if !draw(|| prefixed(format_args!("waiting for {} [{waited}]", reason())))
+            && self.next_line.passed()
+        {
             warn(format_args!("waiting for {}", reason()));
             self.next_line = Deadline::after(REPEAT);
         }
@@ -44,8 +41,22 @@ impl Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        let _ = io::stderr().write_all(wipe().as_bytes());
+        clear();
     }
+}
+
+/// Replaces the live line. False if stderr is no place for one.
+pub fn draw(line: impl FnOnce() -> String) -> bool {
+    let Some(width) = terminal_width() else { return false };
+    ON_SCREEN.store(true, Ordering::Relaxed);
+    let _ = io::stderr().write_all(
+        format!("{CLEAR_LINE}{}", console::truncate_str(&line(), width - 1, "…")).as_bytes(),
+    );
+    true
+}
+
+pub fn clear() {
+    let _ = io::stderr().write_all(wipe().as_bytes());
 }
 
 /// What to write to take the live line off the screen.

@@ -2,6 +2,7 @@
 
 use super::folder::{Folder, Location};
 use super::{Ledger, claim_name, read};
+use crate::model::account::Account;
 use crate::model::claim::{Claim, Kind};
 use crate::sys::{file, lock};
 use anyhow::{Context, Result};
@@ -21,6 +22,9 @@ pub(crate) struct Tentative(Held);
 /// A verified claim. Dropping it releases nothing: a lock lives on in whoever inherited it.
 pub struct Held {
     pub claim: Claim,
+    /// For history.
+    pub account: Account,
+    pub(crate) recorded: Timestamp,
     file: File,
     folder: Folder,
     location: Location,
@@ -49,7 +53,14 @@ fn publish(location: &Location, claim: &Claim, mode: u32) -> Result<(File, Folde
 impl Ledger {
     pub(crate) fn publish(&self, claim: Claim) -> Result<Tentative> {
         let (file, folder) = publish(&self.location, &claim, UNCONFIRMED)?;
-        Ok(Tentative(Held { claim, file, folder, location: self.location.clone() }))
+        Ok(Tentative(Held {
+            recorded: claim.started,
+            account: Account::default(),
+            claim,
+            file,
+            folder,
+            location: self.location.clone(),
+        }))
     }
 
     fn open(&self, claim: &Claim) -> Result<Option<(File, Folder)>> {
@@ -144,7 +155,7 @@ impl Held {
     }
 
     /// Notes that a lock claim is still held, and puts its file back if it has vanished.
-    pub fn keep_up(&mut self) -> Result<Upkeep> {
+    pub(crate) fn keep_up(&mut self) -> Result<Upkeep> {
         let metadata = self.file.metadata()?;
         if !read::is_confirmed(&metadata) {
             return Ok(Upkeep::Released);
@@ -163,8 +174,10 @@ impl Held {
     }
 
     /// Unlocks outright, so that a stray daemon with a copy of the descriptor keeps nothing.
-    pub(crate) fn release(self) {
-        self.folder.remove(&claim_name(&self.claim.id));
+    /// False if somebody else had released it.
+    pub(crate) fn release(&self) -> bool {
+        let removed = self.folder.remove(&claim_name(&self.claim.id));
         lock::release(&self.file);
+        removed || self.file.metadata().is_ok_and(|metadata| read::is_confirmed(&metadata))
     }
 }

@@ -151,6 +151,11 @@ impl Claim {
         self.devices.iter().filter_map(|slot| slot.mem_mib).max()
     }
 
+    /// How many devices it amounts to, a share counting as its fraction.
+    pub fn gpus(&self) -> f64 {
+        self.devices.iter().map(|slot| slot.fraction().as_f64()).sum()
+    }
+
     pub fn indices(&self) -> String {
         join(self.devices.iter().map(|slot| slot.index), ",")
     }

@@ -1,5 +1,6 @@
 //! Plain data. Nothing here does I/O or reads a clock.
 
+pub mod account;
 pub mod claim;
 pub mod device;
 pub mod ids;

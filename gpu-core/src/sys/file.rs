@@ -50,3 +50,16 @@ pub fn modified(metadata: &Metadata) -> Timestamp {
 pub fn set_modified(file: &File, time: Timestamp) -> io::Result<()> {
     file.set_modified(time.try_into().map_err(io::Error::other)?)
 }
+
+/// Appends a line in one write, so that writers never interleave. If the last writer was cut
+/// short, its torn line does not swallow this one. The file must be open to read and append.
+pub fn append_line(mut file: &File, line: &[u8]) -> io::Result<()> {
+    use std::io::Write;
+    use std::os::unix::fs::FileExt;
+    let mut last = [b'\n'];
+    if let Some(offset) = file.metadata()?.len().checked_sub(1) {
+        file.read_at(&mut last, offset)?;
+    }
+    let gap: &[u8] = if last == [b'\n'] { b"" } else { b"\n" };
+    file.write_all(&[gap, line, b"\n"].concat())
+}

@@ -1,9 +1,9 @@
 //! The operating system. Nothing here knows of GPUs.
 
 pub mod command;
-pub(crate) mod file;
+pub mod file;
 pub mod fork;
-pub(crate) mod lock;
+pub mod lock;
 pub mod process;
 pub mod text;
 pub mod user;

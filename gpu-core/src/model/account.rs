@@ -1,0 +1,26 @@
+//! How a claim ended, as history tells it.
+
+use super::units::Mib;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    Exited,
+    Signalled,
+    Timeout,
+    Released,
+    Expired,
+    /// Its holder was killed, or the host went down.
+    Lost,
+}
+
+/// What a claim's holder has learnt about its job.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Account {
+    pub fate: Option<Fate>,
+    /// As a shell would give it.
+    pub status: Option<u8>,
+    /// The most on any one device, which is what `--mem` books.
+    pub peak: Option<Mib>,
+}

@@ -1,0 +1,173 @@
+//! The log folder: each job's output, and a journal of starts and ends that outlives the runner.
+
+use super::task::Task;
+use anyhow::{Context, Result, bail, ensure};
+use gpu_core::sys::process::ProcessId;
+use gpu_core::sys::{file, lock};
+use gpu_core::{ClaimId, Fingerprint, cli};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, ErrorKind, Read, Seek};
+use std::path::{Path, PathBuf};
+
+const VERSION: u32 = 1;
+const NAME: &str = "journal.jsonl";
+const LONGEST_LINE: u64 = 16 << 10;
+
+/// Written by a job's own wrapper as it starts, and again with `status` as it ends.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    version: u32,
+    time: Timestamp,
+    job: Fingerprint,
+    line: usize,
+    /// Its output is in `LOG.out` and `LOG.err`.
+    log: String,
+    pub claim: ClaimId,
+    pub wrapper: Option<ProcessId>,
+    pub status: Option<u8>,
+}
+
+pub struct Journal {
+    pub folder: PathBuf,
+    /// Locked for as long as the runner lives. No child keeps this descriptor.
+    reader: BufReader<File>,
+    last: HashMap<Fingerprint, Entry>,
+    logs: HashMap<String, Fingerprint>,
+}
+
+/// One task's files.
+pub struct Log {
+    pub stdout: File,
+    pub stderr: File,
+    pub journal: File,
+    pub stderr_path: PathBuf,
+    name: String,
+}
+
+fn open(path: &Path) -> Result<File> {
+    let opened = File::options().read(true).append(true).create(true).open(path);
+    opened.with_context(|| format!("cannot write {}", path.display()))
+}
+
+impl Journal {
+    pub fn open(folder: &Path) -> Result<Self> {
+        std::fs::create_dir_all(folder).map_err(|error| {
+            anyhow::anyhow!("cannot make {}: {error}; choose another --log-dir", folder.display())
+        })?;
+        let file = open(&folder.join(NAME))?;
+        ensure!(
+            file.metadata()?.is_file(),
+            "{} is not a file; choose another --log-dir",
+            folder.join(NAME).display()
+        );
+        match lock::hold(&file) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                bail!(
+                    "another batch is running in {}; wait for it, or choose another --log-dir",
+                    folder.display()
+                )
+            }
+            locked => {
+                locked.with_context(|| format!("cannot lock {}", folder.join(NAME).display()))?
+            }
+        }
+        let mut journal = Self {
+            folder: folder.into(),
+            reader: BufReader::new(file),
+            last: HashMap::new(),
+            logs: HashMap::new(),
+        };
+        if journal.catch_up()? > 0 {
+            cli::warn(format_args!(
+                "{} has torn lines; their jobs count as not done",
+                folder.join(NAME).display()
+            ));
+        }
+        Ok(journal)
+    }
+
+    /// Reads what has been written since the last time, and counts the lines that made no sense.
+    pub fn catch_up(&mut self) -> Result<usize> {
+        let (mut line, mut torn) = (Vec::new(), 0);
+        while self.reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
+            let value: serde_json::Value = serde_json::from_slice(&line).unwrap_or_default();
+            let newer = value["version"].as_u64().is_some_and(|version| version > VERSION.into());
+            ensure!(
+                !newer,
+                "the journal in {} is of a later release; use that, or another --log-dir",
+                self.folder.display()
+            );
+            match serde_json::from_value::<Entry>(value)
+                .ok()
+                .filter(|entry| entry.log == file_name(&entry.log))
+            {
+                Some(entry) => {
+                    self.logs.insert(entry.log.clone(), entry.job);
+                    self.last.insert(entry.job, entry);
+                }
+                // Perhaps still being written, so it is read again next time.
+                None if !line.ends_with(b"\n") && (line.len() as u64) < LONGEST_LINE => {
+                    self.reader.seek(std::io::SeekFrom::Current(-(line.len() as i64)))?;
+                    return Ok(torn + 1);
+                }
+                None => torn += usize::from(!line.trim_ascii().is_empty()),
+            }
+            line.clear();
+        }
+        Ok(torn)
+    }
+
+    /// The last that earlier runs wrote of this task.
+    pub fn last(&self, task: &Task) -> Option<&Entry> {
+        self.last.get(&task.key)
+    }
+
+    /// Opens the task's logs to append. They keep their name when the line moves, and never take
+    /// that of another job.
+    pub fn log(&mut self, task: &Task) -> Result<Log> {
+        let (short, key) = (file_name(&task.name()), task.key);
+        let name = match (self.last(task), self.logs.get(&short)) {
+            (Some(entry), _) => entry.log.clone(),
+            (None, Some(other)) if *other != key => format!("{short}.{}", &key.to_string()[8..]),
+            (None, _) => short,
+        };
+        self.logs.insert(name.clone(), key);
+        let stderr_path = self.folder.join(format!("{name}.err"));
+        let stdout = open(&self.folder.join(format!("{name}.out")))?;
+        Ok(Log {
+            stdout,
+            stderr: open(&stderr_path)?,
+            journal: open(&self.folder.join(NAME))?,
+            stderr_path,
+            name,
+        })
+    }
+}
+
+/// A tag may hold anything, but its file must lie in the folder and be easy to type.
+fn file_name(name: &str) -> String {
+    let safe = |(position, c): (usize, char)| {
+        if c.is_alphanumeric() || (position > 0 && "._-=+,@".contains(c)) { c } else { '_' }
+    };
+    name.chars().enumerate().map(safe).collect()
+}
+
+impl Log {
+    pub fn note(&self, task: &Task, claim: &ClaimId, status: Option<u8>) -> Result<()> {
+        let entry = Entry {
+            version: VERSION,
+            time: Timestamp::now(),
+            job: task.key,
+            line: task.line,
+            log: self.name.clone(),
+            claim: claim.clone(),
+            wrapper: ProcessId::of(gpu_core::sys::Pid::this()),
+            status,
+        };
+        file::append_line(&self.journal, &serde_json::to_vec(&entry)?)
+            .context("cannot write the journal")
+    }
+}

@@ -1,0 +1,351 @@
+//! One loop over the input, the children and signals.
+
+use super::child::{Child, Common, Output};
+use super::input::Input;
+use super::journal::Journal;
+use super::output::prefixed;
+use super::tally::{Failure, Tally};
+use super::task::{Parser, Task};
+use crate::args::Args;
+use crate::entry;
+use crate::signals::{self, Signals};
+use crate::status::Ending;
+use anyhow::Result;
+use gpu_core::sys::wait::{Deadline, readable};
+use gpu_core::{Site, cli};
+use jiff::Timestamp;
+use rustix::process::{Signal, WaitOptions};
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::time::Duration;
+
+/// A line that asks for less may pass this many that must wait.
+const LOOK_AHEAD: usize = 256;
+/// So many different requests wait in the queue at once.
+const MOST_WAITERS: usize = 8;
+/// A pipe is read no further ahead than this many lines.
+const MOST_PENDING: usize = 4096;
+const TICK: Duration = Duration::from_millis(500);
+
+pub struct Runner {
+    common: Common,
+    site: Site,
+    input: Input,
+    parser: Parser,
+    journal: Option<Journal>,
+    resume: bool,
+    signals: Signals,
+    pending: VecDeque<Task>,
+    /// Tasks that an earlier run started, and that may still be running.
+    inherited: Vec<Task>,
+    next_check: Deadline,
+    children: Vec<Child>,
+    waiting_for: Option<String>,
+    tally: Tally,
+    launching: bool,
+    stopped_by: Option<i32>,
+}
+
+impl Runner {
+    pub fn new(
+        args: &Args,
+        common: Common,
+        site: Site,
+        input: Input,
+        parser: Parser,
+        journal: Option<Journal>,
+    ) -> Result<Self> {
+        Ok(Self {
+            common,
+            site,
+            input,
+            parser,
+            journal,
+            resume: args.resume,
+            signals: Signals::take(Deadline::Never)?,
+            pending: VecDeque::new(),
+            inherited: Vec::new(),
+            next_check: Deadline::after(Duration::ZERO),
+            children: Vec::new(),
+            waiting_for: None,
+            tally: Tally::new(args.quiet),
+            launching: true,
+            stopped_by: None,
+        })
+    }
+
+    pub fn run(mut self, tasks: Vec<Task>) -> Result<u8> {
+        tasks.into_iter().for_each(|task| self.admit(task));
+        loop {
+            if self.common.deadline.passed() {
+                self.stop_launching();
+            }
+            if self.launching {
+                self.check_inherited()?;
+                self.launch();
+            }
+            let more =
+                !self.pending.is_empty() || !self.inherited.is_empty() || self.input.fd().is_some();
+            if self.children.is_empty() && (!self.launching || !more) {
+                break;
+            }
+            let running = self.children.iter().filter(|child| child.has_started()).count();
+            let to_come = self.children.len() - running + self.pending.len();
+            self.tally.show(
+                running + self.inherited.len(),
+                to_come,
+                self.input.fd().is_some(),
+                self.waiting_for.as_deref(),
+            );
+            self.step();
+        }
+        let not_run = self.pending.len() + self.inherited.len();
+        self.tally.summarise(not_run);
+        Ok(match self.stopped_by {
+            Some(signal) => Ending::Signalled(signal).imitate(1),
+            None if self.common.deadline.passed()
+                && (not_run > 0 || !self.tally.failures.is_empty()) =>
+            {
+                Ending::TimedOut.code(1)
+            }
+            None => (not_run > 0 || !self.tally.failures.is_empty()).into(),
+        })
+    }
+
+    fn admit(&mut self, task: Task) {
+        match self
+            .journal
+            .as_ref()
+            .and_then(|journal| journal.last(&task))
+            .map(|entry| entry.status)
+        {
+            Some(None) => self.inherited.push(task),
+            Some(Some(0)) if self.resume => self.tally.skipped += 1,
+            _ => self.pending.push_back(task),
+        }
+    }
+
+    /// Takes back the tasks whose earlier copy has ended.
+    fn check_inherited(&mut self) -> Result<()> {
+        let Some(journal) = self
+            .journal
+            .as_mut()
+            .filter(|_| !self.inherited.is_empty() && self.next_check.passed())
+        else {
+            return Ok(());
+        };
+        self.next_check = Deadline::after(TICK);
+        let claims = self.site.ledger.snapshot(Timestamp::now())?.claims;
+        // The claim outlives a killed wrapper, and the wrapper outlives the claim to write the end.
+        let runs = |task: &Task| {
+            journal.last(task).is_some_and(|entry| {
+                entry.wrapper.is_some_and(|wrapper| wrapper.is_running())
+                    || claims.iter().any(|claim| claim.id == entry.claim)
+            })
+        };
+        let (running, ended): (Vec<Task>, Vec<Task>) = self.inherited.drain(..).partition(runs);
+        self.inherited = running;
+        journal.catch_up()?;
+        for task in ended.into_iter().rev() {
+            match journal.last(&task).and_then(|entry| entry.status) {
+                Some(0) if self.resume => self.tally.skipped += 1,
+                _ => self.pending.push_front(task),
+            }
+        }
+        if !self.inherited.is_empty() {
+            self.tally.await_earlier_run(self.inherited.len());
+        }
+        Ok(())
+    }
+
+    /// Keeps one child in the queue for each kind of request, so that other users get their turn.
+    fn launch(&mut self) {
+        let mut waiting: Vec<_> = self
+            .children
+            .iter()
+            .filter(|child| !child.has_started())
+            .map(|child| child.task.class)
+            .collect();
+        while waiting.len() < MOST_WAITERS {
+            let next = self
+                .pending
+                .iter()
+                .take(LOOK_AHEAD)
+                .position(|task| !waiting.contains(&task.class));
+            let Some(task) = next.and_then(|position| self.pending.remove(position)) else {
+                return;
+            };
+            let log = self.journal.as_mut().map(|journal| journal.log(&task)).transpose();
+            match log.and_then(|log| Child::start(&task, log, &self.common)) {
+                Ok(child) => {
+                    waiting.push(task.class);
+                    self.children.push(child);
+                }
+                // Out of processes or descriptors, perhaps: try again once a job has ended.
+                Err(_) if !self.children.is_empty() => return self.pending.push_front(task),
+                Err(error) => self.tally.failures.push(Failure::to_start(task.title(), &error)),
+            }
+        }
+    }
+
+    fn step(&mut self) {
+        let input = self.input.fd().filter(|_| self.launching && self.pending.len() < MOST_PENDING);
+        let mut fds: Vec<_> = input.into_iter().chain([self.signals.fd()]).collect();
+        for child in &self.children {
+            fds.extend(child.notes.fd());
+            if let Output::Pipes(streams) = &child.output {
+                fds.extend(streams.iter().filter_map(|stream| stream.fd()));
+            }
+        }
+        if readable(&fds, Deadline::after(TICK))[0] && input.is_some() {
+            self.read_input();
+        }
+        while let Some(received) = self.signals.next() {
+            self.react(received.number);
+        }
+        for position in 0..self.children.len() {
+            self.pass_on(position, false);
+        }
+        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
+            if let Some(position) =
+                self.children.iter().position(|child| child.pid.to_rustix() == Some(pid))
+            {
+                self.pass_on(position, true);
+                let status =
+                    status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+                let child = self.children.remove(position);
+                self.conclude(child, status.unwrap_or(1) as u8);
+            }
+        }
+    }
+
+    fn read_input(&mut self) {
+        let lines = self.input.read().unwrap_or_else(|error| {
+            self.tally.failures.push(Failure::to_start("the rest of the batch".into(), &error));
+            Vec::new()
+        });
+        for line in lines {
+            let number = line.number;
+            match self.parser.task(line) {
+                Ok(task) => self.admit(task),
+                Err(error) => {
+                    cli::warn(format_args!("{error:#}"));
+                    self.tally.failures.push(Failure::to_start(format!("line {number}"), &error));
+                }
+            }
+        }
+    }
+
+    fn pass_on(&mut self, position: usize, last: bool) {
+        let child = &mut self.children[position];
+        let notes = child.notes.read(last);
+        if let Some(note) = String::from_utf8_lossy(&notes)
+            .lines()
+            .filter_map(|line| line.strip_prefix("gpu-exec: "))
+            .rfind(|note| note.starts_with("waiting"))
+        {
+            self.waiting_for = Some(note.into());
+        }
+        if last {
+            self.waiting_for = None;
+        }
+        let Output::Pipes([stdout, stderr]) = &mut child.output else { return };
+        let (stdout, stderr) = (stdout.read(last), stderr.read(last));
+        if stdout.is_empty() && stderr.is_empty() {
+            return;
+        }
+        cli::progress::clear();
+        let name = child.task.name();
+        let _ = io::stderr().write_all(&prefixed(&name, &stderr));
+        if let Err(error) = io::stdout().write_all(&prefixed(&name, &stdout))
+            && self.launching
+        {
+            match error.kind() {
+                io::ErrorKind::BrokenPipe => self.stopped_by = Some(libc::SIGPIPE),
+                _ => self.tally.failures.push(Failure::to_start(
+                    "the rest of the batch".into(),
+                    &anyhow::anyhow!("cannot write the output: {error}"),
+                )),
+            }
+            self.stop_launching();
+        }
+    }
+
+    fn conclude(&mut self, child: Child, status: u8) {
+        if status == 0 {
+            return self.tally.succeeded += 1;
+        }
+        let [stdout, stderr] = child.tails();
+        let (started, mut task) = (child.has_started(), child.task);
+        // A wrapper that was killed has left its job running.
+        let claims = self.site.ledger.snapshot(Timestamp::now()).unwrap_or_default().claims;
+        let lives_on = claims
+            .iter()
+            .any(|claim| claim.process.is_some_and(|wrapper| wrapper.pid == child.pid));
+        if started && !lives_on && self.launching && task.retried < task.args.retries {
+            let shared = task.args.select.mem.is_some() || task.args.select.stack.is_some();
+            let cramped =
+                shared && (stderr.shows_gpu_out_of_memory() || stdout.shows_gpu_out_of_memory());
+            if !task.args.quiet {
+                cli::warn(format_args!(
+                    "{} failed with status {status}; trying again{}",
+                    task.title(),
+                    if cramped { " on a whole GPU" } else { "" }
+                ));
+            }
+            task.retried += 1;
+            return self.pending.push_front(if cramped { task.on_whole_devices() } else { task });
+        }
+        let log = child.output.log().filter(|_| started).map(|log| log.stderr_path.clone());
+        let last_lines = Some(stderr.last_lines()).filter(|lines| !lines.is_empty());
+        let notes = child
+            .notes
+            .tail
+            .last_lines()
+            .pop()
+            .filter(|note| !note.starts_with("gpu-exec: waiting"));
+        self.tally.failures.push(Failure {
+            job: task.title(),
+            status: Some(status),
+            log,
+            last_lines: last_lines.unwrap_or(notes.into_iter().collect()),
+        });
+    }
+
+    fn react(&mut self, signal: i32) {
+        match signal {
+            _ if entry::state().ignores(signal) => {}
+            libc::SIGINT if self.launching => {
+                self.stopped_by = Some(signal);
+                self.stop_launching();
+                cli::warn(format_args!(
+                    "starting no more jobs; {} still running, which another Ctrl-C ends",
+                    self.children.len()
+                ));
+            }
+            libc::SIGINT | libc::SIGTERM | libc::SIGHUP | libc::SIGQUIT => {
+                self.stopped_by = Some(signal);
+                self.stop_launching();
+                self.children.iter().for_each(|child| child.signal(Signal::TERM));
+            }
+            libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => signals::suffer(signal),
+            // Such as a scheduler's warning to save a checkpoint.
+            libc::SIGUSR1 | libc::SIGUSR2 => {
+                self.children
+                    .iter()
+                    .filter(|child| child.has_started())
+                    .for_each(|child| child.signal(signals::by_number(signal)));
+            }
+            _ => {}
+        }
+    }
+
+    fn stop_launching(&mut self) {
+        if self.launching {
+            self.launching = false;
+            self.pending.extend(
+                self.children.extract_if(.., |child| child.call_off()).map(|child| child.task),
+            );
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! How the batch is going: the progress bar, and the summary at the end.
+
+use gpu_core::sys::text::printable;
+use gpu_core::sys::wait::Deadline;
+use gpu_core::{cli, show_duration};
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+const BAR: usize = 20;
+
+pub struct Failure {
+    /// Such as `lr3 (line 7)`.
+    pub job: String,
+    /// `None` for a line that could not be read or started.
+    pub status: Option<u8>,
+    pub log: Option<PathBuf>,
+    pub last_lines: Vec<String>,
+}
+
+impl Failure {
+    pub fn to_start(job: String, error: &anyhow::Error) -> Self {
+        Self { job, status: None, log: None, last_lines: vec![format!("{error:#}")] }
+    }
+}
+
+pub struct Tally {
+    told_of_earlier_run: bool,
+    began: Instant,
+    quiet: bool,
+    pub succeeded: usize,
+    pub skipped: usize,
+    pub failures: Vec<Failure>,
+    next_note: Deadline,
+}
+
+impl Tally {
+    pub fn new(quiet: bool) -> Self {
+        Self {
+            told_of_earlier_run: false,
+            began: Instant::now(),
+            quiet,
+            succeeded: 0,
+            skipped: 0,
+            failures: Vec::new(),
+            next_note: Deadline::after(Duration::ZERO),
+        }
+    }
+
+    /// `waiting` is why the next job waits. Off a terminal, only that is said, and only while
+    /// nothing runs.
+    pub fn show(
+        &mut self,
+        running: usize,
+        to_come: usize,
+        open_ended: bool,
+        waiting: Option<&str>,
+    ) {
+        if self.quiet {
+            return;
+        }
+        let waiting = waiting.filter(|_| running == 0);
+        let finished = self.succeeded + self.failures.len();
+        let bar = || {
+            let (done, total) =
+                (finished + self.skipped, finished + self.skipped + running + to_come);
+            let filled = BAR * done / total.max(1);
+            // Jobs that are running are on average half done.
+            let (behind, ahead) =
+                (finished as f64 + running as f64 / 2.0, to_come as f64 + running as f64 / 2.0);
+            let left = (finished > 0 && !open_ended).then(|| {
+                Duration::from_secs(self.began.elapsed().mul_f64(ahead / behind).as_secs() + 1)
+            });
+            format!(
+                "{}{} {done}/{total}{} done, {running} running, {} failed, {}",
+                "█".repeat(filled),
+                "·".repeat(BAR - filled),
+                if open_ended { "+" } else { "" },
+                self.failures.len(),
+                waiting.map_or_else(
+                    || format!("{} left", left.map_or("?".into(), show_duration)),
+                    String::from
+                ),
+            )
+        };
+        if !cli::progress::draw(bar)
+            && let Some(reason) = waiting.filter(|_| self.next_note.passed())
+        {
+            cli::warn(reason);
+            self.next_note = Deadline::after(Duration::from_secs(60));
+        }
+    }
+
+    pub fn await_earlier_run(&mut self, jobs: usize) {
+        if !self.quiet && !std::mem::replace(&mut self.told_of_earlier_run, true) {
+            cli::warn(format_args!(
+                "{jobs} of an earlier run's jobs are still running, and will be waited for"
+            ));
+        }
+    }
+
+    pub fn summarise(&self, not_run: usize) {
+        cli::progress::clear();
+        for Failure { job, status, log, last_lines } in &self.failures {
+            let status = status.map_or("could not be started".into(), |status| {
+                format!("failed with status {status}")
+            });
+            cli::warn(format_args!(
+                "{job} {status}{}",
+                log.as_ref().map(|log| format!("; see {}", log.display())).unwrap_or_default()
+            ));
+            let quoted: String =
+                last_lines.iter().map(|line| format!("    {}\n", printable(line))).collect();
+            let _ = std::io::stderr().write_all(quoted.as_bytes());
+        }
+        if !self.quiet || !self.failures.is_empty() || not_run > 0 {
+            let optional = [(self.skipped, "already done"), (not_run, "not run")]
+                .into_iter()
+                .filter(|(count, _)| *count > 0);
+            let optional: String =
+                optional.map(|(count, what)| format!(", {count} {what}")).collect();
+            let time = show_duration(self.began.elapsed());
+            cli::warn(format_args!(
+                "{} succeeded, {} failed{optional}, in {time}",
+                self.succeeded,
+                self.failures.len()
+            ));
+        }
+    }
+}

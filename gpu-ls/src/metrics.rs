@@ -1,0 +1,159 @@
+//! `--format prometheus`: the text format, for node_exporter's textfile collector.
+
+use crate::now::{all_tickets, survey_even_without_nvml};
+use anyhow::Result;
+use gpu_core::sys::text::{join, printable};
+use gpu_core::sys::{Uid, process, user};
+use gpu_core::{Device, Host, Index, Mib, Site, State, Uuid, between, cli, covering, status};
+use std::collections::BTreeMap;
+
+type Labels = Vec<(&'static str, String)>;
+
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    /// Adds up samples with equal labels, since a series may appear only once.
+    fn gauge(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (Labels, f64)>) {
+        let mut series = BTreeMap::<Labels, f64>::new();
+        for (labels, value) in samples {
+            *series.entry(labels).or_default() += value;
+        }
+        self.0 += &format!("# HELP gpuutils_{name} {help}\n# TYPE gpuutils_{name} gauge\n");
+        for (labels, value) in series {
+            let quoted = |(label, text): &(&str, String)| {
+                format!(
+                    "{label}=\"{}\"",
+                    printable(text).replace('\\', "\\\\").replace('"', "\\\"")
+                )
+            };
+            let labels = if labels.is_empty() {
+                String::new()
+            } else {
+                format!("{{{}}}", join(labels.iter().map(quoted), ","))
+            };
+            self.0 += &format!("gpuutils_{name}{labels} {value}\n");
+        }
+    }
+}
+
+fn named(index: Index, uuid: Option<&Uuid>) -> Labels {
+    vec![("index", index.to_string()), ("uuid", uuid.map(Uuid::to_string).unwrap_or_default())]
+}
+
+fn of_device(device: &Device) -> Labels {
+    named(device.index, Some(&device.uuid))
+}
+
+fn with(mut labels: Labels, label: &'static str, value: impl ToString) -> Labels {
+    labels.push((label, value.to_string()));
+    labels
+}
+
+fn of_user(owner: Uid) -> Labels {
+    vec![("user", user::name(owner))]
+}
+
+fn bytes(size: Mib) -> f64 {
+    size.0 as f64 * 1_048_576.0
+}
+
+pub fn print(site: &mut Site) -> Result<()> {
+    let host = survey_even_without_nvml(site)?;
+    let mut page = Page::default();
+    let up = !host.gpus.devices.is_empty() || !host.gpus.faults.is_empty();
+    page.gauge("probe_success", "Whether the GPUs could be listed.", [(Vec::new(), f64::from(up))]);
+    devices(&mut page, &host, site);
+    let outermost = || {
+        host.claims.iter().filter(|claim| claim.ancestors.iter().all(|id| host.claim(id).is_none()))
+    };
+    page.gauge(
+        "claims",
+        "Live claims, apart from nested ones.",
+        outermost().map(|claim| (of_user(claim.owner), 1.0)),
+    );
+    page.gauge(
+        "claimed_gpus",
+        "Devices claimed, a share counting as its fraction.",
+        outermost().map(|claim| (of_user(claim.owner), claim.gpus())),
+    );
+    let tickets = all_tickets(site, &host)?;
+    let longest = tickets
+        .iter()
+        .map(|ticket| between(ticket.place.arrival, host.now))
+        .max()
+        .unwrap_or_default();
+    page.gauge("queue_length", "Requests that wait.", [(Vec::new(), tickets.len() as f64)]);
+    page.gauge(
+        "queue_longest_wait_seconds",
+        "How long the oldest request has waited.",
+        [(Vec::new(), longest.as_secs() as f64)],
+    );
+    unclaimed(&mut page, &host);
+    cli::print(&page.0)
+}
+
+fn devices(page: &mut Page, host: &Host, site: &Site) {
+    let devices = &host.gpus.devices;
+    let status = |device| status(host, device, site.config.max_used);
+    page.gauge(
+        "device_info",
+        "Each device's model.",
+        devices.iter().map(|device| (with(of_device(device), "name", &device.name), 1.0)),
+    );
+    let readable = devices.iter().map(|device| (of_device(device), status(device).state));
+    let states = readable.chain(
+        host.gpus
+            .faults
+            .iter()
+            .map(|fault| (named(fault.index, fault.uuid.as_ref()), State::Error)),
+    );
+    let one_of = |(labels, actual): (Labels, State)| {
+        State::ALL
+            .map(|state| (with(labels.clone(), "state", state.name()), f64::from(state == actual)))
+    };
+    page.gauge("device_state", "1 for the state that the device is in.", states.flat_map(one_of));
+    let mut gauge = |name, help, value: &dyn Fn(&Device) -> Option<f64>| {
+        page.gauge(
+            name,
+            help,
+            devices.iter().filter_map(|device| Some((of_device(device), value(device)?))),
+        );
+    };
+    gauge("device_memory_total_bytes", "The device's memory.", &|device| {
+        Some(bytes(device.memory?.total))
+    });
+    gauge("device_memory_used_bytes", "Memory in use.", &|device| {
+        Some(bytes(device.memory.filter(|_| site.probe.is_real())?.used))
+    });
+    gauge("device_memory_available_bytes", "Memory that a new share could book.", &|device| {
+        gpu_core::status(host, device, site.config.max_used).available.map(bytes)
+    });
+    gauge("device_utilization_ratio", "The part of the time in which a kernel ran.", &|device| {
+        Some(device.utilization?.as_f64())
+    });
+}
+
+fn unclaimed(page: &mut Page, host: &Host) {
+    let mut uses = Vec::new();
+    for device in &host.gpus.devices {
+        for found in device.workers() {
+            let covered = match found.owner() {
+                Some(owner) => {
+                    covering(host, device, owner, &process::lineage(found.pid).collect::<Vec<_>>())
+                        .is_some()
+                }
+                None => host.claims.iter().any(|claim| claim.slot(device).is_some()),
+            };
+            let labels =
+                with(of_device(device), "user", found.owner().map(user::name).unwrap_or_default());
+            uses.extend((!covered).then(|| (labels, found.memory.map_or(0.0, bytes))));
+        }
+    }
+    page.gauge(
+        "unclaimed_processes",
+        "Compute processes that no claim covers.",
+        uses.iter().map(|(labels, _)| (labels.clone(), 1.0)),
+    );
+    page.gauge("unclaimed_memory_bytes", "Memory that those processes use.", uses);
+}

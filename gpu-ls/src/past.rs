@@ -1,0 +1,153 @@
+//! The past: history and usage.
+
+use crate::args::Args;
+use crate::now::mib;
+use anyhow::{Result, ensure};
+use gpu_core::cli::table::Shown::{Always, Picture, Wide};
+use gpu_core::cli::table::{Cell, Color, Table};
+use gpu_core::sys::{Uid, host_name, user};
+use gpu_core::{Fate, Kind, Record, Site, between};
+use jiff::Timestamp;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+#[derive(Clone, Copy)]
+struct Window {
+    since: Timestamp,
+    until: Timestamp,
+}
+
+impl Window {
+    fn of(args: &Args) -> Result<Self> {
+        let window = Self {
+            since: args.since.unwrap_or(Timestamp::MIN),
+            until: args.until.unwrap_or(Timestamp::MAX),
+        };
+        ensure!(
+            window.since < window.until,
+            "--since is not before --until; a date stands for the start of its day"
+        );
+        Ok(window)
+    }
+
+    fn hours_of(self, from: Timestamp, to: Timestamp) -> f64 {
+        between(from.max(self.since), to.min(self.until)).as_secs_f64() / 3600.0
+    }
+
+    fn touches(self, record: &Record) -> bool {
+        record.started < self.until && record.until >= self.since
+    }
+}
+
+fn each_record(
+    site: &Site,
+    args: &Args,
+    window: Window,
+    mut visit: impl FnMut(Record) -> Result<()>,
+) -> Result<()> {
+    let ledger = site.ledger.snapshot(Timestamp::now())?;
+    site.history.each(window.until, &ledger, |record| {
+        if args.includes(record.uid) && window.touches(&record) { visit(record) } else { Ok(()) }
+    })
+}
+
+pub fn history(site: &Site, args: &Args) -> Result<()> {
+    let columns = [
+        ("host", Wide),
+        ("id", Wide),
+        ("user", Always),
+        ("devices", Always),
+        ("tag", Always),
+        ("started", Always),
+        ("ended", Always),
+        ("waited_s", Always),
+        ("status", Always),
+        ("peak_mem_mib", Always),
+        ("outcome", Always),
+        ("command", Always),
+        ("kind", Wide),
+        ("mem_mib", Wide),
+        ("parent", Wide),
+    ];
+    let (window, host) = (Window::of(args)?, host_name());
+    let mut table = Table::new(&args.output, &columns)?;
+    each_record(site, args, window, |record| {
+        let outcome = match record.fate {
+            None => Cell::Tinted("running", Color::Blue),
+            Some(Fate::Exited) => Cell::Tinted(
+                "exited",
+                if record.status == Some(0) { Color::Green } else { Color::Red },
+            ),
+            Some(Fate::Signalled) => Cell::Tinted("signalled", Color::Red),
+            Some(Fate::Timeout) => Cell::Tinted("timeout", Color::Yellow),
+            Some(Fate::Released) => Cell::Tinted("released", Color::Green),
+            Some(Fate::Expired) => Cell::Tinted("expired", Color::Green),
+            Some(Fate::Lost) => Cell::Tinted("lost", Color::Magenta),
+        };
+        table.row(&[
+            Cell::Text(host.clone()),
+            Cell::Text(record.id.as_str().into()),
+            Cell::Text(user::name(record.uid)),
+            Cell::Text(record.devices),
+            Cell::maybe(record.tag, Cell::text),
+            Cell::Time(record.started),
+            Cell::maybe(record.fate.map(|_| record.until), Cell::Time),
+            Cell::Count(record.waited_ms / 1000),
+            Cell::maybe(record.status, |status| Cell::Count(status.into())),
+            mib(record.peak_mem_mib),
+            outcome,
+            Cell::maybe(record.command, Cell::Text),
+            Cell::Tinted(if record.kind == Kind::Lock { "lock" } else { "lease" }, Color::White),
+            mib(record.mem_mib),
+            Cell::maybe(record.parent, Cell::text),
+        ])
+    })?;
+    table.finish()
+}
+
+#[derive(Default)]
+struct Usage {
+    jobs: u64,
+    gpu_hours: f64,
+    waited_hours: f64,
+}
+
+pub fn usage(site: &Site, args: &Args) -> Result<()> {
+    let columns = [
+        ("user", Always),
+        ("jobs", Always),
+        ("gpu_hours", Always),
+        ("waited_hours", Always),
+        ("share", Picture),
+    ];
+    let window = Window::of(args)?;
+    let mut table = Table::new(&args.output, &columns)?;
+    let mut users = BTreeMap::<Uid, Usage>::new();
+    each_record(site, args, window, |record| {
+        // A nested claim's time is already in its parent's.
+        if record.parent.is_none() {
+            let usage = users.entry(record.uid).or_default();
+            let arrived = record
+                .started
+                .checked_sub(Duration::from_millis(record.waited_ms))
+                .unwrap_or(record.started);
+            usage.jobs += 1;
+            usage.gpu_hours += record.gpus * window.hours_of(record.started, record.until);
+            usage.waited_hours += window.hours_of(arrived, record.started);
+        }
+        Ok(())
+    })?;
+    let mut users: Vec<(Uid, Usage)> = users.into_iter().collect();
+    users.sort_by(|(_, a), (_, b)| b.gpu_hours.total_cmp(&a.gpu_hours));
+    let most = users.first().map_or(0.0, |(_, usage)| usage.gpu_hours).max(f64::MIN_POSITIVE);
+    for (uid, Usage { jobs, gpu_hours, waited_hours }) in users {
+        table.row(&[
+            Cell::text(user::name(uid)),
+            Cell::Count(jobs),
+            Cell::Decimal(gpu_hours),
+            Cell::Decimal(waited_hours),
+            Cell::Bar(gpu_hours / most, 0.0),
+        ])?;
+    }
+    table.finish()
+}
