@@ -4,7 +4,7 @@
 use super::{Client, Job, JobId, output};
 use crate::sys::file::read_text;
 use crate::sys::process::{self, ProcessId};
-use crate::sys::{host_name, user};
+use crate::sys::{Pid, host_name, user};
 use anyhow::{Context, Result, ensure};
 use roxmltree::{Document, Node};
 use std::path::{Path, PathBuf};
@@ -57,8 +57,13 @@ pub fn parse_resource(complexes: &str, name: &str) -> Result<Resource> {
         format!("qconf -sc lists no complex `{name}`; name the one for GPUs with sge_resource")
     })?;
     let consumable = row[5].to_ascii_uppercase();
+    // Such a flag only selects hosts, and says nothing of how many GPUs a job has.
     ensure!(
-        ["YES", "JOB", "HOST", "NO"].contains(&consumable.as_str()),
+        consumable != "NO",
+        "the complex `{name}` is not a consumable; name the one that counts GPUs with sge_resource"
+    );
+    ensure!(
+        ["YES", "JOB", "HOST"].contains(&consumable.as_str()),
         "qconf's consumable `{}` is not understood",
         row[5]
     );
@@ -144,8 +149,12 @@ pub struct Shepherd {
 
 impl Shepherd {
     pub fn all() -> Result<Vec<Self>> {
-        let found =
-            process::roots_named(SHEPHERD).into_iter().map(|process| (process, Self::of(process)));
+        // One in a container belongs to another cluster, whose job numbers are not ours.
+        let depth = |pid| process::status_numbers(pid, "NSpid").map(|pids| pids.len());
+        let found = process::roots_named(SHEPHERD)
+            .into_iter()
+            .filter(|process| depth(process.pid) == depth(Pid::this()))
+            .map(|process| (process, Self::of(process)));
         // A job's own process is called sge_shepherd too, in the moment before it starts.
         found
             .filter(|(process, _)| process.is_running())
@@ -156,7 +165,7 @@ impl Shepherd {
     /// The one that started this hook. Nothing in the hook's environment needs to be believed.
     pub fn above_us() -> Result<Self> {
         let shepherds = Self::all()?;
-        let found = process::lineage(crate::sys::Pid::this())
+        let found = process::lineage(Pid::this())
             .find_map(|ancestor| shepherds.iter().find(|shepherd| shepherd.process == ancestor));
         found
             .cloned()

@@ -89,8 +89,9 @@ fn gpus_in(detail: &str) -> Result<usize> {
         let devices = match fields[0] {
             "mps" => Some(1),
             "gpu" | "shard" => amount(),
+            // A count without device files, such as a site's `gpumem`, is no GPU.
             name if name.starts_with(|c: char| c.is_ascii_alphabetic())
-                && !name.contains("gpu") =>
+                && (counted.is_some() || !name.contains("gpu")) =>
             {
                 Some(0)
             }
@@ -106,9 +107,8 @@ fn gpus_in(detail: &str) -> Result<usize> {
 /// The job of each process that Slurm tracks on this node. Needs no controller.
 pub fn tracked_processes(client: &Client) -> Result<BTreeMap<Pid, JobId>> {
     let finished = client.run("scontrol", &["listpids"])?;
-    if finished.stdout.is_empty()
-        && finished.complaint().contains("No job steps exist on this node")
-    {
+    // It then prints the header alone, and exits 1.
+    if finished.complaint().contains("No job steps exist on this node") {
         return Ok(BTreeMap::new());
     }
     parse_pids(&output("scontrol listpids", finished)?)
@@ -190,6 +190,7 @@ mod tests {
             ("gpu:1g.10gb:1(IDX:4)", 1),
             ("shard:a100:1(0/4,1/4)", 1),
             ("mps:50(IDX:0)", 1),
+            ("gpu:1(IDX:0),gpumem(CNT:40G)", 1),
             ("bandwidth:lustre(CNT:4G)", 0),
         ];
         for (detail, gpus) in cases {

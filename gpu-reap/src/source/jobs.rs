@@ -19,7 +19,7 @@ pub fn of_slurm(client: &Client, uses: &[Use], answers: &mut Answers) -> Result<
         let traced = || {
             let own = |id: &JobId| {
                 jobs.iter().any(|job| job.id == *id && job.owner == who.owner)
-                    && tracked.values().any(|job| job == id)
+                    && (tracked.values().any(|job| job == id) || slurm::step_daemon(*id).is_some())
             };
             slurm::traces_of_jobs(who.id.pid).into_iter().find(own)
         };
