@@ -24,6 +24,7 @@ pub fn main<A: clap::Parser>(
     run: impl FnOnce(A) -> Result<u8>,
 ) -> ExitCode {
     let _ = TOOL.set(tool);
+    crate::sys::seed_random_names();
     crate::sys::fork::keep_child_statuses();
     let status = match A::try_parse() {
         Ok(args) => run(args),

@@ -15,6 +15,8 @@ pub fn child(work: impl FnOnce() -> u8) -> io::Result<Pid> {
     match unsafe { nix::unistd::fork() }? {
         ForkResult::Parent { child } => Ok(Pid(child.as_raw() as u32)),
         ForkResult::Child => {
+            // Or siblings would all draw the same claim IDs.
+            super::seed_random_names();
             let status = catch_unwind(AssertUnwindSafe(work)).unwrap_or(125);
             // SAFETY: `_exit` skips the destructors and buffers that belong to the parent.
             unsafe { libc::_exit(status.into()) }

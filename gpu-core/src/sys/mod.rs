@@ -60,6 +60,13 @@ impl fmt::Display for Uid {
     }
 }
 
+/// The default seed comes from the clock, which another process could share or guess.
+pub(crate) fn seed_random_names() {
+    let mut seed = [0; 8];
+    let _ = rustix::rand::getrandom(&mut seed, rustix::rand::GetRandomFlags::NONBLOCK);
+    fastrand::seed(u64::from_ne_bytes(seed) ^ fastrand::u64(..) ^ u64::from(std::process::id()));
+}
+
 pub fn host_name() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }
