@@ -11,6 +11,7 @@ pub struct Use {
     pub process: GpuProcess,
     /// The process and its ancestors. Empty where its owner's own claim covers it anyway.
     pub lineage: Vec<ProcessId>,
+    /// Likewise not looked into where that claim covers it.
     pub in_container: bool,
 }
 
@@ -44,10 +45,12 @@ pub fn look_closer(uses: &mut [Use], host: &Host) {
         let claims = || host.claims.iter().filter(|claim| claim.slot(device).is_some());
         let claims_it = |owner: Uid| claims().any(|claim| claim.owner == owner);
         let pid = used.process.pid;
-        let Some(owner) = used.process.owner() else { continue };
+        if used.process.owner().is_none_or(claims_it) {
+            continue;
+        }
         used.in_container = namespace_depth(pid) > our_depth
             || (our_runtime.is_none() && container_cgroup(pid).is_some());
-        if !claims_it(owner) && claims().any(|claim| claim.process.is_some()) {
+        if claims().any(|claim| claim.process.is_some()) {
             used.lineage = process::lineage(pid).collect();
         }
     }
