@@ -101,9 +101,7 @@ impl Cluster {
             );
         }
         rig.ok("set -e
-            for folder in /usr/local/bin /var/tmp /var/lib/gpuutils; do
-                [ ! -d $folder ] || mount -t tmpfs -o mode=755 tmpfs $folder
-            done
+            mount -t tmpfs -o mode=755 tmpfs /usr/local/bin
             for tool in gpu-claim gpu-exec; do cp ../bin/$tool.wrapper /usr/local/bin/$tool; done
             cp ../bin/logger ../bin/work /usr/local/bin
             mkdir ../terminals");
@@ -113,9 +111,10 @@ impl Cluster {
     pub fn config(&self, settings: &str) {
         let path = |name| self.rig.path(name);
         self.rig.config(&format!(
-            "state_dir = {:?}\n{settings}\n\
+            "state_dir = {:?}\nhistory_dir = {:?}\n{settings}\n\
              [reap]\nsendmail = {:?}\nsyslog_socket = {:?}\nterminals = {:?}",
             path("state"),
+            path("history"),
             path("bin/sendmail"),
             path("syslog"),
             path("terminals"),

@@ -134,6 +134,7 @@ fn more_tasks_than_gpus_get_distinct_devices_and_leave_no_claim(cluster: &Cluste
     assert_eq!(cluster.reap("").code(), 0);
     cluster.cancel(&job);
     cluster.ends_clean();
+    assert_eq!(cluster.rig.column("history", "user"), ["alice"; 6].join(" "));
     assert_eq!(cluster.rig.read("work/logged"), "");
 }
 
