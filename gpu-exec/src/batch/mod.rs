@@ -1,5 +1,6 @@
 //! `--batch`: a shell command a line, as many at once as fit.
 
+mod backlog;
 mod child;
 mod input;
 mod journal;

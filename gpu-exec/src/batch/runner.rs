@@ -1,5 +1,6 @@
 //! One loop over the input, the children and signals.
 
+use super::backlog::Backlog;
 use super::child::{Child, Common, Output};
 use super::input::Input;
 use super::journal::Journal;
@@ -12,15 +13,12 @@ use crate::signals::{self, Signals};
 use crate::status::Ending;
 use anyhow::Result;
 use gpu_core::sys::wait::{Deadline, readable};
-use gpu_core::{Site, cli};
+use gpu_core::{Claim, Site, cli};
 use jiff::Timestamp;
 use rustix::process::{Signal, WaitOptions};
-use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::time::Duration;
 
-/// A line that asks for less may pass this many that must wait.
-const LOOK_AHEAD: usize = 256;
 /// So many different requests wait in the queue at once.
 const MOST_WAITERS: usize = 8;
 /// A pipe is read no further ahead than this many lines.
@@ -32,17 +30,14 @@ pub struct Runner {
     site: Site,
     input: Input,
     parser: Parser,
-    journal: Option<Journal>,
-    resume: bool,
+    backlog: Backlog,
     signals: Signals,
-    pending: VecDeque<Task>,
-    /// Tasks that an earlier run started, and that may still be running.
-    inherited: Vec<Task>,
-    next_check: Deadline,
     children: Vec<Child>,
     waiting_for: Option<String>,
     tally: Tally,
     launching: bool,
+    /// Acted on between steps, since calling children off moves the others.
+    output_failed: bool,
     stopped_by: Option<i32>,
 }
 
@@ -60,46 +55,42 @@ impl Runner {
             site,
             input,
             parser,
-            journal,
-            resume: args.resume,
+            backlog: Backlog::new(journal, args.resume),
             signals: Signals::take(Deadline::Never)?,
-            pending: VecDeque::new(),
-            inherited: Vec::new(),
-            next_check: Deadline::after(Duration::ZERO),
             children: Vec::new(),
             waiting_for: None,
             tally: Tally::new(args.quiet),
             launching: true,
+            output_failed: false,
             stopped_by: None,
         })
     }
 
     pub fn run(mut self, tasks: Vec<Task>) -> Result<u8> {
-        tasks.into_iter().for_each(|task| self.admit(task));
+        tasks.into_iter().for_each(|task| self.backlog.admit(task, &mut self.tally));
         loop {
-            if self.common.deadline.passed() {
+            if self.common.deadline.passed() || self.output_failed {
                 self.stop_launching();
             }
             if self.launching {
-                self.check_inherited()?;
+                self.backlog.check_inherited(&self.site, &mut self.tally)?;
                 self.launch();
             }
-            let more =
-                !self.pending.is_empty() || !self.inherited.is_empty() || self.input.fd().is_some();
+            let more = self.backlog.len() > 0 || self.input.fd().is_some();
             if self.children.is_empty() && (!self.launching || !more) {
                 break;
             }
             let running = self.children.iter().filter(|child| child.has_started()).count();
-            let to_come = self.children.len() - running + self.pending.len();
+            let to_come = self.children.len() - running + self.backlog.pending.len();
             self.tally.show(
-                running + self.inherited.len(),
+                running + self.backlog.inherited.len(),
                 to_come,
                 self.input.fd().is_some(),
                 self.waiting_for.as_deref(),
             );
             self.step();
         }
-        let not_run = self.pending.len() + self.inherited.len();
+        let not_run = self.backlog.len();
         self.tally.summarise(not_run);
         Ok(match self.stopped_by {
             Some(signal) => Ending::Signalled(signal).imitate(1),
@@ -112,52 +103,6 @@ impl Runner {
         })
     }
 
-    fn admit(&mut self, task: Task) {
-        match self
-            .journal
-            .as_ref()
-            .and_then(|journal| journal.last(&task))
-            .map(|entry| entry.status)
-        {
-            Some(None) => self.inherited.push(task),
-            Some(Some(0)) if self.resume => self.tally.skipped += 1,
-            _ => self.pending.push_back(task),
-        }
-    }
-
-    /// Takes back the tasks whose earlier copy has ended.
-    fn check_inherited(&mut self) -> Result<()> {
-        let Some(journal) = self
-            .journal
-            .as_mut()
-            .filter(|_| !self.inherited.is_empty() && self.next_check.passed())
-        else {
-            return Ok(());
-        };
-        self.next_check = Deadline::after(TICK);
-        let claims = self.site.ledger.snapshot(Timestamp::now())?.claims;
-        // The claim outlives a killed wrapper, and the wrapper outlives the claim to write the end.
-        let runs = |task: &Task| {
-            journal.last(task).is_some_and(|entry| {
-                entry.wrapper.is_some_and(|wrapper| wrapper.is_running())
-                    || claims.iter().any(|claim| claim.id == entry.claim)
-            })
-        };
-        let (running, ended): (Vec<Task>, Vec<Task>) = self.inherited.drain(..).partition(runs);
-        self.inherited = running;
-        journal.catch_up()?;
-        for task in ended.into_iter().rev() {
-            match journal.last(&task).and_then(|entry| entry.status) {
-                Some(0) if self.resume => self.tally.skipped += 1,
-                _ => self.pending.push_front(task),
-            }
-        }
-        if !self.inherited.is_empty() {
-            self.tally.await_earlier_run(self.inherited.len());
-        }
-        Ok(())
-    }
-
     /// Keeps one child in the queue for each kind of request, so that other users get their turn.
     fn launch(&mut self) {
         let mut waiting: Vec<_> = self
@@ -167,29 +112,25 @@ impl Runner {
             .map(|child| child.task.class)
             .collect();
         while waiting.len() < MOST_WAITERS {
-            let next = self
-                .pending
-                .iter()
-                .take(LOOK_AHEAD)
-                .position(|task| !waiting.contains(&task.class));
-            let Some(task) = next.and_then(|position| self.pending.remove(position)) else {
-                return;
-            };
-            let log = self.journal.as_mut().map(|journal| journal.log(&task)).transpose();
+            let Some(task) = self.backlog.next_unlike(&waiting) else { return };
+            let log = self.backlog.journal.as_mut().map(|journal| journal.log(&task)).transpose();
             match log.and_then(|log| Child::start(&task, log, &self.common)) {
                 Ok(child) => {
                     waiting.push(task.class);
                     self.children.push(child);
                 }
                 // Out of processes or descriptors, perhaps: try again once a job has ended.
-                Err(_) if !self.children.is_empty() => return self.pending.push_front(task),
+                Err(_) if !self.children.is_empty() => {
+                    return self.backlog.pending.push_front(task);
+                }
                 Err(error) => self.tally.failures.push(Failure::to_start(task.title(), &error)),
             }
         }
     }
 
     fn step(&mut self) {
-        let input = self.input.fd().filter(|_| self.launching && self.pending.len() < MOST_PENDING);
+        let input =
+            self.input.fd().filter(|_| self.launching && self.backlog.pending.len() < MOST_PENDING);
         let mut fds: Vec<_> = input.into_iter().chain([self.signals.fd()]).collect();
         for child in &self.children {
             fds.extend(child.notes.fd());
@@ -227,7 +168,7 @@ impl Runner {
         for line in lines {
             let number = line.number;
             match self.parser.task(line) {
-                Ok(task) => self.admit(task),
+                Ok(task) => self.backlog.admit(task, &mut self.tally),
                 Err(error) => {
                     cli::warn(format_args!("{error:#}"));
                     self.tally.failures.push(Failure::to_start(format!("line {number}"), &error));
@@ -258,7 +199,7 @@ impl Runner {
         let name = child.task.name();
         let _ = io::stderr().write_all(&prefixed(&name, &stderr));
         if let Err(error) = io::stdout().write_all(&prefixed(&name, &stdout))
-            && self.launching
+            && !std::mem::replace(&mut self.output_failed, true)
         {
             match error.kind() {
                 io::ErrorKind::BrokenPipe => self.stopped_by = Some(libc::SIGPIPE),
@@ -267,22 +208,22 @@ impl Runner {
                     &anyhow::anyhow!("cannot write the output: {error}"),
                 )),
             }
-            self.stop_launching();
         }
     }
 
     fn conclude(&mut self, child: Child, status: u8) {
-        if status == 0 {
+        // With `-E 0`, a job that never got its devices ends with 0 too.
+        if status == 0 && child.has_started() {
             return self.tally.succeeded += 1;
         }
         let [stdout, stderr] = child.tails();
         let (started, mut task) = (child.has_started(), child.task);
-        // A wrapper that was killed has left its job running.
-        let claims = self.site.ledger.snapshot(Timestamp::now()).unwrap_or_default().claims;
-        let lives_on = claims
-            .iter()
-            .any(|claim| claim.process.is_some_and(|wrapper| wrapper.pid == child.pid));
-        if started && !lives_on && self.launching && task.retried < task.args.retries {
+        // A wrapper that was killed has left its job running. In doubt, start no second copy.
+        let is_its = |claim: &Claim| claim.process.is_some_and(|wrapper| wrapper.pid == child.pid);
+        let snapshot = self.site.ledger.snapshot(Timestamp::now());
+        let lives_on = snapshot.map(|snapshot| snapshot.claims.iter().any(is_its)).ok();
+        if started && lives_on == Some(false) && self.launching && task.retried < task.args.retries
+        {
             let shared = task.args.select.mem.is_some() || task.args.select.stack.is_some();
             let cramped =
                 shared && (stderr.shows_gpu_out_of_memory() || stdout.shows_gpu_out_of_memory());
@@ -294,7 +235,11 @@ impl Runner {
                 ));
             }
             task.retried += 1;
-            return self.pending.push_front(if cramped { task.on_whole_devices() } else { task });
+            return self.backlog.pending.push_front(if cramped {
+                task.on_whole_devices()
+            } else {
+                task
+            });
         }
         let log = child.output.log().filter(|_| started).map(|log| log.stderr_path.clone());
         let last_lines = Some(stderr.last_lines()).filter(|lines| !lines.is_empty());
@@ -306,7 +251,8 @@ impl Runner {
             .filter(|note| !note.starts_with("gpu-exec: waiting"));
         self.tally.failures.push(Failure {
             job: task.title(),
-            status: Some(status),
+            status: started.then_some(status),
+            lives_on: lives_on == Some(true),
             log,
             last_lines: last_lines.unwrap_or(notes.into_iter().collect()),
         });
@@ -343,7 +289,7 @@ impl Runner {
     fn stop_launching(&mut self) {
         if self.launching {
             self.launching = false;
-            self.pending.extend(
+            self.backlog.pending.extend(
                 self.children.extract_if(.., |child| child.call_off()).map(|child| child.task),
             );
         }

@@ -14,13 +14,21 @@ pub struct Failure {
     pub job: String,
     /// `None` for a line that could not be read or started.
     pub status: Option<u8>,
+    /// Something of it still holds its devices.
+    pub lives_on: bool,
     pub log: Option<PathBuf>,
     pub last_lines: Vec<String>,
 }
 
 impl Failure {
     pub fn to_start(job: String, error: &anyhow::Error) -> Self {
-        Self { job, status: None, log: None, last_lines: vec![format!("{error:#}")] }
+        Self {
+            job,
+            status: None,
+            lives_on: false,
+            log: None,
+            last_lines: vec![format!("{error:#}")],
+        }
     }
 }
 
@@ -101,12 +109,13 @@ impl Tally {
 
     pub fn summarise(&self, not_run: usize) {
         cli::progress::clear();
-        for Failure { job, status, log, last_lines } in &self.failures {
+        for Failure { job, status, lives_on, log, last_lines } in &self.failures {
             let status = status.map_or("could not be started".into(), |status| {
                 format!("failed with status {status}")
             });
             cli::warn(format_args!(
-                "{job} {status}{}",
+                "{job} {status}{}{}",
+                if *lives_on { ", but is still running" } else { "" },
                 log.as_ref().map(|log| format!("; see {}", log.display())).unwrap_or_default()
             ));
             let quoted: String =

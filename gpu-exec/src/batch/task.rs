@@ -5,7 +5,7 @@ use crate::args::Args;
 use anyhow::{Context, Result, bail, ensure};
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches};
-use gpu_core::{Fingerprint, cli};
+use gpu_core::{Fingerprint, Tag, cli};
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -16,6 +16,8 @@ pub struct Task {
     pub line: usize,
     /// The same in every run, wherever the line has moved to.
     pub key: Fingerprint,
+    /// The line's own: the batch's would give every job the same name.
+    tag: Option<Tag>,
     pub command: OsString,
     pub args: Rc<Args>,
     /// Tasks of one class ask for the same, so only the first of them need wait in the queue.
@@ -26,11 +28,11 @@ pub struct Task {
 impl Task {
     /// Its tag, or else its line.
     pub fn name(&self) -> String {
-        self.args.tag.as_ref().map_or_else(|| format!("line-{}", self.line), ToString::to_string)
+        self.tag.as_ref().map_or_else(|| format!("line-{}", self.line), ToString::to_string)
     }
 
     pub fn title(&self) -> String {
-        self.args.tag.as_ref().map_or_else(
+        self.tag.as_ref().map_or_else(
             || format!("line {}", self.line),
             |tag| format!("{tag} (line {})", self.line),
         )
@@ -71,12 +73,13 @@ impl Parser {
     fn read(&mut self, line: usize, text: Result<Vec<u8>>) -> Result<Task> {
         let mut command = text?;
         let mut args = Rc::clone(&self.batch);
-        let mut identity = Vec::new();
+        let (mut identity, mut tag) = (Vec::new(), None);
         if command.starts_with(b"-") {
             let (flags, rest) = split(&command)?;
             let own;
             (own, args, command) =
                 self.merge(flags).map(|(own, merged)| (own, Rc::new(merged), rest.to_vec()))?;
+            tag.clone_from(&own.tag);
             // These make another experiment of the same command. Memory and limits do not.
             let devices = own.select.devices.as_ref().map(|list| list.read()).transpose()?;
             if own.tag.is_some()
@@ -95,6 +98,7 @@ impl Parser {
         Ok(Task {
             line,
             key: Fingerprint::of(&identity),
+            tag,
             command: OsString::from_vec(command),
             class: class(&args),
             args,

@@ -1,0 +1,84 @@
+//! The tasks that are still to run, and what earlier runs have made of them.
+
+use super::journal::Journal;
+use super::tally::Tally;
+use super::task::Task;
+use anyhow::Result;
+use gpu_core::sys::wait::Deadline;
+use gpu_core::{Fingerprint, Site};
+use jiff::Timestamp;
+use std::collections::VecDeque;
+use std::time::Duration;
+
+/// A line that asks for less may pass this many that must wait.
+const LOOK_AHEAD: usize = 256;
+const CHECK_EVERY: Duration = Duration::from_millis(500);
+
+pub struct Backlog {
+    pub journal: Option<Journal>,
+    resume: bool,
+    pub pending: VecDeque<Task>,
+    /// Tasks that an earlier run started, and that may still be running.
+    pub inherited: Vec<Task>,
+    next_check: Deadline,
+}
+
+impl Backlog {
+    pub fn new(journal: Option<Journal>, resume: bool) -> Self {
+        Self {
+            journal,
+            resume,
+            pending: VecDeque::new(),
+            inherited: Vec::new(),
+            next_check: Deadline::after(Duration::ZERO),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.pending.len() + self.inherited.len()
+    }
+
+    pub fn admit(&mut self, task: Task, tally: &mut Tally) {
+        let last = self.journal.as_ref().and_then(|journal| journal.last(&task));
+        match last.map(|entry| entry.status) {
+            Some(None) => self.inherited.push(task),
+            Some(Some(0)) if self.resume => tally.skipped += 1,
+            _ => self.pending.push_back(task),
+        }
+    }
+
+    /// Takes out the first task that is of none of these classes.
+    pub fn next_unlike(&mut self, classes: &[Fingerprint]) -> Option<Task> {
+        let is_new = |task: &Task| !classes.contains(&task.class);
+        let position = self.pending.iter().take(LOOK_AHEAD).position(is_new)?;
+        self.pending.remove(position)
+    }
+
+    /// Takes back the tasks whose earlier copy has ended.
+    pub fn check_inherited(&mut self, site: &Site, tally: &mut Tally) -> Result<()> {
+        let due = !self.inherited.is_empty() && self.next_check.passed();
+        let Some(journal) = self.journal.as_mut().filter(|_| due) else { return Ok(()) };
+        self.next_check = Deadline::after(CHECK_EVERY);
+        let claims = site.ledger.snapshot(Timestamp::now())?.claims;
+        // The claim outlives a killed wrapper, and the wrapper outlives the claim to write the end.
+        let runs = |task: &Task| {
+            journal.last(task).is_some_and(|entry| {
+                entry.wrapper.is_some_and(|wrapper| wrapper.is_running())
+                    || claims.iter().any(|claim| claim.id == entry.claim)
+            })
+        };
+        let (running, ended): (Vec<Task>, Vec<Task>) = self.inherited.drain(..).partition(runs);
+        self.inherited = running;
+        journal.catch_up()?;
+        for task in ended.into_iter().rev() {
+            match journal.last(&task).and_then(|entry| entry.status) {
+                Some(0) if self.resume => tally.skipped += 1,
+                _ => self.pending.push_front(task),
+            }
+        }
+        if !self.inherited.is_empty() {
+            tally.await_earlier_run(self.inherited.len());
+        }
+        Ok(())
+    }
+}

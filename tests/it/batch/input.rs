@@ -1,0 +1,64 @@
+//! How a batch's lines are read.
+
+use super::*;
+
+#[test]
+fn lines_run_as_they_come_down_a_pipe_and_a_bad_one_stops_no_other() {
+    let rig = host(1);
+    let mut batch = rig.tool("gpu-exec --batch -").start();
+    batch.send("cat; echo one\necho t");
+    assert_eq!(batch.line(), "[line-1] one");
+    batch.send("wo\n--bogus -- true\n");
+    assert_eq!(batch.line(), "[line-2] two");
+    batch.says("line 3");
+    batch.send("echo last");
+    assert_eq!(assert_ends(batch, 1, "3 succeeded, 1 failed").stdout, "[line-4] last\n");
+}
+
+#[test]
+fn comments_blank_lines_and_continuations_are_read_however_the_file_was_saved() {
+    let rig = host(1);
+    let plain = "# sweep\n\n  echo a \\\n  # off \\\n  b # note\n \t\necho 'é#'";
+    let windows = format!("\u{feff}{}\r\n", plain.replace('\n', "\r\n"));
+    let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for file in [plain.into(), windows.into_bytes(), utf16] {
+        assert_eq!(rig.batch("", file).finish().ok(), "[line-3] a b\n[line-7] é#");
+    }
+}
+
+#[test]
+fn a_bad_line_in_a_file_is_reported_by_number_before_anything_starts() {
+    let rig = host(1);
+    for (line, cause) in [
+        ("--bogus -- true", "--bogus"),
+        ("--mem 15 -- true", "--mem"),
+        ("--mem 15G true", "no ` -- `"),
+        ("--mem 15G --", "no command"),
+        ("--max-gpus 2 -- true", "for the whole batch"),
+        ("--among - -- true", "stdin"),
+        ("echo \0", "NUL"),
+    ] {
+        let end = rig.batch("--log-dir logs", format!("touch ran\n\n{line}\n")).finish();
+        assert!(end.stderr.contains(cause), "{end:?}");
+        end.fails(125, "jobs: line 3: ");
+    }
+    assert!(!rig.path("work/ran").exists() && !rig.path("work/logs").exists());
+}
+
+#[test]
+fn a_line_may_take_64_kib_and_no_more() {
+    let rig = host(1);
+    let line = |length: usize| format!(": {}\n", "x".repeat(length - 2));
+    assert_ends(rig.batch("", line(64 << 10)), 0, "1 succeeded, 0 failed");
+    for file in [line((64 << 10) + 1), line(1 << 20), ": 12345678 \\\n".repeat(10_000)] {
+        rig.batch("", file).finish().fails(125, "line 1: longer than 64 KiB");
+    }
+}
+
+#[test]
+fn an_empty_batch_succeeds_and_a_missing_one_is_an_error() {
+    let rig = host(1);
+    assert_ends(rig.batch("", "# nothing\n"), 0, "0 succeeded, 0 failed");
+    rig.tool("gpu-exec --batch absent").run().fails(125, "cannot read absent");
+    rig.tool("gpu-exec --batch .").run().fails(125, "it is a folder");
+}

@@ -1,0 +1,57 @@
+//! Ending a batch early.
+
+use super::*;
+use crate::terminal::{CTRL_C, Terminal};
+
+fn interrupted(rig: &Rig, first_line: &str) -> Terminal {
+    rig.write("work/jobs", format!("{first_line}\nstay b\nstay c\n"));
+    let mut terminal = Terminal::start(rig.tool("gpu-exec --batch jobs -k 0.2"), 100);
+    rig.started(1);
+    terminal.types(CTRL_C);
+    terminal.shows("starting no more jobs; 1 still running");
+    terminal
+}
+
+#[test]
+fn one_ctrl_c_stops_launching_and_lets_running_jobs_finish() {
+    let rig = host(1);
+    let terminal = interrupted(&rig, "stay a");
+    rig.until_queued(0);
+    rig.let_go("a");
+    let (status, rest) = terminal.finish();
+    assert!(!status.success() && rest.contains("1 succeeded, 0 failed, 2 not run"), "{rest}");
+    assert_eq!(rig.started(1), "a");
+}
+
+#[test]
+fn a_second_ctrl_c_ends_running_jobs_even_if_they_ignore_it() {
+    for line in ["stay a; true", "trap '' TERM; stay a; true"] {
+        let rig = host(1);
+        let mut terminal = interrupted(&rig, line);
+        terminal.types(CTRL_C);
+        let (status, rest) = terminal.finish();
+        assert!(!status.success() && rest.contains("0 succeeded, 1 failed, 2 not run"), "{rest}");
+        assert!(!is_running(rig.pid_of("a")) && rig.ls("claims").is_empty());
+    }
+}
+
+#[test]
+fn a_job_that_exits_0_when_the_batch_is_terminated_is_not_done() {
+    let rig = host(1);
+    let (flags, lines) =
+        ("--log-dir logs --resume --retries 1", "trap 'exit 0' TERM; stay a & wait");
+    let batch = rig.batch(flags, lines);
+    rig.started(1);
+    batch.signal(Signal::SIGTERM);
+    assert_ends(batch, 143, "0 succeeded, 1 failed");
+    rig.let_go("a");
+    assert_ends(rig.batch(flags, lines), 0, "1 succeeded, 0 failed");
+}
+
+#[test]
+fn the_deadline_is_for_the_whole_batch() {
+    let rig = host(1);
+    let end = rig.batch("--deadline 1", "stay a\nstay b\nstay c\n").finish();
+    assert!(end.code() == 124 && end.stderr.contains("not run"), "{end:?}");
+    assert!(rig.witnessed() <= 1 && rig.ls("claims").is_empty());
+}
