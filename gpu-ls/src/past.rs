@@ -45,8 +45,7 @@ fn each_record(
     window: Window,
     mut visit: impl FnMut(Record) -> Result<()>,
 ) -> Result<()> {
-    let ledger = site.ledger.snapshot(Timestamp::now())?;
-    site.history.each(window.until, &ledger, |record| {
+    site.history.each(window.until, &site.ledger, |record| {
         if args.includes(record.uid) && window.touches(&record) { visit(record) } else { Ok(()) }
     })
 }

@@ -13,11 +13,12 @@ use crate::model::claim::{Claim, Kind};
 use crate::model::ids::{ClaimId, Tag};
 use crate::model::units::{Mib, between};
 use crate::sys::{Uid, file};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use rustix::fs::{Mode, OFlags};
+use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 use std::fs::{File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -108,8 +109,12 @@ impl History {
         });
         let file = names.find_map(|name| open_own(&folder, &name));
         let file = file.with_context(|| format!("cannot write in {}", folder.path.display()))?;
-        file::append_line(&file, &serde_json::to_vec(record)?)
-            .map_err(|error| folder.trouble(&error))?;
+        let line = serde_json::to_vec(record)?;
+        // A write past `ulimit -f` would end us with SIGXFSZ.
+        let length = file.metadata()?.len() + line.len() as u64 + 2;
+        let fits = getrlimit(Resource::Fsize).current.is_none_or(|limit| length <= limit);
+        ensure!(fits, "the history is larger than `ulimit -f` allows");
+        file::append_line(&file, &line).map_err(|error| folder.trouble(&error))?;
         if let Some(keep) = self.keep {
             prune(&folder, keep)?;
         }

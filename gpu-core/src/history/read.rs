@@ -2,8 +2,8 @@
 
 use super::{Fate, History, Record, VERSION, month_of};
 use crate::cli::warn;
-use crate::ledger::Snapshot;
 use crate::ledger::folder::Folder;
+use crate::ledger::{Ledger, Snapshot};
 use crate::model::claim::{Claim, Kind};
 use crate::model::ids::ClaimId;
 use crate::sys::Uid;
@@ -24,15 +24,23 @@ const LATE: SignedDuration = SignedDuration::from_secs(5);
 
 type Key = (Uid, ClaimId);
 
+/// The claims as they were before any history was read.
+struct Present {
+    time: Timestamp,
+    snapshot: Snapshot,
+}
+
 impl History {
     /// Gives each claim's last word once, oldest month first, leaving out months after `until`.
     /// `ledger` tells what has become of the claims whose end was not written.
     pub fn each(
         &self,
         until: Timestamp,
-        ledger: &Snapshot,
+        ledger: &Ledger,
         mut visit: impl FnMut(Record) -> Result<()>,
     ) -> Result<()> {
+        let time = Timestamp::now();
+        let present = Present { time, snapshot: ledger.snapshot(time)? };
         let folders = self.location.existing()?;
         let mut months = BTreeMap::<Date, Vec<(&Folder, String)>>::new();
         for folder in &folders {
@@ -55,7 +63,7 @@ impl History {
                         .transpose()?,
                 );
             }
-            merge(streams, ledger, &mut visit)?;
+            merge(streams, &present, &mut visit)?;
         }
         Ok(())
     }
@@ -72,7 +80,7 @@ fn allow_many_files() {
 /// claim that its owner began.
 fn merge(
     mut streams: Vec<Stream>,
-    ledger: &Snapshot,
+    present: &Present,
     visit: &mut impl FnMut(Record) -> Result<()>,
 ) -> Result<()> {
     let mut heads: Vec<Option<Record>> = streams.iter_mut().map(Stream::next).collect();
@@ -94,13 +102,14 @@ fn merge(
                 open.get(key).is_some_and(|lease| lease.until == *until)
             });
             if let Some(lease) = expired.and_then(|Reverse((_, key))| open.remove(&key)) {
-                visit(conclude(lease, ledger))?;
+                visit(conclude(lease, present))?;
             }
         }
         let key = (record.uid, record.id.clone());
         if record.fate.is_some() {
-            open.remove(&key);
-            visit(record)?;
+            // Whoever ends a claim from outside knows nothing of its peak.
+            let peak = open.remove(&key).and_then(|earlier| earlier.peak_mem_mib);
+            visit(Record { peak_mem_mib: record.peak_mem_mib.or(peak), ..record })?;
         } else {
             expiries
                 .extend((record.kind == Kind::Lease).then(|| Reverse((record.until, key.clone()))));
@@ -109,26 +118,29 @@ fn merge(
     }
     let mut rest: Vec<Record> = open.into_values().collect();
     rest.sort_by_key(|record| record.started);
-    rest.into_iter().try_for_each(|record| visit(conclude(record, ledger)))
+    rest.into_iter().try_for_each(|record| visit(conclude(record, present)))
 }
 
-fn conclude(record: Record, ledger: &Snapshot) -> Record {
+fn conclude(record: Record, Present { time, snapshot }: &Present) -> Record {
     let is_it = |claim: &&Claim| claim.id == record.id && claim.owner == record.uid;
-    let (fate, until) = match (ledger.claims.iter().find(is_it), record.kind) {
-        (Some(_), _) => (None, Timestamp::now()),
-        (None, Kind::Lease) if record.until <= Timestamp::now() => {
-            (Some(Fate::Expired), record.until)
-        }
-        (None, Kind::Lease) => (Some(Fate::Lost), record.at),
-        (None, Kind::Lock) => (
-            Some(Fate::Lost),
-            ledger
-                .ended
-                .iter()
-                .find(is_it)
-                .map_or(record.until, |dead| dead.stamp.max(record.until)),
-        ),
-    };
+    // One that was granted while we read is not in the snapshot.
+    let is_new = record.at >= *time && record.at <= Timestamp::now();
+    let (fate, until) =
+        match (is_new || snapshot.claims.iter().any(|claim| is_it(&claim)), record.kind) {
+            (true, _) => (None, Timestamp::now()),
+            (false, Kind::Lease) if record.until <= Timestamp::now() => {
+                (Some(Fate::Expired), record.until)
+            }
+            (false, Kind::Lease) => (Some(Fate::Lost), record.at),
+            (false, Kind::Lock) => (
+                Some(Fate::Lost),
+                snapshot
+                    .ended
+                    .iter()
+                    .find(is_it)
+                    .map_or(record.until, |dead| dead.stamp.max(record.until)),
+            ),
+        };
     Record { fate, until, ..record }
 }
 
