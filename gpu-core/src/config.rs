@@ -13,6 +13,8 @@ use toml::{Table, Value};
 
 const DEFAULT_PATH: &str = "/etc/gpuutils/config.toml";
 const LARGEST_FILE: usize = 256 << 10;
+/// Linux refuses an argument of twice this, and a command becomes one for `sh -c`.
+const LONGEST_VALUE: usize = 64 << 10;
 
 const DISPLAY_PROCESSES: [&str; 14] = [
     "X",
@@ -282,5 +284,10 @@ fn scalar<T>(key: &str, value: Value, parse: impl Fn(&str) -> Result<T>) -> Resu
             bail!("`{key}` takes one value; write {key} = \"value\"")
         }
     };
+    ensure!(
+        text.len() <= LONGEST_VALUE,
+        "`{key}` is longer than {} KiB; shorten it",
+        LONGEST_VALUE >> 10
+    );
     parse(text.trim()).with_context(|| format!("{key} = \"{text}\""))
 }

@@ -12,6 +12,7 @@ mod gates;
 mod history;
 mod idle;
 mod junk;
+mod limits;
 mod ls;
 mod metrics;
 mod nesting;

@@ -22,6 +22,8 @@ use std::time::Duration;
 
 /// Time enough for the next in a chain to wake and take the lead.
 const SUCCESSION: Duration = Duration::from_millis(250);
+/// A reason may quote what a user typed, and must leave the ticket small enough to be read.
+const LONGEST_REASON: usize = 512;
 
 pub(super) struct Queue {
     place: Place,
@@ -70,7 +72,7 @@ impl Queue {
         Plea {
             version: VERSION,
             request,
-            kept_out,
+            kept_out: kept_out.map(|why| why.chars().take(LONGEST_REASON).collect()),
             pid: Pid::this(),
             label: self.label.clone().unwrap_or_default(),
         }

@@ -1,7 +1,7 @@
 //! A claim's life: published, verified, kept up, renewed and released.
 
 use super::folder::{Folder, Location};
-use super::{Ledger, claim_name, read};
+use super::{Ledger, claim_name, encode, read};
 use crate::model::account::Account;
 use crate::model::claim::{Claim, Kind};
 use crate::sys::{file, lock};
@@ -45,7 +45,7 @@ fn publish(location: &Location, claim: &Claim, mode: u32) -> Result<(File, Folde
     let folder = location.home()?;
     // systemd-tmpfiles leaves a locked folder alone.
     let _ = lock::hold_shared(&folder.handle);
-    let mut content = serde_json::to_vec(claim)?;
+    let mut content = encode(claim)?;
     content.push(b'\n');
     Ok((folder.publish(&claim_name(&claim.id), &content, claim.owner, mode)?, folder))
 }

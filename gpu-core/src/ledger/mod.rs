@@ -15,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 use folder::{DRAFT, Folder, Location};
 use jiff::{SignedDuration, Timestamp};
 use read::Found;
+use serde::Serialize;
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 
@@ -23,6 +24,9 @@ const TICKET: &str = "ticket.";
 const TURN: &str = "turn.";
 /// The subfolder where followers wait, so that a long queue costs the other tools nothing.
 const QUEUE: &str = "queue";
+
+/// The largest claim or ticket that is read.
+const LARGEST_FILE: usize = 64 << 10;
 
 /// Nothing that is still in use looks abandoned for this long.
 const ABANDONED: SignedDuration = SignedDuration::from_secs(60);
@@ -51,6 +55,17 @@ fn ticket_name(place: Place) -> String {
 
 fn turn_name(turn: &Turn) -> String {
     format!("{TURN}{}.{}", turn.at.as_microsecond(), turn.served)
+}
+
+/// A file that readers would pass over could keep nobody out.
+fn encode(content: &impl Serialize) -> Result<Vec<u8>> {
+    let bytes = serde_json::to_vec(content)?;
+    ensure!(
+        bytes.len() < LARGEST_FILE,
+        "the request takes more than {} KiB to record; ask for fewer devices",
+        LARGEST_FILE >> 10
+    );
+    Ok(bytes)
 }
 
 pub(crate) fn may_remove(owner: Uid) -> bool {

@@ -1,7 +1,7 @@
 //! Reading one file of the state folder, and telling whether it is live.
 
 use super::folder::Folder;
-use super::{CLAIM, TICKET, TURN};
+use super::{CLAIM, LARGEST_FILE, TICKET, TURN};
 use crate::model::claim::{Claim, Kind, Slot, VERSION};
 use crate::model::ids::Index;
 use crate::model::ticket::{Place, Plea, Ticket, Turn};
@@ -12,8 +12,6 @@ use serde_json::Value;
 use std::fs::{File, Metadata};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
-
-const LARGEST_FILE: usize = 64 << 10;
 
 pub(super) enum Found<T> {
     Live(T),

@@ -5,7 +5,7 @@
 
 use super::folder::Folder;
 use super::read::{self, Found};
-use super::{ABANDONED, Ledger, QUEUE, queue_of, ticket_name, turn_name};
+use super::{ABANDONED, Ledger, QUEUE, encode, queue_of, ticket_name, turn_name};
 use crate::model::Host;
 use crate::model::ticket::{Place, Plea, Ticket, Turn};
 use crate::policy::queue::last_turn;
@@ -57,7 +57,7 @@ impl Ledger {
 
     pub(crate) fn enqueue(&self, place: Place, plea: Plea) -> Result<OwnTicket> {
         let home = self.location.home()?;
-        let content = serde_json::to_vec(&plea)?;
+        let content = encode(&plea)?;
         let publish =
             |folder: &Folder| folder.publish(&ticket_name(place), &content, place.owner, 0o644);
         let in_queue = Folder::make(&home.path.join(QUEUE), false)
@@ -166,7 +166,7 @@ impl OwnTicket {
     /// half-written passes over the ticket once, which costs fairness nothing that lasts.
     pub fn update(&mut self, plea: Plea) -> Result<()> {
         if plea != self.plea {
-            let mut content = serde_json::to_vec(&plea)?;
+            let mut content = encode(&plea)?;
             content.resize(content.len().max(self.file.metadata()?.len() as usize), b' ');
             self.file.write_all_at(&content, 0).map_err(|error| self.home.trouble(&error))?;
             file::set_modified(&self.file, Timestamp::now() + FRESH_FOR)?;

@@ -12,6 +12,10 @@ use crate::model::visible::parse_visible;
 use crate::sys::text::join;
 use anyhow::{Result, bail, ensure};
 
+/// A claim lists all that enclose it, so a script that calls itself must be stopped somewhere.
+const DEEPEST_NESTING: usize = 64;
+const LONGEST_MODEL: usize = 256;
+
 /// Why the selection names no device at all, if so. That is an answer, not an error.
 pub fn names_nothing(selection: &Selection, gpus: &Inventory) -> Option<String> {
     if [&selection.exactly, &selection.among].into_iter().flatten().any(|list| list.0.is_empty()) {
@@ -29,6 +33,14 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
     ensure!(gpus.names().next().is_some(), "the driver reports no GPU; check `nvidia-smi -L`");
     let terms = &selection.terms;
     let parent = parent(selection, host);
+    ensure!(
+        parent.is_none_or(|parent| parent.ancestors.len() + 1 < DEEPEST_NESTING),
+        "claims nest at most {DEEPEST_NESTING} deep; look for a script that calls itself"
+    );
+    ensure!(
+        selection.model.as_ref().is_none_or(|model| model.len() <= LONGEST_MODEL),
+        "--model takes at most {LONGEST_MODEL} bytes; give a part of a name that `gpu-ls` shows"
+    );
     let named = selection.exactly.as_ref().or(selection.among.as_ref());
     let listed = match named {
         Some(list) => find_all(list, gpus, selection.exactly.is_some())?,
