@@ -8,6 +8,7 @@ mod claim;
 mod clusters;
 mod driver;
 mod exec;
+mod formats;
 mod gates;
 mod history;
 mod idle;
