@@ -24,4 +24,5 @@ mod reap;
 mod schedulers;
 mod shares;
 mod signals;
+mod soak;
 mod users;

@@ -13,12 +13,16 @@ impl Rig {
     /// A host with `witness` on PATH.
     pub fn with_witness(gpus: usize) -> Self {
         let rig = Self::new(gpus);
-        rig.install(&repository("tests/it/witness"), "bin/witness");
-        for log in ["work/started", "work/overlaps"] {
-            rig.write(log, "");
-            std::fs::set_permissions(rig.path(log), PermissionsExt::from_mode(0o666)).unwrap();
-        }
+        rig.add_witness();
         rig
+    }
+
+    pub fn add_witness(&self) {
+        self.install(&repository("tests/it/witness"), "bin/witness");
+        for log in ["work/started", "work/overlaps"] {
+            self.write(log, "");
+            std::fs::set_permissions(self.path(log), PermissionsExt::from_mode(0o666)).unwrap();
+        }
     }
 
     pub fn witnessed(&self) -> usize {
