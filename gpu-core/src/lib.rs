@@ -37,3 +37,8 @@ pub use policy::resolve::{refusal, resolve};
 pub use policy::state::{State, covering, in_use, status};
 pub use policy::{Decision, decide, explain};
 pub use site::Site;
+#[cfg(fuzzing)]
+pub use {
+    model::ticket::{Place, Plea},
+    probe::declared::Declared,
+};

@@ -12,7 +12,11 @@ mod spawn;
 mod status;
 mod supervise;
 
+#[cfg(fuzzing)]
+pub use {args::Args, batch::lines::Splitter, batch::task::Parser};
+
 use anyhow::{Result, ensure};
+#[cfg(not(fuzzing))]
 use args::Args;
 use gpu_core::config::Config;
 use gpu_core::sys::Uid;

@@ -15,6 +15,9 @@ mod spare;
 mod usage;
 mod watch;
 
+#[cfg(fuzzing)]
+pub use {notify::Address, source::exec::parse_rows};
+
 use anyhow::Result;
 use args::Args;
 use gpu_core::config::Config;

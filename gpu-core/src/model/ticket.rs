@@ -20,7 +20,7 @@ pub struct Place {
 }
 
 impl Place {
-    pub(crate) fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let mut fields = text.split('.');
         let place = Self {
             arrival: Timestamp::from_microsecond(fields.next()?.parse().ok()?).ok()?,

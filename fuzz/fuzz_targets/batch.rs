@@ -1,0 +1,28 @@
+//! A batch file's lines and their flags. Nothing is run.
+#![no_main]
+
+use clap::Parser as _;
+use gpu_exec::{Args, Parser, Splitter};
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+static BATCH: LazyLock<Args> = LazyLock::new(|| Args::parse_from(["gpu-exec", "--batch", "-"]));
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let split = |size| {
+        let mut splitter = Splitter::default();
+        let mut lines: Vec<_> = bytes.chunks(size).flat_map(|chunk| splitter.feed(chunk)).collect();
+        lines.extend(splitter.finish());
+        lines
+    };
+    // A pipe gives the same lines as a file.
+    let (lines, piecemeal) = (split(usize::MAX), split(3));
+    assert_eq!(lines.len(), piecemeal.len());
+    let (mut parser, mut keys) = (Parser::new(BATCH.clone()), BTreeSet::new());
+    for (line, twin) in lines.into_iter().zip(piecemeal) {
+        assert_eq!((line.number, line.text.as_ref().ok()), (twin.number, twin.text.as_ref().ok()));
+        if let Ok(task) = parser.task(line) {
+            assert!(!task.command.is_empty() && keys.insert(task.key));
+        }
+    }
+});
