@@ -1,6 +1,6 @@
 //! Jobs that check for overlap themselves, and random signals to throw at them.
 
-use super::{Finished, Rig, Running, Signal, repository};
+use super::{Finished, Rig, Running, Signal, eventually, is_running, repository};
 use nix::sys::signal::killpg;
 use nix::unistd::Pid;
 use std::os::unix::fs::PermissionsExt;
@@ -45,7 +45,11 @@ pub fn disturb(mut job: Running, random: &mut fastrand::Rng) -> Finished {
     }
     if (2..5).contains(&action) {
         std::thread::sleep(Duration::from_micros(random.u64(..40_000)));
-        send(Signal::SIGCONT);
+        // If a group's STOP and CONT both come during one fork, Linux gives the child only the STOP.
+        eventually("the continued job ends", || {
+            send(Signal::SIGCONT);
+            !whole_group || !is_running(job.pid())
+        });
     }
     job.exit();
     job.finish()
