@@ -2,6 +2,7 @@
 
 use crate::reap::node::{KILL, Node, assert_alive};
 use crate::rig::*;
+use std::time::{Duration, SystemTime};
 
 fn text(bytes: usize) -> String {
     "x".repeat(bytes)
@@ -101,4 +102,26 @@ fn a_waiter_with_a_huge_gate_still_shows_in_the_queue() {
     let rig = Rig::new(1);
     let _waiter = rig.waiter(&format!("--gate {}", text(100 << 10)));
     assert!(rig.column("queue", "reason").contains("gate xxx"));
+}
+
+#[test]
+fn half_of_the_most_devices_are_chosen_without_a_search() {
+    let rig = Rig::new(1);
+    assert_eq!(rig.ok("GPU_DECLARE=256 gpu-exec -n 128 printenv GPU_COUNT"), "128");
+}
+
+#[test]
+fn a_ticket_that_repeats_a_device_counts_it_once() {
+    let rig = Rig::new(2);
+    let _holder = rig.holder("-d 0", "0");
+    let waiter = rig.waiter("-n 2");
+    waiter.signal(Signal::SIGSTOP);
+    let name = format!("state/{}", rig.state_files("ticket.")[0]);
+    let mut plea: Value = serde_json::from_str(&rig.read(&name)).unwrap();
+    plea["request"]["candidates"] = json!(vec![&plea["request"]["candidates"][1]; 1000]);
+    rig.write(&name, plea.to_string());
+    let ticket = std::fs::File::open(rig.path(&name)).unwrap();
+    ticket.lock().unwrap();
+    ticket.set_modified(SystemTime::now() + Duration::from_secs(3600)).unwrap();
+    assert!(rig.column("queue", "reason").starts_with("2 GPUs, 1 free"));
 }

@@ -9,6 +9,7 @@ use crate::sys::{Uid, file, lock};
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::Value;
+use std::collections::BTreeSet;
 use std::fs::{File, Metadata};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -115,7 +116,10 @@ pub(super) fn ticket(folder: &Folder, name: &str, now: Timestamp) -> Result<Foun
         .ok()
         .filter(|plea| plea.request.terms.owner == owner);
     Ok(match place(name).filter(|place| place.owner == owner).zip(plea) {
-        Some((place, plea)) => {
+        Some((place, mut plea)) => {
+            // Repeats would pass for more devices, and multiply every reader's work.
+            let mut seen = BTreeSet::new();
+            plea.request.candidates.retain(|uuid| seen.insert(uuid.clone()));
             Found::Live(Ticket { place, plea, fresh: file::modified(&metadata) > now })
         }
         None => Found::Unreadable,

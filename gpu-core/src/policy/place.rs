@@ -8,6 +8,9 @@ use crate::model::request::Request;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+/// Devices to choose from, times devices wanted. The search's cost grows with the square of this.
+const LARGEST_SEARCH: usize = 32 * 32;
+
 /// Keeps the devices that can be in one claim together. CUDA gives a process one MIG instance,
 /// and a claim either shares all of its devices or none.
 pub(super) fn compatible(fits: Vec<Fit>, request: &Request) -> Vec<Fit> {
@@ -55,7 +58,8 @@ pub(super) fn best(scope: &Scope, mut fits: Vec<Fit>, count: usize) -> (Vec<Fit>
     fits.retain(|fit| fit.rank <= last_rank);
     // Of two devices, either breaks up the same pair.
     let tied = fits.len() > 2;
-    let Some(links) = &scope.host.links else {
+    let Some(links) = scope.host.links.as_ref().filter(|_| fits.len() * count <= LARGEST_SEARCH)
+    else {
         fits.truncate(count);
         return (fits, tied);
     };
