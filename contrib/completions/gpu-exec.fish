@@ -1,0 +1,35 @@
+complete -c gpu-exec -s t -l timeout -d 'Limit the run; 0 is no limit' -r
+complete -c gpu-exec -l deadline -d 'Limit the wait and the run together' -r
+complete -c gpu-exec -l signal -d 'The signal to send at a limit' -r
+complete -c gpu-exec -s k -l kill-after -d 'Send KILL this long after it; 0 is never' -r
+complete -c gpu-exec -l tag -d 'Label the claim' -r
+complete -c gpu-exec -l note -d 'Tell others what it is for' -r
+complete -c gpu-exec -s s -l startup-time -d 'How long a --stack job takes to allocate [default: 30s]' -r
+complete -c gpu-exec -s E -l conflict-exit-code -d 'The exit status for "not obtained"' -r
+complete -c gpu-exec -l batch -d 'Run a shell command a line, as many at once as fit; `-` is stdin' -r -F
+complete -c gpu-exec -l max-gpus -d 'Hold at most this many devices at once' -r
+complete -c gpu-exec -l log-dir -d 'Keep each line\'s output and status here' -r -F
+complete -c gpu-exec -l retries -d 'Rerun a line that fails, up to N times' -r
+complete -c gpu-exec -s n -l count -d 'How many, all or nothing: N, MIN-MAX or `all` [default: 1]' -r
+complete -c gpu-exec -s d -l devices -d 'Exactly these: indices, ranges or UUIDs; `-` reads stdin' -r
+complete -c gpu-exec -l among -d 'Choose from these, earlier ones preferred' -r
+complete -c gpu-exec -l exclude -d 'Never these' -r
+complete -c gpu-exec -s m -l mem -d 'Take a share of this size on each device: 512M, 20G, 50%' -r
+complete -c gpu-exec -l stack -d 'Share only with yourself, while under PCT (50) % full' -r
+complete -c gpu-exec -l min-free -d 'Only devices with this much memory available' -r
+complete -c gpu-exec -l model -d 'Only devices whose name contains TEXT' -r
+complete -c gpu-exec -l max-util -d 'Only devices at most this utilised' -r
+complete -c gpu-exec -l max-used -d 'An idle device has at most this in use [default: 1024M]' -r
+complete -c gpu-exec -l settle -d 'Only devices seen free of unclaimed use for this long' -r
+complete -c gpu-exec -l gate -d 'Go on only when this shell command exits 0; repeatable' -r
+complete -c gpu-exec -s w -l wait -d 'Wait at most this long: 90, 1.5h, 1h30m; 0 is one try' -r
+complete -c gpu-exec -l claim -d 'Choose within this claim of yours [env: GPU_CLAIM]' -r
+complete -c gpu-exec -l config -d 'The config file; hold files lie beside it [env: GPU_CONFIG]' -r -F
+complete -c gpu-exec -l state-dir -d 'The folder of claims [env: GPU_STATE_DIR]' -r -F
+complete -c gpu-exec -l kill-leftovers -d 'End what the command leaves running on its GPUs'
+complete -c gpu-exec -l shell -d 'Join the words and run them with sh -c'
+complete -c gpu-exec -l uuid -d 'Put UUIDs in CUDA_VISIBLE_DEVICES'
+complete -c gpu-exec -s q -l quiet -d 'Do not say why it waits'
+complete -c gpu-exec -l resume -d 'Skip the lines that succeeded there'
+complete -c gpu-exec -s h -l help -d 'Print help'
+complete -c gpu-exec -s V -l version -d 'Print version'

@@ -1,0 +1,15 @@
+complete -c gpu-ls -l user -d 'Only this user\'s rows' -r
+complete -c gpu-ls -l since -d 'History and usage from then: 2026-11-01, 2026-11-01T08:00, or 7d ago' -r
+complete -c gpu-ls -l until -d 'History and usage before then' -r
+complete -c gpu-ls -l format -d 'table, csv, json, or prometheus for the whole host' -r -f -a "table\t''
+csv\t''
+json\t''
+prometheus\t''"
+complete -c gpu-ls -s o -l columns -d 'Print these columns, split by commas, or `all`' -r
+complete -c gpu-ls -l config -d 'The config file; hold files lie beside it [env: GPU_CONFIG]' -r -F
+complete -c gpu-ls -l state-dir -d 'The folder of claims [env: GPU_STATE_DIR]' -r -F
+complete -c gpu-ls -l csv -d 'Print CSV'
+complete -c gpu-ls -l json -d 'Print a JSON array of flat objects'
+complete -c gpu-ls -l no-header -d 'Leave out the header line'
+complete -c gpu-ls -s h -l help -d 'Print help'
+complete -c gpu-ls -s V -l version -d 'Print version'
