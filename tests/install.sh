@@ -1,0 +1,107 @@
+#!/bin/bash
+# Tries every way of installing. Needs root on Debian, and changes nothing outside a scratch
+# folder and target/: the package goes into overlays in a private mount namespace.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+tools=(gpu-idle gpu-claim gpu-exec gpu-reap gpu-ls)
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
+
+check() {
+    "${@:2}" || { echo "FAILED: $1" >&2; exit 1; }
+    echo "ok: $1"
+}
+
+has_tools() {
+    for tool in "${tools[@]}"; do "$1/$tool" --version >/dev/null || return; done
+}
+
+has_extras() {
+    for file in etc/gpuutils/config.toml "$2"/lib/{tmpfiles.d/gpuutils.conf,systemd/system/gpu-reap.service} \
+        "$2"/share/{gpuutils/{gates/lifecycle-broker,sge/prolog,slurm/prolog},fish/vendor_completions.d/gpu-ls.fish} \
+        "$2"/share/bash-completion/completions/gpu-exec; do
+        [[ -s $1/$file ]] || return
+    done
+    compgen -G "$1/$2/share/zsh/*/_gpu-claim" >/dev/null && compgen -G "$1/$2/share/man/man7/gpuutils.7*" >/dev/null
+}
+
+as() {
+    setpriv --reuid "$1" --regid "$1" --clear-groups env -i PATH="$users_path" GPU_DECLARE=2x24G "${@:2}"
+}
+
+fails_with() {
+    local status=0
+    "${@:2}" 2>/dev/null || status=$?
+    ((status == $1))
+}
+
+try_the_package() {
+    local scratch=$1 alice=61701 bob=61702 folder
+    mount -t tmpfs tmpfs "$scratch/layers"
+    for folder in usr etc var; do
+        mkdir "$scratch/layers/$folder"{,.work}
+        mount -t overlay overlay "/$folder" \
+            -o "lowerdir=/$folder,upperdir=$scratch/layers/$folder,workdir=$scratch/layers/$folder.work"
+    done
+    mount -t tmpfs -o mode=755 tmpfs /run
+    cp -r "$scratch/cargo/bin" "$scratch"/*.deb /run
+    mount -t tmpfs tmpfs /tmp
+    mount -t tmpfs tmpfs /var/tmp
+    cd /tmp
+
+    # Before the package: a job from a private copy of the tools, with its claim in /tmp.
+    users_path=/run/bin:/usr/bin:/bin
+    coproc job { as "$alice" gpu-exec -- sh -c 'echo started; exec cat'; }
+    read -r _ <&"${job[0]}"
+    check "a claim lies in /tmp before the package" compgen -G '/tmp/gpuutils/claim.*'
+
+    dpkg --force-confnew -i /run/*.deb >/dev/null
+    users_path=/usr/bin:/bin
+    check "the package has the tools" has_tools /usr/bin
+    check "the package has the manuals, hooks and the rest" has_extras / usr
+    check "the folders are root's" test "$(stat -c %U%a /run/gpuutils /var/lib/gpuutils | uniq)" = root1777
+    check "the watcher is not enabled" test -z "$(find /etc/systemd -name gpu-reap.service 2>/dev/null)"
+    check "the running job keeps its GPU" test "$(as "$bob" gpu-exec -w 0 printenv CUDA_VISIBLE_DEVICES)" = 1
+    check "the shipped gate is found" grep -q '/tmp/no-broker' \
+        <(as "$bob" GPUQ_DAOS_SOCKET=/tmp/no-broker gpu-exec -w 0 --gate lifecycle-broker true 2>&1)
+    local lease
+    lease=$(as "$bob" gpu-idle --min-free 20G | as "$bob" gpu-claim --among - --for 2h --note debugging --format id)
+    check "new claims go to /run" test -f "/run/gpuutils/claim.$lease"
+    check "both users' claims are listed" test "$(as "$alice" gpu-ls claims --csv --no-header -o user | xargs)" = "$alice $bob"
+    check "nobody releases another's claim" fails_with 2 as "$alice" gpu-claim --release "$lease"
+    check "a full host is not obtained" fails_with 75 as "$alice" gpu-exec -w 0 true
+
+    as "$bob" gpu-claim --release "$lease"
+    local input=${job[1]}
+    exec {input}>&-
+    check "the main job runs once both are free" test "$(as "$bob" gpu-exec -q -w 60 -n 2 -t 8h printenv GPU_COUNT)" = 2
+    wait
+    check "history spans the installation" test "$(as "$bob" gpu-ls usage --csv --no-header -o user,jobs | sort | xargs)" = "$alice,1 $bob,3"
+    dpkg --purge gpuutils >/dev/null
+    check "purging removes the tools" test ! -e /usr/bin/gpu-exec
+}
+
+if [[ ${1:-} == --in-namespace ]]; then
+    try_the_package "$2"
+    exit
+fi
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+cargo install -q --locked --root "$scratch/cargo" --path .
+check "cargo install --path gives all five tools" has_tools "$scratch/cargo/bin"
+cargo install -q --locked --root "$scratch/git" --debug --target-dir "$scratch/target" --git "file://$PWD"
+check "cargo install --git gives all five tools" has_tools "$scratch/git/bin"
+
+make -s install DESTDIR="$scratch/stage" PREFIX=/opt/gpu
+check "make install honours DESTDIR and PREFIX" has_tools "$scratch/stage/opt/gpu/bin"
+check "make install has the manuals, hooks and the rest" has_extras "$scratch/stage" opt/gpu
+check "the unit names the prefix" grep -q '^ExecStart=/opt/gpu/bin/gpu-reap' "$scratch"/stage/opt/gpu/lib/systemd/system/*
+make -s uninstall DESTDIR="$scratch/stage" PREFIX=/opt/gpu
+check "make uninstall leaves no file" test -z "$(find "$scratch/stage/opt" -type f)"
+
+rm -f "$CARGO_TARGET_DIR"/gpuutils_*.deb
+make -s deb >/dev/null
+cp "$CARGO_TARGET_DIR"/gpuutils_*.deb "$scratch"
+mkdir "$scratch/layers"
+unshare --mount tests/install.sh --in-namespace "$scratch"
