@@ -1,0 +1,182 @@
+//! The examples of the docs and man pages run as they are written.
+//!
+//! make, xargs, GNU parallel, task-spooler and tmux are real. Programs that need a GPU, a daemon
+//! or another host are stand-ins that record how they were called.
+
+use crate::rig::*;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixListener;
+use std::process::Command;
+
+fn text(path: &str) -> String {
+    std::fs::read_to_string(repository(path)).unwrap()
+}
+
+/// The fenced blocks of one language.
+fn blocks(markdown: &str, language: &str) -> Vec<String> {
+    let opening = format!("```{language}\n");
+    markdown
+        .split(&opening)
+        .skip(1)
+        .map(|rest| rest.split_once("```").unwrap().0.to_owned())
+        .collect()
+}
+
+/// The shell blocks under one heading of the page on moving over.
+fn replacing(script: &str) -> Vec<String> {
+    let page = text("docs/migrating.md");
+    blocks(page.split("\n## ").find(|section| section.starts_with(script)).unwrap(), "sh")
+}
+
+fn host(settings: &str) -> Rig {
+    let rig = Rig::new(4);
+    for program in ["python", "torchrun", "jupyter", "docker"] {
+        rig.script(program, &format!("echo \"{program} $* on $CUDA_VISIBLE_DEVICES${{GPU_TIME_LEFT:+ for $GPU_TIME_LEFT}}\" >>$RIG/work/ran"));
+    }
+    rig.script("sudo", "exec \"$@\"");
+    rig.script("ssh", "shift; exec sh -c \"$*\"");
+    rig.script("sendmail", "cat >$RIG/work/draft && mv $RIG/work/draft $RIG/work/mail");
+    let [sendmail, syslog, terminals] =
+        ["bin/sendmail", "no-syslog", "no-terminals"].map(|name| rig.path(name));
+    rig.config(&format!("reap = {{ sendmail = {sendmail:?}, syslog_socket = {syslog:?}, terminals = {terminals:?}{settings} }}\n"));
+    rig
+}
+
+fn bash(rig: &Rig, example: &str) -> Command {
+    let mut command = rig.command("bash");
+    let example = example.replace("/etc/gpuutils", rig.path("etc").to_str().unwrap());
+    command.args(["-e", "-o", "pipefail", "-c", &example]);
+    command.envs(["HOME", "TMPDIR", "TMUX_TMPDIR"].map(|name| (name, rig.path("work"))));
+    command
+}
+
+/// Runs an example on a fresh host, and returns what the stand-ins recorded.
+fn run(example: &str) -> String {
+    let rig = host("");
+    rig.write("work/Makefile", &blocks(&text("docs/recipes.md"), "make")[0]);
+    let finished = bash(&rig, example).run();
+    if example.contains("tsp ") {
+        bash(&rig, "tsp -K").run().ok();
+    }
+    assert!(finished.status.success(), "{example}\n{finished:?}");
+    let ran = rig.read("work/ran");
+    let starts_a_job =
+        ["python", "torchrun", "jupyter", "make "].iter().any(|program| example.contains(program));
+    assert_eq!(!ran.is_empty(), starts_a_job, "{example}");
+    let on_no_gpu = ran.lines().any(|line| line.ends_with(" on "));
+    assert!(!on_no_gpu || example.starts_with("gpu-idle -q"), "{example}\n{ran}");
+    ran
+}
+
+#[test]
+#[ignore = "needs root, GNU parallel, task-spooler and tmux"]
+fn the_recipes_run() {
+    let ran: String =
+        blocks(&text("docs/recipes.md"), "sh").iter().map(|example| run(example)).collect();
+    assert!(
+        ran.contains("--gpus \"device=GPU-")
+            && ran.contains("--nproc-per-node 4 train.py on 0,1,2,3"),
+        "{ran}"
+    );
+}
+
+#[test]
+fn the_notebook_recipe_holds_a_gpu_while_its_kernel_lives() {
+    let rig = host("");
+    let cell = &blocks(&text("docs/recipes.md"), "python")[0];
+    rig.write(
+        "work/cell.py",
+        format!("{cell}print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True)\nopen(0).read()"),
+    );
+    let mut kernel = rig.tool("python3 cell.py").start();
+    assert_eq!(kernel.line(), rig.column("claims", "devices"));
+    kernel.finish().ok();
+    eventually("the claim has ended", || rig.ls("claims").is_empty());
+}
+
+#[test]
+fn the_man_pages_examples_run() {
+    for page in std::fs::read_dir(repository("man")).unwrap() {
+        let page = std::fs::read_to_string(page.unwrap().path()).unwrap();
+        let examples: Vec<_> =
+            page.split("\n.EX\n").skip(1).map(|rest| rest.split_once(".EE\n").unwrap().0).collect();
+        assert!(!examples.is_empty());
+        for example in examples {
+            run(&example.replace("\\-", "-").replace("\\(aq", "'").replace("\\e", "\\"));
+        }
+    }
+}
+
+#[test]
+fn the_readmes_examples_run() {
+    let usage: Vec<_> = blocks(&text("README.md"), "sh")
+        .into_iter()
+        .filter(|block| !block.contains("cargo "))
+        .collect();
+    let ran: String = usage
+        .iter()
+        .map(|example| run(&format!("echo python a.py >sweep.txt\n{example}")))
+        .collect();
+    assert!(ran.contains("python train.py on 0,1 for 28800"), "{ran}");
+}
+
+#[test]
+fn getgpus_uses_carry_over() {
+    let ran: String = replacing("getgpu").iter().map(|example| run(example)).collect();
+    assert_eq!(ran, "python train.py on 0\n".repeat(3));
+}
+
+#[test]
+fn gpu_killers_use_carries_over() {
+    let rig = host(", grace = 0");
+    rig.script("qconf", "echo 'gpu gpu INT <= YES YES 0 0'");
+    rig.script("qstat", "echo '<job_info><queue_info/><job_info/></job_info>'");
+    let mut squatter =
+        rig.ordinary(&format!("env CUDA_VISIBLE_DEVICES=0 use-gpu 100 {HOLD}")).start().ready();
+    let _watcher = bash(&rig, &format!("exec {}", replacing("gpu_killer.py")[0])).start();
+    assert!(!squatter.exit().success());
+    eventually("the administrator has mail", || {
+        rig.read("work/mail").starts_with("To: admin@example.org")
+    });
+}
+
+#[test]
+fn allocates_use_carries_over() {
+    assert_eq!(run(&replacing("allocate.py")[0]), "python train.py on 0,1\n");
+}
+
+#[test]
+fn gpuqueue_wait_execs_use_carries_over() {
+    let rig = host("");
+    rig.install(&repository("contrib/gates/lifecycle-broker"), "bin/lifecycle-broker");
+    let broker = UnixListener::bind(rig.path("broker")).unwrap();
+    let job = bash(&rig, &replacing("gpuqueue-wait-exec")[0])
+        .env("GPUQ_DAOS_SOCKET", rig.path("broker"))
+        .start();
+    for blocked in [json!({"reason": "backup"}), Value::Null] {
+        let (mut client, _) = broker.accept().unwrap();
+        BufReader::new(&client).read_line(&mut String::new()).unwrap();
+        assert_eq!(rig.read("work/ran"), "");
+        writeln!(client, "{}", json!({"status": {"blocked": blocked, "active": null}})).unwrap();
+    }
+    job.finish().ok();
+    let left: u32 = rig
+        .read("work/ran")
+        .trim()
+        .strip_prefix("python train.py on 0 for ")
+        .unwrap()
+        .parse()
+        .unwrap();
+    assert!((3000..=3600).contains(&left), "{left}");
+}
+
+#[test]
+fn gpu_schedulers_use_carries_over() {
+    let ran = run(&format!(
+        "seq 20 | sed 's/.*/python &; sleep 0.2/' >jobs.txt\n{}test -f logs/line-20.out",
+        replacing("gpu_scheduler.py")[0]
+    ));
+    let devices: std::collections::BTreeSet<_> =
+        ran.lines().map(|line| line.split(" on ").nth(1)).collect();
+    assert!(ran.lines().count() == 20 && devices.len() <= 2, "{ran}");
+}
