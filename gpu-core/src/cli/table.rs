@@ -112,8 +112,12 @@ impl Cell {
 
 /// JSON's own escapes leave some characters that a terminal acts on, such as U+009B.
 pub fn printable_json(value: &serde_json::Value) -> String {
+    let json = value.to_string();
+    if let Cow::Borrowed(_) = printable(&json) {
+        return json;
+    }
     let mut escaped = String::new();
-    for c in value.to_string().chars() {
+    for c in json.chars() {
         match printable(c.encode_utf8(&mut [0; 4])) {
             Cow::Borrowed(_) => escaped.push(c),
             Cow::Owned(_) => escaped += &format!("\\u{:04x}", u32::from(c)),
@@ -123,7 +127,7 @@ pub fn printable_json(value: &serde_json::Value) -> String {
 }
 
 enum Sink {
-    Aligned { rows: Vec<Vec<String>>, numeric: Vec<bool>, zone: TimeZone, colour: bool },
+    Aligned { grid: Grid, zone: TimeZone, colour: bool },
     Csv(Box<csv::Writer<StdoutLock<'static>>>),
     Json { out: BufWriter<StdoutLock<'static>>, rows: usize },
 }
@@ -132,7 +136,6 @@ enum Sink {
 pub struct Table {
     /// Each printed column's position in a row, and its name.
     picked: Vec<(usize, &'static str)>,
-    header: bool,
     sink: Sink,
 }
 
@@ -152,14 +155,14 @@ impl Table {
             let unwanted = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
             let colour =
                 terminal && !unwanted && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-            Sink::Aligned {
-                rows: Vec::new(),
-                numeric: vec![false; picked.len()],
-                zone: TimeZone::system(),
-                colour,
+            let mut grid = Grid::new(picked.len());
+            let bold = Style::new().bold().force_styling(colour);
+            for (column, (_, name)) in picked.iter().enumerate().filter(|_| !args.no_header) {
+                grid.push(column, &bold.apply_to(name.to_uppercase()).to_string());
             }
+            Sink::Aligned { grid, zone: TimeZone::system(), colour }
         };
-        Ok(Self { picked, header: !args.no_header, sink })
+        Ok(Self { picked, sink })
     }
 
     /// Takes a cell for each of the columns that the table was made with.
@@ -170,11 +173,11 @@ impl Table {
     fn write_row(&mut self, cells: &[Cell]) -> io::Result<()> {
         let picked = || self.picked.iter().map(|(position, name)| (*name, &cells[*position]));
         match &mut self.sink {
-            Sink::Aligned { rows, numeric, zone, colour } => {
-                for (numeric, (_, cell)) in numeric.iter_mut().zip(picked()) {
-                    *numeric |= matches!(cell, Cell::Count(_) | Cell::Decimal(_));
+            Sink::Aligned { grid, zone, colour } => {
+                for (column, (_, cell)) in picked().enumerate() {
+                    grid.numeric[column] |= matches!(cell, Cell::Count(_) | Cell::Decimal(_));
+                    grid.push(column, &cell.aligned(zone, *colour));
                 }
-                rows.push(picked().map(|(_, cell)| cell.aligned(zone, *colour)).collect());
                 Ok(())
             }
             Sink::Csv(writer) => {
@@ -203,19 +206,7 @@ impl Table {
             Sink::Json { mut out, rows } => {
                 out.write_all(if rows == 0 { b"[]\n" } else { b"\n]\n" }).and_then(|()| out.flush())
             }
-            Sink::Aligned { mut rows, numeric, colour, .. } => {
-                if self.header {
-                    let bold = Style::new().bold().force_styling(colour);
-                    rows.insert(
-                        0,
-                        self.picked
-                            .iter()
-                            .map(|(_, name)| bold.apply_to(name.to_uppercase()).to_string())
-                            .collect(),
-                    );
-                }
-                align(&rows, &numeric)
-            }
+            Sink::Aligned { grid, .. } => grid.print(),
         };
         written.context("cannot write the output")
     }
@@ -251,27 +242,41 @@ fn pick(
     wanted.iter().map(find).collect()
 }
 
-fn align(rows: &[Vec<String>], numeric: &[bool]) -> io::Result<()> {
-    let width = |cell: &String| {
-        if cell.is_ascii() && !cell.contains('\x1b') {
-            cell.len()
-        } else {
-            measure_text_width(cell)
-        }
-    };
-    let widest =
-        |column: usize| rows.iter().map(|row| width(&row[column])).max().unwrap_or_default();
-    let widths: Vec<usize> = (0..numeric.len()).map(widest).collect();
-    let (mut out, mut line) = (BufWriter::new(io::stdout().lock()), String::new());
-    for row in rows {
-        line.clear();
-        for ((cell, room), numeric) in row.iter().zip(&widths).zip(numeric) {
-            let padding = room - width(cell);
-            line.extend(std::iter::repeat_n(' ', if *numeric { padding } else { 0 }));
-            line.push_str(cell);
-            line.extend(std::iter::repeat_n(' ', if *numeric { 2 } else { padding + 2 }));
-        }
-        writeln!(out, "{}", line.trim_end())?;
+struct Grid {
+    /// A cell a line, since a string for each would make a year of history take several times its size.
+    cells: String,
+    widths: Vec<usize>,
+    numeric: Vec<bool>,
+}
+
+impl Grid {
+    fn new(columns: usize) -> Self {
+        Self { cells: String::new(), widths: vec![0; columns], numeric: vec![false; columns] }
     }
-    out.flush()
+
+    fn push(&mut self, column: usize, cell: &str) {
+        self.widths[column] = self.widths[column].max(width(cell));
+        self.cells.extend([cell, "\n"]);
+    }
+
+    fn print(&self) -> io::Result<()> {
+        let (mut out, mut line) = (BufWriter::new(io::stdout().lock()), String::new());
+        let columns = (0..self.widths.len()).cycle();
+        for (cell, column) in self.cells.split_terminator('\n').zip(columns) {
+            let padding = self.widths[column] - width(cell);
+            let before = if self.numeric[column] { padding } else { 0 };
+            line.extend(std::iter::repeat_n(' ', before));
+            line.push_str(cell);
+            line.extend(std::iter::repeat_n(' ', padding - before + 2));
+            if column + 1 == self.widths.len() {
+                writeln!(out, "{}", line.trim_end())?;
+                line.clear();
+            }
+        }
+        out.flush()
+    }
+}
+
+fn width(cell: &str) -> usize {
+    if cell.is_ascii() && !cell.contains('\x1b') { cell.len() } else { measure_text_width(cell) }
 }
