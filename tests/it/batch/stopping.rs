@@ -51,7 +51,7 @@ fn a_job_that_exits_0_when_the_batch_is_terminated_is_not_done() {
 #[test]
 fn the_deadline_is_for_the_whole_batch() {
     let rig = host(1);
-    let end = rig.batch("--deadline 1", "stay a\nstay b\nstay c\n").finish();
+    let end = rig.batch("--deadline 3", "stay a\nstay b\nstay c\n").finish();
     assert!(end.code() == 124 && end.stderr.contains("not run"), "{end:?}");
     assert!(rig.witnessed() <= 1 && rig.ls("claims").is_empty());
 }
