@@ -11,8 +11,10 @@ mod job;
 mod peers;
 mod report;
 
+mod batch;
 mod calls;
 mod handover;
+mod history;
 mod idle;
 mod launch;
 mod reap;
@@ -30,6 +32,9 @@ const MEASURES: &[(&str, Measure)] = &[
     ("calls", calls::measure),
     ("reap-pass", reap::one_pass),
     ("reap-memory", reap::watcher_memory),
+    ("batch-sweep", batch::sweep),
+    ("batch-growth", batch::growth),
+    ("history", history::measure),
     ("peers", peers::measure),
 ];
 
