@@ -2,19 +2,19 @@
 
 use crate::args::Args;
 use crate::descendants::Descendants;
+use crate::name::command_name;
 use crate::signals::Signals;
 use crate::status::Ending;
 use crate::supervise::Supervisor;
 use crate::{environment, spawn};
 use anyhow::{Result, bail};
+use gpu_core::sys::Pid;
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::sys::{Pid, text};
 use gpu_core::{
     Ask, Claim, Held, Host, Label, Origin, Outcome, Purpose, Site, Taken, acquire, cli, holder,
 };
-use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::ffi::OsStr;
 use std::time::Duration;
 
 /// As for timeout(1), zero is no limit.
@@ -103,37 +103,4 @@ fn start_and_supervise(
     // Now it dies beside the job, rather than after it, and holds no memory meanwhile.
     site.probe.stop();
     Ok(Supervisor::new(site, held, descendants, signals, command, args).run(until))
-}
-
-/// What others see of the command: a program or script's name, and never an argument.
-fn command_name(args: &Args) -> Option<String> {
-    let lossy = |word: &OsString| word.to_string_lossy().into_owned();
-    let mut words: Vec<String> = args.command.iter().take(16).map(lossy).collect();
-    if args.shell {
-        // An assignment's value may be quoted, and then we cannot tell where it ends.
-        let line = words.join(" ");
-        let assigns =
-            |word: &&str| word.contains('=') && !word.contains(['"', '\'', '\\', '$', '`']);
-        let first_command = line.split([';', '&', '|', '<', '>', '(', ')', '#']).next()?;
-        words = first_command
-            .split_whitespace()
-            .skip_while(assigns)
-            .take(2)
-            .map(String::from)
-            .collect();
-        words.resize(words.len().max(1), "sh".into());
-    } else if words[0].contains(char::is_whitespace) && !Path::new(&args.command[0]).exists() {
-        // A whole command line, given without --shell.
-        words = words[0].split_whitespace().take(2).map(String::from).collect();
-    }
-    let base = |word: &String| word.rsplit('/').next().and_then(text::first_line);
-    let program = words
-        .first()
-        .map(|word| if word.contains('=') { Some("sh".into()) } else { base(word) })??;
-    let script = words
-        .get(1)
-        .filter(|word| !word.starts_with('-') && (word.ends_with(".py") || word.ends_with(".sh")));
-    let interprets =
-        program.starts_with("python") || ["sh", "bash", "torchrun"].contains(&program.as_str());
-    script.filter(|_| interprets).and_then(base).or(Some(program))
 }

@@ -1,0 +1,118 @@
+//! Standing between the command and whoever signals us, as if we were not there.
+//!
+//! The command stays in our process group, so the terminal treats it as if we were not there.
+//! For the same reason we never signal the group: it also holds our caller and pipeline.
+
+use crate::descendants::Descendants;
+use crate::entry;
+use crate::signals::{self, Received};
+use crate::status::Ending;
+use gpu_core::sys::wait::Deadline;
+use gpu_core::sys::{Pid, process};
+use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGTSTP, SIGTTIN, SIGTTOU};
+use rustix::fs::{Mode, OFlags};
+use rustix::process::WaitOptions;
+use std::time::Duration;
+
+/// How long a job may take to tidy the screen and stop after Ctrl-Z.
+const STOP_WITHIN: Duration = Duration::from_secs(5);
+
+pub struct Relay {
+    pub pid: Pid,
+    /// Set once the command has been reaped, after which its PID is not ours to signal.
+    pub ending: Option<Ending>,
+    /// Signals that came after the command's end, for the processes that we still wait for.
+    pub undelivered: Vec<i32>,
+    /// A batch's runner has told us to end the job, as a time limit would.
+    pub called_off: bool,
+    in_batch: bool,
+    /// A stop signal that reached us too. We stop when the command has.
+    stop: Option<(i32, Deadline)>,
+}
+
+impl Relay {
+    pub fn new(pid: Pid, in_batch: bool) -> Self {
+        Self { pid, ending: None, undelivered: Vec::new(), called_off: false, in_batch, stop: None }
+    }
+
+    pub fn relay(&mut self, &Received { number, sender }: &Received, descendants: &Descendants) {
+        if number == libc::SIGTERM
+            && self.in_batch
+            && sender.and_then(Pid::to_rustix) == rustix::process::getppid()
+        {
+            self.called_off = true;
+            return;
+        }
+        if number == SIGCHLD || entry::state().ignores(number) {
+            return;
+        }
+        if sender.is_some_and(|sender| number != SIGCONT && descendants.is_ours(sender)) {
+            return self.note_stop(number);
+        }
+        if self.ending.is_some() {
+            return self.undelivered.extend(sender.map(|_| number));
+        }
+        let wanted = match (number, sender) {
+            (SIGCONT, _) => {
+                self.stop = None;
+                process::is_stopped(self.pid)
+            }
+            (_, Some(_)) => true,
+            // A hang-up may reach only the session's leader. A timer or limit of ours is the job's too.
+            (SIGHUP | libc::SIGALRM | libc::SIGVTALRM | libc::SIGPROF, None) => true,
+            // The terminal has signalled the whole group.
+            (_, None) => {
+                rustix::process::getpgid(self.pid.to_rustix()).ok()
+                    != Some(rustix::process::getpgrp())
+            }
+        };
+        self.note_stop(number);
+        if wanted {
+            self.signal(number);
+        }
+    }
+
+    fn note_stop(&mut self, number: i32) {
+        if [SIGTSTP, SIGTTIN, SIGTTOU].contains(&number) {
+            self.stop = Some((number, Deadline::after(STOP_WITHIN)));
+        }
+    }
+
+    pub fn signal(&self, number: i32) {
+        if let Some(pid) = self.pid.to_rustix().filter(|_| self.ending.is_none()) {
+            let _ = rustix::process::kill_process(pid, signals::by_number(number));
+        }
+    }
+
+    pub fn reap(&mut self) {
+        while let Ok(Some((pid, status))) =
+            rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
+        {
+            if Some(pid) != self.pid.to_rustix() || self.ending.is_some() {
+                continue;
+            }
+            let signalled = status.terminating_signal().map(Ending::Signalled);
+            self.ending = status.exit_status().map(|code| Ending::Exited(code as u8)).or(signalled);
+            // An editor that suspends only itself must still give the shell its terminal back.
+            if status.stopping_signal() == Some(SIGTSTP) && in_foreground() {
+                self.note_stop(SIGTSTP);
+            }
+        }
+    }
+
+    pub fn stop_if_it_has(&mut self) {
+        if self.ending.is_none()
+            && let Some((signal, _)) =
+                self.stop.take_if(|(_, by)| !by.passed() && process::is_stopped(self.pid))
+        {
+            signals::suffer(signal);
+        }
+    }
+}
+
+/// Asks the terminal itself, since any of our streams may be redirected.
+fn in_foreground() -> bool {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    rustix::fs::open("/dev/tty", flags, Mode::empty()).and_then(rustix::termios::tcgetpgrp)
+        == Ok(rustix::process::getpgrp())
+}
