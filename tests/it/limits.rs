@@ -110,18 +110,32 @@ fn half_of_the_most_devices_are_chosen_without_a_search() {
     assert_eq!(rig.ok("GPU_DECLARE=256 gpu-exec -n 128 printenv GPU_COUNT"), "128");
 }
 
-#[test]
-fn a_ticket_that_repeats_a_device_counts_it_once() {
+/// Why a request for both of two devices waits, with one held, once its ticket has been edited.
+fn reason_after(edit: impl FnOnce(&mut Value)) -> String {
     let rig = Rig::new(2);
     let _holder = rig.holder("-d 0", "0");
     let waiter = rig.waiter("-n 2");
     waiter.signal(Signal::SIGSTOP);
     let name = format!("state/{}", rig.state_files("ticket.")[0]);
     let mut plea: Value = serde_json::from_str(&rig.read(&name)).unwrap();
-    plea["request"]["candidates"] = json!(vec![&plea["request"]["candidates"][1]; 1000]);
+    edit(&mut plea["request"]);
     rig.write(&name, plea.to_string());
     let ticket = std::fs::File::open(rig.path(&name)).unwrap();
     ticket.lock().unwrap();
     ticket.set_modified(SystemTime::now() + Duration::from_secs(3600)).unwrap();
-    assert!(rig.column("queue", "reason").starts_with("2 GPUs, 1 free"));
+    rig.column("queue", "reason")
+}
+
+#[test]
+fn a_ticket_that_repeats_a_device_counts_it_once() {
+    let reason = reason_after(|request| {
+        request["candidates"] = json!(vec![&request["candidates"][1]; 1000])
+    });
+    assert!(reason.starts_with("2 GPUs, 1 free"), "{reason}");
+}
+
+#[test]
+fn a_ticket_for_no_devices_crashes_no_reader() {
+    let reason = reason_after(|request| (request["min"], request["max"]) = (json!(0), json!(0)));
+    assert_eq!(reason, "starting");
 }

@@ -87,7 +87,8 @@ fn choose(scope: &Scope, request: &Request) -> Decision {
             request.terms.caps.iter().min_by_key(|cap| cap.devices).filter(|_| free >= request.min);
         return Decision::Wait(Shortfall { free, obstacles, cap: cap.copied() });
     }
-    let (chosen, tied) = place::best(scope, fits, request.max);
+    // Another user's ticket may ask for any number, even none.
+    let (chosen, tied) = place::best(scope, fits, request.max.max(1));
     let extent = chosen[0].extent;
     let slots = chosen.into_iter().map(|chosen| chosen.slot).collect();
     Decision::Grant(Grant {
