@@ -103,7 +103,7 @@ fn mandoc_and_the_shells_accept_the_pages_and_completions() {
     assert_eq!(run("mandoc -Tlint $TOP/man/*"), "");
     run("for file in $TOP/contrib/completions/_*; do zsh -n $file || exit; done");
     let bash = "source $TOP/contrib/completions/gpu-ls.bash; COMP_WORDS=(gpu-ls hi) COMP_CWORD=1; \
-                $(complete -p gpu-ls | cut -d\" \" -f7) gpu-ls hi gpu-ls; echo $COMPREPLY";
+                $(complete -p gpu-ls | grep -o \"_gpu[a-z_]*\") gpu-ls hi gpu-ls; echo $COMPREPLY";
     assert_eq!(run(&format!("bash -c '{bash}'")), "history");
     assert!(run("fish -c 'source $TOP/contrib/completions/gpu-exec.fish; complete -C \"gpu-exec --resu\"'").starts_with("--resume"));
 }
