@@ -77,8 +77,6 @@ impl<'a> Inquiry<'a> {
 }
 
 fn unseen(gpus: &Inventory) -> Option<String> {
-    // These are settings under which a device can run nothing, and may last for good.
-    let is_empty = |why: &str| ["PROHIBITED", "no instance"].iter().any(|end| why.ends_with(end));
-    let fault = gpus.faults.iter().find(|fault| !is_empty(&fault.why))?;
+    let fault = gpus.faults.iter().find(|fault| !fault.disabled)?;
     Some(format!("GPU {}: {}", fault.index, fault.why))
 }

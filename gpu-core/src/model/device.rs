@@ -65,6 +65,8 @@ pub struct Fault {
     pub uuid: Option<Uuid>,
     pub name: Option<String>,
     pub why: String,
+    /// It was read, and is set up so that nothing can run on it.
+    pub disabled: bool,
 }
 
 /// How well two GPUs are connected, from worst to best.

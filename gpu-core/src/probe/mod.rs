@@ -103,6 +103,7 @@ impl Probe {
             uuid: None,
             name: None,
             why: skipped.why.into(),
+            disabled: false,
         }));
         Ok(inventory)
     }

@@ -73,7 +73,7 @@ impl<'a> Driver<'a> {
             }
         }
         if inventory.names().count() == before {
-            bail!("MIG is on, but it has no instance");
+            bail!(Disabled("MIG is on, but it has no instance"));
         }
         Ok(())
     }
@@ -97,7 +97,7 @@ impl<'a> Driver<'a> {
             Some(_) => (None, None),
         };
         if mode == Some(ComputeMode::Prohibited) {
-            bail!("its compute mode is PROHIBITED");
+            bail!(Disabled("its compute mode is PROHIBITED"));
         }
         Ok(Device {
             index,
@@ -222,13 +222,24 @@ fn retry<T>(list: impl Fn() -> Result<T, NvmlError>) -> Result<T, NvmlError> {
         .unwrap_or_else(list)
 }
 
+/// A setting, rather than a failure, that keeps a GPU from being used.
+#[derive(Debug)]
+struct Disabled(&'static str);
+
+impl std::fmt::Display for Disabled {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
 fn fault(index: Index, handle: Option<&Handle>, error: &anyhow::Error) -> Fault {
     let why = match error.downcast_ref() {
         Some(NvmlError::GpuLost) => "lost: it has fallen off the bus".into(),
         _ => error.to_string(),
     };
     let uuid = handle.and_then(|handle| handle.uuid().ok()?.try_into().ok());
-    Fault { index, uuid, name: handle.and_then(|handle| handle.name().ok()), why }
+    let name = handle.and_then(|handle| handle.name().ok());
+    Fault { index, uuid, name, why, disabled: error.is::<Disabled>() }
 }
 
 fn explain(error: NvmlError) -> anyhow::Error {
