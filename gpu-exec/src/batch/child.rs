@@ -139,12 +139,8 @@ fn wrap(
     [stdout, stderr]: &[OwnedFd; 2],
     common: &Common,
 ) -> Result<u8> {
-    let args = Args {
-        command: vec![task.command.clone()],
-        shell: true,
-        quiet: false,
-        ..Args::clone(&task.args)
-    };
+    let args =
+        Args { command: vec![task.command.clone()], shell: true, quiet: false, ..task.args()? };
     let mut ask = args.select.ask(&common.config, Uid::effective())?;
     ask.selection.terms.caps.extend(common.cap);
     ask.deadline = common.deadline;

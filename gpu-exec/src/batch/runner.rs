@@ -222,12 +222,16 @@ impl Runner {
         let is_its = |claim: &Claim| claim.process.is_some_and(|wrapper| wrapper.pid == child.pid);
         let snapshot = self.site.ledger.snapshot(Timestamp::now());
         let lives_on = snapshot.map(|snapshot| snapshot.claims.iter().any(is_its)).ok();
-        if started && lives_on == Some(false) && self.launching && task.retried < task.args.retries
+        if started
+            && lives_on == Some(false)
+            && self.launching
+            && let Ok(args) = task.args()
+            && task.retried < args.retries
         {
-            let shared = task.args.select.mem.is_some() || task.args.select.stack.is_some();
+            let shared = args.select.mem.is_some() || args.select.stack.is_some();
             let cramped =
                 shared && (stderr.shows_gpu_out_of_memory() || stdout.shows_gpu_out_of_memory());
-            if !task.args.quiet {
+            if !args.quiet {
                 cli::warn(format_args!(
                     "{} failed with status {status}; trying again{}",
                     task.title(),

@@ -19,7 +19,11 @@ pub struct Task {
     /// The line's own: the batch's would give every job the same name.
     tag: Option<Tag>,
     pub command: OsString,
-    pub args: Rc<Args>,
+    batch: Rc<Args>,
+    /// Parsed again when needed. Each job forks the runner, so a line that waits must be small.
+    flags: Vec<OsString>,
+    /// Its share proved too small.
+    whole: bool,
     /// Tasks of one class ask for the same, so only the first of them need wait in the queue.
     pub class: Fingerprint,
     pub retried: u32,
@@ -38,13 +42,22 @@ impl Task {
         )
     }
 
-    pub fn on_whole_devices(mut self) -> Self {
-        let select = &mut Rc::make_mut(&mut self.args).select;
-        // A device that is smaller than the share would be no help.
-        select.min_free = select.min_free.or(select.mem.take());
-        select.stack = None;
-        self.class = class(&self.args);
-        self
+    pub fn args(&self) -> Result<Args> {
+        let mut args = match self.flags.is_empty() {
+            true => Args::clone(&self.batch),
+            false => Parser::new(Args::clone(&self.batch)).merge(&self.flags)?.1,
+        };
+        if self.whole {
+            // A device that is smaller than the share would be no help.
+            args.select.min_free = args.select.min_free.or(args.select.mem.take());
+            args.select.stack = None;
+        }
+        Ok(args)
+    }
+
+    pub fn on_whole_devices(self) -> Self {
+        let class = Fingerprint::of(format!("whole {}", self.class).as_bytes());
+        Self { whole: true, class, ..self }
     }
 }
 
@@ -72,13 +85,12 @@ impl Parser {
 
     fn read(&mut self, line: usize, text: Result<Vec<u8>>) -> Result<Task> {
         let mut command = text?;
-        let mut args = Rc::clone(&self.batch);
+        let (mut flags, mut own_class) = (Vec::new(), None);
         let (mut identity, mut tag) = (Vec::new(), None);
         if command.starts_with(b"-") {
-            let (flags, rest) = split(&command)?;
-            let own;
-            (own, args, command) =
-                self.merge(flags).map(|(own, merged)| (own, Rc::new(merged), rest.to_vec()))?;
+            (flags, command) = split(&command).map(|(flags, rest)| (flags, rest.to_vec()))?;
+            let (own, merged) = self.merge(&flags)?;
+            own_class = Some(class(&merged));
             tag.clone_from(&own.tag);
             // These make another experiment of the same command. Memory and limits do not.
             let devices = own.select.devices.as_ref().map(|list| list.read()).transpose()?;
@@ -100,14 +112,16 @@ impl Parser {
             key: Fingerprint::of(&identity),
             tag,
             command: OsString::from_vec(command),
-            class: class(&args),
-            args,
+            class: own_class.unwrap_or_else(|| class(&self.batch)),
+            batch: Rc::clone(&self.batch),
+            flags,
+            whole: false,
             retried: 0,
         })
     }
 
     /// The line's flags alone, and laid over the batch's.
-    fn merge(&mut self, flags: Vec<OsString>) -> Result<(Args, Args)> {
+    fn merge(&mut self, flags: &[OsString]) -> Result<(Args, Args)> {
         let matches =
             self.flags.try_get_matches_from_mut(flags).map_err(|error| cli::usage_error(&error))?;
         let (own, mut merged) = (Args::from_arg_matches(&matches)?, Args::clone(&self.batch));
