@@ -3,41 +3,46 @@
 use super::lines::{Line, Splitter};
 use anyhow::{Context, Result, ensure};
 use gpu_core::sys::{file, text};
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 const LARGEST_FILE: usize = 64 << 20;
+const CHUNK: usize = 4096;
 
+#[derive(Default)]
 pub struct Input {
-    /// `None` once it has ended.
+    /// A pipe, until it ends.
     source: Option<File>,
+    /// The rest of a file. It stays one block of bytes: every job forks the runner, and a heap
+    /// full of parsed lines would slow each launch.
+    stored: VecDeque<u8>,
+    /// How many lines that is.
+    pub lines_stored: usize,
     splitter: Splitter,
 }
 
 impl Input {
-    /// With all the lines of a regular file, and none yet of anything else.
-    pub fn open(path: &Path) -> Result<(Self, Vec<Line>)> {
+    pub fn open(path: &Path) -> Result<Self> {
         let open = || {
             let source = if path == "-" {
                 std::io::stdin().as_fd().try_clone_to_owned()?.into()
             } else {
                 File::open(path)?
             };
-            let (kind, mut splitter) = (source.metadata()?.file_type(), Splitter::default());
+            let kind = source.metadata()?.file_type();
             ensure!(!kind.is_dir(), "it is a folder");
             if !kind.is_file() {
-                return Ok((Self { source: Some(source), splitter }, Vec::new()));
+                return Ok(Self { source: Some(source), ..Self::default() });
             }
             let mut bytes = file::read_capped(source, LARGEST_FILE)?;
             // Other files pass through as bytes, since a command may name a file in any encoding.
             if let [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] = bytes[..] {
                 bytes = text::decode(&bytes).into_bytes();
             }
-            let mut lines = splitter.feed(&bytes);
-            lines.extend(splitter.finish());
-            Ok((Self { source: None, splitter }, lines))
+            Ok(Self { stored: bytes.into(), ..Self::default() })
         };
         open().map_err(|error| {
             anyhow::anyhow!(
@@ -47,14 +52,36 @@ impl Input {
         })
     }
 
+    /// Shows `check` every line of a file, and counts them.
+    pub fn check(&mut self, mut check: impl FnMut(Line) -> Result<()>) -> Result<()> {
+        let mut copy = Self { stored: self.stored.clone(), ..Self::default() };
+        while let Some(lines) = copy.next_stored() {
+            self.lines_stored += lines.len();
+            lines.into_iter().try_for_each(&mut check)?;
+        }
+        Ok(())
+    }
+
+    /// A file's next few lines, until it has ended.
+    pub fn next_stored(&mut self) -> Option<Vec<Line>> {
+        let mut chunk = [0; CHUNK];
+        let length = self.stored.read(&mut chunk).ok().filter(|length| *length > 0)?;
+        let mut lines = self.splitter.feed(&chunk[..length]);
+        if self.stored.is_empty() {
+            lines.extend(self.splitter.finish());
+        }
+        self.lines_stored = self.lines_stored.saturating_sub(lines.len());
+        Some(lines)
+    }
+
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.source.as_ref().map(AsFd::as_fd)
     }
 
-    /// Call when the descriptor is readable.
+    /// A pipe's next lines. Call when the descriptor is readable.
     pub fn read(&mut self) -> Result<Vec<Line>> {
         let Some(mut source) = self.source.take() else { return Ok(Vec::new()) };
-        let mut chunk = [0; 8192];
+        let mut chunk = [0; CHUNK];
         let length = source.read(&mut chunk).context("cannot read more of the batch")?;
         if length == 0 {
             return Ok(self.splitter.finish());

@@ -21,7 +21,7 @@ use input::Input;
 use journal::Journal;
 use runner::Runner;
 use std::path::Path;
-use task::{Parser, Task};
+use task::Parser;
 
 pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
     ensure!(
@@ -35,10 +35,12 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
         *list = ListArg::Given(list.read()?);
     }
     let deadline = limit(args.deadline.take());
-    let (input, lines) = Input::open(path)?;
-    let mut parser = Parser::new(args.clone());
-    let tasks: Result<Vec<Task>> = lines.into_iter().map(|line| parser.task(line)).collect();
-    let tasks = tasks.with_context(|| path.display().to_string())?;
+    let mut input = Input::open(path)?;
+    let mut checker = Parser::new(args.clone());
+    input
+        .check(move |line| checker.task(line).map(drop))
+        .with_context(|| path.display().to_string())?;
+    let parser = Parser::new(args.clone());
     let journal = args.log_dir.as_deref().map(Journal::open).transpose()?;
 
     // Trouble with the host would otherwise fail each line in turn.
@@ -55,5 +57,5 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
     let cap = args
         .max_gpus
         .map(|devices| Cap { devices: devices.get().into(), group: Some(Fingerprint::of(&group)) });
-    Runner::new(&args, Common { config, cap, deadline }, site, input, parser, journal)?.run(tasks)
+    Runner::new(&args, Common { config, cap, deadline }, site, input, parser, journal)?.run()
 }

@@ -4,9 +4,10 @@ use super::backlog::Backlog;
 use super::child::{Child, Common, Output};
 use super::input::Input;
 use super::journal::Journal;
+use super::lines::Line;
 use super::output::prefixed;
 use super::tally::{Failure, Tally};
-use super::task::{Parser, Task};
+use super::task::Parser;
 use crate::args::Args;
 use crate::entry;
 use crate::signals::{self, Signals};
@@ -21,8 +22,8 @@ use std::time::Duration;
 
 /// So many different requests wait in the queue at once.
 const MOST_WAITERS: usize = 8;
-/// A pipe is read no further ahead than this many lines.
-const MOST_PENDING: usize = 4096;
+/// The input is read no further ahead than this many lines.
+const MOST_PENDING: usize = 256;
 const TICK: Duration = Duration::from_millis(500);
 
 pub struct Runner {
@@ -66,22 +67,25 @@ impl Runner {
         })
     }
 
-    pub fn run(mut self, tasks: Vec<Task>) -> Result<u8> {
-        tasks.into_iter().for_each(|task| self.backlog.admit(task, &mut self.tally));
+    pub fn run(mut self) -> Result<u8> {
         loop {
             if self.common.deadline.passed() || self.output_failed {
                 self.stop_launching();
             }
             if self.launching {
+                self.read_file(MOST_PENDING);
                 self.backlog.check_inherited(&self.site, &mut self.tally)?;
                 self.launch();
             }
-            let more = self.backlog.len() > 0 || self.input.fd().is_some();
+            let more =
+                self.backlog.len() + self.input.lines_stored > 0 || self.input.fd().is_some();
             if self.children.is_empty() && (!self.launching || !more) {
                 break;
             }
             let running = self.children.iter().filter(|child| child.has_started()).count();
-            let to_come = self.children.len() - running + self.backlog.pending.len();
+            let to_come = self.children.len() - running
+                + self.backlog.pending.len()
+                + self.input.lines_stored;
             self.tally.show(
                 running + self.backlog.inherited.len(),
                 to_come,
@@ -90,6 +94,7 @@ impl Runner {
             );
             self.step();
         }
+        self.read_file(usize::MAX);
         let not_run = self.backlog.len();
         self.tally.summarise(not_run);
         Ok(match self.stopped_by {
@@ -165,6 +170,18 @@ impl Runner {
             self.tally.failures.push(Failure::to_start("the rest of the batch".into(), &error));
             Vec::new()
         });
+        self.admit(lines);
+    }
+
+    fn read_file(&mut self, most_pending: usize) {
+        while self.backlog.pending.len() < most_pending
+            && let Some(lines) = self.input.next_stored()
+        {
+            self.admit(lines);
+        }
+    }
+
+    fn admit(&mut self, lines: Vec<Line>) {
         for line in lines {
             let number = line.number;
             match self.parser.task(line) {

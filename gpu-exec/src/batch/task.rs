@@ -20,7 +20,7 @@ pub struct Task {
     tag: Option<Tag>,
     pub command: OsString,
     batch: Rc<Args>,
-    /// Parsed again when needed. Each job forks the runner, so a line that waits must be small.
+    /// Parsed again when needed, so that a line that waits stays small.
     flags: Vec<OsString>,
     /// Its share proved too small.
     whole: bool,
