@@ -18,7 +18,7 @@ pub fn inventory() -> Inventory {
         device(json!({"gpu": 3, "mig": mig}), &format!("MIG-b{mig}"), Some("GPU-b"), Some(9984))
     };
     let devices = [whole(0, Some(81559)), whole(1, Some(81559)), whole(2, None), part(0), part(1)];
-    let faults = [json!({"index": {"gpu": 4}, "why": "lost"})];
+    let faults = [json!({"index": {"gpu": 4}, "disabled": false, "why": "lost"})];
     serde_json::from_value(json!({"devices": devices, "faults": faults, "foreign_pids": false}))
         .unwrap()
 }
