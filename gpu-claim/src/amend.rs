@@ -5,7 +5,7 @@ use crate::{lease_span, show};
 use anyhow::{Result, bail, ensure};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, user};
-use gpu_core::{Claim, ClaimId, Host, Index, Inventory, Kind, List, Origin, Site, cli};
+use gpu_core::{Claim, ClaimId, Host, Index, Kind, List, Origin, Site, cli};
 use jiff::Timestamp;
 
 pub fn release(site: &mut Site, args: &Args, id: Option<&ClaimId>, owner: Uid) -> Result<()> {
@@ -49,7 +49,7 @@ fn named(
     let devices = args.select.devices.as_ref().map(|list| list.read()).transpose()?;
     let host = match devices {
         Some(_) => site.survey(Deadline::Never)?,
-        None => site.survey_with(Inventory::default(), Timestamp::now())?,
+        None => site.survey_claims()?,
     };
     let listed = find_all(&devices.unwrap_or_default(), &host)?;
     let is_listed = |claim: &Claim| claim.devices.iter().any(|slot| listed.contains(&slot.index));

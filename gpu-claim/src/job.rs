@@ -11,10 +11,9 @@ use gpu_core::sys::process::{self, Handle, ProcessId};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, user};
 use gpu_core::{
-    Ask, Claim, Count, ExistingUse, Held, Host, Index, Inventory, Label, List, Origin, Purpose,
-    Selector, Site, Tag, acquire, cli, holder,
+    Ask, Claim, Count, ExistingUse, Held, Host, Index, Label, List, Origin, Purpose, Selector,
+    Site, Tag, acquire, cli, holder,
 };
-use jiff::Timestamp;
 use std::time::Duration;
 
 /// The longest pause between two questions to Slurm about a job that runs no step here.
@@ -78,7 +77,7 @@ fn under_slurm(site: &mut Site, args: &Args) -> Result<bool> {
     }
     // A TaskProlog runs as the job's user, and only looks up what the Prolog has claimed.
     if variable("SLURM_SCRIPT_CONTEXT").is_ok_and(|context| context == "prolog_task") {
-        let host = site.survey_with(Inventory::default(), Timestamp::now())?;
+        let host = site.survey_claims()?;
         let claim = host.claims.iter().find(|claim| {
             claim.origin == Origin::Job && claim.owner == Uid::effective() && is_ours(claim)
         });
@@ -124,14 +123,10 @@ fn under_slurm(site: &mut Site, args: &Args) -> Result<bool> {
 
 /// Slurm numbers the devices of its gres.conf from 0.
 fn slurm_devices(allotted: &List, host: &Host, config: &Config) -> Result<Vec<Index>> {
-    let readable = host.gpus.devices.iter().map(|device| device.index);
-    let mut all: Vec<Index> =
-        readable.chain(host.gpus.faults.iter().map(|fault| fault.index)).collect();
-    all.sort_unstable();
     let numbered = config
         .slurm_devices
         .clone()
-        .unwrap_or_else(|| List(all.into_iter().map(Selector::Index).collect()));
+        .unwrap_or_else(|| List(host.gpus.indices().into_iter().map(Selector::Index).collect()));
     let mut devices = Vec::new();
     for selector in &allotted.0 {
         let named = match selector {
@@ -199,7 +194,7 @@ fn take(
 }
 
 fn release(site: &mut Site, wanted: impl Fn(&Claim) -> bool) -> Result<()> {
-    let host = site.survey_with(Inventory::default(), Timestamp::now())?;
+    let host = site.survey_claims()?;
     host.claims
         .iter()
         .filter(|claim| claim.origin == Origin::Job && wanted(claim))

@@ -48,7 +48,12 @@ impl Site {
         self.survey_with(gpus, now)
     }
 
-    /// For a probe that began at `now`. With an empty inventory, this needs no NVML.
+    /// The claims alone, which need no NVML.
+    pub fn survey_claims(&mut self) -> Result<Host> {
+        self.survey_with(Inventory::default(), Timestamp::now())
+    }
+
+    /// For a probe that began at `now`.
     pub fn survey_with(&mut self, gpus: Inventory, now: Timestamp) -> Result<Host> {
         let Snapshot { claims, ended, tickets, turns, litter } = self.ledger.snapshot(now)?;
         self.litter = litter;

@@ -14,12 +14,8 @@ pub fn explain(site: &mut Site, ask: &Ask, outcome: Option<&Outcome<Available>>)
     (any_one.count, any_one.among) = (None, any_one.exactly.take().or(any_one.among));
     let request = resolve(&ask.selection, &host).or_else(|_| resolve(&any_one, &host)).ok();
     let verdicts = request.map(|request| gpu_core::explain(&host, &request)).unwrap_or_default();
-    let devices = host.gpus.devices.iter().map(|device| device.index);
-    let mut indices: Vec<_> =
-        devices.chain(host.gpus.faults.iter().map(|fault| fault.index)).collect();
-    indices.sort_unstable();
     let mut lines = String::new();
-    for index in indices {
+    for index in host.gpus.indices() {
         let why = match (
             verdicts.iter().find(|(judged, _)| *judged == index),
             refusal(&ask.selection, &host, index),

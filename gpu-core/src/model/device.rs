@@ -98,6 +98,13 @@ impl Inventory {
         self.devices.iter().find(|device| device.uuid == *uuid)
     }
 
+    /// The index of every device and fault, in order.
+    pub fn indices(&self) -> Vec<Index> {
+        let mut indices: Vec<Index> = self.names().map(|(index, _)| index).collect();
+        indices.sort_unstable();
+        indices
+    }
+
     /// Every device and fault, as far as it can be named.
     pub(crate) fn names(&self) -> impl Iterator<Item = (Index, Option<&Uuid>)> {
         let readable = self.devices.iter().map(|device| (device.index, Some(&device.uuid)));
