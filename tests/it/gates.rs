@@ -271,6 +271,30 @@ mod holds {
     }
 
     #[test]
+    fn a_waiter_lets_go_of_the_driver_until_the_hold_is_lifted() {
+        let rig = Rig::new(2);
+        let running = rig.holder("-n 2", "0,1");
+        rig.script("count-look", "echo >> looks");
+        let mut job = rig.ordinary(&format!("gpu-exec --gate count-look {HOLD}")).start().waiting();
+        let probe = format!("/proc/{0}/task/{0}/children", job.pid());
+        let has_probe = || !std::fs::read_to_string(&probe).unwrap().is_empty();
+        assert!(has_probe());
+        rig.write("etc/hold", "driver upgrade");
+        eventually("the probe ends", || !has_probe());
+        running.finish().ok();
+
+        rig.record_calls();
+        let looks = rig.read("work/looks").len();
+        eventually("the waiter looks twice more", || rig.read("work/looks").len() >= looks + 2);
+        assert!(!rig.callers("nvml").contains(&job.pid()));
+
+        // What it remembers of the devices must not decide the grant.
+        let _came_meanwhile = rig.squatter("0", 100);
+        std::fs::remove_file(rig.path("etc/hold")).unwrap();
+        assert_eq!(job.line(), "1");
+    }
+
+    #[test]
     fn a_hold_on_an_index_or_uuid_leaves_the_other_devices() {
         let rig = Rig::new(3);
         rig.write("etc/hold.0", "fan");

@@ -5,12 +5,12 @@ use super::observed::Observed;
 use crate::cli::warn;
 use crate::conditions::shut_gate;
 use crate::model::Host;
-use crate::model::device::Links;
+use crate::model::device::{Inventory, Links};
 use crate::model::request::{ExistingUse, Request};
 use crate::model::ticket::Place;
 use crate::model::visible::names_uuid;
 use crate::policy::reason::{Shortfall, wanted};
-use crate::policy::resolve::{names_nothing, resolve};
+use crate::policy::resolve::{is_held_out, names_nothing, resolve};
 use crate::policy::{Decision, Grant, decide};
 use crate::site::Site;
 use crate::sys::user;
@@ -53,6 +53,8 @@ pub(super) struct Seeker<'a> {
     claims: bool,
     observed: Observed,
     links: Option<Links>,
+    /// The devices as last read, for as long as a hold on the whole host keeps us out.
+    before_drain: Option<Inventory>,
     gates_due: Deadline,
     shut_gate: Option<String>,
     tried: bool,
@@ -67,6 +69,7 @@ impl<'a> Seeker<'a> {
             claims,
             observed,
             links: None,
+            before_drain: None,
             gates_due,
             shut_gate: None,
             tried: false,
@@ -121,12 +124,31 @@ impl<'a> Seeker<'a> {
         Ok(attempt)
     }
 
-    fn decide(&mut self, site: &mut Site, place: Option<Place>, waiting: bool) -> Result<Attempt> {
+    /// Leaves NVML closed while the host is drained, or the driver could not be unloaded.
+    fn survey(&mut self, site: &mut Site) -> Result<Host> {
         let selection = &self.ask.selection;
-        let mut host = site.survey(self.ask.deadline)?;
+        if let Some(gpus) = &self.before_drain {
+            let host = site.survey_with(gpus.clone(), Timestamp::now())?;
+            if is_held_out(selection, &host) {
+                return Ok(host);
+            }
+            (self.before_drain, self.links) = (None, None);
+            self.observed.restart_settling();
+        }
+        let host = site.survey(self.ask.deadline)?;
         if self.claims {
             site.sweep(&host);
         }
+        if is_held_out(selection, &host) {
+            site.probe.stop();
+            self.before_drain = Some(host.gpus.clone());
+        }
+        Ok(host)
+    }
+
+    fn decide(&mut self, site: &mut Site, place: Option<Place>, waiting: bool) -> Result<Attempt> {
+        let selection = &self.ask.selection;
+        let mut host = self.survey(site)?;
         if let Some(reason) = names_nothing(selection, &host.gpus) {
             return Ok(Attempt {
                 host,

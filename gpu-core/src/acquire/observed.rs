@@ -64,6 +64,11 @@ impl Observed {
         });
     }
 
+    /// A device that nobody watched may have been in use meanwhile.
+    pub fn restart_settling(&mut self) {
+        self.free_since.clear();
+    }
+
     pub fn note_deferrals(&mut self, shortfall: &Shortfall) {
         let places: Vec<Place> = shortfall.deferring_to().collect();
         self.deferring_since

@@ -61,9 +61,8 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
         None => (1, 1),
         Some(Count::Between(min, max)) => (min, max),
         Some(Count::All) => {
-            let held = |device: &&Device| {
-                host.hold_on(device).is_some() && parent.is_none() && !terms.passes_holds
-            };
+            let held =
+                |device: &&Device| host.hold_on(device).is_some() && heeds_holds(selection, host);
             if !permitted.iter().all(held) {
                 permitted.retain(|device| !held(device));
             }
@@ -96,6 +95,15 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
         unsettled: Vec::new(),
         recently_claimed: Vec::new(),
     })
+}
+
+/// Whether a hold on the whole host keeps the request out, whatever the devices are doing.
+pub fn is_held_out(selection: &Selection, host: &Host) -> bool {
+    host.holds.iter().any(|hold| hold.device.is_none()) && heeds_holds(selection, host)
+}
+
+fn heeds_holds(selection: &Selection, host: &Host) -> bool {
+    !selection.terms.passes_holds && parent(selection, host).is_none()
 }
 
 fn parent<'a>(selection: &Selection, host: &'a Host) -> Option<&'a Claim> {
