@@ -61,8 +61,17 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
+fn tool() -> &'static str {
+    TOOL.get().unwrap_or(&"gpuutils")
+}
+
 pub(crate) fn prefixed(message: impl Display) -> String {
-    format!("{}: {}", TOOL.get().unwrap_or(&"gpuutils"), printable(&message.to_string()))
+    format!("{}: {}", tool(), printable(&message.to_string()))
+}
+
+/// The message in a line that [`warn`] wrote.
+pub fn unprefixed(line: &str) -> &str {
+    line.strip_prefix(tool()).and_then(|rest| rest.strip_prefix(": ")).unwrap_or(line)
 }
 
 /// One line on stderr. A failure to write it must not end a job's supervision, and is ignored.

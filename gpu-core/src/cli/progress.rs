@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 const REPEAT: Duration = Duration::from_secs(60);
+const WAITING: &str = "waiting for ";
 const CLEAR_LINE: &str = "\r\x1b[K";
 
 static ON_SCREEN: AtomicBool = AtomicBool::new(false);
@@ -30,10 +31,10 @@ impl Progress {
             return;
         }
         let waited = show_duration(Duration::from_secs(self.began.elapsed().as_secs()));
-        if !draw(|| prefixed(format_args!("waiting for {} [{waited}]", reason())))
+        if !draw(|| prefixed(format_args!("{WAITING}{} [{waited}]", reason())))
             && self.next_line.passed()
         {
-            warn(format_args!("waiting for {}", reason()));
+            warn(format_args!("{WAITING}{}", reason()));
             self.next_line = Deadline::after(REPEAT);
         }
     }
@@ -43,6 +44,10 @@ impl Drop for Progress {
     fn drop(&mut self) {
         clear();
     }
+}
+
+pub fn is_waiting_line(message: &str) -> bool {
+    message.starts_with(WAITING)
 }
 
 /// Replaces the live line. False if stderr is no place for one.

@@ -1,6 +1,7 @@
 //! The process that takes one task through the path of a single job.
 
 use super::journal::Log;
+use super::notes::Notes;
 use super::output::{Stream, Tail};
 use super::task::Task;
 use crate::args::Args;
@@ -29,8 +30,8 @@ pub struct Child {
     /// One token. The child takes it to start its job, and the runner to call the job off, so
     /// exactly one of the two happens.
     token: OwnedFd,
-    /// The child's own messages. It closes this when its job starts.
-    pub notes: Stream,
+    /// The child closes this when its job starts.
+    pub notes: Notes,
     pub output: Output,
 }
 
@@ -47,7 +48,7 @@ fn take(token: &OwnedFd) -> bool {
 impl Child {
     pub fn start(task: &Task, log: Option<Log>, common: &Common) -> Result<Self> {
         let token = eventfd(1, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let (notes, notes_end) = Stream::new()?;
+        let (notes, notes_end) = Notes::new()?;
         let (output, ends): (Output, [OwnedFd; 2]) = match log {
             Some(log) => {
                 let lengths = [log.stdout.metadata()?.len(), log.stderr.metadata()?.len()];

@@ -5,6 +5,7 @@ mod child;
 mod input;
 mod journal;
 pub mod lines;
+mod notes;
 mod output;
 mod runner;
 mod tally;

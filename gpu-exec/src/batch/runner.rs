@@ -196,16 +196,10 @@ impl Runner {
 
     fn pass_on(&mut self, position: usize, last: bool) {
         let child = &mut self.children[position];
-        let notes = child.notes.read(last);
-        if let Some(note) = String::from_utf8_lossy(&notes)
-            .lines()
-            .filter_map(|line| line.strip_prefix("gpu-exec: "))
-            .rfind(|note| note.starts_with("waiting"))
-        {
-            self.waiting_for = Some(note.into());
-        }
-        if last {
-            self.waiting_for = None;
+        self.waiting_for = child.notes.read(last).or(self.waiting_for.take()).filter(|_| !last);
+        // Those of a child that never starts go into the summary instead.
+        if !child.notes.warnings.is_empty() && child.has_started() {
+            child.notes.warnings.iter().for_each(|warning| self.tally.warn_once(warning));
         }
         let Output::Pipes([stdout, stderr]) = &mut child.output else { return };
         let (stdout, stderr) = (stdout.read(last), stderr.read(last));
@@ -264,18 +258,12 @@ impl Runner {
         }
         let log = child.output.log().filter(|_| started).map(|log| log.stderr_path.clone());
         let last_lines = Some(stderr.last_lines()).filter(|lines| !lines.is_empty());
-        let notes = child
-            .notes
-            .tail
-            .last_lines()
-            .pop()
-            .filter(|note| !note.starts_with("gpu-exec: waiting"));
         self.tally.failures.push(Failure {
             job: task.title(),
             status: started.then_some(status),
             lives_on: lives_on == Some(true),
             log,
-            last_lines: last_lines.unwrap_or(notes.into_iter().collect()),
+            last_lines: last_lines.unwrap_or(child.notes.warnings),
         });
     }
 

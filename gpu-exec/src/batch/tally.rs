@@ -3,6 +3,7 @@
 use gpu_core::sys::text::printable;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::{cli, show_duration};
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -34,6 +35,7 @@ impl Failure {
 
 pub struct Tally {
     told_of_earlier_run: bool,
+    warned: BTreeSet<String>,
     began: Instant,
     quiet: bool,
     pub succeeded: usize,
@@ -46,6 +48,7 @@ impl Tally {
     pub fn new(quiet: bool) -> Self {
         Self {
             told_of_earlier_run: false,
+            warned: BTreeSet::new(),
             began: Instant::now(),
             quiet,
             succeeded: 0,
@@ -96,6 +99,13 @@ impl Tally {
         {
             cli::warn(reason);
             self.next_note = Deadline::after(Duration::from_secs(60));
+        }
+    }
+
+    /// What one job is warned of, most of the others will be too.
+    pub fn warn_once(&mut self, warning: &str) {
+        if self.warned.insert(warning.into()) {
+            cli::warn(warning);
         }
     }
 

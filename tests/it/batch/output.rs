@@ -17,6 +17,16 @@ fn output_arrives_in_whole_lines_prefixed_with_the_job() {
 }
 
 #[test]
+fn a_warning_that_every_job_would_get_is_given_once() {
+    let rig = host(2);
+    rig.scene(|scene| scene.gpus[1].name = "NVIDIA T4".into());
+    rig.write("work/jobs", "true\ntrue\ntrue\n");
+    let batch = rig.sh("CUDA_VISIBLE_DEVICES=1 gpu-exec --batch jobs").start();
+    let end = assert_ends(batch, 0, "3 succeeded, 0 failed");
+    assert_eq!(end.stderr.matches("the cards here are mixed").count(), 1, "{end:?}");
+}
+
+#[test]
 fn huge_output_arrives_complete_and_in_order() {
     let rig = host(2);
     let lines = "seq 100000\nseq 100000\nhead -c 5000000 /dev/zero | tr '\\0' x\n";
