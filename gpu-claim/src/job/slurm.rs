@@ -1,67 +1,23 @@
-//! `--job`: the claim of a scheduler's job, taken in its prolog.
-//! A submitter may control the environment here, so no setting comes from it.
+//! Under Slurm, which has chosen the devices: the prolog records its choice.
 
-use crate::args::{Args, Format, Scheduler};
+use super::{ask, print_no_devices, release, take};
+use crate::args::Args;
 use crate::show;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use gpu_core::config::Config;
-use gpu_core::scheduler::sge::{self, Shepherd};
 use gpu_core::scheduler::{Client, JobId, slurm};
-use gpu_core::sys::process::{self, Handle, ProcessId};
+use gpu_core::sys::process::{Handle, ProcessId};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, user};
 use gpu_core::{
-    Ask, Claim, Count, ExistingUse, Held, Host, Index, Label, List, Origin, Purpose, Selector,
-    Site, Tag, acquire, cli, holder,
+    Claim, Count, ExistingUse, Held, Host, Index, List, Origin, Selector, Site, Tag, cli, holder,
 };
 use std::time::Duration;
 
 /// The longest pause between two questions to Slurm about a job that runs no step here.
 const SLOWEST_CHECK: Duration = Duration::from_secs(60);
 
-/// False if the devices were not obtained.
-pub fn act(scheduler: Scheduler, args: &Args) -> Result<bool> {
-    ensure!(
-        !matches!(args.release, Some(Some(_))),
-        "--job names the claim itself; leave out the ID"
-    );
-    let mut site = Site::new(Config::without_environment(&args.files)?);
-    match scheduler {
-        Scheduler::Sge => under_sge(&mut site, args),
-        Scheduler::Slurm => under_slurm(&mut site, args),
-    }
-}
-
-fn under_sge(site: &mut Site, args: &Args) -> Result<bool> {
-    let shepherd = Shepherd::above_us()?;
-    let tag: Tag = format!("sge-{}", shepherd.job).parse()?;
-    // A rerun keeps its job's number, and must not inherit the claim of the run before.
-    release(site, |claim| {
-        claim.label.tag.as_ref() == Some(&tag)
-            && (args.release.is_some() || claim.process != Some(shepherd.process))
-    })?;
-    if args.release.is_some() {
-        return Ok(true);
-    }
-    let client = Client::new(&site.config, process::environment(shepherd.process.pid));
-    let jobs = sge::jobs(&client, &site.config.sge_resource)?;
-    let listed = jobs.iter().find(|job| job.id == shepherd.job);
-    let listed = listed.with_context(|| {
-        format!("qstat does not list job {} on this host; check the host's name", shepherd.job)
-    })?;
-    let count = listed.gpus(shepherd.local_slots().unwrap_or(listed.slots));
-    if count == 0 {
-        return print_no_devices(args.format);
-    }
-    let mut ask = ask(site, args, user::parse(&listed.owner)?)?;
-    ask.selection.count = Some(Count::Between(count, count));
-    ask.selection.terms.passes_holds = false;
-    let hold =
-        |site: &mut Site, held| holder::detach_until_exit(site, held, vec![shepherd.process]);
-    take(site, args, &ask, tag, Some(shepherd.process), hold)
-}
-
-fn under_slurm(site: &mut Site, args: &Args) -> Result<bool> {
+pub fn act(site: &mut Site, args: &Args) -> Result<bool> {
     let variable = |name| {
         std::env::var(name)
             .with_context(|| format!("{name} is not set; run this from Slurm's Prolog or Epilog"))
@@ -163,51 +119,4 @@ fn end_of_slurm_job(client: Client, job: JobId) -> impl FnMut(Deadline) -> bool 
         check = Deadline::after(pause);
         slurm::has_ended(&client, job).unwrap_or(false)
     }
-}
-
-fn ask(site: &Site, args: &Args, owner: Uid) -> Result<Ask> {
-    ensure!(Uid::effective().is_root(), "only root may claim for a job; run the prolog as root");
-    let mut ask = args.select.ask_without_environment(&site.config, owner)?;
-    ask.wait = Some(Duration::ZERO);
-    // The scheduler has limits of its own.
-    ask.selection.terms.caps.clear();
-    Ok(ask)
-}
-
-fn take(
-    site: &mut Site,
-    args: &Args,
-    ask: &Ask,
-    tag: Tag,
-    process: Option<ProcessId>,
-    hold: impl FnOnce(&mut Site, Held) -> Result<()>,
-) -> Result<bool> {
-    let label = Label { tag: Some(tag), note: args.note.clone(), command: None };
-    let purpose = Purpose {
-        origin: Origin::Job,
-        lease: None,
-        label,
-        process,
-        startup_time: site.config.startup_time,
-    };
-    crate::take::deliver(acquire(site, ask, &purpose)?, site, args, hold)
-}
-
-fn release(site: &mut Site, wanted: impl Fn(&Claim) -> bool) -> Result<()> {
-    let host = site.survey_claims()?;
-    host.claims
-        .iter()
-        .filter(|claim| claim.origin == Origin::Job && wanted(claim))
-        .try_for_each(|claim| site.release(claim))
-}
-
-/// A job that asked for no GPU is to see none.
-fn print_no_devices(format: Format) -> Result<bool> {
-    let text = match format {
-        Format::Env => "export CUDA_VISIBLE_DEVICES=\n",
-        Format::Vars => "CUDA_VISIBLE_DEVICES=\n",
-        Format::Json => "null\n",
-        Format::List | Format::Uuid | Format::Id => "",
-    };
-    cli::print(text).map(|()| true)
 }

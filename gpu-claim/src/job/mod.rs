@@ -1,0 +1,73 @@
+//! `--job`: the claim of a scheduler's job, taken in its prolog.
+//! A submitter may control the environment here, so no setting comes from it.
+
+mod sge;
+mod slurm;
+
+use crate::args::{Args, Format, Scheduler};
+use anyhow::{Result, ensure};
+use gpu_core::config::Config;
+use gpu_core::sys::Uid;
+use gpu_core::sys::process::ProcessId;
+use gpu_core::{Ask, Claim, Held, Label, Origin, Purpose, Site, Tag, acquire, cli};
+use std::time::Duration;
+
+/// False if the devices were not obtained.
+pub fn act(scheduler: Scheduler, args: &Args) -> Result<bool> {
+    ensure!(
+        !matches!(args.release, Some(Some(_))),
+        "--job names the claim itself; leave out the ID"
+    );
+    let mut site = Site::new(Config::without_environment(&args.files)?);
+    match scheduler {
+        Scheduler::Sge => sge::act(&mut site, args),
+        Scheduler::Slurm => slurm::act(&mut site, args),
+    }
+}
+
+fn ask(site: &Site, args: &Args, owner: Uid) -> Result<Ask> {
+    ensure!(Uid::effective().is_root(), "only root may claim for a job; run the prolog as root");
+    let mut ask = args.select.ask_without_environment(&site.config, owner)?;
+    ask.wait = Some(Duration::ZERO);
+    // The scheduler has limits of its own.
+    ask.selection.terms.caps.clear();
+    Ok(ask)
+}
+
+fn take(
+    site: &mut Site,
+    args: &Args,
+    ask: &Ask,
+    tag: Tag,
+    process: Option<ProcessId>,
+    hold: impl FnOnce(&mut Site, Held) -> Result<()>,
+) -> Result<bool> {
+    let label = Label { tag: Some(tag), note: args.note.clone(), command: None };
+    let purpose = Purpose {
+        origin: Origin::Job,
+        lease: None,
+        label,
+        process,
+        startup_time: site.config.startup_time,
+    };
+    crate::take::deliver(acquire(site, ask, &purpose)?, site, args, hold)
+}
+
+fn release(site: &mut Site, wanted: impl Fn(&Claim) -> bool) -> Result<()> {
+    let host = site.survey_claims()?;
+    host.claims
+        .iter()
+        .filter(|claim| claim.origin == Origin::Job && wanted(claim))
+        .try_for_each(|claim| site.release(claim))
+}
+
+/// A job that asked for no GPU is to see none.
+fn print_no_devices(format: Format) -> Result<bool> {
+    let text = match format {
+        Format::Env => "export CUDA_VISIBLE_DEVICES=\n",
+        Format::Vars => "CUDA_VISIBLE_DEVICES=\n",
+        Format::Json => "null\n",
+        Format::List | Format::Uuid | Format::Id => "",
+    };
+    cli::print(text).map(|()| true)
+}

@@ -1,0 +1,38 @@
+//! Under Grid Engine, which only counts GPUs: the prolog chooses the devices.
+
+use super::{ask, print_no_devices, release, take};
+use crate::args::Args;
+use anyhow::{Context, Result};
+use gpu_core::scheduler::Client;
+use gpu_core::scheduler::sge::{self, Shepherd};
+use gpu_core::sys::{process, user};
+use gpu_core::{Count, Site, Tag, holder};
+
+pub fn act(site: &mut Site, args: &Args) -> Result<bool> {
+    let shepherd = Shepherd::above_us()?;
+    let tag: Tag = format!("sge-{}", shepherd.job).parse()?;
+    // A rerun keeps its job's number, and must not inherit the claim of the run before.
+    release(site, |claim| {
+        claim.label.tag.as_ref() == Some(&tag)
+            && (args.release.is_some() || claim.process != Some(shepherd.process))
+    })?;
+    if args.release.is_some() {
+        return Ok(true);
+    }
+    let client = Client::new(&site.config, process::environment(shepherd.process.pid));
+    let jobs = sge::jobs(&client, &site.config.sge_resource)?;
+    let listed = jobs.iter().find(|job| job.id == shepherd.job);
+    let listed = listed.with_context(|| {
+        format!("qstat does not list job {} on this host; check the host's name", shepherd.job)
+    })?;
+    let count = listed.gpus(shepherd.local_slots().unwrap_or(listed.slots));
+    if count == 0 {
+        return print_no_devices(args.format);
+    }
+    let mut ask = ask(site, args, user::parse(&listed.owner)?)?;
+    ask.selection.count = Some(Count::Between(count, count));
+    ask.selection.terms.passes_holds = false;
+    let hold =
+        |site: &mut Site, held| holder::detach_until_exit(site, held, vec![shepherd.process]);
+    take(site, args, &ask, tag, Some(shepherd.process), hold)
+}
