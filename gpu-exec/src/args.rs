@@ -1,9 +1,10 @@
 //! The command line.
 
-use anyhow::{Context, Result};
+use crate::signals;
 use gpu_core::cli::select::SelectArgs;
 use gpu_core::config::{ConfigArgs, positive_duration};
 use gpu_core::{Note, Tag, parse_duration};
+use rustix::process::Signal;
 use std::ffi::OsString;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
@@ -30,8 +31,8 @@ pub struct Args {
     #[arg(long, value_name = "DUR", value_parser = parse_duration)]
     pub deadline: Option<Duration>,
     /// The signal to send at a limit
-    #[arg(long, value_name = "SIG", value_parser = signal_number, default_value = "TERM")]
-    pub signal: i32,
+    #[arg(long, value_name = "SIG", value_parser = signals::parse, default_value = "TERM")]
+    pub signal: Signal,
     /// Send KILL this long after it; 0 is never
     #[arg(short, long, value_name = "DUR", value_parser = parse_duration, default_value = "30s")]
     pub kill_after: Duration,
@@ -87,21 +88,4 @@ pub struct Args {
     pub select: SelectArgs,
     #[command(flatten)]
     pub files: ConfigArgs,
-}
-
-fn signal_number(text: &str) -> Result<i32> {
-    let name = text.to_ascii_uppercase();
-    let name = name.strip_prefix("SIG").unwrap_or(&name);
-    let (min, max) = (libc::SIGRTMIN(), libc::SIGRTMAX());
-    let real_time = |(prefix, base): (&str, i32)| {
-        let offset = name.strip_prefix(prefix)?;
-        let number =
-            base.checked_add(if offset.is_empty() { 0 } else { offset.parse().ok()? })?;
-        (min..=max).contains(&number).then_some(number)
-    };
-    let named = format!("SIG{name}").parse::<nix::sys::signal::Signal>();
-    (named.ok().map(|signal| signal as i32))
-        .or_else(|| [("RTMIN", min), ("RTMAX", max)].into_iter().find_map(real_time))
-        .or_else(|| text.parse().ok().filter(|number| (1..=max).contains(number)))
-        .context("not a signal; give a name such as TERM, or its number")
 }

@@ -2,6 +2,7 @@
 //! It ignores SIGPIPE, and opens /dev/null over any of descriptors 0 to 2 that are closed.
 #![allow(unsafe_code)]
 
+use rustix::process::Signal;
 use std::mem::zeroed;
 use std::sync::OnceLock;
 
@@ -45,7 +46,7 @@ pub fn state() -> &'static Entry {
 }
 
 impl Entry {
-    pub fn ignores(&self, signal: i32) -> bool {
-        (1..=64).contains(&signal) && self.ignored >> (signal - 1) & 1 == 1
+    pub fn ignores(&self, signal: Signal) -> bool {
+        (1..=64).contains(&signal.as_raw()) && self.ignored >> (signal.as_raw() - 1) & 1 == 1
     }
 }

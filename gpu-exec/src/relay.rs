@@ -9,9 +9,8 @@ use crate::signals::{self, Received};
 use crate::status::Ending;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, process};
-use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGTSTP, SIGTTIN, SIGTTOU};
 use rustix::fs::{Mode, OFlags};
-use rustix::process::WaitOptions;
+use rustix::process::{Signal, WaitOptions};
 use std::time::Duration;
 
 /// How long a job may take to tidy the screen and stop after Ctrl-Z.
@@ -22,12 +21,12 @@ pub struct Relay {
     /// Set once the command has been reaped, after which its PID is not ours to signal.
     pub ending: Option<Ending>,
     /// Signals that came after the command's end, for the processes that we still wait for.
-    pub undelivered: Vec<i32>,
+    pub undelivered: Vec<Signal>,
     /// A batch's runner has told us to end the job, as a time limit would.
     pub called_off: bool,
     in_batch: bool,
     /// A stop signal that reached us too. We stop when the command has.
-    stop: Option<(i32, Deadline)>,
+    stop: Option<(Signal, Deadline)>,
 }
 
 impl Relay {
@@ -35,52 +34,52 @@ impl Relay {
         Self { pid, ending: None, undelivered: Vec::new(), called_off: false, in_batch, stop: None }
     }
 
-    pub fn relay(&mut self, &Received { number, sender }: &Received, descendants: &Descendants) {
-        if number == libc::SIGTERM
+    pub fn relay(&mut self, &Received { signal, sender }: &Received, descendants: &Descendants) {
+        if signal == Signal::TERM
             && self.in_batch
             && sender.and_then(Pid::to_rustix) == rustix::process::getppid()
         {
             self.called_off = true;
             return;
         }
-        if number == SIGCHLD || entry::state().ignores(number) {
+        if signal == Signal::CHILD || entry::state().ignores(signal) {
             return;
         }
-        if sender.is_some_and(|sender| number != SIGCONT && descendants.is_ours(sender)) {
-            return self.note_stop(number);
+        if sender.is_some_and(|sender| signal != Signal::CONT && descendants.is_ours(sender)) {
+            return self.note_stop(signal);
         }
         if self.ending.is_some() {
-            return self.undelivered.extend(sender.map(|_| number));
+            return self.undelivered.extend(sender.map(|_| signal));
         }
-        let wanted = match (number, sender) {
-            (SIGCONT, _) => {
+        let wanted = match (signal, sender) {
+            (Signal::CONT, _) => {
                 self.stop = None;
                 process::is_stopped(self.pid)
             }
             (_, Some(_)) => true,
             // A hang-up may reach only the session's leader. A timer or limit of ours is the job's too.
-            (SIGHUP | libc::SIGALRM | libc::SIGVTALRM | libc::SIGPROF, None) => true,
+            (Signal::HUP | Signal::ALARM | Signal::VTALARM | Signal::PROF, None) => true,
             // The terminal has signalled the whole group.
             (_, None) => {
                 rustix::process::getpgid(self.pid.to_rustix()).ok()
                     != Some(rustix::process::getpgrp())
             }
         };
-        self.note_stop(number);
+        self.note_stop(signal);
         if wanted {
-            self.signal(number);
+            self.signal(signal);
         }
     }
 
-    fn note_stop(&mut self, number: i32) {
-        if [SIGTSTP, SIGTTIN, SIGTTOU].contains(&number) {
-            self.stop = Some((number, Deadline::after(STOP_WITHIN)));
+    fn note_stop(&mut self, signal: Signal) {
+        if [Signal::TSTP, Signal::TTIN, Signal::TTOU].contains(&signal) {
+            self.stop = Some((signal, Deadline::after(STOP_WITHIN)));
         }
     }
 
-    pub fn signal(&self, number: i32) {
+    pub fn signal(&self, signal: Signal) {
         if let Some(pid) = self.pid.to_rustix().filter(|_| self.ending.is_none()) {
-            let _ = rustix::process::kill_process(pid, signals::by_number(number));
+            let _ = rustix::process::kill_process(pid, signal);
         }
     }
 
@@ -91,11 +90,12 @@ impl Relay {
             if Some(pid) != self.pid.to_rustix() || self.ending.is_some() {
                 continue;
             }
-            let signalled = status.terminating_signal().map(Ending::Signalled);
+            let signalled =
+                status.terminating_signal().and_then(signals::by_number).map(Ending::Signalled);
             self.ending = status.exit_status().map(|code| Ending::Exited(code as u8)).or(signalled);
             // An editor that suspends only itself must still give the shell its terminal back.
-            if status.stopping_signal() == Some(SIGTSTP) && in_foreground() {
-                self.note_stop(SIGTSTP);
+            if status.stopping_signal() == Some(Signal::TSTP.as_raw()) && in_foreground() {
+                self.note_stop(Signal::TSTP);
             }
         }
     }

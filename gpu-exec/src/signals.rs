@@ -1,12 +1,13 @@
-//! Taking signals from a descriptor, and sending or suffering them by number.
+//! Taking signals from a descriptor, naming them, and suffering them.
 #![allow(unsafe_code)]
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use gpu_core::sys::Pid;
 use gpu_core::sys::wait::Deadline;
-use nix::sys::signal::{SigEvent, SigSet, SigevNotify, Signal};
+use nix::sys::signal::{SigEvent, SigSet, SigevNotify, Signal as Named};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
+use rustix::process::Signal;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ pub struct Signals {
 }
 
 pub struct Received {
-    pub number: i32,
+    pub signal: Signal,
     /// `None` if the kernel sent it, as it does for a terminal.
     pub sender: Option<Pid>,
 }
@@ -30,7 +31,7 @@ impl Signals {
             SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         let alarm = wake.left().map(|left| {
             let event =
-                SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGCONT, si_value: 0 });
+                SigEvent::new(SigevNotify::SigevSignal { signal: Named::SIGCONT, si_value: 0 });
             let mut timer = Timer::new(nix::time::ClockId::CLOCK_MONOTONIC, event)?;
             let first = left.max(Duration::from_nanos(1));
             timer.set(
@@ -50,20 +51,39 @@ impl Signals {
         let info = self.fd.read_signal().ok()??;
         let from_process = [libc::SI_USER, libc::SI_QUEUE, libc::SI_TKILL].contains(&info.ssi_code);
         Some(Received {
-            number: info.ssi_signo as i32,
+            signal: by_number(info.ssi_signo as i32)?,
             sender: from_process.then_some(Pid(info.ssi_pid)),
         })
     }
 }
 
-/// Any signal, the real-time ones included. `number` is one that the kernel or `--signal` gave.
-pub fn by_number(number: i32) -> rustix::process::Signal {
+/// Any signal, the real-time ones included.
+pub fn by_number(number: i32) -> Option<Signal> {
     // SAFETY: the number is not zero, and the signal goes to other processes, not to our libc.
-    unsafe { rustix::process::Signal::from_raw_unchecked(number) }
+    (1..=libc::SIGRTMAX()).contains(&number).then(|| unsafe { Signal::from_raw_unchecked(number) })
+}
+
+pub fn parse(text: &str) -> Result<Signal> {
+    let name = text.to_ascii_uppercase();
+    let name = name.strip_prefix("SIG").unwrap_or(&name);
+    let (min, max) = (libc::SIGRTMIN(), libc::SIGRTMAX());
+    let real_time = |(prefix, base): (&str, i32)| {
+        let offset = name.strip_prefix(prefix)?;
+        let number =
+            base.checked_add(if offset.is_empty() { 0 } else { offset.parse().ok()? })?;
+        (min..=max).contains(&number).then_some(number)
+    };
+    let named = format!("SIG{name}").parse::<Named>();
+    (named.ok().map(|signal| signal as i32))
+        .or_else(|| [("RTMIN", min), ("RTMAX", max)].into_iter().find_map(real_time))
+        .or_else(|| text.parse().ok())
+        .and_then(by_number)
+        .context("not a signal; give a name such as TERM, or its number")
 }
 
 /// Lets a signal do to us what it does by default. Returns if that is nothing, or after a stop.
-pub fn suffer(number: i32) {
+pub fn suffer(signal: Signal) {
+    let number = signal.as_raw();
     // SAFETY: a default disposition runs no code of ours, and all zeroes is an empty set.
     unsafe {
         let mut only: libc::sigset_t = std::mem::zeroed();

@@ -7,6 +7,7 @@
 use crate::entry;
 use anyhow::{Context, Result};
 use gpu_core::sys::Pid;
+use rustix::process::Signal;
 use std::ffi::{CString, OsString, c_char, c_int, c_void};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -82,8 +83,11 @@ extern "C" fn become_command(launch: *mut c_void) -> c_int {
         for fd in (0..3).filter(|fd| entry.closed[*fd]) {
             libc::close(fd as c_int);
         }
-        for signal in [libc::SIGPIPE, libc::SIGCHLD] {
-            libc::signal(signal, if entry.ignores(signal) { libc::SIG_IGN } else { libc::SIG_DFL });
+        for signal in [Signal::PIPE, Signal::CHILD] {
+            libc::signal(
+                signal.as_raw(),
+                if entry.ignores(signal) { libc::SIG_IGN } else { libc::SIG_DFL },
+            );
         }
         libc::sigprocmask(libc::SIG_SETMASK, &entry.blocked, std::ptr::null_mut());
         libc::execvpe(launch.argv[0], launch.argv.as_ptr(), launch.envp.as_ptr());

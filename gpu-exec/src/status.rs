@@ -2,6 +2,7 @@
 
 use crate::signals;
 use gpu_core::{Fate, cli};
+use rustix::process::Signal;
 use std::ffi::OsStr;
 use std::io;
 
@@ -10,7 +11,7 @@ pub const OUR_FAILURE: u8 = 125;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Exited(u8),
-    Signalled(i32),
+    Signalled(Signal),
     TimedOut,
     NotObtained,
 }
@@ -34,7 +35,7 @@ impl Ending {
     pub fn code(self, not_obtained: u8) -> u8 {
         match self {
             Self::Exited(code) => code,
-            Self::Signalled(signal) => 128 + signal as u8,
+            Self::Signalled(signal) => 128 + signal.as_raw() as u8,
             Self::TimedOut => 124,
             Self::NotObtained => not_obtained,
         }

@@ -5,14 +5,14 @@ use crate::descendants::Descendants;
 use crate::job::limit;
 use crate::peak::Sampler;
 use crate::relay::Relay;
-use crate::signals::{self, Signals};
+use crate::signals::Signals;
 use crate::status::Ending;
 use gpu_core::holder::UPKEEP;
 use gpu_core::sys::process::{self, Handle, ProcessId};
 use gpu_core::sys::wait::{Deadline, readable};
 use gpu_core::sys::{Pid, fork, text};
 use gpu_core::{Held, Site, Upkeep, cli};
-use libc::{SIGCONT, SIGKILL};
+use rustix::process::Signal;
 use std::collections::BTreeSet;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
@@ -63,11 +63,11 @@ impl<'a> Supervisor<'a> {
             let called_off = std::mem::take(&mut self.command.called_off);
             let kill_at = limit(self.args.kill_after);
             self.command.signal(self.args.signal);
-            if ![SIGKILL, SIGCONT].contains(&self.args.signal) {
+            if ![Signal::KILL, Signal::CONT].contains(&self.args.signal) {
                 // After Ctrl-Z the command may be waiting for children that are stopped too.
-                self.command.signal(SIGCONT);
+                self.command.signal(Signal::CONT);
                 let job = self.descendants.list(self.site.probe.pid());
-                signal_each(job.into_iter().filter(|id| process::is_stopped(id.pid)), SIGCONT);
+                signal_each(job.into_iter().filter(|id| process::is_stopped(id.pid)), Signal::CONT);
             }
             // The command gets the first chance to end its own children in good order.
             while self.command.ending.is_none() && !kill_at.passed() {
@@ -128,18 +128,18 @@ impl<'a> Supervisor<'a> {
             if remaining.is_empty() {
                 return;
             }
-            for number in self.command.undelivered.drain(..) {
-                signal_each(remaining.iter().copied(), number);
+            for signal in self.command.undelivered.drain(..) {
+                signal_each(remaining.iter().copied(), signal);
             }
             for handle in remaining.into_iter().filter_map(Handle::open) {
-                let numbers = match kill_at.passed() {
-                    true => &[SIGKILL][..],
-                    false if warned.insert(handle.id()) => &[self.args.signal, SIGCONT],
+                let signals = match kill_at.passed() {
+                    true => &[Signal::KILL][..],
+                    false if warned.insert(handle.id()) => &[self.args.signal, Signal::CONT],
                     false => &[],
                 };
-                let refused = numbers.iter().any(|number| {
-                    handle.signal(signals::by_number(*number)) == Err(rustix::io::Errno::PERM)
-                });
+                let refused = signals
+                    .iter()
+                    .any(|signal| handle.signal(*signal) == Err(rustix::io::Errno::PERM));
                 if refused && immune.insert(handle.id()) {
                     cli::warn(format_args!(
                         "may not signal pid {}; the claim stays until it ends",
@@ -190,7 +190,7 @@ impl<'a> Supervisor<'a> {
     /// The job's copy of the lock is of the file that vanished. In case we are killed, another
     /// process holds the new one for as long as the command runs.
     fn start_keeper(&mut self) {
-        signal_each(self.keeper.take().into_iter(), SIGKILL);
+        signal_each(self.keeper.take().into_iter(), Signal::KILL);
         let Some(command) =
             ProcessId::of(self.command.pid).filter(|_| self.command.ending.is_none())
         else {
@@ -228,8 +228,8 @@ impl<'a> Supervisor<'a> {
     }
 }
 
-fn signal_each(processes: impl Iterator<Item = ProcessId>, number: i32) {
+fn signal_each(processes: impl Iterator<Item = ProcessId>, signal: Signal) {
     for handle in processes.filter_map(Handle::open) {
-        let _ = handle.signal(signals::by_number(number));
+        let _ = handle.signal(signal);
     }
 }

@@ -39,7 +39,7 @@ pub struct Runner {
     launching: bool,
     /// Acted on between steps, since calling children off moves the others.
     output_failed: bool,
-    stopped_by: Option<i32>,
+    stopped_by: Option<Signal>,
 }
 
 impl Runner {
@@ -147,7 +147,7 @@ impl Runner {
             self.read_input();
         }
         while let Some(received) = self.signals.next() {
-            self.react(received.number);
+            self.react(received.signal);
         }
         for position in 0..self.children.len() {
             self.pass_on(position, false);
@@ -213,7 +213,7 @@ impl Runner {
             && !std::mem::replace(&mut self.output_failed, true)
         {
             match error.kind() {
-                io::ErrorKind::BrokenPipe => self.stopped_by = Some(libc::SIGPIPE),
+                io::ErrorKind::BrokenPipe => self.stopped_by = Some(Signal::PIPE),
                 _ => self.tally.failures.push(Failure::to_start(
                     "the rest of the batch".into(),
                     &anyhow::anyhow!("cannot write the output: {error}"),
@@ -267,10 +267,10 @@ impl Runner {
         });
     }
 
-    fn react(&mut self, signal: i32) {
+    fn react(&mut self, signal: Signal) {
         match signal {
             _ if entry::state().ignores(signal) => {}
-            libc::SIGINT if self.launching => {
+            Signal::INT if self.launching => {
                 self.stopped_by = Some(signal);
                 self.stop_launching();
                 cli::warn(format_args!(
@@ -278,18 +278,18 @@ impl Runner {
                     self.children.len()
                 ));
             }
-            libc::SIGINT | libc::SIGTERM | libc::SIGHUP | libc::SIGQUIT => {
+            Signal::INT | Signal::TERM | Signal::HUP | Signal::QUIT => {
                 self.stopped_by = Some(signal);
                 self.stop_launching();
                 self.children.iter().for_each(|child| child.signal(Signal::TERM));
             }
-            libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => signals::suffer(signal),
+            Signal::TSTP | Signal::TTIN | Signal::TTOU => signals::suffer(signal),
             // Such as a scheduler's warning to save a checkpoint.
-            libc::SIGUSR1 | libc::SIGUSR2 => {
+            Signal::USR1 | Signal::USR2 => {
                 self.children
                     .iter()
                     .filter(|child| child.has_started())
-                    .for_each(|child| child.signal(signals::by_number(signal)));
+                    .for_each(|child| child.signal(signal));
             }
             _ => {}
         }
