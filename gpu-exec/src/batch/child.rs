@@ -2,7 +2,7 @@
 
 use super::journal::Log;
 use super::notes::Notes;
-use super::output::{Stream, Tail};
+use super::output::{Stream, Tail, prefixed};
 use super::task::Task;
 use crate::args::Args;
 use crate::job;
@@ -15,7 +15,8 @@ use gpu_core::{Cap, Claim, Site, cli};
 use nix::sys::prctl::set_pdeathsig;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::Signal;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 /// What all of a batch's tasks have in common.
 pub struct Common {
@@ -101,6 +102,27 @@ impl Child {
         if let Some(pid) = self.pid.to_rustix() {
             let _ = rustix::process::kill_process(pid, signal);
         }
+    }
+
+    pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let streams = match &self.output {
+            Output::Pipes(streams) => &streams[..],
+            Output::Files(..) => &[],
+        };
+        self.notes.fd().into_iter().chain(streams.iter().filter_map(Stream::fd))
+    }
+
+    /// Copies the job's whole lines to our own streams. Only a failure of stdout is reported.
+    pub fn pass_on_output(&mut self, last: bool) -> io::Result<()> {
+        let Output::Pipes([stdout, stderr]) = &mut self.output else { return Ok(()) };
+        let (stdout, stderr) = (stdout.read(last), stderr.read(last));
+        if stdout.is_empty() && stderr.is_empty() {
+            return Ok(());
+        }
+        cli::progress::clear();
+        let name = self.task.name();
+        let _ = io::stderr().write_all(&prefixed(&name, &stderr));
+        io::stdout().write_all(&prefixed(&name, &stdout))
     }
 
     /// The ends of the job's stdout and stderr.

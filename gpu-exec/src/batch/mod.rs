@@ -2,6 +2,7 @@
 
 mod backlog;
 mod child;
+mod failed;
 mod input;
 mod journal;
 pub mod lines;

@@ -1,11 +1,10 @@
 //! One loop over the input, the children and signals.
 
 use super::backlog::Backlog;
-use super::child::{Child, Common, Output};
+use super::child::{Child, Common};
 use super::input::Input;
 use super::journal::Journal;
 use super::lines::Line;
-use super::output::prefixed;
 use super::tally::{Failure, Tally};
 use super::task::Parser;
 use crate::args::Args;
@@ -14,10 +13,9 @@ use crate::signals::{self, Signals};
 use crate::status::Ending;
 use anyhow::Result;
 use gpu_core::sys::wait::{Deadline, readable};
-use gpu_core::{Claim, Site, cli};
-use jiff::Timestamp;
+use gpu_core::{Site, cli};
 use rustix::process::{Signal, WaitOptions};
-use std::io::{self, Write};
+use std::io;
 use std::time::Duration;
 
 /// So many different requests wait in the queue at once.
@@ -137,12 +135,7 @@ impl Runner {
         let input =
             self.input.fd().filter(|_| self.launching && self.backlog.pending.len() < MOST_PENDING);
         let mut fds: Vec<_> = input.into_iter().chain([self.signals.fd()]).collect();
-        for child in &self.children {
-            fds.extend(child.notes.fd());
-            if let Output::Pipes(streams) = &child.output {
-                fds.extend(streams.iter().filter_map(|stream| stream.fd()));
-            }
-        }
+        fds.extend(self.children.iter().flat_map(Child::fds));
         if readable(&fds, Deadline::after(TICK))[0] && input.is_some() {
             self.read_input();
         }
@@ -201,15 +194,7 @@ impl Runner {
         if !child.notes.warnings.is_empty() && child.has_started() {
             child.notes.warnings.iter().for_each(|warning| self.tally.warn_once(warning));
         }
-        let Output::Pipes([stdout, stderr]) = &mut child.output else { return };
-        let (stdout, stderr) = (stdout.read(last), stderr.read(last));
-        if stdout.is_empty() && stderr.is_empty() {
-            return;
-        }
-        cli::progress::clear();
-        let name = child.task.name();
-        let _ = io::stderr().write_all(&prefixed(&name, &stderr));
-        if let Err(error) = io::stdout().write_all(&prefixed(&name, &stdout))
+        if let Err(error) = child.pass_on_output(last)
             && !std::mem::replace(&mut self.output_failed, true)
         {
             match error.kind() {
@@ -227,44 +212,12 @@ impl Runner {
         if status == 0 && child.has_started() {
             return self.tally.succeeded += 1;
         }
-        let [stdout, stderr] = child.tails();
-        let (started, mut task) = (child.has_started(), child.task);
-        // A wrapper that was killed has left its job running. In doubt, start no second copy.
-        let is_its = |claim: &Claim| claim.process.is_some_and(|wrapper| wrapper.pid == child.pid);
-        let snapshot = self.site.ledger.snapshot(Timestamp::now());
-        let lives_on = snapshot.map(|snapshot| snapshot.claims.iter().any(is_its)).ok();
-        if started
-            && lives_on == Some(false)
-            && self.launching
-            && let Ok(args) = task.args()
-            && task.retried < args.retries
-        {
-            let shared = args.select.mem.is_some() || args.select.stack.is_some();
-            let cramped =
-                shared && (stderr.shows_gpu_out_of_memory() || stdout.shows_gpu_out_of_memory());
-            if !args.quiet {
-                cli::warn(format_args!(
-                    "{} failed with status {status}; trying again{}",
-                    task.title(),
-                    if cramped { " on a whole GPU" } else { "" }
-                ));
-            }
-            task.retried += 1;
-            return self.backlog.pending.push_front(if cramped {
-                task.on_whole_devices()
-            } else {
-                task
-            });
+        // In doubt, start no second copy.
+        let lives_on = child.left_its_job_running(&self.site).ok();
+        match (self.launching && lives_on == Some(false)).then(|| child.retry(status)).flatten() {
+            Some(task) => self.backlog.pending.push_front(task),
+            None => self.tally.failures.push(child.failure(status, lives_on == Some(true))),
         }
-        let log = child.output.log().filter(|_| started).map(|log| log.stderr_path.clone());
-        let last_lines = Some(stderr.last_lines()).filter(|lines| !lines.is_empty());
-        self.tally.failures.push(Failure {
-            job: task.title(),
-            status: started.then_some(status),
-            lives_on: lives_on == Some(true),
-            log,
-            last_lines: last_lines.unwrap_or(child.notes.warnings),
-        });
     }
 
     fn react(&mut self, signal: Signal) {
