@@ -2,6 +2,7 @@
 
 use gpu_core::cli::select::SelectArgs;
 use gpu_core::config::{ConfigArgs, positive_duration};
+use gpu_core::sys::Pid;
 use gpu_core::sys::{Uid, user};
 use gpu_core::{ClaimId, Note, Tag};
 use std::time::Duration;
@@ -27,7 +28,7 @@ pub struct Args {
     pub startup_time: Option<Duration>,
     /// Hold it until this process ends
     #[arg(long, value_name = "PID")]
-    pub pid: Option<u32>,
+    pub pid: Option<Pid>,
     /// Name the claim; the same request again returns it
     #[arg(long)]
     pub tag: Option<Tag>,

@@ -3,8 +3,8 @@
 use crate::args::Args;
 use crate::{lease_span, show};
 use anyhow::{Context, Result};
+use gpu_core::sys::Uid;
 use gpu_core::sys::process::ProcessId;
-use gpu_core::sys::{Pid, Uid};
 use gpu_core::{
     Count, ExistingUse, Held, Label, Origin, Outcome, Purpose, Site, Taken, acquire, cli, holder,
 };
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub fn take(site: &mut Site, args: &Args, owner: Uid) -> Result<bool> {
     let find = |pid| {
-        ProcessId::of(Pid(pid)).with_context(|| format!("no process {pid} is running; check --pid"))
+        ProcessId::of(pid).with_context(|| format!("no process {pid} is running; check --pid"))
     };
     let process = args.pid.map(find).transpose()?;
     let purpose = Purpose {

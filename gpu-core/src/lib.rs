@@ -1,7 +1,7 @@
 //! What the gpuutils tools have in common. It serves those tools, and is not published on its own.
 //!
 //! Data flows one way. The probe (NVML and /proc) and the ledger (claim files) give one [`Host`];
-//! a pure policy turns that and a [`Request`] into a [`Decision`]; the tool acts. [`acquire`] is
+//! a pure policy turns that and a request into a [`Decision`]; the tool acts. [`acquire`] is
 //! the loop that repeats this until a claim has been published and verified.
 
 mod acquire;
@@ -27,7 +27,7 @@ pub use model::claim::{Claim, Extent, Kind, Label, Origin, Slot};
 pub use model::device::{Device, GpuProcess, Inventory, Role};
 pub use model::ids::{ClaimId, Fingerprint, Index, Note, Tag, Uuid};
 pub use model::list::{List, Selector};
-pub use model::request::{Cap, Count, ExistingUse, Request};
+pub use model::request::{Cap, Count, ExistingUse};
 pub use model::ticket::Ticket;
 pub use model::units::{Fraction, Mib, Size, between, parse_duration, show_duration};
 pub use model::visible::{parse_visible, show_uuids, show_visible};

@@ -7,14 +7,13 @@ use crate::peak::Sampler;
 use crate::relay::Relay;
 use crate::signals::Signals;
 use crate::status::Ending;
-use gpu_core::holder::UPKEEP;
+use gpu_core::holder::{self, UPKEEP};
 use gpu_core::sys::process::{self, Handle, ProcessId};
 use gpu_core::sys::wait::{Deadline, readable};
-use gpu_core::sys::{Pid, fork, text};
+use gpu_core::sys::{Pid, text};
 use gpu_core::{Held, Site, Upkeep, cli};
 use rustix::process::Signal;
 use std::collections::BTreeSet;
-use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 /// Only our own children's ends wake us, so deeper descendants are looked for this often.
@@ -196,13 +195,8 @@ impl<'a> Supervisor<'a> {
         else {
             return;
         };
-        let keeper = fork::isolated(&[self.held.lock().as_raw_fd()], || {
-            let _ = rustix::process::setsid();
-            let _ = nix::sys::prctl::set_name(c"gpu-holder");
-            Handle::open(command).map(|handle| handle.ends_by(Deadline::Never));
-            0
-        });
-        self.keeper = keeper.ok().and_then(ProcessId::of);
+        self.keeper =
+            holder::share_lock_until_exit(self.held, command).ok().and_then(ProcessId::of);
         self.descendants.exempt(self.keeper);
     }
 

@@ -8,7 +8,7 @@ use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{host_name, process, user};
 use gpu_core::{
-    Claim, Decision, Fraction, Host, Kind, Mib, Site, Size, State, Ticket, between, cli, covering,
+    Claim, Decision, Fraction, Host, Mib, Site, Size, State, Ticket, between, cli, covering,
     decide, following, in_order, show_uuids, status,
 };
 use jiff::Timestamp;
@@ -184,7 +184,7 @@ pub fn claims(site: &mut Site, args: &Args) -> Result<()> {
         table.row(&[
             Cell::text(host_name()),
             Cell::text(&claim.id),
-            Cell::text(if claim.kind == Kind::Lock { "lock" } else { "lease" }),
+            Cell::text(claim.kind.name()),
             Cell::text(user::name(claim.owner)),
             Cell::text(claim.indices()),
             mib(claim.mem_mib()),

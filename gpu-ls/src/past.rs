@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use gpu_core::cli::table::Shown::{Always, Picture, Wide};
 use gpu_core::cli::table::{Cell, Color, Table};
 use gpu_core::sys::{Uid, host_name, user};
-use gpu_core::{Fate, Kind, Record, Site, between};
+use gpu_core::{Fate, Record, Site, between};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -96,7 +96,7 @@ pub fn history(site: &Site, args: &Args) -> Result<()> {
             mib(record.peak_mem_mib),
             outcome,
             Cell::maybe(record.command, Cell::Text),
-            Cell::Tinted(if record.kind == Kind::Lock { "lock" } else { "lease" }, Color::White),
+            Cell::Tinted(record.kind.name(), Color::White),
             mib(record.mem_mib),
             Cell::maybe(record.parent, Cell::text),
         ])

@@ -49,6 +49,12 @@ pub struct Pass {
     pub due: Option<Deadline>,
 }
 
+impl Pass {
+    pub fn failed(error: anyhow::Error) -> Self {
+        Self { doubt: Some(format!("{error:#}")), ..Self::default() }
+    }
+}
+
 impl<'a> Reaper<'a> {
     pub fn new(site: Site, settings: &'a Settings, watching: bool) -> Self {
         let inquiry = Inquiry::new(site, settings);

@@ -25,9 +25,7 @@ pub fn once(mut reaper: Reaper, args: &Args, settings: &Settings) -> Result<u8> 
     let mut rows = BTreeMap::<Key, Row>::new();
     let (mut doubt, mut announced) = (None, false);
     loop {
-        let pass = reaper
-            .pass()
-            .unwrap_or_else(|error| Pass { doubt: Some(format!("{error:#}")), ..Pass::default() });
+        let pass = reaper.pass().unwrap_or_else(Pass::failed);
         let mut signalled = false;
         for row in pass.rows {
             let before = rows.get(&row.key()).map(|before| before.action);
@@ -107,9 +105,7 @@ fn until_signalled(mut reaper: Reaper, args: &Args, settings: &Settings) -> Resu
         {
             return Ok(Signal::try_from(info.ssi_signo as i32)?);
         }
-        pass = reaper
-            .pass()
-            .unwrap_or_else(|error| Pass { doubt: Some(format!("{error:#}")), ..Pass::default() });
+        pass = reaper.pass().unwrap_or_else(Pass::failed);
     }
 }
 

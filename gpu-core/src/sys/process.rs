@@ -99,7 +99,7 @@ pub fn all_with_parents() -> Vec<(ProcessId, Pid)> {
 /// The children of our main thread, which is the one that inherits orphans.
 pub fn own_children() -> Vec<Pid> {
     match fs::read_to_string("/proc/thread-self/children") {
-        Ok(list) => list.split_whitespace().filter_map(|pid| pid.parse().ok()).map(Pid).collect(),
+        Ok(list) => list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect(),
         // A kernel built without CONFIG_PROC_CHILDREN.
         Err(_) => {
             let ours = all_with_parents().into_iter().filter(|(_, parent)| *parent == Pid::this());
