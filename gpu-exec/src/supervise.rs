@@ -65,16 +65,14 @@ impl<'a> Supervisor<'a> {
             if ![Signal::KILL, Signal::CONT].contains(&self.args.signal) {
                 // After Ctrl-Z the command may be waiting for children that are stopped too.
                 self.command.signal(Signal::CONT);
-                let job = self.descendants.list(self.site.probe.pid());
+                let job = self.processes();
                 signal_each(job.into_iter().filter(|id| process::is_stopped(id.pid)), Signal::CONT);
             }
             // The command gets the first chance to end its own children in good order.
             while self.command.ending.is_none() && !kill_at.passed() {
                 self.step(kill_at);
             }
-            self.end_all(kill_at, |supervisor| {
-                supervisor.descendants.list(supervisor.site.probe.pid())
-            });
+            self.end_all(kill_at, Self::processes);
             if called_off {
                 return (Ending::Signalled(self.args.signal), Vec::new());
             }
@@ -108,6 +106,11 @@ impl<'a> Supervisor<'a> {
             leftovers.iter().copied().filter(|id| id.is_running()).collect()
         });
         (ending, Vec::new())
+    }
+
+    /// The job's running processes.
+    fn processes(&self) -> Vec<ProcessId> {
+        self.descendants.list(self.site.probe.pid())
     }
 
     fn wait_for_command(&mut self, until: Deadline) -> Option<Ending> {
@@ -202,7 +205,7 @@ impl<'a> Supervisor<'a> {
 
     /// The descendants that are still on the claim's devices.
     fn leftovers(&mut self) -> Vec<ProcessId> {
-        let mut alive = self.descendants.list(self.site.probe.pid());
+        let mut alive = self.processes();
         if alive.is_empty() || !self.site.probe.is_real() {
             return Vec::new();
         }

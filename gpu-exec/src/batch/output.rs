@@ -59,10 +59,8 @@ impl Tail {
             .lines()
             .rev()
             .filter_map(|line| line.rsplit('\r').find(|part| !part.trim().is_empty()));
-        let mut lines: Vec<String> = lines
-            .take(SUMMARY_LINES)
-            .map(|line| printable(&line.chars().take(300).collect::<String>()).into_owned())
-            .collect();
+        let mut lines: Vec<String> =
+            lines.take(SUMMARY_LINES).map(|line| line.chars().take(300).collect()).collect();
         lines.reverse();
         lines
     }

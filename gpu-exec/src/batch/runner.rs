@@ -95,14 +95,11 @@ impl Runner {
         self.read_file(usize::MAX);
         let not_run = self.backlog.len();
         self.tally.summarise(not_run);
+        let incomplete = not_run > 0 || !self.tally.failures.is_empty();
         Ok(match self.stopped_by {
             Some(signal) => Ending::Signalled(signal).imitate(1),
-            None if self.common.deadline.passed()
-                && (not_run > 0 || !self.tally.failures.is_empty()) =>
-            {
-                Ending::TimedOut.code(1)
-            }
-            None => (not_run > 0 || !self.tally.failures.is_empty()).into(),
+            None if incomplete && self.common.deadline.passed() => Ending::TimedOut.code(1),
+            None => incomplete.into(),
         })
     }
 

@@ -54,20 +54,16 @@ pub fn of_sge(client: &Client, resource: &str, uses: &[Use], answers: &mut Answe
             members.entry(shepherd.job).or_default().insert(id);
         }
     }
+    let has_shepherd = |job: &Job| shepherds.iter().any(|(_, shepherd)| shepherd.job == job.id);
+    let (here, elsewhere): (Vec<Job>, Vec<Job>) = jobs.into_iter().partition(has_shepherd);
     // Tasks that MPI starts through ssh have no shepherd here, and can be known only by their owner.
-    for job in
-        jobs.iter().filter(|job| shepherds.iter().all(|(_, shepherd)| shepherd.job != job.id))
-    {
+    for job in elsewhere {
         answers.allotments.push(Allotment {
             name: format!("Grid Engine job {}", job.id),
             to: Grantee::User(job.owner),
             devices: job.gpus,
         });
     }
-    let here: Vec<Job> = jobs
-        .into_iter()
-        .filter(|job| shepherds.iter().any(|(_, shepherd)| shepherd.job == job.id))
-        .collect();
     allot("Grid Engine", &here, members, answers);
     Ok(())
 }
