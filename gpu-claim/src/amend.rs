@@ -71,7 +71,7 @@ fn named(
     }
     let matched = host.claims.iter().filter(|claim| !claim.tentative).filter(is_named).cloned();
     let (claims, fixed): (Vec<Claim>, Vec<Claim>) =
-        matched.partition(|claim| matches!(claim.origin, Origin::Claim | Origin::Job));
+        matched.partition(|claim| claim.origin.is_gpu_claim());
     for claim in claims.iter().chain(&fixed) {
         let may = claim.owner == owner || Uid::effective().is_root();
         ensure!(may, "claim {} belongs to {}; ask them or root", claim.id, user::name(claim.owner));

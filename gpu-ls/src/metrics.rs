@@ -143,7 +143,7 @@ fn unclaimed(page: &mut Page, host: &Host) {
                     covering(host, device, owner, &process::lineage(found.pid).collect::<Vec<_>>())
                         .is_some()
                 }
-                None => host.claims.iter().any(|claim| claim.slot(device).is_some()),
+                None => host.is_claimed(device),
             };
             let labels =
                 with(of_device(device), "user", found.owner().map(user::name).unwrap_or_default());

@@ -188,7 +188,7 @@ fn unreserved(
     else {
         return Verdict::Unknown("its owner has claimed a device that cannot be read".into());
     };
-    let reserved = allotted || host.claims.iter().any(|claim| claim.slot(device).is_some());
+    let reserved = allotted || host.is_claimed(device);
     match case.exemptions.excuses(used, device, host, reserved) {
         Some(excuse) => Verdict::Reported(format!("{why}, but {excuse}")),
         None => Verdict::Offends(why.into()),

@@ -38,31 +38,26 @@ pub fn list(gpus: &Inventory) -> Vec<Use> {
 
 /// Reads /proc only for the processes whose verdict could depend on it.
 pub fn look_closer(uses: &mut [Use], host: &Host) {
-    let our_depth = namespace_depth(Pid::this());
+    let our_depth = process::namespace_depth(Pid::this());
     let our_runtime = container_cgroup(Pid::this());
     for used in uses {
         let Some(device) = host.gpus.device(&used.uuid) else { continue };
-        let claims = || host.claims.iter().filter(|claim| claim.slot(device).is_some());
-        let claims_it = |owner: Uid| claims().any(|claim| claim.owner == owner);
+        let claims_it = |owner: Uid| host.claims_on(device).any(|claim| claim.owner == owner);
         let pid = used.process.pid;
         if used.process.owner().is_none_or(claims_it) {
             continue;
         }
-        used.in_container = namespace_depth(pid) > our_depth
+        used.in_container = process::namespace_depth(pid) > our_depth
             || (our_runtime.is_none() && container_cgroup(pid).is_some());
-        if claims().any(|claim| claim.process.is_some()) {
+        if host.claims_on(device).any(|claim| claim.process.is_some()) {
             used.lineage = process::lineage(pid).collect();
         }
     }
 }
 
-fn namespace_depth(pid: Pid) -> usize {
-    process::status_numbers(pid, "NSpid").map_or(0, |pids| pids.len())
-}
-
 /// Finds the containers that share the host's PIDs.
 fn container_cgroup(pid: Pid) -> Option<&'static str> {
-    let groups = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    let groups = process::cgroups(pid);
     [
         "/docker/",
         "/docker-",

@@ -64,7 +64,7 @@ pub(super) fn take(
 
 /// gpu-exec's tags are only labels. The others name one claim of their owner.
 fn unique_tag(origin: Origin, tag: Option<&Tag>) -> Option<&Tag> {
-    tag.filter(|_| matches!(origin, Origin::Claim | Origin::Job))
+    tag.filter(|_| origin.is_gpu_claim())
 }
 
 fn name(claim: &Claim) -> Option<&Tag> {

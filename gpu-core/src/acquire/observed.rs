@@ -41,7 +41,7 @@ impl Observed {
         self.first_look.get_or_insert(now);
         for device in request.candidates.iter().filter_map(|uuid| host.gpus.device(uuid)) {
             let uuid = &device.uuid;
-            if host.claims.iter().any(|claim| claim.slot(device).is_some()) {
+            if host.is_claimed(device) {
                 self.last_claimed.insert(uuid.clone(), now);
             }
             if self.last_claimed.get(uuid).is_some_and(|last| now - *last < WIND_DOWN) {

@@ -1,5 +1,6 @@
 //! The config file's syntax.
 
+use crate::sys::text::with_unix_newlines;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use toml::{Table, Value};
 
@@ -18,7 +19,7 @@ impl Section {
         if text.is_empty() {
             return Ok(Self::default());
         }
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let text = with_unix_newlines(text);
         Self::new(text.parse().map_err(|error: toml::de::Error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let cause = error.message().trim_end();

@@ -1,7 +1,7 @@
 //! Sleeping until a claim or a ticket ends.
 
 use super::{Ledger, claim_name, ticket_name};
-use crate::model::claim::{Claim, Origin};
+use crate::model::claim::Claim;
 use crate::model::ticket::Place;
 use crate::sys::lock;
 use crate::sys::wait::{self, Deadline, is_readable};
@@ -74,8 +74,7 @@ impl Watch {
                 None => return Ok(()),
             }
         }
-        let releasable =
-            claims.iter().filter(|claim| matches!(claim.origin, Origin::Claim | Origin::Job));
+        let releasable = claims.iter().filter(|claim| claim.origin.is_gpu_claim());
         let releasable: Vec<String> = releasable.map(|claim| claim_name(&claim.id)).collect();
         let step = (!releasable.is_empty()).then_some(RELEASE_CHECK);
         let present = |name: &String| folders.iter().any(|folder| folder.stat(name).is_some());

@@ -85,6 +85,13 @@ pub enum Origin {
     Foreign,
 }
 
+impl Origin {
+    /// Such a claim is named by its tag, and can be released from outside.
+    pub fn is_gpu_claim(self) -> bool {
+        matches!(self, Self::Claim | Self::Job)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Extent {

@@ -47,6 +47,14 @@ impl Host {
         self.claims.iter().find(|claim| claim.id == *id)
     }
 
+    pub fn claims_on<'a>(&'a self, device: &Device) -> impl Iterator<Item = &'a Claim> {
+        self.claims.iter().filter(|claim| claim.slot(device).is_some())
+    }
+
+    pub fn is_claimed(&self, device: &Device) -> bool {
+        self.claims_on(device).next().is_some()
+    }
+
     pub(crate) fn hold_on(&self, device: &Device) -> Option<&Hold> {
         self.holds.iter().find(|hold| hold.device.as_ref().is_none_or(|uuid| device.is(uuid)))
     }

@@ -77,12 +77,7 @@ pub fn status(host: &Host, device: &Device, max_used: Size) -> Status {
 
 /// Whether anything is on the device that its claims do not account for.
 pub(crate) fn has_unclaimed_use(host: &Host, device: &Device, max_used: Size) -> bool {
-    let owners: Vec<Uid> = host
-        .claims
-        .iter()
-        .filter(|claim| claim.slot(device).is_some())
-        .map(|claim| claim.owner)
-        .collect();
+    let owners: Vec<Uid> = host.claims_on(device).map(|claim| claim.owner).collect();
     if owners.is_empty() {
         return use_by_others(device, &[], max_used).is_some();
     }
@@ -97,7 +92,7 @@ pub fn covering<'a>(
     owner: Uid,
     lineage: &[ProcessId],
 ) -> Option<&'a Claim> {
-    let here = || host.claims.iter().filter(|claim| claim.slot(device).is_some());
+    let here = || host.claims_on(device);
     let of_job =
         lineage.iter().find_map(|ancestor| here().find(|claim| claim.process == Some(*ancestor)));
     of_job.or_else(|| {
@@ -114,9 +109,7 @@ pub fn in_use(host: &Host, claim: &Claim) -> Option<bool> {
             continue;
         };
         // A job may run under another uid, as in a container; only another claimant's is surely not ours.
-        let claims_here = |user| {
-            host.claims.iter().any(|other| other.owner == user && other.slot(device).is_some())
-        };
+        let claims_here = |user| host.claims_on(device).any(|other| other.owner == user);
         let could_be_ours = |process: &GpuProcess| {
             process.owner().is_none_or(|user| user == claim.owner || !claims_here(user))
         };

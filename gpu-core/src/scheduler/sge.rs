@@ -150,10 +150,10 @@ pub struct Shepherd {
 impl Shepherd {
     pub fn all() -> Result<Vec<Self>> {
         // One in a container belongs to another cluster, whose job numbers are not ours.
-        let depth = |pid| process::status_numbers(pid, "NSpid").map(|pids| pids.len());
+        let our_depth = process::namespace_depth(Pid::this());
         let found = process::roots_named(SHEPHERD)
             .into_iter()
-            .filter(|process| depth(process.pid) == depth(Pid::this()))
+            .filter(|process| process::namespace_depth(process.pid) == our_depth)
             .map(|process| (process, Self::of(process)));
         // A job's own process is called sge_shepherd too, in the moment before it starts.
         found

@@ -138,7 +138,7 @@ pub fn parse_pids(table: &str) -> Result<BTreeMap<Pid, JobId>> {
 /// The jobs that a process which Slurm has lost track of seems to come from. Its owner can forge
 /// the variable, so this may only ever spare it.
 pub fn traces_of_jobs(pid: Pid) -> Vec<JobId> {
-    let groups = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+    let groups = process::cgroups(pid);
     let by_cgroup = groups.split(['/', '\n']).filter_map(|part| job_id(part.strip_prefix("job_")?));
     let by_variable =
         process::environment(pid).into_iter().filter(|(name, _)| name == "SLURM_JOB_ID");

@@ -65,6 +65,16 @@ pub fn status_numbers(pid: Pid, field: &str) -> Option<Vec<u32>> {
     line.split_whitespace().map(|number| number.parse().ok()).collect()
 }
 
+/// How many PID namespaces it is in, or 0 if that cannot be read.
+pub fn namespace_depth(pid: Pid) -> usize {
+    status_numbers(pid, "NSpid").map_or(0, |pids| pids.len())
+}
+
+/// The text of /proc/PID/cgroup, or none if that cannot be read.
+pub fn cgroups(pid: Pid) -> String {
+    fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default()
+}
+
 pub fn identify(pid: Pid) -> Option<Identity> {
     let stat = running(pid)?;
     let owner = Uid(*status_numbers(pid, "Uid")?.first()?);

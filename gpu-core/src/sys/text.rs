@@ -15,6 +15,11 @@ pub fn decode(bytes: &[u8]) -> String {
     }
 }
 
+/// Turns CRLF and a lone CR into LF.
+pub fn with_unix_newlines(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
 /// Escapes whatever a terminal, a log or a mail header would act on.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let acts =

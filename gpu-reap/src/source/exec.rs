@@ -32,7 +32,7 @@ pub fn ask(line: &str, limit: Duration) -> Result<Vec<Allotment>> {
 /// Allows a header, comments, blank rows, and a spreadsheet's semicolons or tabs.
 pub fn parse_rows(bytes: &[u8]) -> Result<Vec<(String, usize)>> {
     // The CSV reader ends a comment only at a newline, and would take every row for a part of it.
-    let content = text::decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
+    let content = text::with_unix_newlines(&text::decode(bytes));
     let rows =
         content.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
     let delimiter = rows.flat_map(str::bytes).find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
