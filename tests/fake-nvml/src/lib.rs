@@ -5,6 +5,7 @@
 pub mod scene;
 
 use scene::{Fault, Gpu, List, Process, Scene};
+use std::cell::Cell;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
@@ -32,6 +33,11 @@ static CALLS: LazyLock<Option<File>> =
 static INITS: AtomicU32 = AtomicU32::new(0);
 static OUTGROWN: AtomicU32 = AtomicU32::new(0);
 
+thread_local! {
+    /// The name of the call that is being answered.
+    static CALL: Cell<&'static str> = const { Cell::new("") };
+}
+
 fn scene() -> Arc<Scene> {
     static LOADED: Mutex<Option<(File, Arc<Scene>)>> = Mutex::new(None);
     let mut loaded = LOADED.lock().unwrap();
@@ -44,7 +50,8 @@ fn scene() -> Arc<Scene> {
     loaded.get_or_insert_with(load).1.clone()
 }
 
-fn call(name: &str, answer: impl FnOnce(&Scene) -> Answer) -> u32 {
+fn call(name: &'static str, answer: impl FnOnce(&Scene) -> Answer) -> u32 {
+    CALL.set(name);
     if let Some(mut calls) = CALLS.as_ref() {
         let _ =
             calls.write_all(format!("{name} {}\n", std::os::unix::process::parent_id()).as_bytes());
@@ -81,6 +88,9 @@ impl Handle {
 
     fn gpu(self, scene: &Scene) -> Answer<&Gpu> {
         let gpu = scene.gpus.get(self.index()).ok_or(INVALID_ARGUMENT)?;
+        if let Some((_, code)) = gpu.failing.iter().find(|(part, _)| CALL.get().contains(part)) {
+            return Err(*code);
+        }
         match (gpu.fault, self.slot()) {
             (Some(Fault::Lost), _) => Err(GPU_IS_LOST),
             (Some(Fault::Forbidden), _) => Err(NO_PERMISSION),
@@ -103,21 +113,23 @@ impl Handle {
             .and_then(|gpu| if self.slot().is_some() { Err(NOT_SUPPORTED) } else { Ok(gpu) })
     }
 
-    /// With MIG on, only the instances answer an ordinary user.
-    fn processes(self, scene: &Scene, with_jobs: bool) -> Answer<Vec<Process>> {
+    /// Each process with whether it is listed. With MIG on, only the instances answer an ordinary user.
+    fn processes(self, scene: &Scene, with_jobs: bool) -> Answer<Vec<(Process, bool)>> {
         let gpu = Some(self.gpu(scene)?).filter(|gpu| gpu.mig.is_none()).ok_or(NO_PERMISSION)?;
         let name =
             self.slot().map_or(self.index().to_string(), |slot| format!("{}:{slot}", self.index()));
-        Ok([
-            gpu.processes.clone(),
-            if with_jobs { scene::jobs(&FOLDER, &name) } else { Vec::new() },
-        ]
-        .concat())
+        let mut processes: Vec<_> = gpu.processes.iter().map(|process| (*process, true)).collect();
+        if with_jobs {
+            processes.extend(scene::jobs(&FOLDER, &name, scene.linger));
+        }
+        Ok(processes)
     }
 
     /// Total, reserved and used bytes.
     fn memory(self, scene: &Scene) -> Answer<[u64; 3]> {
-        let (gpu, mut processes) = (self.gpu(scene)?, self.processes(scene, true)?);
+        let gpu = self.gpu(scene)?;
+        let mut processes: Vec<Process> =
+            self.processes(scene, true)?.into_iter().map(|(process, _)| process).collect();
         processes.sort_by_key(|process| process.pid);
         processes.dedup_by_key(|process| process.pid);
         let used = gpu.hidden_mib + processes.iter().filter_map(|process| process.mib).sum::<u64>();
@@ -137,6 +149,16 @@ struct ProcessInfo {
     pid: u32,
     bytes: u64,
     instances: [u32; 2],
+}
+
+#[repr(C)]
+struct FieldValue {
+    field: u32,
+    scope: u32,
+    times: [i64; 2],
+    kind: u32,
+    answer: u32,
+    value: u64,
 }
 
 fn hang() -> ! {
@@ -184,7 +206,8 @@ fn list(
         instances: [u32::MAX; 2],
     };
     let processes = device.processes(scene, which == List::Compute)?.into_iter();
-    let infos: Vec<_> = processes.filter(|process| process.list == which).map(info).collect();
+    let listed = processes.filter(|(process, listed)| *listed && process.list == which);
+    let infos: Vec<_> = listed.map(|(process, _)| info(process)).collect();
     let room = std::mem::replace(count.ok_or(INVALID_ARGUMENT)?, infos.len() as u32);
     if room > 0 && OUTGROWN.fetch_add(1, Relaxed) < scene.growing_lists {
         return Err(INSUFFICIENT_SIZE);
@@ -256,6 +279,32 @@ exports! {
     }
     fn nvmlDeviceGetComputeMode(scene, device: Handle, out: Out<u32>) {
         put(out, device.whole_gpu(scene)?.compute_mode)
+    }
+    fn nvmlDeviceGetMinorNumber(scene, device: Handle, out: Out<u32>) {
+        device.whole_gpu(scene).and_then(|_| put(out, device.index() as u32))
+    }
+    fn nvmlDeviceGetFieldValues(scene, device: Handle, count: i32, fields: *mut FieldValue) {
+        const RECOVERY_ACTION: u32 = 230;
+        const UNSIGNED_INT: u32 = 1;
+        let gpu = device.whole_gpu(scene)?;
+        // SAFETY: the caller promises `count` elements at `fields`.
+        for field in unsafe { std::slice::from_raw_parts_mut(fields, count as usize) } {
+            let known = field.field == RECOVERY_ACTION && !scene.driver_before([565, 0]);
+            field.answer = if known { 0 } else { NOT_SUPPORTED };
+            (field.kind, field.value) = (UNSIGNED_INT, gpu.recovery_action.into());
+        }
+        Ok(())
+    }
+    fn nvmlDeviceGetRemappedRows(
+        scene, device: Handle, corrected: Out<u32>, uncorrected: Out<u32>, pending: Out<u32>, failed: Out<u32>
+    ) {
+        let state = device.whole_gpu(scene)?.remapping.ok_or(NOT_SUPPORTED)?;
+        put(corrected, 0).and(put(uncorrected, state.rows))?;
+        put(pending, state.pending.into()).and(put(failed, state.failed.into()))
+    }
+    fn nvmlDeviceGetRetiredPagesPendingStatus(scene, device: Handle, out: Out<u32>) {
+        let gpu = Some(device.whole_gpu(scene)?).filter(|gpu| gpu.remapping.is_none());
+        put(out, gpu.ok_or(NOT_SUPPORTED)?.pages_pending_retirement.into())
     }
     fn nvmlDeviceGetMigMode(scene, device: Handle, current: Out<u32>, pending: Out<u32>) {
         device.whole_gpu(scene)?.mig.as_ref().ok_or(NOT_SUPPORTED)?;

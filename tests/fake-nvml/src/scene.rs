@@ -2,6 +2,7 @@
 //!
 //! - `scene.json`, a [`Scene`], replaced by rename and reread when it has been;
 //! - `jobs/nvidiaINDEX.PID.MIB`, a process on a device for as long as it has that file locked;
+//! - `uuids`, a line `UUID INDEX` for each device, by which `use-gpu` reads UUIDs;
 //! - `calls`, to which, if it exists, each call appends its name and its caller's parent.
 
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,17 @@ pub struct Scene {
     pub nvlinks: Vec<(usize, usize)>,
     /// How many fetches of a process list find that it has outgrown their buffer.
     pub growing_lists: u32,
+    /// What becomes of the memory of a job that has ended. `None` frees it at once.
+    pub linger: Option<Linger>,
+}
+
+/// Memory that outlives its process, as it does while a driver tears a context down.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Linger {
+    /// Whether the dead PID stays in the process list too.
+    pub listed: bool,
+    /// Counted from the first call that finds the job gone. `None` lasts until the scene changes.
+    pub millis: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -33,9 +45,25 @@ pub struct Gpu {
     pub compute_mode: u32,
     pub pcie_switch: u32,
     pub fault: Option<Fault>,
+    /// Calls that fail while the others answer: a part of the call's name, and what it returns.
+    pub failing: Vec<(String, u32)>,
+    /// Field 230: 1 asks for a reset, 2 a reboot, 3 a drain of P2P work, 4 a drain and a reset.
+    pub recovery_action: u32,
+    /// `None` answers NOT_SUPPORTED, as cards before Ampere do.
+    pub remapping: Option<Remapping>,
+    /// What those older cards have instead.
+    pub pages_pending_retirement: bool,
     pub processes: Vec<Process>,
     /// With MIG on, its slots. `None` is an empty one.
     pub mig: Option<Vec<Option<Gpu>>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Remapping {
+    /// Rows that were remapped in the past.
+    pub rows: u32,
+    pub pending: bool,
+    pub failed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +101,7 @@ impl Scene {
             name: "NVIDIA H100 80GB HBM3".into(),
             total_mib: Some(81559),
             reserved_mib: 479,
+            remapping: Some(Remapping::default()),
             ..Gpu::default()
         };
         let gpus = (0..count).map(gpu).collect();
@@ -83,13 +112,25 @@ impl Scene {
             gpus,
             nvlinks: Vec::new(),
             growing_lists: 0,
+            linger: None,
         }
     }
 
     pub fn save(&self, folder: &Path) {
-        let draft = folder.join("scene.new");
-        fs::write(&draft, serde_json::to_vec(self).unwrap()).unwrap();
-        fs::rename(draft, folder.join("scene.json")).unwrap();
+        let replace = |name: &str, content: String| {
+            let draft = folder.join("scene.new");
+            fs::write(&draft, content).unwrap();
+            fs::rename(draft, folder.join(name)).unwrap();
+        };
+        let mut uuids = String::new();
+        for (index, gpu) in self.gpus.iter().enumerate() {
+            uuids += &format!("{} {index}\n", gpu.uuid);
+            for (slot, instance) in gpu.mig.iter().flatten().enumerate() {
+                uuids.extend(instance.iter().map(|gpu| format!("{} {index}:{slot}\n", gpu.uuid)));
+            }
+        }
+        replace("uuids", uuids);
+        replace("scene.json", serde_json::to_string(self).unwrap());
     }
 
     pub(crate) fn driver_before(&self, version: [u32; 2]) -> bool {
@@ -97,14 +138,30 @@ impl Scene {
     }
 }
 
-/// The pretend jobs on the device called `index`, such as `0` or `0:1`.
-pub(crate) fn jobs(folder: &Path, index: &str) -> Vec<Process> {
+/// The pretend jobs on the device called `index`, such as `0` or `0:1`, each with whether the
+/// driver lists it. One that is not listed still has its memory.
+pub(crate) fn jobs(folder: &Path, index: &str, linger: Option<Linger>) -> Vec<(Process, bool)> {
     let prefix = format!("nvidia{index}.");
     let job = |entry: fs::DirEntry| {
         let name = entry.file_name().into_string().ok()?;
         let (pid, mib) = name.strip_prefix(&prefix)?.split_once('.')?;
-        File::open(entry.path()).ok()?.try_lock_shared().err()?;
-        Some(Process { pid: pid.parse().ok()?, mib: mib.parse().ok(), list: List::Compute })
+        let process =
+            Process { pid: pid.parse().ok()?, mib: mib.parse().ok(), list: List::Compute };
+        if File::open(entry.path()).ok()?.try_lock_shared().is_err() {
+            return Some((process, true));
+        }
+        let linger = linger?;
+        let lingers = linger.millis.is_none_or(|millis| {
+            gone_for(&folder.join("jobs").join(format!("gone.{name}"))) < millis.into()
+        });
+        lingers.then_some((process, linger.listed))
     };
     fs::read_dir(folder.join("jobs")).into_iter().flatten().flatten().filter_map(job).collect()
+}
+
+/// The milliseconds since `mark` was made, which the first call does.
+fn gone_for(mark: &Path) -> u128 {
+    let _ = File::create_new(mark);
+    let made = fs::metadata(mark).and_then(|metadata| metadata.modified()).unwrap();
+    made.elapsed().unwrap_or_default().as_millis()
 }

@@ -1,10 +1,11 @@
 //! A scratch host for one test: its own fake GPUs, config and state folder.
 
 mod chaos;
+mod clock;
 mod run;
 
 pub use chaos::{WHOLE, disturb};
-pub use fake_nvml::scene::{Fault, Gpu, List, Process, Scene};
+pub use fake_nvml::scene::{Fault, Gpu, Linger, List, Process, Remapping, Scene};
 pub use nix::sys::signal::Signal;
 pub use run::{Finished, Run, Running, eventually, is_running, signal};
 pub use serde_json::{Value, json};
@@ -51,9 +52,7 @@ impl Rig {
             fs::create_dir(rig.path(name)).unwrap();
             fs::set_permissions(rig.path(name), Permissions::from_mode(mode)).unwrap();
         }
-        let library = std::env::current_exe().unwrap().with_file_name("libfake_nvml.so");
-        assert!(library.exists(), "cargo did not put the fake NVML at {}", library.display());
-        rig.install(&library, "lib/libnvidia-ml.so.1");
+        rig.install(&built_library("libfake_nvml.so"), "lib/libnvidia-ml.so.1");
         for tool in [
             env!("CARGO_BIN_EXE_gpu-idle"),
             env!("CARGO_BIN_EXE_gpu-claim"),
@@ -143,6 +142,9 @@ impl Rig {
             ("GPU_HISTORY_DIR", "history"),
         ];
         command.envs(paths.map(|(name, path)| (name, self.path(path))));
+        if self.path(clock::LIBRARY).exists() {
+            command.env("LD_PRELOAD", self.path(clock::LIBRARY));
+        }
         command
     }
 
@@ -219,6 +221,13 @@ impl Rig {
         let calls = calls.lines().filter_map(|line| line.split_once(' '));
         calls.filter(|(name, _)| name.contains(part)).map(|(_, pid)| pid.parse().unwrap()).collect()
     }
+}
+
+/// One of the tests' own libraries, which cargo builds beside the test binary.
+fn built_library(name: &str) -> PathBuf {
+    let library = std::env::current_exe().unwrap().with_file_name(name);
+    assert!(library.exists(), "cargo did not build {}", library.display());
+    library
 }
 
 /// A file of this repository.

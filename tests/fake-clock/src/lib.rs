@@ -1,0 +1,36 @@
+//! Preloaded into a process, this adds to what `clock_gettime` answers.
+//!
+//! The file `$RIG/clock` holds two numbers of seconds: what to add to the wall clock, and what to
+//! add to the boot clock. It is read at every call, so a test can step the clock under running
+//! tools. Times that the kernel sets itself, such as a new file's mtime, do not move.
+#![allow(unsafe_code)]
+
+use libc::{CLOCK_BOOTTIME, CLOCK_REALTIME, CLOCK_REALTIME_COARSE, c_int, clockid_t, timespec};
+
+/// The seconds to add to the wall clock and to the boot clock.
+fn offsets() -> Option<(i64, i64)> {
+    let path = std::path::Path::new(&std::env::var_os("RIG")?).join("clock");
+    let text = std::fs::read_to_string(path).ok()?;
+    let (wall, boot) = text.split_once(' ')?;
+    Some((wall.parse().ok()?, boot.parse().ok()?))
+}
+
+/// # Safety
+///
+/// As for the C library's function: `time` points to a `timespec`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn clock_gettime(clock: clockid_t, time: *mut timespec) -> c_int {
+    let offset = match clock {
+        CLOCK_REALTIME | CLOCK_REALTIME_COARSE => offsets().unwrap_or_default().0,
+        CLOCK_BOOTTIME => offsets().unwrap_or_default().1,
+        _ => 0,
+    };
+    // SAFETY: the caller promises that `time` is valid, and the kernel has just filled it in.
+    unsafe {
+        let status = libc::syscall(libc::SYS_clock_gettime, clock, time) as c_int;
+        if status == 0 {
+            (*time).tv_sec += offset;
+        }
+        status
+    }
+}

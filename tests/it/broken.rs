@@ -1,0 +1,1 @@
+//! GPUs that answer, but do not work.
