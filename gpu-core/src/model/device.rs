@@ -5,6 +5,7 @@ use super::units::{Fraction, Mib};
 use crate::sys::process::Identity;
 use crate::sys::{Pid, Uid};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inventory {
@@ -13,6 +14,18 @@ pub struct Inventory {
     pub faults: Vec<Fault>,
     /// The driver gives the host's PIDs while we are in a container, so no process is identified.
     pub foreign_pids: bool,
+    /// What else is known of each of the `devices`.
+    #[serde(default)]
+    pub details: BTreeMap<Uuid, Details>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Details {
+    /// The name of its file under /dev, which need not be numbered like its index.
+    pub device_file: Option<String>,
+    /// It works, but is chosen last for this reason.
+    pub caution: Option<String>,
 }
 
 /// A whole GPU or a MIG instance that could be read.
@@ -96,6 +109,16 @@ impl Links {
 impl Inventory {
     pub fn device(&self, uuid: &Uuid) -> Option<&Device> {
         self.devices.iter().find(|device| device.uuid == *uuid)
+    }
+
+    /// Why a device that works is chosen last, if it is.
+    pub fn caution(&self, uuid: &Uuid) -> Option<&str> {
+        self.details.get(uuid)?.caution.as_deref()
+    }
+
+    /// The name of a device's file under /dev, where the driver gives it.
+    pub fn device_file(&self, uuid: &Uuid) -> Option<&str> {
+        self.details.get(uuid)?.device_file.as_deref()
     }
 
     /// The index of every device and fault, in order.

@@ -2,8 +2,9 @@
 //! and that child holds no lock and none of the caller's pipes.
 
 pub mod declared;
-mod legacy;
+mod health;
 mod nvml;
+mod unwrapped;
 mod worker;
 
 use crate::config::Config;

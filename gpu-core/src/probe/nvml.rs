@@ -1,7 +1,10 @@
 //! NVML's answers as an `Inventory`, with the quirks of drivers from 470 on.
 
-use super::legacy;
-use crate::model::device::{Device, Fault, GpuProcess, Inventory, Link, Links, Memory, Role};
+use super::health::{self, unless_broken};
+use super::unwrapped;
+use crate::model::device::{
+    Details, Device, Fault, GpuProcess, Inventory, Link, Links, Memory, Role,
+};
 use crate::model::ids::{Index, Uuid};
 use crate::model::units::{Fraction, Mib};
 use crate::sys::{Pid, process};
@@ -47,53 +50,72 @@ impl<'a> Driver<'a> {
         {
             reading(gpu);
             let index = Index::of_gpu(gpu);
-            let handle = self.nvml.device_by_index(gpu).map_err(anyhow::Error::from);
-            match handle.and_then(|handle| Ok((is_split(&handle)?, handle))) {
-                Ok((false, handle)) => self.add(&mut inventory, &handle, index, None),
-                Ok((true, handle)) => {
-                    if let Err(error) = self.add_instances(&mut inventory, &handle, gpu) {
-                        inventory.faults.push(fault(index, Some(&handle), &error));
-                    }
+            let handle = match self.nvml.device_by_index(gpu) {
+                Ok(handle) => handle,
+                Err(error) => {
+                    inventory.faults.push(fault(index, None, &error.into()));
+                    continue;
                 }
-                Err(error) => inventory.faults.push(fault(index, None, &error)),
+            };
+            if let Err(error) = self.add_gpu(&mut inventory, &handle, gpu) {
+                inventory.faults.push(fault(index, Some(&handle), &error));
             }
         }
         Ok(inventory)
     }
 
-    fn add_instances(&self, inventory: &mut Inventory, parent: &Handle, gpu: u32) -> Result<()> {
-        let uuid: Uuid = parent.uuid()?.try_into()?;
-        let before = inventory.names().count();
-        for slot in 0..parent.mig_device_count()? {
-            let index = Index { gpu, mig: Some(slot) };
-            match parent.mig_device_by_index(slot) {
-                Ok(instance) => self.add(inventory, &instance, index, Some(&uuid)),
-                Err(NvmlError::NotFound) => {}
-                Err(error) => inventory.faults.push(fault(index, None, &error.into())),
-            }
-        }
-        if inventory.names().count() == before {
-            bail!(Disabled("MIG is on, but it has no instance"));
+    /// Adds the GPU or its MIG instances. An error condemns the whole GPU, and adds none of them.
+    fn add_gpu(&self, inventory: &mut Inventory, handle: &Handle, gpu: u32) -> Result<()> {
+        let details = Details {
+            caution: health::check(handle)?,
+            device_file: unless_broken(handle.minor_number())?
+                .map(|minor| format!("nvidia{minor}")),
+        };
+        let devices = if is_split(handle)? {
+            let (instances, faults) = self.instances(handle, gpu)?;
+            inventory.faults.extend(faults);
+            instances
+        } else {
+            vec![self.device(handle, Index::of_gpu(gpu), None)?]
+        };
+        for device in devices {
+            inventory.details.insert(device.uuid.clone(), details.clone());
+            inventory.devices.push(device);
         }
         Ok(())
     }
 
-    fn add(
-        &self,
-        inventory: &mut Inventory,
-        handle: &Handle,
-        index: Index,
-        mig_parent: Option<&Uuid>,
-    ) {
-        match self.device(handle, index, mig_parent) {
-            Ok(device) => inventory.devices.push(device),
-            Err(error) => inventory.faults.push(fault(index, Some(handle), &error)),
+    /// The instances that could be read, and those that could not.
+    fn instances(&self, parent: &Handle, gpu: u32) -> Result<(Vec<Device>, Vec<Fault>)> {
+        let uuid: Uuid = parent.uuid()?.try_into()?;
+        let (mut devices, mut faults) = (Vec::new(), Vec::new());
+        for slot in 0..parent.mig_device_count()? {
+            let index = Index { gpu, mig: Some(slot) };
+            let (instance, error) = match parent.mig_device_by_index(slot) {
+                Err(NvmlError::NotFound) => continue,
+                Err(error) => (None, error.into()),
+                Ok(instance) => match self.device(&instance, index, Some(&uuid)) {
+                    Err(error) => (Some(instance), error),
+                    Ok(device) => {
+                        devices.push(device);
+                        continue;
+                    }
+                },
+            };
+            if error.downcast_ref().is_some_and(health::means_broken) {
+                return Err(error);
+            }
+            faults.push(fault(index, instance.as_ref(), &error));
         }
+        if devices.is_empty() && faults.is_empty() {
+            bail!(Disabled("MIG is on, but it has no instance"));
+        }
+        Ok((devices, faults))
     }
 
     fn device(&self, handle: &Handle, index: Index, mig_parent: Option<&Uuid>) -> Result<Device> {
         let (mode, utilization) = match mig_parent {
-            None => (optional(handle.compute_mode())?, handle.utilization_rates().ok()),
+            None => (optional(handle.compute_mode())?, unless_broken(handle.utilization_rates())?),
             Some(_) => (None, None),
         };
         if mode == Some(ComputeMode::Prohibited) {
@@ -116,7 +138,7 @@ impl<'a> Driver<'a> {
             true => (
                 retry(|| handle.running_compute_processes_v2())?,
                 optional(retry(|| handle.running_graphics_processes_v2()))?,
-                optional(retry(|| legacy::mps_clients(handle)))?,
+                optional(retry(|| unwrapped::mps_clients(handle)))?,
             ),
             false => (
                 retry(|| handle.running_compute_processes())?,
@@ -192,7 +214,7 @@ fn is_split(handle: &Handle) -> Result<bool, NvmlError> {
 fn memory(handle: &Handle) -> Result<Option<Memory>, NvmlError> {
     let bytes = match handle.memory_info() {
         Err(NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound) => {
-            legacy::memory(handle)
+            unwrapped::memory(handle)
         }
         info => info.map(|info| [info.total, info.reserved, info.used]),
     };
@@ -235,6 +257,7 @@ impl std::fmt::Display for Disabled {
 fn fault(index: Index, handle: Option<&Handle>, error: &anyhow::Error) -> Fault {
     let why = match error.downcast_ref() {
         Some(NvmlError::GpuLost) => "lost: it has fallen off the bus".into(),
+        Some(NvmlError::ResetRequired) => health::NEEDS_RESET.into(),
         _ => error.to_string(),
     };
     let uuid = handle.and_then(|handle| handle.uuid().ok()?.try_into().ok());

@@ -1,4 +1,4 @@
-//! The two calls of older drivers that nvml-wrapper does not wrap.
+//! The calls that nvml-wrapper does not wrap.
 #![allow(unsafe_code)]
 
 use nvml_wrapper::Device;
@@ -25,4 +25,22 @@ pub(super) fn mps_clients(device: &Device) -> Result<Vec<ProcessInfo>, NvmlError
     // SAFETY: the handle is live while `device` is, and `clients` has room for `count` entries.
     nvml_try(unsafe { call(device.handle(), &mut count, clients.as_mut_ptr()) })?;
     Ok(clients.into_iter().take(count as usize).map(ProcessInfo::from).collect())
+}
+
+/// The state of the spare memory rows that stand in for bad ones, from Ampere on.
+pub(super) struct Remapping {
+    /// A bad row has been found, and will be replaced at the next reset.
+    pub pending: bool,
+    /// A bad row could not be replaced.
+    pub failed: bool,
+}
+
+pub(super) fn remapping(device: &Device) -> Result<Remapping, NvmlError> {
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetRemappedRows.as_ref())?;
+    let (mut corrected, mut uncorrected, mut pending, mut failed) = (0, 0, 0, 0);
+    // SAFETY: the handle is live while `device` is, and nvml.h asks for four unsigned integers.
+    nvml_try(unsafe {
+        call(device.handle(), &mut corrected, &mut uncorrected, &mut pending, &mut failed)
+    })?;
+    Ok(Remapping { pending: pending != 0, failed: failed != 0 })
 }
