@@ -22,13 +22,21 @@ pub fn limit(span: impl Into<Option<Duration>>) -> Deadline {
     Deadline::after(span.into().filter(|span| !span.is_zero()))
 }
 
+/// What became of a job.
+pub struct Report {
+    pub ending: Ending,
+    /// Somebody asked the wrapper to end the job, so it must not be tried again.
+    #[allow(dead_code)]
+    pub was_told_to_end: bool,
+}
+
 /// `begin` is called once the claim is ours, and may call the job off with an error.
 pub fn run(
     mut site: Site,
     mut ask: Ask,
     args: &Args,
     begin: impl FnOnce(&Claim) -> Result<()>,
-) -> Result<Ending> {
+) -> Result<Report> {
     ask.deadline = limit(args.deadline).min(ask.deadline);
     ask.quiet = args.quiet;
     let purpose = Purpose {
@@ -52,7 +60,7 @@ pub fn run(
             if !args.quiet {
                 cli::warn(format_args!("not obtained: {reason}"));
             }
-            return Ok(Ending::NotObtained);
+            return Ok(Report { ending: Ending::NotObtained, was_told_to_end: false });
         }
     };
     let until = limit(args.timeout).min(ask.deadline);
@@ -68,11 +76,11 @@ pub fn run(
             if let Err(error) = holder::detach_until_exit(&mut site, held, leftovers) {
                 cli::warn(format_args!("{error:#}"));
             }
-            Ok(ending)
+            Ok(Report { ending, was_told_to_end: false })
         }
         ended => {
             site.finish(held);
-            ended.map(|(ending, _)| ending)
+            ended.map(|(ending, _)| Report { ending, was_told_to_end: false })
         }
     }
 }

@@ -178,6 +178,7 @@ fn wrap(
         Ok(rustix::stdio::dup2_stderr(stderr)?)
     };
     let status = job::run(Site::new(common.config.clone()), ask, &args, begin)?
+        .ending
         .code(args.conflict_exit_code);
     if let (Some(log), Some(claim)) = (log, claim) {
         log.note(task, &claim, Some(status))?;
