@@ -4,7 +4,7 @@ complete -c gpu-exec -l signal -d 'The signal to send at a limit' -r
 complete -c gpu-exec -s k -l kill-after -d 'Send KILL this long after it; 0 is never' -r
 complete -c gpu-exec -l tag -d 'Label the claim' -r
 complete -c gpu-exec -l note -d 'Tell others what it is for' -r
-complete -c gpu-exec -s s -l startup-time -d 'How long a --stack job takes to allocate [default: 30s]' -r
+complete -c gpu-exec -s s -l startup-time -d 'How long the job may take to reach its GPUs [default: 30s]' -r
 complete -c gpu-exec -s E -l conflict-exit-code -d 'The exit status for "not obtained"' -r
 complete -c gpu-exec -l batch -d 'Run a shell command a line, as many at once as fit; `-` is stdin' -r -F
 complete -c gpu-exec -l max-gpus -d 'Hold at most this many devices at once' -r
@@ -27,7 +27,7 @@ complete -c gpu-exec -l claim -d 'Choose within this claim of yours [env: GPU_CL
 complete -c gpu-exec -l config -d 'The config file; hold files lie beside it [env: GPU_CONFIG]' -r -F
 complete -c gpu-exec -l state-dir -d 'The folder of claims [env: GPU_STATE_DIR]' -r -F
 complete -c gpu-exec -l kill-leftovers -d 'End what the command leaves running on its GPUs'
-complete -c gpu-exec -l shell -d 'Join the words and run them with sh -c'
+complete -c gpu-exec -l shell -d 'Run the words as one command line, in bash by default'
 complete -c gpu-exec -l uuid -d 'Put UUIDs in CUDA_VISIBLE_DEVICES'
 complete -c gpu-exec -s q -l quiet -d 'Do not say why it waits'
 complete -c gpu-exec -l resume -d 'Skip the lines that succeeded there'

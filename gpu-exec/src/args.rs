@@ -39,7 +39,7 @@ pub struct Args {
     /// End what the command leaves running on its GPUs
     #[arg(long)]
     pub kill_leftovers: bool,
-    /// Join the words and run them with sh -c
+    /// Run the words as one command line, in bash by default
     #[arg(long)]
     pub shell: bool,
     /// Put UUIDs in CUDA_VISIBLE_DEVICES
@@ -51,7 +51,7 @@ pub struct Args {
     /// Tell others what it is for
     #[arg(long, value_name = "TEXT")]
     pub note: Option<Note>,
-    /// How long a --stack job takes to allocate [default: 30s]
+    /// How long the job may take to reach its GPUs [default: 30s]
     #[arg(short, long, value_name = "DUR", value_parser = positive_duration)]
     pub startup_time: Option<Duration>,
     /// The exit status for "not obtained"

@@ -6,7 +6,7 @@ use crate::name::command_name;
 use crate::signals::Signals;
 use crate::status::Ending;
 use crate::supervise::Supervisor;
-use crate::{environment, spawn};
+use crate::{environment, shell, spawn};
 use anyhow::{Result, bail};
 use gpu_core::sys::Pid;
 use gpu_core::sys::process::ProcessId;
@@ -14,7 +14,6 @@ use gpu_core::sys::wait::Deadline;
 use gpu_core::{
     Ask, Claim, Held, Host, Label, Origin, Outcome, Purpose, Site, Taken, acquire, cli, holder,
 };
-use std::ffi::OsStr;
 use std::time::Duration;
 
 /// As for timeout(1), zero is no limit.
@@ -94,12 +93,8 @@ fn start_and_supervise(
     until: Deadline,
     args: &Args,
 ) -> Result<(Ending, Vec<ProcessId>)> {
-    let words = match args.shell {
-        true => {
-            vec!["/bin/sh".into(), "-c".into(), "--".into(), args.command.join(OsStr::new(" "))]
-        }
-        false => args.command.clone(),
-    };
+    let words =
+        if args.shell { shell::command(&site.config, &args.command) } else { args.command.clone() };
     let variables = environment::of_job(&held.claim, host, args.uuid, until);
     descendants.adopt_orphans()?;
     // Before the fork, so that no signal falls between it and the loop.

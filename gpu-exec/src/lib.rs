@@ -9,6 +9,7 @@ mod job;
 mod name;
 mod peak;
 mod relay;
+mod shell;
 mod signals;
 mod spawn;
 mod status;

@@ -56,6 +56,7 @@ pub struct Config {
     pub(crate) display_processes: Vec<String>,
     pub max_used: Size,
     pub startup_time: Duration,
+    shell: Option<PathBuf>,
     pub(crate) gates: Vec<String>,
     pub(crate) gate_timeout: Duration,
     pub(crate) max_gpus_per_user: Option<usize>,
@@ -96,6 +97,14 @@ pub fn positive_duration(text: &str) -> Result<Duration> {
 
 pub fn absolute_path(text: &str) -> Result<PathBuf> {
     ensure!(text.starts_with('/'), "not an absolute path; start it with /");
+    Ok(text.into())
+}
+
+fn program(text: &str) -> Result<PathBuf> {
+    ensure!(
+        text.starts_with('/') || !(text.is_empty() || text.contains(['/', ' '])),
+        "not a program; give a name such as bash or an absolute path, without arguments"
+    );
     Ok(text.into())
 }
 
@@ -168,6 +177,7 @@ impl Config {
             startup_time: file
                 .one("startup_time", positive_duration)?
                 .unwrap_or(Duration::from_secs(30)),
+            shell: file.one("shell", program)?,
             gates: file.many("gates", |gate| Ok(gate.into()))?.unwrap_or_default(),
             gate_timeout: file
                 .one("gate_timeout", positive_duration)?
@@ -188,6 +198,11 @@ impl Config {
         };
         file.finish()?;
         Ok(config)
+    }
+
+    /// The shell for gpu-exec's command lines, if one is set.
+    pub fn shell(&self) -> Option<&Path> {
+        self.shell.as_deref()
     }
 
     pub(crate) fn folder(&self) -> &Path {
