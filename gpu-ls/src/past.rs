@@ -6,10 +6,9 @@ use anyhow::{Result, ensure};
 use gpu_core::cli::table::Shown::{Always, Picture, Wide};
 use gpu_core::cli::table::{Cell, Color, Table};
 use gpu_core::sys::{Uid, host_name, user};
-use gpu_core::{Fate, Record, Site, between};
+use gpu_core::{Fate, Site, between, cli};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 #[derive(Clone, Copy)]
 struct Window {
@@ -34,20 +33,9 @@ impl Window {
         between(from.max(self.since), to.min(self.until)).as_secs_f64() / 3600.0
     }
 
-    fn touches(self, record: &Record) -> bool {
-        record.started < self.until && record.until >= self.since
+    fn touches(self, from: Timestamp, to: Timestamp) -> bool {
+        from < self.until && to >= self.since
     }
-}
-
-fn each_record(
-    site: &Site,
-    args: &Args,
-    window: Window,
-    mut visit: impl FnMut(Record) -> Result<()>,
-) -> Result<()> {
-    site.history.each(window.until, &site.ledger, |record| {
-        if args.includes(record.uid) && window.touches(&record) { visit(record) } else { Ok(()) }
-    })
 }
 
 pub fn history(site: &Site, args: &Args) -> Result<()> {
@@ -70,7 +58,10 @@ pub fn history(site: &Site, args: &Args) -> Result<()> {
     ];
     let (window, host) = (Window::of(args)?, host_name());
     let mut table = Table::new(&args.output, &columns)?;
-    each_record(site, args, window, |record| {
+    let skipped = site.history.read(window.until, &site.ledger, |record| {
+        if !args.includes(record.uid) || !window.touches(record.started, record.until) {
+            return Ok(());
+        }
         let outcome = match record.fate {
             None => Cell::Tinted("running", Color::Blue),
             Some(Fate::Exited) => Cell::Tinted(
@@ -101,6 +92,7 @@ pub fn history(site: &Site, args: &Args) -> Result<()> {
             Cell::maybe(record.parent, Cell::text),
         ])
     })?;
+    skipped.iter().for_each(cli::warn);
     table.finish()
 }
 
@@ -122,20 +114,19 @@ pub fn usage(site: &Site, args: &Args) -> Result<()> {
     let window = Window::of(args)?;
     let mut table = Table::new(&args.output, &columns)?;
     let mut users = BTreeMap::<Uid, Usage>::new();
-    each_record(site, args, window, |record| {
-        // A nested claim's time is already in its parent's.
-        if record.parent.is_none() {
-            let usage = users.entry(record.uid).or_default();
-            let arrived = record
-                .started
-                .checked_sub(Duration::from_millis(record.waited_ms))
-                .unwrap_or(record.started);
-            usage.jobs += 1;
-            usage.gpu_hours += record.gpus * window.hours_of(record.started, record.until);
-            usage.waited_hours += window.hours_of(arrived, record.started);
+    let skipped = site.history.charges(window.until, &site.ledger, |charge| {
+        if !args.includes(charge.uid) || !window.touches(charge.from, charge.until) {
+            return;
         }
-        Ok(())
+        let usage = users.entry(charge.uid).or_default();
+        usage.gpu_hours += charge.gpus * window.hours_of(charge.from, charge.until);
+        if let Some(waited) = charge.waited {
+            let arrived = charge.from.checked_sub(waited).unwrap_or(charge.from);
+            usage.jobs += 1;
+            usage.waited_hours += window.hours_of(arrived, charge.from);
+        }
     })?;
+    skipped.iter().for_each(cli::warn);
     let mut users: Vec<(Uid, Usage)> = users.into_iter().collect();
     users.sort_by(|(_, a), (_, b)| b.gpu_hours.total_cmp(&a.gpu_hours));
     let most = users.first().map_or(0.0, |(_, usage)| usage.gpu_hours).max(f64::MIN_POSITIVE);

@@ -3,16 +3,21 @@
 //! Each record describes its claim in full, and a later one supersedes it. All of a claim's records
 //! go to the month in which it started.
 
+mod file;
+mod leases;
+mod merge;
 mod read;
+mod usage;
 
 use crate::config::Config;
 use crate::ledger::folder::{Folder, Location};
 use crate::ledger::may_remove;
 use crate::model::account::{Account, Fate};
 use crate::model::claim::{Claim, Kind};
-use crate::model::ids::{ClaimId, Tag};
+use crate::model::ids::{ClaimId, Tag, Uuid};
 use crate::model::units::{Mib, between};
-use crate::sys::{Uid, file};
+use crate::sys::Uid;
+use crate::sys::file::append_line;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use jiff::civil::Date;
@@ -25,6 +30,11 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::time::Duration;
 
 const VERSION: u32 = 1;
+/// With more UUIDs than this, a record could outgrow the longest line that is read.
+const MOST_UUIDS: usize = 128;
+
+/// Names a claim. The owner is part of it, since anybody can write any ID in their own file.
+type Key = (Uid, ClaimId);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
@@ -35,6 +45,9 @@ pub struct Record {
     pub uid: Uid,
     pub kind: Kind,
     pub devices: String,
+    /// Only a lease has these, so that it can be honoured if its file is deleted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    uuids: Vec<Uuid>,
     /// The number of devices, a share counting as its fraction.
     pub gpus: f64,
     pub started: Timestamp,
@@ -60,6 +73,10 @@ pub struct Record {
 
 impl Record {
     pub(crate) fn of(claim: &Claim, until: Timestamp, account: Account) -> Self {
+        let mut uuids = Vec::new();
+        if claim.kind == Kind::Lease && claim.devices.len() <= MOST_UUIDS {
+            uuids.extend(claim.devices.iter().map(|slot| slot.uuid.clone()));
+        }
         Self {
             version: VERSION,
             at: Timestamp::now(),
@@ -67,6 +84,7 @@ impl Record {
             uid: claim.owner,
             kind: claim.kind,
             devices: claim.indices(),
+            uuids,
             gpus: claim.gpus(),
             started: claim.started,
             until,
@@ -79,6 +97,10 @@ impl Record {
             status: account.status,
             peak_mem_mib: account.peak,
         }
+    }
+
+    fn key(&self) -> Key {
+        (self.uid, self.id.clone())
     }
 }
 
@@ -101,20 +123,18 @@ impl History {
         let folder = self.location.home()?;
         let month = Offset::UTC.to_datetime(record.started).date();
         let stem = format!("{}.{:04}-{:02}", Uid::effective(), month.year(), month.month());
-        // Anybody can take a name first, so there are others, and in the end one that nobody can guess.
-        let suffixes = [None, Some(1), Some(2), Some(fastrand::u32(3..))].into_iter();
-        let mut names = suffixes.map(|suffix| {
-            suffix
-                .map_or_else(|| format!("{stem}.jsonl"), |number| format!("{stem}.{number}.jsonl"))
-        });
-        let file = names.find_map(|name| open_own(&folder, &name));
+        // Anybody can take our name first, so we try others. The last is one that nobody can guess.
+        let random = format!(".{}", fastrand::u32(3..));
+        let file = ["", ".1", ".2", &random]
+            .into_iter()
+            .find_map(|suffix| open_own(&folder, &format!("{stem}{suffix}.jsonl")));
         let file = file.with_context(|| format!("cannot write in {}", folder.path.display()))?;
         let line = serde_json::to_vec(record)?;
         // A write past `ulimit -f` would end us with SIGXFSZ.
         let length = file.metadata()?.len() + line.len() as u64 + 2;
         let fits = getrlimit(Resource::Fsize).current.is_none_or(|limit| length <= limit);
         ensure!(fits, "the history is larger than `ulimit -f` allows");
-        file::append_line(&file, &line).map_err(|error| folder.trouble(&error))?;
+        append_line(&file, &line).map_err(|error| folder.trouble(&error))?;
         if let Some(keep) = self.keep {
             prune(&folder, keep)?;
         }
@@ -130,14 +150,16 @@ fn open_own(folder: &Folder, name: &str) -> Option<File> {
         rustix::fs::openat(&folder.handle, name, flags | more, Mode::RUSR | Mode::WUSR)
             .map(File::from)
     };
-    // O_CREAT alone is refused on another's file under fs.protected_regular, and follows no rule of ours.
+    // What O_CREAT alone does with another's file depends on fs.protected_regular, so we avoid
+    // it. The third try is for when another process of ours has just made the file.
     let file = open(OFlags::empty())
         .or_else(|_| open(OFlags::CREATE | OFlags::EXCL))
         .or_else(|_| open(OFlags::empty()))
         .ok()?;
-    let found = file.metadata().ok().filter(|found| {
-        found.is_file() && found.uid() == Uid::effective().0 && found.nlink() == 1
-    })?;
+    let found = file.metadata().ok()?;
+    if !found.is_file() || found.uid() != Uid::effective().0 || found.nlink() != 1 {
+        return None;
+    }
     if found.len() == 0 {
         file.set_permissions(Permissions::from_mode(0o644)).ok()?;
     }
