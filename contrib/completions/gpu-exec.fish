@@ -26,7 +26,7 @@ complete -c gpu-exec -s w -l wait -d 'Wait at most this long: 90, 1.5h, 1h30m; 0
 complete -c gpu-exec -l claim -d 'Choose within this claim of yours [env: GPU_CLAIM]' -r
 complete -c gpu-exec -l config -d 'The config file; hold files lie beside it [env: GPU_CONFIG]' -r -F
 complete -c gpu-exec -l state-dir -d 'The folder of claims [env: GPU_STATE_DIR]' -r -F
-complete -c gpu-exec -l kill-leftovers -d 'End what the command leaves running on its GPUs'
+complete -c gpu-exec -l kill-leftovers -d 'End what the command leaves that would keep its claim'
 complete -c gpu-exec -l shell -d 'Run the words as one command line, in bash by default'
 complete -c gpu-exec -l uuid -d 'Put UUIDs in CUDA_VISIBLE_DEVICES'
 complete -c gpu-exec -s q -l quiet -d 'Do not say why it waits'

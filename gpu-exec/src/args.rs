@@ -36,7 +36,7 @@ pub struct Args {
     /// Send KILL this long after it; 0 is never
     #[arg(short, long, value_name = "DUR", value_parser = parse_duration, default_value = "30s")]
     pub kill_after: Duration,
-    /// End what the command leaves running on its GPUs
+    /// End what the command leaves that would keep its claim
     #[arg(long)]
     pub kill_leftovers: bool,
     /// Run the words as one command line, in bash by default

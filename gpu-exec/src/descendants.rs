@@ -1,11 +1,12 @@
-//! Everything that the command started, however it has detached itself.
+//! Everything that the command started, however it has detached itself. The wrapper adopts
+//! orphans, so these are simply the processes below it.
 
 use anyhow::{Context, Result};
 use gpu_core::sys::Pid;
-use gpu_core::sys::process::{self, ProcessId};
+use gpu_core::sys::process::{self, Listed, ProcessId};
 
 pub struct Descendants {
-    /// Children that are not the job's to kill or wait for, such as those inherited through exec.
+    /// Children that we inherited through exec, which are not the job's to kill or wait for.
     exempt: Vec<ProcessId>,
 }
 
@@ -21,13 +22,10 @@ impl Descendants {
     /// Makes orphans our children instead of init's.
     pub fn adopt_orphans(&mut self) -> Result<()> {
         if !self.exempt.is_empty() {
-            self.exempt = below(&process::all_with_parents(), self.exempt.clone());
+            let family = with_descendants(&process::all(), |one| self.exempt.contains(&one.id));
+            self.exempt = ids(&family);
         }
         nix::sys::prctl::set_child_subreaper(true).context("cannot become a subreaper")
-    }
-
-    pub fn exempt(&mut self, children: impl IntoIterator<Item = ProcessId>) {
-        self.exempt.extend(children);
     }
 
     /// Whether a process is this one or the job's. One that has been reaped is neither.
@@ -37,30 +35,31 @@ impl Descendants {
             .any(|ancestor| ancestor.pid == Pid::this())
     }
 
-    /// The job's running processes. `probe` is a child of ours that is none of them.
-    pub fn list(&self, probe: Option<Pid>) -> Vec<ProcessId> {
-        let is_the_jobs =
-            |child: &ProcessId| Some(child.pid) != probe && !self.exempt.contains(child);
+    /// The job's processes that have not been reaped. `helpers` are children that we started.
+    pub fn list(&self, helpers: &[Pid]) -> Vec<Listed> {
         // The usual case, nothing left, is told without reading the whole process table.
-        if process::own_children().iter().all(|child| Some(*child) == probe) {
+        if process::own_children().iter().all(|child| helpers.contains(child)) {
             return Vec::new();
         }
-        let all = process::all_with_parents();
-        let children = all.iter().filter(|(_, parent)| *parent == Pid::this()).map(|(id, _)| *id);
-        below(&all, children.filter(is_the_jobs).collect())
+        with_descendants(&process::all(), |one| {
+            one.parent == Pid::this()
+                && !helpers.contains(&one.id.pid)
+                && !self.exempt.contains(&one.id)
+        })
     }
 }
 
-/// The processes in `found` and all their descendants.
-fn below(all: &[(ProcessId, Pid)], mut found: Vec<ProcessId>) -> Vec<ProcessId> {
+/// The processes that `is_top` accepts, and all that are below them.
+pub fn with_descendants(all: &[Listed], is_top: impl Fn(&Listed) -> bool) -> Vec<Listed> {
+    let (mut found, mut rest): (Vec<Listed>, Vec<Listed>) = all.iter().copied().partition(is_top);
     let mut next = 0;
-    while let Some(ancestor) = found.get(next).copied() {
-        let children: Vec<_> = all
-            .iter()
-            .filter(|(id, parent)| *parent == ancestor.pid && !found.contains(id))
-            .collect();
-        found.extend(children.into_iter().map(|(id, _)| *id));
+    while let Some(ancestor) = found.get(next).map(|ancestor| ancestor.id.pid) {
+        found.extend(rest.extract_if(.., |one| one.parent == ancestor));
         next += 1;
     }
     found
+}
+
+pub fn ids<'a>(processes: impl IntoIterator<Item = &'a Listed>) -> Vec<ProcessId> {
+    processes.into_iter().map(|one| one.id).collect()
 }

@@ -1,11 +1,17 @@
 //! One job from start to end: wait, claim, run, release.
 
 use crate::args::Args;
+use crate::chores::Chores;
 use crate::descendants::Descendants;
+use crate::leftovers::Leftovers;
+pub use crate::limit::limit;
+use crate::limit::signal_each;
 use crate::name::command_name;
+use crate::orphans::Orphans;
+use crate::relay::Relay;
 use crate::signals::Signals;
 use crate::status::Ending;
-use crate::supervise::Supervisor;
+use crate::supervise::{Supervisor, Tree};
 use crate::{environment, shell, spawn};
 use anyhow::{Result, bail};
 use gpu_core::sys::Pid;
@@ -14,12 +20,7 @@ use gpu_core::sys::wait::Deadline;
 use gpu_core::{
     Ask, Claim, Held, Host, Label, Origin, Outcome, Purpose, Site, Taken, acquire, cli, holder,
 };
-use std::time::Duration;
-
-/// As for timeout(1), zero is no limit.
-pub fn limit(span: impl Into<Option<Duration>>) -> Deadline {
-    Deadline::after(span.into().filter(|span| !span.is_zero()))
-}
+use rustix::process::Signal;
 
 /// What became of a job.
 pub struct Report {
@@ -49,7 +50,7 @@ pub fn run(
         process: ProcessId::of(Pid::this()),
         startup_time: args.startup_time.unwrap_or(site.config.startup_time),
     };
-    let mut descendants = Descendants::before_the_job();
+    let descendants = Descendants::before_the_job();
     let (mut held, host) = match acquire(&mut site, &ask, &purpose)? {
         Outcome::Obtained(Taken::New(held), host) => (held, host),
         Outcome::Obtained(Taken::Existing(claim), _) => {
@@ -63,36 +64,55 @@ pub fn run(
         }
     };
     let until = limit(args.timeout).min(ask.deadline);
-    let supervised = begin(&held.claim).and_then(|()| {
-        start_and_supervise(&mut site, &mut held, &host, &mut descendants, until, args)
-    });
-    if let Ok((ending, _)) = supervised {
-        (held.account.fate, held.account.status) =
-            (Some(ending.fate()), Some(ending.code(args.conflict_exit_code)));
-    }
-    match supervised {
-        Ok((ending, leftovers)) if !leftovers.is_empty() => {
-            if let Err(error) = holder::detach_until_exit(&mut site, held, leftovers) {
+    let supervised = begin(&held.claim)
+        .and_then(|()| start_and_supervise(&mut site, &mut held, &host, descendants, until, args));
+    let Supervised { report, remains, chores } = match supervised {
+        Ok(supervised) => supervised,
+        Err(error) => {
+            site.finish(held);
+            return Err(error);
+        }
+    };
+    note_ending(&mut held, report.ending, args);
+    match remains {
+        None => site.finish(held),
+        Some(remains) => {
+            if let Err(error) = hand_over(&mut site, held, remains, report.ending, until, args) {
                 cli::warn(format_args!("{error:#}"));
             }
-            Ok(Report { ending, was_told_to_end: false })
-        }
-        ended => {
-            site.finish(held);
-            ended.map(|(ending, _)| Report { ending, was_told_to_end: false })
         }
     }
+    // Only now, because somebody may have been waiting for the devices.
+    drop(chores);
+    Ok(report)
 }
 
-/// Returns how the command ended, and what it left on its devices.
+struct Supervised {
+    report: Report,
+    remains: Option<Remains>,
+    chores: Option<Chores>,
+}
+
+/// What a holder needs in order to go on where the wrapper stops.
+struct Remains {
+    command: Pid,
+    leftovers: Leftovers,
+    job: Orphans,
+}
+
+fn note_ending(held: &mut Held, ending: Ending, args: &Args) {
+    held.account.fate = Some(ending.fate());
+    held.account.status = Some(ending.code(args.conflict_exit_code));
+}
+
 fn start_and_supervise(
     site: &mut Site,
     held: &mut Held,
     host: &Host,
-    descendants: &mut Descendants,
+    mut descendants: Descendants,
     until: Deadline,
     args: &Args,
-) -> Result<(Ending, Vec<ProcessId>)> {
+) -> Result<Supervised> {
     let words =
         if args.shell { shell::command(&site.config, &args.command) } else { args.command.clone() };
     let variables = environment::of_job(&held.claim, host, args.uuid, until);
@@ -101,9 +121,56 @@ fn start_and_supervise(
     let signals = Signals::take(until)?;
     let command = match spawn::spawn(&words, variables, held.lock())? {
         Ok(command) => command,
-        Err(error) => return Ok((Ending::not_started(&words[0], &error), Vec::new())),
+        Err(error) => {
+            let ending = Ending::not_started(&words[0], &error);
+            let report = Report { ending, was_told_to_end: false };
+            return Ok(Supervised { report, remains: None, chores: None });
+        }
     };
     // Now it dies beside the job, rather than after it, and holds no memory meanwhile.
     site.probe.stop();
-    Ok(Supervisor::new(site, held, descendants, signals, command, args).run(until))
+    let in_batch = args.batch.is_some();
+    let (tree, relay) = (Tree::Below(descendants), Relay::new(command, in_batch));
+    let mut supervisor = Supervisor::new(site, held, args, until, tree, signals, relay);
+    let (mut ending, leftovers) = supervisor.see_command_out();
+    let mut remains = None;
+    if let Some(leftovers) = leftovers {
+        if in_batch {
+            ending = supervisor.see_leftovers_out(leftovers).unwrap_or(ending);
+        } else {
+            remains = Some(Remains { command, leftovers, job: supervisor.orphans() });
+        }
+    }
+    let (was_told_to_end, chores) = supervisor.finish();
+    Ok(Supervised { report: Report { ending, was_told_to_end }, remains, chores: Some(chores) })
+}
+
+/// Leaves the claim and the limit with a detached holder. History gets the command's ending,
+/// unless the holder has to end the job.
+fn hand_over(
+    site: &mut Site,
+    held: Held,
+    Remains { command, leftovers, job }: Remains,
+    ending: Ending,
+    until: Deadline,
+    args: &Args,
+) -> Result<()> {
+    let holder = holder::hand_over(site, held, |site, mut held| {
+        // On failure we release nothing, so the claim lasts as long as the job's copy of the lock.
+        let Ok(signals) = Signals::take(Deadline::Never) else { return };
+        let (tree, relay) = (Tree::Orphaned(job), Relay::ended(command, ending));
+        let mut supervisor = Supervisor::new(site, &mut held, args, until, tree, signals, relay);
+        let ending = supervisor.see_leftovers_out(leftovers).unwrap_or(ending);
+        let (_, chores) = supervisor.finish();
+        note_ending(&mut held, ending, args);
+        site.finish(held);
+        site.probe.stop();
+        drop(chores);
+    })?;
+    // Until now ours was the pid to kill, and a TERM that came meanwhile is still pending.
+    let signals = Signals::take(Deadline::Never)?;
+    if std::iter::from_fn(|| signals.next()).any(|received| received.signal == Signal::TERM) {
+        signal_each(ProcessId::of(holder), Signal::TERM);
+    }
+    Ok(())
 }

@@ -2,16 +2,21 @@
 
 mod args;
 mod batch;
+mod chores;
 mod descendants;
 mod entry;
 mod environment;
 mod job;
+mod leftovers;
+mod limit;
 mod name;
+mod orphans;
 mod peak;
 mod relay;
 mod shell;
 mod signals;
 mod spawn;
+mod standby;
 mod status;
 mod supervise;
 
@@ -44,5 +49,5 @@ fn execute(args: Args) -> Result<u8> {
     ensure!(!args.command.is_empty(), "no command; give one, as in `gpu-exec -- python train.py`");
     let ask = args.select.ask(&config, Uid::effective())?;
     let ending = job::run(Site::new(config), ask, &args, |_| Ok(()))?.ending;
-    Ok(ending.imitate(args.conflict_exit_code))
+    Ok(ending.exit_like(args.conflict_exit_code))
 }

@@ -2,7 +2,7 @@
 
 use gpu_core::sys::wait::{Deadline, is_readable};
 use gpu_core::sys::{Pid, process};
-use gpu_core::{Device, Extent, GpuProcess, Held, Mib, Site};
+use gpu_core::{Device, Extent, GpuProcess, Held, Inventory, Mib, Site};
 use std::time::Duration;
 
 const FIRST: Duration = Duration::from_millis(500);
@@ -20,8 +20,18 @@ impl Sampler {
         Self { pause: FIRST, due: Deadline::after(site.probe.is_real().then_some(FIRST)) }
     }
 
-    /// Takes in an answer that has come, and asks again when it is time.
-    pub fn step(&mut self, site: &mut Site, held: &mut Held) {
+    /// Starts a reading in place of any that is under way, and samples often again.
+    pub fn ask_now(&mut self, site: &mut Site) {
+        *self = Self::new(site);
+        if site.probe.is_real() {
+            let _ = site.probe.ask();
+        }
+    }
+
+    /// Takes in an answer that has come, and asks again when it is time. Returns that answer,
+    /// which is empty if the driver could not be read.
+    pub fn step(&mut self, site: &mut Site, held: &mut Held) -> Option<Inventory> {
+        let mut reading = None;
         if site
             .probe
             .pending()
@@ -37,8 +47,9 @@ impl Sampler {
             if self.pause == SLOWEST || gpus.is_err() {
                 site.probe.stop();
             }
+            reading = Some(gpus.unwrap_or_default());
         }
-        if self.due.passed() {
+        if self.due.passed() && reading.is_none() {
             self.pause = self.pause.mul_f32(1.5).min(SLOWEST);
             self.due = Deadline::after(self.pause);
             // A probe that hangs is left to hang, or each sample would strand another.
@@ -46,6 +57,7 @@ impl Sampler {
                 let _ = site.probe.ask();
             }
         }
+        reading
     }
 }
 

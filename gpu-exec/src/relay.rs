@@ -3,10 +3,10 @@
 //! The command stays in our process group, so the terminal treats it as if we were not there.
 //! For the same reason we never signal the group: it also holds our caller and pipeline.
 
-use crate::descendants::Descendants;
 use crate::entry;
 use crate::signals::{self, Received};
 use crate::status::Ending;
+use gpu_core::sys::process::Listed;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, process};
 use rustix::fs::{Mode, OFlags};
@@ -24,6 +24,10 @@ pub struct Relay {
     pub undelivered: Vec<Signal>,
     /// A batch's runner has told us to end the job, as a time limit would.
     pub called_off: bool,
+    /// A signal that asks a program to end has come from outside the job.
+    pub was_told_to_end: bool,
+    got_term: bool,
+    got_hang_up: bool,
     in_batch: bool,
     /// A stop signal that reached us too. We stop when the command has.
     stop: Option<(Signal, Deadline)>,
@@ -31,23 +35,63 @@ pub struct Relay {
 
 impl Relay {
     pub fn new(pid: Pid, in_batch: bool) -> Self {
-        Self { pid, ending: None, undelivered: Vec::new(), called_off: false, in_batch, stop: None }
+        Self {
+            pid,
+            ending: None,
+            undelivered: Vec::new(),
+            called_off: false,
+            was_told_to_end: false,
+            got_term: false,
+            got_hang_up: false,
+            in_batch,
+            stop: None,
+        }
     }
 
-    pub fn relay(&mut self, &Received { signal, sender }: &Received, descendants: &Descendants) {
+    /// For a holder, which begins when the command has ended.
+    pub fn ended(pid: Pid, ending: Ending) -> Self {
+        Self { ending: Some(ending), ..Self::new(pid, false) }
+    }
+
+    pub fn running(&self) -> Option<Listed> {
+        if self.ending.is_some() { None } else { Listed::of(self.pid) }
+    }
+
+    /// Whether nothing of the job may outlive the command. After TERM it does not matter how the
+    /// command ends, since programs that trap it exit with 143, 1 or 0 as they please.
+    pub fn must_end_job(&self) -> bool {
+        self.called_off || self.got_term
+    }
+
+    /// Many programs take HUP to mean "reload", so here it does matter how the command ended.
+    pub fn died_of_hang_up(&self) -> bool {
+        let of_hang_up = Ending::Signalled(Signal::HUP).code(0);
+        self.got_hang_up && self.ending.is_some_and(|ending| ending.code(0) == of_hang_up)
+    }
+
+    pub fn relay(
+        &mut self,
+        &Received { signal, sender }: &Received,
+        is_ours: impl Fn(Pid) -> bool,
+    ) {
         if signal == Signal::TERM
             && self.in_batch
             && sender.and_then(Pid::to_rustix) == rustix::process::getppid()
         {
             self.called_off = true;
+            self.was_told_to_end = true;
             return;
         }
         if signal == Signal::CHILD || entry::state().ignores(signal) {
             return;
         }
-        if sender.is_some_and(|sender| signal != Signal::CONT && descendants.is_ours(sender)) {
+        if sender.is_some_and(|sender| signal != Signal::CONT && is_ours(sender)) {
             return self.note_stop(signal);
         }
+        self.was_told_to_end |=
+            [Signal::TERM, Signal::HUP, Signal::INT, Signal::QUIT].contains(&signal);
+        self.got_term |= signal == Signal::TERM;
+        self.got_hang_up |= signal == Signal::HUP;
         if self.ending.is_some() {
             return self.undelivered.extend(sender.map(|_| signal));
         }
@@ -105,7 +149,7 @@ impl Relay {
             && let Some((signal, _)) =
                 self.stop.take_if(|(_, by)| !by.passed() && process::is_stopped(self.pid))
         {
-            signals::suffer(signal);
+            signals::raise_with_default_action(signal);
         }
     }
 }

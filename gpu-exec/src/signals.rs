@@ -1,4 +1,4 @@
-//! Taking signals from a descriptor, naming them, and suffering them.
+//! Taking signals from a descriptor, naming them, and raising them.
 #![allow(unsafe_code)]
 
 use anyhow::{Context, Result};
@@ -81,8 +81,10 @@ pub fn parse(text: &str) -> Result<Signal> {
         .context("not a signal; give a name such as TERM, or its number")
 }
 
+pub use raise_with_default_action as suffer;
+
 /// Lets a signal do to us what it does by default. Returns if that is nothing, or after a stop.
-pub fn suffer(signal: Signal) {
+pub fn raise_with_default_action(signal: Signal) {
     let number = signal.as_raw();
     // SAFETY: a default disposition runs no code of ours, and all zeroes is an empty set.
     unsafe {

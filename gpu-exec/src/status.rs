@@ -52,12 +52,16 @@ impl Ending {
 
     /// Dies of the job's signal, since a shell stops a loop only for a real SIGINT.
     /// Otherwise, and as PID 1, which no signal kills, returns the code to exit with.
-    pub fn imitate(self, not_obtained: u8) -> u8 {
+    pub fn exit_like(self, not_obtained: u8) -> u8 {
         if let Self::Signalled(signal) = self {
             // Our core would overwrite the job's.
             let _ = nix::sys::prctl::set_dumpable(false);
-            signals::suffer(signal);
+            signals::raise_with_default_action(signal);
         }
         self.code(not_obtained)
+    }
+
+    pub fn imitate(self, not_obtained: u8) -> u8 {
+        self.exit_like(not_obtained)
     }
 }

@@ -1,232 +1,289 @@
-//! One loop over signals and deadlines, from the command's start until its processes have gone.
+//! One loop over signals and deadlines, from the command's start until the job's claim ends.
+//!
+//! A job has two parts. While the command runs, signals are relayed to it. Once it has exited,
+//! the processes that it left may keep the claim (see `leftovers`). A batch line's wrapper
+//! supervises both parts. A single gpu-exec must return when the command exits, so it forks a
+//! detached holder, which runs the second part with a supervisor of its own.
+//!
+//! A time limit ends the whole job in either part. So does TERM, but a command that is running
+//! gets it first and may take as long as it likes.
 
 use crate::args::Args;
-use crate::descendants::Descendants;
-use crate::job::limit;
+use crate::chores::Chores;
+use crate::descendants::{Descendants, ids};
+use crate::leftovers::Leftovers;
+use crate::limit::{Termination, signal_each};
+use crate::orphans::Orphans;
 use crate::peak::Sampler;
 use crate::relay::Relay;
 use crate::signals::Signals;
+use crate::standby::Standby;
 use crate::status::Ending;
-use gpu_core::holder::{self, UPKEEP};
-use gpu_core::sys::process::{self, Handle, ProcessId};
+use gpu_core::holder::UPKEEP;
+use gpu_core::sys::process::{self, Handle, Listed};
 use gpu_core::sys::wait::{Deadline, readable};
-use gpu_core::sys::{Pid, text};
-use gpu_core::{Held, Site, Upkeep, cli};
+use gpu_core::{Held, Inventory, Site, cli};
 use rustix::process::Signal;
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-/// Only our own children's ends wake us, so deeper descendants are looked for this often.
-const SWEEP: Duration = Duration::from_millis(100);
+/// Helpers such as a `tee` end a moment after the command, and are no leftovers.
+const STRAGGLERS_END_WITHIN: Duration = Duration::from_millis(500);
+/// A process that leaves the session wakes nobody, so stragglers are looked at this often.
+const STRAGGLERS_POLL: Duration = Duration::from_millis(50);
+/// A driver that takes longer may be hung. Open device files are then the evidence instead.
+const DRIVER_ANSWERS_WITHIN: Duration = Duration::from_secs(3);
+
+/// How a supervisor finds the job's processes.
+pub enum Tree {
+    /// In the wrapper.
+    Below(Descendants),
+    /// In a holder.
+    Orphaned(Orphans),
+}
 
 pub struct Supervisor<'a> {
     site: &'a mut Site,
     held: &'a mut Held,
-    descendants: &'a mut Descendants,
-    signals: Signals,
     args: &'a Args,
+    until: Deadline,
+    tree: Tree,
+    signals: Signals,
     command: Relay,
-    upkeep: Deadline,
-    upkeep_failed: bool,
-    keeper: Option<ProcessId>,
+    chores: Chores,
     sampler: Sampler,
+    /// A reading that has come since leftovers were last judged.
+    reading: Option<Inventory>,
 }
 
 impl<'a> Supervisor<'a> {
     pub fn new(
         site: &'a mut Site,
         held: &'a mut Held,
-        descendants: &'a mut Descendants,
-        signals: Signals,
-        command: Pid,
         args: &'a Args,
+        until: Deadline,
+        tree: Tree,
+        signals: Signals,
+        command: Relay,
     ) -> Self {
-        let upkeep = Deadline::after(UPKEEP);
-        Self {
-            sampler: Sampler::new(site),
-            site,
-            held,
-            descendants,
-            signals,
-            args,
-            command: Relay::new(command, args.batch.is_some()),
-            upkeep,
-            upkeep_failed: false,
-            keeper: None,
-        }
+        let (sampler, chores) = (Sampler::new(site), Chores::new());
+        Self { site, held, args, until, tree, signals, command, chores, sampler, reading: None }
     }
 
-    /// Returns how the command ended, and the processes that it left on its devices.
-    pub fn run(mut self, until: Deadline) -> (Ending, Vec<ProcessId>) {
-        let Some(ending) = self.wait_for_command(until) else {
-            let called_off = std::mem::take(&mut self.command.called_off);
-            let kill_at = limit(self.args.kill_after);
-            self.command.signal(self.args.signal);
-            if ![Signal::KILL, Signal::CONT].contains(&self.args.signal) {
-                // After Ctrl-Z the command may be waiting for children that are stopped too.
-                self.command.signal(Signal::CONT);
-                let job = self.processes();
-                signal_each(job.into_iter().filter(|id| process::is_stopped(id.pid)), Signal::CONT);
-            }
-            // The command gets the first chance to end its own children in good order.
-            while self.command.ending.is_none() && !kill_at.passed() {
-                self.step(kill_at);
-            }
-            self.end_all(kill_at, Self::processes);
-            if called_off {
-                return (Ending::Signalled(self.args.signal), Vec::new());
-            }
-            cli::warn("the time limit ended the job");
-            return (Ending::TimedOut, Vec::new());
-        };
-        let leftovers = self.leftovers();
-        if leftovers.is_empty() {
-            return (ending, leftovers);
-        }
-        let name = |id: &ProcessId| {
-            format!(
-                "{} (pid {})",
-                process::identify(id.pid).map(|who| who.name).unwrap_or_default(),
-                id.pid
-            )
-        };
-        let left = format!(
-            "the command left {} on GPU {}",
-            text::join(leftovers.iter().map(name), ", "),
-            self.held.claim.indices()
-        );
-        if !self.args.kill_leftovers {
-            cli::warn(format_args!(
-                "{left}; the claim stays until they end (--kill-leftovers would end them)"
-            ));
-            return (ending, leftovers);
-        }
-        cli::warn(format_args!("{left}; ending them"));
-        self.end_all(limit(self.args.kill_after), |_| {
-            leftovers.iter().copied().filter(|id| id.is_running()).collect()
-        });
-        (ending, Vec::new())
-    }
-
-    /// The job's running processes.
-    fn processes(&self) -> Vec<ProcessId> {
-        self.descendants.list(self.site.probe.pid())
-    }
-
-    fn wait_for_command(&mut self, until: Deadline) -> Option<Ending> {
-        while self.command.ending.is_none() && !until.passed() && !self.command.called_off {
-            self.step(until);
+    /// The first part. Returns how the command ended, and its leftovers if they keep the claim.
+    pub fn see_command_out(&mut self) -> (Ending, Option<Leftovers>) {
+        while self.command.ending.is_none() && !self.until.passed() && !self.command.called_off {
+            self.step(self.until, None);
         }
         self.command.reap();
-        self.command.ending
+        let Some(ending) = self.command.ending else { return (self.cut_short(), None) };
+        if self.processes().is_empty() {
+            return (ending, None);
+        }
+        if self.command.must_end_job() {
+            self.cut_short();
+            return (ending, None);
+        }
+        let startup_time = self.args.startup_time.unwrap_or(self.site.config.startup_time);
+        let mut leftovers = Leftovers::new(self.command.pid, startup_time);
+        if self.command.died_of_hang_up() {
+            // What was started with nohup or setsid is meant to outlive a hang-up.
+            self.end(&mut self.termination(), |one| {
+                leftovers.is_in_session(one) && !process::ignores(one.id.pid, Signal::HUP)
+            });
+        }
+        self.wait_for_stragglers(&leftovers);
+        let mut keeping = self.keeping_by_new_reading(&mut leftovers);
+        if self.command.must_end_job() {
+            return (self.cut_short(), None);
+        }
+        if keeping.is_empty() {
+            return (ending, None);
+        }
+        cli::warn(leftovers.warning(&keeping, &self.held.claim, self.args.kill_leftovers));
+        if !self.args.kill_leftovers {
+            return (ending, Some(leftovers));
+        }
+        let mut termination = self.termination();
+        while !keeping.is_empty() {
+            let named = ids(&keeping);
+            self.end(&mut termination, |one| {
+                leftovers.is_in_session(one) || (named.contains(&one.id) && !one.has_ended)
+            });
+            keeping = self.keeping_by_new_reading(&mut leftovers);
+        }
+        (ending, None)
     }
 
-    /// Sends the limit's signal once to each process that `list` gives, and KILL from `kill_at`
-    /// on, until none is left.
-    fn end_all(&mut self, kill_at: Deadline, list: impl Fn(&Self) -> Vec<ProcessId>) {
-        let (mut warned, mut immune) = (BTreeSet::new(), BTreeSet::new());
+    /// The second part. Returns an ending only if a limit or TERM ended the leftovers.
+    pub fn see_leftovers_out(&mut self, mut leftovers: Leftovers) -> Option<Ending> {
         loop {
-            let remaining = list(self);
-            if remaining.is_empty() {
-                return;
+            let mut keeping = self.keeping(&mut leftovers);
+            if keeping.is_empty() {
+                // One may have reached a device since the last sample.
+                keeping = self.keeping_by_new_reading(&mut leftovers);
             }
+            if self.command.must_end_job() {
+                return Some(self.cut_short());
+            }
+            let first = keeping.first()?.id;
+            if self.until.passed() {
+                return Some(self.cut_short());
+            }
+            for signal in self.command.undelivered.drain(..) {
+                signal_each(ids(&keeping), signal);
+            }
+            // The claim lasts while any of them does, so it is enough to watch one.
+            if let Some(first) = Handle::open(first) {
+                let look_again = Deadline::after(UPKEEP).min(leftovers.next_change());
+                self.step(look_again.min(self.until), Some(&first));
+            }
+        }
+    }
+
+    /// The job's processes, for a process that cannot find them below itself.
+    pub fn orphans(&mut self) -> Orphans {
+        let known = self.processes();
+        Orphans::new(&self.held.claim, known)
+    }
+
+    /// Returns whether anybody asked us to end the job, and the chores, whose helpers should be
+    /// ended only once the devices have been released.
+    pub fn finish(self) -> (bool, Chores) {
+        (self.command.was_told_to_end, self.chores)
+    }
+
+    /// Ends the whole job, because its time is up or we were told to.
+    fn cut_short(&mut self) -> Ending {
+        let ending = if self.command.called_off {
+            Ending::Signalled(self.args.signal)
+        } else if self.command.must_end_job() {
+            Ending::Signalled(Signal::TERM)
+        } else {
+            Ending::TimedOut
+        };
+        // The limit's signal takes the place of the TERM that brought us here.
+        self.command.undelivered.retain(|signal| *signal != Signal::TERM);
+        let mut termination = self.termination();
+        if self.command.ending.is_none() {
+            self.end_command(termination.kill_at);
+        }
+        self.end(&mut termination, |_| true);
+        if ending == Ending::TimedOut {
+            cli::warn("the time limit ended the job");
+        }
+        ending
+    }
+
+    /// The command gets the first chance to end its own children in good order.
+    fn end_command(&mut self, kill_at: Deadline) {
+        self.command.signal(self.args.signal);
+        if ![Signal::KILL, Signal::CONT].contains(&self.args.signal) {
+            // After Ctrl-Z the command may be waiting for children that are stopped too.
+            self.command.signal(Signal::CONT);
+            let job = ids(&self.processes());
+            signal_each(job.into_iter().filter(|id| process::is_stopped(id.pid)), Signal::CONT);
+        }
+        while self.command.ending.is_none() && !kill_at.passed() {
+            self.step(kill_at, None);
+        }
+    }
+
+    fn termination(&self) -> Termination {
+        Termination::begin(self.args.signal, self.args.kill_after)
+    }
+
+    /// Ends those of the job's processes that `is_chosen` accepts, and waits until they have gone.
+    fn end(&mut self, termination: &mut Termination, is_chosen: impl Fn(&Listed) -> bool) {
+        loop {
+            let remaining = ids(self.processes().iter().filter(|one| is_chosen(one)));
+            let Some(first) = remaining.first() else { return };
             for signal in self.command.undelivered.drain(..) {
                 signal_each(remaining.iter().copied(), signal);
             }
-            for handle in remaining.into_iter().filter_map(Handle::open) {
-                let signals = match kill_at.passed() {
-                    true => &[Signal::KILL][..],
-                    false if warned.insert(handle.id()) => &[self.args.signal, Signal::CONT],
-                    false => &[],
-                };
-                let refused = signals
-                    .iter()
-                    .any(|signal| handle.signal(*signal) == Err(rustix::io::Errno::PERM));
-                if refused && immune.insert(handle.id()) {
-                    cli::warn(format_args!(
-                        "may not signal pid {}; the claim stays until it ends",
-                        handle.id().pid
-                    ));
-                }
-            }
-            self.step(Deadline::after(SWEEP).min(if kill_at.passed() {
-                Deadline::Never
-            } else {
-                kill_at
-            }));
+            let first = Handle::open(*first);
+            self.step(termination.round(&remaining), first.as_ref());
         }
     }
 
-    /// Sleeps until a signal comes or `until`, and does what is due.
-    fn step(&mut self, until: Deadline) {
-        let fds: Vec<_> =
-            [self.signals.fd()].into_iter().chain(self.site.probe.pending()).collect();
-        if readable(&fds, until.min(self.upkeep).min(self.sampler.due))[0] {
+    fn wait_for_stragglers(&mut self, leftovers: &Leftovers) {
+        let patience = Deadline::after(STRAGGLERS_END_WITHIN);
+        while !patience.passed()
+            && !self.command.must_end_job()
+            && self.processes().iter().any(|one| leftovers.is_in_session(one))
+        {
+            self.step(patience.min(Deadline::after(STRAGGLERS_POLL)), None);
+        }
+    }
+
+    fn keeping(&mut self, leftovers: &mut Leftovers) -> Vec<Listed> {
+        if let Some(gpus) = self.reading.take() {
+            leftovers.update(&gpus, &self.held.claim, self.site.config.max_used);
+        }
+        leftovers.keeping_the_claim(self.processes())
+    }
+
+    /// Asks the driver first, and goes on taking signals meanwhile.
+    fn keeping_by_new_reading(&mut self, leftovers: &mut Leftovers) -> Vec<Listed> {
+        if self.processes().is_empty() {
+            return Vec::new();
+        }
+        self.reading = None;
+        self.sampler.ask_now(self.site);
+        let patience = Deadline::after(DRIVER_ANSWERS_WITHIN);
+        while self.site.probe.pending().is_some()
+            && !patience.passed()
+            && !self.command.must_end_job()
+        {
+            self.step(patience, None);
+        }
+        self.reading.get_or_insert_default();
+        self.keeping(leftovers)
+    }
+
+    fn processes(&mut self) -> Vec<Listed> {
+        match &mut self.tree {
+            Tree::Below(descendants) => {
+                let helpers: Vec<_> = self.chores.helpers().chain(self.site.probe.pid()).collect();
+                descendants.list(&helpers)
+            }
+            Tree::Orphaned(orphans) => orphans.list(),
+        }
+    }
+
+    /// Sleeps until a signal comes, `watched` ends or `until`, and does what is due.
+    fn step(&mut self, until: Deadline, watched: Option<&Handle>) {
+        let mut fds = vec![self.signals.fd()];
+        fds.extend(self.site.probe.pending());
+        fds.extend(watched.and_then(Handle::fd));
+        if readable(&fds, until.min(self.chores.due()).min(self.sampler.due))[0] {
             while let Some(received) = self.signals.next() {
-                self.command.relay(&received, self.descendants);
+                self.command.relay(&received, |sender| match &self.tree {
+                    Tree::Below(descendants) => descendants.is_ours(sender),
+                    Tree::Orphaned(_) => false,
+                });
             }
             self.command.reap();
         }
         self.command.stop_if_it_has();
-        self.sampler.step(self.site, self.held);
-        if self.upkeep.passed() {
-            self.keep_up();
+        if let Some(gpus) = self.sampler.step(self.site, self.held) {
+            self.reading = Some(gpus);
+        }
+        if self.chores.due().passed() {
+            self.do_chores();
         }
     }
 
-    fn keep_up(&mut self) {
-        self.upkeep = Deadline::after(UPKEEP);
-        let kept = self.site.keep_up(self.held);
-        match &kept {
-            Ok(Upkeep::Republished) => {
-                self.start_keeper();
-                let id = &self.held.claim.id;
-                cli::warn(format_args!("the file of claim {id} had vanished, and is back"));
-            }
-            Err(error) if !self.upkeep_failed => cli::warn(format_args!("{error:#}")),
-            _ => {}
+    fn do_chores(&mut self) {
+        let command = self.command.running();
+        self.chores.keep_up_if_due(self.site, self.held, command.map(|command| command.id));
+        if self.chores.needs_standby() {
+            let job = match &self.tree {
+                Tree::Below(_) => Orphans::new(&self.held.claim, command.into_iter().collect()),
+                Tree::Orphaned(orphans) => orphans.clone(),
+            };
+            let command = command.map(|command| command.id);
+            let standby = Standby { args: self.args, until: self.until, command, job };
+            self.chores.start_standby(standby, self.held);
         }
-        self.upkeep_failed = kept.is_err();
-    }
-
-    /// The job's copy of the lock is of the file that vanished. In case we are killed, another
-    /// process holds the new one for as long as the command runs.
-    fn start_keeper(&mut self) {
-        signal_each(self.keeper.take().into_iter(), Signal::KILL);
-        let Some(command) =
-            ProcessId::of(self.command.pid).filter(|_| self.command.ending.is_none())
-        else {
-            return;
-        };
-        self.keeper =
-            holder::share_lock_until_exit(self.held, command).ok().and_then(ProcessId::of);
-        self.descendants.exempt(self.keeper);
-    }
-
-    /// The descendants that are still on the claim's devices.
-    fn leftovers(&mut self) -> Vec<ProcessId> {
-        let mut alive = self.processes();
-        if alive.is_empty() || !self.site.probe.is_real() {
-            return Vec::new();
-        }
-        let gpus = self.site.probe.read(Deadline::Never).unwrap_or_default();
-        let devices: Option<Vec<_>> =
-            self.held.claim.devices.iter().map(|slot| gpus.device(&slot.uuid)).collect();
-        let listed = devices.iter().flatten().flat_map(|device| &device.processes);
-        let on_devices: Vec<Option<ProcessId>> =
-            listed.map(|process| Some(process.identity.as_ref()?.id)).collect();
-        // Where NVML cannot say who is there, an open device file is the next best sign.
-        let blind = devices.is_none() || on_devices.contains(&None);
-        alive.retain(|id| {
-            on_devices.contains(&Some(*id))
-                || (blind && process::has_open(id.pid, "nvidia").unwrap_or(false))
-        });
-        alive
-    }
-}
-
-fn signal_each(processes: impl Iterator<Item = ProcessId>, signal: Signal) {
-    for handle in processes.filter_map(Handle::open) {
-        let _ = handle.signal(signal);
     }
 }

@@ -9,7 +9,7 @@ use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{host_name, process, user};
 use gpu_core::{
     Claim, Decision, Fraction, Host, Mib, Site, Size, State, Ticket, between, cli, covering,
-    decide, following, in_order, show_uuids, status,
+    decide, following, holder, in_order, show_uuids, status,
 };
 use jiff::Timestamp;
 
@@ -192,7 +192,7 @@ pub fn claims(site: &mut Site, args: &Args) -> Result<()> {
             Cell::maybe(claim.label.note.as_ref(), Cell::text),
             Cell::Time(claim.started),
             Cell::maybe(claim.expires(), Cell::Time),
-            count(claim.process.map(|process| process.pid.0)),
+            count(holder::pid_in_charge(claim).map(|pid| pid.0)),
             Cell::maybe(claim.ancestors.iter().rfind(|id| host.claim(id).is_some()), Cell::text),
             Cell::maybe(in_use(claim), Cell::Flag),
             Cell::maybe(claim.label.command.as_ref(), Cell::text),

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use rustix::process::{PidfdFlags, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 use std::{fs, io};
@@ -42,8 +42,12 @@ fn stat(pid: Pid) -> Option<Stat> {
 }
 
 /// A main thread that has exited shows as a zombie while the other threads run on.
+fn has_ended(stat: &Stat) -> bool {
+    matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1
+}
+
 fn running(pid: Pid) -> Option<Stat> {
-    stat(pid).filter(|stat| !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1)
+    stat(pid).filter(|stat| !has_ended(stat))
 }
 
 impl ProcessId {
@@ -89,6 +93,11 @@ pub fn is_stopped(pid: Pid) -> bool {
     stat(pid).is_some_and(|stat| stat.state == 'T')
 }
 
+/// Whether the process ignores a signal, which must not be a real-time one.
+pub fn ignores(pid: Pid, signal: Signal) -> bool {
+    stat(pid).is_some_and(|stat| stat.sigignore >> (signal.as_raw() - 1) & 1 == 1)
+}
+
 /// The process itself, its parent, and so on up to init.
 pub fn lineage(pid: Pid) -> impl Iterator<Item = ProcessId> {
     std::iter::successors(stat(pid), |child| stat(Pid(child.ppid as u32)))
@@ -96,14 +105,41 @@ pub fn lineage(pid: Pid) -> impl Iterator<Item = ProcessId> {
         .take(1024)
 }
 
+/// A process's place in the process table.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Listed {
+    pub id: ProcessId,
+    pub parent: Pid,
+    pub session: Pid,
+    /// It only waits to be reaped.
+    pub has_ended: bool,
+}
+
+impl Listed {
+    pub fn of(pid: Pid) -> Option<Self> {
+        stat(pid).map(Self::from_stat)
+    }
+
+    fn from_stat(stat: Stat) -> Self {
+        Self {
+            id: ProcessId { pid: Pid(stat.pid as u32), start_ticks: stat.starttime },
+            parent: Pid(stat.ppid as u32),
+            session: Pid(stat.session as u32),
+            has_ended: has_ended(&stat),
+        }
+    }
+}
+
+/// Every process that /proc shows.
+pub fn all() -> Vec<Listed> {
+    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+    processes.filter_map(|process| process.stat().ok()).map(Listed::from_stat).collect()
+}
+
 /// Every process that /proc shows, with its parent.
 pub fn all_with_parents() -> Vec<(ProcessId, Pid)> {
-    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
-    let link = |stat: Stat| {
-        let id = ProcessId { pid: Pid(stat.pid as u32), start_ticks: stat.starttime };
-        (id, Pid(stat.ppid as u32))
-    };
-    processes.filter_map(|process| process.stat().ok()).map(link).collect()
+    all().into_iter().map(|process| (process.id, process.parent)).collect()
 }
 
 /// The children of our main thread, which is the one that inherits orphans.
@@ -118,13 +154,32 @@ pub fn own_children() -> Vec<Pid> {
     }
 }
 
+/// Each descriptor's number, and the name of its file without the folder.
+fn open_files(pid: Pid) -> io::Result<impl Iterator<Item = (OsString, String)>> {
+    Ok(fs::read_dir(format!("/proc/{pid}/fd"))?.flatten().filter_map(|fd| {
+        let name = fs::read_link(fd.path()).ok()?.file_name()?.to_string_lossy().into_owned();
+        Some((fd.file_name(), name))
+    }))
+}
+
+/// The names of the files that the process has open, or none if we may not look.
+pub fn open_file_names(pid: Pid) -> Vec<String> {
+    open_files(pid).into_iter().flatten().map(|(_, name)| name).collect()
+}
+
 /// Whether the process has a file open whose name starts with `prefix`.
 pub fn has_open(pid: Pid, prefix: &str) -> io::Result<bool> {
-    let named = |path: &std::path::Path| {
-        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
-    };
-    let mut open = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten();
-    Ok(open.any(|fd| fs::read_link(fd.path()).is_ok_and(|path| named(&path))))
+    Ok(open_files(pid)?.any(|(_, name)| name.starts_with(prefix)))
+}
+
+/// Whether the process shares an exclusive lock on a file whose name ends with `suffix`.
+/// The kernel shows a lock only for the descriptors that carry it.
+pub(crate) fn has_locked(pid: Pid, suffix: &str) -> bool {
+    open_files(pid).into_iter().flatten().any(|(fd, name)| {
+        name.ends_with(suffix)
+            && fs::read_to_string(format!("/proc/{pid}/fdinfo/{}", fd.display()))
+                .is_ok_and(|info| info.contains(" WRITE "))
+    })
 }
 
 pub fn command_line(pid: Pid) -> Option<String> {
@@ -152,6 +207,11 @@ impl Handle {
 
     pub fn id(&self) -> ProcessId {
         self.id
+    }
+
+    /// Readable once the process has ended. `None` on a kernel without pidfds.
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.pidfd.as_ref().map(AsFd::as_fd)
     }
 
     pub fn signal(&self, signal: Signal) -> Result<(), Errno> {

@@ -1,0 +1,72 @@
+//! A supervisor's chores: keeping the claim's file in place, and providing for its own death.
+
+use crate::standby::{self, Standby};
+use gpu_core::holder::{self, Helper, UPKEEP};
+use gpu_core::sys::Pid;
+use gpu_core::sys::process::ProcessId;
+use gpu_core::sys::wait::Deadline;
+use gpu_core::{Held, Site, Upkeep, cli};
+
+/// Dropping it ends the processes that it has started.
+pub struct Chores {
+    upkeep_due: Deadline,
+    upkeep_failed: bool,
+    standby_due: Deadline,
+    standby: Option<Helper>,
+    /// After the claim's file has vanished, the job's copy of the lock is of the old file. In case
+    /// we are killed, this process holds the new one for as long as the command runs.
+    keeper: Option<Helper>,
+}
+
+impl Chores {
+    pub fn new() -> Self {
+        Self {
+            upkeep_due: Deadline::after(UPKEEP),
+            upkeep_failed: false,
+            standby_due: Deadline::after(standby::START_AFTER),
+            standby: None,
+            keeper: None,
+        }
+    }
+
+    pub fn due(&self) -> Deadline {
+        self.upkeep_due.min(self.standby_due)
+    }
+
+    /// Our children that are no part of the job.
+    pub fn helpers(&self) -> impl Iterator<Item = Pid> {
+        self.standby.iter().chain(&self.keeper).map(Helper::pid)
+    }
+
+    pub fn needs_standby(&self) -> bool {
+        self.standby_due.passed()
+    }
+
+    /// If no process can be started, the job goes on without one.
+    pub fn start_standby(&mut self, standby: Standby, held: &Held) {
+        self.standby_due = Deadline::Never;
+        self.standby = standby.start(held).ok();
+    }
+
+    pub fn keep_up_if_due(&mut self, site: &Site, held: &mut Held, command: Option<ProcessId>) {
+        if !self.upkeep_due.passed() {
+            return;
+        }
+        self.upkeep_due = Deadline::after(UPKEEP);
+        let kept = site.keep_up(held);
+        match &kept {
+            Ok(Upkeep::Republished) => {
+                self.keeper = command.and_then(|command| {
+                    Helper::adopt(holder::share_lock_until_exit(held, command).ok()?)
+                });
+                // The standby that we have is watching the old file.
+                self.standby_due = Deadline::after(std::time::Duration::ZERO);
+                let id = &held.claim.id;
+                cli::warn(format_args!("the file of claim {id} had vanished, and is back"));
+            }
+            Err(error) if !self.upkeep_failed => cli::warn(format_args!("{error:#}")),
+            _ => {}
+        }
+        self.upkeep_failed = kept.is_err();
+    }
+}

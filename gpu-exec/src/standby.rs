@@ -1,0 +1,91 @@
+//! The process that takes charge of a job if its supervisor is killed.
+//!
+//! The job has inherited the claim's lock, so the claim outlives a killed supervisor. But nobody
+//! would then tell history how long it lasted, enforce its time limit, or end it on request.
+//! The standby sleeps until the supervisor has gone, and does those three things for as long as
+//! the lock is held. It has no part in the lock, so it never prolongs a claim, and it leaves the
+//! dead claim's file for gpu-reap to see.
+
+use crate::args::Args;
+use crate::descendants::ids;
+use crate::limit::{Termination, signal_each};
+use crate::orphans::Orphans;
+use crate::signals::Signals;
+use anyhow::{Context, Result};
+use gpu_core::Held;
+use gpu_core::holder::{self, Helper, Stamper};
+use gpu_core::sys::Pid;
+use gpu_core::sys::process::{Handle, ProcessId};
+use gpu_core::sys::wait::{Deadline, is_readable};
+use rustix::process::Signal;
+use std::time::Duration;
+
+/// The standby starts this long after the command, so that it delays no launch and a short job
+/// pays nothing for it.
+pub const START_AFTER: Duration = Duration::from_millis(100);
+/// This is the most of a job's time that history can miss.
+const STAMP_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Standby<'a> {
+    pub args: &'a Args,
+    pub until: Deadline,
+    pub command: Option<ProcessId>,
+    pub job: Orphans,
+}
+
+impl Standby<'_> {
+    pub fn start(self, held: &Held) -> Result<Helper> {
+        let supervisor = ProcessId::of(Pid::this()).context("cannot read /proc")?;
+        let stamper = held.stamper()?;
+        Helper::start(stamper.fd(), || {
+            if let Some(supervisor) = Handle::open(supervisor) {
+                supervisor.ends_by(Deadline::Never);
+            }
+            if let Ok(signals) = Signals::take(Deadline::Never) {
+                holder::take_charge(&held.claim.id);
+                self.watch(&stamper, &signals);
+            }
+        })
+    }
+
+    fn watch(mut self, stamper: &Stamper, signals: &Signals) {
+        while stamper.stamp_if_held() {
+            let job = self.job.list();
+            if self.until.passed() {
+                return self.end_job(self.args.signal, stamper);
+            }
+            is_readable(signals.fd(), Deadline::after(STAMP_EVERY).min(self.until));
+            while let Some(received) = signals.next() {
+                if received.signal == Signal::TERM {
+                    return self.end_job(Signal::TERM, stamper);
+                }
+                match self.command.filter(|command| command.is_running()) {
+                    Some(command) => signal_each([command], received.signal),
+                    None => signal_each(ids(&job), received.signal),
+                }
+            }
+        }
+    }
+
+    /// The command gets `first`, and with it the first chance to end its children in good order.
+    fn end_job(&mut self, first: Signal, stamper: &Stamper) {
+        let mut termination = Termination::begin(self.args.signal, self.args.kill_after);
+        self.job.list();
+        if let Some(command) = self.command.and_then(Handle::open) {
+            let _ = command.signal(first).and_then(|()| command.signal(Signal::CONT));
+            while !termination.kill_at.passed()
+                && !command.ends_by(Deadline::after(STAMP_EVERY).min(termination.kill_at))
+            {
+                stamper.stamp_if_held();
+            }
+        }
+        loop {
+            stamper.stamp_if_held();
+            let remaining = ids(&self.job.list());
+            if remaining.is_empty() {
+                return;
+            }
+            std::thread::sleep(termination.round(&remaining).left().unwrap_or_default());
+        }
+    }
+}
