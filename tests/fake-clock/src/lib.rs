@@ -34,3 +34,25 @@ pub unsafe extern "C" fn clock_gettime(clock: clockid_t, time: *mut timespec) ->
         status
     }
 }
+
+/// If the variable `DIE_AT_STAMP` is set, the process stops just before it sets a file's times,
+/// and once it is continued it sets them and is killed.
+///
+/// # Safety
+///
+/// As for the C library's function: `times` points to two `timespec`s, or is null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn futimens(file: c_int, times: *const timespec) -> c_int {
+    let dies = std::env::var_os("DIE_AT_STAMP").is_some();
+    // SAFETY: the caller promises that `times` is valid, and raising a signal touches no memory.
+    unsafe {
+        if dies {
+            libc::raise(libc::SIGSTOP);
+        }
+        let status = libc::syscall(libc::SYS_utimensat, file, 0, times, 0) as c_int;
+        if dies {
+            libc::raise(libc::SIGKILL);
+        }
+        status
+    }
+}

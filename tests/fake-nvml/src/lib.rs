@@ -91,10 +91,12 @@ impl Handle {
         if let Some((_, code)) = gpu.failing.iter().find(|(part, _)| CALL.get().contains(part)) {
             return Err(*code);
         }
+        if gpu.fault == Some(Fault::Hangs) {
+            hang_while(|scene| scene.gpus[self.index()].fault == Some(Fault::Hangs));
+        }
         match (gpu.fault, self.slot()) {
             (Some(Fault::Lost), _) => Err(GPU_IS_LOST),
             (Some(Fault::Forbidden), _) => Err(NO_PERMISSION),
-            (Some(Fault::Hangs), _) => hang(),
             (Some(Fault::Crashes), _) => std::process::abort(),
             (_, None) => Ok(gpu),
             (_, Some(slot)) => gpu
@@ -161,9 +163,10 @@ struct FieldValue {
     value: u64,
 }
 
-fn hang() -> ! {
-    loop {
-        std::thread::park();
+/// Returns only once the scene no longer `hangs`, as a call does when a stall ends.
+fn hang_while(hangs: impl Fn(&Scene) -> bool) {
+    while hangs(&scene()) {
+        std::thread::sleep(std::time::Duration::from_millis(20));
     }
 }
 
@@ -232,14 +235,12 @@ fn list_v3(
 
 exports! {
     fn nvmlInit_v2(scene) {
-        match (scene.init_hangs, scene.init) {
-            (true, _) => hang(),
-            (false, 0) => {
-                INITS.fetch_add(1, Relaxed);
-                Ok(())
-            }
-            (false, code) => Err(code),
+        hang_while(|scene| scene.init_hangs);
+        if scene.init != 0 {
+            return Err(scene.init);
         }
+        INITS.fetch_add(1, Relaxed);
+        Ok(())
     }
     fn nvmlInitWithFlags(_, _flags: u32) { Some(nvmlInit_v2()).filter(|code| *code != 0).map_or(Ok(()), Err) }
     fn nvmlShutdown(_) {

@@ -7,7 +7,7 @@ mod run;
 pub use chaos::{WHOLE, disturb};
 pub use fake_nvml::scene::{Fault, Gpu, Linger, List, Process, Remapping, Scene};
 pub use nix::sys::signal::Signal;
-pub use run::{Finished, Run, Running, eventually, is_running, signal};
+pub use run::{Finished, Run, Running, eventually, is_running, is_stopped, signal};
 pub use serde_json::{Value, json};
 
 use std::fs::{self, Permissions};

@@ -32,6 +32,11 @@ pub fn is_running(pid: u32) -> bool {
         .is_ok_and(|stat| !String::from_utf8_lossy(&stat).contains(") Z "))
 }
 
+pub fn is_stopped(pid: u32) -> bool {
+    std::fs::read(format!("/proc/{pid}/stat"))
+        .is_ok_and(|stat| String::from_utf8_lossy(&stat).contains(") T "))
+}
+
 pub trait Run {
     /// Starts it in a process group of its own, with all three streams piped.
     fn start(&mut self) -> Running;
