@@ -8,6 +8,7 @@ mod acquire;
 pub mod cli;
 mod conditions;
 pub mod config;
+mod evidence;
 mod history;
 pub mod holder;
 mod ledger;

@@ -2,6 +2,7 @@
 
 use crate::conditions;
 use crate::config::Config;
+use crate::evidence::is_evidence;
 use crate::history::{History, Record};
 use crate::ledger::entry::{Held, Upkeep};
 use crate::ledger::{Ledger, Snapshot, getgpu, may_remove};
@@ -9,14 +10,12 @@ use crate::model::Host;
 use crate::model::account::{Account, Fate};
 use crate::model::claim::{Claim, Kind, Slot};
 use crate::model::device::Inventory;
+use crate::policy::verify::overlapping;
 use crate::probe::Probe;
 use crate::probe::declared::is_declared;
 use crate::sys::wait::Deadline;
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-
-/// A job may take this long after its lease expired to show on the device.
-const EVIDENCE_FOR: SignedDuration = SignedDuration::from_hours(1);
 
 /// A reboot wipes the claims, so this is the most of a job that history can lose.
 const CHECKPOINT: SignedDuration = SignedDuration::from_hours(1);
@@ -122,7 +121,13 @@ impl Site {
                 Account { peak: held.account.peak, ..Account::default() },
             );
         }
-        held.keep_up()
+        let upkeep = held.keep_up()?;
+        if let Upkeep::Republished = upkeep {
+            // Like any claim that is published, it may have raced. But its job is already running.
+            let claims = self.ledger.all_claims(now)?.unwrap_or_default();
+            held.overlaps = overlapping(&Host { now, claims, ..Host::default() }, &held.claim);
+        }
+        Ok(upkeep)
     }
 
     /// Ends a claim that this process holds.
@@ -155,26 +160,4 @@ impl Site {
 
 fn ended(fate: Fate) -> Account {
     Account { fate: Some(fate), ..Account::default() }
-}
-
-/// An expired lease shows gpu-reap that a process overstays, rather than never having asked.
-/// The latest for each user and device is enough.
-fn is_evidence(host: &Host, claim: &Claim) -> bool {
-    let is_lease = |claim: &Claim| claim.kind == Kind::Lease && !claim.tentative;
-    let needed = |slot: &Slot| {
-        let later = |other: &Claim| {
-            is_lease(other) && other.owner == claim.owner && other.stamp > claim.stamp
-        };
-        let superseded = host.ended.iter().any(|other| {
-            later(other) && other.devices.iter().any(|theirs| theirs.uuid == slot.uuid)
-        });
-        let in_use = host.gpus.device(&slot.uuid).map_or(!host.gpus.faults.is_empty(), |device| {
-            let began_under_it = |who: &crate::sys::process::Identity| {
-                who.owner == claim.owner && who.started <= claim.stamp
-            };
-            device.workers().any(|process| process.identity.as_ref().is_none_or(began_under_it))
-        });
-        !superseded && (in_use || host.now.duration_since(claim.stamp) < EVIDENCE_FOR)
-    };
-    is_lease(claim) && claim.devices.iter().any(needed)
 }

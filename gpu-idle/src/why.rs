@@ -20,7 +20,13 @@ pub fn explain(site: &mut Site, ask: &Ask, outcome: Option<&Outcome<Available>>)
             verdicts.iter().find(|(judged, _)| *judged == index),
             refusal(&ask.selection, &host, index),
         ) {
-            (Some((_, None)), _) => "free".into(),
+            (Some((_, None)), _) => {
+                let device = host.gpus.devices.iter().find(|device| device.index == index);
+                match device.and_then(|device| host.gpus.caution(&device.uuid)) {
+                    Some(caution) => format!("free, but chosen last: {caution}"),
+                    None => "free".into(),
+                }
+            }
             (Some((_, Some(obstacle))), _) => obstacle.describe(&host, user::name),
             (None, Some(refusal)) => refusal,
             (None, None) => "not considered".into(),

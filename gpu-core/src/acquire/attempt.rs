@@ -4,6 +4,7 @@ use super::Ask;
 use super::observed::Observed;
 use crate::cli::warn;
 use crate::conditions::shut_gate;
+use crate::ledger::seen::SeenClaims;
 use crate::model::Host;
 use crate::model::device::{Inventory, Links};
 use crate::model::request::{ExistingUse, Request};
@@ -52,6 +53,7 @@ pub(super) struct Seeker<'a> {
     /// Only those who claim also sweep.
     claims: bool,
     observed: Observed,
+    seen: SeenClaims,
     links: Option<Links>,
     /// The devices as last read, for as long as a hold on the whole host keeps us out.
     before_drain: Option<Inventory>,
@@ -68,6 +70,7 @@ impl<'a> Seeker<'a> {
             ask,
             claims,
             observed,
+            seen: SeenClaims::default(),
             links: None,
             before_drain: None,
             gates_due,
@@ -135,7 +138,9 @@ impl<'a> Seeker<'a> {
             (self.before_drain, self.links) = (None, None);
             self.observed.restart_settling();
         }
-        let host = site.survey(self.ask.deadline)?;
+        let mut host = site.survey(self.ask.deadline)?;
+        let deleted = self.seen.missing_from(&host.claims, &site.ledger, host.now)?;
+        host.claims.extend(deleted);
         if self.claims {
             site.sweep(&host);
         }

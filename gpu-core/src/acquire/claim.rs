@@ -6,7 +6,8 @@ use crate::model::Host;
 use crate::model::claim::{Claim, Extent, Kind, Origin};
 use crate::model::ids::{ClaimId, Fingerprint, Tag};
 use crate::model::request::Request;
-use crate::policy::{Grant, still_fits};
+use crate::policy::Grant;
+use crate::policy::verify::still_fits;
 use crate::site::Site;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -56,7 +57,8 @@ pub(super) fn take(
         };
         let claims = site.place_claims(others, &host.gpus, host.now);
         let reread = Host { now: host.now, gpus: host.gpus.clone(), claims, ..Host::default() };
-        !reread.claims.iter().any(same_name) && still_fits(&reread, request, &claim)
+        !reread.claims.iter().any(same_name)
+            && still_fits(&reread, request, &claim, Timestamp::now())
     };
     let held = site.ledger.publish(claim.clone())?.verify(&site.ledger, host.now, lease, fits)?;
     Ok(held.inspect(|held| site.record(&held.claim, held.claim.stamp, Default::default())))
@@ -89,7 +91,9 @@ fn fingerprint(ask: &Ask, purpose: &Purpose) -> Fingerprint {
 pub(super) fn repeated(ask: &Ask, purpose: &Purpose, claims: &[Claim]) -> Result<Option<Claim>> {
     let Some(tag) = unique_tag(purpose.origin, purpose.label.tag.as_ref()) else { return Ok(None) };
     let named = |claim: &&Claim| {
-        claim.owner == ask.selection.terms.owner && name(claim) == Some(tag) && !claim.tentative
+        // The survey may be seconds old, and a lease that has expired since is nobody's.
+        let live = !claim.tentative && claim.expires().is_none_or(|end| end > Timestamp::now());
+        live && claim.owner == ask.selection.terms.owner && name(claim) == Some(tag)
     };
     let Some(claim) = claims.iter().find(named) else { return Ok(None) };
     let mut excluded = ask.selection.exclude.iter().flat_map(|list| &list.0);

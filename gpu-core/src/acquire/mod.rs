@@ -7,6 +7,7 @@ mod queue;
 
 use crate::cli::progress::Progress;
 use crate::ledger::entry::Held;
+use crate::ledger::folder::DiskFull;
 use crate::model::Host;
 use crate::model::claim::{Claim, Label, Origin, Slot};
 use crate::model::request::{Request, Selection};
@@ -112,8 +113,21 @@ fn seek<T>(
         }
         let blocked: Blocked = match verdict {
             Ok((request, grant)) => {
-                if let Some(taken) = take(site, &host, &request, grant, queue.waited())? {
+                let caution = |slot: &Slot| {
+                    let why = host.gpus.caution(&slot.uuid).filter(|_| purpose.is_some())?;
+                    Some(format!("GPU {} may fail: {why}", slot.index))
+                };
+                let cautions: Vec<String> = grant.slots.iter().filter_map(caution).collect();
+                let taken = match take(site, &host, &request, grant, queue.waited()) {
+                    Err(error) if error.is::<DiskFull>() && !give_up.passed() => {
+                        wait_for_space(&error, &mut progress, give_up);
+                        continue;
+                    }
+                    taken => taken?,
+                };
+                if let Some(taken) = taken {
                     queue.served();
+                    cautions.into_iter().for_each(crate::cli::warn);
                     return Ok(Outcome::Obtained(taken, Box::new(host)));
                 }
                 if ask.deadline.passed() {
@@ -137,7 +151,14 @@ fn seek<T>(
             return Ok(Outcome::Refused(blocked.reason));
         }
         lost_races = 0;
-        if queue.join(site, &host, &blocked)? {
+        let leads = match queue.join(site, &host, &blocked) {
+            Err(error) if error.is::<DiskFull>() => {
+                wait_for_space(&error, &mut progress, give_up);
+                continue;
+            }
+            leads => leads?,
+        };
+        if leads {
             progress.show(|| blocked.reason.clone());
             let until = seeker.next_look(&host, &blocked).min(if settling {
                 ask.deadline
@@ -147,6 +168,12 @@ fn seek<T>(
             queue.sleep(site, &host, &blocked, until)?;
         }
     }
+}
+
+fn wait_for_space(error: &anyhow::Error, progress: &mut Progress, give_up: Deadline) {
+    progress.show(|| format!("space: {error}"));
+    let until = Deadline::after(Duration::from_millis(500)).min(give_up);
+    std::thread::sleep(until.left().unwrap_or_default());
 }
 
 /// Random, so that two claimants who withdrew together do not come back together.

@@ -7,7 +7,7 @@ use crate::model::request::Request;
 use crate::model::ticket::Place;
 use crate::model::units::between;
 use crate::policy::reason::{Obstacle, Shortfall};
-use crate::policy::state::has_unclaimed_use;
+use crate::policy::state::{has_lingering_memory, has_unclaimed_use};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,8 @@ use std::time::{Duration, Instant};
 const POLL: Duration = Duration::from_secs(1);
 /// How long a driver may take to clear up after a job.
 const WIND_DOWN: Duration = Duration::from_secs(5);
+/// How long a nested request waits for memory that belongs to no running process.
+const LINGER: Duration = Duration::from_secs(10);
 const FIRST_REPROBE: Duration = Duration::from_millis(2);
 /// A waiter that leaves a free device for this long sees something that we do not, and is passed.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -25,6 +27,7 @@ pub(super) struct Observed {
     first_look: Option<Instant>,
     free_since: BTreeMap<Uuid, Instant>,
     last_claimed: BTreeMap<Uuid, Instant>,
+    lingering_since: BTreeMap<Uuid, Instant>,
     claims: Vec<ClaimId>,
     reprobe: Option<Duration>,
     deferring_since: BTreeMap<Place, Instant>,
@@ -46,6 +49,18 @@ impl Observed {
             }
             if self.last_claimed.get(uuid).is_some_and(|last| now - *last < WIND_DOWN) {
                 request.recently_claimed.push(uuid.clone());
+            }
+            if let Some(parent) = request.ancestors.last().and_then(|id| host.claim(id)) {
+                let terms = &request.terms;
+                let in_use =
+                    host.claims_on(device).any(|claim| claim.ancestors.contains(&parent.id));
+                let lingers = has_lingering_memory(device, parent, terms.mem, terms.max_used);
+                if !lingers || (in_use && terms.mem.is_none()) {
+                    self.lingering_since.remove(uuid);
+                } else if now - *self.lingering_since.entry(uuid.clone()).or_insert(now) < LINGER {
+                    request.unsettled.push(uuid.clone());
+                }
+                continue;
             }
             let Some(settle) = self.settle else { continue };
             if has_unclaimed_use(host, device, request.terms.max_used) {
@@ -80,9 +95,11 @@ impl Observed {
 
     /// Even a single try watches for the time that `--settle` names.
     pub fn may_still_settle(&self) -> bool {
-        self.first_look
-            .zip(self.settle)
-            .is_some_and(|(first, settle)| first.elapsed() < settle + POLL / 4)
+        self.lingering_since.values().any(|since| since.elapsed() < LINGER + POLL)
+            || self
+                .first_look
+                .zip(self.settle)
+                .is_some_and(|(first, settle)| first.elapsed() < settle + POLL / 4)
     }
 
     /// How long to sleep if no claim ends.
@@ -105,6 +122,7 @@ impl Observed {
             Obstacle::Process(_)
             | Obstacle::Used(_)
             | Obstacle::Memory(_)
+            | Obstacle::Unsettled
             | Obstacle::Utilization(_) => true,
             Obstacle::Claimed(_) => sharing,
             _ => false,

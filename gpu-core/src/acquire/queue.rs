@@ -52,10 +52,8 @@ impl Queue {
         if queue.label.is_some()
             && let Some(leader) = site.ledger.leader(place)?
         {
-            queue.ticket = Some(
-                site.ledger
-                    .enqueue(place, queue.plea(leader.plea.request, leader.plea.kept_out))?,
-            );
+            let plea = queue.plea(leader.plea.request, leader.plea.kept_out);
+            queue.ticket = site.ledger.enqueue(place, plea).ok();
         }
         Ok(queue)
     }

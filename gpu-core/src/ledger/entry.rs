@@ -1,9 +1,12 @@
 //! A claim's life: published, verified, kept up, renewed and released.
 
 use super::folder::{Folder, Location};
-use super::{Ledger, claim_name, encode, read};
+use super::read::{self, ClaimFile};
+use super::{Ledger, claim_name, encode};
 use crate::model::account::Account;
 use crate::model::claim::{Claim, Kind};
+use crate::model::ids::ClaimId;
+use crate::sys::clock::ClockSetting;
 use crate::sys::{file, lock};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -25,6 +28,10 @@ pub struct Held {
     /// For history.
     pub account: Account,
     pub(crate) recorded: Timestamp,
+    /// The claims that were granted on its devices while its file was missing.
+    pub(crate) overlaps: Vec<ClaimId>,
+    /// The setting by which the file's mtime is written.
+    clock: ClockSetting,
     file: File,
     folder: Folder,
     location: Location,
@@ -41,21 +48,29 @@ fn set_mode(file: &File, mode: u32) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode(mode))
 }
 
-fn publish(location: &Location, claim: &Claim, mode: u32) -> Result<(File, Folder)> {
+fn publish(
+    location: &Location,
+    claim: &Claim,
+    clock: ClockSetting,
+    mode: u32,
+) -> Result<(File, Folder)> {
     let folder = location.home()?;
     // systemd-tmpfiles leaves a locked folder alone.
     let _ = lock::hold_shared(&folder.handle);
-    let mut content = encode(claim)?;
+    let mut content = encode(&ClaimFile { claim: claim.clone(), clock: Some(clock) })?;
     content.push(b'\n');
     Ok((folder.publish(&claim_name(&claim.id), &content, claim.owner, mode)?, folder))
 }
 
 impl Ledger {
     pub(crate) fn publish(&self, claim: Claim) -> Result<Tentative> {
-        let (file, folder) = publish(&self.location, &claim, UNCONFIRMED)?;
+        let clock = ClockSetting::now();
+        let (file, folder) = publish(&self.location, &claim, clock, UNCONFIRMED)?;
         Ok(Tentative(Held {
             recorded: claim.started,
             account: Account::default(),
+            overlaps: Vec::new(),
+            clock,
             claim,
             file,
             folder,
@@ -63,7 +78,7 @@ impl Ledger {
         }))
     }
 
-    fn open(&self, claim: &Claim) -> Result<Option<(File, Folder)>> {
+    pub(super) fn open(&self, claim: &Claim) -> Result<Option<(File, Folder)>> {
         for folder in self.location.existing()? {
             let file = folder.file(&claim_name(&claim.id))?;
             if let Some(file) =
@@ -82,28 +97,13 @@ impl Ledger {
         set_mode(&file, UNCONFIRMED).map_err(|error| folder.trouble(&error))?;
         Ok(folder.remove(&claim_name(&claim.id)))
     }
-
-    /// Moves a lease's end. False if it had ended by then, since somebody else may have its devices.
-    pub(crate) fn renew(&self, claim: &Claim, until: Timestamp) -> Result<bool> {
-        let Some((file, folder)) = self.open(claim)? else { return Ok(false) };
-        let renew = || -> io::Result<bool> {
-            let before = file::modified(&file.metadata()?);
-            if before <= Timestamp::now() {
-                return Ok(false);
-            }
-            file::set_modified(&file, until)?;
-            // Stamp, then verify: we may have been stopped since the check above.
-            let in_time = before > Timestamp::now();
-            if !in_time {
-                file::set_modified(&file, before)?;
-            }
-            Ok(in_time && read::is_confirmed(&file.metadata()?))
-        };
-        renew().map_err(|error| folder.trouble(&error))
-    }
 }
 
 impl Tentative {
+    pub fn withdraw(self) {
+        self.0.release();
+    }
+
     /// Rereads the other claims, and withdraws unless `fits` accepts them.
     pub fn verify(
         self,
@@ -135,14 +135,25 @@ impl Tentative {
 impl Held {
     fn confirm(&mut self, lease: Option<Duration>) -> io::Result<()> {
         if let Some(span) = lease {
-            self.claim.stamp = Timestamp::now() + span;
-            file::set_modified(&self.file, self.claim.stamp)?;
+            self.claim.stamp = self.stamp(span)?;
         }
         set_mode(&self.file, CONFIRMED)?;
         if self.claim.kind == Kind::Lease {
             lock::release(&self.file);
         }
         Ok(())
+    }
+
+    /// Sets the file's mtime to `span` from now, and returns that time.
+    fn stamp(&self, span: Duration) -> io::Result<Timestamp> {
+        let (clock, now) = ClockSetting::with_time();
+        file::set_modified(&self.file, clock.convert(now + span, self.clock))?;
+        Ok(now + span)
+    }
+
+    /// The claims that overlap this one, as found when its file was last put back.
+    pub fn overlaps(&self) -> &[ClaimId] {
+        &self.overlaps
     }
 
     /// The descriptor that carries the lock.
@@ -162,22 +173,26 @@ impl Held {
         }
         if metadata.nlink() > 0 {
             // If we are killed, this is how history learns about when the claim ended.
-            let _ = file::set_modified(&self.file, Timestamp::now());
+            let _ = self.stamp(Duration::ZERO);
             return Ok(Upkeep::Intact);
         }
-        let published = publish(&self.location, &self.claim, CONFIRMED);
+        let published = publish(&self.location, &self.claim, self.clock, CONFIRMED);
         let (file, folder) = published
             .with_context(|| format!("the file of claim {} has vanished", self.claim.id))?;
         lock::release(&self.file);
         (self.file, self.folder) = (file, folder);
+        let _ = self.stamp(Duration::ZERO);
         Ok(Upkeep::Republished)
     }
 
     /// Unlocks outright, so that a stray daemon with a copy of the descriptor keeps nothing.
     /// False if somebody else had released it.
     pub(crate) fn release(&self) -> bool {
+        let was_ours = self.file.metadata().is_ok_and(|metadata| read::is_confirmed(&metadata));
+        // The mode tells a waiter that has the file open that its going is no accident.
+        let _ = set_mode(&self.file, UNCONFIRMED);
         let removed = self.folder.remove(&claim_name(&self.claim.id));
         lock::release(&self.file);
-        removed || self.file.metadata().is_ok_and(|metadata| read::is_confirmed(&metadata))
+        removed || was_ours
     }
 }

@@ -170,6 +170,16 @@ impl Folder {
     }
 }
 
+/// The one trouble with a folder that tends to pass by itself, and so is worth waiting out.
+#[derive(Debug)]
+pub(crate) struct DiskFull(String);
+
+impl std::fmt::Display for DiskFull {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "cannot write in {}: its disk is full; free some space there", self.0)
+    }
+}
+
 fn trouble(path: &Path, error: &io::Error) -> anyhow::Error {
     use io::ErrorKind::*;
     let path = path.display();
@@ -177,9 +187,7 @@ fn trouble(path: &Path, error: &io::Error) -> anyhow::Error {
         PermissionDenied => {
             anyhow!("cannot use {path}: not writable; ask root for `install -d -m 1777 {path}`")
         }
-        StorageFull | QuotaExceeded => {
-            anyhow!("cannot write in {path}: its disk is full; free some space there")
-        }
+        StorageFull | QuotaExceeded => anyhow!(DiskFull(path.to_string())),
         NotADirectory => {
             anyhow!("cannot use {path}: not a folder; ask its owner or root to remove it")
         }

@@ -4,6 +4,8 @@ pub mod entry;
 pub mod folder;
 pub(crate) mod getgpu;
 mod read;
+mod renew;
+pub(crate) mod seen;
 pub(crate) mod ticket;
 pub(crate) mod watch;
 
@@ -89,20 +91,25 @@ impl Ledger {
         Ok(snapshot)
     }
 
-    /// The live claims, none missed. A claim that ends while we read may leave a nested claim
-    /// that our listing lacked, so we list again until all that we find is live.
+    /// The live claims, none missed. A claim that ends while we read may leave a nested claim that
+    /// our listing lacked, and a renewal's guard that ends may leave a lease that we took for dead.
+    /// So we list again, and reread the dead, until a pass finds no claim newly dead.
     /// `None` if the folder never holds still for that long.
     pub(crate) fn all_claims(&self, now: Timestamp) -> Result<Option<Vec<Claim>>> {
-        let (mut claims, mut seen) = (Vec::new(), BTreeSet::new());
+        let (mut claims, mut live, mut dead) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
         for _ in 0..16 {
             let mut complete = true;
             for folder in self.location.existing()? {
                 for name in folder.names()?.into_iter().filter(|name| name.starts_with(CLAIM)) {
-                    if seen.insert((folder.path.clone(), name.clone())) {
-                        match read::claim(&folder, &name, now)? {
-                            Found::Live(claim) => claims.push(claim),
-                            _ => complete = false,
-                        }
+                    let path = folder.path.join(&name);
+                    if live.contains(&path) {
+                        continue;
+                    }
+                    if let Found::Live(claim) = read::claim(&folder, &name, now)? {
+                        claims.push(claim);
+                        live.insert(path);
+                    } else if dead.insert(path) {
+                        complete = false;
                     }
                 }
             }

@@ -3,15 +3,17 @@
 use super::folder::Folder;
 use super::{CLAIM, LARGEST_FILE, TICKET, TURN};
 use crate::model::claim::{Claim, Kind, Slot, VERSION};
-use crate::model::ids::Index;
+use crate::model::ids::{ClaimId, Index};
 use crate::model::ticket::{Place, Plea, Ticket, Turn};
+use crate::sys::clock::ClockSetting;
 use crate::sys::{Uid, file, lock};
 use anyhow::Result;
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::fs::{File, Metadata};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, Seek};
 use std::os::unix::fs::MetadataExt;
 
 pub(super) enum Found<T> {
@@ -28,18 +30,39 @@ struct Inspected {
     content: Vec<u8>,
 }
 
-fn inspect(folder: &Folder, name: &str) -> Result<Option<Inspected>> {
-    let inspect = |file: File| -> std::io::Result<Inspected> {
-        // The lock first: a lease is stamped before it is unlocked, so it is never missed in between.
-        let locked = lock::is_held(&file)?;
-        let metadata = file.metadata()?;
-        let content = match file::read_capped(&file, LARGEST_FILE) {
-            Err(error) if error.kind() == ErrorKind::FileTooLarge => Vec::new(),
-            content => content?,
-        };
-        Ok(Inspected { locked, metadata, content })
+/// What a claim's file holds.
+#[derive(Serialize, Deserialize)]
+pub(super) struct ClaimFile {
+    #[serde(flatten)]
+    pub claim: Claim,
+    /// The setting by which the file's mtime is to be read. The first release wrote none.
+    pub clock: Option<ClockSetting>,
+}
+
+fn inspect(mut file: &File) -> io::Result<Inspected> {
+    // The lock first: a lease is stamped before it is unlocked, so it is never missed in between.
+    let locked = lock::is_held(file)?;
+    let metadata = file.metadata()?;
+    file.rewind()?;
+    let content = match file::read_capped(file, LARGEST_FILE) {
+        Err(error) if error.kind() == ErrorKind::FileTooLarge => Vec::new(),
+        content => content?,
     };
-    folder.file(name)?.map(inspect).transpose().map_err(|error| folder.trouble(&error))
+    Ok(Inspected { locked, metadata, content })
+}
+
+pub(super) fn is_deleted(file: &File) -> bool {
+    file.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
+}
+
+pub(super) fn clock_of(file: &File) -> io::Result<Option<ClockSetting>> {
+    let stored = serde_json::from_slice::<ClaimFile>(&inspect(file)?.content);
+    Ok(stored.ok().and_then(|stored| stored.clock))
+}
+
+pub(super) fn is_live_lease(file: &File, id: &ClaimId) -> io::Result<bool> {
+    let found = open_claim(file, &super::claim_name(id), Timestamp::MAX)?;
+    Ok(matches!(found, Found::Live(claim) if claim.kind == Kind::Lease && !claim.tentative))
 }
 
 /// A claim's file is read-only until it is verified, and again once it is being released.
@@ -48,15 +71,26 @@ pub(super) fn is_confirmed(metadata: &Metadata) -> bool {
 }
 
 pub(super) fn claim(folder: &Folder, name: &str, now: Timestamp) -> Result<Found<Claim>> {
-    let Some(Inspected { locked, metadata, content }) = inspect(folder, name)? else {
-        return Ok(Found::Unreadable);
-    };
+    let Some(file) = folder.file(name)? else { return Ok(Found::Unreadable) };
+    open_claim(&file, name, now).map_err(|error| folder.trouble(&error))
+}
+
+/// Judges a lease as of `now`, or of the present if that is earlier, as after a step back.
+/// The claim's times come out as on today's clock, however that has been set since.
+pub(super) fn open_claim(file: &File, name: &str, now: Timestamp) -> io::Result<Found<Claim>> {
+    let (clock, present) = ClockSetting::with_time();
+    let now = now.min(present);
+    let Inspected { locked, metadata, content } = inspect(file)?;
     let (owner, stamp, confirmed) =
         (Uid(metadata.uid()), file::modified(&metadata), is_confirmed(&metadata));
     let id = name.strip_prefix(CLAIM).unwrap_or_default();
-    let current = serde_json::from_slice::<Claim>(&content).ok();
-    let Some(claim) = current.filter(|claim| claim.version == VERSION && claim.id.as_str() == id)
-    else {
+    let stored = serde_json::from_slice::<ClaimFile>(&content).ok();
+    let is_current = |stored: &ClaimFile| stored.claim.version == VERSION;
+    let stored = stored.filter(is_current);
+    if stored.as_ref().is_some_and(|stored| stored.claim.id.as_str() != id) {
+        return Ok(if locked || stamp > now { Found::Unreadable } else { Found::Dead(None) });
+    }
+    let Some(ClaimFile { mut claim, clock: written }) = stored else {
         let newer = id.parse().ok().zip(newer_devices(&content));
         return Ok(match (newer, locked || stamp > now) {
             (Some((id, devices)), true) => {
@@ -72,6 +106,9 @@ pub(super) fn claim(folder: &Folder, name: &str, now: Timestamp) -> Result<Found
             _ => Found::Unreadable,
         });
     };
+    let today = |time| written.map_or(time, |written| written.convert(time, clock));
+    let stamp = today(stamp);
+    claim.filling_until = claim.filling_until.map(today);
     let live = if claim.kind == Kind::Lease && confirmed { stamp > now } else { locked };
     let claim = Claim { owner, stamp, tentative: !confirmed, ..claim };
     Ok(match (claim.devices.is_empty(), live) {
@@ -81,10 +118,11 @@ pub(super) fn claim(folder: &Folder, name: &str, now: Timestamp) -> Result<Found
     })
 }
 
-/// The devices of a claim in a later format. None at all stands for every device.
+/// The devices of a claim that we cannot read in full: one in a later format, or one in ours with
+/// a value that we do not know. None at all stands for every device.
 fn newer_devices(content: &[u8]) -> Option<Vec<Slot>> {
     let claim: Value = serde_json::from_slice(content).ok()?;
-    claim.get("version")?.as_u64().filter(|version| *version > VERSION.into())?;
+    let version = claim.get("version")?.as_u64().filter(|version| *version >= VERSION.into())?;
     let slot = |device: &Value| {
         let uuid = device.get("uuid").unwrap_or(device).as_str()?.parse().ok()?;
         let index =
@@ -97,7 +135,10 @@ fn newer_devices(content: &[u8]) -> Option<Vec<Slot>> {
         })
     };
     let devices = claim.get("devices").and_then(Value::as_array);
-    Some(devices.and_then(|devices| devices.iter().map(slot).collect()).unwrap_or_default())
+    let slots: Vec<Slot> =
+        devices.and_then(|devices| devices.iter().map(slot).collect()).unwrap_or_default();
+    // A file of our own version that names no device is junk, not a claim on all of them.
+    (version > VERSION.into() || !slots.is_empty()).then_some(slots)
 }
 
 pub(super) fn place(name: &str) -> Option<Place> {
@@ -105,9 +146,9 @@ pub(super) fn place(name: &str) -> Option<Place> {
 }
 
 pub(super) fn ticket(folder: &Folder, name: &str, now: Timestamp) -> Result<Found<Ticket>> {
-    let Some(Inspected { locked, metadata, content }) = inspect(folder, name)? else {
-        return Ok(Found::Unreadable);
-    };
+    let Some(file) = folder.file(name)? else { return Ok(Found::Unreadable) };
+    let Inspected { locked, metadata, content } =
+        inspect(&file).map_err(|error| folder.trouble(&error))?;
     if !locked {
         return Ok(Found::Dead(None));
     }

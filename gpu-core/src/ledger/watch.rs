@@ -59,7 +59,7 @@ impl Watch {
         ledger: &Ledger,
         claims: &[&Claim],
         tickets: &[Place],
-        deadline: Deadline,
+        mut deadline: Deadline,
     ) -> Result<()> {
         let folders = ledger.location.existing()?;
         let locked = claims.iter().filter(|claim| claim.expires().is_none() || claim.tentative);
@@ -71,15 +71,16 @@ impl Watch {
         for name in &locked - &self.watched {
             match folders.iter().find_map(|folder| folder.file(&name).ok().flatten()) {
                 Some(file) => self.ring_when_free(name, file),
-                None => return Ok(()),
+                // It has ended, or its file was deleted and will soon be back.
+                None => deadline = deadline.min(Deadline::after(RELEASE_CHECK)),
             }
         }
         let releasable = claims.iter().filter(|claim| claim.origin.is_gpu_claim());
         let releasable: Vec<String> = releasable.map(|claim| claim_name(&claim.id)).collect();
         let step = (!releasable.is_empty()).then_some(RELEASE_CHECK);
         let present = |name: &String| folders.iter().any(|folder| folder.stat(name).is_some());
-        while releasable.iter().all(present)
-            && !self.rings_by(Deadline::after(step).min(deadline))
+        while !self.rings_by(Deadline::after(step).min(deadline))
+            && releasable.iter().all(present)
             && !deadline.passed()
         {}
         Ok(())

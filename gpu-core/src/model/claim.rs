@@ -82,6 +82,7 @@ pub enum Origin {
     /// A scheduler's prolog.
     Job,
     /// getgpu, or a later release. Honoured, but never changed.
+    #[serde(other)]
     Foreign,
 }
 

@@ -19,6 +19,8 @@ pub(super) struct Fit {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
+    /// A device with a repair pending is chosen last.
+    cautioned: bool,
     /// A stack or an adoption prefers a device that its owner already uses.
     fresh_device: bool,
     preference: usize,
@@ -86,9 +88,9 @@ pub(super) fn fit_beside(
     // A nested request queues only against its siblings: its parent's own use must not block it.
     if !nested {
         check_use(device, terms, sharing, request.ordered)?;
-        if request.unsettled.contains(&device.uuid) {
-            return Err(Obstacle::Unsettled);
-        }
+    }
+    if request.unsettled.contains(&device.uuid) {
+        return Err(Obstacle::Unsettled);
     }
     if let (Some(least), Some(available), Some(capacity)) =
         (terms.min_free, available, device.capacity())
@@ -111,6 +113,7 @@ pub(super) fn fit_beside(
     let unused = bookings.is_empty() && device.workers().next().is_none();
     let position = || request.candidates.iter().position(|uuid| *uuid == device.uuid);
     let rank = Rank {
+        cautioned: scope.host.gpus.caution(&device.uuid).is_some(),
         fresh_device: unused && (terms.stack.is_some() || terms.existing_use == ExistingUse::Adopt),
         preference: request.ordered.then(position).flatten().unwrap_or_default(),
         room: match available.filter(|_| sharing) {

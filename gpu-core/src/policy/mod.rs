@@ -15,12 +15,13 @@ mod simulation;
 pub mod state;
 #[cfg(test)]
 mod tests;
+pub mod verify;
 
 use crate::model::Host;
-use crate::model::claim::{Claim, Extent, Slot};
+use crate::model::claim::{Extent, Slot};
 use crate::model::request::Request;
 use crate::model::ticket::Place;
-use fit::{Fit, fit};
+use fit::fit;
 use reason::{Obstacle, Shortfall};
 use scope::Scope;
 
@@ -56,19 +57,6 @@ pub(crate) fn every_fit(host: &Host, request: &Request) -> Vec<Slot> {
         .candidates(request)
         .filter_map(|device| Some(fit(&scope, device, request).ok()?.slot))
         .collect()
-}
-
-/// Whether a claim that was granted to `request` is compatible with all of the host's others.
-/// The test is symmetric, so of two claims that conflict at least one withdraws.
-pub(crate) fn still_fits(host: &Host, request: &Request, claim: &Claim) -> bool {
-    let scope = Scope::of(host, request);
-    let fits = |slot: &Slot| {
-        let found =
-            host.gpus.device(&slot.uuid).and_then(|device| fit(&scope, device, request).ok());
-        found.filter(|found| found.extent == claim.extent && found.slot.mem_mib >= slot.mem_mib)
-    };
-    let all: Option<Vec<Fit>> = claim.devices.iter().map(fits).collect();
-    all.is_some_and(|all| place::within_caps(&scope, request, all).len() == claim.devices.len())
 }
 
 fn choose(scope: &Scope, request: &Request) -> Decision {

@@ -28,6 +28,8 @@ pub enum Obstacle {
     Utilization(Fraction),
     Unsettled,
     NothingToAdopt,
+    /// It keeps nobody off, but the device is chosen last.
+    Caution(String),
 }
 
 #[derive(Clone, Debug)]
@@ -63,6 +65,7 @@ impl Obstacle {
             Self::Used(used) => format!("{used} in use, by no compute process that can be seen"),
             Self::Memory(available) => format!("only {available} available"),
             Self::Utilization(load) => format!("{load} utilised"),
+            Self::Caution(why) => format!("chosen last: {why}"),
             Self::Unsettled => "settling".into(),
             Self::NothingToAdopt => "none of your processes to adopt".into(),
         }

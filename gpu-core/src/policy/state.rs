@@ -63,7 +63,10 @@ pub fn status(host: &Host, device: &Device, max_used: Size) -> Status {
         (true, Some(hold)) => (State::Maintenance, Some(hold)),
         (true, None) => match use_by_others(device, &[], max_used) {
             Some(usage) => (State::Busy, Some(usage)),
-            None => (State::Idle, None),
+            None => {
+                let caution = host.gpus.caution(&device.uuid);
+                (State::Idle, caution.map(|why| Obstacle::Caution(why.into())))
+            }
         },
     };
     let mut users: Vec<Uid> = bookings.iter().map(|booking| booking.owner).collect();
@@ -84,6 +87,25 @@ pub(crate) fn has_unclaimed_use(host: &Host, device: &Device, max_used: Size) ->
     device.workers().filter_map(GpuProcess::owner).any(|user| !owners.contains(&user))
 }
 
+/// Whether memory that no running process accounts for would crowd a job nested in `parent`.
+/// That is how a job looks whose memory the driver is still freeing.
+pub(crate) fn has_lingering_memory(
+    device: &Device,
+    parent: &Claim,
+    wanted: Option<Size>,
+    max_used: Size,
+) -> bool {
+    let (Some(memory), Some(capacity)) = (device.memory, device.capacity()) else { return false };
+    let running = device.processes.iter().filter(|process| process.identity.is_some());
+    // Where the driver gives no figure for a process, all of the memory may be that one's.
+    let Some(accounted) = running.map(|process| process.memory).sum::<Option<Mib>>() else {
+        return false;
+    };
+    let budget = parent.slot(device).and_then(|slot| slot.mem_mib).unwrap_or(capacity);
+    let needed = wanted.map_or(budget, |size| size.on(budget));
+    memory.used - accounted > max_used.on(capacity) && capacity - memory.used < needed
+}
+
 /// The claim that covers a process of `owner` on a device: that of the nearest job in its
 /// `lineage`, or else its owner's. A lease is likelier than another job's lock.
 pub fn covering<'a>(
@@ -100,6 +122,11 @@ pub fn covering<'a>(
     })
 }
 
+/// Whether memory is in use although no process shows, as from inside a container.
+pub(crate) fn has_unseen_use(device: &Device) -> bool {
+    device.workers().next().is_none() && memory::in_use(device, &[]) > UNSEEN_USE
+}
+
 /// Whether anything that could be the claim's job is on its devices. `None` if one cannot be read.
 pub fn in_use(host: &Host, claim: &Claim) -> Option<bool> {
     let mut used = Some(false);
@@ -113,8 +140,7 @@ pub fn in_use(host: &Host, claim: &Claim) -> Option<bool> {
         let could_be_ours = |process: &GpuProcess| {
             process.owner().is_none_or(|user| user == claim.owner || !claims_here(user))
         };
-        let hidden = device.workers().next().is_none() && memory::in_use(device, &[]) > UNSEEN_USE;
-        if hidden || device.workers().any(could_be_ours) {
+        if has_unseen_use(device) || device.workers().any(could_be_ours) {
             return Some(true);
         }
     }

@@ -1,5 +1,6 @@
 use super::fixtures::{CAPACITY, claim, host, request, ticket};
 use super::*;
+use crate::model::claim::Claim;
 use crate::model::device::{GpuProcess, Link, Links, Role};
 use crate::model::request::Cap;
 use crate::model::units::{Fraction, Mib};
@@ -144,7 +145,7 @@ proptest! {
         for (position, asked) in asked.into_iter().enumerate() {
             let request = build(&before, asked);
             let claim = take(&mut before.clone(), &request).unwrap();
-            let fits = still_fits(&after, &request, &claim);
+            let fits = verify::still_fits(&after, &request, &claim, after.now);
             prop_assert!(fits || position > 0);
             after.claims.extend(fits.then_some(claim));
             assert_nothing_overlaps(&after);

@@ -1,5 +1,6 @@
 //! The operating system. Nothing here knows of GPUs.
 
+pub(crate) mod clock;
 pub mod command;
 pub mod file;
 pub mod fork;

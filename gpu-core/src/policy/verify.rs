@@ -1,0 +1,64 @@
+//! Whether a claim that has been published can stand beside the others.
+
+use super::fit::{Fit, fit};
+use super::scope::{Scope, Source, live_parent};
+use super::{memory, place};
+use crate::model::Host;
+use crate::model::claim::{Claim, Extent, Slot};
+use crate::model::ids::ClaimId;
+use crate::model::request::Request;
+use jiff::Timestamp;
+
+/// Whether a claim that was granted to `request` is compatible with all of the host's others.
+/// The test is symmetric, so of two claims that conflict at least one withdraws.
+///
+/// `published` is a time after the claim was published. Leases keep others out as of `host.now`,
+/// which is earlier, but a lease can only be divided if it was still live at `published`. Otherwise
+/// somebody may have seen it expire, and taken its devices, before this claim was there to see.
+pub(crate) fn still_fits(
+    host: &Host,
+    request: &Request,
+    claim: &Claim,
+    published: Timestamp,
+) -> bool {
+    let scope = Scope::of(host, request);
+    if scope.parent.and_then(Claim::expires).is_some_and(|end| end <= published) {
+        return false;
+    }
+    let fits = |slot: &Slot| {
+        let found =
+            host.gpus.device(&slot.uuid).and_then(|device| fit(&scope, device, request).ok());
+        found.filter(|found| found.extent == claim.extent && found.slot.mem_mib >= slot.mem_mib)
+    };
+    let all: Option<Vec<Fit>> = claim.devices.iter().map(fits).collect();
+    all.is_some_and(|all| place::within_caps(&scope, request, all).len() == claim.devices.len())
+}
+
+/// The other claims of the host that overlap this one, going by what they have booked alone.
+pub(crate) fn overlapping(host: &Host, claim: &Claim) -> Vec<ClaimId> {
+    let parent = live_parent(host, claim.owner, &claim.ancestors);
+    let scope = Scope::under(host, parent);
+    let mut found = Vec::new();
+    for slot in &claim.devices {
+        let here: Vec<_> =
+            scope.bookings.iter().filter(|booking| booking.slot.uuid == slot.uuid).collect();
+        let budget = parent.and_then(|parent| {
+            parent.devices.iter().find(|theirs| theirs.uuid == slot.uuid)?.mem_mib
+        });
+        let overbooked =
+            budget.or(slot.capacity_mib).is_some_and(|room| memory::booked(&here) > room);
+        for other in here {
+            let extents = [claim.extent, other.extent];
+            let excluded = extents.contains(&Extent::Whole)
+                || (extents.contains(&Extent::Stack) && other.owner != claim.owner);
+            if let Source::Claim(id) = &other.source
+                && (overbooked || excluded)
+                && *id != claim.id
+                && !found.contains(id)
+            {
+                found.push(id.clone());
+            }
+        }
+    }
+    found
+}

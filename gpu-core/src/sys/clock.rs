@@ -1,0 +1,66 @@
+//! Telling a step of the wall clock from the passing of time.
+//!
+//! Files store wall-clock times, because people and older releases read them. But the wall clock
+//! can be set, and a lease that had expired would then come back to life. The boot clock cannot be
+//! set. So a file also stores how the wall clock was set when it was written: at what time, by that
+//! clock, the host booted. If the host then seemed to have booted at 08:00:00 and now seems to have
+//! booted at 07:59:30, the clock has been put back 30 seconds, and so is every time in the file.
+
+use crate::model::ids::Fingerprint;
+use jiff::{SignedDuration, Timestamp};
+use nix::time::ClockId;
+use serde::{Deserialize, Serialize};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+/// The two clocks cannot be read at the same instant, so a difference this small is no step.
+const NOISE: SignedDuration = SignedDuration::from_millis(2);
+
+/// How the wall clock is set, measured against the boot clock.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ClockSetting {
+    /// Names the boot clock, which starts again at a reboot and may be shifted in a container.
+    boot: Fingerprint,
+    booted: Timestamp,
+}
+
+pub(crate) fn since_boot() -> Duration {
+    ClockId::CLOCK_BOOTTIME.now().map(Duration::from).unwrap_or_default()
+}
+
+/// The same for all processes that share a boot clock.
+pub(crate) fn this_boot() -> Fingerprint {
+    static BOOT: OnceLock<Fingerprint> = OnceLock::new();
+    *BOOT.get_or_init(|| {
+        let files = ["/proc/sys/kernel/random/boot_id", "/proc/self/timens_offsets"];
+        Fingerprint::of(&files.map(|path| std::fs::read(path).unwrap_or_default()).concat())
+    })
+}
+
+impl ClockSetting {
+    pub fn now() -> Self {
+        Self::with_time().0
+    }
+
+    /// The present setting, and the time by it.
+    pub fn with_time() -> (Self, Timestamp) {
+        loop {
+            let (before, time, after) = (since_boot(), Timestamp::now(), since_boot());
+            // A process that was descheduled between the readings would see a step that never was.
+            if after.abs_diff(before) < NOISE.unsigned_abs() / 2 {
+                let booted = time.saturating_sub(before).unwrap_or(time);
+                return (Self { boot: this_boot(), booted }, time);
+            }
+        }
+    }
+
+    /// The same moment as `time`, which is by this setting, on a clock that is set as `other`.
+    /// The settings of different boots cannot be compared, so the time then stands as it is.
+    pub fn convert(self, time: Timestamp, other: Self) -> Timestamp {
+        let step = other.booted.duration_since(self.booted);
+        if self.boot != other.boot || step.abs() <= NOISE {
+            return time;
+        }
+        time.saturating_add(step).unwrap_or(time)
+    }
+}
