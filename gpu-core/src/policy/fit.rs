@@ -51,7 +51,9 @@ pub(super) fn fit_beside(
     let claimed =
         || Obstacle::Claimed(bookings.iter().map(|booking| booking.source.clone()).collect());
     let parent_share = scope.parent.filter(|parent| parent.extent != Extent::Whole);
-    let divisible = device.memory.is_some() && !device.exclusive;
+    // A scheduler's job runs whatever we decide, so its share is booked whatever the room.
+    let allotted = terms.existing_use == ExistingUse::Ignore;
+    let divisible = device.memory.is_some() && (allotted || !device.exclusive);
     let sharing = divisible && (terms.mem.is_some() || terms.stack.is_some());
     let excludes = |booking: &&Booking| match booking.extent {
         Extent::Whole => true,
@@ -76,7 +78,8 @@ pub(super) fn fit_beside(
     let mut size = budget;
     if let (Some(available), Some(capacity)) = (available, budget.or(device.capacity())) {
         if let Some(mem) = terms.mem.filter(|_| sharing) {
-            size = Some(share(mem, capacity, available).ok_or_else(|| lacking(available))?);
+            let room = if allotted { capacity } else { available };
+            size = Some(share(mem, capacity, room).ok_or_else(|| lacking(available))?);
         }
         if let Some(below) = terms.stack.filter(|_| sharing && budget.is_none()) {
             let in_use = !bookings.is_empty() || device.workers().next().is_some();
