@@ -12,7 +12,7 @@ use gpu_core::sys::process::ProcessId;
 use gpu_core::{Ask, Claim, Held, Label, Origin, Purpose, Site, Tag, acquire, cli};
 use std::time::Duration;
 
-/// False if the devices were not obtained.
+/// Returns false if the devices were not obtained.
 pub fn act(scheduler: Scheduler, args: &Args) -> Result<bool> {
     ensure!(
         !matches!(args.release, Some(Some(_))),

@@ -1,8 +1,8 @@
-//! Under Grid Engine, which only counts GPUs: the prolog chooses the devices.
+//! Grid Engine only counts GPUs, so the prolog chooses the devices.
 
 use super::{ask, print_no_devices, release, take};
 use crate::args::Args;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use gpu_core::scheduler::Client;
 use gpu_core::scheduler::sge::{self, Shepherd};
 use gpu_core::sys::{process, user};
@@ -20,8 +20,11 @@ pub fn act(site: &mut Site, args: &Args) -> Result<bool> {
         return Ok(true);
     }
     let client = Client::new(&site.config, process::environment(shepherd.process.pid));
-    let jobs = sge::jobs(&client, &site.config.sge_resource)?;
-    let listed = jobs.iter().find(|job| job.id == shepherd.job);
+    let listing = sge::listing(&client, &site.config.sge_resource)?;
+    if let Some(job) = listing.unreadable.iter().find(|job| job.id == shepherd.job) {
+        bail!("job {}: {}; submit it again with a plain number of GPUs", job.id, job.why);
+    }
+    let listed = listing.jobs.iter().find(|job| job.id == shepherd.job);
     let listed = listed.with_context(|| {
         format!("qstat does not list job {} on this host; check the host's name", shepherd.job)
     })?;

@@ -1,4 +1,13 @@
-//! Under Slurm, which has chosen the devices: the prolog records its choice.
+//! Slurm has chosen the devices, so the prolog only records its choice.
+//!
+//! The prolog's environment names the job's GPUs, but looks the same whether the job has them
+//! whole or has two shards of one. So the prolog asks the controller, and books whole devices or
+//! a share. Shares that Slurm has allotted never keep each other out. If there is no telling, the
+//! job books a share of 100%, which leaves no room for users outside Slurm but admits other jobs.
+//!
+//! A job whose epilog did not run keeps its claim until its holder notices, and Slurm may give
+//! the GPU out again before that. So the prolog releases a claim that is in its way, but only
+//! after checking that the claim's job is over.
 
 use super::{ask, print_no_devices, release, take};
 use crate::args::Args;
@@ -8,14 +17,18 @@ use gpu_core::config::Config;
 use gpu_core::scheduler::{Client, JobId, slurm};
 use gpu_core::sys::process::{Handle, ProcessId};
 use gpu_core::sys::wait::Deadline;
-use gpu_core::sys::{Uid, user};
+use gpu_core::sys::{Uid, host_name, user};
 use gpu_core::{
-    Claim, Count, ExistingUse, Held, Host, Index, List, Origin, Selector, Site, Tag, cli, holder,
+    Claim, Count, ExistingUse, Extent, Fraction, Held, Host, Index, List, Origin, Selector, Site,
+    Size, Tag, cli, holder,
 };
 use std::time::Duration;
 
 /// The longest pause between two questions to Slurm about a job that runs no step here.
 const SLOWEST_CHECK: Duration = Duration::from_secs(60);
+/// The hook is ended after 20 s, and may have three questions to ask and the GPUs to probe.
+const LONGEST_QUESTION: Duration = Duration::from_secs(4);
+const TAG_PREFIX: &str = "slurm-";
 
 pub fn act(site: &mut Site, args: &Args) -> Result<bool> {
     let variable = |name| {
@@ -26,7 +39,7 @@ pub fn act(site: &mut Site, args: &Args) -> Result<bool> {
         number: variable("SLURM_JOB_ID")?.parse().context("SLURM_JOB_ID is not a number")?,
         task: None,
     };
-    let tag: Tag = format!("slurm-{job}").parse()?;
+    let tag: Tag = format!("{TAG_PREFIX}{job}").parse()?;
     let is_ours = |claim: &Claim| claim.label.tag.as_ref() == Some(&tag);
     if args.release.is_some() {
         return release(site, is_ours).map(|()| true);
@@ -37,10 +50,10 @@ pub fn act(site: &mut Site, args: &Args) -> Result<bool> {
         let claim = host.claims.iter().find(|claim| {
             claim.origin == Origin::Job && claim.owner == Uid::effective() && is_ours(claim)
         });
-        return claim.map_or_else(
-            || print_no_devices(args.format),
-            |claim| show::print(claim, &host, args.format).map(|()| true),
-        );
+        return match claim {
+            Some(claim) => show::print(claim, &host, args.format).map(|()| true),
+            None => print_no_devices(args.format),
+        };
     }
     let allotted: List =
         variable("SLURM_JOB_GPUS").unwrap_or_default().parse().context("SLURM_JOB_GPUS")?;
@@ -48,14 +61,20 @@ pub fn act(site: &mut Site, args: &Args) -> Result<bool> {
         return print_no_devices(args.format);
     }
     let devices = slurm_devices(&allotted, &site.survey(Deadline::Never)?, &site.config)?;
-    // Slurm has given these devices out again, so whichever of its jobs had them is over.
-    let from_slurm = |claim: &Claim| {
-        claim.label.tag.as_ref().is_some_and(|tag| tag.as_str().starts_with("slurm-"))
-    };
-    release(site, |claim| {
-        is_ours(claim)
-            || (from_slurm(claim) && claim.devices.iter().any(|slot| devices.contains(&slot.index)))
-    })?;
+    let environment = || std::env::vars_os().filter(|(name, _)| name == "SLURM_CONF");
+    let mut hurried = site.config.clone();
+    hurried.scheduler_timeout = hurried.scheduler_timeout.min(LONGEST_QUESTION);
+    let hurried = Client::new(&hurried, environment());
+    let node = variable("SLURMD_NODENAME").unwrap_or_else(|_| host_name());
+    let share = slurm::share_of_job(&hurried, job, &node).unwrap_or_else(|error| {
+        cli::warn(format_args!(
+            "cannot tell whether job {job} shares its GPUs, so it books a share of 100%: {error:#}"
+        ));
+        Some(Fraction::WHOLE)
+    });
+    // A requeued job keeps its number, and must not inherit the claim of the run before.
+    release(site, is_ours)?;
+    release_ended_jobs(site, &hurried, &devices, share.is_some())?;
 
     let mut ask = ask(site, args, user::parse(&variable("SLURM_JOB_UID")?)?)?;
     // The job will run whatever we say, so whatever nobody else has claimed is worth recording.
@@ -63,8 +82,8 @@ pub fn act(site: &mut Site, args: &Args) -> Result<bool> {
     ask.selection.among = Some(List(devices.iter().copied().map(Selector::Index).collect()));
     ask.selection.terms.existing_use = ExistingUse::Ignore;
     ask.selection.terms.passes_holds = true;
-    let client =
-        Client::new(&site.config, std::env::vars_os().filter(|(name, _)| name == "SLURM_CONF"));
+    ask.selection.terms.mem = share.map(Size::Millionths);
+    let client = Client::new(&site.config, environment());
     let hold = |site: &mut Site, held: Held| {
         if held.claim.devices.len() < devices.len() {
             cli::warn(format_args!(
@@ -75,6 +94,43 @@ pub fn act(site: &mut Site, args: &Args) -> Result<bool> {
         holder::detach(site, held, end_of_slurm_job(client, job))
     };
     take(site, args, &ask, tag, None, hold)
+}
+
+/// Releases the claims that would keep a new job off `devices`, if their own jobs are over.
+fn release_ended_jobs(
+    site: &mut Site,
+    client: &Client,
+    devices: &[Index],
+    wants_share: bool,
+) -> Result<()> {
+    let mut controller_answers = true;
+    for claim in site.survey_claims()?.claims {
+        let Some(job) = job_of(&claim) else { continue };
+        let overlaps = claim.devices.iter().any(|slot| devices.contains(&slot.index));
+        let both_share = wants_share && claim.extent == Extent::Share;
+        if !overlaps || both_share {
+            continue;
+        }
+        let mut ended = None;
+        // After one failure, further questions would only use up the hook's time.
+        if controller_answers {
+            ended = slurm::has_ended(client, job).ok();
+            controller_answers = ended.is_some();
+        }
+        if ended.unwrap_or_else(|| slurm::step_daemon(job).is_none()) {
+            site.release(&claim)?;
+        }
+    }
+    Ok(())
+}
+
+/// The Slurm job whose prolog took the claim, if one did.
+fn job_of(claim: &Claim) -> Option<JobId> {
+    if claim.origin != Origin::Job {
+        return None;
+    }
+    let number = claim.label.tag.as_ref()?.as_str().strip_prefix(TAG_PREFIX)?.parse().ok()?;
+    Some(JobId { number, task: None })
 }
 
 /// Slurm numbers the devices of its gres.conf from 0.

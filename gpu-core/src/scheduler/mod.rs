@@ -1,5 +1,9 @@
 //! What Slurm and Grid Engine have granted, for gpu-reap and `gpu-claim --job`.
-//! An answer that is not understood in full is an error, never an empty queue.
+//!
+//! A missing job looks like a job without a grant, so nothing is ever dropped from an answer. One
+//! that is cut short or malformed is an error. But each job's entry holds what its submitter
+//! typed, and one odd request must not switch the tools off for everybody. So a job that cannot
+//! be read is set apart in the [`Listing`], and the others are read as usual.
 
 pub mod sge;
 pub mod slurm;
@@ -7,7 +11,7 @@ pub mod slurm;
 use crate::config::Config;
 use crate::sys::Uid;
 use crate::sys::command::{self, Finished};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use std::ffi::OsString;
 use std::fmt;
 use std::process::Command;
@@ -16,7 +20,7 @@ use std::time::Duration;
 /// Slurm 22.05 ignores filters, and prints about 4 KiB for every job of the cluster.
 const LARGEST_ANSWER: usize = 512 << 20;
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// All that a scheduler's commands inherit. Others, such as `SQUEUE_USERS`, silently hide jobs.
+/// A scheduler's commands inherit only these. Others, such as `SQUEUE_USERS`, silently hide jobs.
 const INHERITED: [&str; 7] = [
     "PATH",
     "LD_LIBRARY_PATH",
@@ -48,8 +52,47 @@ impl fmt::Display for JobId {
 pub struct Job {
     pub id: JobId,
     pub owner: Uid,
-    /// Never fewer than it has on this host. For a job on several hosts it may be more.
+    /// This is never fewer than the job has on this host. For a job on several hosts it may be more.
     pub gpus: usize,
+}
+
+/// A scheduler's jobs, with those that could not be read set apart.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Listing<J> {
+    pub jobs: Vec<J>,
+    pub unreadable: Vec<UnreadableJob>,
+}
+
+/// A job that may hold any number of GPUs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct UnreadableJob {
+    pub id: JobId,
+    pub owner: Option<Uid>,
+    pub why: String,
+}
+
+impl UnreadableJob {
+    fn new(id: JobId, owner: Option<Uid>, error: &Error) -> Self {
+        Self { id, owner, why: format!("{error:#}") }
+    }
+}
+
+impl<J> Default for Listing<J> {
+    fn default() -> Self {
+        Self { jobs: Vec::new(), unreadable: Vec::new() }
+    }
+}
+
+impl<J> Listing<J> {
+    /// The jobs, or an error if one of them could not be read.
+    fn complete(self) -> Result<Vec<J>> {
+        if let Some(job) = self.unreadable.first() {
+            bail!("job {}: {}", job.id, job.why);
+        }
+        Ok(self.jobs)
+    }
 }
 
 /// Runs a scheduler's commands, each with a time limit and a clean environment.
@@ -81,6 +124,5 @@ impl Client {
 
 fn output(program: &str, finished: Finished) -> Result<String> {
     ensure!(finished.status.success(), "{program} failed: {}", finished.complaint());
-    Ok(String::from_utf8(finished.stdout)
-        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+    Ok(String::from_utf8_lossy(&finished.stdout).into_owned())
 }

@@ -43,7 +43,7 @@ impl FromStr for Source {
 /// A number of devices, though not which ones.
 #[derive(Clone, Debug)]
 pub struct Allotment {
-    /// Such as `Slurm job 12`.
+    /// What to call it in a report, such as `Slurm job 12`.
     pub name: String,
     pub to: Grantee,
     pub devices: usize,
@@ -59,7 +59,7 @@ pub enum Grantee {
 #[derive(Clone, Debug, Default)]
 pub struct Answers {
     pub allotments: Vec<Allotment>,
-    /// Processes of a job whose grant is not known, with the job's name.
+    /// The processes of jobs whose grant is not known, each with words that name the job.
     pub doubtful: Vec<(ProcessId, String)>,
     /// Why a source gave no answer. Any process might then be reserved.
     pub failure: Option<String>,
@@ -91,6 +91,7 @@ impl Sources {
     /// The last answers, unless `afresh`, their age or a change of processes calls for new ones.
     pub fn answers(&mut self, uses: &[Use], afresh: bool) -> &Answers {
         let processes: BTreeSet<ProcessId> = uses.iter().filter_map(Use::id).collect();
+        // While a source is failing, only the back-off decides when it is asked again.
         let changed = processes != self.asked_about && self.answers.failure.is_none();
         if afresh || changed || self.due.passed() {
             self.answers = self.ask(uses);

@@ -1,4 +1,4 @@
-//! A throw-away cluster of one node with four GPUs, running the shipped hooks.
+//! A throw-away cluster whose first node has four GPUs and runs the shipped hooks.
 
 use crate::rig::*;
 use std::path::PathBuf;
@@ -26,6 +26,11 @@ impl Scheduler {
     /// Runs the calling test again, inside a cluster's namespaces, where it gets the cluster.
     /// Whatever it starts there ends with them.
     pub fn run(self, test: impl FnOnce(&Cluster)) {
+        self.run_with(&[], test);
+    }
+
+    /// Like [`Scheduler::run`], with settings for the script that starts the cluster.
+    pub fn run_with(self, settings: &[(&str, &str)], test: impl FnOnce(&Cluster)) {
         let namespace = std::fs::read_link("/proc/self/ns/mnt").unwrap();
         if let Some(outside) = std::env::var_os(OUTSIDE) {
             assert_ne!(namespace, outside, "this would mount over the machine's own folders");
@@ -35,7 +40,7 @@ impl Scheduler {
         let hooks = Rig::new(0);
         let mut up = Command::new(repository(&format!("tests/clusters/{}-up.sh", self.name())));
         up.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env(OUTSIDE, namespace);
-        up.env("EXTRA_CONF", "PrologFlags=Alloc");
+        up.env("EXTRA_CONF", "PrologFlags=Alloc").envs(settings.iter().copied());
         for hook in self.pick(&["prolog", "epilog", "task-prolog"][..], &["prolog", "epilog"]) {
             hooks.install(&repository(&format!("contrib/{}/{hook}", self.name())), hook);
             let setting = format!("{}{}", self.pick("", "root@"), hooks.path(hook).display());
@@ -194,7 +199,7 @@ impl Drop for Cluster {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let logs = format!(
-                "gpu-ls claims; cd {}; tail $RIG/work/logged $RIG/work/*.o* slurmd.log spool/execd/*/messages",
+                "gpu-ls claims; cd {}; tail $RIG/work/logged $RIG/work/*.o* slurmd.*.log spool/execd/*/messages",
                 self.folder.display()
             );
             eprintln!("{}", self.rig.sh(&logs).run().stdout);

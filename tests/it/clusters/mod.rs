@@ -1,6 +1,7 @@
 //! The shipped hooks and gpu-reap, inside real Slurm and Grid Engine.
 
 mod cluster;
+mod resources;
 
 use crate::rig::*;
 use cluster::{Cluster, LONG_NAME, Scheduler, Worker};
@@ -43,7 +44,8 @@ tests! {
     ],
     sge: [
         requests_per_slot_per_job_and_by_default_are_counted,
-        a_hook_that_runs_twice_leaves_no_claim
+        a_hook_that_runs_twice_leaves_no_claim,
+        an_odd_request_affects_no_other_job
     ]
 }
 
@@ -305,4 +307,29 @@ END"#);
     worker.end();
     cluster.ends_clean();
     assert_eq!(rig.ok(&format!("cat *.o{job}")), "");
+}
+
+/// Debian's Grid Engine refuses such requests, so they are put into the real qstat's answer.
+fn an_odd_request_affects_no_other_job(cluster: &Cluster) {
+    let rig = &cluster.rig;
+    cluster.submit("bob", 1, "", "work odd");
+    let odd = cluster.worker("odd");
+    let edits = "s|>1</hard_request|>one</hard_request|; s|>2</hard_request|>2[affinity=true]</hard_request|";
+    rig.script("qstat.odd", &format!("/usr/bin/qstat \"$@\" | sed '{edits}'"));
+    rig.ok("cp ../bin/qstat.odd /usr/local/bin/qstat");
+    cluster.config("scheduler_environment = 'PATH=/usr/local/bin:/usr/bin'");
+
+    cluster.submit("alice", 2, "", "work altair");
+    let altair = cluster.worker("altair");
+    assert_eq!(altair.devices.split(',').count(), 2);
+    let outsider = cluster.outsider("bob", "CUDA_VISIBLE_DEVICES=3");
+    let report = cluster.reap(&format!("{KILL} --all"));
+    assert_eq!(pids(&report, "covered"), [altair.pid].into(), "{report:?}");
+    assert_eq!(pids(&report, "unjudged"), [odd.pid].into(), "{report:?}");
+    assert_eq!(pids(&report, "terminated"), [outsider.pid()].into(), "{report:?}");
+
+    let refused = cluster.submit("bob", 1, "", "work refused");
+    let said = || rig.sh(&format!("cat *.o{refused}")).run().stdout;
+    eventually("the prolog says why", || said().contains("`one` is not understood"));
+    cluster.assert_healthy();
 }

@@ -1,0 +1,182 @@
+//! Grid Engine: `qstat -xml` for the requests, `qconf -sc` for what they mean, and each job's
+//! shepherd for its processes.
+
+mod shepherd;
+
+pub use shepherd::Shepherd;
+
+use super::{Client, Job, JobId, Listing, UnreadableJob, output};
+use crate::sys::{host_name, user};
+use anyhow::{Context, Result, ensure};
+use roxmltree::{Document, Node};
+
+/// The complex that counts GPUs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resource {
+    name: String,
+    per_slot: bool,
+    /// A job that does not ask consumes this much.
+    default: f64,
+}
+
+/// A job as qstat shows it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listed {
+    pub id: JobId,
+    pub owner: String,
+    /// The job's slots on all of its hosts together.
+    pub slots: u32,
+    amount: f64,
+    per_slot: bool,
+}
+
+impl Listed {
+    /// The GPUs that go with this many slots. A part of a GPU counts as one.
+    pub fn gpus(&self, slots: u32) -> usize {
+        (self.amount * f64::from(if self.per_slot { slots } else { 1 })).ceil() as usize
+    }
+
+    pub fn job(&self) -> Result<Job> {
+        Ok(Job { id: self.id, owner: user::parse(&self.owner)?, gpus: self.gpus(self.slots) })
+    }
+}
+
+/// The jobs that are running or suspended on this host.
+pub fn listing(client: &Client, resource: &str) -> Result<Listing<Listed>> {
+    let resource = parse_resource(&output("qconf", client.run("qconf", &["-sc"])?)?, resource)?;
+    let arguments = ["-r", "-xml", "-u", "*", "-s", "rs", "-q", &format!("*@{}", host_name())];
+    parse_listing(&output("qstat", client.run("qstat", &arguments)?)?, &resource)
+}
+
+/// Like [`listing`], but a job that cannot be read is an error.
+pub fn jobs(client: &Client, resource: &str) -> Result<Vec<Listed>> {
+    listing(client, resource)?.complete()
+}
+
+pub fn parse_resource(complexes: &str, name: &str) -> Result<Resource> {
+    let rows = complexes.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let row = rows.filter(|row| row.len() >= 8).find(|row| row[..2].contains(&name));
+    let row = row.with_context(|| {
+        format!("qconf -sc lists no complex `{name}`; name the one for GPUs with sge_resource")
+    })?;
+    let consumable = row[5].to_ascii_uppercase();
+    // A complex that is not consumed only selects hosts, and says nothing of how many GPUs a job has.
+    ensure!(
+        consumable != "NO",
+        "the complex `{name}` is not a consumable; name the one that counts GPUs with sge_resource"
+    );
+    ensure!(
+        ["YES", "JOB", "HOST"].contains(&consumable.as_str()),
+        "qconf's consumable `{}` is not understood",
+        row[5]
+    );
+    Ok(Resource { name: row[0].into(), per_slot: consumable == "YES", default: amount(row[6])? })
+}
+
+/// Reads an amount, which qstat shows as it was typed.
+fn amount(text: &str) -> Result<f64> {
+    let bare = without_qualifiers(text).trim().to_ascii_lowercase();
+    let number = match (bare.as_str(), bare.strip_prefix("0x")) {
+        ("true", _) => Some(1.0),
+        ("false" | "none", _) => Some(0.0),
+        (_, Some(digits)) => u32::from_str_radix(digits, 16).ok().map(f64::from),
+        (decimal, None) => decimal.parse().ok(),
+    };
+    number
+        .filter(|number| (0.0..1e6).contains(number))
+        .with_context(|| format!("the GPU amount `{}` is not understood", text.trim()))
+}
+
+/// Altair's resource maps take `2[affinity=true]` and `2(gpu0|gpu1)`. The brackets say which
+/// devices are wanted, and not how many, so they can be left out.
+fn without_qualifiers(text: &str) -> String {
+    let (mut bare, mut depth) = (String::new(), 0_usize);
+    for c in text.chars() {
+        match c {
+            '[' | '(' => depth += 1,
+            ']' | ')' if depth > 0 => {
+                depth -= 1;
+                // The space keeps `1(a)2` from being read as 12.
+                bare.push(' ');
+            }
+            _ if depth == 0 => bare.push(c),
+            _ => {}
+        }
+    }
+    if depth == 0 { bare } else { text.into() }
+}
+
+/// Reads the output of `qstat -r -xml`. A job that cannot be read is an error.
+pub fn parse_jobs(xml: &str, resource: &Resource) -> Result<Vec<Listed>> {
+    parse_listing(xml, resource)?.complete()
+}
+
+fn parse_listing(xml: &str, resource: &Resource) -> Result<Listing<Listed>> {
+    // The parser recurses, and qstat's own answers are four levels deep.
+    let mut depths = xml.split('<').skip(1).scan(0_i32, |depth, tag| {
+        let closes_itself = tag
+            .split('>')
+            .next()
+            .is_some_and(|tag| tag.ends_with(['/', '?']) && tag.matches('"').count() % 2 == 0);
+        *depth += if tag.starts_with('/') { -1 } else { i32::from(!closes_itself) };
+        Some(*depth)
+    });
+    ensure!(depths.all(|depth| depth < 64), "qstat's answer is nested too deeply");
+    let document = Document::parse(xml).context("qstat's answer is not understood")?;
+    let root = Some(document.root_element()).filter(|root| root.has_tag_name("job_info"));
+    let running =
+        root.and_then(|root| child(root, "queue_info")).context("qstat's answer lists no queue")?;
+    let mut listing = Listing::default();
+    for node in running.descendants().filter(|node| node.has_tag_name("job_list")) {
+        let job = number(node, "JB_job_number")?;
+        match listed(node, job, resource) {
+            Ok(listed) => listing.jobs.push(listed),
+            Err(error) => {
+                let id = JobId { number: job, task: task(node).ok() };
+                let owner = text(node, "JB_owner").and_then(|name| user::parse(name).ok());
+                listing.unreadable.push(UnreadableJob::new(id, owner, &error));
+            }
+        }
+    }
+    Ok(listing)
+}
+
+fn child<'a, 'input>(node: Node<'a, 'input>, name: &str) -> Option<Node<'a, 'input>> {
+    node.children().find(|child| child.has_tag_name(name))
+}
+
+fn text<'a>(job: Node<'a, '_>, name: &str) -> Option<&'a str> {
+    child(job, name)?.text().map(str::trim)
+}
+
+fn number(job: Node, name: &str) -> Result<u64> {
+    text(job, name)
+        .and_then(|text| text.parse().ok())
+        .with_context(|| format!("a job in qstat's answer has no {name}"))
+}
+
+/// A job that is no array has the one task 1.
+fn task(job: Node) -> Result<u64> {
+    if child(job, "tasks").is_some() { number(job, "tasks") } else { Ok(1) }
+}
+
+fn listed(node: Node, job: u64, resource: &Resource) -> Result<Listed> {
+    let slots = number(node, "slots")?.max(number(node, "granted_pe").unwrap_or(0));
+    // Open Cluster Scheduler has separate requests for a job's master and its other tasks.
+    let asks = |child: &Node| {
+        child.tag_name().name().ends_with("hard_request")
+            && child.attribute("name") == Some(&resource.name)
+    };
+    let amounts: Result<Vec<f64>> = node
+        .children()
+        .filter(asks)
+        .map(|request| amount(request.text().unwrap_or_default()))
+        .collect();
+    Ok(Listed {
+        id: JobId { number: job, task: Some(task(node)?) },
+        owner: text(node, "JB_owner").context("a job in qstat's answer has no owner")?.into(),
+        slots: slots.try_into()?,
+        amount: amounts?.into_iter().reduce(f64::max).unwrap_or(resource.default),
+        per_slot: resource.per_slot,
+    })
+}

@@ -1,0 +1,90 @@
+//! The questions that are put to Slurm 22.05 to 24.11.
+
+mod gres;
+mod processes;
+mod squeue;
+
+pub use processes::{
+    job_of_step_daemon, parse_pids, step_daemon, traces_of_jobs, tracked_processes,
+};
+
+use super::{Client, Job, JobId, Listing, output};
+use crate::model::units::Fraction;
+use crate::sys::host_name;
+use anyhow::{Context, Result};
+use gres::{NodeResources, Portion};
+
+fn job_id(text: &str) -> Option<JobId> {
+    text.parse().ok().map(|number| JobId { number, task: None })
+}
+
+/// The running and suspended jobs of this node. Some versions add those of all other nodes.
+pub fn listing(client: &Client) -> Result<Listing<Job>> {
+    let mut finished = client.run("squeue", &["--json", "--all", "--nodelist=localhost"])?;
+    // The node's name in Slurm need not be its host name.
+    if !finished.status.success() && finished.complaint().contains("Invalid node name") {
+        finished = client.run("squeue", &["--json", "--all"])?;
+    }
+    parse_listing(&output("squeue", finished)?)
+}
+
+fn parse_listing(json: &str) -> Result<Listing<Job>> {
+    // Slurm's `localhost` is the host name up to its first dot.
+    let host = host_name();
+    let node = host.split('.').next().unwrap_or_default();
+    Ok(squeue::listing(&squeue::parse(json)?, node))
+}
+
+/// Like [`listing`], but a job that cannot be read is an error.
+pub fn jobs(client: &Client) -> Result<Vec<Job>> {
+    listing(client)?.complete()
+}
+
+/// Reads the output of `squeue --json`. A job that cannot be read is an error.
+pub fn parse_jobs(json: &str) -> Result<Vec<Job>> {
+    parse_listing(json)?.complete()
+}
+
+/// The part that a job has of each of its GPUs on `node`, or `None` if it has them to itself.
+pub fn share_of_job(client: &Client, job: JobId, node: &str) -> Result<Option<Fraction>> {
+    match portion(client, job, node) {
+        Ok(Portion::Whole) => Ok(None),
+        Ok(Portion::Part(part)) => Ok(Some(part)),
+        Ok(Portion::Units(units)) => Ok(Some(node_resources(client, node)?.part(units))),
+        // Slurm may be built without JSON, which does not matter where no GPU is ever divided.
+        Err(_) if node_resources(client, node).is_ok_and(|node| !node.divides_gpus()) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+fn portion(client: &Client, job: JobId, node: &str) -> Result<Portion> {
+    let finished = client.run("squeue", &["--json", "--all", &format!("--jobs={job}")])?;
+    let jobs = squeue::parse(&output("squeue", finished)?)?;
+    let listed = jobs.iter().find(|listed| listed.id() == job);
+    Ok(listed.context("squeue does not list the job")?.grant_on(node)?.portion)
+}
+
+fn node_resources(client: &Client, node: &str) -> Result<NodeResources> {
+    let arguments = ["--noheader", "--all", "--Node", "--format=%G", &format!("--nodes={node}")];
+    let lines = output("sinfo", client.run("sinfo", &arguments)?)?;
+    // The line is repeated for each partition that the node is in.
+    let line = lines.lines().next().with_context(|| format!("sinfo does not list node {node}"))?;
+    NodeResources::parse(line.trim())
+}
+
+/// Whether the job has given up its resources. After an error it may well be running.
+pub fn has_ended(client: &Client, job: JobId) -> Result<bool> {
+    let finished = client
+        .run("squeue", &["--noheader", "--all", "--format=%A %T", &format!("--jobs={job}")])?;
+    if finished.complaint().contains("Invalid job id") {
+        return Ok(true);
+    }
+    let states = output("squeue", finished)?;
+    let mut own = states
+        .lines()
+        .filter_map(|line| line.trim().split_once(' '))
+        .filter(|(id, _)| job_id(id) == Some(job));
+    Ok(!own.any(|(_, state)| {
+        ["RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING", "RESIZING", "SIGNALING"].contains(&state)
+    }))
+}

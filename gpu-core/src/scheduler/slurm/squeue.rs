@@ -1,0 +1,117 @@
+//! `squeue --json`, the only output of Slurm's in which users' text is escaped.
+
+use super::gres::NodeGrant;
+use crate::scheduler::{Job, JobId, Listing, UnreadableJob};
+use crate::sys::Uid;
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+use serde_json::Value;
+
+#[derive(Deserialize)]
+struct SqueueAnswer {
+    #[serde(default)]
+    errors: Vec<Value>,
+    jobs: Vec<SqueueJob>,
+}
+
+/// The fields are read one job at a time, so that a surprise in one job leaves the rest readable.
+#[derive(Deserialize)]
+pub(super) struct SqueueJob {
+    job_id: u64,
+    #[serde(default)]
+    user_id: Value,
+    #[serde(default)]
+    job_state: Value,
+    /// This has an element for each of the job's nodes, in the order of `job_resources`.
+    #[serde(default)]
+    gres_detail: Value,
+    #[serde(default)]
+    job_resources: Value,
+}
+
+/// The state is a list from 23.11 on.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum States {
+    One(String),
+    Many(Vec<String>),
+}
+
+pub(super) fn parse(json: &str) -> Result<Vec<SqueueJob>> {
+    let answer: SqueueAnswer =
+        serde_json::from_str(json).context("squeue's answer is not understood")?;
+    // 22.05 exits 0 with no jobs when the controller is down.
+    if let Some(error) = answer.errors.first() {
+        bail!("squeue failed: {}", error["description"].as_str().unwrap_or("it reports an error"));
+    }
+    Ok(answer.jobs)
+}
+
+/// The jobs that hold resources, with the GPUs that each has on `node`.
+pub(super) fn listing(jobs: &[SqueueJob], node: &str) -> Listing<Job> {
+    let mut listing = Listing::default();
+    for job in jobs {
+        match job.read(node) {
+            Ok(read) => listing.jobs.extend(read),
+            Err(error) => {
+                listing.unreadable.push(UnreadableJob::new(job.id(), job.owner().ok(), &error));
+            }
+        }
+    }
+    listing
+}
+
+impl SqueueJob {
+    pub fn id(&self) -> JobId {
+        JobId { number: self.job_id, task: None }
+    }
+
+    fn read(&self, node: &str) -> Result<Option<Job>> {
+        if !self.holds_resources()? {
+            return Ok(None);
+        }
+        Ok(Some(Job { id: self.id(), owner: self.owner()?, gpus: self.grant_on(node)?.gpus }))
+    }
+
+    fn owner(&self) -> Result<Uid> {
+        Uid::deserialize(&self.user_id).ok().context("squeue's user_id is not understood")
+    }
+
+    fn holds_resources(&self) -> Result<bool> {
+        let states = match States::deserialize(&self.job_state) {
+            Ok(States::One(state)) => vec![state],
+            Ok(States::Many(states)) => states,
+            Err(_) => bail!("squeue's job_state is not understood"),
+        };
+        let is = |wanted: &str| states.iter().any(|state| state == wanted);
+        // A completing job's GPUs are no longer shown, though its processes may still be there.
+        Ok(!is("COMPLETING") && (is("RUNNING") || is("SUSPENDED")))
+    }
+
+    /// If the job's nodes do not include that name, this is its largest grant on any of them.
+    pub fn grant_on(&self, node: &str) -> Result<NodeGrant> {
+        // A node on which the job has no resource is `null`, or in 22.05 an empty string.
+        let per_node = Vec::<Option<String>>::deserialize(&self.gres_detail)
+            .ok()
+            .context("squeue's gres_detail is not understood")?;
+        let parse = |list: &Option<String>| NodeGrant::parse(list.as_deref().unwrap_or_default());
+        if let Some(names) = self.node_names()
+            && names.len() == per_node.len()
+            && let Some(position) = names.iter().position(|name| *name == node)
+        {
+            return parse(&per_node[position]);
+        }
+        let grants: Vec<NodeGrant> = per_node.iter().map(parse).collect::<Result<_>>()?;
+        Ok(grants.into_iter().max_by_key(|grant| grant.gpus).unwrap_or_default())
+    }
+
+    fn node_names(&self) -> Option<Vec<&str>> {
+        let resources = &self.job_resources;
+        // Newer versions have the first form, and older ones the second.
+        let (nodes, key) = match resources["nodes"]["allocation"].as_array() {
+            Some(nodes) => (nodes, "name"),
+            None => (resources["allocated_nodes"].as_array()?, "nodename"),
+        };
+        nodes.iter().map(|node| node[key].as_str()).collect()
+    }
+}
