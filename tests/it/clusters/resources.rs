@@ -3,15 +3,13 @@
 use super::cluster::{Cluster, Scheduler};
 use super::{KILL, pids};
 use crate::rig::*;
-
-/// The MiB that programs can have on one of the fake's GPUs.
-const CAPACITY: f64 = 81_080.0;
+use std::collections::BTreeSet;
 
 /// Each claim's tag and devices, and the percentage that it books if it is a share.
 fn claims(cluster: &Cluster) -> Vec<String> {
     let describe = |claim: &serde_json::Value| {
         let size = match claim["mem_mib"].as_f64() {
-            Some(mib) => format!("{:.0}%", mib / CAPACITY * 100.0),
+            Some(mib) => format!("{:.0}%", mib / WHOLE as f64 * 100.0),
             None => "whole".into(),
         };
         format!("{} {} {size}", claim["tag"].as_str().unwrap(), claim["devices"].as_str().unwrap())
@@ -104,5 +102,21 @@ fn a_job_is_allowed_what_it_has_on_this_node_and_not_on_another() {
         let report = cluster.reap(KILL);
         assert_eq!(pids(&report, "terminated"), [excess.pid].into(), "{report:?}");
         assert!(is_running(own.pid));
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn shard_jobs_that_start_together_fill_one_gpu_and_can_divide_their_shares() {
+    Scheduler::Slurm.run_with(&[("NODE1_GRES", "gpu:a100:1,shard:4")], |cluster| {
+        let script = "gpu-exec -m 10G -- work t$SLURM_ARRAY_TASK_ID";
+        let job = cluster.submit("alice", 0, "--gres=shard:1 --array 1-4", script);
+        let workers = ["t1", "t2", "t3", "t4"].map(|name| cluster.worker(name));
+        assert!(workers.iter().all(|worker| worker.devices == "0"));
+        let parents = cluster.rig.column("claims", "parent");
+        let parents: BTreeSet<&str> = parents.split(' ').filter(|id| *id != "null").collect();
+        assert_eq!(parents.len(), 4, "{parents:?}");
+        cluster.cancel(&job);
+        cluster.ends_clean();
     });
 }

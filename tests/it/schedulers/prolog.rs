@@ -3,9 +3,6 @@
 use crate::rig::*;
 use serde_json::json;
 
-/// The MiB that programs can have on one of the fake's GPUs.
-const CAPACITY: f64 = 81_080.0;
-
 /// A node with two GPUs of eight shards each, whose controller lists every job as running.
 struct Node {
     rig: Rig,
@@ -26,16 +23,21 @@ impl Node {
         Self { rig, jobs: Vec::new() }
     }
 
-    /// Runs the prolog of a new job on GPU 0, and returns its complaints.
-    #[track_caller]
-    fn start_job(&mut self, resources: &str) -> String {
+    /// Runs the prolog of a new job on GPU 0.
+    fn prolog(&mut self, resources: &str) -> Finished {
         // The numbers stay clear of those of the test clusters, whose step daemons can be seen.
         let id = 9001 + self.jobs.len();
         self.jobs.push(json!({
             "job_id": id, "user_id": ALICE, "job_state": ["RUNNING"], "gres_detail": [resources, null]
         }));
         self.rig.write("queue", json!({"jobs": self.jobs}).to_string());
-        let prolog = self.hook(id, "");
+        self.hook(id, "")
+    }
+
+    /// Runs a prolog that must succeed, and returns its complaints.
+    #[track_caller]
+    fn start_job(&mut self, resources: &str) -> String {
+        let prolog = self.prolog(resources);
         assert_eq!(prolog.code(), 0, "{prolog:?}");
         prolog.stderr
     }
@@ -51,7 +53,7 @@ impl Node {
     /// The percentage of the GPU that each claim books.
     fn shares(&self) -> Vec<u64> {
         let percent = |claim: &serde_json::Value| {
-            (claim["mem_mib"].as_f64().expect("a share") / CAPACITY * 100.0).round() as u64
+            (claim["mem_mib"].as_f64().expect("a share") / WHOLE as f64 * 100.0).round() as u64
         };
         self.rig.ls("claims").iter().map(percent).collect()
     }
@@ -115,8 +117,7 @@ fn a_job_that_cannot_be_read_is_claimed_and_costs_no_other_job_its_claim() {
 fn a_running_job_keeps_its_claim_when_its_gpu_is_given_out_again() {
     let mut node = Node::new();
     node.start_job("gpu:1(IDX:0)");
-    node.rig.script("sinfo", "echo gpu:2");
-    node.hook(9002, "").fails(1, "not obtained");
+    node.prolog("gpu:1(IDX:0)").fails(1, "not obtained");
     assert_eq!(node.rig.column("claims", "tag"), "slurm-9001");
 }
 
