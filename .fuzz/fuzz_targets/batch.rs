@@ -21,7 +21,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (mut parser, mut keys) = (Parser::new(BATCH.clone()), BTreeSet::new());
     for (line, twin) in lines.into_iter().zip(piecemeal) {
         assert_eq!((line.number, line.text.as_ref().ok()), (twin.number, twin.text.as_ref().ok()));
-        if let Ok(task) = parser.task(line) {
+        if let Some(task) = parser.parse(line).ok().and_then(|parsed| parsed.task) {
             assert!(!task.command.is_empty() && keys.insert(task.key));
         }
     }

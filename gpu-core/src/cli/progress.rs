@@ -4,14 +4,25 @@ use super::{prefixed, warn};
 use crate::model::units::show_duration;
 use crate::sys::wait::Deadline;
 use std::io::{self, Write};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 const REPEAT: Duration = Duration::from_secs(60);
 const WAITING: &str = "waiting for ";
 const CLEAR_LINE: &str = "\r\x1b[K";
 
-static ON_SCREEN: AtomicBool = AtomicBool::new(false);
+/// The PID of the process whose line is on the screen, or 0. A forked child inherits this, but has
+/// drawn nothing, and its stderr may be a pipe or a log.
+static DRAWN_BY: AtomicU32 = AtomicU32::new(0);
+static LISTENER: OnceLock<Box<dyn Fn(String) + Send + Sync>> = OnceLock::new();
+
+/// Hands this process's reasons for waiting to `listener`, instead of showing them.
+/// It serves gpu-exec's batches, and is no stable part of this crate.
+#[doc(hidden)]
+pub fn divert(listener: impl Fn(String) + Send + Sync + 'static) {
+    let _ = LISTENER.set(Box::new(listener));
+}
 
 pub(crate) struct Progress {
     began: Instant,
@@ -29,6 +40,9 @@ impl Progress {
     pub fn show(&mut self, reason: impl Fn() -> String) {
         if self.next_line == Deadline::Never {
             return;
+        }
+        if let Some(listener) = LISTENER.get() {
+            return listener(reason());
         }
         let waited = show_duration(Duration::from_secs(self.began.elapsed().as_secs()));
         if !draw(|| prefixed(format_args!("{WAITING}{} [{waited}]", reason())))
@@ -53,7 +67,7 @@ pub fn is_waiting_line(message: &str) -> bool {
 /// Replaces the live line. False if stderr is no place for one.
 pub fn draw(line: impl FnOnce() -> String) -> bool {
     let Some(width) = terminal_width() else { return false };
-    ON_SCREEN.store(true, Ordering::Relaxed);
+    DRAWN_BY.store(std::process::id(), Ordering::Relaxed);
     let _ = io::stderr().write_all(
         format!("{CLEAR_LINE}{}", console::truncate_str(&line(), width - 1, "…")).as_bytes(),
     );
@@ -66,7 +80,8 @@ pub fn clear() {
 
 /// What to write to take the live line off the screen.
 pub(super) fn wipe() -> &'static str {
-    if ON_SCREEN.swap(false, Ordering::Relaxed) { CLEAR_LINE } else { "" }
+    let drawn_by = DRAWN_BY.swap(0, Ordering::Relaxed);
+    if drawn_by != 0 && drawn_by == std::process::id() { CLEAR_LINE } else { "" }
 }
 
 /// `None` unless stderr is a terminal that we have in the foreground: a background job must not

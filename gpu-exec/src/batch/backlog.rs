@@ -2,10 +2,10 @@
 
 use super::journal::Journal;
 use super::tally::Tally;
-use super::task::Task;
+use super::task::{Class, Task};
 use anyhow::Result;
+use gpu_core::Site;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Fingerprint, Site};
 use jiff::Timestamp;
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -40,17 +40,21 @@ impl Backlog {
 
     pub fn admit(&mut self, task: Task, tally: &mut Tally) {
         let last = self.journal.as_ref().and_then(|journal| journal.last(&task));
-        match last.map(|entry| entry.status) {
+        match last.map(|known| known.status) {
             Some(None) => self.inherited.push(task),
             Some(Some(0)) if self.resume => tally.skipped += 1,
             _ => self.pending.push_back(task),
         }
     }
 
-    /// Takes out the first task that is of none of these classes.
-    pub fn next_unlike(&mut self, classes: &[Fingerprint]) -> Option<Task> {
-        let is_new = |task: &Task| !classes.contains(&task.class);
-        let position = self.pending.iter().take(LOOK_AHEAD).position(is_new)?;
+    /// Takes out the first task that is of none of these classes, and that no `wait` holds back.
+    /// `under_way` is the earliest stage among the tasks that have been taken out and not ended.
+    pub fn next_unlike(&mut self, classes: &[Class], under_way: Option<usize>) -> Option<Task> {
+        let stages = self.pending.iter().chain(&self.inherited).map(|task| task.stage);
+        let stage = stages.chain(under_way).min()?;
+        let due = self.pending.iter().enumerate().filter(|(_, task)| task.stage == stage);
+        let (position, _) =
+            due.take(LOOK_AHEAD).find(|(_, task)| !classes.contains(&task.class))?;
         self.pending.remove(position)
     }
 
@@ -62,16 +66,16 @@ impl Backlog {
         let claims = site.ledger.snapshot(Timestamp::now())?.claims;
         // The claim outlives a killed wrapper, and the wrapper outlives the claim to write the end.
         let runs = |task: &Task| {
-            journal.last(task).is_some_and(|entry| {
-                entry.wrapper.is_some_and(|wrapper| wrapper.is_running())
-                    || claims.iter().any(|claim| claim.id == entry.claim)
+            journal.last(task).is_some_and(|known| {
+                known.wrapper.is_some_and(|wrapper| wrapper.is_running())
+                    || claims.iter().any(|claim| claim.id == known.claim)
             })
         };
         let (running, ended): (Vec<Task>, Vec<Task>) = self.inherited.drain(..).partition(runs);
         self.inherited = running;
         journal.catch_up()?;
         for task in ended.into_iter().rev() {
-            match journal.last(&task).and_then(|entry| entry.status) {
+            match journal.last(&task).and_then(|known| known.status) {
                 Some(0) if self.resume => tally.skipped += 1,
                 _ => self.pending.push_front(task),
             }

@@ -1,96 +1,107 @@
-//! The process that takes one task through the path of a single job.
+//! The runner's hold on the process that wraps one task.
 
-use super::journal::Log;
-use super::notes::Notes;
-use super::output::{Stream, Tail, prefixed};
+use super::avoid::Avoid;
+use super::events::{Event, Inbox};
+use super::journal::{JournalLine, Log};
+use super::outlet::{Channel, Outlet};
+use super::output::{LinePipe, Tail, prefixed};
 use super::task::Task;
-use crate::args::Args;
-use crate::job;
+use super::wrapper::{Common, Token, Wrapper};
 use crate::status::OUR_FAILURE;
 use anyhow::{Result, ensure};
-use gpu_core::config::Config;
-use gpu_core::sys::wait::Deadline;
-use gpu_core::sys::{Pid, Uid, fork};
-use gpu_core::{Cap, Claim, Site, cli};
+use gpu_core::sys::{Pid, fork};
+use gpu_core::{Uuid, cli};
 use nix::sys::prctl::set_pdeathsig;
-use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::Signal;
-use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-
-/// What all of a batch's tasks have in common.
-pub struct Common {
-    pub config: Config,
-    pub cap: Option<Cap>,
-    pub deadline: Deadline,
-}
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 pub struct Child {
     pub task: Task,
     pub pid: Pid,
-    /// One token. The child takes it to start its job, and the runner to call the job off, so
-    /// exactly one of the two happens.
-    token: OwnedFd,
-    /// The child closes this when its job starts.
-    pub notes: Notes,
+    /// The devices that it was told to keep off.
+    pub avoid: Avoid,
+    token: Token,
+    startup_time: Duration,
+    pub inbox: Inbox,
     pub output: Output,
+    // The rest is what its events have told us.
+    pub waiting_for: Option<String>,
+    pub run: Option<Run>,
+    pub found_no_room: bool,
+    pub was_told_to_end: bool,
+    pub unrecorded: Option<JournalLine>,
+}
+
+/// A job that has started.
+pub struct Run {
+    pub devices: Vec<Uuid>,
+    pub began: Instant,
+    startup_time: Duration,
+}
+
+impl Run {
+    pub fn is_past_start_up(&self) -> bool {
+        self.began.elapsed() > self.startup_time
+    }
 }
 
 pub enum Output {
     /// With how long stdout and stderr were at first.
     Files(Log, [u64; 2]),
-    Pipes([Stream; 2]),
-}
-
-fn take(token: &OwnedFd) -> bool {
-    rustix::io::read(token, &mut [0; 8]).is_ok()
+    Pipes([LinePipe; 2]),
 }
 
 impl Child {
-    pub fn start(task: &Task, log: Option<Log>, common: &Common) -> Result<Self> {
-        let token = eventfd(1, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let (notes, notes_end) = Notes::new()?;
-        let (output, ends): (Output, [OwnedFd; 2]) = match log {
-            Some(log) => {
-                let lengths = [log.stdout.metadata()?.len(), log.stderr.metadata()?.len()];
-                let ends = [log.stdout.try_clone()?.into(), log.stderr.try_clone()?.into()];
-                (Output::Files(log, lengths), ends)
-            }
-            None => {
-                let ((stdout, stdout_end), (stderr, stderr_end)) = (Stream::new()?, Stream::new()?);
-                (Output::Pipes([stdout, stderr]), [stdout_end, stderr_end])
-            }
-        };
+    pub fn start(task: &Task, avoid: Avoid, log: Option<Log>, common: &Common) -> Result<Self> {
+        let startup_time = task.args()?.startup_time.unwrap_or(common.config.startup_time);
+        let token = Token::new()?;
+        let (inbox, reporter, early_stderr) = Inbox::new()?;
+        let (output, [stdout, stderr]) = Output::new(log)?;
         let log = output.log();
-        let keep = [&token, &notes_end, &ends[0], &ends[1]].map(AsRawFd::as_raw_fd);
-        let keep: Vec<_> = keep.into_iter().chain(log.map(|log| log.journal.as_raw_fd())).collect();
+        let wrapper =
+            Wrapper { task, avoid: &avoid, common, log, token: &token, reporter, stdout, stderr };
+        let keep = [wrapper.fds(), vec![early_stderr.as_raw_fd()]].concat();
         let runner = rustix::process::getpid();
-        let pid = fork::isolated(
-            &keep,
-            to_status(|| {
-                // Out of the terminal's reach: the runner decides what a Ctrl-C means.
-                rustix::process::setsid()?;
-                // Until its job starts, a waiter is of no use without its runner.
-                set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
-                ensure!(rustix::process::getppid() == Some(runner), "the runner has gone");
-                rustix::stdio::dup2_stderr(&notes_end)?;
-                drop(notes_end);
-                wrap(task, log, &token, &ends, common)
-            }),
-        )?;
-        Ok(Self { task: task.clone(), pid, token, notes, output })
+        let work = move || {
+            // Out of the terminal's reach: the runner decides what a Ctrl-C means.
+            rustix::process::setsid()?;
+            // Until its job starts, a waiter is of no use without its runner.
+            set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
+            ensure!(rustix::process::getppid() == Some(runner), "the runner has gone");
+            rustix::stdio::dup2_stderr(&early_stderr)?;
+            drop(early_stderr);
+            wrapper.run()
+        };
+        let pid = fork::isolated(&keep, || {
+            work().unwrap_or_else(|error| {
+                cli::warn(format_args!("{error:#}"));
+                OUR_FAILURE
+            })
+        })?;
+        Ok(Self {
+            task: task.clone(),
+            pid,
+            avoid,
+            token,
+            startup_time,
+            inbox,
+            output,
+            waiting_for: None,
+            run: None,
+            found_no_room: false,
+            was_told_to_end: false,
+            unrecorded: None,
+        })
     }
 
     pub fn has_started(&self) -> bool {
-        !gpu_core::sys::wait::is_readable(
-            self.token.as_fd(),
-            Deadline::after(std::time::Duration::ZERO),
-        )
+        self.run.is_some()
     }
 
-    /// Ends a child that still waits. False if its job has started.
+    /// Ends a child that still waits. False if it is too late for that.
     pub fn call_off(&self) -> bool {
-        let in_time = take(&self.token);
+        let in_time = self.token.take();
         if in_time {
             self.signal(Signal::KILL);
         }
@@ -104,84 +115,69 @@ impl Child {
         }
     }
 
-    pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let streams = match &self.output {
-            Output::Pipes(streams) => &streams[..],
-            Output::Files(..) => &[],
-        };
-        self.notes.fd().into_iter().chain(streams.iter().filter_map(Stream::fd))
-    }
-
-    /// Copies the job's whole lines to our own streams. Only a failure of stdout is reported.
-    pub fn pass_on_output(&mut self, last: bool) -> io::Result<()> {
-        let Output::Pipes([stdout, stderr]) = &mut self.output else { return Ok(()) };
-        let (stdout, stderr) = (stdout.read(last), stderr.read(last));
-        if stdout.is_empty() && stderr.is_empty() {
-            return Ok(());
-        }
-        cli::progress::clear();
-        let name = self.task.name();
-        let _ = io::stderr().write_all(&prefixed(&name, &stderr));
-        io::stdout().write_all(&prefixed(&name, &stdout))
-    }
-
-    /// The ends of the job's stdout and stderr.
-    pub fn tails(&self) -> [Tail; 2] {
-        match &self.output {
-            Output::Files(log, [stdout, stderr]) => {
-                [Tail::of_file(&log.stdout, *stdout), Tail::of_file(&log.stderr, *stderr)]
+    /// Takes in its events. With `last`, it has ended.
+    pub fn listen(&mut self, last: bool) {
+        for event in self.inbox.read(last) {
+            match event {
+                Event::Waiting(reason) => self.waiting_for = Some(reason),
+                Event::Started(devices) => {
+                    let (began, startup_time) = (Instant::now(), self.startup_time);
+                    self.run = Some(Run { devices, began, startup_time });
+                    self.waiting_for = None;
+                }
+                Event::NoRoom => self.found_no_room = true,
+                Event::ToldToEnd => self.was_told_to_end = true,
+                Event::Unrecorded(line) => self.unrecorded = Some(line),
             }
-            Output::Pipes([stdout, stderr]) => [stdout.tail.clone(), stderr.tail.clone()],
+        }
+    }
+
+    /// Moves the job's whole lines to our own streams.
+    pub fn pass_on_output(&mut self, outlet: &mut Outlet, last: bool) {
+        let Output::Pipes([stdout, stderr]) = &mut self.output else { return };
+        for (pipe, channel) in [(stderr, Channel::JobStderr), (stdout, Channel::JobStdout)] {
+            let lines = pipe.read(last);
+            if !lines.is_empty() {
+                outlet.push(channel, prefixed(&self.task.name(), &lines));
+            }
         }
     }
 }
 
 impl Output {
+    /// With the job's ends for stdout and stderr.
+    fn new(log: Option<Log>) -> Result<(Self, [OwnedFd; 2])> {
+        let Some(log) = log else {
+            let ((stdout, stdout_end), (stderr, stderr_end)) = (LinePipe::new()?, LinePipe::new()?);
+            return Ok((Self::Pipes([stdout, stderr]), [stdout_end, stderr_end]));
+        };
+        let lengths = [log.stdout.metadata()?.len(), log.stderr.metadata()?.len()];
+        let ends = [log.stdout.try_clone()?.into(), log.stderr.try_clone()?.into()];
+        Ok((Self::Files(log, lengths), ends))
+    }
+
     pub fn log(&self) -> Option<&Log> {
         match self {
             Self::Files(log, _) => Some(log),
             Self::Pipes(_) => None,
         }
     }
-}
 
-/// Turns a child's work into its exit status.
-fn to_status(work: impl FnOnce() -> Result<u8>) -> impl FnOnce() -> u8 {
-    || {
-        work().unwrap_or_else(|error| {
-            cli::warn(format_args!("{error:#}"));
-            OUR_FAILURE
-        })
+    pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let pipes = match self {
+            Self::Pipes(pipes) => &pipes[..],
+            Self::Files(..) => &[],
+        };
+        pipes.iter().filter_map(LinePipe::fd)
     }
-}
 
-fn wrap(
-    task: &Task,
-    log: Option<&Log>,
-    token: &OwnedFd,
-    [stdout, stderr]: &[OwnedFd; 2],
-    common: &Common,
-) -> Result<u8> {
-    let args =
-        Args { command: vec![task.command.clone()], shell: true, quiet: false, ..task.args()? };
-    let mut ask = args.select.ask(&common.config, Uid::effective())?;
-    ask.selection.terms.caps.extend(common.cap);
-    ask.deadline = common.deadline;
-    let mut claim = None;
-    let begin = |granted: &Claim| {
-        ensure!(take(token), "called off");
-        // First the journal: from the next line on, the job may outlive the runner.
-        log.map_or(Ok(()), |log| log.note(task, &granted.id, None))?;
-        set_pdeathsig(None)?;
-        claim = Some(granted.id.clone());
-        rustix::stdio::dup2_stdout(stdout)?;
-        Ok(rustix::stdio::dup2_stderr(stderr)?)
-    };
-    let status = job::run(Site::new(common.config.clone()), ask, &args, begin)?
-        .ending
-        .code(args.conflict_exit_code);
-    if let (Some(log), Some(claim)) = (log, claim) {
-        log.note(task, &claim, Some(status))?;
+    /// The ends of the job's stdout and stderr.
+    pub fn tails(&self) -> [Tail; 2] {
+        match self {
+            Self::Files(log, [stdout, stderr]) => {
+                [Tail::of_file(&log.stdout, *stdout), Tail::of_file(&log.stderr, *stderr)]
+            }
+            Self::Pipes([stdout, stderr]) => [stdout.tail.clone(), stderr.tail.clone()],
+        }
     }
-    Ok(status)
 }

@@ -19,8 +19,8 @@ pub struct Input {
     /// The rest of a file. It stays one block of bytes: every job forks the runner, and a heap
     /// full of parsed lines would slow each launch.
     stored: VecDeque<u8>,
-    /// How many lines that is.
-    pub lines_stored: usize,
+    /// How many jobs that is. Whoever parses the lines counts them off.
+    pub jobs_stored: usize,
     splitter: Splitter,
 }
 
@@ -52,12 +52,13 @@ impl Input {
         })
     }
 
-    /// Shows `check` every line of a file, and counts them.
-    pub fn check(&mut self, mut check: impl FnMut(Line) -> Result<()>) -> Result<()> {
+    /// Shows `check` every line of a file, and counts those that it calls jobs.
+    pub fn check(&mut self, mut check: impl FnMut(Line) -> Result<bool>) -> Result<()> {
         let mut copy = Self { stored: self.stored.clone(), ..Self::default() };
         while let Some(lines) = copy.next_stored() {
-            self.lines_stored += lines.len();
-            lines.into_iter().try_for_each(&mut check)?;
+            for line in lines {
+                self.jobs_stored += usize::from(check(line)?);
+            }
         }
         Ok(())
     }
@@ -70,7 +71,6 @@ impl Input {
         if self.stored.is_empty() {
             lines.extend(self.splitter.finish());
         }
-        self.lines_stored = self.lines_stored.saturating_sub(lines.len());
         Some(lines)
     }
 

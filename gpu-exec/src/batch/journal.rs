@@ -18,11 +18,11 @@ const LONGEST_LINE: u64 = 16 << 10;
 
 /// Written by a job's own wrapper as it starts, and again with `status` as it ends.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct JournalLine {
     version: u32,
     time: Timestamp,
     job: Fingerprint,
-    line: usize,
+    pub line: usize,
     /// Its output is in `LOG.out` and `LOG.err`.
     log: String,
     pub claim: ClaimId,
@@ -34,7 +34,7 @@ pub struct Journal {
     pub folder: PathBuf,
     /// Locked for as long as the runner lives. No child keeps this descriptor.
     reader: BufReader<File>,
-    last: HashMap<Fingerprint, Entry>,
+    last: HashMap<Fingerprint, JournalLine>,
     logs: HashMap<String, Fingerprint>,
 }
 
@@ -70,9 +70,12 @@ impl Journal {
                     folder.display()
                 )
             }
-            locked => {
-                locked.with_context(|| format!("cannot lock {}", folder.join(NAME).display()))?
-            }
+            // Lustre and NFS can be mounted without locks.
+            Err(error) => cli::warn(format_args!(
+                "cannot lock {}: {error}; a second batch in that folder would not be noticed",
+                folder.join(NAME).display()
+            )),
+            Ok(()) => {}
         }
         let mut journal = Self {
             folder: folder.into(),
@@ -100,13 +103,13 @@ impl Journal {
                 "the journal in {} is of a later release; use that, or another --log-dir",
                 self.folder.display()
             );
-            match serde_json::from_value::<Entry>(value)
+            match serde_json::from_value::<JournalLine>(value)
                 .ok()
-                .filter(|entry| entry.log == file_name(&entry.log))
+                .filter(|known| known.log == file_name(&known.log))
             {
-                Some(entry) => {
-                    self.logs.insert(entry.log.clone(), entry.job);
-                    self.last.insert(entry.job, entry);
+                Some(known) => {
+                    self.logs.insert(known.log.clone(), known.job);
+                    self.last.insert(known.job, known);
                 }
                 // Perhaps still being written, so it is read again next time.
                 None if !line.ends_with(b"\n") && (line.len() as u64) < LONGEST_LINE => {
@@ -121,7 +124,7 @@ impl Journal {
     }
 
     /// The last that earlier runs wrote of this task.
-    pub fn last(&self, task: &Task) -> Option<&Entry> {
+    pub fn last(&self, task: &Task) -> Option<&JournalLine> {
         self.last.get(&task.key)
     }
 
@@ -130,7 +133,7 @@ impl Journal {
     pub fn log(&mut self, task: &Task) -> Result<Log> {
         let (short, key) = (file_name(&task.name()), task.key);
         let name = match (self.last(task), self.logs.get(&short)) {
-            (Some(entry), _) => entry.log.clone(),
+            (Some(known), _) => known.log.clone(),
             (None, Some(other)) if *other != key => format!("{short}.{}", &key.to_string()[8..]),
             (None, _) => short,
         };
@@ -156,8 +159,9 @@ fn file_name(name: &str) -> String {
 }
 
 impl Log {
-    pub fn note(&self, task: &Task, claim: &ClaimId, status: Option<u8>) -> Result<()> {
-        let entry = Entry {
+    /// What the task's wrapper has to write: without a status as the job starts, and later with it.
+    pub fn line(&self, task: &Task, claim: &ClaimId, status: Option<u8>) -> JournalLine {
+        JournalLine {
             version: VERSION,
             time: Timestamp::now(),
             job: task.key,
@@ -166,8 +170,22 @@ impl Log {
             claim: claim.clone(),
             wrapper: ProcessId::of(gpu_core::sys::Pid::this()),
             status,
-        };
-        file::append_line(&self.journal, &serde_json::to_vec(&entry)?)
-            .context("cannot write the journal")
+        }
     }
+}
+
+impl JournalLine {
+    pub fn append_to(&self, journal: &File) -> Result<()> {
+        file::append_line(journal, &serde_json::to_vec(self)?).context("cannot write the journal")
+    }
+}
+
+/// Adds a line to the journal in `folder`.
+pub fn append(folder: &Path, line: &JournalLine) -> Result<()> {
+    line.append_to(&open(&folder.join(NAME))?)
+}
+
+pub fn is_out_of_room(error: &anyhow::Error) -> bool {
+    let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
+    matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
 }

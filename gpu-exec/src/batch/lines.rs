@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 
-/// Linux refuses an argument of twice this, and the line becomes one for `sh -c`.
+/// Linux refuses an argument of twice this, and the line becomes one for the shell.
 pub const LONGEST_LINE: usize = 64 << 10;
 const BOM: &[u8] = b"\xEF\xBB\xBF";
 

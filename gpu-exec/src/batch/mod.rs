@@ -1,29 +1,37 @@
 //! `--batch`: a shell command a line, as many at once as fit.
 
+mod avoid;
 mod backlog;
 mod child;
-mod failed;
+mod events;
+mod flags;
 mod input;
 mod journal;
 pub mod lines;
-mod notes;
+mod outlet;
 mod output;
+mod room;
 mod runner;
+mod script;
+mod steering;
+mod suspects;
 mod tally;
 pub mod task;
+mod words;
+mod wrapper;
 
 use crate::args::Args;
 use crate::job::limit;
 use anyhow::{Context, Result, ensure};
-use child::Common;
 use gpu_core::cli::select::ListArg;
 use gpu_core::config::Config;
-use gpu_core::{Cap, Fingerprint, Site};
+use gpu_core::{Cap, Fingerprint, Site, cli};
 use input::Input;
 use journal::Journal;
 use runner::Runner;
 use std::path::Path;
 use task::Parser;
+use wrapper::Common;
 
 pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
     ensure!(
@@ -38,16 +46,14 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
     }
     let deadline = limit(args.deadline.take());
     let mut input = Input::open(path)?;
-    let mut checker = Parser::new(args.clone());
-    input
-        .check(move |line| checker.task(line).map(drop))
-        .with_context(|| path.display().to_string())?;
-    let parser = Parser::new(args.clone());
+    for advice in check(&mut input, &args).with_context(|| path.display().to_string())? {
+        cli::warn(format_args!("{}: {advice}", path.display()));
+    }
     let journal = args.log_dir.as_deref().map(Journal::open).transpose()?;
 
     // Trouble with the host would otherwise fail each line in turn.
     let mut site = Site::new(config.clone());
-    site.survey(deadline)?;
+    let gpus = site.survey(deadline)?.gpus;
     site.probe.stop();
 
     // Jobs that an earlier run left in the same log folder count against the cap too.
@@ -59,5 +65,16 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
     let cap = args
         .max_gpus
         .map(|devices| Cap { devices: devices.get().into(), group: Some(Fingerprint::of(&group)) });
-    Runner::new(&args, Common { config, cap, deadline }, site, input, parser, journal)?.run()
+    Runner::new(&args, Common { config, cap, deadline }, site, gpus, input, journal)?.run()
+}
+
+/// Reads a file's lines before any of them starts, and returns the advice on them.
+fn check(input: &mut Input, args: &Args) -> Result<Vec<String>> {
+    let (mut parser, mut advice) = (Parser::new(args.clone()), Vec::new());
+    input.check(|line| {
+        let parsed = parser.parse(line)?;
+        advice.extend(parsed.advice);
+        Ok(parsed.task.is_some())
+    })?;
+    Ok(advice)
 }

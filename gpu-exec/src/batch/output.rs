@@ -66,15 +66,15 @@ impl Tail {
     }
 }
 
-/// Our end of a pipe from a child.
-pub struct Stream {
+/// Our end of a pipe from a child, read in whole lines.
+pub struct LinePipe {
     /// `None` once it has closed.
     pipe: Option<File>,
     partial: Vec<u8>,
     pub tail: Tail,
 }
 
-impl Stream {
+impl LinePipe {
     /// With the end for the child to write to.
     pub fn new() -> io::Result<(Self, OwnedFd)> {
         let (reader, writer) = io::pipe()?;

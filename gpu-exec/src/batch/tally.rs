@@ -1,10 +1,10 @@
 //! How the batch is going: the progress bar, and the summary at the end.
 
+use super::outlet::{Channel, Outlet};
 use gpu_core::sys::text::printable;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::{cli, show_duration};
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -34,6 +34,7 @@ impl Failure {
 }
 
 pub struct Tally {
+    pub outlet: Outlet,
     told_of_earlier_run: bool,
     warned: BTreeSet<String>,
     began: Instant,
@@ -47,6 +48,7 @@ pub struct Tally {
 impl Tally {
     pub fn new(quiet: bool) -> Self {
         Self {
+            outlet: Outlet::default(),
             told_of_earlier_run: false,
             warned: BTreeSet::new(),
             began: Instant::now(),
@@ -67,10 +69,12 @@ impl Tally {
         open_ended: bool,
         waiting: Option<&str>,
     ) {
-        if self.quiet {
+        // The bar goes past the outlet's queue, so it must neither split a line nor block.
+        if self.quiet || !self.outlet.is_empty() || !Channel::Messages.has_room() {
             return;
         }
-        let waiting = waiting.filter(|_| running == 0);
+        let waiting =
+            waiting.filter(|_| running == 0).map(|reason| format!("waiting for {reason}"));
         let finished = self.succeeded + self.failures.len();
         let bar = || {
             let (done, total) =
@@ -88,16 +92,16 @@ impl Tally {
                 "·".repeat(BAR - filled),
                 if open_ended { "+" } else { "" },
                 self.failures.len(),
-                waiting.map_or_else(
+                waiting.as_ref().map_or_else(
                     || format!("{} left", left.map_or("?".into(), show_duration)),
-                    String::from
+                    |waiting| printable(waiting).into()
                 ),
             )
         };
         if !cli::progress::draw(bar)
             && let Some(reason) = waiting.filter(|_| self.next_note.passed())
         {
-            cli::warn(reason);
+            self.outlet.warn(reason);
             self.next_note = Deadline::after(Duration::from_secs(60));
         }
     }
@@ -105,32 +109,44 @@ impl Tally {
     /// What one job is warned of, most of the others will be too.
     pub fn warn_once(&mut self, warning: &str) {
         if self.warned.insert(warning.into()) {
-            cli::warn(warning);
+            self.outlet.warn(warning);
         }
     }
 
     pub fn await_earlier_run(&mut self, jobs: usize) {
         if !self.quiet && !std::mem::replace(&mut self.told_of_earlier_run, true) {
-            cli::warn(format_args!(
+            self.outlet.warn(format_args!(
                 "{jobs} of an earlier run's jobs are still running, and will be waited for"
             ));
         }
     }
 
-    pub fn summarise(&self, not_run: usize) {
-        cli::progress::clear();
+    /// `dropped` names the devices that the batch stopped using.
+    pub fn summarise(&mut self, not_run: usize, dropped: &[String]) {
+        if Channel::Messages.has_room() {
+            cli::progress::clear();
+        }
         for Failure { job, status, lives_on, log, last_lines } in &self.failures {
             let status = status.map_or("could not be started".into(), |status| {
                 format!("failed with status {status}")
             });
-            cli::warn(format_args!(
+            self.outlet.warn(format_args!(
                 "{job} {status}{}{}",
                 if *lives_on { ", but is still running" } else { "" },
                 log.as_ref().map(|log| format!("; see {}", log.display())).unwrap_or_default()
             ));
             let quoted: String =
                 last_lines.iter().map(|line| format!("    {}\n", printable(line))).collect();
-            let _ = std::io::stderr().write_all(quoted.as_bytes());
+            self.outlet.push(Channel::Messages, quoted.into_bytes());
+        }
+        for device in dropped {
+            self.outlet.warn(format_args!(
+                "GPU {device} may be broken: lines failed quickly there and not on other GPUs; \
+                 have it checked, and pass `--exclude {device}` until then"
+            ));
+        }
+        if self.outlet.has_dropped {
+            self.outlet.warn("some of the jobs' output was dropped, because nothing read it");
         }
         if !self.quiet || !self.failures.is_empty() || not_run > 0 {
             let optional = [(self.skipped, "already done"), (not_run, "not run")]
@@ -139,7 +155,7 @@ impl Tally {
             let optional: String =
                 optional.map(|(count, what)| format!(", {count} {what}")).collect();
             let time = show_duration(self.began.elapsed());
-            cli::warn(format_args!(
+            self.outlet.warn(format_args!(
                 "{} succeeded, {} failed{optional}, in {time}",
                 self.succeeded,
                 self.failures.len()

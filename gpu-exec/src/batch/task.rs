@@ -1,15 +1,20 @@
-//! One line of a batch: its own flags over the batch's, its command and its identity.
+//! One line of a batch that is to run: its command, its flags and its identity.
 
+use super::flags::{self, BatchFlags, LineFlags};
 use super::lines::Line;
+use super::script::{self, Role};
 use crate::args::Args;
-use anyhow::{Context, Result, bail, ensure};
-use clap::parser::ValueSource;
-use clap::{CommandFactory, FromArgMatches};
-use gpu_core::{Fingerprint, Tag, cli};
+use anyhow::{Context, Result};
+use gpu_core::cli::select::{ListArg, SelectArgs};
+use gpu_core::{Fingerprint, Tag, Uuid};
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::rc::Rc;
+
+/// So many lines get advice of their own. A generated batch may have thousands of one kind.
+const MOST_ADVICE: usize = 10;
+const LONGEST_QUOTE: usize = 40;
 
 #[derive(Clone)]
 pub struct Task {
@@ -19,14 +24,35 @@ pub struct Task {
     /// The line's own: the batch's would give every job the same name.
     tag: Option<Tag>,
     pub command: OsString,
-    batch: Rc<Args>,
+    pub role: Role,
+    /// How many `wait` lines come before it. It starts once every earlier stage has ended.
+    pub stage: usize,
+    batch: Rc<BatchFlags>,
     /// Parsed again when needed, so that a line that waits stays small.
     flags: Vec<OsString>,
     /// Its share proved too small.
     whole: bool,
-    /// Tasks of one class ask for the same, so only the first of them need wait in the queue.
-    pub class: Fingerprint,
+    pub class: Class,
     pub retried: u32,
+    /// The devices of its earlier tries, the latest first.
+    pub failed_on: Vec<Uuid>,
+    /// It ran out of time while it waited for a better device.
+    pub takes_any_device: bool,
+}
+
+/// What a task asks for. Of the tasks of one class, only the first need wait in the queue.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Class(Fingerprint);
+
+impl Class {
+    fn of(select: &SelectArgs, failed_on: &[Uuid]) -> Result<Self> {
+        let read = |list: &Option<ListArg>| list.as_ref().map(ListArg::read).transpose();
+        let lists = [read(&select.devices)?, read(&select.among)?, read(&select.exclude)?];
+        let devices = (select.count, lists, &select.model, &select.claim, failed_on);
+        let room = (select.mem, select.stack, select.min_free, select.max_util, select.max_used);
+        let time = (select.settle, &select.gate, select.wait);
+        Ok(Self(Fingerprint::of(&serde_json::to_vec(&(devices, room, time))?)))
+    }
 }
 
 impl Task {
@@ -43,9 +69,10 @@ impl Task {
     }
 
     pub fn args(&self) -> Result<Args> {
-        let mut args = match self.flags.is_empty() {
-            true => Args::clone(&self.batch),
-            false => Parser::new(Args::clone(&self.batch)).merge(&self.flags)?.1,
+        let mut args = if self.flags.is_empty() {
+            self.batch.args.clone()
+        } else {
+            self.batch.with(&self.flags)?.merged
         };
         if self.whole {
             // A device that is smaller than the share would be no help.
@@ -55,121 +82,110 @@ impl Task {
         Ok(args)
     }
 
-    pub fn on_whole_devices(self) -> Self {
-        let class = Fingerprint::of(format!("whole {}", self.class).as_bytes());
-        Self { whole: true, class, ..self }
+    /// The try that follows a failure on `devices`. One that `needs_whole` devices takes no share.
+    pub fn next_try(&self, devices: &[Uuid], needs_whole: bool) -> Result<Self> {
+        let mut next = self.clone();
+        next.retried += 1;
+        next.whole |= needs_whole;
+        next.takes_any_device = false;
+        // A share that was too small is not the device's fault.
+        if !needs_whole {
+            next.failed_on.retain(|device| !devices.contains(device));
+            next.failed_on.splice(..0, devices.iter().cloned());
+        }
+        next.class = Class::of(&next.args()?.select, &next.failed_on)?;
+        Ok(next)
+    }
+
+    pub fn on_any_device(self) -> Self {
+        Self { takes_any_device: true, ..self }
     }
 }
 
-fn class(args: &Args) -> Fingerprint {
-    Fingerprint::of(format!("{:?}", args.select).as_bytes())
+pub struct Parsed {
+    /// `None` for a line that is no job, such as `wait`.
+    pub task: Option<Task>,
+    /// A warning that the line will not do what it did in a script.
+    pub advice: Option<String>,
 }
 
 pub struct Parser {
-    batch: Rc<Args>,
-    flags: clap::Command,
+    batch: Rc<BatchFlags>,
     /// How often each command has been seen: a line may be repeated on purpose.
     repeats: HashMap<Fingerprint, u64>,
+    stage: usize,
+    advised: usize,
 }
 
 impl Parser {
     pub fn new(batch: Args) -> Self {
-        let flags =
-            Args::command().no_binary_name(true).disable_help_flag(true).disable_version_flag(true);
-        Self { batch: Rc::new(batch), flags, repeats: HashMap::new() }
+        let batch = Rc::new(BatchFlags::new(batch));
+        Self { batch, repeats: HashMap::new(), stage: 0, advised: 0 }
     }
 
-    pub fn task(&mut self, line: Line) -> Result<Task> {
+    pub fn parse(&mut self, line: Line) -> Result<Parsed> {
         self.read(line.number, line.text).with_context(|| format!("line {}", line.number))
     }
 
-    fn read(&mut self, line: usize, text: Result<Vec<u8>>) -> Result<Task> {
-        let mut command = text?;
-        let (mut flags, mut own_class) = (Vec::new(), None);
-        let (mut identity, mut tag) = (Vec::new(), None);
-        if command.starts_with(b"-") {
-            (flags, command) = split(&command).map(|(flags, rest)| (flags, rest.to_vec()))?;
-            let (own, merged) = self.merge(&flags)?;
-            own_class = Some(class(&merged));
-            tag.clone_from(&own.tag);
-            // These make another experiment of the same command. Memory and limits do not.
-            let devices = own.select.devices.as_ref().map(|list| list.read()).transpose()?;
-            if own.tag.is_some()
-                || own.select.count.is_some()
-                || own.select.model.is_some()
-                || devices.is_some()
-            {
-                identity =
-                    serde_json::to_vec(&(own.tag, own.select.count, devices, own.select.model))?;
-            }
+    fn read(&mut self, line: usize, text: Result<Vec<u8>>) -> Result<Parsed> {
+        let text = text?;
+        let (flags, written) =
+            if text.starts_with(b"-") { flags::split(&text)? } else { (Vec::new(), &text[..]) };
+        let line_flags = if flags.is_empty() { None } else { Some(self.batch.with(&flags)?) };
+        let key = self.key(line_flags.as_ref(), written)?;
+        let reading = script::read(written);
+        self.stage += usize::from(reading.waits);
+        let advice = reading.advice.and_then(|advice| self.advise(line, written, advice));
+        // A line that was given flags of its own was meant as a job, whatever it holds.
+        if [Role::Wait, Role::SetUp].contains(&reading.role) && flags.is_empty() {
+            return Ok(Parsed { task: None, advice });
         }
-        identity.extend([&[0][..], &command, &[0]].concat());
-        let repeats = self.repeats.entry(Fingerprint::of(&identity)).or_default();
-        *repeats += 1;
-        identity.extend(repeats.to_string().bytes());
-        Ok(Task {
+        let args = line_flags.as_ref().map_or(&self.batch.args, |flags| &flags.merged);
+        let task = Task {
             line,
-            key: Fingerprint::of(&identity),
-            tag,
-            command: OsString::from_vec(command),
-            class: own_class.unwrap_or_else(|| class(&self.batch)),
+            key,
+            class: Class::of(&args.select, &[])?,
+            tag: line_flags.and_then(|flags| flags.own.tag),
+            command: OsString::from_vec(reading.command),
+            role: reading.role,
+            stage: self.stage,
             batch: Rc::clone(&self.batch),
             flags,
             whole: false,
             retried: 0,
-        })
+            failed_on: Vec::new(),
+            takes_any_device: false,
+        };
+        Ok(Parsed { task: Some(task), advice })
     }
 
-    /// The line's flags alone, and laid over the batch's.
-    fn merge(&mut self, flags: &[OsString]) -> Result<(Args, Args)> {
-        let matches =
-            self.flags.try_get_matches_from_mut(flags).map_err(|error| cli::usage_error(&error))?;
-        let (own, mut merged) = (Args::from_arg_matches(&matches)?, Args::clone(&self.batch));
-        ensure!(
-            own.select.lists_on_stdin() == 0,
-            "a line cannot read a list from stdin; write the devices out"
-        );
-        let given = self.flags.get_arguments().filter(|flag| {
-            matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
-        });
-        for flag in given {
-            macro_rules! copy {
-                ($($field:ident),*; $($selecting:ident),*) => {
-                    match flag.get_id().as_str() {
-                        $(stringify!($field) => merged.$field.clone_from(&own.$field),)*
-                        $(stringify!($selecting) => merged.select.$selecting.clone_from(&own.select.$selecting),)*
-                        "gate" => merged.select.gate.extend(own.select.gate.iter().cloned()),
-                        "command" => bail!("`{}` is no flag; end the flags with ` -- `", own.command[0].display()),
-                        _ => bail!("--{} is for the whole batch; give it on the command line", flag.get_long().unwrap_or_default()),
-                    }
-                };
+    /// Journals store this, so it must never change. It takes the command as it was written.
+    fn key(&mut self, flags: Option<&LineFlags>, written: &[u8]) -> Result<Fingerprint> {
+        let mut identity = Vec::new();
+        if let Some(LineFlags { own, .. }) = flags {
+            // These make another experiment of the same command. Memory and limits do not.
+            let devices = own.select.devices.as_ref().map(ListArg::read).transpose()?;
+            let experiment = (&own.tag, own.select.count, devices, &own.select.model);
+            if experiment != (&None, None, None, &None) {
+                identity = serde_json::to_vec(&experiment)?;
             }
-            copy!(timeout, deadline, signal, kill_after, kill_leftovers, shell, uuid, tag, note, startup_time, quiet, retries;
-                count, devices, among, exclude, mem, stack, min_free, model, max_util, max_used, settle, wait, claim);
         }
-        // The line's way of choosing replaces the batch's.
-        if own.select.devices.is_some() {
-            (merged.select.count, merged.select.among) = (None, None);
-        } else if own.select.count.is_some() || own.select.among.is_some() {
-            let named = merged.select.devices.take();
-            merged.select.among = merged.select.among.or(named);
-        }
-        Ok((own, merged))
+        identity.extend([&[0][..], written, &[0]].concat());
+        let repeats = self.repeats.entry(Fingerprint::of(&identity)).or_default();
+        *repeats += 1;
+        identity.extend(repeats.to_string().bytes());
+        Ok(Fingerprint::of(&identity))
     }
-}
 
-/// Splits at the first ` -- ` that is outside quotes.
-fn split(line: &[u8]) -> Result<(Vec<OsString>, &[u8])> {
-    let blank = |byte: Option<&u8>| byte.is_none_or(u8::is_ascii_whitespace);
-    let mut marks = (0..line.len())
-        .filter(|at| {
-            line[*at..].starts_with(b"--") && blank(line[..*at].last()) && blank(line.get(at + 2))
-        })
-        .take(16);
-    let found =
-        marks.find_map(|at| Some((shlex::bytes::split(&line[..at])?, line[at + 2..].trim_ascii())));
-    let (flags, command) =
-        found.context("it starts with a flag, but has no ` -- `; put that before the command")?;
-    ensure!(!command.is_empty(), "no command after ` -- `; add one");
-    Ok((flags.into_iter().map(OsString::from_vec).collect(), command))
+    fn advise(&mut self, line: usize, written: &[u8], advice: &str) -> Option<String> {
+        self.advised += 1;
+        if self.advised > MOST_ADVICE {
+            return (self.advised == MOST_ADVICE + 1)
+                .then(|| format!("line {line} has such trouble too; later ones are not listed"));
+        }
+        let written = String::from_utf8_lossy(written);
+        let start: String = written.chars().take(LONGEST_QUOTE).collect();
+        let cut = if start.len() < written.len() { "…" } else { "" };
+        Some(format!("line {line} (`{start}{cut}`) {advice}"))
+    }
 }

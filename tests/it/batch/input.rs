@@ -35,6 +35,9 @@ fn a_bad_line_in_a_file_is_reported_by_number_before_anything_starts() {
         ("--mem 15G true", "no ` -- `"),
         ("--mem 15G --", "no command"),
         ("--max-gpus 2 -- true", "for the whole batch"),
+        ("-E 3 -- true", "for the whole batch"),
+        ("--state-dir x -- true", "for the whole batch"),
+        ("-q python -- true", "`python` is no flag"),
         ("--among - -- true", "stdin"),
         ("echo \0", "NUL"),
     ] {
@@ -61,4 +64,16 @@ fn an_empty_batch_succeeds_and_a_missing_one_is_an_error() {
     assert_ends(rig.batch("", "# nothing\n"), 0, "0 succeeded, 0 failed");
     rig.tool("gpu-exec --batch absent").run().fails(125, "cannot read absent");
     rig.tool("gpu-exec --batch .").run().fails(125, "it is a folder");
+}
+
+#[test]
+fn a_lines_flags_leave_the_batchs_other_flags_as_they_were_given() {
+    let rig = host(1);
+    let flags = "--uuid --signal USR1 -t 1h --retries 1 --gate 'touch batch'";
+    let line = "-t 1 --gate 'touch own' -- echo $CUDA_VISIBLE_DEVICES; trap 'echo usr1; exit' USR1; \
+                while :; do sleep 0.02; done";
+    let end = assert_ends(rig.batch(flags, line), 1, "0 succeeded, 1 failed");
+    let twice = |part| end.stdout.matches(part).count() == 2;
+    assert!(twice("] GPU-") && twice("] usr1"), "{end:?}");
+    assert!(rig.path("work/batch").exists() && rig.path("work/own").exists());
 }

@@ -105,3 +105,31 @@ fn a_terminal_shows_a_bar_with_done_running_failed_and_the_time_left() {
     assert_eq!(status.code(), Some(1));
     assert!(rest.contains("\r\x1b[Kgpu-exec: line 2 failed with status 1\n"), "{rest:?}");
 }
+
+#[test]
+fn a_terminal_shows_one_progress_line_however_many_lines_wait() {
+    let rig = host(4);
+    rig.write("work/jobs", "stay a\nstay b\nstay c\nstay d\nstay e\nstay f; false\n");
+    let mut terminal = Terminal::start(rig.tool("gpu-exec --batch jobs"), 100);
+    rig.started(4);
+    rig.until_queued(1);
+    rig.let_go("a");
+    let mut shown = terminal.shows("1/6 done, 4 running");
+    rig.until_queued(1);
+    rig.let_go("b c d e f");
+    shown += &terminal.finish().1;
+    // Of each row, only what was drawn last stays on the screen.
+    let rows: Vec<_> = shown.lines().filter_map(|row| row.rsplit("\r\x1b[K").next()).collect();
+    assert!(rows.len() == 2 && !shown.contains("\\u{1b}"), "{shown:?}");
+    assert_eq!(rows[0], "gpu-exec: line 6 failed with status 1");
+}
+
+#[test]
+fn a_reader_that_pauses_loses_nothing() {
+    let rig = host(2);
+    rig.write("work/jobs", "seq 200000\nstay a\n");
+    let reader = rig.sh("gpu-exec -q --batch jobs | { stay reader; wc -l; }").start();
+    rig.started(1);
+    rig.let_go("a reader");
+    assert_eq!(reader.finish().ok(), "200000");
+}

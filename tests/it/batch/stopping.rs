@@ -2,6 +2,8 @@
 
 use super::*;
 use crate::terminal::{CTRL_C, Terminal};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use std::os::fd::AsFd;
 
 fn interrupted(rig: &Rig, first_line: &str) -> Terminal {
     rig.write("work/jobs", format!("{first_line}\nstay b\nstay c\n"));
@@ -54,4 +56,38 @@ fn the_deadline_is_for_the_whole_batch() {
     let end = rig.batch("--deadline 3", "stay a\nstay b\nstay c\n").finish();
     assert!(end.code() == 124 && end.stderr.contains("not run"), "{end:?}");
     assert!(rig.witnessed() <= 1 && rig.ls("claims").is_empty());
+}
+
+#[test]
+fn term_is_obeyed_while_nobody_reads_the_output() {
+    // The first line fills the pipe and ends, which leaves only output to wait for.
+    let cases =
+        [("seq 20000; echo a >>started", ""), ("yes & stay a", ""), ("yes & stay a", "2>&1")];
+    for (line, stderr) in cases {
+        let rig = host(1);
+        rig.ok("mkfifo pager");
+        let mut options = std::fs::File::options();
+        let pager = options.read(true).write(true).open(rig.path("work/pager")).unwrap();
+        let batch = rig.batch(&format!(">pager {stderr}"), line);
+        rig.started(1);
+        eventually("the pipe is full", || {
+            poll(&mut [PollFd::new(pager.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(0)
+        });
+        batch.signal(Signal::SIGTERM);
+        let end = batch.finish();
+        assert!(end.code() == 143 && rig.ls("claims").is_empty(), "{end:?}");
+        assert_eq!(end.stderr.contains("output was dropped"), stderr.is_empty(), "{end:?}");
+    }
+}
+
+#[test]
+fn running_jobs_end_when_the_reader_of_the_output_has_gone() {
+    for (line, pipe) in [("yes", "|"), ("yes >&2", "2>&1 |")] {
+        let rig = host(2);
+        let lines = format!("stay a\nuntil [ -e started ]; do :; done; {line}\n");
+        rig.write("work/jobs", lines);
+        let end = rig.sh(&format!("gpu-exec --batch jobs {pipe} head -1")).run();
+        assert_eq!(end.stdout, "[line-2] y\n");
+        assert!(!is_running(rig.pid_of("a")) && rig.ls("claims").is_empty());
+    }
 }

@@ -1,0 +1,88 @@
+//! What a child tells the runner: a line of JSON for each event, on a pipe of their own.
+
+use super::journal::JournalLine;
+use super::output::LinePipe;
+use gpu_core::{Uuid, cli};
+use serde::{Deserialize, Serialize};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::Arc;
+
+#[derive(Serialize, Deserialize)]
+pub enum Event {
+    /// It waits in the queue, for this.
+    Waiting(String),
+    /// The job starts on these devices.
+    Started(Vec<Uuid>),
+    /// The job was not started, because the log folder is full.
+    NoRoom,
+    /// Somebody told the wrapper to end the job.
+    ToldToEnd,
+    /// The job has ended, but the journal could not take the line that says so.
+    Unrecorded(JournalLine),
+}
+
+/// The child's end.
+#[derive(Clone)]
+pub struct Reporter(Arc<File>);
+
+impl Reporter {
+    pub fn send(&self, event: &Event) {
+        if let Ok(mut line) = serde_json::to_vec(event) {
+            line.push(b'\n');
+            // A job with a log folder goes on without its runner.
+            let _ = (&*self.0).write_all(&line);
+        }
+    }
+
+    /// From now on, this process's reasons for waiting become events.
+    pub fn report_waiting(&self) {
+        let reporter = self.clone();
+        cli::progress::divert(move |reason| {
+            // A suspended runner reads nothing, and a full pipe would stop us while in the queue.
+            if rustix::io::ioctl_fionread(&*reporter.0) == Ok(0) {
+                reporter.send(&Event::Waiting(reason));
+            }
+        });
+    }
+}
+
+impl AsRawFd for Reporter {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
+/// The runner's end.
+pub struct Inbox {
+    events: LinePipe,
+    /// The child's stderr until its job starts.
+    stderr: LinePipe,
+    /// What has come there, each line once. It is for the user, and decides nothing.
+    pub warnings: Vec<String>,
+}
+
+impl Inbox {
+    /// With the child's ends for events and for stderr.
+    pub fn new() -> io::Result<(Self, Reporter, OwnedFd)> {
+        let ((events, events_end), (stderr, stderr_end)) = (LinePipe::new()?, LinePipe::new()?);
+        let reporter = Reporter(Arc::new(events_end.into()));
+        Ok((Self { events, stderr, warnings: Vec::new() }, reporter, stderr_end))
+    }
+
+    pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.events.fd().into_iter().chain(self.stderr.fd())
+    }
+
+    /// The events that have come. With `last`, the child has ended.
+    pub fn read(&mut self, last: bool) -> Vec<Event> {
+        let events = self.events.read(last);
+        for line in String::from_utf8_lossy(&self.stderr.read(last)).lines().map(cli::unprefixed) {
+            if !self.warnings.iter().any(|known| known == line) {
+                self.warnings.push(line.into());
+            }
+        }
+        serde_json::Deserializer::from_slice(&events).into_iter().map_while(Result::ok).collect()
+    }
+}

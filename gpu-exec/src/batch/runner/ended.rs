@@ -1,0 +1,99 @@
+//! What becomes of a child that has ended: a success, another try, or a place in the summary.
+
+use super::Runner;
+use crate::batch::child::{Child, Run};
+use crate::batch::output::Tail;
+use crate::batch::tally::Failure;
+use crate::batch::task::Task;
+use anyhow::Result;
+use gpu_core::Claim;
+use gpu_core::sys::text::join;
+use jiff::Timestamp;
+
+/// A time limit, a failure of the wrapper, and a command that cannot be run or found.
+const NOT_THE_DEVICES_FAULT: std::ops::RangeInclusive<u8> = 124..=127;
+
+impl Runner {
+    pub(super) fn conclude(&mut self, mut child: Child, status: u8) {
+        if let (Some(room), Some(line)) = (&mut self.room, child.unrecorded.take()) {
+            room.record_later(line);
+        }
+        let Some(run) = child.run.take() else { return self.conclude_unstarted(child) };
+        if status == 0 {
+            self.steering.note_end(&child.task, &run, true);
+            self.tally.succeeded += 1;
+            return;
+        }
+        // In doubt, start no second copy.
+        let lives_on = self.left_its_job_running(&child).ok();
+        let failed_by_itself = lives_on == Some(false) && !child.was_told_to_end && !self.ending;
+        let cramped = outgrew_its_share(&child);
+        let disk_is_full = self.room.as_mut().is_some_and(|room| !room.check());
+        if failed_by_itself && !cramped && !disk_is_full && !NOT_THE_DEVICES_FAULT.contains(&status)
+        {
+            self.steering.note_end(&child.task, &run, false);
+        }
+        if failed_by_itself
+            && self.launching
+            && let Some(task) = self.retry(&child.task, &run, status, cramped)
+        {
+            return self.backlog.pending.push_front(task);
+        }
+        let [_, stderr] = child.output.tails();
+        self.tally.failures.push(Failure {
+            job: child.task.title(),
+            status: Some(status),
+            lives_on: lives_on == Some(true),
+            log: child.output.log().map(|log| log.stderr_path.clone()),
+            last_lines: stderr.last_lines(),
+        });
+    }
+
+    /// Its status means nothing: with `-E 0`, a job that never got its devices ends with 0.
+    fn conclude_unstarted(&mut self, child: Child) {
+        if child.found_no_room {
+            self.room.iter_mut().for_each(|room| room.note_full());
+            self.backlog.pending.push_front(child.task);
+        } else if child.avoid.is_choosy() {
+            self.backlog.pending.push_front(child.task.on_any_device());
+        } else {
+            self.tally.failures.push(Failure {
+                job: child.task.title(),
+                status: None,
+                lives_on: false,
+                log: None,
+                last_lines: child.inbox.warnings,
+            });
+        }
+    }
+
+    /// A wrapper that is killed leaves its job running, and the claim with it.
+    fn left_its_job_running(&self, child: &Child) -> Result<bool> {
+        let is_its = |claim: &Claim| claim.process.is_some_and(|wrapper| wrapper.pid == child.pid);
+        Ok(self.site.ledger.snapshot(Timestamp::now())?.claims.iter().any(is_its))
+    }
+
+    /// Announces and returns the next try, if `--retries` allows one.
+    fn retry(&mut self, task: &Task, run: &Run, status: u8, cramped: bool) -> Option<Task> {
+        let args = task.args().ok().filter(|args| task.retried < args.retries)?;
+        if !args.quiet {
+            let devices = join(run.devices.iter().map(|device| self.steering.name(device)), ",");
+            let how = if cramped {
+                "on a whole GPU".into()
+            } else {
+                format!("(it ran on GPU {devices})")
+            };
+            let title = task.title();
+            self.tally
+                .outlet
+                .warn(format_args!("{title} failed with status {status}; trying again {how}"));
+        }
+        task.next_try(&run.devices, cramped).ok()
+    }
+}
+
+fn outgrew_its_share(child: &Child) -> bool {
+    let args = child.task.args();
+    args.is_ok_and(|args| args.select.mem.is_some() || args.select.stack.is_some())
+        && child.output.tails().iter().any(Tail::shows_gpu_out_of_memory)
+}

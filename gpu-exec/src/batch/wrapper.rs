@@ -1,0 +1,107 @@
+//! What a child does: it takes one task through the path of a single job.
+
+use super::avoid::Avoid;
+use super::events::{Event, Reporter};
+use super::journal::{Log, is_out_of_room};
+use super::task::Task;
+use crate::args::Args;
+use crate::job;
+use anyhow::{Result, ensure};
+use gpu_core::config::Config;
+use gpu_core::sys::Uid;
+use gpu_core::sys::wait::Deadline;
+use gpu_core::{Cap, Claim, Site};
+use nix::sys::prctl::set_pdeathsig;
+use rustix::event::{EventfdFlags, eventfd};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+
+/// What all of a batch's tasks have in common.
+pub struct Common {
+    pub config: Config,
+    pub cap: Option<Cap>,
+    pub deadline: Deadline,
+}
+
+/// The child takes this to start its job, and the runner to call the job off. Only one of them can.
+pub struct Token(OwnedFd);
+
+impl Token {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(eventfd(1, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
+    }
+
+    pub fn take(&self) -> bool {
+        rustix::io::read(&self.0, &mut [0; 8]).is_ok()
+    }
+}
+
+pub struct Wrapper<'a> {
+    pub task: &'a Task,
+    pub avoid: &'a Avoid,
+    pub common: &'a Common,
+    pub log: Option<&'a Log>,
+    pub token: &'a Token,
+    pub reporter: Reporter,
+    pub stdout: OwnedFd,
+    pub stderr: OwnedFd,
+}
+
+impl Wrapper<'_> {
+    /// The descriptors that it needs.
+    pub fn fds(&self) -> Vec<RawFd> {
+        let mut fds =
+            Vec::from([&self.token.0, &self.stdout, &self.stderr].map(AsRawFd::as_raw_fd));
+        fds.push(self.reporter.as_raw_fd());
+        fds.extend(self.log.map(|log| log.journal.as_raw_fd()));
+        fds
+    }
+
+    /// Returns the line's status.
+    pub fn run(&self) -> Result<u8> {
+        self.reporter.report_waiting();
+        let command = vec![self.task.command.clone()];
+        let args = Args { command, shell: true, quiet: false, ..self.task.args()? };
+        let mut site = Site::new(self.common.config.clone());
+        let mut ask = args.select.ask(&site.config, Uid::effective())?;
+        ask.selection.terms.caps.extend(self.common.cap);
+        ask.deadline = self.common.deadline;
+        self.avoid.narrow(&mut ask, &mut site)?;
+        let mut claim = None;
+        let report = job::run(site, ask, &args, |granted| {
+            self.begin(granted)?;
+            claim = Some(granted.id.clone());
+            Ok(())
+        })?;
+        if report.was_told_to_end {
+            self.reporter.send(&Event::ToldToEnd);
+        }
+        let status = report.ending.code(args.conflict_exit_code);
+        if let (Some(log), Some(claim)) = (self.log, claim) {
+            let line = log.line(self.task, &claim, Some(status));
+            // The job's status stands, even on a full disk.
+            if line.append_to(&log.journal).is_err() {
+                self.reporter.send(&Event::Unrecorded(line));
+            }
+        }
+        Ok(status)
+    }
+
+    fn begin(&self, claim: &Claim) -> Result<()> {
+        ensure!(self.token.take(), "called off");
+        // The journal comes first, because the job may then outlive the runner.
+        if let Some(log) = self.log
+            && let Err(error) = log.line(self.task, &claim.id, None).append_to(&log.journal)
+        {
+            if is_out_of_room(&error) {
+                self.reporter.send(&Event::NoRoom);
+            }
+            return Err(error);
+        }
+        let devices = claim.devices.iter().map(|slot| slot.uuid.clone()).collect();
+        self.reporter.send(&Event::Started(devices));
+        set_pdeathsig(None)?;
+        rustix::stdio::dup2_stdout(&self.stdout)?;
+        Ok(rustix::stdio::dup2_stderr(&self.stderr)?)
+    }
+}
