@@ -72,7 +72,7 @@ pub struct Args {
     pub files: ConfigArgs,
 }
 
-/// Never is a span too long to pass.
+/// Reads `never` as a span that is too long ever to pass.
 pub fn duration_or_never(text: &str) -> Result<Duration> {
     if text.eq_ignore_ascii_case("never") { Ok(Duration::MAX) } else { parse_duration(text) }
 }

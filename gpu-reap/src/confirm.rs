@@ -1,7 +1,6 @@
 //! The last check before a signal. Only this file can make a `Confirmed`.
 
 use crate::inquiry::Inquiry;
-use crate::judge::Verdict;
 use crate::usage::Use;
 use anyhow::{Result, anyhow, bail};
 use gpu_core::sys::process::{self, Handle, ProcessId};
@@ -31,12 +30,8 @@ pub fn confirm(
     }
     let confirm = |handle: Handle| {
         let id = handle.id();
-        let (used, reason) = findings.uses.iter().find_map(|(used, verdict)| match verdict {
-            Verdict::Offends(reason) if used.id() == Some(id) => {
-                Some((used.clone(), reason.clone()))
-            }
-            _ => None,
-        })?;
+        let finding = findings.uses.iter().find(|finding| finding.offender() == Some(id))?;
+        let (used, reason) = (finding.used.clone(), finding.verdict.reason().to_owned());
         // The driver's PID may be stale, or another namespace's, and name some bystander.
         let proof = match process::has_open(id.pid, "nvidia") {
             Ok(true) => Ok(Confirmed { handle, used, reason }),

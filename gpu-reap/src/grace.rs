@@ -1,4 +1,4 @@
-//! How long each of some things has gone on without a break. Pure.
+//! How long each of some things has gone on without a break.
 #![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;
@@ -7,11 +7,13 @@ use std::time::{Duration, Instant};
 /// Remembers only what is still going on, so a watcher's memory stays flat.
 pub struct Streaks<K>(BTreeMap<K, Instant>);
 
-impl<K: Ord> Streaks<K> {
-    pub fn new() -> Self {
+impl<K> Default for Streaks<K> {
+    fn default() -> Self {
         Self(BTreeMap::new())
     }
+}
 
+impl<K: Ord> Streaks<K> {
     /// Takes note of all that is seen at `now`. Whatever is missing starts from nothing next time.
     pub fn observe(&mut self, seen: impl IntoIterator<Item = K>, now: Instant) {
         let since = |key: K| {
@@ -38,7 +40,7 @@ mod tests {
     fn a_break_starts_the_count_again() {
         let began = Instant::now();
         let at = |second| began + Duration::from_secs(second);
-        let mut streaks = Streaks::new();
+        let mut streaks = Streaks::default();
         streaks.observe(["steady", "broken"], at(0));
         streaks.observe(["steady"], at(1));
         streaks.observe(["steady", "broken"], at(2));

@@ -1,23 +1,29 @@
 //! One look at the host: probe, ask the sources, judge.
 
-use crate::judge::{Case, Verdict, judge};
+use crate::deleted::{TraceFinder, Traces};
+use crate::judge::{Case, Finding, Verdict, judge};
+use crate::pinned::{self, PinnedMemory};
 use crate::settings::Settings;
-use crate::source::{Source, Sources};
+use crate::source::{Answers, Source, Sources};
 use crate::usage::{self, Use};
 use anyhow::{Result, ensure};
+use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Claim, Inventory, Site};
+use gpu_core::{Claim, Host, Inventory, Site};
 use jiff::Timestamp;
+use std::collections::BTreeSet;
 
 pub struct Inquiry<'a> {
     pub site: Site,
     sources: Sources,
+    finder: TraceFinder,
     settings: &'a Settings,
 }
 
 #[derive(Default)]
 pub struct Findings {
-    pub uses: Vec<(Use, Verdict)>,
+    pub uses: Vec<Finding>,
+    pub pinned: Vec<PinnedMemory>,
     /// The claims that nothing uses, whether or not claims are a source.
     pub idle_claims: Vec<Claim>,
     /// Why nothing may be ended.
@@ -28,10 +34,11 @@ pub struct Findings {
 
 impl<'a> Inquiry<'a> {
     pub fn new(site: Site, settings: &'a Settings) -> Self {
-        Self { sources: Sources::new(&settings.sources, &site.config), site, settings }
+        let sources = Sources::new(&settings.sources, &site.config);
+        Self { site, sources, finder: TraceFinder::default(), settings }
     }
 
-    /// With `afresh`, no earlier answer of a scheduler is reused.
+    /// With `afresh`, nothing that an earlier look learned is reused.
     pub fn look(&mut self, afresh: bool) -> Result<Findings> {
         ensure!(
             self.site.probe.is_real(),
@@ -45,34 +52,69 @@ impl<'a> Inquiry<'a> {
         );
         let mut uses = usage::list(&gpus);
         let mut answers = self.sources.answers(&uses, afresh).clone();
-        // The claims last: a scheduler may take seconds, and somebody may claim meanwhile.
+        // The claims are read last: a scheduler may take seconds, and somebody may claim meanwhile.
         let mut host = self.site.survey_with(gpus, now)?;
-        let idle = host
-            .claims
-            .iter()
-            .filter(|claim| !claim.tentative && gpu_core::in_use(&host, claim) == Some(false));
-        let idle_claims = idle.cloned().collect();
+        let is_idle =
+            |claim: &&Claim| !claim.tentative && gpu_core::in_use(&host, claim) == Some(false);
+        let idle_claims = host.claims.iter().filter(is_idle).cloned().collect();
         if self.settings.kill {
             self.site.sweep(&host);
         }
-        if !self.settings.sources.contains(&Source::Claims) {
+        let by_claims = self.settings.sources.contains(&Source::Claims);
+        if !by_claims {
             (host.claims, host.ended) = (Vec::new(), Vec::new());
-        } else if let (true, Err(error)) = (self.settings.kill, self.site.ledger.vouch()) {
+        } else if self.settings.kill
+            && let Err(error) = self.site.ledger.vouch()
+        {
             answers.failure.get_or_insert(format!("{error:#}"));
         }
         usage::look_closer(&mut uses, &host);
-        let verdicts = judge(&Case {
-            host: &host,
-            uses: &uses,
-            answers: &answers,
-            exemptions: &self.settings.exemptions,
-        });
+        let mut verdicts = self.judge(&host, &uses, &answers, &Traces::default());
+
+        let judged = uses.iter().zip(&verdicts);
+        let offending = judged.filter(|(_, verdict)| matches!(verdict, Verdict::Offends(_)));
+        let suspects: BTreeSet<ProcessId> = offending.filter_map(|(used, _)| used.id()).collect();
+        if by_claims && !suspects.is_empty() {
+            if self.settings.kill && self.add_deleted_locks(&mut host, &suspects, afresh)? {
+                usage::look_closer(&mut uses, &host);
+            }
+            let traces = self.finder.traces(&self.site, &host, suspects, afresh);
+            verdicts = self.judge(&host, &uses, &answers, &traces);
+        } else {
+            self.finder.forget_suspects();
+        }
+        let finding = |(used, verdict)| Finding { used, verdict };
+        let uses: Vec<Finding> = uses.into_iter().zip(verdicts).map(finding).collect();
         Ok(Findings {
-            uses: uses.into_iter().zip(verdicts).collect(),
+            pinned: pinned::find(&host, &uses, self.site.config.max_used),
+            uses,
             idle_claims,
             doubt: answers.failure,
             unseen: unseen(&host.gpus),
         })
+    }
+
+    /// Says whether any claim was added.
+    fn add_deleted_locks(
+        &mut self,
+        host: &mut Host,
+        suspects: &BTreeSet<ProcessId>,
+        afresh: bool,
+    ) -> Result<bool> {
+        let mut found = self.finder.locks(&self.site, suspects, afresh);
+        // A holder may have put its file back since the survey, and closed the deleted one.
+        found.extend(self.site.ledger.snapshot(host.now)?.claims);
+        let before = host.claims.len();
+        for claim in found {
+            if !host.claims.iter().any(|known| known.id == claim.id && known.owner == claim.owner) {
+                host.claims.push(claim);
+            }
+        }
+        Ok(host.claims.len() > before)
+    }
+
+    fn judge(&self, host: &Host, uses: &[Use], answers: &Answers, traces: &Traces) -> Vec<Verdict> {
+        judge(&Case { host, uses, answers, traces, exemptions: &self.settings.exemptions })
     }
 }
 

@@ -1,14 +1,21 @@
-//! A verdict on each use of a GPU. Pure, and every doubt spares.
+//! A verdict on each use of a GPU. Nothing here does I/O, and every doubt spares.
+//!
+//! 1. A use that a claim covers, or that is exempt, is settled by itself.
+//! 2. A scheduler's grant is a count, and covers that many of the devices that its job still uses,
+//!    longest-used first. A job with one GPU that works on 2 and later opens 3 is covered on 2.
+//! 3. What is left offends, unless there is a doubt or an excuse.
+//! 4. A signal ends a process on all of its devices, so it must offend on every one of them.
 #![forbid(unsafe_code)]
 
 #[cfg(test)]
 mod tests;
 
+use crate::deleted::Traces;
 use crate::source::{Allotment, Answers, Grantee};
 use crate::spare::Exemptions;
 use crate::usage::Use;
 use gpu_core::sys::process::ProcessId;
-use gpu_core::{Host, Index, covering};
+use gpu_core::{Host, Index, Role, covering};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -33,11 +40,24 @@ impl Verdict {
     }
 }
 
+pub struct Finding {
+    pub used: Use,
+    pub verdict: Verdict,
+}
+
+impl Finding {
+    /// The process, if it is one that `--kill` ends.
+    pub fn offender(&self) -> Option<ProcessId> {
+        if matches!(self.verdict, Verdict::Offends(_)) { self.used.id() } else { None }
+    }
+}
+
 pub struct Case<'a> {
-    /// With no claims in it, unless they are a source.
+    /// It has no claims in it, unless they are a source.
     pub host: &'a Host,
     pub uses: &'a [Use],
     pub answers: &'a Answers,
+    pub traces: &'a Traces,
     pub exemptions: &'a Exemptions,
 }
 
@@ -45,80 +65,86 @@ pub struct Case<'a> {
 pub fn judge(case: &Case) -> Vec<Verdict> {
     let mut verdicts: Vec<Option<Verdict>> =
         case.uses.iter().map(|used| settled_alone(case, used)).collect();
-    let (mut excess, mut unspent) = (BTreeMap::new(), false);
-    for allotment in merged(&case.answers.allotments) {
-        let open = |position: &usize| {
-            verdicts[*position].is_none() && belongs(&case.uses[*position], &allotment.to)
-        };
-        let members: Vec<usize> = (0..case.uses.len()).filter(open).collect();
+    let Allotted { excess, unspent } = allot(case, &mut verdicts);
+    let (mut covered_processes, mut covered_devices) = (BTreeSet::new(), BTreeSet::new());
+    for (used, verdict) in case.uses.iter().zip(&verdicts) {
+        if matches!(verdict, Some(Verdict::Covered(_))) {
+            covered_processes.insert(used.id());
+            covered_devices.insert(used.index);
+        }
+    }
+    let settle = |(position, verdict): (usize, Option<Verdict>)| {
+        verdict.unwrap_or_else(|| {
+            let used = &case.uses[position];
+            let why = excess.get(&position).map_or("no reservation", String::as_str);
+            let allotted = unspent || covered_devices.contains(&used.index);
+            unreserved(case, used, why, covered_processes.contains(&used.id()), allotted)
+        })
+    };
+    let mut verdicts: Vec<Verdict> = verdicts.into_iter().enumerate().map(settle).collect();
+    spread_excuses(case.uses, &mut verdicts);
+    verdicts
+}
+
+#[derive(Default)]
+struct Allotted {
+    /// Why a use went beyond its allotment, by its position.
+    excess: BTreeMap<usize, String>,
+    /// Some allotment has devices to spare, so any device may be one of them.
+    unspent: bool,
+}
+
+/// Covers as many of the unsettled uses as the allotments allow.
+fn allot(case: &Case, verdicts: &mut [Option<Verdict>]) -> Allotted {
+    let mut allotted = Allotted::default();
+    for Allotment { name, to, devices: allowed } in merged(&case.answers.allotments) {
+        let members: Vec<usize> = (0..case.uses.len())
+            .filter(|position| verdicts[*position].is_none() && belongs(&case.uses[*position], &to))
+            .collect();
         let devices = by_seniority(members.iter().map(|position| &case.uses[*position]));
-        unspent |= devices.len() < allotment.devices;
+        let count = devices.len();
+        allotted.unspent |= count < allowed;
         for position in members {
-            if devices
-                .iter()
-                .take(allotment.devices)
-                .any(|index| *index == case.uses[position].index)
-            {
-                verdicts[position] = Some(Verdict::Covered(allotment.name.clone()));
+            if devices[..allowed.min(count)].contains(&case.uses[position].index) {
+                verdicts[position] = Some(Verdict::Covered(name.clone()));
             } else {
-                let why = format!(
-                    "{} allows {} of the {} GPUs that it uses",
-                    allotment.name,
-                    allotment.devices,
-                    devices.len()
-                );
-                excess.entry(position).or_insert(why);
+                let why = format!("{name} allows {allowed} of the {count} GPUs that it uses");
+                allotted.excess.entry(position).or_insert(why);
             }
         }
     }
-    let covered = case
-        .uses
-        .iter()
-        .zip(&verdicts)
-        .filter(|(_, verdict)| matches!(verdict, Some(Verdict::Covered(_))));
-    let (at_home, reserved): (BTreeSet<Option<ProcessId>>, BTreeSet<Index>) =
-        covered.map(|(used, _)| (used.id(), used.index)).unzip();
-    let unreserved = |position: usize, used: &Use| {
-        let why = excess.get(&position).map_or("no reservation", String::as_str);
-        unreserved(
-            case,
-            used,
-            why,
-            at_home.contains(&used.id()),
-            unspent || reserved.contains(&used.index),
-        )
-    };
-    let verdicts = verdicts.into_iter().zip(case.uses).enumerate();
-    let verdicts: Vec<Verdict> = verdicts
-        .map(|(position, (verdict, used))| verdict.unwrap_or_else(|| unreserved(position, used)))
-        .collect();
+    allotted
+}
 
-    // A signal ends the process on all of its devices.
-    let protected = case.uses.iter().zip(&verdicts).filter(|(used, verdict)| {
-        !matches!(verdict, Verdict::Offends(_)) && used.process.role != gpu_core::Role::Graphics
-    });
-    let protected: BTreeSet<_> = protected.map(|(used, _)| used.id()).collect();
-    let soften = |(verdict, used): (Verdict, &Use)| match verdict {
-        Verdict::Offends(why) if protected.contains(&used.id()) => {
-            Verdict::Reported(format!("{why}, but it is excused on another device"))
+/// A process that may stay on one device is only reported on the others.
+fn spread_excuses(uses: &[Use], verdicts: &mut [Verdict]) {
+    let mut excused = BTreeSet::new();
+    for (used, verdict) in uses.iter().zip(verdicts.iter()) {
+        if !matches!(verdict, Verdict::Offends(_)) && used.process.role != Role::Graphics {
+            excused.insert(used.id());
         }
-        verdict => verdict,
-    };
-    verdicts.into_iter().zip(case.uses).map(soften).collect()
+    }
+    for (used, verdict) in uses.iter().zip(verdicts) {
+        if let Verdict::Offends(why) = verdict
+            && excused.contains(&used.id())
+        {
+            *verdict = Verdict::Reported(format!("{why}, but it is excused on another device"));
+        }
+    }
 }
 
 /// The verdict that needs no counting, if there is one.
 fn settled_alone(case: &Case, used: &Use) -> Option<Verdict> {
-    let claim = used
-        .process
-        .owner()
-        .zip(case.host.gpus.device(&used.uuid))
-        .and_then(|(owner, device)| covering(case.host, device, owner, &used.lineage));
-    let covered = claim.map(|claim| Verdict::Covered(format!("claim {}", claim.id)));
-    covered.or_else(|| case.exemptions.spares(used).map(|why| Verdict::Spared(why.into())))
+    if let Some(owner) = used.process.owner()
+        && let Some(device) = case.host.gpus.device(&used.uuid)
+        && let Some(claim) = covering(case.host, device, owner, &used.lineage)
+    {
+        return Some(Verdict::Covered(format!("claim {}", claim.id)));
+    }
+    case.exemptions.spares(used).map(|why| Verdict::Spared(why.into()))
 }
 
-/// Jobs first, and then each user's allotments as one.
+/// Puts the jobs' allotments first, and adds up each user's into one.
 fn merged(allotments: &[Allotment]) -> Vec<Allotment> {
     let (mut jobs, mut users) = (Vec::new(), BTreeMap::new());
     for allotment in allotments {
@@ -183,13 +209,13 @@ fn unreserved(
     let unseen = own_claims
         .flat_map(|claim| &claim.devices)
         .any(|slot| host.gpus.device(&slot.uuid).is_none());
-    let Some(device) =
-        host.gpus.device(&used.uuid).filter(|_| !unseen || host.gpus.faults.is_empty())
-    else {
-        return Verdict::Unknown("its owner has claimed a device that cannot be read".into());
+    let may_be_at_home_unseen = unseen && !host.gpus.faults.is_empty();
+    let device = match host.gpus.device(&used.uuid) {
+        Some(device) if !may_be_at_home_unseen => device,
+        _ => return Verdict::Unknown("its owner has claimed a device that cannot be read".into()),
     };
     let reserved = allotted || host.is_claimed(device);
-    match case.exemptions.excuses(used, device, host, reserved) {
+    match case.exemptions.excuses(used, device, host, case.traces, reserved) {
         Some(excuse) => Verdict::Reported(format!("{why}, but {excuse}")),
         None => Verdict::Offends(why.into()),
     }

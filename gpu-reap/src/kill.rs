@@ -6,12 +6,12 @@ use rustix::io::Errno;
 use rustix::process::Signal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Blow {
+pub enum KillSignal {
     Term,
     Kill,
 }
 
-impl Blow {
+impl KillSignal {
     pub fn name(self) -> &'static str {
         match self {
             Self::Term => "TERM",
@@ -20,10 +20,10 @@ impl Blow {
     }
 }
 
-/// False if the process had already gone.
-pub fn strike(confirmed: &Confirmed, blow: Blow) -> Result<bool> {
+/// Returns false if the process had already gone.
+pub fn send_signal(confirmed: &Confirmed, signal: KillSignal) -> Result<bool> {
     let handle = confirmed.handle();
-    match handle.signal(if blow == Blow::Term { Signal::TERM } else { Signal::KILL }) {
+    match handle.signal(if signal == KillSignal::Term { Signal::TERM } else { Signal::KILL }) {
         Err(Errno::SRCH) => return Ok(false),
         sent => sent.context("it cannot be signalled")?,
     }

@@ -1,12 +1,18 @@
 //! gpu-reap: find, and on request end, GPU use that has no reservation.
 
 mod args;
+mod changes;
 mod confirm;
+mod deleted;
+mod enforce;
 mod grace;
 mod inquiry;
 mod judge;
 mod kill;
 mod notify;
+mod outbox;
+mod outlets;
+mod pinned;
 mod reaper;
 mod report;
 mod settings;
@@ -22,12 +28,13 @@ use anyhow::Result;
 use args::Args;
 use gpu_core::config::Config;
 use gpu_core::{Site, cli};
+use outlets::Outlets;
 use reaper::Reaper;
 use settings::Settings;
 use std::process::ExitCode;
 
 pub fn run() -> ExitCode {
-    cli::main("gpu-reap", 2, reap)
+    cli::main("gpu-reap", watch::FAILURE, reap)
 }
 
 pub fn command() -> clap::Command {
@@ -39,10 +46,11 @@ fn reap(args: Args) -> Result<u8> {
     config.sge_resource = args.sge_resource.clone().unwrap_or(config.sge_resource);
     let settings = Settings::new(&args, &config)?;
     report::check(&args.output)?;
-    let reaper = Reaper::new(Site::new(config), &settings, args.watch);
+    let outlets = Outlets::start(&settings.notifier, args.watch)?;
+    let reaper = Reaper::new(Site::new(config), &settings, &outlets, args.watch);
     if args.watch {
-        watch::forever(reaper, &args, &settings)
+        watch::forever(reaper, &args, &settings, &outlets)
     } else {
-        watch::once(reaper, &args, &settings)
+        watch::once(reaper, &args, &settings, &outlets)
     }
 }

@@ -1,17 +1,17 @@
 //! Telling people: their terminals, syslog, mail and a command. No failure here stops the reaper.
 
 use anyhow::{Context, Error, Result, ensure};
-use gpu_core::cli;
 use gpu_core::sys::text::{join, printable};
 use gpu_core::sys::{Pid, Uid, command, host_name, user};
 use jiff::Timestamp;
 use serde_json::Value;
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::os::unix::net::UnixDatagram;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::str::FromStr;
 use std::time::Duration;
@@ -50,13 +50,59 @@ impl Address {
 pub struct Notice {
     /// `kill`, `release` or `died`.
     pub event: &'static str,
-    /// For a mail header, so it holds nothing that a user wrote.
+    /// This goes in a mail header, so it holds nothing that a user wrote.
     pub subject: String,
     pub message: String,
     pub owner: Option<Uid>,
     pub mailed: bool,
     /// A JSON object.
     pub evidence: Value,
+}
+
+#[derive(Clone, Copy)]
+pub enum Way {
+    Syslog,
+    Mail,
+    Command,
+}
+
+impl Way {
+    pub const ALL: [Self; 3] = [Self::Syslog, Self::Mail, Self::Command];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Syslog => "syslog",
+            Self::Mail => "mail",
+            Self::Command => "--notify-command",
+        }
+    }
+
+    pub fn failure(self, why: impl Display) -> String {
+        format!("no notice went out by {}: {why}", self.name())
+    }
+}
+
+/// A notice that is ready to go out in one way, with nothing left to look up.
+pub enum Outgoing {
+    Syslog { socket: PathBuf, line: String },
+    Mail { sendmail: PathBuf, recipients: Vec<String>, letter: String },
+    Command { line: String, json: String },
+}
+
+impl Outgoing {
+    /// This may take as long as a helper is given.
+    pub fn deliver(self) -> Result<()> {
+        match self {
+            Self::Syslog { socket, line } => {
+                log(&socket, &line).with_context(|| socket.display().to_string())
+            }
+            Self::Mail { sendmail, recipients, letter } => {
+                run(Command::new(&sendmail).args(["-oi", "--"]).args(recipients), &letter)
+                    .with_context(|| sendmail.display().to_string())
+            }
+            Self::Command { line, json } => run(&mut command::shell(&line), &json),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -69,35 +115,46 @@ pub struct Notifier {
 }
 
 impl Notifier {
-    pub fn send(&self, notice: &Notice) {
-        let ways = [
-            ("syslog", self.log(&notice.message)),
-            ("mail", self.mail(notice)),
-            ("--notify-command", self.run_command(notice)),
-        ];
-        for (way, sent) in ways {
-            if let Err(error) = sent {
-                cli::warn(format_args!("no notice went out by {way}: {error:#}"));
+    /// Returns nothing if the notice is not to go out that way.
+    pub fn prepare(&self, way: Way, notice: &Notice) -> Option<Outgoing> {
+        match way {
+            Way::Syslog => {
+                let message = printable(&notice.message);
+                let line = format!("<{PRIORITY}>gpu-reap[{}]: {message}", Pid::this());
+                Some(Outgoing::Syslog { socket: self.syslog.clone(), line })
+            }
+            Way::Mail if notice.mailed => self.mail(notice),
+            Way::Mail => None,
+            Way::Command => {
+                Some(Outgoing::Command { line: self.command.clone()?, json: json_line(notice) })
             }
         }
     }
 
-    pub fn watcher_died(&self, cause: &str) {
-        self.send(&Notice {
+    /// Sends a watcher's last notice ahead of any queue, and returns what went wrong.
+    pub fn watcher_died(&self, cause: &str) -> Vec<String> {
+        let notice = Notice {
             event: "died",
             subject: "the watcher has stopped".into(),
             message: format!("the watcher has stopped, and reservations are not enforced: {cause}"),
             owner: None,
             mailed: true,
             evidence: serde_json::json!({ "reason": cause }),
-        });
+        };
+        let mut failures = Vec::new();
+        for way in Way::ALL {
+            if let Some(Err(error)) = self.prepare(way, &notice).map(Outgoing::deliver) {
+                failures.push(way.failure(format_args!("{error:#}")));
+            }
+        }
+        failures
     }
 
     /// Writes on each of the user's terminals that will take it at once.
     pub fn warn_user(&self, owner: Uid, message: &str) {
-        for path in
-            self.terminals.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
-        {
+        let text = format!("\r\ngpu-reap: {}\r\n", printable(message));
+        for entry in self.terminals.read_dir().into_iter().flatten().flatten() {
+            let path = entry.path();
             let theirs = path
                 .metadata()
                 .is_ok_and(|found| found.file_type().is_char_device() && found.uid() == owner.0);
@@ -109,33 +166,20 @@ impl Notifier {
                     .open(path)
                 && terminal.is_terminal()
             {
-                let _ = terminal
-                    .write_all(format!("\r\ngpu-reap: {}\r\n", printable(message)).as_bytes());
+                let _ = terminal.write_all(text.as_bytes());
             }
         }
     }
 
-    fn log(&self, message: &str) -> Result<()> {
-        let send = || -> io::Result<usize> {
-            let socket = UnixDatagram::unbound()?;
-            socket.set_write_timeout(Some(Duration::from_secs(1)))?;
-            socket.send_to(
-                format!("<{PRIORITY}>gpu-reap[{}]: {}", Pid::this(), printable(message)).as_bytes(),
-                &self.syslog,
-            )
-        };
-        send().map(drop).with_context(|| self.syslog.display().to_string())
-    }
-
-    fn mail(&self, notice: &Notice) -> Result<()> {
+    fn mail(&self, notice: &Notice) -> Option<Outgoing> {
         let account = notice.owner.and_then(user::account);
         let owner = account.and_then(|account| Address::in_gecos(&account.gecos.to_string_lossy()));
-        let mut recipients: Vec<&str> =
-            self.admins.iter().chain(&owner).map(|address| address.0.as_str()).collect();
+        let mut recipients: Vec<String> =
+            self.admins.iter().chain(&owner).map(|address| address.0.clone()).collect();
         let mut seen = BTreeSet::new();
-        recipients.retain(|address| seen.insert(*address));
-        if recipients.is_empty() || !notice.mailed {
-            return Ok(());
+        recipients.retain(|address| seen.insert(address.clone()));
+        if recipients.is_empty() {
+            return None;
         }
         let letter = format!(
             "To: {}\nSubject: gpu-reap on {}: {}\nAuto-Submitted: auto-generated\nMIME-Version: 1.0\n\
@@ -145,19 +189,23 @@ impl Notifier {
             notice.subject,
             printable(&notice.message),
         );
-        run(Command::new(&self.sendmail).args(["-oi", "--"]).args(recipients), &letter)
-            .with_context(|| self.sendmail.display().to_string())
+        Some(Outgoing::Mail { sendmail: self.sendmail.clone(), recipients, letter })
     }
+}
 
-    fn run_command(&self, notice: &Notice) -> Result<()> {
-        let Some(line) = &self.command else { return Ok(()) };
-        let mut json = notice.evidence.clone();
-        json["event"] = notice.event.into();
-        json["host"] = host_name().into();
-        json["time"] = format!("{:.0}", Timestamp::now()).into();
-        json["message"] = notice.message.as_str().into();
-        run(&mut command::shell(line), &format!("{json}\n"))
-    }
+fn json_line(notice: &Notice) -> String {
+    let mut json = notice.evidence.clone();
+    json["event"] = notice.event.into();
+    json["host"] = host_name().into();
+    json["time"] = format!("{:.0}", Timestamp::now()).into();
+    json["message"] = notice.message.as_str().into();
+    format!("{json}\n")
+}
+
+fn log(path: &Path, line: &str) -> io::Result<()> {
+    let socket = UnixDatagram::unbound()?;
+    socket.set_write_timeout(Some(Duration::from_secs(1)))?;
+    socket.send_to(line.as_bytes(), path).map(drop)
 }
 
 fn run(helper: &mut Command, input: &str) -> Result<()> {

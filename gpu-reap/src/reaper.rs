@@ -1,70 +1,55 @@
-//! One pass: look, warn, and deal with whatever has gone on for long enough.
+//! One pass: look, deal with whatever has gone on for long enough, and say what was found.
 
-use crate::confirm::confirm;
+use crate::enforce::{Enforcer, Stage};
 use crate::grace::Streaks;
 use crate::inquiry::{Findings, Inquiry};
-use crate::judge::Verdict;
-use crate::kill::{Blow, strike};
-use crate::notify::Notice;
-use crate::report::{self, Action, Key, Row, Subject};
+use crate::judge::{Finding, Verdict};
+use crate::outlets::Outlets;
+use crate::pinned::PinnedWatch;
+use crate::report::{self, Action, Key, Row, RowSubject};
 use crate::settings::Settings;
-use crate::source::Source;
-use crate::usage::Use;
 use anyhow::Result;
-use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::{Claim, ClaimId, Kind, Origin, Site, between, show_duration};
 use jiff::Timestamp;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
-
-/// How long a process that could not be confirmed is left before the sources are asked again.
-const RETRY: Duration = Duration::from_secs(60);
-/// Each suspect takes a descriptor while it is confirmed. The rest wait for the next pass.
-const MOST_SUSPECTS: usize = 256;
-
-enum Stage {
-    Warned,
-    Terminated { kill_at: Deadline },
-    Killed,
-    Doubted { why: String, retry: Deadline },
-}
 
 pub struct Reaper<'a> {
     inquiry: Inquiry<'a>,
     settings: &'a Settings,
-    offences: Streaks<ProcessId>,
-    stages: BTreeMap<ProcessId, Stage>,
+    outlets: &'a Outlets,
+    enforcer: Enforcer<'a>,
+    pinned: PinnedWatch,
     idle: Streaks<ClaimId>,
-    /// Set for a run that ends: it deals only with what its first pass found.
-    only: Option<BTreeSet<Key>>,
+    /// What the first pass found. A run that is not watching deals with nothing else.
+    first_found: Option<BTreeSet<Key>>,
     watching: bool,
 }
 
-#[derive(Default)]
 pub struct Pass {
     pub rows: Vec<Row>,
     pub doubt: Option<String>,
-    /// When the next signal or release is due, if any is.
-    pub due: Option<Deadline>,
+    /// When the next signal, release or report is due.
+    pub due: Deadline,
 }
 
 impl Pass {
     pub fn failed(error: anyhow::Error) -> Self {
-        Self { doubt: Some(format!("{error:#}")), ..Self::default() }
+        Self { rows: Vec::new(), doubt: Some(format!("{error:#}")), due: Deadline::Never }
     }
 }
 
 impl<'a> Reaper<'a> {
-    pub fn new(site: Site, settings: &'a Settings, watching: bool) -> Self {
-        let inquiry = Inquiry::new(site, settings);
+    pub fn new(site: Site, settings: &'a Settings, outlets: &'a Outlets, watching: bool) -> Self {
         Self {
-            inquiry,
+            inquiry: Inquiry::new(site, settings),
             settings,
-            offences: Streaks::new(),
-            stages: BTreeMap::new(),
-            idle: Streaks::new(),
-            only: None,
+            outlets,
+            enforcer: Enforcer::new(settings, outlets, watching),
+            pinned: PinnedWatch::default(),
+            idle: Streaks::default(),
+            first_found: None,
             watching,
         }
     }
@@ -73,205 +58,109 @@ impl<'a> Reaper<'a> {
         let looked = self.inquiry.look(false);
         let now = Instant::now();
         // A look that fails is a break in every offence.
-        let Findings { uses, idle_claims, doubt, unseen } =
-            looked.inspect_err(|_| self.remember(&[], &[], now))?;
-        let row = |(used, verdict): (Use, Verdict)| {
-            let action = match verdict {
-                Verdict::Covered(_) => Action::Covered,
-                Verdict::Spared(_) => Action::Spared,
-                Verdict::Unknown(_) => Action::Unjudged,
-                Verdict::Reported(_) => Action::Reported,
-                Verdict::Offends(_) => Action::Listed,
-            };
-            Row::new(Subject::Process(used), action, verdict.reason())
-        };
-        let mut pass = Pass { rows: uses.into_iter().map(row).collect(), doubt, due: None };
+        let mut findings = looked.inspect_err(|_| self.observe(&Findings::default(), now))?;
+        let listed = findings.uses.iter().filter_map(|finding| finding.used.id()).collect();
         if !self.watching {
-            let old_enough = |claim: &&Claim| {
-                self.settings
-                    .unused
-                    .is_some_and(|limit| between(claim.started, Timestamp::now()) >= limit)
-            };
-            let claims =
-                idle_claims.iter().filter(old_enough).map(|claim| Key::Claim(claim.id.clone()));
-            let first: BTreeSet<Key> = pass.rows.iter().map(Row::key).chain(claims).collect();
-            let only = self.only.get_or_insert(first);
-            pass.rows.retain(|row| only.contains(&row.key()));
+            self.keep_first_found(&mut findings);
         }
-        self.remember(&pass.rows, &idle_claims, now);
-        let mut notices = Vec::new();
-        if self.settings.kill {
-            self.enforce(&mut pass, &mut notices, now);
+        self.observe(&findings, now);
+        let Findings { uses, pinned, idle_claims, mut doubt, unseen } = findings;
+        if self.settings.kill
+            && let Err(error) = self.enforcer.act(&uses, &mut self.inquiry, now)
+        {
+            doubt = Some(format!("{error:#}"));
+            self.observe(&Findings::default(), now);
         }
+        let (memory_rows, memory_due) = self.pinned.rows(pinned, &listed, now);
+        let rows = uses.into_iter().map(|finding| self.row(finding)).chain(memory_rows).collect();
+        let mut pass = Pass { rows, doubt, due: self.enforcer.due(now).min(memory_due) };
         if let Some(limit) = self.settings.unused {
-            self.end_unused(idle_claims, limit, &mut pass, &mut notices, now);
+            for claim in idle_claims {
+                self.end_if_unused(claim, limit, &mut pass, now);
+            }
         }
         pass.doubt = pass.doubt.or(unseen);
-        // After the signals, so that a slow mailer cannot come between a confirmation and its kill.
-        notices.iter().for_each(|notice| self.settings.notifier.send(notice));
         Ok(pass)
     }
 
-    fn remember(&mut self, rows: &[Row], idle_claims: &[Claim], now: Instant) {
-        self.offences.observe(rows.iter().filter_map(|row| Some(offender(row)?.0)), now);
-        self.stages.retain(|id, _| self.offences.length(id, now).is_some());
-        self.idle.observe(idle_claims.iter().map(|claim| claim.id.clone()), now);
-    }
-
-    /// The next blow for a process, and when it is due.
-    fn next_blow(&self, id: ProcessId, now: Instant) -> Option<(Blow, Deadline)> {
-        match self.stages.get(&id)? {
-            Stage::Warned => Some((
-                Blow::Term,
-                Deadline::At(
-                    now + self.settings.grace.saturating_sub(self.offences.length(&id, now)?),
-                ),
-            )),
-            Stage::Doubted { retry, .. } => self.watching.then_some((Blow::Term, *retry)),
-            Stage::Terminated { kill_at } => {
-                Some((Blow::Kill, *kill_at)).filter(|_| *kill_at != Deadline::Never)
-            }
-            Stage::Killed => None,
-        }
-    }
-
-    fn enforce(&mut self, pass: &mut Pass, notices: &mut Vec<Notice>, now: Instant) {
-        let way_out = match self.settings.sources.contains(&Source::Claims) {
-            true => "you claim the GPU, as with `gpu-claim --adopt --for 8h`",
-            false => "it is reserved",
+    fn keep_first_found(&mut self, findings: &mut Findings) {
+        let is_old_enough = |claim: &&Claim| {
+            let age = between(claim.started, Timestamp::now());
+            self.settings.unused.is_some_and(|limit| age >= limit)
         };
-        for (row, (id, used)) in pass.rows.iter().filter_map(|row| Some((row, offender(row)?))) {
-            if let (false, Some(owner)) = (self.stages.contains_key(&id), used.process.owner()) {
-                self.stages.insert(id, Stage::Warned);
-                let grace = show_duration(self.settings.grace);
-                self.settings.notifier.warn_user(
-                    owner,
-                    &format!(
-                        "{}: {}; it will be ended in {grace} unless {way_out}",
-                        report::name(used),
-                        row.reason
-                    ),
-                );
+        let first_found = self.first_found.get_or_insert_with(|| {
+            let uses = findings.uses.iter().map(|finding| Key::of_use(&finding.used));
+            let pinned = findings.pinned.iter().map(|memory| Key::Memory(memory.index));
+            let claims = findings.idle_claims.iter().filter(is_old_enough);
+            uses.chain(pinned).chain(claims.map(|claim| Key::Claim(claim.id.clone()))).collect()
+        });
+        findings.uses.retain(|finding| first_found.contains(&Key::of_use(&finding.used)));
+        findings.pinned.retain(|memory| first_found.contains(&Key::Memory(memory.index)));
+        findings.idle_claims.retain(|claim| first_found.contains(&Key::Claim(claim.id.clone())));
+    }
+
+    fn observe(&mut self, findings: &Findings, now: Instant) {
+        self.enforcer.observe(&findings.uses, now);
+        self.pinned.observe(&findings.pinned, now);
+        self.idle.observe(findings.idle_claims.iter().map(|claim| claim.id.clone()), now);
+    }
+
+    fn row(&self, finding: Finding) -> Row {
+        let stage = finding.offender().and_then(|id| self.enforcer.stage(id));
+        let mut reason = finding.verdict.reason().to_owned();
+        let action = match (finding.verdict, stage) {
+            (Verdict::Covered(_), _) => Action::Covered,
+            (Verdict::Spared(_), _) => Action::Spared,
+            (Verdict::Unknown(_), _) => Action::Unjudged,
+            (Verdict::Reported(_), _) => Action::Reported,
+            (Verdict::Offends(_), _) if !self.settings.kill => Action::Listed,
+            (Verdict::Offends(_), Some(Stage::Warned)) => Action::Warned,
+            (Verdict::Offends(_), Some(Stage::Terminated { .. })) => Action::Terminated,
+            (Verdict::Offends(_), Some(Stage::Killed)) => Action::Killed,
+            (Verdict::Offends(_), Some(Stage::Doubted { why, .. })) => {
+                reason += &format!(", but {why}");
+                Action::Unjudged
             }
-        }
-        let is_due = |id: &ProcessId| {
-            self.next_blow(*id, now).is_some_and(|(_, at)| at <= Deadline::At(now))
+            (Verdict::Offends(_), None) => {
+                reason += ", but a fresh look did not confirm that";
+                Action::Reported
+            }
         };
-        let suspects: Vec<ProcessId> =
-            self.stages.keys().copied().filter(is_due).take(MOST_SUSPECTS).collect();
-        if !suspects.is_empty()
-            && let Err(error) = self.strike(&suspects, notices, now)
-        {
-            pass.doubt = Some(format!("{error:#}"));
-            self.remember(&[], &[], now);
-        }
-        for row in &mut pass.rows {
-            let Some((id, _)) = offender(row) else { continue };
-            (row.action, row.reason) = match (self.stages.get(&id), std::mem::take(&mut row.reason))
-            {
-                (Some(Stage::Warned), reason) => (Action::Warned, reason),
-                (Some(Stage::Terminated { .. }), reason) => (Action::Terminated, reason),
-                (Some(Stage::Killed), reason) => (Action::Killed, reason),
-                (Some(Stage::Doubted { why, .. }), reason) => {
-                    (Action::Unjudged, format!("{reason}, but {why}"))
-                }
-                (None, reason) => {
-                    (Action::Reported, format!("{reason}, but a fresh look did not confirm that"))
-                }
-            };
-        }
-        pass.due =
-            self.stages.keys().filter_map(|id| self.next_blow(*id, now)).map(|(_, at)| at).min();
+        Row::new(RowSubject::Process(finding.used), action, reason)
     }
 
-    fn strike(
-        &mut self,
-        suspects: &[ProcessId],
-        notices: &mut Vec<Notice>,
-        now: Instant,
-    ) -> Result<()> {
-        let mut cleared: BTreeSet<ProcessId> = suspects.iter().copied().collect();
-        for (id, proof) in confirm(&mut self.inquiry, suspects)? {
-            let Some((blow, _)) = self.next_blow(id, now) else { continue };
-            let stage = match proof.and_then(|confirmed| Ok((strike(&confirmed, blow)?, confirmed)))
-            {
-                Err(error) => {
-                    Stage::Doubted { why: format!("{error:#}"), retry: Deadline::after(RETRY) }
+    fn end_if_unused(&self, claim: Claim, limit: Duration, pass: &mut Pass, now: Instant) {
+        let left = limit.saturating_sub(self.idle.length(&claim.id, now).unwrap_or_default());
+        let may_end = self.settings.kill
+            && pass.doubt.is_none()
+            && claim.kind == Kind::Lease
+            && claim.origin == Origin::Claim;
+        // One look cannot tell for how long a claim was unused, so it goes by the claim's age.
+        let span = if left.is_zero() {
+            "has had no process for"
+        } else {
+            "has no process, and is older than"
+        };
+        let mut reason = format!(
+            "claim {} on GPU {} {span} {}",
+            claim.id,
+            claim.indices(),
+            show_duration(limit)
+        );
+        let mut action = Action::Reported;
+        if may_end && left.is_zero() {
+            match self.inquiry.site.release(&claim) {
+                Ok(()) => {
+                    action = Action::Released;
+                    self.outlets.notify(report::release_notice(&claim, &reason));
                 }
-                Ok((false, _)) => continue,
-                Ok((true, confirmed)) => {
-                    notices.push(report::kill_notice(
-                        &confirmed,
-                        blow,
-                        self.offences.length(&id, now).unwrap_or_default(),
-                    ));
-                    match blow {
-                        Blow::Term => {
-                            Stage::Terminated { kill_at: Deadline::after(self.settings.kill_after) }
-                        }
-                        Blow::Kill => Stage::Killed,
-                    }
-                }
-            };
-            cleared.remove(&id);
-            self.stages.insert(id, stage);
-        }
-        // For these the fresh look was a break in the offence.
-        for id in cleared {
-            self.offences.forget(&id);
-            self.stages.remove(&id);
-        }
-        Ok(())
-    }
-
-    fn end_unused(
-        &mut self,
-        claims: Vec<Claim>,
-        limit: Duration,
-        pass: &mut Pass,
-        notices: &mut Vec<Notice>,
-        now: Instant,
-    ) {
-        for claim in claims.into_iter().filter(|claim| {
-            self.only.as_ref().is_none_or(|only| only.contains(&Key::Claim(claim.id.clone())))
-        }) {
-            let left = limit.saturating_sub(self.idle.length(&claim.id, now).unwrap_or_default());
-            let ends = self.settings.kill
-                && pass.doubt.is_none()
-                && claim.kind == Kind::Lease
-                && claim.origin == Origin::Claim;
-            // A single look cannot tell for how long, so it goes by the claim's age, and only reports.
-            let span = if left.is_zero() {
-                "has had no process for"
-            } else {
-                "has no process, and is older than"
-            };
-            let reason = format!(
-                "claim {} on GPU {} {span} {}",
-                claim.id,
-                claim.indices(),
-                show_duration(limit)
-            );
-            let mut row = Row::new(Subject::Claim(claim.clone()), Action::Reported, reason);
-            if ends && left.is_zero() {
-                match self.inquiry.site.release(&claim) {
-                    Ok(()) => {
-                        row.action = Action::Released;
-                        notices.push(report::release_notice(&claim, &row.reason));
-                    }
-                    Err(error) => row.reason += &format!(", but {error:#}"),
-                }
-            } else if ends {
-                pass.due = pass.due.into_iter().chain([Deadline::At(now + left)]).min();
+                Err(error) => reason += &format!(", but {error:#}"),
             }
-            pass.rows.extend((left.is_zero() || !self.watching).then_some(row));
+        } else if may_end {
+            pass.due = pass.due.min(Deadline::At(now + left));
         }
-    }
-}
-
-fn offender(row: &Row) -> Option<(ProcessId, &Use)> {
-    match &row.subject {
-        Subject::Process(used) if row.action == Action::Listed => Some((used.id()?, used)),
-        _ => None,
+        if left.is_zero() || !self.watching {
+            pass.rows.push(Row::new(RowSubject::Claim(claim), action, reason));
+        }
     }
 }

@@ -1,8 +1,9 @@
 //! What was found and done, as table rows and as notices.
 
 use crate::confirm::Confirmed;
-use crate::kill::Blow;
+use crate::kill::KillSignal;
 use crate::notify::Notice;
+use crate::pinned::PinnedMemory;
 use crate::usage::Use;
 use anyhow::Result;
 use gpu_core::cli::table::Shown::{Always, Wide};
@@ -28,6 +29,8 @@ const COLUMNS: [Column; 11] = [
     ("reason", Always),
 ];
 
+pub type Cells = [Cell; COLUMNS.len()];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Action {
     Covered,
@@ -43,40 +46,49 @@ pub enum Action {
 }
 
 #[derive(Clone)]
-pub enum Subject {
+pub enum RowSubject {
     Process(Use),
+    Memory(PinnedMemory),
     Claim(Claim),
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
     Process(Index, Pid, Option<ProcessId>),
+    Memory(Index),
     Claim(ClaimId),
+}
+
+impl Key {
+    pub fn of_use(used: &Use) -> Self {
+        Self::Process(used.index, used.process.pid, used.id())
+    }
 }
 
 #[derive(Clone)]
 pub struct Row {
-    pub subject: Subject,
+    pub subject: RowSubject,
     pub action: Action,
     pub reason: String,
     pub time: Timestamp,
 }
 
 impl Row {
-    pub fn new(subject: Subject, action: Action, reason: impl Into<String>) -> Self {
+    pub fn new(subject: RowSubject, action: Action, reason: impl Into<String>) -> Self {
         Self { subject, action, reason: reason.into(), time: Timestamp::now() }
     }
 
     pub fn key(&self) -> Key {
         match &self.subject {
-            Subject::Process(used) => Key::Process(used.index, used.process.pid, used.id()),
-            Subject::Claim(claim) => Key::Claim(claim.id.clone()),
+            RowSubject::Process(used) => Key::of_use(used),
+            RowSubject::Memory(memory) => Key::Memory(memory.index),
+            RowSubject::Claim(claim) => Key::Claim(claim.id.clone()),
         }
     }
 
-    fn cells(&self, host: &str) -> [Cell; 11] {
+    fn cells(&self, host: &str) -> Cells {
         let (pid, owner, slot, memory, command, claim) = match &self.subject {
-            Subject::Process(Use { process, index, uuid, .. }) => (
+            RowSubject::Process(Use { process, index, uuid, .. }) => (
                 Some(process.pid),
                 process.owner(),
                 Some((*index, uuid)),
@@ -84,7 +96,10 @@ impl Row {
                 process.identity.as_ref().map(|who| &who.name),
                 None,
             ),
-            Subject::Claim(claim) => {
+            RowSubject::Memory(PinnedMemory { index, uuid, size, .. }) => {
+                (None, None, Some((*index, uuid)), Some(*size), None, None)
+            }
+            RowSubject::Claim(claim) => {
                 let slot = claim.devices.first().map(|slot| (slot.index, &slot.uuid));
                 (
                     claim.process.map(|id| id.pid),
@@ -128,13 +143,18 @@ pub fn check(output: &OutputArgs) -> Result<()> {
     Table::new(&OutputArgs { no_header: true, ..output.clone() }, &COLUMNS).map(drop)
 }
 
-pub fn print<'a>(output: &OutputArgs, rows: impl IntoIterator<Item = &'a Row>) -> Result<()> {
-    let (mut table, host) = (Table::new(output, &COLUMNS)?, host_name());
-    rows.into_iter().try_for_each(|row| table.row(&row.cells(&host)))?;
+pub fn cells<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Vec<Cells> {
+    let host = host_name();
+    rows.into_iter().map(|row| row.cells(&host)).collect()
+}
+
+pub fn print(output: &OutputArgs, rows: Vec<Cells>) -> Result<()> {
+    let mut table = Table::new(output, &COLUMNS)?;
+    rows.iter().try_for_each(|cells| table.row(cells))?;
     table.finish()
 }
 
-/// `python (pid 7) of alice on GPU 0`
+/// Names a use, as in `python (pid 7) of alice on GPU 0`.
 pub fn name(used: &Use) -> String {
     let who = used.process.identity.as_ref();
     let (command, owner) =
@@ -144,24 +164,24 @@ pub fn name(used: &Use) -> String {
 
 pub fn kill_notice(
     Confirmed { used, reason, .. }: &Confirmed,
-    blow: Blow,
+    signal: KillSignal,
     seen_for: Duration,
 ) -> Notice {
-    let (process, signal) = (&used.process, blow.name());
+    let (process, signal_name) = (&used.process, signal.name());
     let memory = process.memory.map(|size| format!(", using {size}")).unwrap_or_default();
     Notice {
         event: "kill",
         subject: format!("ended pid {} on GPU {}", process.pid, used.index),
         message: format!(
-            "sent {signal} to {}{memory}: {reason}, seen for {}",
+            "sent {signal_name} to {}{memory}: {reason}, seen for {}",
             name(used),
             show_duration(seen_for)
         ),
         owner: process.owner(),
         // The KILL that may follow is the same kill.
-        mailed: blow == Blow::Term,
+        mailed: signal == KillSignal::Term,
         evidence: json!({
-            "signal": signal,
+            "signal": signal_name,
             "pid": process.pid,
             "uid": process.owner(),
             "user": process.owner().map(user::name),

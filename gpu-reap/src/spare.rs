@@ -1,12 +1,17 @@
-//! Who is never judged, and which offences are only reported. Pure.
+//! Who is never judged, and which offences are only reported. Nothing here does I/O.
 #![forbid(unsafe_code)]
 
+use crate::deleted::Traces;
 use crate::usage::Use;
 use gpu_core::sys::Uid;
+use gpu_core::sys::process::Identity;
 use gpu_core::{Device, Host, Kind, Role, between, show_duration};
+use jiff::{SignedDuration, Timestamp};
 use std::time::Duration;
 
 const NOBODY: Uid = Uid(65534);
+/// The kernel rounds a process's start down to a clock tick, so it can seem this much too early.
+const START_ROUNDING: SignedDuration = SignedDuration::from_millis(20);
 
 #[derive(Clone, Debug)]
 pub struct Exemptions {
@@ -43,35 +48,75 @@ impl Exemptions {
         used: &Use,
         device: &Device,
         host: &Host,
+        traces: &Traces,
         reserved: bool,
     ) -> Option<String> {
-        if device
-            .processes
-            .iter()
-            .any(|process| matches!(process.role, Role::MpsClient | Role::MpsServer))
-        {
+        let mut roles = device.processes.iter().map(|process| process.role);
+        if roles.any(|role| matches!(role, Role::MpsClient | Role::MpsServer)) {
             return Some("the device is under MPS, where a kill can hang other clients".into());
         }
-        if used.in_container && (reserved || !self.kill_containers) {
-            return Some(
-                if reserved {
-                    "it is in a container, which a reservation may have started"
-                } else {
-                    "it is in a container"
-                }
-                .into(),
-            );
+        let live_leases =
+            || traces.leases.iter().filter(|lease| lease.until > host.now && lease.is_on(device));
+        if used.in_container && (reserved || live_leases().next().is_some()) {
+            return Some("it is in a container, which a reservation may have started".into());
+        }
+        if used.in_container && !self.kill_containers {
+            return Some("it is in a container".into());
         }
         let who = used.process.identity.as_ref()?;
-        let leases = host.ended.iter().filter(|claim| {
-            claim.kind == Kind::Lease && !claim.tentative && claim.owner == who.owner
-        });
-        let expired =
-            leases.filter(|lease| lease.slot(device).is_some()).map(|lease| lease.stamp).max();
-        let overstayed = between(expired.filter(|expired| who.started <= *expired)?, host.now);
-        let tolerated = self.overstay.map_or(Some(String::new()), |most| {
-            (overstayed < most).then(|| format!(", and may for {}", show_duration(most)))
-        });
-        tolerated.map(|limit| format!("it overstays an expired lease{limit}"))
+        if let Some(lease) = live_leases().find(|lease| lease.uid == who.owner) {
+            let left = show_duration(between(host.now, lease.until));
+            return Some(format!(
+                "the file of its owner's lease {}, which has {left} left, was deleted",
+                lease.id
+            ));
+        }
+        if let Some((ended, what)) = overstayed_claim(used, who, device, host, traces) {
+            match self.overstay {
+                None => return Some(format!("it overstays {what}")),
+                Some(most) if between(ended, host.now) < most => {
+                    let most = show_duration(most);
+                    return Some(format!("it overstays {what}, and may for {most}"));
+                }
+                Some(_) => {}
+            }
+        }
+        if traces.folder_made.is_some_and(|made| made.duration_since(who.started) > START_ROUNDING)
+        {
+            return Some("it is older than the state folder, so its claim may be lost".into());
+        }
+        None
     }
+}
+
+/// The end of the last claim that the process ran under, and what to call that claim.
+fn overstayed_claim(
+    used: &Use,
+    who: &Identity,
+    device: &Device,
+    host: &Host,
+    traces: &Traces,
+) -> Option<(Timestamp, &'static str)> {
+    const LEASE: &str = "an expired lease";
+    let mut ends = Vec::new();
+    for claim in &host.ended {
+        if claim.tentative || claim.owner != who.owner || claim.slot(device).is_none() {
+            continue;
+        }
+        let began_before = who.started <= claim.stamp;
+        match claim.kind {
+            Kind::Lease if began_before => ends.push((claim.stamp, LEASE)),
+            // A lock's stamp is when it was last seen held, so its job may have begun later.
+            Kind::Lock if began_before || used.started_under.as_ref() == Some(&claim.id) => {
+                ends.push((claim.stamp, "a claim whose holder was killed"));
+            }
+            _ => {}
+        }
+    }
+    for lease in &traces.leases {
+        if lease.uid == who.owner && who.started <= lease.until && lease.is_on(device) {
+            ends.push((lease.until, LEASE));
+        }
+    }
+    ends.into_iter().max()
 }

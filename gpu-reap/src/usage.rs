@@ -1,18 +1,20 @@
 //! Each process on each device, with what /proc can add to the probe's account.
 
+use gpu_core::sys::Pid;
 use gpu_core::sys::process::{self, ProcessId};
-use gpu_core::sys::{Pid, Uid};
-use gpu_core::{GpuProcess, Host, Index, Inventory, Uuid};
+use gpu_core::{ClaimId, GpuProcess, Host, Index, Inventory, Kind, Uuid};
 
 #[derive(Clone, Debug)]
 pub struct Use {
     pub index: Index,
     pub uuid: Uuid,
     pub process: GpuProcess,
-    /// The process and its ancestors. Empty where its owner's own claim covers it anyway.
+    /// The process and its ancestors. This and the fields below are not filled in where a claim
+    /// of its owner covers it anyway.
     pub lineage: Vec<ProcessId>,
-    /// Likewise not looked into where that claim covers it.
     pub in_container: bool,
+    /// The GPU_CLAIM in its environment, read only if its owner has a dead lock claim.
+    pub started_under: Option<ClaimId>,
 }
 
 impl Use {
@@ -32,6 +34,7 @@ pub fn list(gpus: &Inventory) -> Vec<Use> {
         process: process.clone(),
         lineage: Vec::new(),
         in_container: false,
+        started_under: None,
     };
     on_devices.map(to_use).collect()
 }
@@ -42,9 +45,9 @@ pub fn look_closer(uses: &mut [Use], host: &Host) {
     let our_runtime = container_cgroup(Pid::this());
     for used in uses {
         let Some(device) = host.gpus.device(&used.uuid) else { continue };
-        let claims_it = |owner: Uid| host.claims_on(device).any(|claim| claim.owner == owner);
+        let Some(owner) = used.process.owner() else { continue };
         let pid = used.process.pid;
-        if used.process.owner().is_none_or(claims_it) {
+        if host.claims_on(device).any(|claim| claim.owner == owner) {
             continue;
         }
         used.in_container = process::namespace_depth(pid) > our_depth
@@ -52,7 +55,15 @@ pub fn look_closer(uses: &mut [Use], host: &Host) {
         if host.claims_on(device).any(|claim| claim.process.is_some()) {
             used.lineage = process::lineage(pid).collect();
         }
+        if host.ended.iter().any(|claim| claim.kind == Kind::Lock && claim.owner == owner) {
+            used.started_under = claim_in_environment(pid);
+        }
     }
+}
+
+fn claim_in_environment(pid: Pid) -> Option<ClaimId> {
+    let (_, id) = process::environment(pid).into_iter().find(|(name, _)| name == "GPU_CLAIM")?;
+    id.to_str()?.parse().ok()
 }
 
 /// Finds the containers that share the host's PIDs.

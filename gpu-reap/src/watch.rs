@@ -1,11 +1,14 @@
 //! Repeating the pass: until the first findings are dealt with, or for good.
 
 use crate::args::Args;
+use crate::changes::Changes;
+use crate::outlets::Outlets;
 use crate::reaper::{Pass, Reaper};
 use crate::report::{self, Action, Key, Row};
 use crate::settings::Settings;
 use anyhow::{Result, bail};
-use gpu_core::cli::{self, table::OutputArgs};
+use gpu_core::cli;
+use gpu_core::sys::Pid;
 use gpu_core::sys::wait::{Deadline, is_readable};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -15,13 +18,18 @@ use std::time::Duration;
 
 /// Most processes are gone this soon after TERM.
 const AFTER_A_SIGNAL: Duration = Duration::from_millis(100);
+/// How long a dying watcher waits for its queued notices, and then for its output.
+const LAST_NOTICES: Duration = Duration::from_secs(10);
+const LAST_OUTPUT: Duration = Duration::from_secs(1);
+/// The exit status for an error.
+pub const FAILURE: u8 = 2;
 
 fn is_shown(row: &Row, args: &Args) -> bool {
     args.all || row.action > Action::Spared
 }
 
 /// Returns the exit status.
-pub fn once(mut reaper: Reaper, args: &Args, settings: &Settings) -> Result<u8> {
+pub fn once(mut reaper: Reaper, args: &Args, settings: &Settings, outlets: &Outlets) -> Result<u8> {
     let mut rows = BTreeMap::<Key, Row>::new();
     let (mut doubt, mut announced) = (None, false);
     loop {
@@ -36,71 +44,88 @@ pub fn once(mut reaper: Reaper, args: &Args, settings: &Settings) -> Result<u8> 
             }
         }
         doubt = pass.doubt.or(doubt);
-        let Some(due) = pass.due else { break };
+        let Some(left) = pass.due.left() else { break };
         if !announced && rows.values().any(|row| row.action == Action::Warned) {
-            cli::warn(format_args!(
+            outlets.warn(format_args!(
                 "warned the owners; the grace of {} has begun",
                 gpu_core::show_duration(settings.grace)
             ));
             announced = true;
         }
         let pause = if signalled { AFTER_A_SIGNAL } else { settings.interval };
-        std::thread::sleep(due.left().map_or(pause, |left| left.min(pause)));
+        std::thread::sleep(left.min(pause));
     }
+    // The notices come first, since a reader that has stalled or gone must not cost any of them.
+    outlets.drain_notices(Deadline::Never);
+    outlets.drain_warnings(Deadline::Never);
     if doubt.is_none() || !rows.is_empty() {
-        report::print(&args.output, rows.values().filter(|row| is_shown(row, args)))?;
+        report::print(
+            &args.output,
+            report::cells(rows.values().filter(|row| is_shown(row, args))),
+        )?;
     }
     if let Some(doubt) = doubt {
         bail!("could not judge: {doubt}");
     }
-    let unjudged = rows.values().any(|row| row.action == Action::Unjudged);
-    Ok(if unjudged { 2 } else { rows.values().any(|row| row.action > Action::Spared).into() })
+    if rows.values().any(|row| row.action == Action::Unjudged) {
+        return Ok(FAILURE);
+    }
+    Ok(rows.values().any(|row| row.action > Action::Spared).into())
 }
 
 /// Returns only by an error or a signal, and sends a last notice first.
-pub fn forever(reaper: Reaper, args: &Args, settings: &Settings) -> Result<u8> {
-    let notifier = settings.notifier.clone();
-    std::panic::set_hook(Box::new(move |panic| notifier.watcher_died(&panic.to_string())));
-    match until_signalled(reaper, args, settings) {
-        Ok(signal) => {
-            settings.notifier.watcher_died(&format!("it received {signal}"));
-            let _ = nix::sys::signal::raise(signal)
-                .and_then(|()| SigSet::from(signal).thread_unblock());
-            Ok(128 + signal as u8)
+pub fn forever(reaper: Reaper, args: &Args, settings: &Settings, outlets: &Outlets) -> Result<u8> {
+    let (notifier, watcher) = (settings.notifier.clone(), Pid::this());
+    std::panic::set_hook(Box::new(move |panic| {
+        // The probe process inherits this hook, and the watcher outlives its panic.
+        if Pid::this() == watcher {
+            notifier.watcher_died(&panic.to_string()).iter().for_each(cli::warn);
         }
-        Err(error) => {
-            settings.notifier.watcher_died(&format!("{error:#}"));
-            bail!("{error:#}")
-        }
+    }));
+    let mut changes = Changes::start(&args.output)?;
+    let ended = until_signalled(reaper, args, settings, outlets, &mut changes);
+    let cause = match &ended {
+        Ok(signal) => format!("it received {signal}"),
+        Err(error) => format!("{error:#}"),
+    };
+    outlets.drain_notices(Deadline::after(LAST_NOTICES));
+    for failure in settings.notifier.watcher_died(&cause) {
+        outlets.warn(failure);
     }
+    if ended.is_err() {
+        outlets.warn(cause);
+    }
+    changes.drain(Deadline::after(LAST_OUTPUT));
+    outlets.drain_warnings(Deadline::after(LAST_OUTPUT));
+    let Ok(signal) = ended else { return Ok(FAILURE) };
+    let _ = nix::sys::signal::raise(signal).and_then(|()| SigSet::from(signal).thread_unblock());
+    Ok(128 + signal as u8)
 }
 
-fn until_signalled(mut reaper: Reaper, args: &Args, settings: &Settings) -> Result<Signal> {
+fn until_signalled(
+    mut reaper: Reaper,
+    args: &Args,
+    settings: &Settings,
+    outlets: &Outlets,
+    changes: &mut Changes,
+) -> Result<Signal> {
     let fatal = fatal_signals();
     fatal.thread_block()?;
     let signals = SignalFd::with_flags(&fatal, SfdFlags::SFD_CLOEXEC)?;
-    let mut output: OutputArgs = args.output.clone();
-    let (mut shown, mut last_doubt) = (BTreeMap::<Key, Action>::new(), None);
+    let mut last_doubt = None;
     // A first look that fails means a mistake in the set-up. Later, the driver may come back.
     let mut pass = reaper.pass()?;
     loop {
         if pass.doubt != last_doubt {
-            cli::warn(pass.doubt.as_ref().map_or_else(
-                || "judging again".into(),
-                |doubt| format!("could not judge: {doubt}"),
-            ));
+            match &pass.doubt {
+                Some(doubt) => outlets.warn(format_args!("could not judge: {doubt}")),
+                None => outlets.warn("judging again"),
+            }
             last_doubt = pass.doubt;
         }
         pass.rows.retain(|row| is_shown(row, args));
-        let changes: Vec<&Row> =
-            pass.rows.iter().filter(|row| shown.get(&row.key()) != Some(&row.action)).collect();
-        if !changes.is_empty() {
-            report::print(&output, changes)?;
-            output.no_header = true;
-        }
-        shown = pass.rows.iter().map(|row| (row.key(), row.action)).collect();
-        let next = Deadline::after(settings.interval).min(pass.due.unwrap_or(Deadline::Never));
-        if is_readable(signals.as_fd(), next)
+        changes.print(&pass.rows, outlets)?;
+        if is_readable(signals.as_fd(), Deadline::after(settings.interval).min(pass.due))
             && let Some(info) = signals.read_signal()?
         {
             return Ok(Signal::try_from(info.ssi_signo as i32)?);
@@ -109,7 +134,7 @@ fn until_signalled(mut reaper: Reaper, args: &Args, settings: &Settings) -> Resu
     }
 }
 
-/// Those that would end us, apart from any that we were started to ignore, as under nohup.
+/// The signals that would end us. One that we were started to ignore, as under nohup, is left out.
 fn fatal_signals() -> SigSet {
     use Signal::*;
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();

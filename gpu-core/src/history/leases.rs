@@ -5,13 +5,22 @@ use super::read::{Event, replay};
 use super::{History, Record};
 use crate::model::claim::Kind;
 use crate::model::device::Device;
+use crate::sys::clock::{ClockSetting, since_boot};
 use anyhow::Result;
 use jiff::Timestamp;
 
 impl History {
-    /// Gives the last record of each lease that was granted or renewed after `since`, and that
-    /// nobody released. Its `until` is when it expires, or did.
-    pub fn unreleased_leases(&self, since: Timestamp, mut visit: impl FnMut(Record)) -> Result<()> {
+    /// Gives the last record of each lease that nobody released. Its `until` is when it expires or
+    /// did, on today's clock. A reboot that wipes the state folder rightly ends its leases, so
+    /// those of earlier boots are left out unless the folder was made before this one.
+    pub fn unreleased_leases(
+        &self,
+        folder_made: Option<Timestamp>,
+        mut visit: impl FnMut(Record),
+    ) -> Result<()> {
+        let (clock, now) = ClockSetting::with_time();
+        let booted = now.saturating_sub(since_boot())?;
+        let since = folder_made.map_or(booted, |made| made.min(booted));
         let folders = self.location.existing()?;
         let mut months = months(&folders, Timestamp::MAX)?;
         for files in months.values_mut() {
@@ -20,12 +29,10 @@ impl History {
             });
         }
         replay(&mut Merge::of_lines_with("\"lease\"", months), |event| {
-            if let Event::Closed(record) = event
-                && record.kind == Kind::Lease
-                && record.fate.is_none()
-                && record.at >= since
-            {
-                visit(record);
+            let Event::Closed(record) = event else { return Ok(()) };
+            let today = |time| record.clock.map_or(time, |written| written.convert(time, clock));
+            if record.kind == Kind::Lease && record.fate.is_none() && today(record.at) >= since {
+                visit(Record { until: today(record.until), ..record });
             }
             Ok(())
         })

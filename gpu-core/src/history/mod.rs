@@ -17,6 +17,7 @@ use crate::model::claim::{Claim, Kind};
 use crate::model::ids::{ClaimId, Tag, Uuid};
 use crate::model::units::{Mib, between};
 use crate::sys::Uid;
+use crate::sys::clock::ClockSetting;
 use crate::sys::file::append_line;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -53,6 +54,9 @@ pub struct Record {
     pub started: Timestamp,
     /// When it ended, when a lease expires, or when a lock was last known to be held.
     pub until: Timestamp,
+    /// Only a lease has this, so that its times can be read after a step of the clock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    clock: Option<ClockSetting>,
     pub waited_ms: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mem_mib: Option<Mib>,
@@ -88,6 +92,7 @@ impl Record {
             gpus: claim.gpus(),
             started: claim.started,
             until,
+            clock: (claim.kind == Kind::Lease).then(ClockSetting::now),
             waited_ms: claim.waited_ms,
             mem_mib: claim.mem_mib(),
             parent: claim.ancestors.last().cloned(),

@@ -51,6 +51,7 @@ impl History {
     }
 }
 
+#[allow(clippy::large_enum_variant, reason = "an event is never stored")]
 pub(super) enum Event<'a> {
     /// A claim's first record.
     Opened(&'a Record),

@@ -1,5 +1,6 @@
 //! The state folder: one file for each claim and each waiter, and no lock over the whole.
 
+mod deleted;
 pub mod entry;
 pub mod folder;
 pub(crate) mod getgpu;

@@ -32,7 +32,8 @@ impl World {
             overstay: None,
         };
         let Self { host, uses, answers } = self;
-        let verdicts = judge(&Case { host, uses, answers, exemptions: &exemptions });
+        let traces = &Traces::default();
+        let verdicts = judge(&Case { host, uses, answers, traces, exemptions: &exemptions });
         let judged = uses.iter().zip(verdicts);
         let offences = judged.filter(|(_, verdict)| matches!(verdict, Verdict::Offends(_)));
         offences.map(|(used, _)| used.process.pid).collect()
@@ -81,6 +82,7 @@ fn uses() -> impl Strategy<Value = Vec<Use>> {
         },
         lineage: vec![id(pid)],
         in_container: pid == 0,
+        started_under: None,
     };
     btree_map((0..GPUS, 0..PIDS), 1..4u64, 0..12)
         .prop_map(move |all| all.into_iter().map(one).collect())

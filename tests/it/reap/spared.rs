@@ -2,10 +2,10 @@
 
 use super::node::{KILL, Node, assert_alive, assert_ended_by, owner};
 use crate::rig::Signal::{SIGKILL, SIGTERM};
-use crate::rig::{ALICE, BOB, Fault, HOLD, List, Run, Running, eventually, is_running};
+use crate::rig::{ALICE, BOB, Fault, HOLD, List, Run, Running, eventually, is_running, signal};
 use std::fs::{self, File};
 use std::os::unix::fs::{PermissionsExt, chown};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 fn named(node: &Node, name: &str) -> Running {
     let script = "while echo \"$line\"; do read -r line || exit; done";
@@ -13,7 +13,7 @@ fn named(node: &Node, name: &str) -> Running {
 }
 
 #[track_caller]
-fn only_reported(node: &Node, flags: &str, pid: u32, why: &str) {
+pub fn only_reported(node: &Node, flags: &str, pid: u32, why: &str) {
     let rows = node.expect(&format!("{KILL} {flags}"), 1, &[(pid, "reported")]);
     assert!(rows[0]["reason"].as_str().unwrap().contains(why), "{rows:?}");
 }
@@ -174,6 +174,60 @@ fn an_overstay_is_only_reported_until_its_limit_but_a_later_process_is_ended() {
     assert_alive(&mut overstayer);
     node.expect(&format!("{KILL} --overstay 0"), 1, &[(overstayer.pid(), "terminated")]);
     assert_ended_by(&mut overstayer, SIGTERM);
+}
+
+#[test]
+fn a_child_that_closed_the_lock_overstays_once_its_wrapper_and_launcher_are_killed() {
+    let node = Node::new(1);
+    // Python closes a child's descriptors like this.
+    let close = r#"for fd in /proc/$$/fd/*; do fd=${fd##*/}; ((fd < 3)) || exec {fd}>&-; done"#;
+    node.write("work/child", format!("{close}; exec use-gpu 100 sh -c 'echo $$ $PPID; exec cat'"));
+    let mut wrapper = node.ordinary("gpu-exec sh -c 'bash -c \". ./child\"; true'").start();
+    let pids: Vec<u32> = wrapper.line().split(' ').map(|pid| pid.parse().unwrap()).collect();
+    let (child, launcher) = (pids[0], pids[1]);
+    wrapper.signal(SIGKILL);
+    signal(launcher, SIGKILL);
+    eventually("the claim ends", || node.ls("claims").is_empty());
+    // The first run also sweeps.
+    for _ in 0..2 {
+        only_reported(&node, "", child, "overstays");
+    }
+    assert_alive(&mut wrapper);
+}
+
+/// Leaves the file of a lock claim on GPU 0 that nobody holds any more, as when its wrapper and
+/// launcher were killed and the launcher's children had closed the lock. Returns the claim's ID.
+fn dead_lock(node: &Node, last_held: SystemTime) -> String {
+    let copy = "gpu-exec -d 0 --mem 1G sh -c 'cp $RIG/state/claim.$GPU_CLAIM .; echo $GPU_CLAIM'";
+    let id = node.ordinary(copy).run().ok();
+    let file = node.path(&format!("state/claim.{id}"));
+    fs::rename(node.path(&format!("work/claim.{id}")), &file).unwrap();
+    File::open(file).unwrap().set_modified(last_held).unwrap();
+    id
+}
+
+#[test]
+fn a_process_that_outlives_a_killed_lock_claim_overstays_it_on_that_device_only() {
+    let node = Node::new(2);
+    let (mut child, mut elsewhere) = (node.intruder("0"), node.intruder("1"));
+    dead_lock(&node, SystemTime::now());
+    let rows = node.expect("", 1, &[(child.pid(), "reported"), (elsewhere.pid(), "listed")]);
+    assert!(rows[0]["reason"].as_str().unwrap().contains("overstays a claim"), "{rows:?}");
+    node.expect("--overstay 0", 1, &[(child.pid(), "listed"), (elsewhere.pid(), "listed")]);
+    node.expect(KILL, 1, &[(child.pid(), "reported"), (elsewhere.pid(), "terminated")]);
+    assert_ended_by(&mut elsewhere, SIGTERM);
+    assert_alive(&mut child);
+}
+
+#[test]
+fn a_process_begun_after_a_lock_was_last_seen_overstays_only_with_its_id_in_the_environment() {
+    let node = Node::new(1);
+    let id = dead_lock(&node, SystemTime::now() - Duration::from_secs(2));
+    let [mut child, mut stranger] = [&*id, "c0000000000000"]
+        .map(|id| node.intruder_running("0", &format!("env GPU_CLAIM={id} {HOLD}")));
+    node.expect(KILL, 1, &[(child.pid(), "reported"), (stranger.pid(), "terminated")]);
+    assert_ended_by(&mut stranger, SIGTERM);
+    assert_alive(&mut child);
 }
 
 #[test]

@@ -1,0 +1,51 @@
+//! What is left to find after somebody has deleted the state folder or its files.
+
+use super::read::{self, Found};
+use super::{CLAIM, Ledger};
+use crate::model::claim::{Claim, Kind};
+use jiff::Timestamp;
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+impl Ledger {
+    /// When the state folder was made, if its file system records that.
+    pub fn folder_made(&self) -> Option<Timestamp> {
+        let folders = self.location.existing().ok()?;
+        folders.first()?.handle.metadata().ok()?.created().ok()?.try_into().ok()
+    }
+
+    /// The claims whose files have been deleted, but whose locks are still held, once for each
+    /// process that has one open. This looks at every process that we may inspect, so it is slow.
+    pub fn deleted_locks(&self) -> Vec<Claim> {
+        let folders = self.location.existing().unwrap_or_default();
+        let paths: Vec<_> = folders.iter().flat_map(|folder| folder.path.canonicalize()).collect();
+        let held_through = |descriptor: &Path| {
+            let target = fs::read_link(descriptor).ok()?;
+            let name = target.file_name()?.to_str()?.strip_suffix(" (deleted)")?;
+            if !name.starts_with(CLAIM) || paths.iter().all(|path| target.parent() != Some(path)) {
+                return None;
+            }
+            match read::open_claim(&reopen(descriptor)?, name, Timestamp::now()) {
+                Ok(Found::Live(claim)) if claim.kind == Kind::Lock => Some(claim),
+                _ => None,
+            }
+        };
+        let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let descriptors = processes.flat_map(|process| fs::read_dir(process.path().join("fd")));
+        descriptors.flatten().flatten().filter_map(|fd| held_through(&fd.path())).collect()
+    }
+}
+
+/// Opens another process's file, if it is a plain one.
+fn reopen(descriptor: &Path) -> Option<File> {
+    // That process can swap the descriptor for a FIFO or a device at any moment. So we take hold
+    // of the file without opening it, and open it only once we know what it is.
+    let handle = File::options().read(true).custom_flags(libc::O_PATH).open(descriptor).ok()?;
+    if !handle.metadata().ok()?.is_file() {
+        return None;
+    }
+    let ours = format!("/proc/self/fd/{}", handle.as_raw_fd());
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(ours).ok()
+}

@@ -1,0 +1,99 @@
+//! Claims whose files somebody has deleted, as with `rm -rf` of the state folder.
+//!
+//! Their jobs look unreserved, so before anything is called an offence three traces are checked:
+//!
+//! - A lock claim's file is still open and locked, until its holder puts it back.
+//! - History has a lease that nobody released, and that has no file.
+//! - The state folder is younger than the process, so its claim may have been in the old one.
+//!
+//! The first two are slow to find. They are looked for when a process first seems to offend, and
+//! again just before a signal. What cannot be read is no trace, or anybody who can spoil the
+//! history folder could switch enforcement off.
+
+use gpu_core::sys::process::ProcessId;
+use gpu_core::sys::wait::Deadline;
+use gpu_core::{Claim, Host, Record, Site};
+use jiff::Timestamp;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// A lease's file goes just before its release is written, so one that is being released can pass
+/// for deleted. History is read again after this long, and then after twice as long each time.
+const FIRST_RECHECK: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Traces {
+    pub folder_made: Option<Timestamp>,
+    /// Both live and expired ones, each with no file.
+    pub leases: Vec<Record>,
+}
+
+#[derive(Default)]
+pub struct TraceFinder {
+    /// The processes that seemed to offend at the last look.
+    suspects: BTreeSet<ProcessId>,
+    leases: Vec<Record>,
+    /// When to check that `leases` are still unreleased, and how long that was put off for.
+    recheck: Option<(Deadline, Duration)>,
+    found_locks: bool,
+}
+
+impl TraceFinder {
+    /// The deleted lock claims that are still held. Call it before [`Self::traces`].
+    pub fn locks(
+        &mut self,
+        site: &Site,
+        suspects: &BTreeSet<ProcessId>,
+        afresh: bool,
+    ) -> Vec<Claim> {
+        // A lock that was found may end at any moment, so it is looked for at every pass.
+        if !afresh && !self.found_locks && suspects.is_subset(&self.suspects) {
+            return Vec::new();
+        }
+        let locks = site.ledger.deleted_locks();
+        self.found_locks = !locks.is_empty();
+        locks
+    }
+
+    pub fn traces(
+        &mut self,
+        site: &Site,
+        host: &Host,
+        suspects: BTreeSet<ProcessId>,
+        afresh: bool,
+    ) -> Traces {
+        let folder_made = site.ledger.folder_made();
+        let next_pause = match self.recheck {
+            _ if afresh || !suspects.is_subset(&self.suspects) => Some(FIRST_RECHECK),
+            Some((due, pause)) if due.passed() => Some(pause * 2),
+            _ => None,
+        };
+        if let Some(pause) = next_pause {
+            self.leases = leases_with_no_file(site, host, folder_made);
+            self.recheck = (!self.leases.is_empty()).then(|| (Deadline::after(pause), pause));
+        }
+        self.suspects = suspects;
+        Traces { folder_made, leases: self.leases.clone() }
+    }
+
+    /// A process that offends again after a break may have had a lease in between.
+    pub fn forget_suspects(&mut self) {
+        self.suspects.clear();
+    }
+}
+
+fn leases_with_no_file(site: &Site, host: &Host, folder_made: Option<Timestamp>) -> Vec<Record> {
+    let workers = host.gpus.devices.iter().flat_map(|device| device.workers());
+    let oldest_worker = workers.filter_map(|worker| Some(worker.identity.as_ref()?.started)).min();
+    let mut leases = Vec::new();
+    let _ = site.history.unreleased_leases(folder_made, |lease| {
+        let is_it = |claim: &Claim| claim.id == lease.id && claim.owner == lease.uid;
+        // A lease that expired before any of these processes began can excuse none of them.
+        if oldest_worker.is_some_and(|started| started <= lease.until)
+            && !host.claims.iter().chain(&host.ended).any(is_it)
+        {
+            leases.push(lease);
+        }
+    });
+    leases
+}

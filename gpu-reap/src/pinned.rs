@@ -1,0 +1,181 @@
+//! Memory that no living process accounts for, and who may be keeping it there.
+//!
+//! The driver frees a process's memory only when the last copy of its device files is closed. If
+//! a forked child outlives it, the memory stays: under the dead PID, or under no PID at all. Such
+//! memory is only reported, since having a device open does not prove that a process is the cause.
+
+use crate::grace::Streaks;
+use crate::judge::{Finding, Verdict};
+use crate::report::{Action, Row, RowSubject};
+use gpu_core::sys::process::{self, Identity, ProcessId};
+use gpu_core::sys::text::join;
+use gpu_core::sys::wait::Deadline;
+use gpu_core::sys::{Pid, Uid, user};
+use gpu_core::{Device, Host, Index, Mib, Size, Uuid};
+use rustix::io::Errno;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::time::{Duration, Instant};
+
+/// The driver may take this long to free the memory of a job that has ended normally.
+const LINGERS_FOR: Duration = Duration::from_secs(5);
+/// The driver itself may use this much that it puts down to no process.
+const DRIVER_OVERHEAD: Mib = Mib(1024);
+const MOST_NAMED: usize = 8;
+/// How the names begin of programs that keep devices open only to watch or serve them.
+const MONITORS: [&str; 8] = [
+    "gpu-probe",
+    "nvidia-",
+    "nv-hostengine",
+    "nv-fabricmanage",
+    "dcgm",
+    "nvtop",
+    "nvitop",
+    "gpustat",
+];
+
+#[derive(Clone)]
+pub struct PinnedMemory {
+    pub index: Index,
+    pub uuid: Uuid,
+    pub size: Mib,
+    /// The PIDs that the driver still lists on the device, though they have gone.
+    gone: Vec<Pid>,
+    device_file: Option<String>,
+}
+
+/// The devices on which more than `max_used` is pinned, and not covered by a reservation.
+pub fn find(host: &Host, uses: &[Finding], max_used: Size) -> Vec<PinnedMemory> {
+    let on_device = |device: &Device| {
+        let (gone, living): (Vec<_>, Vec<_>) = device
+            .processes
+            .iter()
+            .partition(|process| process.identity.is_none() && has_gone(process.pid));
+        let accounted: Option<Mib> = living.iter().map(|process| process.memory).sum();
+        let size = match (device.memory, accounted) {
+            (Some(memory), Some(accounted)) => memory.used - accounted,
+            // Any of the memory in use could be a living process's, except the dead PIDs' own.
+            _ => gone.iter().filter_map(|process| process.memory).sum(),
+        };
+        let tolerated = max_used.on(device.capacity().unwrap_or_default()).max(DRIVER_OVERHEAD);
+        if size <= tolerated || size - reserved_room(host, device, uses) <= tolerated {
+            return None;
+        }
+        Some(PinnedMemory {
+            index: device.index,
+            uuid: device.uuid.clone(),
+            size,
+            gone: gone.iter().map(|process| process.pid).collect(),
+            device_file: host.gpus.device_file(&device.uuid).map(String::from),
+        })
+    };
+    host.gpus.devices.iter().filter_map(on_device).collect()
+}
+
+/// Tells a PID that could not be identified because it has ended from one that is hidden from us.
+fn has_gone(pid: Pid) -> bool {
+    let is_free = |pid| rustix::process::test_kill_process(pid) == Err(Errno::SRCH);
+    let is_zombie =
+        || fs::read(format!("/proc/{pid}/stat")).is_ok() && ProcessId::of(pid).is_none();
+    pid.to_rustix().is_some_and(is_free) || is_zombie()
+}
+
+/// How much memory on the device could belong to a reservation, beyond what is seen to.
+fn reserved_room(host: &Host, device: &Device, uses: &[Finding]) -> Mib {
+    const ALL: Mib = Mib(u64::MAX);
+    let is_covered = |finding: &&Finding| {
+        finding.used.uuid == device.uuid && matches!(finding.verdict, Verdict::Covered(_))
+    };
+    let mut covered = uses.iter().filter(is_covered);
+    if !host.is_claimed(device) {
+        // A scheduler grants whole devices, and the only sign of which is a job's process on one.
+        return if covered.next().is_some() { ALL } else { Mib(0) };
+    }
+    let outermost = host
+        .claims_on(device)
+        .filter(|claim| claim.ancestors.iter().all(|id| host.claim(id).is_none()));
+    let booked: Option<Mib> = outermost.map(|claim| claim.slot(device)?.mem_mib).sum();
+    let seen = covered.filter_map(|finding| finding.used.process.memory).sum();
+    booked.map_or(ALL, |booked| booked - seen)
+}
+
+/// Waits out memory that only lingers, and explains the rest once.
+#[derive(Default)]
+pub struct PinnedWatch {
+    streaks: Streaks<Uuid>,
+    reasons: BTreeMap<Uuid, String>,
+}
+
+impl PinnedWatch {
+    pub fn observe(&mut self, pinned: &[PinnedMemory], now: Instant) {
+        self.streaks.observe(pinned.iter().map(|memory| memory.uuid.clone()), now);
+        self.reasons.retain(|uuid, _| self.streaks.length(uuid, now).is_some());
+    }
+
+    /// The rows for the memory that has stayed, and when to look again at the rest.
+    pub fn rows(
+        &mut self,
+        pinned: Vec<PinnedMemory>,
+        listed: &BTreeSet<ProcessId>,
+        now: Instant,
+    ) -> (Vec<Row>, Deadline) {
+        let (mut rows, mut due) = (Vec::new(), Deadline::Never);
+        for memory in pinned {
+            let seen_for = self.streaks.length(&memory.uuid, now).unwrap_or_default();
+            if seen_for < LINGERS_FOR {
+                due = due.min(Deadline::At(now + (LINGERS_FOR - seen_for)));
+                continue;
+            }
+            let known = self.reasons.entry(memory.uuid.clone());
+            let reason = known.or_insert_with(|| explain(&memory, listed)).clone();
+            rows.push(Row::new(RowSubject::Memory(memory), Action::Reported, reason));
+        }
+        (rows, due)
+    }
+}
+
+fn explain(memory: &PinnedMemory, listed: &BTreeSet<ProcessId>) -> String {
+    let whose = match &memory.gone[..] {
+        [] => "no process that the driver lists".into(),
+        [pid] => format!("pid {pid}, which has gone"),
+        pids => format!("pids {}, which have gone", join(pids, ", ")),
+    };
+    let openers = openers(memory, listed);
+    let name =
+        |who: &Identity| format!("{} (pid {}) of {}", who.name, who.id.pid, user::name(who.owner));
+    let mut open = if openers.is_empty() {
+        "no other process is seen to have the device open".into()
+    } else {
+        format!("the device is open in {}", join(openers.iter().take(MOST_NAMED).map(name), ", "))
+    };
+    if openers.len() > MOST_NAMED {
+        open += &format!(" and {} more", openers.len() - MOST_NAMED);
+    }
+    if !Uid::effective().is_root() {
+        open += "; run as root to see other users' processes";
+    }
+    format!("{} is held by {whose}; {open}", memory.size)
+}
+
+/// The processes that have the device open for no reason that we know, likeliest first. CUDA opens
+/// every device, so the `listed` processes of other GPUs and their children have a reason.
+fn openers(memory: &PinnedMemory, listed: &BTreeSet<ProcessId>) -> Vec<Identity> {
+    let mut openers: Vec<Identity> = process::all()
+        .into_iter()
+        .map(|process| process.id.pid)
+        .filter(|pid| has_device_open(*pid, memory.device_file.as_deref()))
+        .filter(|pid| !process::lineage(*pid).any(|ancestor| listed.contains(&ancestor)))
+        .filter_map(process::identify)
+        .filter(|who| !MONITORS.iter().any(|monitor| who.name.starts_with(monitor)))
+        .collect();
+    // Daemons have low uids. Root's jobs do too, so they come last and are not left out.
+    openers.sort_by_key(|who| (std::cmp::Reverse(who.owner), who.id));
+    openers
+}
+
+fn has_device_open(pid: Pid, device_file: Option<&str>) -> bool {
+    process::open_file_names(pid).iter().any(|name| match device_file {
+        Some(device_file) => name.split('.').next() == Some(device_file),
+        None => name.starts_with("nvidia"),
+    })
+}
