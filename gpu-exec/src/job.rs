@@ -26,7 +26,6 @@ use rustix::process::Signal;
 pub struct Report {
     pub ending: Ending,
     /// Somebody asked the wrapper to end the job, so it must not be tried again.
-    #[allow(dead_code)]
     pub was_told_to_end: bool,
 }
 
