@@ -93,9 +93,19 @@ impl Steering {
         }
     }
 
-    /// The names of the devices that have been dropped.
-    pub fn dropped(&self) -> Vec<String> {
-        self.suspects.dropped().iter().map(|device| self.name(device)).collect()
+    /// What the summary says of the devices that have been dropped.
+    pub fn findings(&self) -> Vec<String> {
+        let describe = |group: &Vec<Uuid>| {
+            let mut names: Vec<_> = group.iter().map(|device| self.name(device)).collect();
+            names.sort_unstable();
+            format!(
+                "GPU {} may be broken: lines failed quickly there and not on other GPUs; \
+                 have it checked, and pass `--exclude {}` until then",
+                names.join(" or "),
+                names.join(",")
+            )
+        };
+        self.suspects.dropped_groups().iter().map(describe).collect()
     }
 
     pub fn name(&self, device: &Uuid) -> String {

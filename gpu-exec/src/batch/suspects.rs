@@ -118,6 +118,17 @@ impl Suspects {
         dropped.map(|(device, _)| device.clone()).collect()
     }
 
+    /// The dropped devices, in groups that only ever failed together, so that any one of a group
+    /// may be to blame for the rest.
+    pub fn dropped_groups(&self) -> Vec<Vec<Uuid>> {
+        let mut groups = BTreeMap::<Vec<Instant>, Vec<Uuid>>::new();
+        for (device, record) in self.records.iter().filter(|(_, record)| record.is_dropped) {
+            let failures = record.failures.iter().map(|failure| failure.began).collect();
+            groups.entry(failures).or_default().push(device.clone());
+        }
+        groups.into_values().collect()
+    }
+
     /// The suspects, and the devices that become suspects if their lines on trial fail. A waiting
     /// line would take such a device as it came free, before the runner had heard of the failure.
     pub fn in_doubt(&self, on_trial: &[Uuid]) -> Vec<Uuid> {

@@ -121,8 +121,8 @@ impl Tally {
         }
     }
 
-    /// `dropped` names the devices that the batch stopped using.
-    pub fn summarise(&mut self, not_run: usize, dropped: &[String]) {
+    /// `findings` are about the devices that the batch stopped using.
+    pub fn summarise(&mut self, not_run: usize, findings: &[String]) {
         if Channel::Messages.has_room() {
             cli::progress::clear();
         }
@@ -139,12 +139,7 @@ impl Tally {
                 last_lines.iter().map(|line| format!("    {}\n", printable(line))).collect();
             self.outlet.push(Channel::Messages, quoted.into_bytes());
         }
-        for device in dropped {
-            self.outlet.warn(format_args!(
-                "GPU {device} may be broken: lines failed quickly there and not on other GPUs; \
-                 have it checked, and pass `--exclude {device}` until then"
-            ));
-        }
+        findings.iter().for_each(|finding| self.outlet.warn(finding));
         if self.outlet.has_dropped {
             self.outlet.warn("some of the jobs' output was dropped, because nothing read it");
         }

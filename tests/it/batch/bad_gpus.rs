@@ -25,14 +25,16 @@ fn let_all_go(rig: &Rig) {
 #[test]
 fn every_line_succeeds_beside_a_gpu_that_fails_them_all_and_that_gpu_is_named() {
     // Packing sends every share to GPU 0 first, and `--max-gpus 1` every line.
-    for flags in ["", "-n 2", "--mem 10G", "--max-gpus 1"] {
+    let cases =
+        [("", "0"), ("--mem 10G", "0"), ("--max-gpus 1", "0"), ("-n 2", "0 or 1"), ("-n 3", "0")];
+    for (flags, named) in cases {
         let rig = host_with_bad_gpu(4);
         let_all_go(&rig);
         let batch = rig.batch(&format!("--retries 2 {flags}"), lines(12));
         let end = assert_ends(batch, 0, "12 succeeded, 0 failed");
         assert!(end.stderr.contains(DROPPED), "{flags}: {end:?}");
-        assert!(end.stderr.contains("GPU 0 may be broken"), "{flags}: {end:?}");
-        assert!(!end.stderr.contains("GPU 2 may be broken"), "{flags}: {end:?}");
+        assert!(end.stderr.contains(&format!("GPU {named} may be broken")), "{flags}: {end:?}");
+        assert_eq!(end.stderr.matches("may be broken").count(), 1, "{flags}: {end:?}");
     }
 }
 
@@ -41,7 +43,7 @@ fn a_bad_gpu_does_not_eat_the_batch_before_any_line_has_ended_elsewhere() {
     let rig = host_with_bad_gpu(2);
     // Each failure waits until the next line is in the queue, so that the runner has seen the last.
     let slowly =
-        "[ $CUDA_VISIBLE_DEVICES != 0 ] || until gpu-ls queue --json | grep -q pid; do :; done";
+        "[ $CUDA_VISIBLE_DEVICES != 0 ] || while [ \"$(gpu-ls queue --json)\" = [] ]; do :; done";
     let lines = lines(12).replace("work", &format!("{slowly}; work"));
     let batch = rig.batch("-s 1h", lines);
     eventually("three lines fail", || rig.read("work/tries").matches("@0").count() >= 3);

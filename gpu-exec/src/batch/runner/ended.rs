@@ -19,6 +19,8 @@ impl Runner {
             room.record_later(line);
         }
         let Some(run) = child.run.take() else { return self.conclude_unstarted(child) };
+        // The others may have been waiting for this job, and say so again if they still wait.
+        self.children.iter_mut().for_each(|other| other.waiting_for = None);
         if status == 0 {
             self.steering.note_end(&child.task, &run, true);
             self.tally.succeeded += 1;

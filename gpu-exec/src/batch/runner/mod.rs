@@ -103,7 +103,7 @@ impl Runner {
         // The summary must know whether the output could be written.
         self.drain();
         let not_run = self.backlog.len();
-        self.tally.summarise(not_run, &self.steering.dropped());
+        self.tally.summarise(not_run, &self.steering.findings());
         self.drain();
         let incomplete = not_run > 0 || !self.tally.failures.is_empty();
         match self.stopped_by {
