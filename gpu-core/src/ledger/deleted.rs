@@ -8,12 +8,15 @@ use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 impl Ledger {
     /// When the state folder was made, if its file system records that.
     pub fn folder_made(&self) -> Option<Timestamp> {
         let folders = self.location.existing().ok()?;
-        folders.first()?.handle.metadata().ok()?.created().ok()?.try_into().ok()
+        let made = folders.first()?.handle.metadata().ok()?.created().ok()?;
+        // A folder that came from a disk image may have a birth time of zero.
+        if made == UNIX_EPOCH { None } else { made.try_into().ok() }
     }
 
     /// The claims whose files have been deleted, but whose locks are still held, once for each

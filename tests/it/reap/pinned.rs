@@ -4,7 +4,7 @@
 //! a GPU whose number no other test reaches.
 
 use super::node::{KILL, Node, assert_alive};
-use crate::rig::{HOLD, Linger, List, Process, Run, Running, eventually};
+use crate::rig::{HOLD, Linger, List, Process, Run, Running, eventually, is_running};
 
 /// A process that has a file of this name open.
 fn opener(node: &Node, name: &str, file: &str) -> Running {
@@ -42,6 +42,21 @@ fn memory_under_a_pid_that_has_gone_is_reported_with_who_has_the_device_open() {
     assert_eq!(reason.matches("(pid ").count(), 1, "{reason}");
     assert_alive(&mut orphan);
     assert!(node.logged().is_empty());
+}
+
+#[test]
+fn a_forked_child_that_keeps_its_dead_parents_memory_is_named() {
+    let node = Node::new(37);
+    // The parent stays a zombie, since the test has not waited for it.
+    let job = "env CUDA_VISIBLE_DEVICES=36 use-gpu 39936 sh -c 'exec 3<&0; cat <&3 & echo $!'";
+    let mut parent = node.ordinary(job).start();
+    let child = parent.line();
+    eventually("the parent ends", || !is_running(parent.pid()));
+    let done = node.reap(KILL);
+    for part in [format!("pid {}, which has gone", parent.pid()), format!("cat (pid {child})")] {
+        assert!(done.code() == 1 && done.stdout.contains(&part), "{done:?}");
+    }
+    assert_alive(&mut parent);
 }
 
 #[test]
