@@ -62,7 +62,14 @@ impl Chores {
                 // The standby that we have is watching the old file.
                 self.standby_due = Deadline::after(std::time::Duration::ZERO);
                 let id = &held.claim.id;
-                cli::warn(format_args!("the file of claim {id} had vanished, and is back"));
+                let mut message = format!("the file of claim {id} had vanished, and is back");
+                if !held.overlaps().is_empty() {
+                    let others = gpu_core::sys::text::join(held.overlaps(), ", ");
+                    message += &format!(
+                        "; it overlaps claim {others}, which was granted meanwhile, so end one of the jobs"
+                    );
+                }
+                cli::warn(message);
             }
             Err(error) if !self.upkeep_failed => cli::warn(format_args!("{error:#}")),
             _ => {}

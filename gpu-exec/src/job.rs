@@ -4,7 +4,7 @@ use crate::args::Args;
 use crate::chores::Chores;
 use crate::descendants::Descendants;
 use crate::leftovers::Leftovers;
-pub use crate::limit::limit;
+use crate::limit::limit;
 use crate::limit::signal_each;
 use crate::name::command_name;
 use crate::orphans::Orphans;

@@ -81,8 +81,6 @@ pub fn parse(text: &str) -> Result<Signal> {
         .context("not a signal; give a name such as TERM, or its number")
 }
 
-pub use raise_with_default_action as suffer;
-
 /// Lets a signal do to us what it does by default. Returns if that is nothing, or after a stop.
 pub fn raise_with_default_action(signal: Signal) {
     let number = signal.as_raw();

@@ -60,8 +60,4 @@ impl Ending {
         }
         self.code(not_obtained)
     }
-
-    pub fn imitate(self, not_obtained: u8) -> u8 {
-        self.exit_like(not_obtained)
-    }
 }

@@ -198,7 +198,7 @@ fn unreserved(
         return Verdict::Unknown(failure.clone());
     }
     if let Some((_, job)) = case.answers.doubtful.iter().find(|(id, _)| Some(*id) == used.id()) {
-        return Verdict::Unknown(format!("it belongs to {job}, which is not listed as running"));
+        return Verdict::Unknown(format!("it belongs to {job}, whose grant is not known"));
     }
     if at_home_elsewhere {
         return Verdict::Reported(format!(

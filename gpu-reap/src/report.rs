@@ -102,7 +102,7 @@ impl Row {
             RowSubject::Claim(claim) => {
                 let slot = claim.devices.first().map(|slot| (slot.index, &slot.uuid));
                 (
-                    claim.process.map(|id| id.pid),
+                    gpu_core::holder::pid_in_charge(claim),
                     Some(claim.owner),
                     slot,
                     claim.mem_mib(),

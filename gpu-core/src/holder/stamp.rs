@@ -1,18 +1,19 @@
 //! Noting that a lock claim is still held, without holding it.
 
 use crate::ledger::entry::Held;
+use crate::sys::clock::ClockSetting;
 use crate::sys::{file, lock};
-use jiff::Timestamp;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 /// A claim's file, opened afresh so that it has no part in the lock.
-pub struct Stamper(File);
+pub struct Stamper(File, ClockSetting);
 
 impl Held {
     pub fn stamper(&self) -> io::Result<Stamper> {
-        File::open(format!("/proc/self/fd/{}", self.lock().as_raw_fd())).map(Stamper)
+        File::open(format!("/proc/self/fd/{}", self.lock().as_raw_fd()))
+            .map(|file| Stamper(file, self.clock))
     }
 }
 
@@ -26,7 +27,8 @@ impl Stamper {
     pub fn stamp_if_held(&self) -> bool {
         let is_held = lock::is_held(&self.0).unwrap_or(false);
         if is_held {
-            let _ = file::set_modified(&self.0, Timestamp::now());
+            let (clock, now) = ClockSetting::with_time();
+            let _ = file::set_modified(&self.0, clock.convert(now, self.1));
         }
         is_held
     }

@@ -31,7 +31,7 @@ pub struct Held {
     /// The claims that were granted on its devices while its file was missing.
     pub(crate) overlaps: Vec<ClaimId>,
     /// The setting by which the file's mtime is written.
-    clock: ClockSetting,
+    pub(crate) clock: ClockSetting,
     file: File,
     folder: Folder,
     location: Location,

@@ -21,7 +21,7 @@ mod words;
 mod wrapper;
 
 use crate::args::Args;
-use crate::job::limit;
+use crate::limit::limit;
 use anyhow::{Context, Result, ensure};
 use gpu_core::cli::select::ListArg;
 use gpu_core::config::Config;

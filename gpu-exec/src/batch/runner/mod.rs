@@ -107,7 +107,7 @@ impl Runner {
         self.drain();
         let incomplete = not_run > 0 || !self.tally.failures.is_empty();
         match self.stopped_by {
-            Some(signal) => Ending::Signalled(signal).imitate(1),
+            Some(signal) => Ending::Signalled(signal).exit_like(1),
             None if incomplete && self.common.deadline.passed() => Ending::TimedOut.code(1),
             None => incomplete.into(),
         }

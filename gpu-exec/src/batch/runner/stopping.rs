@@ -30,7 +30,9 @@ impl Runner {
                 ));
             }
             Signal::INT | Signal::TERM | Signal::HUP | Signal::QUIT => self.end_jobs(signal),
-            Signal::TSTP | Signal::TTIN | Signal::TTOU => signals::suffer(signal),
+            Signal::TSTP | Signal::TTIN | Signal::TTOU => {
+                signals::raise_with_default_action(signal)
+            }
             // Such as a scheduler's warning to save a checkpoint.
             Signal::USR1 | Signal::USR2 => {
                 self.children
