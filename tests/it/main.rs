@@ -10,6 +10,7 @@ mod clusters;
 mod driver;
 mod examples;
 mod exec;
+mod fake_driver;
 mod formats;
 mod gates;
 mod history;

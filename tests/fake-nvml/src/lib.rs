@@ -2,6 +2,7 @@
 //! Callers owe what nvml.h demands of them: each pointer is null or valid for its type.
 #![allow(unsafe_code, non_snake_case)]
 
+mod costs;
 pub mod scene;
 
 use scene::{Fault, Gpu, List, Process, Scene};
@@ -12,6 +13,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Instant;
 
 const UNINITIALIZED: u32 = 1;
 const INVALID_ARGUMENT: u32 = 2;
@@ -50,16 +52,54 @@ fn scene() -> Arc<Scene> {
     loaded.get_or_insert_with(load).1.clone()
 }
 
-fn call(name: &'static str, answer: impl FnOnce(&Scene) -> Answer) -> u32 {
+/// Logs a call, answers it, and takes as long as it costs. `named` has the GPU, if any, that each
+/// argument names.
+fn call(name: &'static str, named: &[Option<usize>], answer: impl FnOnce(&Scene) -> Answer) -> u32 {
+    let gpus = || named.iter().flatten().copied();
+    let began = Instant::now();
     CALL.set(name);
     if let Some(mut calls) = CALLS.as_ref() {
-        let _ =
-            calls.write_all(format!("{name} {}\n", std::os::unix::process::parent_id()).as_bytes());
+        let (parent, pid) = (std::os::unix::process::parent_id(), std::process::id());
+        let gpus: String = gpus().map(|gpu| format!(" {gpu}")).collect();
+        let _ = calls.write_all(format!("{name} {parent} {pid}{gpus}\n").as_bytes());
     }
     if !name.starts_with("nvmlInit") && INITS.load(Relaxed) == 0 {
         return UNINITIALIZED;
     }
-    answer(&scene()).err().unwrap_or(0)
+    let scene = scene();
+    let code = answer(&scene).err().unwrap_or(0);
+    if !scene.costs.is_free() {
+        scene.costs.pay(&FOLDER, name, began);
+        scene.costs.touch(&FOLDER, gpus());
+    }
+    code
+}
+
+/// An argument of a call, which may say which GPU the call concerns.
+trait Argument {
+    fn gpu_index(&self) -> Option<usize> {
+        None
+    }
+}
+
+impl Argument for u32 {}
+impl Argument for i32 {}
+impl<T> Argument for *mut T {}
+impl<T> Argument for Out<'_, T> {}
+
+impl Argument for Handle {
+    fn gpu_index(&self) -> Option<usize> {
+        Some(self.index())
+    }
+}
+
+#[repr(transparent)]
+struct GpuIndex(u32);
+
+impl Argument for GpuIndex {
+    fn gpu_index(&self) -> Option<usize> {
+        Some(self.0 as usize)
+    }
 }
 
 /// Exports each body as a C function that returns an `nvmlReturn_t`.
@@ -67,7 +107,7 @@ macro_rules! exports {
     ($(fn $name:ident($scene:pat_param $(, $argument:ident: $type:ty)*) $body:block)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $name($($argument: $type),*) -> u32 {
-            call(stringify!($name), |$scene: &Scene| $body)
+            call(stringify!($name), &[$($argument.gpu_index()),*], |$scene: &Scene| $body)
         }
     )*};
 }
@@ -233,24 +273,32 @@ fn list_v3(
     }
 }
 
-exports! {
-    fn nvmlInit_v2(scene) {
-        hang_while(|scene| scene.init_hangs);
-        if scene.init != 0 {
-            return Err(scene.init);
-        }
-        INITS.fetch_add(1, Relaxed);
-        Ok(())
+fn init(scene: &Scene, flags: u32) -> Answer {
+    const NO_ATTACH: u32 = 2;
+    hang_while(|scene| scene.init_hangs);
+    if scene.init != 0 {
+        return Err(scene.init);
     }
-    fn nvmlInitWithFlags(_, _flags: u32) { Some(nvmlInit_v2()).filter(|code| *code != 0).map_or(Ok(()), Err) }
+    if scene.costs.touches_at_init && flags & NO_ATTACH == 0 {
+        scene.costs.touch(&FOLDER, 0..scene.gpus.len());
+    }
+    INITS.fetch_add(1, Relaxed);
+    Ok(())
+}
+
+exports! {
+    fn nvmlInit_v2(scene) { init(scene, 0) }
+    fn nvmlInitWithFlags(scene, flags: u32) { init(scene, flags) }
     fn nvmlShutdown(_) {
-        INITS.fetch_sub(1, Relaxed);
+        if INITS.fetch_sub(1, Relaxed) == 1 {
+            costs::release_gpus();
+        }
         Ok(())
     }
     fn nvmlSystemGetDriverVersion(scene, buffer: *mut u8, room: u32) { put_text(buffer, room, &scene.driver) }
     fn nvmlDeviceGetCount_v2(scene, count: Out<u32>) { put(count, scene.gpus.len() as u32) }
-    fn nvmlDeviceGetHandleByIndex_v2(scene, index: u32, out: Out<Handle>) {
-        let handle = Handle(index as usize + 1);
+    fn nvmlDeviceGetHandleByIndex_v2(scene, index: GpuIndex, out: Out<Handle>) {
+        let handle = Handle(index.0 as usize + 1);
         handle.whole_gpu(scene).and_then(|_| put(out, handle))
     }
     fn nvmlDeviceGetUUID(scene, device: Handle, buffer: *mut u8, room: u32) {

@@ -3,10 +3,16 @@
 //! - `scene.json`, a [`Scene`], replaced by rename and reread when it has been;
 //! - `jobs/nvidiaINDEX.PID.MIB`, a process on a device for as long as it has that file locked;
 //! - `uuids`, a line `UUID INDEX` for each device, by which `use-gpu` reads UUIDs;
-//! - `calls`, to which, if it exists, each call appends its name and its caller's parent.
+//! - `queries`, whose length numbers the queries that may stall;
+//! - `calls`, to which, if it exists, each call appends a line `NAME PARENT PID GPU...`: its
+//!   caller's parent, its caller, and the index of each GPU that it concerns.
 
+pub use crate::costs::{Costs, Stalls};
+
+use crate::costs::QUERIES;
 use serde::{Deserialize, Serialize};
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,6 +27,8 @@ pub struct Scene {
     pub growing_lists: u32,
     /// What becomes of the memory of a job that has ended. `None` frees it at once.
     pub linger: Option<Linger>,
+    #[serde(default, skip_serializing_if = "Costs::is_free")]
+    pub costs: Costs,
 }
 
 /// Memory that outlives its process, as it does while a driver tears a context down.
@@ -113,6 +121,7 @@ impl Scene {
             nvlinks: Vec::new(),
             growing_lists: 0,
             linger: None,
+            costs: Costs::default(),
         }
     }
 
@@ -128,6 +137,11 @@ impl Scene {
             for (slot, instance) in gpu.mig.iter().flatten().enumerate() {
                 uuids.extend(instance.iter().map(|gpu| format!("{} {index}:{slot}\n", gpu.uuid)));
             }
+        }
+        if self.costs.stalls.is_some()
+            && let Ok(queries) = File::create_new(folder.join(QUERIES))
+        {
+            queries.set_permissions(Permissions::from_mode(0o666)).unwrap();
         }
         replace("uuids", uuids);
         replace("scene.json", serde_json::to_string(self).unwrap());

@@ -1,11 +1,12 @@
 //! A scratch host for one test: its own fake GPUs, config and state folder.
 
+mod calls;
 mod chaos;
 mod clock;
 mod run;
 
 pub use chaos::{WHOLE, disturb};
-pub use fake_nvml::scene::{Fault, Gpu, Linger, List, Process, Remapping, Scene};
+pub use fake_nvml::scene::{Costs, Fault, Gpu, Linger, List, Process, Remapping, Scene};
 pub use nix::sys::signal::Signal;
 pub use run::{Finished, Run, Running, eventually, is_running, is_stopped, signal};
 pub use serde_json::{Value, json};
@@ -208,18 +209,6 @@ impl Rig {
             .map(|entry| entry.unwrap().file_name().into_string().unwrap())
             .filter(|name| name.starts_with(prefix))
             .collect()
-    }
-
-    /// Starts recording NVML calls afresh.
-    pub fn record_calls(&self) {
-        fs::write(self.path("calls"), "").unwrap();
-    }
-
-    /// The PID of the tool behind each recorded call whose name contains `part`.
-    pub fn callers(&self, part: &str) -> Vec<u32> {
-        let calls = self.read("calls");
-        let calls = calls.lines().filter_map(|line| line.split_once(' '));
-        calls.filter(|(name, _)| name.contains(part)).map(|(_, pid)| pid.parse().unwrap()).collect()
     }
 }
 
