@@ -177,8 +177,36 @@ fn an_overstay_is_only_reported_until_its_limit_but_a_later_process_is_ended() {
 }
 
 #[test]
-fn a_child_that_closed_the_lock_overstays_once_its_wrapper_and_launcher_are_killed() {
+fn a_step_of_the_clock_neither_ends_a_lease_nor_makes_its_job_an_intruder() {
     let node = Node::new(1);
+    node.use_fake_clock();
+    node.claim("--for 5m");
+    let mut job = node.intruder("0");
+    node.step_clock(600);
+    node.expect(&format!("{KILL} --overstay 0"), 0, &[(job.pid(), "covered")]);
+    node.pass_time(301);
+    // The step is no part of the overstay either.
+    for flags in ["", "--overstay 5m"] {
+        only_reported(&node, flags, job.pid(), "overstays an expired lease");
+    }
+    assert_alive(&mut job);
+}
+
+#[test]
+fn a_job_begun_under_a_lease_that_has_expired_still_overstays_it_after_a_step_of_the_clock() {
+    let node = Node::new(1);
+    node.use_fake_clock();
+    let mut job = node.intruder("0");
+    node.claim("--adopt --for 1s");
+    eventually("the lease expires", || node.ls("claims").is_empty());
+    node.step_clock(60);
+    only_reported(&node, "", job.pid(), "overstays an expired lease");
+    assert_alive(&mut job);
+}
+
+/// Kills a job's wrapper and launcher, and leaves their child on GPU 0 with no claim. Returns the
+/// wrapper, whose streams the child still has, and the child's PID.
+fn child_of_a_killed_wrapper(node: &Node) -> (Running, u32) {
     // Python closes a child's descriptors like this.
     let close = r#"for fd in /proc/$$/fd/*; do fd=${fd##*/}; ((fd < 3)) || exec {fd}>&-; done"#;
     node.write("work/child", format!("{close}; exec use-gpu 100 sh -c 'echo $$ $PPID; exec cat'"));
@@ -188,11 +216,32 @@ fn a_child_that_closed_the_lock_overstays_once_its_wrapper_and_launcher_are_kill
     wrapper.signal(SIGKILL);
     signal(launcher, SIGKILL);
     eventually("the claim ends", || node.ls("claims").is_empty());
+    (wrapper, child)
+}
+
+#[test]
+fn a_child_that_closed_the_lock_overstays_once_its_wrapper_and_launcher_are_killed() {
+    let node = Node::new(1);
+    let (mut streams, child) = child_of_a_killed_wrapper(&node);
     // The first run also sweeps.
     for _ in 0..2 {
         only_reported(&node, "", child, "overstays");
     }
-    assert_alive(&mut wrapper);
+    assert_alive(&mut streams);
+}
+
+#[test]
+fn a_killed_wrappers_child_still_overstays_after_other_jobs_have_swept_the_state_folder() {
+    let node = Node::new(2);
+    node.use_fake_clock();
+    let (mut streams, child) = child_of_a_killed_wrapper(&node);
+    for seconds in [0, 2 * 3600] {
+        node.pass_time(seconds);
+        node.ordinary("gpu-exec -d 1 true").run().ok();
+        node.ok("gpu-exec -d 1 true");
+        only_reported(&node, "", child, "overstays a claim whose holder was killed");
+    }
+    assert_alive(&mut streams);
 }
 
 /// Leaves the file of a lock claim on GPU 0 that nobody holds any more, as when its wrapper and
