@@ -135,8 +135,9 @@ impl Tally {
                 if *lives_on { ", but is still running" } else { "" },
                 log.as_ref().map(|log| format!("; see {}", log.display())).unwrap_or_default()
             ));
-            let quoted: String =
-                last_lines.iter().map(|line| format!("    {}\n", printable(line))).collect();
+            // Stack traces are full of tabs, which `printable` would spell out.
+            let quote = |line: &String| format!("    {}\n", printable(&line.replace('\t', "    ")));
+            let quoted: String = last_lines.iter().map(quote).collect();
             self.outlet.push(Channel::Messages, quoted.into_bytes());
         }
         findings.iter().for_each(|finding| self.outlet.warn(finding));

@@ -94,6 +94,17 @@ fn the_summary_gives_each_failures_status_log_and_last_lines() {
 }
 
 #[test]
+fn the_summary_quotes_a_tab_as_spaces_and_spells_other_control_characters_out() {
+    let rig = host(1);
+    let end = assert_ends(
+        rig.batch("", r"printf 'at\tmain\033\n' >&2; false"),
+        1,
+        "0 succeeded, 1 failed",
+    );
+    assert!(end.stderr.contains("\n    at    main\\u{1b}\n"), "{end:?}");
+}
+
+#[test]
 fn a_terminal_shows_a_bar_with_done_running_failed_and_the_time_left() {
     let rig = host(1);
     rig.write("work/jobs", "true\nfalse\nstay a\ntrue\n");
