@@ -64,9 +64,11 @@ fn in_foreground(line: &[u8], commands: &[Command]) -> Option<Vec<u8>> {
     if job.span.start == 0 && job.words.is_empty() {
         return None;
     }
-    // In `(train &)` and `{ train & }`, only the end of a group follows.
-    let ends_group = |command: &Command| {
-        command.words == [b"}"] || (command.words.is_empty() && command.operator == ")")
+    // In `(train &)`, `{ train & }` and `if x; then train & fi`, only the end of a group follows.
+    let ends_group = |command: &Command| match command.words[..] {
+        [] => command.operator == ")",
+        [word] => is_among(word, "} fi"),
+        _ => false,
     };
     if !after.is_empty() && after.iter().all(ends_group) {
         return Some([&line[..at], b";", &line[at + 1..]].concat());
@@ -79,16 +81,19 @@ fn in_foreground(line: &[u8], commands: &[Command]) -> Option<Vec<u8>> {
         } else if command.is("echo printf") || command.only_assigns() {
             // These may want `$!`, so the job has to stay in the background for them.
             kept.extend([&line[command.span.clone()], b";"].concat());
-        } else if command.words == [b"wait"] && is_only_one {
+        } else if command.words == [b"wait"] && is_only_one && !waits {
+            // A bare `wait` always succeeds. What follows it must still come after the job.
+            kept.extend(b" wait $!; gpu_exec_status=$?;");
             waits = true;
         } else if !command.words.is_empty() && !command.is("disown sleep") {
             return None;
         }
     }
-    if kept.is_empty() && !waits {
+    if kept.is_empty() {
         return Some(line[..at].trim_ascii_end().into());
     }
-    Some([&line[..=at], &kept, b" wait $!"].concat())
+    let last_word: &[u8] = if waits { b" exit $gpu_exec_status" } else { b" wait $!" };
+    Some([&line[..=at], &kept, last_word].concat())
 }
 
 fn role(commands: &[Command]) -> Role {
@@ -168,8 +173,15 @@ fn advice(role: Role, commands: &[Command]) -> Option<&'static str> {
         value.iter().find(|byte| !b"\"'".contains(byte)).is_some_and(u8::is_ascii_digit)
     });
     let loops_in_background =
-        commands.windows(2).any(|pair| pair[0].operator == "&" && pair[1].is("done"))
-            && !commands.iter().any(|command| command.is("wait"));
+        commands.windows(2).any(|pair| pair[0].operator == "&" && pair[1].is("done"));
+    let starts_several = commands.iter().filter(|command| command.operator == "&").count() > 1;
+    // Only a `wait` that is given arguments returns the status of a job.
+    let takes_statuses =
+        commands.iter().any(|command| command.has("wait") && !command.words.ends_with(&[b"wait"]));
+    let detaches = commands.iter().any(|command| {
+        command.is("screen tmux")
+            || (command.is("setsid") && (command.has("-f") || command.has("--fork")))
+    });
     match role {
         Role::SetUp if chooses_devices => {
             Some("has no effect on other lines; choose the GPUs with --among")
@@ -182,13 +194,21 @@ fn advice(role: Role, commands: &[Command]) -> Option<&'static str> {
             "is unfinished, and each line runs in a shell of its own; write it on one line, \
              or have a loop echo its commands and pipe them to `--batch -`",
         ),
-        _ if loops_in_background => Some(
+        _ if detaches => Some(
+            "detaches its job, which then has no claim and no status; \
+             take out the screen, tmux or setsid, and put that around gpu-exec instead",
+        ),
+        _ if loops_in_background && !takes_statuses => Some(
             "starts a whole loop on one claim and loses its statuses; \
              have the loop echo its commands and pipe them to `--batch -`",
         ),
         _ if chooses_devices => Some(
             "sets CUDA_VISIBLE_DEVICES, so it may run on a GPU that it has not claimed; \
              take that out, and start the line with `-d LIST --` if it needs certain GPUs",
+        ),
+        _ if starts_several && !takes_statuses => Some(
+            "starts several commands on one claim, and may succeed though one of them fails; \
+             give each a line of its own",
         ),
         _ => None,
     }
@@ -259,7 +279,8 @@ mod tests {
             ("{ a & }", "{ a ; }"),
             ("a & echo $! >pid; disown", "a & echo $! >pid; wait $!"),
             ("a & pids+=($!)", "a & pids+=($!); wait $!"),
-            ("a & wait", "a & wait $!"),
+            ("if x; then a & fi", "if x; then a ; fi"),
+            ("a & wait; b=1", "a & wait $!; gpu_exec_status=$?; b=1; exit $gpu_exec_status"),
         ] {
             assert_eq!(command(line), expected);
         }
@@ -284,6 +305,20 @@ mod tests {
             "&",
         ] {
             assert_eq!(command(line), line);
+        }
+    }
+
+    #[test]
+    fn a_line_that_keeps_its_status_gets_no_advice() {
+        for line in [
+            "a &",
+            "server & client",
+            "setsid nohup a &",
+            "a --log tmux",
+            "a & p=$!; b & wait $p && wait $!",
+            "for x in a b; do $x & done; for p in $(jobs -p); do wait $p || exit; done",
+        ] {
+            assert_eq!(read(line.as_bytes()).advice, None, "{line}");
         }
     }
 

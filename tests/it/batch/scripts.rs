@@ -27,12 +27,39 @@ fn a_line_has_its_real_status_however_it_was_sent_to_the_background() {
         "fail & sleep 600",
         "fail & echo $! >pid",
         "fail & wait",
+        "fail & wait; echo done",
         "(fail &)",
+        "if [ ! -e result ]; then fail & fi",
         "--mem 1G -- cd . && fail &",
     ];
-    let end = assert_ends(rig.batch("", lines.join("\n")), 1, "0 succeeded, 9 failed");
-    assert_eq!(end.stderr.matches("failed with status 7\n").count(), 9, "{end:?}");
+    let end = assert_ends(rig.batch("", lines.join("\n")), 1, "0 succeeded, 11 failed");
+    assert_eq!(end.stderr.matches("failed with status 7\n").count(), 11, "{end:?}");
     assert!(rig.read("work/pid").trim().parse::<u32>().is_ok());
+}
+
+#[test]
+fn what_follows_a_lines_own_wait_comes_after_its_job() {
+    let rig = host(1);
+    let line = "(until [ -e go ]; do :; done; sleep 0.2; echo job) & echo before; echo >go; \
+                wait; echo after";
+    assert_eq!(rig.batch("", line).finish().ok(), "[line-1] before\n[line-1] job\n[line-1] after");
+}
+
+#[test]
+fn a_line_whose_jobs_could_fail_unnoticed_is_pointed_out() {
+    let rig = host(1);
+    ["screen", "tmux"].iter().for_each(|name| rig.script(name, ""));
+    for (line, advice) in [
+        ("false & true &", "may succeed though one of them fails"),
+        ("false & true & wait", "may succeed though one of them fails"),
+        ("for seed in 1 2; do false & done; wait", "loses its statuses"),
+        ("screen -dmS a false", "detaches its job"),
+        ("cd . && tmux new -d false", "detaches its job"),
+        ("setsid -f false", "detaches its job"),
+    ] {
+        let end = assert_ends(rig.batch("", line), 0, "1 succeeded, 0 failed");
+        assert!(end.stderr.contains(advice), "{end:?}");
+    }
 }
 
 #[test]
