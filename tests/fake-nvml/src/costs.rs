@@ -25,7 +25,7 @@ pub struct Costs {
     pub init: Duration,
     /// Whether an init holds the host-wide lock.
     pub init_locks: bool,
-    /// Paid under the host-wide lock, once for each GPU between an init and its shutdown.
+    /// Paid under the host-wide lock, once for each GPU in each process.
     pub first_touch: Duration,
     /// Whether an init touches every GPU, unless it is told not to attach them. Otherwise a GPU is
     /// first touched when its handle is taken.
@@ -141,11 +141,6 @@ impl Kind {
 
 /// The GPUs whose first touch this process has paid for.
 static TOUCHED: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
-
-/// The last shutdown lets go of every GPU, so that the next init starts afresh.
-pub(crate) fn release_gpus() {
-    TOUCHED.lock().unwrap().clear();
-}
 
 fn hold_lock(folder: &Path, time: Duration) {
     let lock = File::open(folder).unwrap();

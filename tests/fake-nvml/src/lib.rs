@@ -290,9 +290,7 @@ exports! {
     fn nvmlInit_v2(scene) { init(scene, 0) }
     fn nvmlInitWithFlags(scene, flags: u32) { init(scene, flags) }
     fn nvmlShutdown(_) {
-        if INITS.fetch_sub(1, Relaxed) == 1 {
-            costs::release_gpus();
-        }
+        INITS.fetch_sub(1, Relaxed);
         Ok(())
     }
     fn nvmlSystemGetDriverVersion(scene, buffer: *mut u8, room: u32) { put_text(buffer, room, &scene.driver) }
