@@ -1,6 +1,7 @@
 #!/bin/bash
 # Checks the gpuutils on PATH against a real driver. Run it as an ordinary user, outside any
 # container, on a host with one idle GPU (not MIG), nvidia-smi, and nvcc or PyTorch.
+# It ends by printing times: of a launch, of a hand-over and, with python3, of each NVML call.
 #
 # It claims that GPU for as long as it runs, and keeps its other claims in a scratch folder.
 # The only processes that it signals are its own, and it sends no mail and writes no log.
@@ -31,6 +32,7 @@ for tool in nvidia-smi gpu-{claim,exec,idle,ls,reap}; do
 done
 [[ -z ${GPU_DECLARE:-} ]] || fail "unset GPU_DECLARE, which hides the driver"
 
+here=$(dirname "$(realpath "$0")")
 scratch=$(mktemp -d)
 # Each job ends when its file does, so nothing needs a signal.
 trap 'rm -rf "$scratch"; wait' EXIT
@@ -171,3 +173,10 @@ for _ in {1..5}; do
     echo $(($(<started) - began))
 done >handovers
 echo "hand-over, from telling a CUDA job to exit to the next job's start: $(median <handovers)"
+
+if command -v python3 >/dev/null; then
+    echo "persistence mode: $(smi --query-gpu=persistence_mode | uniq -c | xargs)"
+    python3 "$here/nvml-times.py" || fail "could not time NVML's calls"
+else
+    echo "skipped: the time of each NVML call, since python3 is not on PATH"
+fi
