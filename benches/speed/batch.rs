@@ -1,17 +1,15 @@
-//! A sweep beside other runners, and how a batch's cost grows with its length.
+//! With a driver that is free: a sweep beside other runners, and how a batch's cost grows with its length.
 
-use crate::contender::{Contender, GPUS, Style};
+use crate::contender::{Contender, Style};
+use crate::host::Host;
+use crate::peers::PEERS;
 use crate::report::{Figure, Row, Unit};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+const GPUS: usize = 4;
 const JOBS: usize = 24;
 const IDEAL_MS: f64 = 500.0 * (JOBS / GPUS) as f64;
-
-const PEERS: [(&str, &[&str]); 2] = [
-    ("simple_gpu_scheduler", &["--gpus", "0,1,2,3"]),
-    ("parallel", &["-j4", "CUDA_VISIBLE_DEVICES={%}; export CUDA_VISIBLE_DEVICES; eval {}"]),
-];
 
 pub struct Cost {
     pub ms: f64,
@@ -39,49 +37,45 @@ impl Cost {
     }
 }
 
-pub fn figure(name: &str, unit: Unit, value: f64) -> Figure {
-    Figure { name: name.into(), unit, value, flock: None }
-}
-
 pub fn sweep() -> Vec<Row> {
-    let time = |name: &str, runner: &Contender, arguments: &[&str]| {
-        runner.rig.write("work/jobs", "sleep 0.5\n".repeat(JOBS));
-        let mut times = [(); 3].map(|()| {
-            let jobs = std::fs::File::open(runner.rig.path("work/jobs")).unwrap();
+    let time = |name: &str, runner: &Contender| {
+        let times = (0..3).map(|_| {
+            let mut command = runner.submit(&["sleep".into(), "0.5".into()], JOBS).remove(0);
             let began = Instant::now();
-            assert!(runner.command().args(arguments).stdin(jobs).status().unwrap().success());
-            began.elapsed().as_secs_f64() * 1e3
+            assert!(command.status().unwrap().success());
+            began.elapsed()
         });
-        times.sort_by(f64::total_cmp);
-        let name = format!("{name}: {JOBS} half-second jobs, ideally {IDEAL_MS} ms");
-        figure(&name, Unit::Milliseconds, times[1])
+        Figure::median(&format!("{name}: {JOBS} half-second jobs"), times.collect())
+            .against("the ideal", IDEAL_MS)
     };
-    let ours = time("batch", &Contender::ours(), &["--batch", "-"]);
-    let peers = PEERS.map(|(name, arguments)| {
-        Contender::installed(name, Style::Runner(arguments)).map_or_else(
-            || Row::not_run(name, "not on PATH"),
-            |peer| time(name, &peer, arguments).row(),
-        )
-    });
-    [ours.at_most(1.06 * IDEAL_MS, 1.02 * IDEAL_MS)].into_iter().chain(peers).collect()
+    let style = Style::Runner(&["--batch", "-"]);
+    let ours = Contender { style, ..Contender::ours(Host::free(GPUS)) };
+    let mut rows = vec![time("batch", &ours).ratio_at_most(1.06, 1.02)];
+    for peer in PEERS.iter().filter(|peer| !peer.looks_at_gpus) {
+        rows.push(match peer.on(Host::free(GPUS)) {
+            Some(theirs) => time(peer.name, &theirs.unwrap()).row(),
+            None => Row::not_installed(peer.name),
+        });
+    }
+    rows
 }
 
 /// Each line has flags and logs of its own, which is the dearest kind.
 pub fn growth() -> Vec<Row> {
     let [short, long] = [1_000, 10_000].map(|lines| {
-        let ours = Contender::ours();
+        let ours = Contender::ours(Host::free(GPUS));
         let line = |number| format!("--tag run{number} -- true {number}\n");
         ours.rig.write("work/jobs", (0..lines).map(line).collect::<String>());
         let cost = Cost::of(ours.command().args(["--batch", "jobs", "--log-dir", "logs"]));
         Cost { ms: cost.ms / f64::from(lines), ..cost }
     });
     vec![
-        figure("batch: time a line, of 1,000", Unit::Milliseconds, short.ms).row(),
-        figure("batch: time a line, of 10,000", Unit::Milliseconds, long.ms)
+        Figure::new("batch: time a line, of 1,000", Unit::Milliseconds, short.ms).row(),
+        Figure::new("batch: time a line, of 10,000", Unit::Milliseconds, long.ms)
             .at_most(1.5 * short.ms, 1.1 * short.ms),
-        figure("batch: memory for 1,000 lines", Unit::Megabytes, short.peak_mb).row(),
+        Figure::new("batch: memory for 1,000 lines", Unit::Megabytes, short.peak_mb).row(),
         // The file is checked whole before anything starts, so each line may keep 2 kB.
-        figure("batch: memory for 10,000 lines", Unit::Megabytes, long.peak_mb)
+        Figure::new("batch: memory for 10,000 lines", Unit::Megabytes, long.peak_mb)
             .at_most(short.peak_mb + 18.0, short.peak_mb + 9.0),
     ]
 }

@@ -1,35 +1,46 @@
-//! NVML calls, which cost nothing on the fake and most of the time on a real driver.
+//! NVML calls, which cost nothing on the free fake and most of the time on a real driver.
 
-use crate::contender::GPUS;
 use crate::report::{Figure, Row};
 use crate::rig::Rig;
 
+const GPUS: usize = 4;
 const WAITERS: usize = 24;
 
 pub fn measure() -> Vec<Row> {
-    let rig = Rig::new(GPUS);
-    let topology = || rig.callers("Topology").len() + rig.callers("P2P").len();
+    // Each on a fresh host, where nothing has been stored or left running that could spare a call.
     let launch = |flags: &str| {
+        let rig = Rig::new(GPUS);
         rig.record_calls();
         rig.ok(&format!("gpu-exec {flags} true"));
+        rig
     };
-    launch("");
+    let topology = |rig: &Rig| rig.calls("Topology").len() + rig.calls("P2P").len();
+    let (any, no_choice) = (launch(""), launch("-d 0"));
     let mut rows = vec![
-        Figure::count("NVML inits, one launch", rig.callers("nvmlInit").len()).at_most(1.0, 1.0),
-        Figure::count("NVML calls, one launch", rig.callers("").len()).row(),
-        Figure::count("  of which topology", topology()).row(),
+        Figure::count("NVML inits, one launch", any.calls("nvmlInit").len()).at_most(1.0, 1.0),
+        Figure::count("NVML calls, one launch", any.calls("").len()).row(),
+        Figure::count("  of which topology", topology(&any)).row(),
+        Figure::count("NVML topology calls, no choice", topology(&no_choice)).at_most(0.0, 0.0),
     ];
-    launch("-d 0");
-    rows.push(Figure::count("NVML topology calls, no choice", topology()).at_most(0.0, 0.0));
-
-    let _holder = rig.holder("-n all", "0,1,2,3");
-    let _head = rig.waiter("");
-    rig.record_calls();
-    let followers: Vec<_> = (1..WAITERS).map(|_| rig.waiter("")).collect();
-    let mut callers = rig.callers("");
-    callers.retain(|pid| followers.iter().any(|follower| follower.pid() == *pid));
-    rows.push(
-        Figure::count("NVML calls, waiters behind the first", callers.len()).at_most(0.0, 0.0),
-    );
+    rows.extend(more_waiters());
     rows
+}
+
+/// The first waiter is the lookout, and the others should add no probe of their own.
+fn more_waiters() -> [Row; 2] {
+    let rig = Rig::new(GPUS);
+    rig.record_calls();
+    let _holder = rig.holder("-n all", "0,1,2,3");
+    let lookout = rig.waiter("");
+    let earlier = rig.calls("");
+    rig.record_calls();
+    let _others: Vec<_> = (1..WAITERS).map(|_| rig.waiter("")).collect();
+    let calls = rig.calls("");
+    let by_new_probes = calls.iter().filter(|call| {
+        call.parent != lookout.pid() && earlier.iter().all(|earlier| earlier.pid != call.pid)
+    });
+    [
+        Figure::count("NVML calls while 23 waiters join the lookout", calls.len()).row(),
+        Figure::count("  of which by probes of their own", by_new_probes.count()).at_most(0.0, 0.0),
+    ]
 }

@@ -1,12 +1,12 @@
 //! A way of running jobs one to a GPU, with a scratch host of its own.
 
+use crate::host::Host;
 use crate::rig::Rig;
 use std::fs::File;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-pub const GPUS: usize = 4;
-
+#[derive(Clone, Copy)]
 pub enum Style {
     /// A process for each job, which follows these arguments.
     Wrapper(&'static [&'static str]),
@@ -17,9 +17,10 @@ pub enum Style {
 }
 
 pub struct Contender {
+    pub host: Host,
     pub rig: Rig,
     pub program: PathBuf,
-    style: Style,
+    pub style: Style,
 }
 
 pub fn find(program: &str) -> Option<PathBuf> {
@@ -28,17 +29,21 @@ pub fn find(program: &str) -> Option<PathBuf> {
 }
 
 impl Contender {
-    pub fn ours() -> Self {
-        let rig = Rig::new(GPUS);
-        Self { program: rig.path("bin/gpu-exec"), rig, style: Style::Wrapper(&[]) }
+    pub fn ours(host: Host) -> Self {
+        let rig = host.build();
+        Self { host, program: rig.path("bin/gpu-exec"), rig, style: Style::Wrapper(&[]) }
     }
 
-    pub fn flock() -> Self {
-        Self::installed("flock", Style::FixedSlots).expect("flock(1) on PATH")
+    pub fn flock(gpus: usize) -> Self {
+        Self::installed("flock", Style::FixedSlots, Host::free(gpus)).expect("flock(1) on PATH")
     }
 
-    pub fn installed(program: &str, style: Style) -> Option<Self> {
-        Some(Self { program: find(program)?, rig: Rig::new(GPUS), style })
+    pub fn installed(program: &str, style: Style, host: Host) -> Option<Self> {
+        Some(Self { host, program: find(program)?, rig: host.build(), style })
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.program.ends_with("gpu-exec")
     }
 
     /// The program, with whatever it keeps pointed into the scratch host.
@@ -54,7 +59,7 @@ impl Contender {
     /// What to start so that `job` is run `count` times.
     pub fn submit(&self, job: &[String], count: usize) -> Vec<Command> {
         let wrap = |number: usize| {
-            let (mut command, slot) = (self.command(), (number % GPUS).to_string());
+            let (mut command, slot) = (self.command(), (number % self.host.gpus).to_string());
             match self.style {
                 Style::Wrapper(arguments) => command.args(arguments),
                 _ => command.arg(format!("slot{slot}")).env("CUDA_VISIBLE_DEVICES", slot),

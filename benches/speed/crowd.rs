@@ -1,28 +1,34 @@
-//! Many processes at once, and what they cost.
+//! Many processes at once.
 
-use crate::rig::eventually;
+use crate::processes::Process;
+use crate::rig::{Rig, eventually};
 use nix::sys::signal::{Signal, killpg};
-use nix::time::clock_getcpuclockid;
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
-use std::fs;
+use std::collections::BTreeSet;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Killed when dropped.
 pub struct Crowd(Vec<Child>);
 
 impl Crowd {
-    /// Returns when they have all come to rest.
-    pub fn gather(commands: Vec<Command>) -> Self {
+    pub fn start(commands: Vec<Command>) -> Self {
         let mut crowd = Self(Vec::new());
         for mut command in commands {
             crowd.0.push(command.process_group(0).spawn().unwrap());
         }
+        crowd
+    }
+
+    /// Returns when they have all come to rest.
+    pub fn gather(commands: Vec<Command>) -> Self {
+        let crowd = Self::start(commands);
         // More than once, since a process also sleeps briefly on its way to the queue.
         for _ in 0..3 {
             for child in &crowd.0 {
-                let rests = || stat(child.id()).is_none_or(|(state, _)| "SZ".contains(&state));
+                let rests = || Process::read(child.id()).is_none_or(|it| "SZ".contains(it.state));
                 eventually("a waiter sleeps", rests);
             }
             std::thread::sleep(Duration::from_millis(30));
@@ -30,31 +36,39 @@ impl Crowd {
         crowd
     }
 
+    /// Waits until all have exited 0, for at most `limit`. It leaves them unreaped, for `drop`.
+    pub fn succeed_within(&self, limit: Duration) -> Result<(), String> {
+        let began = Instant::now();
+        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        for child in &self.0 {
+            loop {
+                match waitid(Id::Pid(Pid::from_raw(child.id() as i32)), flags).unwrap() {
+                    WaitStatus::Exited(_, 0) => break,
+                    WaitStatus::StillAlive if began.elapsed() < limit => {
+                        std::thread::sleep(Duration::from_millis(2));
+                    }
+                    WaitStatus::StillAlive => return Err(format!("cut off after {limit:?}")),
+                    WaitStatus::Exited(_, code) => return Err(format!("one exited {code}")),
+                    _ => return Err("one was killed".into()),
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub fn is_whole(&self) -> bool {
-        self.0.iter().all(|child| stat(child.id()).is_some_and(|(state, _)| state != "Z"))
+        self.0.iter().all(|child| Process::read(child.id()).is_some_and(|it| !it.has_ended()))
     }
 
-    /// The members and their children, such as probe processes.
-    fn processes(&self) -> Vec<u32> {
-        let member = |pid: u32| self.0.iter().any(|child| child.id() == pid);
-        let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
-        let pids = names.filter_map(|name| name.to_str()?.parse().ok());
-        pids.filter(|pid| member(*pid) || stat(*pid).is_some_and(|(_, parent)| member(parent)))
-            .collect()
-    }
-
-    /// From the CPU clocks, because /proc rounds each process's time down to a tick.
-    pub fn cpu_time(&self) -> Duration {
-        let time = |pid| clock_getcpuclockid(Pid::from_raw(pid as i32)).ok()?.now().ok();
-        self.processes().into_iter().filter_map(time).map(Duration::from).sum()
-    }
-
-    pub fn pss_bytes(&self) -> u64 {
-        let kib = |pid| {
-            let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
-            rollup.split_once("\nPss:")?.1.split_whitespace().next()?.parse::<u64>().ok()
+    /// The members, their children, and every helper on their host.
+    pub fn with_helpers(&self, rig: &Rig) -> Vec<Process> {
+        let members: BTreeSet<u32> = self.0.iter().map(Child::id).collect();
+        let counts = |process: &Process| {
+            members.contains(&process.pid)
+                || members.contains(&process.parent)
+                || process.is_helper_on(rig)
         };
-        self.processes().into_iter().filter_map(kib).sum::<u64>() << 10
+        Process::all().filter(counts).collect()
     }
 }
 
@@ -68,11 +82,4 @@ impl Drop for Crowd {
             let _ = child.wait();
         }
     }
-}
-
-/// A process's state and parent.
-fn stat(pid: u32) -> Option<(String, u32)> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-    Some((fields.next()?.into(), fields.next()?.parse().ok()?))
 }

@@ -1,54 +1,127 @@
 //! The gap between one job's end and the next one's start on the same GPU.
 
-use crate::contender::{Contender, GPUS};
-use crate::crowd::Crowd;
-use crate::job;
-use crate::report::{Figure, Row};
+use crate::contender::Contender;
+use crate::host::Host;
+use crate::job::{self, Length, Log};
+use crate::report::{Figure, Row, Unit, median_ms};
+use crate::waiters::{Requests, Waiters};
 use std::time::{Duration, Instant};
 
-/// A round stops here with what it has: some peers poll every few seconds.
-const ROUND_LIMIT: Duration = Duration::from_secs(15);
-/// The rest of a long queue is not served, since by then it would no longer be long.
-const MOST_GAPS: usize = 150;
+/// A queue, and how much of it is served.
+struct Round {
+    requests: Requests,
+    waiters: usize,
+    length: Length,
+    /// The rest of a long queue is not served, since by then it would no longer be long.
+    most_gaps: usize,
+    /// The round stops here with what it has: some peers poll every few seconds.
+    limit: Duration,
+}
+
+struct Outcome {
+    gaps: Vec<Duration>,
+    /// How much of the time the GPUs had a job, in percent.
+    utilisation: f64,
+}
 
 pub fn short_queue() -> Vec<Row> {
-    let figure = beside_flock("hand-over, 24 waiters", &Contender::ours(), 24, 12).unwrap();
-    vec![figure.times_flock(3.0, 1.5)]
+    let ours = Contender::ours(Host::free(4));
+    let figure = beside_flock("hand-over, 24 waiters", &ours, 24, 12).unwrap();
+    vec![figure.ratio_at_most(3.0, 1.5)]
 }
 
 pub fn long_queue() -> Vec<Row> {
-    let figure = beside_flock("hand-over, 1,000 waiters", &Contender::ours(), 1000, 3).unwrap();
-    vec![figure.times_flock(5.0, 2.0)]
+    let ours = Contender::ours(Host::free(4));
+    let figure = beside_flock("hand-over, 1,000 waiters", &ours, 1000, 3).unwrap();
+    vec![figure.ratio_at_most(5.0, 2.0)]
 }
 
-/// The two take turns, so that other load on the machine falls on both alike.
+/// Identical requests for short jobs. The two take turns, so that other load on the machine falls
+/// on both alike.
 pub fn beside_flock(
     name: &str,
     contender: &Contender,
     waiters: usize,
     rounds: usize,
 ) -> Result<Figure, String> {
+    let round = Round {
+        requests: Requests::Identical,
+        waiters,
+        length: 20..=60,
+        most_gaps: 150,
+        limit: Duration::from_secs(15),
+    };
     let (mut gaps, mut flocks) = (Vec::new(), Vec::new());
     for _ in 0..rounds {
-        gaps.extend(round(contender, waiters)?);
-        flocks.extend(round(&Contender::flock(), waiters)?);
+        gaps.extend(round.run(contender)?.gaps);
+        flocks.extend(round.run(&Contender::flock(contender.host.gpus))?.gaps);
     }
-    Ok(Figure::medians(name, gaps, flocks))
+    Ok(Figure::median(name, gaps).against("flock(1)", median_ms(flocks)))
 }
 
-fn round(contender: &Contender, waiters: usize) -> Result<Vec<Duration>, String> {
-    let barrier = job::barrier(&contender.rig);
-    let crowd = Crowd::gather(contender.submit(&job::words(), GPUS + waiters));
-    if !crowd.is_whole() {
-        return Err("a waiter exited before its turn".into());
+pub fn distinct() -> Vec<Row> {
+    let name = Requests::Distinct.describe(300);
+    let rows = || {
+        let ours = Round::distinct(300).run(&Contender::ours(Host::free(8)))?;
+        let flock = Round::distinct(300).run(&Contender::flock(8))?;
+        Ok(vec![
+            Figure::median(&format!("{name}, hand-over"), ours.gaps)
+                .against("flock(1)", median_ms(flock.gaps))
+                .ratio_at_most(20.0, 3.0),
+            Figure::new(&format!("{name}, GPUs in use"), Unit::Percent, ours.utilisation)
+                .against("flock(1)", flock.utilisation)
+                .row(),
+        ])
+    };
+    Row::or_failed(&name, rows())
+}
+
+pub fn distinct_growth() -> Vec<Row> {
+    let [few, many] = [100, 1000].map(|count| Requests::Distinct.describe(count));
+    let rows = || {
+        let run = |count| Round::distinct(count).run(&Contender::ours(Host::free(8)));
+        let (short, long) = (run(100)?, run(1000)?);
+        Ok(vec![
+            Figure::median(&format!("{many}, hand-over"), long.gaps)
+                .against("100 requests", median_ms(short.gaps))
+                .ratio_at_most(10.0, 3.0),
+            Figure::new(&format!("{few}, GPUs in use"), Unit::Percent, short.utilisation).row(),
+            Figure::new(&format!("{many}, GPUs in use"), Unit::Percent, long.utilisation).row(),
+        ])
+    };
+    Row::or_failed(&many, rows())
+}
+
+impl Round {
+    fn distinct(waiters: usize) -> Self {
+        Self {
+            requests: Requests::Distinct,
+            waiters,
+            length: 900..=1100,
+            most_gaps: 64,
+            limit: Duration::from_secs(30),
+        }
     }
-    drop(barrier);
-    let began = Instant::now();
-    loop {
-        std::thread::sleep(Duration::from_millis(100));
-        let gaps = job::gaps(&contender.rig).ok_or("two jobs had one GPU at once")?;
-        if gaps.len() >= waiters.min(MOST_GAPS) || began.elapsed() > ROUND_LIMIT {
-            return if gaps.is_empty() { Err("no GPU changed hands".into()) } else { Ok(gaps) };
+
+    fn run(&self, contender: &Contender) -> Result<Outcome, String> {
+        let mut waiters = Waiters::gather(contender, self.requests, &self.length, self.waiters)?;
+        let (began, from) = (Instant::now(), job::now());
+        waiters.let_go();
+        loop {
+            std::thread::sleep(Duration::from_millis(100));
+            // A job is logged when it ends, so the log is complete only up to this moment.
+            let to = job::now() - Duration::from_millis(*self.length.end());
+            let log = Log::read(&contender.rig)?;
+            let gaps = log.gaps();
+            if gaps.len() < self.waiters.min(self.most_gaps) && began.elapsed() < self.limit {
+                continue;
+            }
+            if gaps.is_empty() {
+                return Err("no GPU changed hands".into());
+            }
+            let possible = (to - from) * contender.host.gpus as u32;
+            let utilisation = 100.0 * log.busy_between(from, to).div_duration_f64(possible);
+            return Ok(Outcome { gaps, utilisation });
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Reports on a million records: a year of half a million jobs, each written at grant and at end.
 
-use crate::batch::{Cost, figure};
-use crate::report::{Row, Unit};
+use crate::batch::Cost;
+use crate::report::{Figure, Row, Unit};
 use crate::rig::{Rig, Value, json};
 use jiff::{SignedDuration, Timestamp};
 use std::collections::BTreeMap;
@@ -46,11 +46,12 @@ pub fn measure() -> Vec<Row> {
     let rig = host_with(1_000_000);
     let (usage, history) = (cost(&rig, &["usage"]), cost(&rig, &["history", "--csv"]));
     vec![
-        figure("usage: a million records", Unit::Milliseconds, usage.ms).at_most(3000.0, 1500.0),
-        figure("history --csv: a million records", Unit::Milliseconds, history.ms)
+        Figure::new("usage: a million records", Unit::Milliseconds, usage.ms)
             .at_most(3000.0, 1500.0),
-        figure("usage: memory for 100,000 records", Unit::Megabytes, few.peak_mb).row(),
-        figure("usage: memory for a million records", Unit::Megabytes, usage.peak_mb)
+        Figure::new("history --csv: a million records", Unit::Milliseconds, history.ms)
+            .at_most(3000.0, 1500.0),
+        Figure::new("usage: memory for 100,000 records", Unit::Megabytes, few.peak_mb).row(),
+        Figure::new("usage: memory for a million records", Unit::Megabytes, usage.peak_mb)
             .at_most(few.peak_mb + 2.0, few.peak_mb + 1.0),
     ]
 }

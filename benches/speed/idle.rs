@@ -1,43 +1,61 @@
 //! What a long queue costs while nothing moves.
 
-use crate::contender::{Contender, GPUS};
-use crate::crowd::Crowd;
-use crate::job;
+use crate::contender::Contender;
+use crate::host::Host;
+use crate::processes::{Orphans, Process};
 use crate::report::{Figure, Row, Unit};
-use crate::rig::eventually;
+use crate::waiters::{Requests, Waiters};
 use std::time::{Duration, Instant};
 
-const WAITERS: usize = 1000;
-/// Waiters far back wake once a minute, which a shorter window would miss.
+/// A waiter may sleep for a minute, and a shorter window would miss its waking.
 const WINDOW: Duration = Duration::from_secs(60);
 
-pub fn measure() -> Vec<Row> {
-    let both = [Contender::ours(), Contender::flock()];
-    let _barriers = both.each_ref().map(|contender| job::barrier(&contender.rig));
-    let gather = |count| {
-        both.each_ref().map(|contender| Crowd::gather(contender.submit(&job::words(), count)))
-    };
-    let _holders = gather(GPUS);
-    let crowds = gather(WAITERS);
-    eventually("all have queued", || both[0].rig.state_files("ticket.").len() == WAITERS);
+pub fn identical() -> Vec<Row> {
+    let name = "1,000 idle waiters";
+    let rows = measure(name, 4, Requests::Identical, 1000)
+        .map(|[cpu, pss]| vec![cpu.at_most(5.0, 1.0), pss.at_most(400.0, 200.0)]);
+    Row::or_failed(name, rows)
+}
 
-    let (began, before) = (Instant::now(), crowds.each_ref().map(Crowd::cpu_time));
+pub fn distinct() -> Vec<Row> {
+    let name = format!("{}, idle", Requests::Distinct.describe(300));
+    let rows = measure(&name, 8, Requests::Distinct, 300)
+        .map(|[cpu, pss]| vec![cpu.at_most(3.0, 0.5), pss.at_most(150.0, 80.0)]);
+    Row::or_failed(&name, rows)
+}
+
+/// CPU and PSS, with flock's taken at the same time.
+fn measure(
+    name: &str,
+    gpus: usize,
+    requests: Requests,
+    count: usize,
+) -> Result<[Figure; 2], String> {
+    let orphans = Orphans::adopt();
+    let (ours, flock) = (Contender::ours(Host::free(gpus)), Contender::flock(gpus));
+    // No job gets as far as running.
+    let our_waiters = Waiters::gather(&ours, requests, &(0..=0), count)?;
+    let flock_waiters = Waiters::gather(&flock, requests, &(0..=0), count)?;
+    let both_sides = || {
+        let mut our_processes = our_waiters.crowd.with_helpers(&ours.rig);
+        our_processes.extend(orphans.ended());
+        [our_processes, flock_waiters.crowd.with_helpers(&flock.rig)]
+    };
+    let cpu_seconds =
+        |side: Vec<Process>| side.iter().map(Process::cpu_time).sum::<Duration>().as_secs_f64();
+    let pss_mb = |side: Vec<Process>| side.iter().map(Process::pss_bytes).sum::<u64>() as f64 / 1e6;
+
+    let (before, began) = (both_sides().map(cpu_seconds), Instant::now());
     std::thread::sleep(WINDOW);
-    let cpu = [0, 1].map(|side| {
-        let used = crowds[side].cpu_time().saturating_sub(before[side]);
-        100.0 * used.div_duration_f64(began.elapsed())
-    });
-    let pss = crowds.each_ref().map(|crowd| crowd.pss_bytes() as f64 / 1e6);
-    assert!(crowds.iter().all(Crowd::is_whole), "a waiter exited");
+    let (after, seconds) = (both_sides().map(cpu_seconds), began.elapsed().as_secs_f64());
+    let cpu = [0, 1].map(|side| 100.0 * (after[side] - before[side]) / seconds);
+    let pss = both_sides().map(pss_mb);
+    if !our_waiters.crowd.is_whole() || !flock_waiters.crowd.is_whole() {
+        return Err("a waiter exited".into());
+    }
 
-    let figure = |what, unit, [value, flock]: [f64; 2]| Figure {
-        name: format!("1,000 idle waiters, {what}"),
-        unit,
-        value,
-        flock: Some(flock),
+    let figure = |what, unit, [value, flock]: [f64; 2]| {
+        Figure::new(&format!("{name}, {what}"), unit, value).against("flock(1)", flock)
     };
-    vec![
-        figure("CPU", Unit::PercentOfCore, cpu).at_most(5.0, 1.0),
-        figure("PSS", Unit::Megabytes, pss).at_most(400.0, 200.0),
-    ]
+    Ok([figure("CPU", Unit::Percent, cpu), figure("PSS", Unit::Megabytes, pss)])
 }

@@ -1,43 +1,76 @@
-//! Launch and hand-over for the other tools that are on PATH.
+//! The other tools that are on PATH, and their launch and hand-over with a driver that is free.
 
-use crate::contender::{Contender, GPUS, Style};
+use crate::contender::{Contender, Style};
+use crate::host::Host;
 use crate::report::{Figure, Row};
 use crate::rig::Scene;
 use crate::{handover, launch};
 use std::collections::BTreeSet;
 use std::process::Command;
 
-type Prepare = fn(&Contender) -> Result<(), String>;
+pub struct Peer {
+    pub name: &'static str,
+    /// The others deal one user's jobs out to four GPUs, and never ask the driver.
+    pub looks_at_gpus: bool,
+    style: Style,
+    prepare: fn(&Contender) -> Result<(), String>,
+}
 
-const PEERS: [(&str, Style, Prepare); 4] = [
-    ("with-gpu", Style::Wrapper(&["--wait", "--"]), stub_libcuda),
-    // More than half of a card, so that each job has one to itself.
-    ("reslock", Style::Wrapper(&["run", "--vram", "60G", "--"]), register_gpus),
-    ("simple_gpu_scheduler", Style::Runner(&["--gpus", "0,1,2,3"]), |_| Ok(())),
-    (
-        "parallel",
-        Style::Runner(&["-j4", "CUDA_VISIBLE_DEVICES={%}; export CUDA_VISIBLE_DEVICES; eval {}"]),
-        |_| Ok(()),
-    ),
+pub const PEERS: [Peer; 4] = [
+    Peer {
+        name: "with-gpu",
+        looks_at_gpus: true,
+        style: Style::Wrapper(&["--wait", "--"]),
+        prepare: stub_libcuda,
+    },
+    Peer {
+        name: "reslock",
+        looks_at_gpus: true,
+        // More than half of a card, so that each job has one to itself.
+        style: Style::Wrapper(&["run", "--vram", "60G", "--"]),
+        prepare: register_gpus,
+    },
+    Peer {
+        name: "simple_gpu_scheduler",
+        looks_at_gpus: false,
+        style: Style::Runner(&["--gpus", "0,1,2,3"]),
+        prepare: |_| Ok(()),
+    },
+    Peer {
+        name: "parallel",
+        looks_at_gpus: false,
+        style: Style::Runner(&[
+            "-j4",
+            "CUDA_VISIBLE_DEVICES={%}; export CUDA_VISIBLE_DEVICES; eval {}",
+        ]),
+        prepare: |_| Ok(()),
+    },
 ];
+
+impl Peer {
+    /// `None` if it is not installed.
+    pub fn on(&self, host: Host) -> Option<Result<Contender, String>> {
+        let contender = Contender::installed(self.name, self.style, host)?;
+        Some((self.prepare)(&contender).map(|()| contender))
+    }
+}
 
 pub fn measure() -> Vec<Row> {
     let mut rows = Vec::new();
-    for (name, style, prepare) in PEERS {
-        let peer = Contender::installed(name, style).ok_or_else(|| "not on PATH".to_string());
-        let peer = match peer.and_then(|peer| prepare(&peer).map(|()| peer)) {
-            Ok(peer) => peer,
-            Err(why) => {
-                rows.push(Row::not_run(name, &why));
-                continue;
+    for peer in PEERS {
+        match peer.on(Host::free(4)) {
+            None => rows.push(Row::not_installed(peer.name)),
+            Some(Err(why)) => rows.push(Row::no_figure(peer.name, &why)),
+            Some(Ok(theirs)) => {
+                let mut add = |what: &str, measure: &dyn Fn(&str) -> Result<Figure, String>| {
+                    let name = format!("{}: {what}", peer.name);
+                    let figure = measure(&name);
+                    rows.push(figure.map_or_else(|why| Row::no_figure(&name, &why), Figure::row));
+                };
+                add("launch", &|name| launch::beside_flock(name, &theirs, 11));
+                add("hand-over, 24 waiters", &|name| handover::beside_flock(name, &theirs, 24, 1));
             }
-        };
-        let mut add = |what: &str, measure: &dyn Fn(&str) -> Result<Figure, String>| {
-            let name = format!("{name}: {what}");
-            rows.push(measure(&name).map_or_else(|why| Row::not_run(&name, &why), Figure::row));
-        };
-        add("launch", &|name| launch::beside_flock(name, &peer, 11));
-        add("hand-over, 24 waiters", &|name| handover::beside_flock(name, &peer, 24, 1));
+        }
     }
     rows
 }
@@ -68,7 +101,7 @@ fn stub_libcuda(peer: &Contender) -> Result<(), String> {
 
 /// `reslock init` learns of the GPUs from nvidia-smi.
 fn register_gpus(peer: &Contender) -> Result<(), String> {
-    let gpus = Scene::with_gpus(GPUS).gpus;
+    let gpus = Scene::with_gpus(peer.host.gpus).gpus;
     let rows: Vec<_> =
         gpus.iter().map(|gpu| format!("{}, {}", gpu.uuid, gpu.total_mib.unwrap())).collect();
     let script =

@@ -4,7 +4,8 @@
 #[path = "../../tests/it/reap/node.rs"]
 mod node;
 
-use crate::report::{Figure, Row, Unit};
+use crate::processes::{self, wait_until_no_helper_is_left};
+use crate::report::{Figure, Row};
 use crate::rig::{ALICE, List, Process, is_root};
 use node::Node;
 use std::os::unix::process::CommandExt;
@@ -42,27 +43,25 @@ pub fn one_pass() -> Vec<Row> {
         assert_eq!(status.code(), Some(1));
         began.elapsed()
     };
-    let mut samples: Vec<_> = (0..RUNS).map(time).collect();
-    samples.sort_unstable();
+    let samples = (0..RUNS).map(time).collect();
     drop(writer);
     for mut child in crowd {
         child.wait().unwrap();
     }
-    let name = "gpu-reap, one pass over 1,000 processes".into();
-    let value = samples[RUNS / 2].as_secs_f64() * 1e3;
-    vec![Figure { name, unit: Unit::Milliseconds, value, flock: None }.at_most(100.0, 50.0)]
+    vec![Figure::median("gpu-reap, one pass over 1,000 processes", samples).at_most(100.0, 50.0)]
 }
 
 pub fn watcher_memory() -> Vec<Row> {
     let node = Node::new(GPUS);
     node.claim("-d 0 --for 1h");
+    // A probe that gpu-claim left would end between the two sums, and hide that much growth.
+    wait_until_no_helper_is_left(&node);
     let _covered = node.intruder("0");
     let watcher = node.watcher("--source claims --kill --unused 1h --query-interval 0.001");
     let heap_after = |passes| {
         node.passes(&watcher, passes);
-        let pid = watcher.pid();
-        let probes = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
-        heap_kib(&pid.to_string()) + probes.split_whitespace().map(heap_kib).sum::<usize>()
+        let helpers = processes::Process::all().filter(|process| process.is_helper_on(&node));
+        heap_kib(watcher.pid()) + helpers.map(|helper| heap_kib(helper.pid)).sum::<usize>()
     };
     let before = heap_after(WARM_UP);
     let growth = heap_after(PASSES).saturating_sub(before);
@@ -71,7 +70,7 @@ pub fn watcher_memory() -> Vec<Row> {
 }
 
 /// Unlike the whole resident size, this does not move with the page cache.
-fn heap_kib(pid: &str) -> usize {
+fn heap_kib(pid: u32) -> usize {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
     line.trim_end_matches("kB").trim().parse().unwrap()

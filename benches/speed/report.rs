@@ -5,7 +5,7 @@ use std::time::Duration;
 #[derive(Clone, Copy)]
 pub enum Unit {
     Milliseconds,
-    PercentOfCore,
+    Percent,
     Megabytes,
     Count,
     Times,
@@ -14,11 +14,13 @@ pub enum Unit {
 impl Unit {
     fn show(self, value: f64) -> String {
         match self {
+            Self::Milliseconds if value >= 100.0 => format!("{value:.0} ms"),
             Self::Milliseconds => format!("{value:.2} ms"),
-            Self::PercentOfCore => format!("{value:.2}%"),
+            Self::Percent => format!("{value:.2}%"),
             Self::Megabytes => format!("{value:.0} MB"),
             Self::Count => format!("{value:.0}"),
-            Self::Times => format!("{value:.1}×"),
+            Self::Times if value >= 10.0 => format!("{value:.0}×"),
+            Self::Times => format!("{value:.2}×"),
         }
     }
 }
@@ -35,40 +37,52 @@ struct Target {
 pub struct Row {
     name: String,
     figure: String,
-    flock: String,
+    against: String,
     ratio: String,
     target: Option<Target>,
+    failed: bool,
 }
 
 pub struct Figure {
-    pub name: String,
-    pub unit: Unit,
-    pub value: f64,
-    pub flock: Option<f64>,
+    name: String,
+    unit: Unit,
+    value: f64,
+    /// What it is compared with, and that one's value.
+    against: Option<(&'static str, f64)>,
 }
 
 impl Figure {
-    pub fn count(name: &str, count: usize) -> Self {
-        Self { name: name.into(), unit: Unit::Count, value: count as f64, flock: None }
+    pub fn new(name: &str, unit: Unit, value: f64) -> Self {
+        Self { name: name.into(), unit, value, against: None }
     }
 
-    pub fn medians(name: &str, samples: Vec<Duration>, flock: Vec<Duration>) -> Self {
-        let (value, flock) = (median_ms(samples), Some(median_ms(flock)));
-        Self { name: name.into(), unit: Unit::Milliseconds, value, flock }
+    pub fn count(name: &str, count: usize) -> Self {
+        Self::new(name, Unit::Count, count as f64)
+    }
+
+    pub fn median(name: &str, samples: Vec<Duration>) -> Self {
+        Self::new(name, Unit::Milliseconds, median_ms(samples))
+    }
+
+    pub fn against(self, what: &'static str, value: f64) -> Self {
+        Self { against: Some((what, value)), ..self }
     }
 
     fn ratio(&self) -> Option<f64> {
-        self.flock.filter(|flock| *flock > 0.0).map(|flock| self.value / flock)
+        let (_, other) = self.against?;
+        (other > 0.0).then(|| self.value / other)
     }
 
     /// With no target.
     pub fn row(self) -> Row {
+        let against =
+            self.against.map(|(what, value)| format!("{what}: {}", self.unit.show(value)));
         Row {
             figure: self.unit.show(self.value),
-            flock: self.flock.map(|flock| self.unit.show(flock)).unwrap_or_default(),
+            against: against.unwrap_or_default(),
             ratio: self.ratio().map(|ratio| Unit::Times.show(ratio)).unwrap_or_default(),
             name: self.name,
-            target: None,
+            ..Row::default()
         }
     }
 
@@ -77,42 +91,61 @@ impl Figure {
         Row { target: Some(target), ..self.row() }
     }
 
-    pub fn times_flock(self, must: f64, aim: f64) -> Row {
-        let reached = self.ratio().expect("a figure for flock");
+    pub fn ratio_at_most(self, must: f64, aim: f64) -> Row {
+        let reached = self.ratio().expect("a figure to compare with");
         Row { target: Some(Target { unit: Unit::Times, reached, must, aim }), ..self.row() }
     }
 }
 
-fn median_ms(mut samples: Vec<Duration>) -> f64 {
+pub fn median_ms(mut samples: Vec<Duration>) -> f64 {
     samples.sort_unstable();
     samples[samples.len() / 2].as_secs_f64() * 1e3
 }
 
 impl Row {
-    pub fn not_run(name: &str, why: &str) -> Self {
-        Self { name: name.into(), figure: format!("not run: {why}"), ..Self::default() }
+    /// For a measure with no target.
+    pub fn no_figure(name: &str, why: &str) -> Self {
+        Self { name: name.into(), figure: why.into(), ..Self::default() }
+    }
+
+    pub fn not_installed(name: &str) -> Self {
+        Self::no_figure(name, "not on PATH")
+    }
+
+    /// For a measure with a target, which counts as missed.
+    pub fn failed(name: &str, why: &str) -> Self {
+        Self { failed: true, ..Self::no_figure(name, why) }
+    }
+
+    pub fn or_failed(name: &str, rows: Result<Vec<Self>, String>) -> Vec<Self> {
+        rows.unwrap_or_else(|why| vec![Self::failed(name, &why)])
     }
 
     pub fn misses(&self) -> bool {
-        self.target.as_ref().is_some_and(|target| target.reached > target.must)
+        self.failed || self.target.as_ref().is_some_and(|target| target.reached > target.must)
+    }
+
+    fn verdict(&self) -> &'static str {
+        match &self.target {
+            _ if self.misses() => "MISSED",
+            Some(target) if target.reached <= target.aim => "aim met",
+            Some(_) => "reached",
+            None => "",
+        }
     }
 
     fn cells(&self) -> [String; 7] {
-        let [must, aim, verdict] = self.target.as_ref().map_or_else(Default::default, |target| {
-            let verdict = match (self.misses(), target.reached <= target.aim) {
-                (true, _) => "MISSED",
-                (false, true) => "aim met",
-                (false, false) => "reached",
-            };
-            [target.unit.show(target.must), target.unit.show(target.aim), verdict.into()]
+        let [must, aim] = self.target.as_ref().map_or_else(Default::default, |target| {
+            [target.must, target.aim].map(|bound| target.unit.show(bound))
         });
-        [&self.name, &self.figure, &self.flock, &self.ratio, &must, &aim, &verdict]
+        let verdict = self.verdict().to_string();
+        [&self.name, &self.figure, &self.against, &self.ratio, &must, &aim, &verdict]
             .map(String::clone)
     }
 }
 
 pub fn print(rows: &[Row]) {
-    let header = ["measure", "figure", "flock(1)", "ratio", "must reach", "aim", "verdict"];
+    let header = ["measure", "figure", "against", "ratio", "must reach", "aim", "verdict"];
     let mut lines = vec![header.map(String::from)];
     lines.extend(rows.iter().map(Row::cells));
     let widths: [usize; 7] = std::array::from_fn(|column| {
