@@ -1,27 +1,30 @@
 //! What the gpuutils tools have in common. It serves those tools, and is not published on its own.
 //!
 //! Data flows one way. The probe (NVML and /proc) and the ledger (claim files) give one [`Host`];
-//! a pure policy turns that and a request into a [`Decision`]; the tool acts. [`acquire`] is
-//! the loop that repeats this until a claim has been published and verified.
+//! the pure [`schedule`] says what each request is to do; the tool acts. [`acquire`] repeats this
+//! until a claim has been published and verified. docs/architecture.md explains the parts, and
+//! gives the order in which they may import each other.
 
-mod acquire;
 pub mod cli;
-mod conditions;
 pub mod config;
-mod evidence;
+mod held;
 mod history;
-pub mod holder;
 mod ledger;
 mod model;
 mod policy;
 mod probe;
+mod released;
 pub mod scheduler;
 mod site;
+mod survey;
 pub mod sys;
+mod wait;
 
-pub use acquire::{Ask, Available, Outcome, Purpose, Taken, acquire, look};
+pub use cli::waiting::{acquire, look};
+#[doc(hidden)]
+pub use held::keeper as holder;
+pub use held::{OwnClaim, Upkeep, keeper};
 pub use history::Record;
-pub use ledger::entry::{Held, Upkeep};
 pub use model::Host;
 pub use model::account::Fate;
 pub use model::claim::{Claim, Extent, Kind, Label, Origin, Slot};
@@ -32,14 +35,19 @@ pub use model::request::{Cap, Count, ExistingUse};
 pub use model::ticket::Ticket;
 pub use model::units::{Fraction, Mib, Size, between, parse_duration, show_duration};
 pub use model::visible::{parse_visible, show_uuids, show_visible};
-pub use policy::queue::in_order;
+pub use policy::coverage::{covering, in_use};
 pub use policy::reason::following;
 pub use policy::resolve::{refusal, resolve};
-pub use policy::state::{State, covering, in_use, status};
-pub use policy::{Decision, decide, explain};
+pub use policy::schedule::{Action, Row, Schedule, schedule};
+pub use policy::state::{State, status};
+pub use policy::trial::{Decision, decide, explain, in_order};
+pub use probe::Probe;
+#[doc(hidden)]
+pub use released::Held;
 pub use site::Site;
+pub use wait::{Ask, Available, Event, Listener, Outcome, Purpose, Taken, acquire_with};
 #[cfg(fuzzing)]
 pub use {
-    model::ticket::{Place, Plea},
-    probe::declared::Declared,
+    model::declared::Declared,
+    model::ticket::{TicketBody, TicketId},
 };

@@ -2,6 +2,7 @@
 //! orphans, so these are simply the processes below it.
 
 use anyhow::{Context, Result};
+use gpu_core::Probe;
 use gpu_core::sys::Pid;
 use gpu_core::sys::process::{self, Listed, ProcessId};
 
@@ -38,14 +39,17 @@ impl Descendants {
     /// The job's processes that have not been reaped. `helpers` are children that we started.
     pub fn list(&self, helpers: &[Pid]) -> Vec<Listed> {
         // The usual case, nothing left, is told without reading the whole process table.
-        if process::own_children().iter().all(|child| helpers.contains(child)) {
+        if process::own_children()
+            .iter()
+            .all(|child| helpers.contains(child) || Probe::is_probe(*child))
+        {
             return Vec::new();
         }
-        with_descendants(&process::all(), |one| {
+        without_probes(with_descendants(&process::all(), |one| {
             one.parent == Pid::this()
                 && !helpers.contains(&one.id.pid)
                 && !self.exempt.contains(&one.id)
-        })
+        }))
     }
 }
 
@@ -58,6 +62,12 @@ pub fn with_descendants(all: &[Listed], is_top: impl Fn(&Listed) -> bool) -> Vec
         next += 1;
     }
     found
+}
+
+/// A probe that we or a nested request started may be serving other jobs by now.
+pub fn without_probes(mut processes: Vec<Listed>) -> Vec<Listed> {
+    processes.retain(|one| !Probe::is_probe(one.id.pid));
+    processes
 }
 
 pub fn ids<'a>(processes: impl IntoIterator<Item = &'a Listed>) -> Vec<ProcessId> {

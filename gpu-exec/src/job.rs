@@ -18,7 +18,8 @@ use gpu_core::sys::Pid;
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::{
-    Ask, Claim, Held, Host, Label, Origin, Outcome, Purpose, Site, Taken, acquire, cli, holder,
+    Ask, Claim, Held, Host, Label, Listener, Origin, Outcome, Purpose, Site, Taken, acquire,
+    acquire_with, cli, holder,
 };
 use rustix::process::Signal;
 
@@ -29,11 +30,13 @@ pub struct Report {
     pub was_told_to_end: bool,
 }
 
-/// `begin` is called once the claim is ours, and may call the job off with an error.
+/// `listener` hears of the wait in place of stderr. `begin` is called once the claim is ours, and
+/// may call the job off with an error.
 pub fn run(
     mut site: Site,
     mut ask: Ask,
     args: &Args,
+    listener: Option<&mut dyn Listener>,
     begin: impl FnOnce(&Claim) -> Result<()>,
 ) -> Result<Report> {
     ask.deadline = limit(args.deadline).min(ask.deadline);
@@ -50,7 +53,11 @@ pub fn run(
         startup_time: args.startup_time.unwrap_or(site.config.startup_time),
     };
     let descendants = Descendants::before_the_job();
-    let (mut held, host) = match acquire(&mut site, &ask, &purpose)? {
+    let outcome = match listener {
+        Some(listener) => acquire_with(&mut site, &ask, &purpose, listener)?,
+        None => acquire(&mut site, &ask, &purpose)?,
+    };
+    let (mut held, host) = match outcome {
         Outcome::Obtained(Taken::New(held), host) => (held, host),
         Outcome::Obtained(Taken::Existing(claim), _) => {
             bail!("claim {} already exists; choose another tag", claim.id)
@@ -126,7 +133,7 @@ fn start_and_supervise(
             return Ok(Supervised { report, remains: None, chores: None });
         }
     };
-    // Now it dies beside the job, rather than after it, and holds no memory meanwhile.
+    // Unless others use it, the probe now ends beside the job rather than after it.
     site.probe.stop();
     let in_batch = args.batch.is_some();
     let (tree, relay) = (Tree::Below(descendants), Relay::new(command, in_batch));

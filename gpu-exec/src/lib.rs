@@ -48,6 +48,6 @@ fn execute(args: Args) -> Result<u8> {
     ensure!(!for_batches, "--max-gpus, --log-dir and --retries are for batches; add --batch FILE");
     ensure!(!args.command.is_empty(), "no command; give one, as in `gpu-exec -- python train.py`");
     let ask = args.select.ask(&config, Uid::effective())?;
-    let ending = job::run(Site::new(config), ask, &args, |_| Ok(()))?.ending;
+    let ending = job::run(Site::new(config), ask, &args, None, |_| Ok(()))?.ending;
     Ok(ending.exit_like(args.conflict_exit_code))
 }

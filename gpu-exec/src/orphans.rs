@@ -10,7 +10,7 @@
 //! - it was started with the job's `GPU_CLAIM`;
 //! - it has inherited the claim's lock.
 
-use crate::descendants::with_descendants;
+use crate::descendants::{with_descendants, without_probes};
 use gpu_core::sys::process::{self, Listed};
 use gpu_core::sys::{Pid, Uid};
 use gpu_core::{Claim, ClaimId, holder};
@@ -52,10 +52,10 @@ impl Orphans {
         let adopter = Listed::of(Pid::this()).map(|this| this.parent);
         let mut all = process::all();
         all.retain(|one| !one.has_ended && one.id.pid != Pid::this());
-        with_descendants(&all, |one| {
+        without_probes(with_descendants(&all, |one| {
             self.known.iter().any(|known| known.id == one.id)
                 || (Some(one.parent) == adopter && self.is_marked(one))
-        })
+        }))
     }
 
     fn is_marked(&self, orphan: &Listed) -> bool {

@@ -6,8 +6,8 @@ use gpu_core::{Device, Extent, GpuProcess, Held, Inventory, Mib, Site};
 use std::time::Duration;
 
 const FIRST: Duration = Duration::from_millis(500);
-/// Sampling slows to this. From then on each sample has a probe of its own, because one that
-/// stayed would keep every GPU of the host open, and an administrator from resetting any.
+/// Sampling slows to this. From then on we let go of the probe after each sample, because it
+/// keeps GPUs open, and an administrator from resetting them.
 const SLOWEST: Duration = Duration::from_secs(60);
 
 pub struct Sampler {
@@ -21,10 +21,10 @@ impl Sampler {
     }
 
     /// Starts a reading in place of any that is under way, and samples often again.
-    pub fn ask_now(&mut self, site: &mut Site) {
+    pub fn ask_now(&mut self, site: &mut Site, held: &Held) {
         *self = Self::new(site);
         if site.probe.is_real() {
-            let _ = site.probe.ask();
+            ask(site, held);
         }
     }
 
@@ -54,11 +54,16 @@ impl Sampler {
             self.due = Deadline::after(self.pause);
             // A probe that hangs is left to hang, or each sample would strand another.
             if site.probe.pending().is_none() {
-                let _ = site.probe.ask();
+                ask(site, held);
             }
         }
         reading
     }
+}
+
+/// Only the job's own GPUs are read, since each one costs the driver time.
+fn ask(site: &mut Site, held: &Held) {
+    let _ = site.probe.ask_about(held.claim.devices.iter().map(|slot| slot.index));
 }
 
 fn used_by_job(device: &Device, extent: Extent) -> Option<Mib> {

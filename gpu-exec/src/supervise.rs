@@ -228,7 +228,7 @@ impl<'a> Supervisor<'a> {
             return Vec::new();
         }
         self.reading = None;
-        self.sampler.ask_now(self.site);
+        self.sampler.ask_now(self.site, self.held);
         let patience = Deadline::after(DRIVER_ANSWERS_WITHIN);
         while self.site.probe.pending().is_some()
             && !patience.passed()
@@ -243,7 +243,7 @@ impl<'a> Supervisor<'a> {
     fn processes(&mut self) -> Vec<Listed> {
         match &mut self.tree {
             Tree::Below(descendants) => {
-                let helpers: Vec<_> = self.chores.helpers().chain(self.site.probe.pid()).collect();
+                let helpers: Vec<_> = self.chores.helpers().collect();
                 descendants.list(&helpers)
             }
             Tree::Orphaned(orphans) => orphans.list(),

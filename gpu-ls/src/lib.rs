@@ -4,6 +4,8 @@ mod args;
 mod metrics;
 mod now;
 mod past;
+mod queue;
+mod state;
 
 use anyhow::{Result, ensure};
 use args::{Args, Format, Subject};
@@ -42,7 +44,7 @@ fn list(mut args: Args) -> Result<u8> {
         Subject::Devices => now::devices(&mut site, &args),
         Subject::Procs => now::procs(&mut site, &args),
         Subject::Claims => now::claims(&mut site, &args),
-        Subject::Queue => now::queue(&mut site, &args),
+        Subject::Queue => queue::list(&mut site, &args),
     }?;
     Ok(0)
 }

@@ -1,6 +1,8 @@
 //! `--format prometheus`: the text format, for node_exporter's textfile collector.
 
-use crate::now::{all_tickets, survey_even_without_nvml};
+use crate::now::survey_even_without_nvml;
+use crate::queue::followers;
+use crate::state::DeviceState;
 use anyhow::Result;
 use gpu_core::sys::text::{join, printable};
 use gpu_core::sys::{Uid, process, user};
@@ -77,7 +79,7 @@ pub fn print(site: &mut Site) -> Result<()> {
         "Devices claimed, a share counting as its fraction.",
         outermost().map(|claim| (of_user(claim.owner), claim.gpus())),
     );
-    let tickets = all_tickets(site, &host)?;
+    let tickets = [host.tickets.clone(), followers(site, &host)?].concat();
     let longest = tickets
         .iter()
         .map(|ticket| between(ticket.place.arrival, host.now))
@@ -101,16 +103,15 @@ fn devices(page: &mut Page, host: &Host, site: &Site) {
         "Each device's model.",
         devices.iter().map(|device| (with(of_device(device), "name", &device.name), 1.0)),
     );
-    let readable = devices.iter().map(|device| (of_device(device), status(device).state));
-    let states = readable.chain(
-        host.gpus
-            .faults
-            .iter()
-            .map(|fault| (named(fault.index, fault.uuid.as_ref()), State::Error)),
-    );
-    let one_of = |(labels, actual): (Labels, State)| {
-        State::ALL
-            .map(|state| (with(labels.clone(), "state", state.name()), f64::from(state == actual)))
+    let schedule = gpu_core::schedule(host);
+    let state = |device| DeviceState::of(device, status(device).state, &schedule);
+    let readable = devices.iter().map(|device| (of_device(device), state(device)));
+    let broken = host.gpus.faults.iter().map(|fault| named(fault.index, fault.uuid.as_ref()));
+    let states = readable.chain(broken.map(|labels| (labels, DeviceState::Plain(State::Error))));
+    let one_of = |(labels, actual): (Labels, DeviceState)| {
+        DeviceState::all_names().map(move |name| {
+            (with(labels.clone(), "state", name), f64::from(name == actual.name()))
+        })
     };
     page.gauge("device_state", "1 for the state that the device is in.", states.flat_map(one_of));
     let mut gauge = |name, help, value: &dyn Fn(&Device) -> Option<f64>| {

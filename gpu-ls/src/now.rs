@@ -1,15 +1,15 @@
-//! The present: devices, procs, claims and queue.
+//! The present: devices, procs and claims.
 
 use crate::args::Args;
+use crate::state::DeviceState;
 use anyhow::Result;
 use gpu_core::cli::table::Shown::{Always, Picture, Wide};
-use gpu_core::cli::table::{Cell, Color, Table};
+use gpu_core::cli::table::{Cell, Table};
 use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{host_name, process, user};
 use gpu_core::{
-    Claim, Decision, Fraction, Host, Mib, Site, Size, State, Ticket, between, cli, covering,
-    decide, following, holder, in_order, show_uuids, status,
+    Claim, Fraction, Host, Mib, Site, State, cli, covering, holder, schedule, show_uuids, status,
 };
 use jiff::Timestamp;
 
@@ -17,20 +17,8 @@ pub fn mib(size: Option<Mib>) -> Cell {
     Cell::maybe(size, |size| Cell::Count(size.0))
 }
 
-fn count(number: impl Into<Option<u32>>) -> Cell {
+pub fn count(number: impl Into<Option<u32>>) -> Cell {
     Cell::maybe(number.into(), |number| Cell::Count(number.into()))
-}
-
-fn state(state: State) -> Cell {
-    let tint = match state {
-        State::Idle => Color::Green,
-        State::Claimed => Color::Blue,
-        State::Shared => Color::Cyan,
-        State::Busy => Color::Yellow,
-        State::Maintenance => Color::Magenta,
-        State::Error => Color::Red,
-    };
-    Cell::Tinted(state.name(), tint)
 }
 
 /// The host with the claims that are sure, since one that is not yet verified may overlap another.
@@ -65,7 +53,7 @@ pub fn devices(site: &mut Site, args: &Args) -> Result<()> {
         ("reason", Always),
         ("mig", if split { Always } else { Wide }),
     ];
-    let mut rows = Vec::new();
+    let (schedule, mut rows) = (schedule(&host), Vec::new());
     for device in &host.gpus.devices {
         let status = status(&host, device, site.config.max_used);
         if args.user.is_some_and(|wanted| !status.users.contains(&wanted)) {
@@ -79,19 +67,24 @@ pub fn devices(site: &mut Site, args: &Args) -> Result<()> {
                 )
             },
         );
+        let state = DeviceState::of(device, status.state, &schedule);
+        let reason = match state {
+            DeviceState::Reserved(user) => Some(format!("kept for {}", user::name(user))),
+            DeviceState::Plain(_) => status.reason.map(|why| why.describe(&host, user::name)),
+        };
         let cells = [
             Cell::text(host_name()),
             count(device.index.gpu),
             Cell::text(&device.uuid),
             Cell::text(&device.name),
-            state(status.state),
+            state.cell(),
             bar.unwrap_or(Cell::Unknown),
             mib(device.memory.map(|memory| memory.total)),
             mib(device.memory.filter(|_| site.probe.is_real()).map(|memory| memory.used)),
             mib(status.available),
             count(device.utilization.map(|load| (load.as_f64() * 100.0).round() as u32)),
             Cell::text(join(status.users.iter().copied().map(user::name), ",")),
-            Cell::maybe(status.reason, |reason| Cell::text(reason.describe(&host, user::name))),
+            Cell::maybe(reason, Cell::text),
             count(device.index.mig),
         ];
         rows.push((device.index, cells));
@@ -102,7 +95,7 @@ pub fn devices(site: &mut Site, args: &Args) -> Result<()> {
             "index" => count(fault.index.gpu),
             "uuid" => Cell::maybe(fault.uuid.as_ref(), Cell::text),
             "name" => Cell::maybe(fault.name.as_ref(), Cell::text),
-            "state" => state(State::Error),
+            "state" => DeviceState::Plain(State::Error).cell(),
             "reason" => Cell::text(&fault.why),
             "mig" => count(fault.index.mig),
             _ => Cell::Unknown,
@@ -197,68 +190,6 @@ pub fn claims(site: &mut Site, args: &Args) -> Result<()> {
             Cell::maybe(in_use(claim), Cell::Flag),
             Cell::maybe(claim.label.command.as_ref(), Cell::text),
             Cell::text(show_uuids(&claim.devices)),
-        ])?;
-    }
-    table.finish()
-}
-
-/// The heads of the chains, and their followers.
-pub fn all_tickets(site: &Site, host: &Host) -> Result<Vec<Ticket>> {
-    let mut tickets = site.ledger.followers(host.now)?;
-    tickets.retain(|follower| host.tickets.iter().all(|head| head.place != follower.place));
-    tickets.extend(host.tickets.iter().cloned());
-    Ok(tickets)
-}
-
-pub fn queue(site: &mut Site, args: &Args) -> Result<()> {
-    let columns = [
-        ("host", Wide),
-        ("position", Always),
-        ("user", Always),
-        ("count", Always),
-        ("mem_mib", Always),
-        ("waiting_s", Always),
-        ("reason", Always),
-        ("pid", Wide),
-        ("tag", Wide),
-        ("command", Wide),
-    ];
-    let host = survey_even_without_nvml(site)?;
-    let tickets = all_tickets(site, &host)?;
-    let leads = |place| host.tickets.iter().any(|head| head.place == place);
-    let mut table = Table::new(&args.output, &columns)?;
-    for (ticket, position) in in_order(&host, tickets)
-        .iter()
-        .zip(1..)
-        .filter(|(ticket, _)| args.includes(ticket.place.owner))
-    {
-        let (plea, request) = (&ticket.plea, &ticket.plea.request);
-        let reason = match (leads(ticket.place), ticket.fresh, &plea.kept_out) {
-            (false, ..) => following(&host, request, user::name),
-            (true, false, _) => "stopped".into(),
-            (true, true, Some(reason)) => reason.clone(),
-            (true, true, None) => match decide(&host, request, Some(ticket.place)) {
-                Decision::Grant(_) => "starting".into(),
-                Decision::Wait(shortfall) => shortfall.describe(&host, request, user::name),
-            },
-        };
-        let capacity =
-            request.candidates.iter().filter_map(|uuid| host.gpus.device(uuid)?.capacity()).max();
-        let share = request.terms.mem.and_then(|size| match size {
-            Size::Mib(size) => Some(size),
-            part => capacity.map(|capacity| part.on(capacity)),
-        });
-        table.row(&[
-            Cell::text(host_name()),
-            count(position),
-            Cell::text(user::name(ticket.place.owner)),
-            Cell::Count(request.min as u64),
-            mib(share),
-            Cell::Count(between(ticket.place.arrival, host.now).as_secs()),
-            Cell::text(reason),
-            count(plea.pid.0),
-            Cell::maybe(plea.label.tag.as_ref(), Cell::text),
-            Cell::maybe(plea.label.command.as_ref(), Cell::text),
         ])?;
     }
     table.finish()

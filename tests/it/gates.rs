@@ -276,17 +276,14 @@ mod holds {
         let running = rig.holder("-n 2", "0,1");
         rig.script("count-look", "echo >> looks");
         let mut job = rig.ordinary(&format!("gpu-exec --gate count-look {HOLD}")).start().waiting();
-        let probe = format!("/proc/{0}/task/{0}/children", job.pid());
-        let has_probe = || !std::fs::read_to_string(&probe).unwrap().is_empty();
-        assert!(has_probe());
         rig.write("etc/hold", "driver upgrade");
-        eventually("the probe ends", || !has_probe());
         running.finish().ok();
+        eventually("the probe ends", || rig.probes().is_empty());
 
         rig.record_calls();
         let looks = rig.read("work/looks").len();
         eventually("the waiter looks twice more", || rig.read("work/looks").len() >= looks + 2);
-        assert!(!rig.callers("nvml").contains(&job.pid()));
+        assert_eq!(rig.callers("nvml"), [0; 0]);
 
         // What it remembers of the devices must not decide the grant.
         let _came_meanwhile = rig.squatter("0", 100);

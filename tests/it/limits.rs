@@ -119,6 +119,8 @@ fn reason_after(edit: impl FnOnce(&mut Value)) -> String {
     let name = format!("state/{}", rig.state_files("ticket.")[0]);
     let mut plea: Value = serde_json::from_str(&rig.read(&name)).unwrap();
     edit(&mut plea["request"]);
+    // Readers must not find out that the real waiter is stopped.
+    plea["waiter"] = Value::Null;
     rig.write(&name, plea.to_string());
     let ticket = std::fs::File::open(rig.path(&name)).unwrap();
     ticket.lock().unwrap();

@@ -3,6 +3,7 @@
 pub mod progress;
 pub mod select;
 pub mod table;
+pub(crate) mod waiting;
 
 use crate::model::Host;
 use crate::model::claim::Claim;

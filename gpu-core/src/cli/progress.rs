@@ -3,26 +3,19 @@
 use super::{prefixed, warn};
 use crate::model::units::show_duration;
 use crate::sys::wait::Deadline;
+use crate::wait::{Event, Listener};
 use std::io::{self, Write};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 const REPEAT: Duration = Duration::from_secs(60);
+const REDRAW: Duration = Duration::from_secs(1);
 const WAITING: &str = "waiting for ";
 const CLEAR_LINE: &str = "\r\x1b[K";
 
 /// The PID of the process whose line is on the screen, or 0. A forked child inherits this, but has
 /// drawn nothing, and its stderr may be a pipe or a log.
 static DRAWN_BY: AtomicU32 = AtomicU32::new(0);
-static LISTENER: OnceLock<Box<dyn Fn(String) + Send + Sync>> = OnceLock::new();
-
-/// Hands this process's reasons for waiting to `listener`, instead of showing them.
-/// It serves gpu-exec's batches, and is no stable part of this crate.
-#[doc(hidden)]
-pub fn divert(listener: impl Fn(String) + Send + Sync + 'static) {
-    let _ = LISTENER.set(Box::new(listener));
-}
 
 pub(crate) struct Progress {
     began: Instant,
@@ -37,20 +30,35 @@ impl Progress {
         }
     }
 
-    pub fn show(&mut self, reason: impl Fn() -> String) {
+    fn show(&mut self, reason: &str) {
         if self.next_line == Deadline::Never {
             return;
         }
-        if let Some(listener) = LISTENER.get() {
-            return listener(reason());
-        }
         let waited = show_duration(Duration::from_secs(self.began.elapsed().as_secs()));
-        if !draw(|| prefixed(format_args!("{WAITING}{} [{waited}]", reason())))
+        if !draw(|| prefixed(format_args!("{WAITING}{reason} [{waited}]")))
             && self.next_line.passed()
         {
-            warn(format_args!("{WAITING}{}", reason()));
+            warn(format_args!("{WAITING}{reason}"));
             self.next_line = Deadline::after(REPEAT);
         }
+    }
+}
+
+impl Listener for Progress {
+    fn hear(&mut self, event: Event) {
+        match event {
+            Event::Waiting(reason) => self.show(&reason),
+            Event::Warning(warning) => warn(warning),
+        }
+    }
+
+    fn wants_news_in(&self) -> Option<Duration> {
+        let left = self.next_line.left()?;
+        if terminal_width().is_some() {
+            return Some(REDRAW);
+        }
+        // A line that is due goes out with the news that the caller is about to give.
+        Some(if left.is_zero() { REPEAT } else { left })
     }
 }
 

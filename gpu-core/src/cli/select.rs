@@ -1,7 +1,6 @@
 //! The flags that choose devices, shared by gpu-idle, gpu-claim and gpu-exec.
 
 use super::warn;
-use crate::acquire::Ask;
 use crate::config::{Config, variable};
 use crate::model::ids::ClaimId;
 use crate::model::list::List;
@@ -9,6 +8,7 @@ use crate::model::request::{Cap, Count, ExistingUse, Selection, Terms};
 use crate::model::units::{Fraction, Mib, Size, parse_duration};
 use crate::sys::wait::Deadline;
 use crate::sys::{Uid, file, text};
+use crate::wait::Ask;
 use anyhow::{Context, Error, Result, ensure};
 use std::str::FromStr;
 use std::time::Duration;

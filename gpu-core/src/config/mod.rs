@@ -1,13 +1,14 @@
 //! Settings: flags over the environment over the config file.
 
+pub(crate) mod holds;
 mod section;
 
 pub use section::Section;
 
-use crate::ledger::folder::Location;
+use crate::model::declared::Declared;
 use crate::model::list::List;
+use crate::model::location::Location;
 use crate::model::units::{Mib, Size, parse_duration};
-use crate::probe::declared::Declared;
 use crate::sys::file::read_text;
 use anyhow::{Context, Result, anyhow, ensure};
 use std::io::ErrorKind;

@@ -19,7 +19,7 @@ impl History {
         mut visit: impl FnMut(Record),
     ) -> Result<()> {
         let (clock, now) = ClockSetting::with_time();
-        let booted = now.saturating_sub(since_boot())?;
+        let booted = now.saturating_sub(since_boot().0)?;
         let since = folder_made.map_or(booted, |made| made.min(booted));
         let folders = self.location.existing()?;
         let mut months = months(&folders, Timestamp::MAX)?;

@@ -6,7 +6,7 @@
 
 use super::file::{HistoryFile, SkippedLines};
 use super::{Record, month_of};
-use crate::ledger::folder::Folder;
+use crate::sys::folder::Folder;
 use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::Offset;

@@ -10,15 +10,16 @@ mod read;
 mod usage;
 
 use crate::config::Config;
-use crate::ledger::folder::{Folder, Location};
 use crate::ledger::may_remove;
 use crate::model::account::{Account, Fate};
 use crate::model::claim::{Claim, Kind};
 use crate::model::ids::{ClaimId, Tag, Uuid};
+use crate::model::location::Location;
 use crate::model::units::{Mib, between};
 use crate::sys::Uid;
 use crate::sys::clock::ClockSetting;
 use crate::sys::file::append_line;
+use crate::sys::folder::Folder;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use jiff::civil::Date;

@@ -1,7 +1,7 @@
 //! What is left to find after somebody has deleted the state folder or its files.
 
-use super::read::{self, Found};
-use super::{CLAIM, Ledger};
+use super::claims::{self, CLAIM};
+use super::{Found, Ledger};
 use crate::model::claim::{Claim, Kind};
 use jiff::Timestamp;
 use std::fs::{self, File};
@@ -30,7 +30,7 @@ impl Ledger {
             if !name.starts_with(CLAIM) || paths.iter().all(|path| target.parent() != Some(path)) {
                 return None;
             }
-            match read::open_claim(&reopen(descriptor)?, name, Timestamp::now()) {
+            match claims::read_open(&reopen(descriptor)?, name, Timestamp::now()) {
                 Ok(Found::Live(claim)) if claim.kind == Kind::Lock => Some(claim),
                 _ => None,
             }

@@ -1,8 +1,8 @@
 //! getgpu reserves a GPU by putting a file's mtime in the future. Those files are only read.
 
-use super::folder::Folder;
 use crate::model::claim::{Claim, Kind, Label, Slot};
 use crate::model::device::{Device, Inventory};
+use crate::sys::folder::Folder;
 use jiff::Timestamp;
 use std::path::Path;
 

@@ -1,41 +1,35 @@
 //! The state folder: one file for each claim and each waiter, and no lock over the whole.
 
+pub(crate) mod bell;
+pub(crate) mod claims;
 mod deleted;
-pub mod entry;
-pub mod folder;
+mod evidence;
+pub(crate) mod format;
 pub(crate) mod getgpu;
-mod read;
-mod renew;
+pub(crate) mod post;
 pub(crate) mod seen;
-pub(crate) mod ticket;
+mod sweep;
+pub(crate) mod tickets;
 pub(crate) mod watch;
 
 use crate::model::claim::Claim;
-use crate::model::ids::ClaimId;
-use crate::model::ticket::{Place, Ticket, Turn};
-use crate::sys::{Uid, user};
+use crate::model::location::Location;
+use crate::model::ticket::{Ticket, TicketId, Turn};
+use crate::sys::folder::{DRAFT, Folder};
+use crate::sys::{Uid, file, lock, user};
 use anyhow::{Context, Result, ensure};
-use folder::{DRAFT, Folder, Location};
+use claims::CLAIM;
+use format::LARGEST_FILE;
 use jiff::{SignedDuration, Timestamp};
-use read::Found;
-use serde::Serialize;
-use std::collections::BTreeSet;
+use std::fs::{File, Metadata};
+use std::io::{self, ErrorKind, Seek};
 use std::os::unix::fs::MetadataExt;
-
-const CLAIM: &str = "claim.";
-const TICKET: &str = "ticket.";
-const TURN: &str = "turn.";
-/// The subfolder where followers wait, so that a long queue costs the other tools nothing.
-const QUEUE: &str = "queue";
-
-/// The largest claim or ticket that is read.
-const LARGEST_FILE: usize = 64 << 10;
 
 /// Nothing that is still in use looks abandoned for this long.
 const ABANDONED: SignedDuration = SignedDuration::from_secs(60);
 
 pub struct Ledger {
-    location: Location,
+    pub(crate) location: Location,
 }
 
 #[derive(Default)]
@@ -44,31 +38,43 @@ pub struct Snapshot {
     pub ended: Vec<Claim>,
     pub tickets: Vec<Ticket>,
     pub(crate) turns: Vec<Turn>,
-    /// Files of ours that nobody needs: dead tickets, drafts, junk.
-    pub(crate) litter: Vec<String>,
+    pub(crate) listing: Listing,
 }
 
-fn claim_name(id: &ClaimId) -> String {
-    format!("{CLAIM}{id}")
+/// What can be told from the names in the folder, and the files that are to be swept.
+#[derive(Default)]
+pub(crate) struct Listing {
+    /// Every ticket, live or not.
+    pub tickets: Vec<TicketId>,
+    /// Files of ours that nobody needs, such as dead tickets, drafts and junk.
+    pub stale_files: Vec<String>,
 }
 
-fn ticket_name(place: Place) -> String {
-    format!("{TICKET}{place}")
+/// What one file turned out to be.
+pub(crate) enum Found<T> {
+    Live(T),
+    /// With its content, if that could be read.
+    Dead(Option<T>),
+    /// Gone, not a regular file, or perhaps live but not understood.
+    Unreadable,
 }
 
-fn turn_name(turn: &Turn) -> String {
-    format!("{TURN}{}.{}", turn.at.as_microsecond(), turn.served)
+struct Inspected {
+    locked: bool,
+    metadata: Metadata,
+    content: Vec<u8>,
 }
 
-/// A file that readers would pass over could keep nobody out.
-fn encode(content: &impl Serialize) -> Result<Vec<u8>> {
-    let bytes = serde_json::to_vec(content)?;
-    ensure!(
-        bytes.len() < LARGEST_FILE,
-        "the request takes more than {} KiB to record; ask for fewer devices",
-        LARGEST_FILE >> 10
-    );
-    Ok(bytes)
+fn inspect(mut file: &File) -> io::Result<Inspected> {
+    // The lock comes first: a lease is stamped before it is unlocked, so it is never missed.
+    let locked = lock::is_held(file)?;
+    let metadata = file.metadata()?;
+    file.rewind()?;
+    let content = match file::read_capped(file, LARGEST_FILE) {
+        Err(error) if error.kind() == ErrorKind::FileTooLarge => Vec::new(),
+        content => content?,
+    };
+    Ok(Inspected { locked, metadata, content })
 }
 
 pub(crate) fn may_remove(owner: Uid) -> bool {
@@ -81,61 +87,34 @@ impl Ledger {
         Self { location }
     }
 
-    /// Every claim and chain head, with leases judged as of `now`.
+    /// Every claim and ticket, with leases judged as of `now`.
     pub fn snapshot(&self, now: Timestamp) -> Result<Snapshot> {
+        let mut snapshot = self.snapshot_of_claims(now)?;
+        snapshot.tickets = self.read_tickets(&mut snapshot.listing)?;
+        for ticket in &mut snapshot.tickets {
+            ticket.fresh = self.would_answer(ticket);
+        }
+        Ok(snapshot)
+    }
+
+    /// Opens no ticket, and so costs little however long the queue is.
+    pub(crate) fn snapshot_of_claims(&self, now: Timestamp) -> Result<Snapshot> {
         let mut snapshot = Snapshot::default();
         for folder in self.location.existing()? {
-            for name in folder.names()? {
+            let mut others = Vec::new();
+            folder.each_name(|name| match tickets::id_in(name) {
+                Some(id) => snapshot.listing.tickets.push(id),
+                None => others.push(name.to_owned()),
+            })?;
+            for name in others {
                 snapshot.add(&folder, name, now)?;
             }
         }
         Ok(snapshot)
     }
 
-    /// The live claims, none missed. A claim that ends while we read may leave a nested claim that
-    /// our listing lacked, and a renewal's guard that ends may leave a lease that we took for dead.
-    /// So we list again, and reread the dead, until a pass finds no claim newly dead.
-    /// `None` if the folder never holds still for that long.
-    pub(crate) fn all_claims(&self, now: Timestamp) -> Result<Option<Vec<Claim>>> {
-        let (mut claims, mut live, mut dead) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
-        for _ in 0..16 {
-            let mut complete = true;
-            for folder in self.location.existing()? {
-                for name in folder.names()?.into_iter().filter(|name| name.starts_with(CLAIM)) {
-                    let path = folder.path.join(&name);
-                    if live.contains(&path) {
-                        continue;
-                    }
-                    if let Found::Live(claim) = read::claim(&folder, &name, now)? {
-                        claims.push(claim);
-                        live.insert(path);
-                    } else if dead.insert(path) {
-                        complete = false;
-                    }
-                }
-            }
-            if complete {
-                return Ok(Some(claims));
-            }
-        }
-        Ok(None)
-    }
-
-    /// The waiters that stand behind the head of their chain.
-    pub fn followers(&self, now: Timestamp) -> Result<Vec<Ticket>> {
-        let mut tickets = Vec::new();
-        for queue in self.location.existing()?.iter().filter_map(queue_of) {
-            for name in queue.names()? {
-                if let Found::Live(ticket) = read::ticket(&queue, &name, now)? {
-                    tickets.push(ticket);
-                }
-            }
-        }
-        Ok(tickets)
-    }
-
     /// Fails unless a claim's absence from the folder proves that none was made.
-    pub fn vouch(&self) -> Result<()> {
+    pub fn check_trusted(&self) -> Result<()> {
         let folders = self.location.existing()?;
         let folder = folders.first().context(
             "there is no state folder; check --state-dir, or make it as root with mode 1777",
@@ -153,70 +132,30 @@ impl Ledger {
         );
         Ok(())
     }
-
-    /// Removes a dead claim's file, and says whether this call did.
-    pub(crate) fn discard(&self, id: &ClaimId) -> bool {
-        self.remove(&claim_name(id))
-    }
-
-    fn remove(&self, name: &str) -> bool {
-        self.location.existing().unwrap_or_default().iter().any(|folder| folder.remove(name))
-    }
-
-    pub(crate) fn sweep(&self, litter: &[String]) {
-        for name in litter {
-            self.remove(name);
-        }
-        // Waiters tend to be killed together.
-        if litter.iter().any(|name| name.starts_with(TICKET)) {
-            self.sweep_followers();
-        }
-    }
-
-    pub(crate) fn sweep_followers(&self) {
-        for queue in self.location.existing().unwrap_or_default().iter().filter_map(queue_of) {
-            let mut found = Snapshot::default();
-            for name in queue.names().unwrap_or_default() {
-                let _ = found.add(&queue, name, Timestamp::now());
-            }
-            for name in found.litter {
-                queue.remove(&name);
-            }
-        }
-    }
-}
-
-fn queue_of(folder: &Folder) -> Option<Folder> {
-    Folder::open(&folder.path.join(QUEUE), false).ok().flatten()
 }
 
 impl Snapshot {
     fn add(&mut self, folder: &Folder, name: String, now: Timestamp) -> Result<()> {
-        let ours = |age| {
-            folder
-                .stat(&name)
-                .is_some_and(|(owner, mtime)| may_remove(owner) && now.duration_since(mtime) >= age)
+        let is_abandoned = || {
+            folder.stat(&name).is_some_and(|(owner, mtime)| {
+                may_remove(owner) && now.duration_since(mtime) >= ABANDONED
+            })
         };
-        let mut litter = false;
+        let mut is_stale = false;
         if name.starts_with(CLAIM) {
-            match read::claim(folder, &name, now)? {
+            match claims::read(folder, &name, now)? {
                 Found::Live(claim) => self.claims.push(claim),
                 Found::Dead(Some(claim)) => self.ended.push(claim),
-                Found::Dead(None) => litter = ours(ABANDONED),
+                Found::Dead(None) => is_stale = is_abandoned(),
                 Found::Unreadable => {}
             }
-        } else if name.starts_with(TICKET) {
-            match read::ticket(folder, &name, now)? {
-                Found::Live(ticket) => self.tickets.push(ticket),
-                Found::Dead(_) => litter = ours(SignedDuration::MIN),
-                Found::Unreadable => {}
-            }
-        } else if name.starts_with(TURN) {
-            self.turns.extend(read::turn(folder, &name));
+        } else if let Some(turn) = tickets::read_turn(folder, &name) {
+            self.turns.push(turn);
         } else if name.starts_with(DRAFT) {
-            litter = ours(ABANDONED) && read::is_unlocked(folder, &name);
+            let is_unlocked = |file: File| matches!(lock::is_held(&file), Ok(false));
+            is_stale = is_abandoned() && folder.file(&name).ok().flatten().is_some_and(is_unlocked);
         }
-        self.litter.extend(litter.then_some(name));
+        self.listing.stale_files.extend(is_stale.then_some(name));
         Ok(())
     }
 }

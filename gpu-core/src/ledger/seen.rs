@@ -5,8 +5,7 @@
 //! counting a deleted one for as long as it would have been live. A claim that was released is told
 //! apart by its mode, or by its lock being free.
 
-use super::read::{self, Found};
-use super::{Ledger, claim_name};
+use super::{Found, Ledger, claims};
 use crate::model::claim::Claim;
 use crate::model::ids::ClaimId;
 use anyhow::Result;
@@ -32,9 +31,9 @@ impl SeenClaims {
         self.0.retain(|id, file| {
             if listed.iter().any(|claim| claim.id == *id) {
                 // One that has been put back is a new file, which is opened below.
-                return !read::is_deleted(file);
+                return !crate::sys::file::is_deleted(file);
             }
-            match read::open_claim(file, &claim_name(id), now) {
+            match claims::read_open(file, &claims::name_of(id), now) {
                 Ok(Found::Live(claim)) if !claim.tentative => missing.push(claim),
                 _ => return false,
             }

@@ -1,88 +1,114 @@
-//! Sleeping until a claim or a ticket ends.
+//! Keeping up with the state folder without reading all of it at each change.
 
-use super::{Ledger, claim_name, ticket_name};
-use crate::model::claim::Claim;
-use crate::model::ticket::Place;
-use crate::sys::lock;
-use crate::sys::wait::{self, Deadline, is_readable};
+use super::claims::CLAIM;
+use super::{Found, Ledger, Listing, may_remove, post, tickets};
+use crate::model::ticket::{Ticket, TicketId};
+use crate::sys::wait::Deadline;
+use crate::sys::watch::{Change, FolderWatch};
 use anyhow::Result;
-use rustix::event::EventfdFlags;
-use std::collections::BTreeSet;
-use std::fs::File;
-use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashSet};
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-/// Beyond this many locks, the periodic probe notices an end instead.
-const MOST_THREADS: usize = 128;
-/// A lease has no lock to wake us when it is released early.
-const RELEASE_CHECK: Duration = Duration::from_millis(25);
+/// A killed process's lock goes just after we hear that its file has closed.
+const AFTER_A_CLOSE: Duration = Duration::from_millis(2);
+/// How often to look where the kernel will not tell us of changes.
+const WITHOUT_INOTIFY: Duration = Duration::from_millis(100);
+/// How often every ticket is read again, in case a change was missed.
+const FULL_READ: Duration = Duration::from_secs(60);
 
-/// flock(2) cannot wait for several locks, nor with a time limit, so each gets a thread.
-pub(crate) struct Watch {
-    bell: Arc<OwnedFd>,
-    watched: BTreeSet<String>,
+pub(crate) struct LedgerWatch {
+    folders: Option<FolderWatch>,
+    /// The tickets as last read. The caller may borrow them, and must put them back.
+    pub tickets: Vec<Ticket>,
+    /// Those that have been read, live or not, and have not changed since.
+    known: HashSet<TicketId>,
+    /// Those to read once more after a moment.
+    closing: BTreeSet<TicketId>,
+    look_again: Deadline,
+    full_read: Deadline,
+    /// Somebody has taken or left a lookout's post since the caller last cleared this.
+    pub posts_changed: bool,
 }
 
-impl Watch {
-    pub fn new() -> Result<Self> {
-        let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Self { bell: Arc::new(bell), watched: BTreeSet::new() })
-    }
-
-    fn ring_when_free(&mut self, name: String, file: File) {
-        let bell = Arc::clone(&self.bell);
-        let started = wait::background(move || {
-            lock::wait_until_free(&file);
-            let _ = rustix::io::write(&bell, &1u64.to_ne_bytes());
-        });
-        self.watched.extend(started.ok().map(|()| name));
-    }
-
-    fn rings_by(&self, deadline: Deadline) -> bool {
-        is_readable(self.bell.as_fd(), deadline)
-            && rustix::io::read(&self.bell, &mut [0; 8]).is_ok()
-    }
-
-    /// Sleeps on the ticket ahead, and says whether anything has ended.
-    pub fn follow(&mut self, ahead: Place, file: &File, deadline: Deadline) -> Result<bool> {
-        let name = ticket_name(ahead);
-        if !self.watched.contains(&name) {
-            self.ring_when_free(name, file.try_clone()?);
+impl LedgerWatch {
+    pub fn new(ledger: &Ledger) -> Self {
+        let folders = ledger.location.existing().unwrap_or_default();
+        Self {
+            folders: FolderWatch::new(&folders).filter(|_| !folders.is_empty()),
+            tickets: Vec::new(),
+            known: HashSet::new(),
+            closing: BTreeSet::new(),
+            look_again: Deadline::Never,
+            full_read: Deadline::after(FULL_READ),
+            posts_changed: true,
         }
-        Ok(self.rings_by(deadline) || !lock::is_held(file)?)
     }
 
-    /// Sleeps until one of the claims or tickets ends, or until the deadline.
-    pub fn sleep(
-        &mut self,
-        ledger: &Ledger,
-        claims: &[&Claim],
-        tickets: &[Place],
-        mut deadline: Deadline,
-    ) -> Result<()> {
-        let folders = ledger.location.existing()?;
-        let locked = claims.iter().filter(|claim| claim.expires().is_none() || claim.tentative);
-        let locked = locked
-            .map(|claim| claim_name(&claim.id))
-            .chain(tickets.iter().copied().map(ticket_name));
-        let locked: BTreeSet<String> = locked.take(MOST_THREADS).collect();
-        self.watched.retain(|name| locked.contains(name));
-        for name in &locked - &self.watched {
-            match folders.iter().find_map(|folder| folder.file(&name).ok().flatten()) {
-                Some(file) => self.ring_when_free(name, file),
-                // It has ended, or its file was deleted and will soon be back.
-                None => deadline = deadline.min(Deadline::after(RELEASE_CHECK)),
+    /// Readable when [`LedgerWatch::has_news`] is worth calling.
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.folders.as_ref()?.fd()
+    }
+
+    /// When to look even if there is no news.
+    pub fn due(&self) -> Deadline {
+        if self.folders.is_some() { self.look_again } else { Deadline::after(WITHOUT_INOTIFY) }
+    }
+
+    /// Takes in the changes, and says whether any could change the schedule.
+    pub fn has_news(&mut self, own: TicketId) -> bool {
+        let mut has_news = false;
+        for change in self.folders.as_ref().map(FolderWatch::changes).unwrap_or_default() {
+            let (Change::Entry(name) | Change::Content(name) | Change::Closed(name)) = &change
+            else {
+                self.known.clear();
+                has_news = true;
+                continue;
+            };
+            let has_closed = matches!(change, Change::Closed(_));
+            if let Some(id) = tickets::id_in(name).filter(|id| *id != own) {
+                self.known.remove(&id);
+                self.closing.extend(has_closed.then_some(id));
+            } else if post::is_post(name) && matches!(change, Change::Entry(_)) {
+                self.posts_changed = true;
+            } else if !name.starts_with(CLAIM) || matches!(change, Change::Content(_)) {
+                // A running job stamps its claim every two seconds, which changes nothing.
+                continue;
+            }
+            has_news = true;
+            if has_closed {
+                self.look_again = Deadline::after(AFTER_A_CLOSE);
             }
         }
-        let releasable = claims.iter().filter(|claim| claim.origin.is_gpu_claim());
-        let releasable: Vec<String> = releasable.map(|claim| claim_name(&claim.id)).collect();
-        let step = (!releasable.is_empty()).then_some(RELEASE_CHECK);
-        let present = |name: &String| folders.iter().any(|folder| folder.stat(name).is_some());
-        while !self.rings_by(Deadline::after(step).min(deadline))
-            && releasable.iter().all(present)
-            && !deadline.passed()
-        {}
+        has_news
+    }
+
+    /// Brings `tickets` into line with the listing, reading only what is new or has changed.
+    pub fn catch_up(&mut self, ledger: &Ledger, listing: &mut Listing) -> Result<()> {
+        if self.look_again.passed() {
+            self.look_again = Deadline::Never;
+            for id in std::mem::take(&mut self.closing) {
+                self.known.remove(&id);
+            }
+        }
+        if self.full_read.passed() || self.folders.is_none() {
+            self.full_read = Deadline::after(FULL_READ);
+            self.posts_changed = true;
+            self.known.clear();
+        }
+        let listed: HashSet<TicketId> = listing.tickets.iter().copied().collect();
+        self.known.retain(|id| listed.contains(id));
+        self.tickets.retain(|ticket| self.known.contains(&ticket.id()));
+        let folders = ledger.location.existing()?;
+        for id in listed.into_iter().filter(|id| self.known.insert(*id)) {
+            match tickets::read(&folders, id)? {
+                Found::Live(ticket) => self.tickets.push(ticket),
+                Found::Dead(_) if may_remove(id.owner) => {
+                    listing.stale_files.push(tickets::name_of(id));
+                }
+                Found::Dead(_) | Found::Unreadable => {}
+            }
+        }
         Ok(())
     }
 }

@@ -1,18 +1,18 @@
-//! A claim, as its file stores it.
+//! A claim on devices.
 
 use super::device::Device;
 use super::ids::{ClaimId, Fingerprint, Index, Note, Tag, Uuid};
+use super::process::ProcessId;
+use super::process::Uid;
+use super::text::join;
 use super::units::{Fraction, Mib};
-use crate::sys::Uid;
-use crate::sys::process::ProcessId;
-use crate::sys::text::join;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// The format of claims and tickets. Adding a field that old readers may ignore does not raise it.
 pub(crate) const VERSION: u32 = 1;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Claim {
     pub version: u32,
     pub id: ClaimId,
@@ -21,14 +21,11 @@ pub struct Claim {
     pub extent: Extent,
     pub devices: Vec<Slot>,
     pub started: Timestamp,
-    #[serde(default)]
     pub waited_ms: u64,
     /// A stack that booked no memory counts as filling its devices until then.
     pub filling_until: Option<Timestamp>,
     /// The claims that this one divides, outermost first.
-    #[serde(default)]
     pub ancestors: Vec<ClaimId>,
-    #[serde(flatten)]
     pub label: Label,
     /// The top of the job's process tree. It never decides whether the claim is live.
     pub process: Option<ProcessId>,
@@ -38,13 +35,10 @@ pub struct Claim {
     pub group: Option<Fingerprint>,
 
     /// The file's owner.
-    #[serde(skip)]
     pub owner: Uid,
     /// The file's mtime: when a lease expires, or when a lock was last known to be held.
-    #[serde(skip)]
     pub stamp: Timestamp,
     /// Published but not yet verified. It keeps others out, but may yet be withdrawn.
-    #[serde(skip)]
     pub tentative: bool,
 }
 
@@ -157,6 +151,11 @@ impl Claim {
 
     pub fn slot(&self, device: &Device) -> Option<&Slot> {
         self.devices.iter().find(|slot| device.is(&slot.uuid))
+    }
+
+    /// The tag, if it names this one claim of its owner. gpu-exec's tags are only labels.
+    pub(crate) fn name(&self) -> Option<&Tag> {
+        if self.origin.is_gpu_claim() { self.label.tag.as_ref() } else { None }
     }
 
     pub fn expires(&self) -> Option<Timestamp> {

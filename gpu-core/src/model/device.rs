@@ -1,9 +1,9 @@
 //! What the probe saw.
 
 use super::ids::{Index, Uuid};
+use super::process::Identity;
+use super::process::{Pid, Uid};
 use super::units::{Fraction, Mib};
-use crate::sys::process::Identity;
-use crate::sys::{Pid, Uid};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ pub struct Inventory {
     pub details: BTreeMap<Uuid, Details>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Details {
     /// The name of its file under /dev, which need not be numbered like its index.
@@ -29,7 +29,7 @@ pub struct Details {
 }
 
 /// A whole GPU or a MIG instance that could be read.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Device {
     pub index: Index,
     pub uuid: Uuid,
@@ -43,14 +43,14 @@ pub struct Device {
     pub processes: Vec<GpuProcess>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Memory {
     pub total: Mib,
     pub reserved: Mib,
     pub used: Mib,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuProcess {
     pub pid: Pid,
     pub memory: Option<Mib>,
@@ -72,7 +72,7 @@ pub enum Role {
 }
 
 /// A device that cannot be handed out.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fault {
     pub index: Index,
     pub uuid: Option<Uuid>,
@@ -96,7 +96,7 @@ pub(crate) enum Link {
 }
 
 /// The link between each two GPUs, by index, with the higher index first.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Links(pub Vec<Vec<Link>>);
 
 impl Links {
@@ -144,6 +144,13 @@ impl Device {
     /// The memory that programs can have.
     pub fn capacity(&self) -> Option<Mib> {
         self.memory.map(|memory| memory.total - memory.reserved)
+    }
+
+    /// The memory in use that no running process accounts for, such as that of a job which the
+    /// driver is still clearing up after. `None` where the driver gives too few figures to tell.
+    pub(crate) fn ownerless_memory(&self) -> Option<Mib> {
+        let running = self.processes.iter().filter(|process| process.identity.is_some());
+        Some(self.memory?.used - running.map(|process| process.memory).sum::<Option<Mib>>()?)
     }
 
     /// The processes whose presence makes the device busy.

@@ -124,7 +124,7 @@ mod tests {
         #[test]
         fn what_is_accepted_reads_back_the_same(text in "([0-9a-f:, é-]|GPU-|mig-){0,10}") {
             if let Ok(list) = text.parse::<List>() {
-                prop_assert_eq!(crate::sys::text::join(&list.0, ",").parse::<List>().unwrap(), list);
+                prop_assert_eq!(crate::model::text::join(&list.0, ",").parse::<List>().unwrap(), list);
             }
         }
     }

@@ -2,11 +2,16 @@
 
 pub mod account;
 pub mod claim;
+pub mod declared;
 pub mod device;
 pub mod ids;
 pub mod list;
+pub mod location;
+pub mod process;
 pub mod request;
+pub mod text;
 pub mod ticket;
+pub mod time;
 pub mod units;
 pub mod visible;
 
@@ -14,6 +19,7 @@ use claim::Claim;
 use device::{Device, Inventory, Links};
 use ids::{ClaimId, Uuid};
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use ticket::{Ticket, Turn};
 
 /// Everything that a decision depends on, as of one moment.
@@ -28,14 +34,13 @@ pub struct Host {
     pub claims: Vec<Claim>,
     /// Dead claims that nobody has swept yet.
     pub ended: Vec<Claim>,
-    /// The head of each chain of waiters.
     pub tickets: Vec<Ticket>,
     pub(crate) turns: Vec<Turn>,
     pub(crate) holds: Vec<Hold>,
 }
 
 /// An administrator's stop on new claims.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Hold {
     /// `None` holds every device.
     pub device: Option<Uuid>,
@@ -56,7 +61,13 @@ impl Host {
     }
 
     pub(crate) fn hold_on(&self, device: &Device) -> Option<&Hold> {
-        self.holds.iter().find(|hold| hold.device.as_ref().is_none_or(|uuid| device.is(uuid)))
+        Hold::on(device, &self.holds)
+    }
+}
+
+impl Hold {
+    pub fn on<'a>(device: &Device, holds: &'a [Self]) -> Option<&'a Self> {
+        holds.iter().find(|hold| hold.device.as_ref().is_none_or(|uuid| device.is(uuid)))
     }
 }
 

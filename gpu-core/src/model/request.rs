@@ -2,8 +2,8 @@
 
 use super::ids::{ClaimId, Fingerprint, Uuid};
 use super::list::List;
+use super::process::Uid;
 use super::units::{Fraction, Size};
-use crate::sys::Uid;
 use anyhow::{Context, Error, Result};
 use serde::{Deserialize, Serialize};
 use std::str::FromStr;
@@ -56,7 +56,7 @@ pub struct Cap {
     pub group: Option<Fingerprint>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     pub min: usize,
     pub max: usize,
@@ -66,10 +66,6 @@ pub struct Request {
     /// The claim to divide, after its own ancestors.
     pub ancestors: Vec<ClaimId>,
     pub terms: Terms,
-    /// Not yet seen free of unclaimed use for long enough.
-    pub unsettled: Vec<Uuid>,
-    /// Claimed a moment ago, so any use is probably that job on its way out.
-    pub recently_claimed: Vec<Uuid>,
 }
 
 impl Terms {

@@ -4,7 +4,7 @@ use super::claim::Slot;
 use super::device::Inventory;
 use super::ids::Index;
 use super::list::Selector;
-use crate::sys::text::join;
+use super::text::join;
 
 /// The devices that a program would see under `value`.
 ///

@@ -1,88 +1,105 @@
 //! Whether one device can take one request.
 
 use super::memory;
+use super::nesting::{Allocation, Scope};
 use super::reason::Obstacle;
-use super::scope::{Booking, Scope};
+use crate::model::Hold;
 use crate::model::claim::{Extent, Slot};
 use crate::model::device::Device;
-use crate::model::request::{ExistingUse, Request, Terms};
+use crate::model::process::Uid;
+use crate::model::request::{ExistingUse, Terms};
+use crate::model::ticket::TicketBody;
 use crate::model::units::{Fraction, Mib, Size};
-use crate::sys::Uid;
 
 #[derive(Clone, Debug)]
 pub(super) struct Fit {
     pub slot: Slot,
     pub extent: Extent,
     /// Lower is better. The topology decides among equals.
-    pub rank: Rank,
+    pub rank: Preference,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Rank {
+pub(super) struct Preference {
     /// A device with a repair pending is chosen last.
     cautioned: bool,
     /// A stack or an adoption prefers a device that its owner already uses.
     fresh_device: bool,
-    preference: usize,
+    position: usize,
     /// A share prefers the tightest fit, which keeps idle devices whole.
     room: Mib,
 }
 
-pub(super) fn fit(scope: &Scope, device: &Device, request: &Request) -> Result<Fit, Obstacle> {
-    let found = fit_beside(scope, device, &scope.on(device), request)?;
-    match scope.collected.iter().find(|(uuid, _)| *uuid == device.uuid) {
-        Some((_, place)) => Err(Obstacle::Collected(*place)),
-        None => Ok(found),
+pub(super) fn fit(scope: &Scope, device: &Device, body: &TicketBody) -> Result<Fit, Obstacle> {
+    let found = fit_beside(scope, device, &scope.on(device), body)?;
+    if let Some(ticket) = scope.kept_for(device) {
+        return Err(Obstacle::Kept(ticket));
     }
+    if body.outlook.declined.contains(&device.uuid) {
+        return Err(Obstacle::Declined);
+    }
+    Ok(found)
 }
 
-/// Judges the device as if `bookings` were all that is claimed on it.
+/// Judges the device as if `allocations` were all that is claimed on it.
 pub(super) fn fit_beside(
     scope: &Scope,
     device: &Device,
-    bookings: &[&Booking],
-    request: &Request,
+    allocations: &[&Allocation],
+    body: &TicketBody,
 ) -> Result<Fit, Obstacle> {
-    let terms = &request.terms;
+    let (request, terms) = (&body.request, &body.request.terms);
     let nested = scope.parent.is_some();
-    if let Some(hold) = scope.host.hold_on(device).filter(|_| !nested && !terms.passes_holds) {
+    let holds = body.outlook.holds.as_ref().unwrap_or(&scope.host.holds);
+    if !nested
+        && !terms.passes_holds
+        && let Some(hold) = Hold::on(device, holds)
+    {
         return Err(Obstacle::Hold(hold.reason.clone()));
     }
-    let claimed =
-        || Obstacle::Claimed(bookings.iter().map(|booking| booking.source.clone()).collect());
+    let claimed = || {
+        Obstacle::Claimed(
+            allocations.iter().map(|allocation| allocation.occupant.clone()).collect(),
+        )
+    };
     let parent_share = scope.parent.filter(|parent| parent.extent != Extent::Whole);
     // A scheduler's job runs whatever we decide, so its share is booked whatever the room.
     let allotted = terms.existing_use == ExistingUse::Ignore;
     let divisible = device.memory.is_some() && (allotted || !device.exclusive);
     let sharing = divisible && (terms.mem.is_some() || terms.stack.is_some());
-    let excludes = |booking: &&Booking| match booking.extent {
+    let excludes = |allocation: &&Allocation| match allocation.extent {
         Extent::Whole => true,
-        Extent::Stack if booking.owner != terms.owner => true,
+        Extent::Stack if allocation.owner != terms.owner => true,
         // Booking nothing inside a stack means taking all of it.
-        _ if parent_share.is_some() && (terms.mem.is_none() || booking.slot.mem_mib.is_none()) => {
+        _ if parent_share.is_some()
+            && (terms.mem.is_none() || allocation.slot.mem_mib.is_none()) =>
+        {
             true
         }
-        _ => !sharing || (terms.stack.is_some() && booking.owner != terms.owner),
+        _ => !sharing || (terms.stack.is_some() && allocation.owner != terms.owner),
     };
-    if bookings.iter().any(excludes) {
+    if allocations.iter().any(excludes) {
         return Err(claimed());
     }
 
     let budget = parent_share.and_then(|parent| parent.slot(device)?.mem_mib);
     let available = match budget {
-        Some(budget) => Some(budget - memory::booked(bookings)),
-        None => memory::available(device, bookings),
+        Some(budget) => Some(budget - memory::booked(allocations)),
+        None => memory::available(device, allocations),
     };
     let lacking =
-        |available| if bookings.is_empty() { Obstacle::Memory(available) } else { claimed() };
+        |available| if allocations.is_empty() { Obstacle::Memory(available) } else { claimed() };
     let mut size = budget;
     if let (Some(available), Some(capacity)) = (available, budget.or(device.capacity())) {
-        if let Some(mem) = terms.mem.filter(|_| sharing) {
+        if sharing && let Some(mem) = terms.mem {
             let room = if allotted { capacity } else { available };
             size = Some(share(mem, capacity, room).ok_or_else(|| lacking(available))?);
         }
-        if let Some(below) = terms.stack.filter(|_| sharing && budget.is_none()) {
-            let in_use = !bookings.is_empty() || device.workers().next().is_some();
+        if sharing
+            && budget.is_none()
+            && let Some(below) = terms.stack
+        {
+            let in_use = !allocations.is_empty() || device.workers().next().is_some();
             if in_use && Fraction::ratio(capacity - available, capacity) >= below {
                 return Err(lacking(available));
             }
@@ -92,7 +109,7 @@ pub(super) fn fit_beside(
     if !nested {
         check_use(device, terms, sharing, request.ordered)?;
     }
-    if request.unsettled.contains(&device.uuid) {
+    if body.outlook.unsettled.contains(&device.uuid) {
         return Err(Obstacle::Unsettled);
     }
     if let (Some(least), Some(available), Some(capacity)) =
@@ -113,13 +130,14 @@ pub(super) fn fit_beside(
         (None, true, None) => Extent::Share,
         (None, true, Some(_)) => Extent::Stack,
     };
-    let unused = bookings.is_empty() && device.workers().next().is_none();
+    let unused = allocations.is_empty() && device.workers().next().is_none();
     let position = || request.candidates.iter().position(|uuid| *uuid == device.uuid);
-    let rank = Rank {
+    let rank = Preference {
         cautioned: scope.host.gpus.caution(&device.uuid).is_some(),
         fresh_device: unused && (terms.stack.is_some() || terms.existing_use == ExistingUse::Adopt),
-        preference: request.ordered.then(position).flatten().unwrap_or_default(),
-        room: match available.filter(|_| sharing) {
+        position: request.ordered.then(position).flatten().unwrap_or_default(),
+        room: match available {
+            _ if !sharing => Mib(0),
             // Idle devices differ by a few MiB, which must not outweigh the topology.
             Some(room) if unused => Mib(room.0.next_multiple_of(1024)),
             room => room.unwrap_or_default(),

@@ -1,14 +1,14 @@
 //! Hosts and requests for the policy's tests.
 
-use super::Grant;
+use super::placement::Grant;
 use crate::model::Host;
-use crate::model::claim::{Claim, Label, VERSION};
+use crate::model::claim::Claim;
 use crate::model::device::{Device, Inventory, Memory};
 use crate::model::ids::{ClaimId, Fingerprint, Index};
+use crate::model::process::Uid;
 use crate::model::request::{ExistingUse, Request, Terms};
-use crate::model::ticket::{Place, Plea, Ticket};
+use crate::model::ticket::{Ticket, TicketId};
 use crate::model::units::{Mib, Size};
-use crate::sys::{Pid, Uid};
 
 pub const CAPACITY: Mib = Mib(80 << 10);
 
@@ -48,8 +48,6 @@ pub fn request(host: &Host, owner: u32, count: usize, gib: Option<u64>) -> Reque
             passes_holds: false,
             caps: Vec::new(),
         },
-        unsettled: Vec::new(),
-        recently_claimed: Vec::new(),
     }
 }
 
@@ -63,17 +61,8 @@ pub fn claim(host: &Host, request: &Request, grant: Grant) -> Claim {
 }
 
 pub fn ticket(host: &Host, request: Request) -> Ticket {
-    let chain = Fingerprint::of(&serde_json::to_vec(&request).unwrap());
-    let place = Place { arrival: host.now, owner: request.terms.owner, chain, nonce: 0 };
-    Ticket {
-        place,
-        plea: Plea {
-            version: VERSION,
-            request,
-            kept_out: None,
-            pid: Pid(1),
-            label: Label::default(),
-        },
-        fresh: true,
-    }
+    let class = (request.min, request.terms.mem, &request.ancestors, &request.candidates);
+    let chain = Fingerprint::of(&serde_json::to_vec(&class).unwrap());
+    let place = TicketId { arrival: host.now, owner: request.terms.owner, chain, nonce: 0 };
+    Ticket { place, ..Ticket::trial(request) }
 }

@@ -1,25 +1,25 @@
 //! Share arithmetic for one device.
 
-use super::scope::Booking;
+use super::nesting::Allocation;
 use crate::model::device::{Device, GpuProcess, Role};
+use crate::model::process::Uid;
 use crate::model::units::Mib;
-use crate::sys::Uid;
 use std::collections::BTreeMap;
 
-fn held_by<'a>(processes: impl Iterator<Item = &'a GpuProcess>) -> Mib {
+fn memory_of<'a>(processes: impl Iterator<Item = &'a GpuProcess>) -> Mib {
     processes.filter_map(|process| process.memory).sum()
 }
 
-pub(super) fn booked<'a>(bookings: impl IntoIterator<Item = &'a &'a Booking>) -> Mib {
-    bookings.into_iter().filter_map(|booking| booking.slot.mem_mib).sum()
+pub(super) fn booked<'a>(allocations: impl IntoIterator<Item = &'a &'a Allocation>) -> Mib {
+    allocations.into_iter().filter_map(|allocation| allocation.slot.mem_mib).sum()
 }
 
 /// Capacity − Σ over users of max(booked, used) − use of unknown owner.
-pub(super) fn available(device: &Device, bookings: &[&Booking]) -> Option<Mib> {
+pub(super) fn available(device: &Device, allocations: &[&Allocation]) -> Option<Mib> {
     let mut users = BTreeMap::<Uid, (Mib, Mib)>::new();
-    for booking in bookings {
-        let (booked, _) = users.entry(booking.owner).or_default();
-        *booked = *booked + booking.slot.mem_mib.unwrap_or_default();
+    for allocation in allocations {
+        let (booked, _) = users.entry(allocation.owner).or_default();
+        *booked = *booked + allocation.slot.mem_mib.unwrap_or_default();
     }
     for process in &device.processes {
         if let Some(owner) = process.owner() {
@@ -29,7 +29,7 @@ pub(super) fn available(device: &Device, bookings: &[&Booking]) -> Option<Mib> {
     }
     let unknown = device.memory?.used - users.values().map(|(_, used)| *used).sum();
     let taken: Mib = users.values().map(|(booked, used)| *booked.max(used)).sum();
-    let filled = bookings.iter().any(|booking| booking.filling);
+    let filled = allocations.iter().any(|allocation| allocation.filling);
     Some(if filled { Mib(0) } else { device.capacity()? - taken - unknown })
 }
 
@@ -39,7 +39,7 @@ pub(super) fn in_use(device: &Device, except: &[Uid]) -> Mib {
         matches!(process.role, Role::Display | Role::MpsServer)
             || process.owner().is_some_and(|owner| except.contains(&owner))
     });
-    device.memory.map_or(Mib(0), |memory| memory.used - held_by(excused))
+    device.memory.map_or(Mib(0), |memory| memory.used - memory_of(excused))
 }
 
 /// The device as it will be once the jobs of everybody in `leaving` have gone.
@@ -49,7 +49,7 @@ pub(super) fn vacated(device: &Device, leaving: impl Fn(Uid) -> bool) -> Device 
     device.processes.retain(|process| process.owner().is_some_and(|owner| !leaving(owner)));
     device.utilization = None;
     if let Some(memory) = &mut device.memory {
-        memory.used = held_by(device.processes.iter());
+        memory.used = memory_of(device.processes.iter());
     }
     device
 }

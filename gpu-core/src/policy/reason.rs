@@ -1,14 +1,14 @@
 //! Why a request waits, and the words for it.
 
-use super::scope::{Scope, Source};
+use super::nesting::{Occupant, Scope};
 use crate::model::Host;
 use crate::model::device::GpuProcess;
 use crate::model::ids::Index;
+use crate::model::process::Uid;
 use crate::model::request::{Cap, Request};
-use crate::model::ticket::Place;
+use crate::model::text::join;
+use crate::model::ticket::TicketId;
 use crate::model::units::{Fraction, Mib, between, show_duration};
-use crate::sys::Uid;
-use crate::sys::text::join;
 use std::time::Duration;
 
 /// Gives a user's name. Passed in, because looking one up is I/O.
@@ -18,8 +18,8 @@ pub type Names = fn(Uid) -> String;
 #[derive(Clone, Debug)]
 pub enum Obstacle {
     Hold(String),
-    Claimed(Vec<Source>),
-    Collected(Place),
+    Claimed(Vec<Occupant>),
+    Kept(TicketId),
     Process(GpuProcess),
     /// This much is in use, though no compute process shows.
     Used(Mib),
@@ -27,12 +27,14 @@ pub enum Obstacle {
     Memory(Mib),
     Utilization(Fraction),
     Unsettled,
+    /// The waiter was told to start on it, and has said that it could not.
+    Declined,
     NothingToAdopt,
     /// It keeps nobody off, but the device is chosen last.
     Caution(String),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Shortfall {
     pub free: usize,
     pub obstacles: Vec<(Index, Obstacle)>,
@@ -44,12 +46,12 @@ impl Obstacle {
     pub fn describe(&self, host: &Host, names: Names) -> String {
         match self {
             Self::Hold(reason) => format!("on hold: {reason}"),
-            Self::Claimed(sources) => format!(
+            Self::Claimed(occupants) => format!(
                 "claimed by {}",
-                few(sources.iter().map(|source| holder(source, host, names)))
+                few(occupants.iter().map(|occupant| describe_occupant(occupant, host, names)))
             ),
-            Self::Collected(place) => {
-                format!("kept for {}, who is ahead in the queue", names(place.owner))
+            Self::Kept(ticket) => {
+                format!("kept for {}, who is ahead in the queue", names(ticket.owner))
             }
             Self::Process(process) => match &process.identity {
                 Some(who) => format!(
@@ -66,6 +68,7 @@ impl Obstacle {
             Self::Memory(available) => format!("only {available} available"),
             Self::Utilization(load) => format!("{load} utilised"),
             Self::Caution(why) => format!("chosen last: {why}"),
+            Self::Declined => "of no use to this waiter just now".into(),
             Self::Unsettled => "settling".into(),
             Self::NothingToAdopt => "none of your processes to adopt".into(),
         }
@@ -83,15 +86,15 @@ impl Shortfall {
         let (mut ahead, mut others) = (Vec::new(), Vec::new());
         for (index, obstacle) in &self.obstacles {
             match obstacle {
-                Obstacle::Claimed(sources) => ahead.extend(sources.iter().cloned()),
-                Obstacle::Collected(place) => ahead.push(Source::Ticket(*place)),
+                Obstacle::Claimed(occupants) => ahead.extend(occupants.iter().cloned()),
+                Obstacle::Kept(ticket) => ahead.push(Occupant::Ticket(*ticket)),
                 other => others.push((*index, other.describe(host, names))),
             }
         }
         if !ahead.is_empty() {
             parts.push(format!(
                 "behind {}",
-                few(ahead.iter().map(|source| holder(source, host, names)))
+                few(ahead.iter().map(|occupant| describe_occupant(occupant, host, names)))
             ));
         }
         parts.extend(
@@ -103,13 +106,8 @@ impl Shortfall {
         parts.join("; ")
     }
 
-    /// The tickets ahead that could be served right now.
-    pub(crate) fn deferring_to(&self) -> impl Iterator<Item = Place> {
-        let sources = self.obstacles.iter().flat_map(|(_, obstacle)| match obstacle {
-            Obstacle::Claimed(sources) => &sources[..],
-            _ => &[],
-        });
-        sources.filter_map(Source::ticket)
+    pub(crate) fn is_declined(&self) -> bool {
+        self.obstacles.iter().any(|(_, obstacle)| matches!(obstacle, Obstacle::Declined))
     }
 
     pub(crate) fn only_needs_to_settle(&self, request: &Request) -> bool {
@@ -119,16 +117,18 @@ impl Shortfall {
     }
 }
 
-/// The reason of a request that stands behind identical ones, and so does not probe.
+/// The reason of a request that stands behind like requests of its owner.
 pub fn following(host: &Host, request: &Request, names: Names) -> String {
     let scope = Scope::of(host, request);
-    let in_the_way =
-        scope.bookings.iter().filter(|booking| request.candidates.contains(&booking.slot.uuid));
-    match few(in_the_way.map(|booking| holder(&booking.source, host, names))) {
-        holders if holders.is_empty() => {
+    let in_the_way = scope
+        .allocations
+        .iter()
+        .filter(|allocation| request.candidates.contains(&allocation.slot.uuid));
+    match few(in_the_way.map(|allocation| describe_occupant(&allocation.occupant, host, names))) {
+        others if others.is_empty() => {
             format!("{}; behind earlier requests of yours", wanted(request))
         }
-        holders => format!("{}; behind earlier requests of yours, and {holders}", wanted(request)),
+        others => format!("{}; behind earlier requests of yours, and {others}", wanted(request)),
     }
 }
 
@@ -143,10 +143,10 @@ pub(super) fn gpus(count: usize) -> String {
     format!("{count} GPU{}", if count == 1 { "" } else { "s" })
 }
 
-fn holder(source: &Source, host: &Host, names: Names) -> String {
-    let id = match source {
-        Source::Ticket(place) => return format!("{} (ahead in the queue)", names(place.owner)),
-        Source::Claim(id) => id,
+fn describe_occupant(occupant: &Occupant, host: &Host, names: Names) -> String {
+    let id = match occupant {
+        Occupant::Ticket(ticket) => return format!("{} (ahead in the queue)", names(ticket.owner)),
+        Occupant::Claim(id) => id,
     };
     let Some(claim) = host.claim(id) else { return format!("claim {id}") };
     let label = &claim.label;

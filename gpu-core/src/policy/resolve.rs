@@ -1,15 +1,15 @@
 //! From flags to the devices that they permit, or to why this host can never meet them.
 
-use super::scope::live_parent;
+use super::nesting::live_parent;
 use crate::model::Host;
 use crate::model::claim::Claim;
 use crate::model::device::{Device, Inventory};
 use crate::model::ids::Index;
 use crate::model::list::{List, Selector};
 use crate::model::request::{Count, Request, Selection};
+use crate::model::text::join;
 use crate::model::units::{Mib, Size};
 use crate::model::visible::parse_visible;
-use crate::sys::text::join;
 use anyhow::{Result, bail, ensure};
 
 /// A claim lists all that enclose it, so a script that calls itself must be stopped somewhere.
@@ -46,10 +46,10 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
         Some(list) => find_all(list, gpus, selection.exactly.is_some())?,
         None => gpus.names().map(|(index, _)| index).collect(),
     };
-    let sieve = Sieve::new(selection, gpus, parent)?;
+    let filter = DeviceFilter::new(selection, gpus, parent)?;
     let (mut permitted, mut refusals) = (Vec::new(), Vec::new());
     for index in &listed {
-        match sieve.admit(*index) {
+        match filter.admit(*index) {
             Ok(device) => permitted.push(device),
             Err(why) if selection.exactly.is_some() => bail!("GPU {index} {why}; ask for another"),
             Err(why) => refusals.push((*index, why)),
@@ -77,7 +77,7 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
             permitted.len() < min,
             "asked for {min} GPUs, but a process can use only one MIG instance; ask for one"
         );
-        bail!(sieve.too_few(min, permitted.len(), &refusals));
+        bail!(filter.too_few(min, permitted.len(), &refusals));
     }
     let mut binding = terms.caps.iter().filter(|cap| cap.group.is_some() || parent.is_none());
     if let Some(cap) = binding.find(|cap| min > cap.devices) {
@@ -92,13 +92,11 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
         ordered: named.is_some(),
         ancestors: parent.map(Claim::lineage).unwrap_or_default(),
         terms: terms.clone(),
-        unsettled: Vec::new(),
-        recently_claimed: Vec::new(),
     })
 }
 
 /// Whether a hold on the whole host keeps the request out, whatever the devices are doing.
-pub fn is_held_out(selection: &Selection, host: &Host) -> bool {
+pub fn is_on_hold(selection: &Selection, host: &Host) -> bool {
     host.holds.iter().any(|hold| hold.device.is_none()) && heeds_holds(selection, host)
 }
 
@@ -140,7 +138,7 @@ fn find_all(list: &List, gpus: &Inventory, exactly: bool) -> Result<Vec<Index>> 
 }
 
 /// The limits on a selection that waiting would not lift.
-struct Sieve<'a> {
+struct DeviceFilter<'a> {
     selection: &'a Selection,
     gpus: &'a Inventory,
     parent: Option<&'a Claim>,
@@ -148,7 +146,7 @@ struct Sieve<'a> {
     excluded: Vec<Index>,
 }
 
-impl<'a> Sieve<'a> {
+impl<'a> DeviceFilter<'a> {
     fn new(
         selection: &'a Selection,
         gpus: &'a Inventory,
@@ -227,5 +225,5 @@ impl<'a> Sieve<'a> {
 
 /// Why a device is no candidate for the selection, if it is none.
 pub fn refusal(selection: &Selection, host: &Host, index: Index) -> Option<String> {
-    Sieve::new(selection, &host.gpus, parent(selection, host)).ok()?.admit(index).err()
+    DeviceFilter::new(selection, &host.gpus, parent(selection, host)).ok()?.admit(index).err()
 }

@@ -1,11 +1,16 @@
 use super::fixtures::{CAPACITY, claim, host, request, ticket};
-use super::*;
+use super::schedule::{Action, schedule};
+use super::trial::{Decision, decide};
+use super::verify;
+use crate::model::Host;
 use crate::model::claim::Claim;
+use crate::model::claim::Extent;
 use crate::model::device::{GpuProcess, Link, Links, Role};
+use crate::model::process::{Identity, ProcessId};
+use crate::model::process::{Pid, Uid};
 use crate::model::request::Cap;
+use crate::model::request::Request;
 use crate::model::units::{Fraction, Mib};
-use crate::sys::process::{Identity, ProcessId};
-use crate::sys::{Pid, Uid};
 use jiff::SignedDuration;
 use proptest::prelude::*;
 
@@ -61,12 +66,11 @@ fn a_share_sees_the_larger_of_each_users_booking_and_use() {
 fn a_request_kept_out_by_unclaimed_use_collects_nothing() {
     let mut host = host(2);
     start_process(&mut host, 0, Some(9), 100);
-    let mut both = request(&host, 1, 2, None);
-    wait(&mut host, both.clone());
+    let both = request(&host, 1, 2, None);
+    wait(&mut host, both);
     assert_eq!(granted(&host, &request(&host, 2, 1, None)), Some(vec![1]));
     // Unless that use is a claimed job on its way out.
-    both.recently_claimed = vec![host.gpus.devices[0].uuid.clone()];
-    host.tickets[0].plea.request = both;
+    host.tickets[0].plea.outlook.recently_claimed = vec![host.gpus.devices[0].uuid.clone()];
     assert_eq!(granted(&host, &request(&host, 2, 1, None)), None);
 }
 
@@ -82,15 +86,42 @@ fn a_turn_over_a_day_old_goes_before_a_user_who_holds_less() {
 }
 
 #[test]
-fn a_share_counts_as_its_fraction_in_the_order_of_users() {
-    let mut host = host(3);
-    for (owner, gib) in [(1, None), (2, Some(10)), (2, Some(10)), (2, Some(10))] {
-        let held = request(&host, owner, 1, gib);
-        take(&mut host, &held).unwrap();
+fn shares_count_in_whole_gpus_rounded_down_in_the_order_of_users() {
+    for (shares, passed) in [(7, false), (8, true)] {
+        let mut host = host(2);
+        for _ in 0..shares {
+            let share = request(&host, 1, 1, Some(10));
+            take(&mut host, &share).unwrap();
+        }
+        let whole = request(&host, 1, 1, None);
+        wait(&mut host, whole);
+        assert_eq!(granted(&host, &request(&host, 2, 1, None)).is_some(), passed);
     }
-    let whole = request(&host, 1, 1, None);
-    wait(&mut host, whole);
-    assert_eq!(granted(&host, &request(&host, 2, 1, None)), Some(vec![2]));
+}
+
+#[test]
+fn when_several_devices_come_free_each_goes_to_whoever_then_holds_least() {
+    let mut host = host(8);
+    let four = request(&host, 2, 4, None);
+    take(&mut host, &four).unwrap();
+    for owner in [2, 2, 2, 2, 1, 1, 1, 1] {
+        let one = request(&host, owner, 1, None);
+        wait(&mut host, one);
+    }
+    let schedule = schedule(&host);
+    let starts = schedule.rows().iter().filter(|row| matches!(row.action, Action::Start(_)));
+    assert_eq!(starts.map(|row| row.ticket.id().owner.0).collect::<Vec<_>>(), [1; 4]);
+}
+
+#[test]
+fn a_large_request_goes_before_one_who_holds_less_only_once_it_has_been_passed() {
+    let mut host = host(4);
+    let (own, large) = (request(&host, 1, 1, None), request(&host, 1, 3, None));
+    take(&mut host, &own).unwrap();
+    wait(&mut host, large);
+    let small = request(&host, 2, 1, None);
+    assert!(take(&mut host, &small).is_some());
+    assert_eq!(granted(&host, &request(&host, 3, 1, None)), None);
 }
 
 fn requests() -> impl Strategy<Value = (u32, usize, Option<u64>, bool)> {
@@ -103,12 +134,17 @@ fn build(host: &Host, (owner, count, gib, stack): (u32, usize, Option<u64>, bool
     request
 }
 
+/// Checks the outermost claims, and those inside each claim.
 pub(super) fn assert_nothing_overlaps(host: &Host) {
-    for device in &host.gpus.devices {
-        let here: Vec<&Claim> =
-            host.claims.iter().filter(|claim| claim.slot(device).is_some()).collect();
-        assert!(here.iter().filter_map(|claim| claim.mem_mib()).sum::<Mib>() <= CAPACITY);
-        for claim in &here {
+    let parent = |claim: &Claim| claim.ancestors.iter().rev().find_map(|id| host.claim(id));
+    for claim in &host.claims {
+        for device in host.gpus.devices.iter().filter(|device| claim.slot(device).is_some()) {
+            let is_beside =
+                |other: &&Claim| parent(other).map(|it| &it.id) == parent(claim).map(|it| &it.id);
+            let here: Vec<&Claim> = host.claims_on(device).filter(is_beside).collect();
+            let room = parent(claim).and_then(Claim::mem_mib).unwrap_or(CAPACITY);
+            assert!(here.iter().filter_map(|claim| claim.mem_mib()).sum::<Mib>() <= room);
+            assert!(parent(claim).is_none_or(|parent| parent.slot(device).is_some()));
             match claim.extent {
                 Extent::Whole => assert_eq!(here.len(), 1),
                 Extent::Stack => assert!(here.iter().all(|other| other.owner == claim.owner)),

@@ -1,12 +1,13 @@
 //! Whether a claim that has been published can stand beside the others.
 
 use super::fit::{Fit, fit};
-use super::scope::{Scope, Source, live_parent};
-use super::{memory, place};
+use super::nesting::{Occupant, Scope, live_parent};
+use super::{memory, placement};
 use crate::model::Host;
 use crate::model::claim::{Claim, Extent, Slot};
 use crate::model::ids::ClaimId;
 use crate::model::request::Request;
+use crate::model::ticket::Ticket;
 use jiff::Timestamp;
 
 /// Whether a claim that was granted to `request` is compatible with all of the host's others.
@@ -25,13 +26,14 @@ pub(crate) fn still_fits(
     if scope.parent.and_then(Claim::expires).is_some_and(|end| end <= published) {
         return false;
     }
+    let trial = Ticket::trial(request.clone());
     let fits = |slot: &Slot| {
         let found =
-            host.gpus.device(&slot.uuid).and_then(|device| fit(&scope, device, request).ok());
+            host.gpus.device(&slot.uuid).and_then(|device| fit(&scope, device, trial.body()).ok());
         found.filter(|found| found.extent == claim.extent && found.slot.mem_mib >= slot.mem_mib)
     };
     let all: Option<Vec<Fit>> = claim.devices.iter().map(fits).collect();
-    all.is_some_and(|all| place::within_caps(&scope, request, all).len() == claim.devices.len())
+    all.is_some_and(|all| placement::within_caps(&scope, request, all).len() == claim.devices.len())
 }
 
 /// The other claims of the host that overlap this one, going by what they have booked alone.
@@ -40,8 +42,11 @@ pub(crate) fn overlapping(host: &Host, claim: &Claim) -> Vec<ClaimId> {
     let scope = Scope::under(host, parent);
     let mut found = Vec::new();
     for slot in &claim.devices {
-        let here: Vec<_> =
-            scope.bookings.iter().filter(|booking| booking.slot.uuid == slot.uuid).collect();
+        let here: Vec<_> = scope
+            .allocations
+            .iter()
+            .filter(|allocation| allocation.slot.uuid == slot.uuid)
+            .collect();
         let budget = parent.and_then(|parent| {
             parent.devices.iter().find(|theirs| theirs.uuid == slot.uuid)?.mem_mib
         });
@@ -51,7 +56,7 @@ pub(crate) fn overlapping(host: &Host, claim: &Claim) -> Vec<ClaimId> {
             let extents = [claim.extent, other.extent];
             let excluded = extents.contains(&Extent::Whole)
                 || (extents.contains(&Extent::Stack) && other.owner != claim.owner);
-            if let Source::Claim(id) = &other.source
+            if let Occupant::Claim(id) = &other.occupant
                 && (overbooked || excluded)
                 && *id != claim.id
                 && !found.contains(id)

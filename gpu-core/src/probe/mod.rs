@@ -1,48 +1,99 @@
-//! Reading the GPUs. NVML can hang where no signal reaches, so only a child process calls it,
-//! and that child holds no lock and none of the caller's pipes.
+//! Reading the GPUs, and paying for the driver once.
+//!
+//! A call into the driver can hang where no signal reaches, so only a probe process makes such
+//! calls. It holds no lock and none of its client's pipes. Starting the driver is slow, and slower
+//! when many start it at once, so the processes of one user that have the same view of the host
+//! share a probe. The first to need one binds a socket named after that view and forks the probe;
+//! the others connect. The probe ends, and lets go of the driver, when its last client has gone.
+//!
+//! Each question names the GPUs to read, and how recently each reading must have begun. The probe
+//! answers from a reading that it took for another client if that is recent enough. So when a
+//! hundred jobs arrive together, the driver is started once and each GPU is read once.
+//!
+//! Both sides check that the other is the same user. A probe that is killed or stopped is replaced,
+//! and a name that somebody else has taken is passed over. The probe notes which GPU it is reading.
+//! If it hangs or crashes there, the client starts another that goes round that GPU, and writes
+//! this down for the user's other processes. The GPU is used again once a separate try succeeds.
 
+mod connection;
 pub mod declared;
-mod health;
-mod nvml;
-mod unwrapped;
-mod worker;
+mod notes;
+mod nvidia;
+mod protocol;
+pub(crate) mod readings;
+mod recheck;
+mod server;
+mod view;
 
 use crate::config::Config;
-use crate::model::device::{Fault, Inventory, Links};
+use crate::model::device::{Inventory, Links};
 use crate::model::ids::Index;
+use crate::model::location::Location;
 use crate::model::units::show_duration;
-use crate::sys::Pid;
+use crate::sys::process::{self, ProcessId};
 use crate::sys::wait::Deadline;
+use crate::sys::{Pid, clock};
 use anyhow::{Result, anyhow, bail};
+use connection::{Connection, Trouble};
+use notes::NotesFile;
+use protocol::{Answer, Driver, Question, Reading, Wanted};
+use recheck::Recheck;
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
-use worker::{Question, Worker};
 
-/// How long a device that hung or crashed NVML is left alone. Each new try may cost a whole time-out.
-const SKIPPED_FOR: Duration = Duration::from_secs(600);
+const PROCESS_NAME: &CStr = c"gpu-probe";
+/// A probe that is stuck in the kernel keeps its name, so there are a few to choose from.
+const NAMES: usize = 3;
+/// How often one question is put again after its probe was ended from outside.
+const MOST_RESTARTS: usize = 20;
+/// How long a reading of every GPU waits to see whether one that hung has recovered.
+const RECHECK_TIME: Duration = Duration::from_secs(1);
 
-struct Skipped {
-    gpu: u32,
-    why: &'static str,
-    until: Deadline,
+#[derive(Serialize)]
+struct Settings {
+    timeout: Duration,
+    display_processes: Vec<String>,
 }
 
 pub struct Probe {
     declared: Option<Inventory>,
-    timeout: Duration,
-    display_processes: Vec<String>,
-    worker: Option<Worker>,
-    skipped: Vec<Skipped>,
+    settings: Settings,
+    state: Location,
+    /// The start of the names under which to share. `None` keeps the probe to ourselves.
+    shared_as: Option<String>,
+    connection: Option<Connection>,
+    /// A probe that we have given up on, and that may not have died.
+    abandoned: Option<ProcessId>,
+    notes: Option<NotesFile>,
+    rechecks: BTreeMap<u32, Recheck>,
 }
 
 impl Probe {
     pub(crate) fn new(config: &Config) -> Self {
         Self {
-            declared: config.declare.map(declared::Declared::inventory),
-            timeout: config.probe_timeout,
-            display_processes: config.display_processes.clone(),
-            worker: None,
-            skipped: Vec::new(),
+            declared: config.declare.map(declared::inventory),
+            settings: Settings {
+                timeout: config.probe_timeout,
+                display_processes: config.display_processes.clone(),
+            },
+            state: config.state.clone(),
+            shared_as: None,
+            connection: None,
+            abandoned: None,
+            notes: None,
+            rechecks: BTreeMap::new(),
+        }
+    }
+
+    /// From now on, uses the same probe process as this user's other jobs.
+    pub fn share(&mut self) {
+        if self.is_real() && self.shared_as.is_none() {
+            let view = view::of_this_process(&self.settings);
+            self.notes.get_or_insert_with(|| NotesFile::new(self.state.clone(), view));
+            self.shared_as = Some(format!("gpuutils.probe.{view}"));
         }
     }
 
@@ -51,74 +102,212 @@ impl Probe {
         if let Some(declared) = &self.declared {
             return Ok(declared.clone());
         }
-        loop {
-            self.ask()?;
-            let limit = Deadline::after(self.timeout);
-            let error = match self.answer(limit.min(deadline)) {
-                Ok(inventory) => return Ok(inventory),
-                Err(error) => error,
-            };
-            // A fresh process also gets a fresh start with a driver that has since been reloaded.
-            let stuck_at = self.worker.take().and_then(|worker| worker.stuck_at());
-            let is_new = |gpu: &u32| self.skipped.iter().all(|skipped| skipped.gpu != *gpu);
-            let Some(gpu) = stuck_at.filter(|gpu| !deadline.passed() && is_new(gpu)) else {
-                return Err(error);
-            };
-            let why = match limit.passed() {
-                true => "hung: NVML did not answer for it",
-                false => "NVML crashed while reading it",
-            };
-            self.skipped.push(Skipped { gpu, why, until: Deadline::after(SKIPPED_FOR) });
+        let (driver, readings) = self.read_gpus(None, deadline)?;
+        self.store_notes();
+        Ok(protocol::inventory(&driver, &readings))
+    }
+
+    /// Reads the GPUs that are `wanted`, or all. It reads all anyway if they turn out not to be the
+    /// ones in the notes, as after a driver was reloaded.
+    fn read_gpus(
+        &mut self,
+        wanted: Option<&[Wanted]>,
+        deadline: Deadline,
+    ) -> Result<(Driver, Vec<Reading>)> {
+        let patience = if wanted.is_none() { RECHECK_TIME } else { Duration::ZERO };
+        self.recheck_stuck_gpus(Deadline::after(patience).min(deadline));
+        let (driver, readings) = self.put(|probe| probe.question(wanted), deadline)?.gpus()?;
+        let notes = &self.notes().notes;
+        if wanted.is_some() && !notes.describe(&driver, &readings) {
+            return self.read_gpus(None, deadline);
+        }
+        self.notes().change(|notes| notes.update(&driver, &readings));
+        Ok((driver, self.with_stuck_gpus(readings)))
+    }
+
+    fn question(&mut self, wanted: Option<&[Wanted]>) -> Question {
+        let stuck = &self.notes().notes.stuck;
+        match wanted {
+            Some(wanted) => Question::Gpus(
+                wanted.iter().filter(|(gpu, _)| !stuck.contains_key(gpu)).copied().collect(),
+            ),
+            None => Question::AllGpus {
+                since: clock::since_boot(),
+                skip: stuck.keys().copied().collect(),
+            },
         }
     }
 
-    /// Starts a reading without waiting for it. [`Probe::answer`] finishes it.
-    pub fn ask(&mut self) -> Result<()> {
-        self.skipped.retain(|skipped| !skipped.until.passed());
-        // An answer to an earlier question would be out of date.
-        self.worker.take_if(|worker| worker.is_busy());
-        let question =
-            Question::Devices { skip: self.skipped.iter().map(|skipped| skipped.gpu).collect() };
-        if self.worker.as_mut().is_none_or(|worker| worker.ask(&question).is_err()) {
-            self.worker = Some(Worker::start(&self.display_processes, question)?);
+    fn with_stuck_gpus(&mut self, mut readings: Vec<Reading>) -> Vec<Reading> {
+        for (gpu, why) in &self.notes().notes.stuck {
+            if readings.iter().all(|reading| reading.gpu != *gpu) {
+                readings.push(Reading::of_unreadable(*gpu, why));
+            }
         }
-        Ok(())
+        readings
+    }
+
+    /// Asks until there is an answer, with a new process each time that one fails.
+    fn put(
+        &mut self,
+        question: impl Fn(&mut Self) -> Question,
+        deadline: Deadline,
+    ) -> Result<Answer> {
+        let mut restarts = 0;
+        let mut asked = question(self);
+        loop {
+            let limit = self.settings.timeout;
+            let trouble = match self.send(&asked)?.answer(limit, deadline) {
+                Ok(answer) => return Ok(self.note_failure(answer)),
+                Err(trouble) => trouble,
+            };
+            let error = self.give_up_on_process(&trouble);
+            match trouble {
+                Trouble::Hung(Some(_)) | Trouble::Crashed(Some(_)) => asked = question(self),
+                Trouble::Gone if restarts < MOST_RESTARTS => restarts += 1,
+                _ => return Err(error),
+            }
+        }
+    }
+
+    fn send(&mut self, question: &Question) -> Result<&mut Connection> {
+        // An answer to an earlier question would be out of date.
+        let connection = match self.connection.take().filter(|known| !known.is_awaiting()) {
+            Some(connection) => connection,
+            None => self.connect()?,
+        };
+        let connection = self.connection.insert(connection);
+        connection.ask(question);
+        Ok(connection)
+    }
+
+    fn connect(&self) -> Result<Connection> {
+        process::reap_ended();
+        let names =
+            self.shared_as.iter().flat_map(|name| (0..NAMES).map(move |n| format!("{name}.{n}")));
+        for name in names {
+            if let Some(connection) = Connection::shared(&self.settings, &name, self.abandoned) {
+                return Ok(connection);
+            }
+        }
+        Connection::private(&self.settings)
+    }
+
+    /// A fresh process also gets a fresh start with a driver that has since been reloaded.
+    fn note_failure(&mut self, answer: Answer) -> Answer {
+        if matches!(answer, Answer::Failed(_)) {
+            self.connection = None;
+        }
+        answer
+    }
+
+    /// Notes the GPU that is to blame, if one is, and returns the trouble in words.
+    fn give_up_on_process(&mut self, trouble: &Trouble) -> anyhow::Error {
+        let blamed = match *trouble {
+            Trouble::Hung(Some(gpu)) => Some((gpu, "hung: NVML did not answer for it")),
+            Trouble::Crashed(Some(gpu)) => Some((gpu, "NVML crashed while reading it")),
+            _ => None,
+        };
+        if let Some((gpu, why)) = blamed {
+            self.notes().change(|notes| _ = notes.stuck.insert(gpu, why.into()));
+            self.notes().store();
+            self.rechecks.insert(gpu, Recheck::after_a_pause());
+        }
+        if let Some(connection) = self.connection.take()
+            && !matches!(trouble, Trouble::Late)
+        {
+            connection.kill();
+            self.abandoned = Some(connection.process());
+        }
+        match trouble {
+            Trouble::Late | Trouble::Hung(_) => anyhow!(
+                "NVML gave no answer in {}; check `nvidia-smi`, or raise GPU_PROBE_TIMEOUT",
+                show_duration(self.settings.timeout)
+            ),
+            Trouble::Crashed(_) | Trouble::Gone => anyhow!("NVML crashed; check `nvidia-smi`"),
+        }
+    }
+
+    fn notes(&mut self) -> &mut NotesFile {
+        self.notes.get_or_insert_with(|| {
+            NotesFile::new(self.state.clone(), view::of_this_process(&self.settings))
+        })
+    }
+
+    fn recheck_stuck_gpus(&mut self, deadline: Deadline) {
+        self.notes().reload();
+        let stuck: Vec<u32> = self.notes().notes.stuck.keys().copied().collect();
+        self.rechecks.retain(|gpu, _| stuck.contains(gpu));
+        for gpu in stuck {
+            let now = || Recheck::Due(Deadline::after(Duration::ZERO));
+            let recheck = self.rechecks.entry(gpu).or_insert_with(now);
+            if recheck.succeeds(gpu, &self.settings, self.shared_as.as_deref(), deadline) {
+                self.rechecks.remove(&gpu);
+                self.notes().change(|notes| _ = notes.stuck.remove(&gpu));
+                self.notes().store();
+            }
+        }
+    }
+
+    /// Starts a reading of every GPU without waiting for it. [`Probe::answer`] finishes it.
+    pub fn ask(&mut self) -> Result<()> {
+        self.ask_now(None)
+    }
+
+    /// Like [`Probe::ask`], but for only the GPUs of these devices.
+    pub fn ask_about(&mut self, devices: impl IntoIterator<Item = Index>) -> Result<()> {
+        let now = clock::since_boot();
+        self.ask_now(Some(&devices.into_iter().map(|index| (index.gpu, now)).collect::<Vec<_>>()))
+    }
+
+    fn ask_now(&mut self, wanted: Option<&[Wanted]>) -> Result<()> {
+        self.recheck_stuck_gpus(Deadline::after(Duration::ZERO));
+        // A process that has ended since its last answer has closed the connection.
+        self.connection.take_if(|connection| connection.is_closed());
+        let question = self.question(wanted);
+        self.send(&question).map(drop)
     }
 
     /// Readable once the reading that was asked for is there.
     pub fn pending(&self) -> Option<BorrowedFd<'_>> {
-        self.worker.as_ref().filter(|worker| worker.is_busy()).map(Worker::fd)
+        self.connection.as_ref().filter(|connection| connection.is_awaiting()).map(Connection::fd)
     }
 
     pub fn answer(&mut self, deadline: Deadline) -> Result<Inventory> {
-        let Some(worker) = &mut self.worker else { bail!("no reading was asked for") };
-        let late = || {
-            anyhow!(
-                "NVML gave no answer in {}; check `nvidia-smi`, or raise GPU_PROBE_TIMEOUT",
-                show_duration(self.timeout)
-            )
+        let Some(connection) = self.connection.as_mut().filter(|known| known.is_awaiting()) else {
+            bail!("no reading was asked for")
         };
-        let mut inventory: Inventory = worker.answer(deadline)?.ok_or_else(late)?;
-        inventory.faults.extend(self.skipped.iter().map(|skipped| Fault {
-            index: Index::of_gpu(skipped.gpu),
-            uuid: None,
-            name: None,
-            why: skipped.why.into(),
-            disabled: false,
-        }));
-        Ok(inventory)
+        match connection.answer(self.settings.timeout, deadline) {
+            Ok(answer) => {
+                let (driver, readings) = self.note_failure(answer).gpus()?;
+                Ok(protocol::inventory(&driver, &self.with_stuck_gpus(readings)))
+            }
+            Err(trouble) => Err(self.give_up_on_process(&trouble)),
+        }
     }
 
-    /// The topology, or no links at all where it cannot be had: it only ever breaks ties.
-    pub(crate) fn links(&mut self, gpus: &Inventory, deadline: Deadline) -> Links {
+    /// The topology, if it has been read since the driver was loaded.
+    pub(crate) fn known_links(&mut self) -> Option<Links> {
+        if self.is_real() { self.notes().notes.links.clone() } else { Some(Links::default()) }
+    }
+
+    /// Reads the topology. Where it cannot be had there are no links: it only ever breaks ties.
+    pub(crate) fn read_links(&mut self, gpus: &Inventory, deadline: Deadline) {
         let whole = gpus.devices.iter().filter(|device| device.index.mig.is_none());
-        let question = Question::Links { gpus: whole.map(|device| device.index.gpu).collect() };
-        let deadline = Deadline::after(self.timeout).min(deadline);
-        let links = self.worker.as_mut().and_then(|worker| {
-            worker.ask(&question).ok()?;
-            worker.answer(deadline).ok()?
-        });
-        links.unwrap_or_default()
+        let question = Question::Links(whole.map(|device| device.index.gpu).collect());
+        let links = match self.put(|_| question.clone(), deadline) {
+            Ok(Answer::Links(links)) => links,
+            _ => Links::default(),
+        };
+        self.notes().change(|notes| notes.links = Some(links));
+    }
+
+    /// Passes on what we have learnt to those that we share with. A tool that only looks at the
+    /// host shares with nobody, and so leaves no file behind unless a GPU has hung.
+    pub(crate) fn store_notes(&mut self) {
+        if self.shared_as.is_some() {
+            self.notes().store();
+        }
     }
 
     /// Whether use of the devices can be seen at all.
@@ -127,11 +316,18 @@ impl Probe {
     }
 
     pub fn pid(&self) -> Option<Pid> {
-        self.worker.as_ref().map(Worker::pid)
+        self.connection.as_ref().map(|connection| connection.process().pid)
     }
 
-    /// Ends the probe process, which lets go of the driver. The next reading starts another.
+    /// Whether a process is a probe. One may outlive the client that started it, and is no part of
+    /// any job, wherever it stands in the process tree.
+    pub fn is_probe(pid: Pid) -> bool {
+        process::has_name(pid, PROCESS_NAME)
+    }
+
+    /// Lets go of the probe process, and so of the driver. The next reading finds or starts another.
     pub fn stop(&mut self) {
-        self.worker = None;
+        self.connection = None;
+        self.rechecks.clear();
     }
 }

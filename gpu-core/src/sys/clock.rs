@@ -7,6 +7,7 @@
 //! booted at 07:59:30, the clock has been put back 30 seconds, and so is every time in the file.
 
 use crate::model::ids::Fingerprint;
+use crate::model::time::BootTime;
 use jiff::{SignedDuration, Timestamp};
 use nix::time::ClockId;
 use serde::{Deserialize, Serialize};
@@ -24,8 +25,8 @@ pub(crate) struct ClockSetting {
     booted: Timestamp,
 }
 
-pub(crate) fn since_boot() -> Duration {
-    ClockId::CLOCK_BOOTTIME.now().map(Duration::from).unwrap_or_default()
+pub(crate) fn since_boot() -> BootTime {
+    BootTime(ClockId::CLOCK_BOOTTIME.now().map(Duration::from).unwrap_or_default())
 }
 
 /// The same for all processes that share a boot clock.
@@ -45,7 +46,7 @@ impl ClockSetting {
     /// The present setting, and the time by it.
     pub fn with_time() -> (Self, Timestamp) {
         loop {
-            let (before, time, after) = (since_boot(), Timestamp::now(), since_boot());
+            let (before, time, after) = (since_boot().0, Timestamp::now(), since_boot().0);
             // A process that was descheduled between the readings would see a step that never was.
             if after.abs_diff(before) < NOISE.unsigned_abs() / 2 {
                 let booted = time.saturating_sub(before).unwrap_or(time);

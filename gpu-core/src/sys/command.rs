@@ -37,7 +37,7 @@ pub fn shell(line: &str) -> Command {
 /// group is killed, and the error says why.
 pub fn run(command: &mut Command, input: &[u8], time: Duration, bytes: usize) -> Result<Finished> {
     // A file, unlike a pipe, cannot block us when the helper does not read.
-    let mut stdin = File::from(rustix::fs::memfd_create("input", rustix::fs::MemfdFlags::CLOEXEC)?);
+    let mut stdin = super::file::in_memory()?;
     stdin.write_all(input)?;
     stdin.rewind()?;
     fork::tether(command);

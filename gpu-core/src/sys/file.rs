@@ -51,6 +51,25 @@ pub fn set_modified(file: &File, time: Timestamp) -> io::Result<()> {
     file.set_modified(time.try_into().map_err(io::Error::other)?)
 }
 
+/// Unlike [`set_modified`], this wakes nobody who watches the folder for writes.
+pub(crate) fn set_times(file: &File, time: Timestamp) -> io::Result<()> {
+    let time = time.try_into().map_err(io::Error::other)?;
+    file.set_times(std::fs::FileTimes::new().set_accessed(time).set_modified(time))
+}
+
+pub(crate) fn set_mode(file: &File, mode: u32) -> io::Result<()> {
+    file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))
+}
+
+pub(crate) fn is_deleted(file: &File) -> bool {
+    file.metadata().is_ok_and(|metadata| std::os::unix::fs::MetadataExt::nlink(&metadata) == 0)
+}
+
+/// A file that has no name and lies on no disk.
+pub(crate) fn in_memory() -> io::Result<File> {
+    Ok(nix::sys::memfd::memfd_create("gpuutils", nix::sys::memfd::MFdFlags::MFD_CLOEXEC)?.into())
+}
+
 /// Appends a line in one write, so that writers never interleave. If the last writer was cut
 /// short, its torn line does not swallow this one. The file must be open to read and append.
 pub fn append_line(mut file: &File, line: &[u8]) -> io::Result<()> {

@@ -61,8 +61,12 @@ fn close_range(first: RawFd, last: RawFd) {
 /// With SIGCHLD ignored the kernel discards exit statuses, and a child's PID could be reused
 /// while we still mean to signal it.
 pub(crate) fn keep_child_statuses() {
+    restore_default(Signal::SIGCHLD);
+}
+
+pub(super) fn restore_default(which: Signal) {
     // SAFETY: the default disposition runs no code of ours.
-    let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
+    let _ = unsafe { signal(which, SigHandler::SigDfl) };
 }
 
 /// Puts a command in a process group of its own, and ends it if this process dies first.

@@ -4,13 +4,16 @@ use fd_lock::RwLock;
 use std::fs::File;
 use std::{io, mem};
 
+#[doc(hidden)]
+pub use {take as hold, take_shared as hold_shared};
+
 /// Takes the exclusive lock, or fails with `WouldBlock`.
-pub fn hold(file: &File) -> io::Result<()> {
+pub fn take(file: &File) -> io::Result<()> {
     // Dropping the guard would unlock a child's inherited copy too.
     RwLock::new(file).try_write().map(mem::forget)
 }
 
-pub fn hold_shared(file: &File) -> io::Result<()> {
+pub fn take_shared(file: &File) -> io::Result<()> {
     RwLock::new(file).try_read().map(mem::forget)
 }
 

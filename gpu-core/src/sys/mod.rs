@@ -2,19 +2,20 @@
 
 pub(crate) mod clock;
 pub mod command;
+pub(crate) mod detach;
+pub(crate) mod fifo;
 pub mod file;
+pub(crate) mod folder;
 pub mod fork;
 pub mod lock;
 pub mod process;
-pub mod text;
+pub(crate) mod socket;
 pub mod user;
 pub mod wait;
+pub(crate) mod watch;
 
-use serde::{Deserialize, Serialize};
-use std::fmt;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Pid(pub u32);
+pub use crate::model::process::{Pid, Uid};
+pub use crate::model::text;
 
 impl Pid {
     pub fn this() -> Self {
@@ -27,45 +28,9 @@ impl Pid {
     }
 }
 
-impl std::str::FromStr for Pid {
-    type Err = std::num::ParseIntError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.parse().map(Self)
-    }
-}
-
-impl fmt::Display for Pid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Uid(pub u32);
-
 impl Uid {
-    pub const ROOT: Self = Self(0);
-
     pub fn effective() -> Self {
         Self(rustix::process::geteuid().as_raw())
-    }
-
-    pub fn is_root(self) -> bool {
-        self == Self::ROOT
-    }
-}
-
-/// No user: an owner that was never filled in must not pass for root.
-impl Default for Uid {
-    fn default() -> Self {
-        Self(u32::MAX)
-    }
-}
-
-impl fmt::Display for Uid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 
@@ -78,4 +43,12 @@ pub(crate) fn seed_random_names() {
 
 pub fn host_name() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Gives freed memory back to the system. A waiter that has once read a long queue would otherwise
+/// keep that much heap for as long as it waits.
+#[allow(unsafe_code)]
+pub(crate) fn return_free_memory() {
+    // SAFETY: it touches only memory that the allocator knows to be free.
+    unsafe { libc::malloc_trim(0) };
 }

@@ -1,40 +1,18 @@
 //! Other processes, seen through /proc and named so that a reused PID is never mistaken.
 
+pub use crate::model::process::{Identity, ProcessId};
+
 use super::wait::{Deadline, is_readable};
 use super::{Pid, Uid};
 use jiff::{SignedDuration, Timestamp};
 use procfs::process::{Process, Stat};
 use rustix::io::Errno;
 use rustix::process::{PidfdFlags, Signal, WaitOptions};
-use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 use std::{fs, io};
-
-/// A PID and its start time in clock ticks since boot. No two processes share both.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ProcessId {
-    pub pid: Pid,
-    pub start_ticks: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity {
-    pub id: ProcessId,
-    /// The real uid, which a setuid program does not change.
-    pub owner: Uid,
-    /// The kernel's name for it, at most 15 bytes.
-    pub name: String,
-    pub started: Timestamp,
-}
-
-impl Identity {
-    pub fn is_named(&self, name: &str) -> bool {
-        self.name.as_bytes() == &name.as_bytes()[..name.len().min(15)]
-    }
-}
 
 fn stat(pid: Pid) -> Option<Stat> {
     use procfs::FromRead;
@@ -222,6 +200,10 @@ impl Handle {
         }
     }
 
+    pub(crate) fn kill(&self) {
+        let _ = self.signal(Signal::KILL);
+    }
+
     pub fn ends_by(&self, deadline: Deadline) -> bool {
         if let Some(pidfd) = &self.pidfd {
             return is_readable(pidfd.as_fd(), deadline);
@@ -247,6 +229,53 @@ pub(crate) fn kill_child(child: Pid) {
         Err(_) => std::thread::sleep(Duration::from_millis(5)),
     }
     unreaped();
+}
+
+thread_local! {
+    /// Children that had not ended when we lost interest in them.
+    static UNREAPED: std::cell::RefCell<Vec<ProcessId>> = const { std::cell::RefCell::new(Vec::new()) };
+}
+
+/// Reaps a child once it has ended, which is at a later call of [`reap_ended`] if not `within`.
+pub(crate) fn reap(child: ProcessId, within: Duration) {
+    if !within.is_zero() {
+        Handle::open(child).map(|handle| handle.ends_by(Deadline::after(within)));
+    }
+    UNREAPED.with_borrow_mut(|children| children.push(child));
+    reap_ended();
+}
+
+pub(crate) fn reap_ended() {
+    // Somebody else may have reaped it, and its PID may be another child's by now.
+    let is_there = |child: &ProcessId| Listed::of(child.pid).is_some_and(|it| it.id == *child);
+    let runs_on = |child: &ProcessId| {
+        matches!(rustix::process::waitpid(child.pid.to_rustix(), WaitOptions::NOHANG), Ok(None))
+    };
+    UNREAPED.with_borrow_mut(|children| children.retain(|child| is_there(child) && runs_on(child)));
+}
+
+/// The ID of a child that has not been reaped, even if it has already ended.
+pub(crate) fn of_child(pid: Pid) -> ProcessId {
+    Listed::of(pid).map_or(ProcessId { pid, start_ticks: 0 }, |listed| listed.id)
+}
+
+pub(crate) fn has_name(pid: Pid, name: &std::ffi::CStr) -> bool {
+    fs::read(format!("/proc/{pid}/comm")).is_ok_and(|comm| comm.trim_ascii_end() == name.to_bytes())
+}
+
+/// Opens the file that is the stdin of one of our own user's processes.
+pub(crate) fn stdin_of(pid: Pid) -> io::Result<fs::File> {
+    use std::os::unix::fs::OpenOptionsExt;
+    fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(format!("/proc/{pid}/fd/0"))
+}
+
+/// What limits this process's view of devices and other processes: its namespaces, cgroups and groups.
+pub(crate) fn own_confinement() -> impl serde::Serialize {
+    let namespace = |kind| fs::metadata(format!("/proc/self/ns/{kind}")).map(|it| it.ino()).ok();
+    let groups = nix::unistd::getgroups().unwrap_or_default();
+    let groups: Vec<u32> =
+        groups.into_iter().chain([nix::unistd::getegid()]).map(u32::from).collect();
+    (["pid", "mnt", "user"].map(namespace), cgroups(Pid::this()), groups)
 }
 
 /// The variables that a process was started with, if we may read them.

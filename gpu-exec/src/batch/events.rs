@@ -2,12 +2,14 @@
 
 use super::journal::JournalLine;
 use super::output::LinePipe;
+use gpu_core::Listener;
 use gpu_core::{Uuid, cli};
 use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 #[derive(Serialize, Deserialize)]
 pub enum Event {
@@ -23,6 +25,9 @@ pub enum Event {
     Unrecorded(JournalLine),
 }
 
+/// How often a waiting child renews its reason, which the runner may be showing.
+const REASON_REFRESH: Duration = Duration::from_secs(10);
+
 /// The child's end.
 #[derive(Clone)]
 pub struct Reporter(Arc<File>);
@@ -35,16 +40,22 @@ impl Reporter {
             let _ = (&*self.0).write_all(&line);
         }
     }
+}
 
-    /// From now on, this process's reasons for waiting become events.
-    pub fn report_waiting(&self) {
-        let reporter = self.clone();
-        cli::progress::divert(move |reason| {
+impl Listener for Reporter {
+    fn hear(&mut self, event: gpu_core::Event) {
+        match event {
             // A suspended runner reads nothing, and a full pipe would stop us while in the queue.
-            if rustix::io::ioctl_fionread(&*reporter.0) == Ok(0) {
-                reporter.send(&Event::Waiting(reason));
+            gpu_core::Event::Waiting(reason) if rustix::io::ioctl_fionread(&*self.0) == Ok(0) => {
+                self.send(&Event::Waiting(reason));
             }
-        });
+            gpu_core::Event::Warning(warning) => cli::warn(warning),
+            _ => {}
+        }
+    }
+
+    fn wants_news_in(&self) -> Option<Duration> {
+        Some(REASON_REFRESH)
     }
 }
 

@@ -53,8 +53,10 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
 
     // Trouble with the host would otherwise fail each line in turn.
     let mut site = Site::new(config.clone());
-    let gpus = site.survey(deadline)?.gpus;
-    site.probe.stop();
+    // The lines join this probe, so the batch starts the driver once.
+    site.probe.share();
+    let gpus = site.probe.read(deadline)?;
+    site.ledger.snapshot(jiff::Timestamp::now())?;
 
     // Jobs that an earlier run left in the same log folder count against the cap too.
     let folder = journal.as_ref().and_then(|journal| journal.folder.canonicalize().ok());

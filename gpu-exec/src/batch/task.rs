@@ -6,6 +6,8 @@ use super::script::{self, Role};
 use crate::args::Args;
 use anyhow::{Context, Result};
 use gpu_core::cli::select::{ListArg, SelectArgs};
+use gpu_core::config::Config;
+use gpu_core::sys::Uid;
 use gpu_core::{Fingerprint, Tag, Uuid};
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -46,12 +48,10 @@ pub struct Class(Fingerprint);
 
 impl Class {
     fn of(select: &SelectArgs, failed_on: &[Uuid]) -> Result<Self> {
-        let read = |list: &Option<ListArg>| list.as_ref().map(ListArg::read).transpose();
-        let lists = [read(&select.devices)?, read(&select.among)?, read(&select.exclude)?];
-        let devices = (select.count, lists, &select.model, &select.claim, failed_on);
-        let room = (select.mem, select.stack, select.min_free, select.max_util, select.max_used);
-        let time = (select.settle, &select.gate, select.wait);
-        Ok(Self(Fingerprint::of(&serde_json::to_vec(&(devices, room, time))?)))
+        // The config and the environment are the same for every line, and so tell none apart.
+        let ask =
+            select.ask_without_environment(&Config::parse("".as_ref(), "")?, Uid::effective())?;
+        Ok(Self(Fingerprint::of(&serde_json::to_vec(&(ask.class(), ask.wait, failed_on))?)))
     }
 }
 

@@ -59,16 +59,16 @@ impl Wrapper<'_> {
 
     /// Returns the line's status.
     pub fn run(&self) -> Result<u8> {
-        self.reporter.report_waiting();
         let command = vec![self.task.command.clone()];
         let args = Args { command, shell: true, quiet: false, ..self.task.args()? };
         let mut site = Site::new(self.common.config.clone());
         let mut ask = args.select.ask(&site.config, Uid::effective())?;
         ask.selection.terms.caps.extend(self.common.cap);
         ask.deadline = self.common.deadline;
+        site.probe.share();
         self.avoid.narrow(&mut ask, &mut site)?;
         let mut claim = None;
-        let report = job::run(site, ask, &args, |granted| {
+        let report = job::run(site, ask, &args, Some(&mut self.reporter.clone()), |granted| {
             self.begin(granted)?;
             claim = Some(granted.id.clone());
             Ok(())

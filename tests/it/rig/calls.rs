@@ -48,3 +48,20 @@ impl Rig {
         gpus.into_iter().collect()
     }
 }
+
+impl Rig {
+    /// The probe processes of this rig's tools, whoever started them.
+    pub fn probes(&self) -> Vec<u32> {
+        let mark = format!("RIG={}\0", self.path("").display());
+        let read = |pid: u32, file: &str| {
+            let bytes = std::fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+            String::from_utf8_lossy(&bytes).into_owned()
+        };
+        let entries = std::fs::read_dir("/proc").unwrap().flatten();
+        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        pids.filter(|pid| {
+            read(*pid, "comm") == "gpu-probe\n" && read(*pid, "environ").contains(&mark)
+        })
+        .collect()
+    }
+}

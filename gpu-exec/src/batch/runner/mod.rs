@@ -22,8 +22,13 @@ use gpu_core::{Inventory, Site};
 use rustix::process::{Signal, WaitOptions};
 use std::time::Duration;
 
-/// So many different requests wait in the queue at once.
-const MOST_WAITERS: usize = 8;
+/// So many different requests may be in the queue at once.
+const MOST_WAITERS: usize = 200;
+/// So many of them may be on their way there. The rest are started only once these have had to
+/// wait, since that is when a later line could use a device that they cannot.
+const MOST_ARRIVING: usize = 8;
+/// The runner keeps the probe for this long after starting a line, for the next line to use.
+const PROBE_KEPT_FOR: Duration = Duration::from_secs(10);
 /// The input is read no further ahead than this many lines.
 const MOST_PENDING: usize = 256;
 const TICK: Duration = Duration::from_millis(500);
@@ -31,6 +36,7 @@ const TICK: Duration = Duration::from_millis(500);
 pub struct Runner {
     common: Common,
     site: Site,
+    probe_needed: Deadline,
     input: Input,
     parser: Parser,
     backlog: Backlog,
@@ -59,6 +65,7 @@ impl Runner {
             steering: Steering::new(gpus, args.startup_time.unwrap_or(common.config.startup_time)),
             common,
             site,
+            probe_needed: Deadline::after(PROBE_KEPT_FOR),
             input,
             parser: Parser::new(args.clone()),
             room: journal.as_ref().map(|journal| Room::new(&journal.folder)),
@@ -88,6 +95,9 @@ impl Runner {
             let more = self.backlog.len() + self.input.jobs_stored > 0 || self.input.fd().is_some();
             if self.children.is_empty() && (!self.launching || !more) {
                 return Ok(self.finish());
+            }
+            if self.probe_needed.passed() {
+                self.site.probe.stop();
             }
             self.show_progress();
             self.step();
@@ -135,7 +145,8 @@ impl Runner {
         }
         let waiters = self.children.iter().filter(|child| !child.has_started());
         let mut waiting: Vec<_> = waiters.map(|child| child.task.class).collect();
-        while waiting.len() < MOST_WAITERS {
+        let queued = self.children.iter().filter(|child| child.waiting_for.is_some()).count();
+        while waiting.len() < MOST_WAITERS.min(queued + MOST_ARRIVING) {
             let stage = self.children.iter().map(|child| child.task.stage).min();
             let Some(task) = self.backlog.next_unlike(&waiting, stage) else { return };
             let log = self.backlog.journal.as_mut().map(|journal| journal.log(&task)).transpose();
@@ -143,6 +154,7 @@ impl Runner {
             match log.and_then(|log| Child::start(&task, avoid, log, &self.common)) {
                 Ok(child) => {
                     waiting.push(task.class);
+                    self.probe_needed = Deadline::after(PROBE_KEPT_FOR);
                     self.children.push(child);
                 }
                 Err(error) if is_out_of_room(&error) => {

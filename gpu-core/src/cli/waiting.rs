@@ -1,0 +1,16 @@
+//! Waiting as the tools do: with the reason on stderr.
+
+use super::progress::Progress;
+use crate::site::Site;
+use crate::wait::{self, Ask, Available, Outcome, Purpose, Taken};
+use anyhow::Result;
+
+/// Waits until the request could be granted, without queueing or claiming.
+pub fn look(site: &mut Site, ask: &Ask) -> Result<Outcome<Available>> {
+    wait::look(site, ask, &mut Progress::new(ask.quiet))
+}
+
+/// Waits in the queue, and claims.
+pub fn acquire(site: &mut Site, ask: &Ask, purpose: &Purpose) -> Result<Outcome<Taken>> {
+    wait::acquire_with(site, ask, purpose, &mut Progress::new(ask.quiet))
+}

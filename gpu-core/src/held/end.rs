@@ -1,0 +1,59 @@
+//! The three ways in which a claim ends: by its keeper, from outside, or by being found dead.
+
+use super::{OwnClaim, UNCONFIRMED};
+use crate::ledger::claims::{self, is_confirmed};
+use crate::model::Host;
+use crate::model::account::{Account, Fate};
+use crate::model::claim::{Claim, Kind};
+use crate::site::Site;
+use crate::sys::{file, lock};
+use anyhow::Result;
+use jiff::Timestamp;
+
+impl OwnClaim {
+    /// Unlocks outright, so that a stray daemon with a copy of the descriptor keeps nothing.
+    /// False if somebody else had released it.
+    pub(super) fn release(&self) -> bool {
+        let was_ours = self.file.metadata().is_ok_and(|metadata| is_confirmed(&metadata));
+        // The mode tells a waiter that has the file open that its going is no accident.
+        let _ = file::set_mode(&self.file, UNCONFIRMED);
+        let removed = self.folder.remove(&claims::name_of(&self.claim.id));
+        lock::release(&self.file);
+        removed || was_ours
+    }
+}
+
+impl Site {
+    /// Ends a claim that this process has taken.
+    pub fn finish(&self, own: OwnClaim) {
+        // The devices go first, since somebody may be waiting for them.
+        if own.release() {
+            let fate = own.account.fate.or(Some(Fate::Released));
+            self.record(&own.claim, Timestamp::now(), Account { fate, ..own.account });
+        }
+    }
+
+    /// Ends a claim from outside. Ending one that has already gone succeeds.
+    pub fn release(&self, claim: &Claim) -> Result<()> {
+        let Some((file, folder)) = self.ledger.open(claim)? else { return Ok(()) };
+        // The mode tells the claim's keeper that the file's going is no accident.
+        file::set_mode(&file, UNCONFIRMED).map_err(|error| folder.trouble(&error))?;
+        if folder.remove(&claims::name_of(&claim.id)) {
+            self.record(claim, Timestamp::now(), ended(Fate::Released));
+        }
+        Ok(())
+    }
+
+    /// Removes the dead files that we may, of those that the survey of `host` found.
+    pub fn sweep(&mut self, host: &Host) {
+        for claim in self.ledger.sweep(host, &mut self.listing) {
+            if claim.kind == Kind::Lock && !claim.tentative {
+                self.record(claim, claim.stamp.max(claim.started), ended(Fate::Lost));
+            }
+        }
+    }
+}
+
+fn ended(fate: Fate) -> Account {
+    Account { fate: Some(fate), ..Account::default() }
+}

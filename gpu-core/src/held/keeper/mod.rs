@@ -1,0 +1,116 @@
+//! Detached processes that keep or watch a lock claim on behalf of other processes.
+
+mod find;
+mod stamp;
+
+pub use find::{has_lock, pid_in_charge};
+pub use stamp::Stamper;
+
+use super::{OwnClaim, Upkeep};
+use crate::model::ids::ClaimId;
+use crate::site::Site;
+use crate::sys::process::{self, Handle, ProcessId};
+use crate::sys::wait::Deadline;
+use crate::sys::{Pid, detach};
+use anyhow::{Context, Result};
+use nix::sys::prctl;
+use std::ffi::{CStr, CString};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+
+pub use crate::ledger::claims::UPKEEP;
+
+const HOLDER: &CStr = c"gpu-holder";
+
+/// Leaves the claim with a holder until `ends_by` says that what it waits for is over.
+/// `ends_by` may sleep until the deadline that it is given.
+pub fn detach(
+    site: &mut Site,
+    mut held: OwnClaim,
+    mut ends_by: impl FnMut(Deadline) -> bool,
+) -> Result<()> {
+    site.probe.stop();
+    let keep = held.descriptors().map(|fd| fd.as_raw_fd());
+    let hold = || {
+        while !ends_by(Deadline::after(UPKEEP))
+            && !matches!(site.keep_up(&mut held), Ok(Upkeep::Released))
+        {}
+        site.finish(held);
+    };
+    start(HOLDER, &keep, hold).map(drop)
+}
+
+/// Keeps the claim until all of `processes` have ended.
+pub fn detach_until_exit(
+    site: &mut Site,
+    held: OwnClaim,
+    mut processes: Vec<ProcessId>,
+) -> Result<()> {
+    detach(site, held, |deadline| {
+        processes.retain(|process| {
+            Handle::open(*process).is_some_and(|handle| !handle.ends_by(deadline))
+        });
+        processes.is_empty()
+    })
+}
+
+/// Holds a second copy of the lock until `process` has ended. The claim stays the caller's.
+pub fn share_lock_until_exit(held: &OwnClaim, process: ProcessId) -> Result<Pid> {
+    start(HOLDER, &[held.lock().as_raw_fd()], || {
+        Handle::open(process).map(|handle| handle.ends_by(Deadline::Never));
+    })
+}
+
+/// Leaves the claim with a holder that is in charge of its job, and that runs `supervise`.
+pub fn hand_over(
+    site: &mut Site,
+    held: OwnClaim,
+    supervise: impl FnOnce(&mut Site, OwnClaim),
+) -> Result<Pid> {
+    site.probe.stop();
+    let keep = held.descriptors().map(|fd| fd.as_raw_fd());
+    let name = CString::new(find::name_in_charge(&held.claim.id))?;
+    start(&name, &keep, || supervise(site, held))
+}
+
+/// Makes this the process that [`pid_in_charge`] finds.
+pub fn take_charge(claim: &ClaimId) {
+    if let Ok(name) = CString::new(find::name_in_charge(claim)) {
+        let _ = prctl::set_name(&name);
+    }
+}
+
+/// A detached child that outlives us only if we are killed. Dropping this ends it.
+pub struct Helper(ProcessId);
+
+impl Helper {
+    /// Runs `work` with all signals blocked, and no descriptor but `keep`.
+    pub fn start(keep: BorrowedFd<'_>, work: impl FnOnce()) -> Result<Self> {
+        Self::adopt(start(c"gpu-standby", &[keep.as_raw_fd()], work)?).context("it ended at once")
+    }
+
+    /// `None` if the child has already ended.
+    pub fn adopt(child: Pid) -> Option<Self> {
+        ProcessId::of(child).map(Self)
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.0.pid
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        // If somebody else killed it, its PID may be another child's by now.
+        if self.0.is_running() {
+            process::kill_child(self.0.pid);
+        }
+    }
+}
+
+fn start(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> Result<Pid> {
+    let started = detach::start(name, keep, || {
+        detach::leave_working_folder();
+        work();
+    });
+    started.context("cannot start a process to keep the claim")
+}

@@ -1,0 +1,74 @@
+//! A claim's life, from publishing to history.
+
+mod end;
+pub mod keeper;
+mod publish;
+mod renew;
+mod upkeep;
+
+pub use upkeep::Upkeep;
+
+use crate::history::Record;
+use crate::model::account::Account;
+use crate::model::claim::Claim;
+use crate::model::ids::ClaimId;
+use crate::site::Site;
+use crate::sys::clock::ClockSetting;
+use crate::sys::file;
+use crate::sys::folder::Folder;
+use jiff::Timestamp;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+/// The mode of a claim's file while the claim counts.
+const CONFIRMED: u32 = 0o644;
+/// Its mode before the claim is verified, and while it is being released.
+const UNCONFIRMED: u32 = 0o444;
+
+/// A claim that this process has taken. Dropping it releases nothing: a lock lives on in whoever
+/// inherited it.
+pub struct OwnClaim {
+    pub claim: Claim,
+    /// For history.
+    pub account: Account,
+    /// When history last heard of it.
+    recorded: Timestamp,
+    /// The claims that were granted on its devices while its file was missing.
+    overlaps: Vec<ClaimId>,
+    /// The setting by which the file's mtime is written.
+    clock: ClockSetting,
+    file: File,
+    folder: Folder,
+}
+
+impl OwnClaim {
+    /// The descriptor that carries the lock.
+    pub fn lock(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+
+    /// The claims that overlap this one, as found when its file was last put back.
+    pub fn overlaps(&self) -> &[ClaimId] {
+        &self.overlaps
+    }
+
+    fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        [self.file.as_fd(), self.folder.handle.as_fd()]
+    }
+}
+
+/// Sets the mtime of a file that goes by `clock` to `span` from now, and returns that time.
+fn stamp(file: &File, clock: ClockSetting, span: Duration) -> io::Result<Timestamp> {
+    let (today, now) = ClockSetting::with_time();
+    file::set_modified(file, today.convert(now + span, clock))?;
+    Ok(now + span)
+}
+
+impl Site {
+    /// Writes history, whose failure must never fail a job, nor add to a job's output.
+    fn record(&self, claim: &Claim, until: Timestamp, account: Account) {
+        let _ = self.history.append(&Record::of(claim, until, account));
+    }
+}

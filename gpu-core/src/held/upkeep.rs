@@ -1,0 +1,57 @@
+//! What the keeper of a lock claim does every two seconds.
+
+use super::{CONFIRMED, OwnClaim, stamp};
+use crate::ledger::claims::is_confirmed;
+use crate::model::account::Account;
+use crate::model::device::Inventory;
+use crate::policy::verify::overlapping;
+use crate::site::Site;
+use crate::sys::{file, lock};
+use anyhow::{Context, Result};
+use jiff::{SignedDuration, Timestamp};
+use std::time::Duration;
+
+/// A reboot wipes the claims, so this is the most of a job that history can lose.
+const CHECKPOINT: SignedDuration = SignedDuration::from_hours(1);
+
+pub enum Upkeep {
+    Intact,
+    /// Somebody had deleted the file.
+    Republished,
+    Released,
+}
+
+impl Site {
+    /// Notes that a lock claim is still held, and puts its file back if it has been deleted.
+    pub fn keep_up(&self, own: &mut OwnClaim) -> Result<Upkeep> {
+        let now = Timestamp::now();
+        if now.duration_since(own.recorded) >= CHECKPOINT {
+            own.recorded = now;
+            self.record(&own.claim, now, Account { peak: own.account.peak, ..Account::default() });
+        }
+        if !is_confirmed(&own.file.metadata()?) {
+            return Ok(Upkeep::Released);
+        }
+        let is_deleted = file::is_deleted(&own.file);
+        if is_deleted {
+            self.republish(own)
+                .with_context(|| format!("the file of claim {} has vanished", own.claim.id))?;
+        }
+        // If we are killed, this is how history learns about when the claim ended.
+        let _ = stamp(&own.file, own.clock, Duration::ZERO);
+        Ok(if is_deleted { Upkeep::Republished } else { Upkeep::Intact })
+    }
+
+    fn republish(&self, own: &mut OwnClaim) -> Result<()> {
+        let (file, folder) = self.write_claim(&own.claim, own.clock, CONFIRMED)?;
+        lock::release(&own.file);
+        (own.file, own.folder) = (file, folder);
+        // Like any claim that is published, it may have raced. But its job is already running, so
+        // it cannot withdraw, and all that we can do is to find out.
+        let now = Timestamp::now();
+        let claims = self.ledger.all_claims(now)?.unwrap_or_default();
+        let host = self.host_of_claims(claims, Inventory::default(), now);
+        own.overlaps = overlapping(&host, &own.claim);
+        Ok(())
+    }
+}

@@ -1,0 +1,134 @@
+//! Reading claims, and telling whether each is live.
+
+use super::format::{ClaimFile, devices_of_unknown_claim};
+use super::{Found, Inspected, Ledger, inspect};
+use crate::model::claim::{Claim, Kind, VERSION};
+use crate::model::ids::ClaimId;
+use crate::sys::clock::ClockSetting;
+use crate::sys::folder::Folder;
+use crate::sys::{Uid, file};
+use anyhow::Result;
+use jiff::Timestamp;
+use std::collections::BTreeSet;
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+pub(super) const CLAIM: &str = "claim.";
+
+/// How often the keeper of a lock claim stamps its file, and checks that it is still there.
+pub const UPKEEP: Duration = Duration::from_secs(2);
+
+pub(crate) fn name_of(id: &ClaimId) -> String {
+    format!("{CLAIM}{id}")
+}
+
+/// A claim's file is read-only until it is verified, and again once it is being released.
+pub(crate) fn is_confirmed(metadata: &Metadata) -> bool {
+    metadata.mode() & 0o200 != 0
+}
+
+/// The setting by which the mtime of a claim's file is read, if it has one.
+pub(crate) fn clock_of(file: &File) -> io::Result<Option<ClockSetting>> {
+    let stored = serde_json::from_slice::<ClaimFile>(&inspect(file)?.content);
+    Ok(stored.ok().and_then(|stored| stored.clock))
+}
+
+pub(super) fn read(folder: &Folder, name: &str, now: Timestamp) -> Result<Found<Claim>> {
+    let Some(file) = folder.file(name)? else { return Ok(Found::Unreadable) };
+    read_open(&file, name, now).map_err(|error| folder.trouble(&error))
+}
+
+/// Judges a lease as of `now`, or of the present if that is earlier, as after a step back.
+/// The claim's times come out as on today's clock, however that has been set since.
+pub(crate) fn read_open(file: &File, name: &str, now: Timestamp) -> io::Result<Found<Claim>> {
+    let (clock, present) = ClockSetting::with_time();
+    let now = now.min(present);
+    let inspected = inspect(file)?;
+    let Inspected { locked, metadata, content } = &inspected;
+    let (owner, stamp) = (Uid(metadata.uid()), file::modified(metadata));
+    let id = name.strip_prefix(CLAIM).unwrap_or_default();
+    let stored = match serde_json::from_slice::<ClaimFile>(content) {
+        Ok(stored) if stored.version == VERSION && stored.id.as_str() == id => stored,
+        // A copy of a claim under another name is no claim.
+        Ok(stored) if stored.version == VERSION => return Ok(of_junk(*locked || stamp > now)),
+        _ => return Ok(of_unknown_format(id, &inspected, now)),
+    };
+    let written = stored.clock;
+    let today = |time| written.map_or(time, |written| written.convert(time, clock));
+    let mut claim = stored.into_claim(owner, today(stamp));
+    claim.filling_until = claim.filling_until.map(today);
+    claim.tentative = !is_confirmed(metadata);
+    let goes_by_its_stamp = claim.kind == Kind::Lease && !claim.tentative;
+    let is_live = if goes_by_its_stamp { claim.stamp > now } else { *locked };
+    Ok(if claim.devices.is_empty() {
+        Found::Unreadable
+    } else if is_live {
+        Found::Live(claim)
+    } else {
+        Found::Dead(Some(claim))
+    })
+}
+
+fn of_junk(may_be_in_use: bool) -> Found<Claim> {
+    if may_be_in_use { Found::Unreadable } else { Found::Dead(None) }
+}
+
+/// A live one takes its devices whole. A dead one is left for the release that wrote it to sweep.
+fn of_unknown_format(id: &str, inspected: &Inspected, now: Timestamp) -> Found<Claim> {
+    let Inspected { locked, metadata, content } = inspected;
+    let (owner, stamp) = (Uid(metadata.uid()), file::modified(metadata));
+    let is_live = *locked || stamp > now;
+    match id.parse().ok().zip(devices_of_unknown_claim(content)) {
+        Some((id, devices)) if is_live => {
+            let kind = if *locked { Kind::Lock } else { Kind::Lease };
+            Found::Live(Claim { kind, stamp, ..Claim::bare(id, owner, devices, stamp.min(now)) })
+        }
+        Some(_) => Found::Unreadable,
+        None => of_junk(is_live),
+    }
+}
+
+impl Ledger {
+    /// The claim's file and the folder that it is in.
+    pub(crate) fn open(&self, claim: &Claim) -> Result<Option<(File, Folder)>> {
+        let is_its_owners =
+            |file: &File| file.metadata().is_ok_and(|found| found.uid() == claim.owner.0);
+        for folder in self.location.existing()? {
+            if let Some(file) = folder.file(&name_of(&claim.id))?.filter(is_its_owners) {
+                return Ok(Some((file, folder)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The live claims, none missed. A claim that ends while we read may leave a nested claim that
+    /// our listing lacked, and a renewal's guard that ends may leave a lease that we took for dead.
+    /// So we list again, and reread the dead, until a pass finds no claim newly dead.
+    /// `None` if the folder never holds still for that long.
+    pub(crate) fn all_claims(&self, now: Timestamp) -> Result<Option<Vec<Claim>>> {
+        let (mut claims, mut live, mut dead) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+        for _ in 0..16 {
+            let mut complete = true;
+            for folder in self.location.existing()? {
+                for name in folder.names_starting(CLAIM)? {
+                    let path = folder.path.join(&name);
+                    if live.contains(&path) {
+                        continue;
+                    }
+                    if let Found::Live(claim) = read(&folder, &name, now)? {
+                        claims.push(claim);
+                        live.insert(path);
+                    } else if dead.insert(path) {
+                        complete = false;
+                    }
+                }
+            }
+            if complete {
+                return Ok(Some(claims));
+            }
+        }
+        Ok(None)
+    }
+}

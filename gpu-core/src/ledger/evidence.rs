@@ -1,0 +1,65 @@
+//! Which dead claims to keep. Their files show gpu-reap that a process overstays a claim, rather
+//! than never having asked for one.
+
+use super::claims::UPKEEP;
+use crate::model::Host;
+use crate::model::claim::{Claim, Kind, Slot};
+use crate::policy::coverage::has_unseen_use;
+use crate::sys::Pid;
+use crate::sys::process::{self, Identity};
+use jiff::SignedDuration;
+
+/// A job may take this long after its claim ended to show on the device.
+const EVIDENCE_FOR: SignedDuration = SignedDuration::from_hours(1);
+
+pub(crate) fn is_evidence(host: &Host, claim: &Claim) -> bool {
+    if claim.tentative {
+        return false;
+    }
+    let is_recent = host.now.duration_since(claim.stamp) < EVIDENCE_FOR;
+    let mut slots = claim.devices.iter();
+    match claim.kind {
+        // The latest lease for each user and device is enough.
+        Kind::Lease => slots.any(|slot| {
+            !is_superseded(host, claim, slot) && (is_recent || may_be_in_use(host, claim, slot))
+        }),
+        // A lock's file is left behind when its wrapper is killed, and a part of the job that had
+        // closed the lock may run on.
+        Kind::Lock => {
+            slots.any(|slot| may_be_in_use(host, claim, slot)) || (is_recent && job_runs_on(claim))
+        }
+    }
+}
+
+fn is_superseded(host: &Host, lease: &Claim, slot: &Slot) -> bool {
+    host.ended.iter().any(|other| {
+        other.kind == Kind::Lease
+            && !other.tentative
+            && other.owner == lease.owner
+            && other.stamp > lease.stamp
+            && other.devices.iter().any(|theirs| theirs.uuid == slot.uuid)
+    })
+}
+
+/// Whether a process of the claim's job may be on the device. Whatever we cannot see may be.
+fn may_be_in_use(host: &Host, claim: &Claim, slot: &Slot) -> bool {
+    let Some(device) = host.gpus.device(&slot.uuid) else { return true };
+    // A lock is stamped only now and then, so it was held a little longer than its file says.
+    let slack = if claim.kind == Kind::Lock { UPKEEP } else { Default::default() };
+    let ended = claim.stamp.saturating_add(slack).unwrap_or(claim.stamp);
+    let of_the_job = |who: &Identity| {
+        who.owner == claim.owner && (who.started <= ended || names_claim(who.id.pid, claim))
+    };
+    has_unseen_use(device)
+        || device.workers().any(|process| process.identity.as_ref().is_none_or(of_the_job))
+}
+
+/// Whether any process was started under the claim. It may yet reach the device.
+fn job_runs_on(claim: &Claim) -> bool {
+    process::all_with_parents().iter().any(|(process, _)| names_claim(process.pid, claim))
+}
+
+fn names_claim(pid: Pid, claim: &Claim) -> bool {
+    let variables = process::environment(pid);
+    variables.iter().any(|(name, value)| name == "GPU_CLAIM" && value == claim.id.as_str())
+}

@@ -1,0 +1,69 @@
+//! Processes and users.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Pid(pub u32);
+
+impl std::str::FromStr for Pid {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}
+
+impl fmt::Display for Pid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Uid(pub u32);
+
+impl Uid {
+    pub const ROOT: Self = Self(0);
+
+    pub fn is_root(self) -> bool {
+        self == Self::ROOT
+    }
+}
+
+/// No user: an owner that was never filled in must not pass for root.
+impl Default for Uid {
+    fn default() -> Self {
+        Self(u32::MAX)
+    }
+}
+
+impl fmt::Display for Uid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A PID and its start time in clock ticks since boot. No two processes share both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ProcessId {
+    pub pid: Pid,
+    pub start_ticks: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub id: ProcessId,
+    /// The real uid, which a setuid program does not change.
+    pub owner: Uid,
+    /// The kernel's name for it, at most 15 bytes.
+    pub name: String,
+    pub started: Timestamp,
+}
+
+impl Identity {
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name.as_bytes() == &name.as_bytes()[..name.len().min(15)]
+    }
+}

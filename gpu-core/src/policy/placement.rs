@@ -1,0 +1,135 @@
+//! Which of the devices that fit to take: packing first, then topology.
+
+use super::fit::{Fit, fit};
+use super::nesting::Scope;
+use super::reason::Shortfall;
+use crate::model::claim::{Extent, Slot};
+use crate::model::device::{Link, Links};
+use crate::model::request::Request;
+use crate::model::ticket::TicketBody;
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+/// Devices to choose from, times devices wanted. The search's cost grows with the square of this.
+const LARGEST_SEARCH: usize = 32 * 32;
+
+#[derive(Clone, Debug)]
+pub struct Grant {
+    pub slots: Vec<Slot>,
+    pub extent: Extent,
+    /// Other devices were just as good, so the topology could change the answer.
+    pub(crate) had_choice: bool,
+}
+
+/// The devices that the ticket would get in this scope, or why it would get none.
+pub(super) fn choose(scope: &Scope, body: &TicketBody) -> Result<Grant, Shortfall> {
+    let request = &body.request;
+    let (mut fits, mut obstacles) = (Vec::new(), Vec::new());
+    for device in scope.candidates(request) {
+        match fit(scope, device, body) {
+            Ok(found) => fits.push(found),
+            Err(obstacle) => obstacles.push((device.index, obstacle)),
+        }
+    }
+    let fits = compatible(fits, request);
+    let free = fits.len();
+    let fits = within_caps(scope, request, fits);
+    // Another user's ticket may ask for any number, even none.
+    if fits.len() < request.min.max(1) {
+        let tightest = request.terms.caps.iter().min_by_key(|cap| cap.devices).copied();
+        let cap = if free >= request.min { tightest } else { None };
+        return Err(Shortfall { free, obstacles, cap });
+    }
+    let (chosen, tied) = best(scope, fits, request.max.max(1));
+    Ok(Grant {
+        extent: chosen[0].extent,
+        slots: chosen.into_iter().map(|chosen| chosen.slot).collect(),
+        had_choice: tied || (free > request.max && !request.terms.caps.is_empty()),
+    })
+}
+
+/// Keeps the devices that can be in one claim together. CUDA gives a process one MIG instance,
+/// and a claim either shares all of its devices or none.
+pub(super) fn compatible(fits: Vec<Fit>, request: &Request) -> Vec<Fit> {
+    if request.max == 1 {
+        return fits;
+    }
+    let (instances, gpus): (Vec<_>, Vec<_>) =
+        fits.into_iter().partition(|fit| fit.slot.index.mig.is_some());
+    let (mut whole, shared): (Vec<_>, Vec<_>) =
+        gpus.into_iter().partition(|fit| fit.extent == Extent::Whole);
+    if whole.is_empty() && shared.is_empty() {
+        return instances.into_iter().min_by_key(|fit| fit.rank).into_iter().collect();
+    }
+    if shared.len() >= whole.len() {
+        whole = shared;
+    }
+    whole
+}
+
+/// Drops the worst of the devices that would take the owner over a cap.
+pub(super) fn within_caps(scope: &Scope, request: &Request, mut fits: Vec<Fit>) -> Vec<Fit> {
+    // A nested request adds nothing to what its owner holds.
+    for cap in request.terms.caps.iter().filter(|cap| cap.group.is_some() || scope.parent.is_none())
+    {
+        let own =
+            scope.allocations.iter().filter(|allocation| allocation.owner == request.terms.owner);
+        let counted = own.filter(|allocation| cap.group.is_none() || allocation.group == cap.group);
+        let held: BTreeSet<_> = counted.map(|allocation| &allocation.slot.uuid).collect();
+        let (kept, new): (Vec<_>, Vec<_>) =
+            fits.into_iter().partition(|fit| held.contains(&fit.slot.uuid));
+        let room = cap.devices.saturating_sub(held.len());
+        fits = kept;
+        fits.extend(if room >= request.max { new } else { best(scope, new, room).0 });
+    }
+    fits
+}
+
+/// The best `count` of `fits`, and whether only the topology told them from the rest.
+pub(super) fn best(scope: &Scope, mut fits: Vec<Fit>, count: usize) -> (Vec<Fit>, bool) {
+    fits.sort_by_key(|fit| (fit.rank, fit.slot.index));
+    if count == 0 || fits.len() <= count || fits[count - 1].rank != fits[count].rank {
+        fits.truncate(count);
+        return (fits, false);
+    }
+    let last_rank = fits[count - 1].rank;
+    fits.retain(|fit| fit.rank <= last_rank);
+    // Of two devices, either breaks up the same pair.
+    let tied = fits.len() > 2;
+    let Some(links) = scope.host.links.as_ref().filter(|_| fits.len() * count <= LARGEST_SEARCH)
+    else {
+        fits.truncate(count);
+        return (fits, tied);
+    };
+    let certain = fits.partition_point(|fit| fit.rank < last_rank);
+    let sets = (certain..fits.len())
+        .map(|seed| grow(links, &fits, (0..certain).chain([seed]).collect(), count));
+    let set = sets.min_by_key(|set| {
+        let rest: Vec<usize> = (0..fits.len()).filter(|other| !set.contains(other)).collect();
+        let mut broken = links_between(links, &fits, set, &rest);
+        broken.reverse();
+        (Reverse(links_between(links, &fits, set, set)), broken)
+    });
+    let mut set = set.unwrap_or_default();
+    set.sort_unstable();
+    (set.into_iter().map(|chosen| fits[chosen].clone()).collect(), tied)
+}
+
+/// Adds the best-connected device until there are `count`.
+fn grow(links: &Links, fits: &[Fit], mut set: Vec<usize>, count: usize) -> Vec<usize> {
+    while set.len() < count {
+        let outside = (0..fits.len()).filter(|other| !set.contains(other));
+        let next = outside.min_by_key(|other| Reverse(links_between(links, fits, &set, &[*other])));
+        set.extend(next);
+    }
+    set
+}
+
+/// Weakest first, since a collective runs at the pace of its slowest link.
+fn links_between(links: &Links, fits: &[Fit], from: &[usize], to: &[usize]) -> Vec<Link> {
+    let pairs = from.iter().flat_map(|a| to.iter().map(move |b| (*a, *b))).filter(|(a, b)| a != b);
+    let mut found: Vec<Link> =
+        pairs.map(|(a, b)| links.between(fits[a].slot.index, fits[b].slot.index)).collect();
+    found.sort_unstable();
+    found
+}

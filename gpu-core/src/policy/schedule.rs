@@ -1,0 +1,243 @@
+//! The one queue: what each ticket is to do, given the host as it is now.
+//!
+//! `schedule` is pure. Waiters, the lookout, gpu-ls and gpu-idle all call it, and so agree. It goes
+//! through the tickets in order of rank, on a copy of what is claimed:
+//!
+//! 1. A ticket that fits *starts*. Its devices count as taken from then on, its owner holds more
+//!    and has had a turn, and the remaining tickets are ranked again.
+//! 2. A ticket that would fit but for claims that have passed it *keeps* its devices. No later
+//!    ticket may have them, so it starts once those claims have ended.
+//! 3. Any other ticket *waits*, and lets later ones pass.
+//!
+//! Rank alone would starve a large request of a user who holds something, since smaller requests of
+//! those who hold less would take each device as it came free. So before a ticket is dealt with,
+//! any larger one that has an older turn, and has already been passed, may start or keep first.
+//!
+//! Say that alice holds GPU 0 of four, bob holds 1 and 2, and alice asks for three more. carol's
+//! later job may take GPU 3, because bob's claim is older than alice's turn and she could not start
+//! anyway. When bob's ends, only carol's claim is in the way. GPUs 1 to 3 are then kept for alice,
+//! even against dave, who holds nothing.
+//!
+//! Requests that divide a claim queue only against each other, so each claim is scheduled apart.
+
+use super::keep::devices_to_keep;
+use super::nesting::{Allocation, Occupant, Scope, live_parent};
+use super::order::{Rank, contends, ranked};
+use super::placement::{Grant, choose};
+use super::reason::{Obstacle, Shortfall};
+use super::{fit, size};
+use crate::model::Host;
+use crate::model::claim::{Claim, Extent, Slot};
+use crate::model::ids::{Index, Uuid};
+use crate::model::request::ExistingUse;
+use crate::model::ticket::{Ticket, TicketId, Turn};
+use jiff::Timestamp;
+use std::collections::VecDeque;
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Action {
+    Start(Grant),
+    /// These devices are kept for it. `turn` is the ticket's own.
+    Keep {
+        devices: Vec<Uuid>,
+        turn: Timestamp,
+    },
+    /// [`Schedule::shortfall`] says for what.
+    Wait,
+    /// Its waiter is stopped, or says that it is kept out. It stands in nobody's way.
+    Out,
+}
+
+#[non_exhaustive]
+pub struct Row<'a> {
+    pub ticket: &'a Ticket,
+    pub action: Action,
+    /// How many like requests of its owner wait before it.
+    pub like_ahead: usize,
+    /// Which scope it is in, and how far that had been filled when its turn came.
+    scope: usize,
+    allocated: usize,
+    kept: usize,
+}
+
+pub struct Schedule<'a> {
+    /// In the order in which they were dealt with, the outermost scope first.
+    rows: Vec<Row<'a>>,
+    scopes: Vec<Scope<'a>>,
+}
+
+pub fn schedule(host: &Host) -> Schedule<'_> {
+    of_tickets(host, host.tickets.iter().collect())
+}
+
+/// The schedule with `own` among the tickets, in place of any that has its ID.
+pub(crate) fn schedule_with<'a>(host: &'a Host, own: &'a Ticket) -> Schedule<'a> {
+    // A scheduler has queued its own jobs, and they run whatever we say.
+    let has_queued = own.request().terms.existing_use == ExistingUse::Ignore;
+    let others = host.tickets.iter().filter(|other| !has_queued && other.id() != own.id());
+    of_tickets(host, others.chain([own]).collect())
+}
+
+fn of_tickets<'a>(host: &'a Host, tickets: Vec<&'a Ticket>) -> Schedule<'a> {
+    let mut groups: Vec<(Option<&Claim>, Vec<&Ticket>)> = vec![(None, Vec::new())];
+    for ticket in tickets {
+        let parent = live_parent(host, ticket.id().owner, &ticket.request().ancestors);
+        let id = |claim: Option<&'a Claim>| claim.map(|claim| &claim.id);
+        match groups.iter_mut().find(|(known, _)| id(*known) == id(parent)) {
+            Some((_, group)) => group.push(ticket),
+            None => groups.push((parent, vec![ticket])),
+        }
+    }
+    let mut schedule = Schedule { rows: Vec::new(), scopes: Vec::new() };
+    for (number, (parent, tickets)) in groups.into_iter().enumerate() {
+        let mut pass = Pass {
+            scope: Scope::under(host, parent),
+            number,
+            turns: host.turns.clone(),
+            rows: &mut schedule.rows,
+        };
+        pass.deal_with_all(tickets);
+        schedule.scopes.push(pass.scope);
+    }
+    schedule
+}
+
+/// One scope's tickets being dealt with.
+struct Pass<'a, 'rows> {
+    scope: Scope<'a>,
+    number: usize,
+    turns: Vec<Turn>,
+    rows: &'rows mut Vec<Row<'a>>,
+}
+
+impl<'a> Pass<'a, '_> {
+    fn deal_with_all(&mut self, mut tickets: Vec<&'a Ticket>) {
+        while !tickets.is_empty() {
+            tickets = self.deal_until_a_start(ranked(&self.scope, &self.turns, tickets));
+        }
+    }
+
+    /// Returns the tickets that are left, whose ranks the start has changed.
+    fn deal_until_a_start(&mut self, ranked: Vec<(Rank, &'a Ticket)>) -> Vec<&'a Ticket> {
+        let mut passed: Vec<_> = ranked.iter().filter(|it| self.was_passed(it)).copied().collect();
+        passed.sort_by_key(|(rank, _)| rank.turn);
+        let mut queue = VecDeque::from(ranked);
+        while let Some(&(next_rank, next)) = queue.front() {
+            let goes_first = |(rank, large): &(Rank, &Ticket)| {
+                rank.turn < next_rank.turn
+                    && contends(next)
+                    && size::is_larger(self.scope.host, large.request(), next.request())
+            };
+            let (rank, ticket) = match passed.iter().position(goes_first) {
+                Some(position) => passed.remove(position),
+                None => (next_rank, next),
+            };
+            let action = self.action_of(rank, ticket);
+            // A large request that can do nothing yet stays in its own place in the list.
+            if ticket.id() != next.id() && matches!(action, Action::Wait) {
+                continue;
+            }
+            passed.retain(|(_, other)| other.id() != ticket.id());
+            queue.remove(queue.iter().position(|(other, _)| *other == rank).unwrap_or_default());
+            let starts = matches!(action, Action::Start(_));
+            self.record(rank, ticket, action);
+            if starts {
+                break;
+            }
+        }
+        queue.into_iter().map(|(_, ticket)| ticket).collect()
+    }
+
+    /// Whether the ticket could keep devices, and a claim has been granted since its turn.
+    /// Once those claims have ended, only its own note shows that there were any.
+    fn was_passed(&self, (rank, ticket): &(Rank, &Ticket)) -> bool {
+        let noted = ticket.body().outlook.kept_since.is_some_and(|since| since >= rank.turn);
+        let is_younger = |allocation: &Allocation| allocation.started > rank.turn;
+        contends(ticket)
+            && rank.like_ahead == 0
+            && self.scope.open_devices(rank.turn) >= ticket.request().min
+            && (noted || self.scope.allocations.iter().any(is_younger))
+    }
+
+    fn action_of(&self, rank: Rank, ticket: &Ticket) -> Action {
+        if !contends(ticket) {
+            return Action::Out;
+        }
+        // Counting the open devices first spares most tickets of a long queue a closer look.
+        let wanted = ticket.request().min;
+        if self.scope.open_devices(Timestamp::MAX) >= wanted
+            && let Ok(grant) = choose(&self.scope, ticket.body())
+        {
+            return Action::Start(grant);
+        }
+        if rank.like_ahead == 0
+            && self.scope.open_devices(rank.turn) >= wanted
+            && let Some(devices) = devices_to_keep(&self.scope, ticket.body(), rank.turn)
+        {
+            return Action::Keep { devices, turn: rank.turn };
+        }
+        Action::Wait
+    }
+
+    fn record(&mut self, rank: Rank, ticket: &'a Ticket, action: Action) {
+        let (allocated, kept) = (self.scope.allocations.len(), self.scope.kept.len());
+        let (id, now) = (ticket.id(), self.scope.host.now);
+        match &action {
+            Action::Start(grant) => {
+                self.turns.push(Turn { served: id, at: now });
+                self.scope.allocate(grant.slots.iter().map(|slot| Allocation {
+                    occupant: Occupant::Ticket(id),
+                    owner: id.owner,
+                    extent: grant.extent,
+                    filling: grant.extent == Extent::Stack && slot.mem_mib.is_none(),
+                    slot: slot.clone(),
+                    started: now,
+                    group: ticket.request().terms.group(),
+                }));
+            }
+            Action::Keep { devices, .. } => self.scope.keep(devices, id),
+            Action::Wait | Action::Out => {}
+        }
+        let like_ahead = rank.like_ahead;
+        self.rows.push(Row { ticket, action, like_ahead, scope: self.number, allocated, kept });
+    }
+}
+
+impl<'a> Schedule<'a> {
+    pub fn rows(&self) -> &[Row<'a>] {
+        &self.rows
+    }
+
+    pub(crate) fn row(&self, id: TicketId) -> Option<&Row<'a>> {
+        self.rows.iter().find(|row| row.ticket.id() == id)
+    }
+
+    /// The ticket that a device is kept for, or that is about to start on it.
+    pub fn reserved_for(&self, device: &Uuid) -> Option<&'a Ticket> {
+        let reserves = |row: &&Row| match &row.action {
+            Action::Start(grant) => grant.slots.iter().any(|slot| slot.uuid == *device),
+            Action::Keep { devices, .. } => devices.contains(device),
+            Action::Wait | Action::Out => false,
+        };
+        self.rows.iter().filter(|row| row.scope == 0).find(reserves).map(|row| row.ticket)
+    }
+
+    /// What keeps a row from starting, if anything on the devices does.
+    pub fn shortfall(&self, row: &Row) -> Option<Shortfall> {
+        choose(&self.scope_before(row), row.ticket.body()).err()
+    }
+
+    /// What the row could have on each of its candidates, or why it could not have that one.
+    pub(crate) fn fits(&self, row: &Row) -> Vec<(Index, Result<Slot, Obstacle>)> {
+        let (scope, body) = (self.scope_before(row), row.ticket.body());
+        let candidates = scope.candidates(&body.request);
+        candidates
+            .map(|device| (device.index, fit::fit(&scope, device, body).map(|fit| fit.slot)))
+            .collect()
+    }
+
+    fn scope_before(&self, row: &Row) -> Scope<'a> {
+        self.scopes[row.scope].as_it_was(row.allocated, row.kept)
+    }
+}

@@ -1,0 +1,214 @@
+//! A client's side of a probe process: starting or joining one, and asking it with a time limit.
+
+use super::protocol::{Answer, Progress, Question, Step, send};
+use super::server::{self, OVERTIME};
+use super::{PROCESS_NAME, Settings};
+use crate::sys::process::{self, Handle, ProcessId};
+use crate::sys::wait::{Deadline, is_readable};
+use crate::sys::{Uid, clock, detach, file, socket};
+use anyhow::{Context, Result};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+/// How often a client that waits checks that the process has not been stopped.
+const CHECK: Duration = Duration::from_secs(1);
+/// How long a process takes to end after its last client has gone.
+const ENDS_WITHIN: Duration = Duration::from_millis(50);
+/// A process that has just been started takes a moment to listen. It gets so many milliseconds.
+const MOST_KNOCKS: u32 = 500;
+
+pub(super) struct Connection {
+    process: ProcessId,
+    socket: UnixStream,
+    progress: File,
+    role: Role,
+    /// The start of an answer, while one is awaited.
+    awaited: Option<Vec<u8>>,
+    has_answered: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    OnlyClient,
+    /// We started it, and others may have joined.
+    Starter,
+    Guest,
+}
+
+/// Why there is no answer.
+pub(super) enum Trouble {
+    /// The caller's deadline has passed. The answer may still come.
+    Late,
+    /// One step has taken longer than the time limit, at this GPU if at any.
+    Hung(Option<u32>),
+    Crashed(Option<u32>),
+    /// The process was ended or stopped from outside, which says nothing about the driver.
+    Gone,
+}
+
+impl Connection {
+    /// Starts a process that serves nobody else, and that ends when we do.
+    pub fn private(settings: &Settings) -> Result<Self> {
+        Self::start(settings, None)
+    }
+
+    /// Joins the process that listens under `name`, or starts it. `None` if the name belongs to
+    /// another user, or to a process that cannot serve us, such as `unwanted`.
+    pub fn shared(settings: &Settings, name: &str, unwanted: Option<ProcessId>) -> Option<Self> {
+        for _ in 0..MOST_KNOCKS {
+            // Only one process can bind a name, so of many that arrive together one starts a probe.
+            match socket::bind(name) {
+                Ok(bound) => return Self::start(settings, Some(bound)).ok(),
+                Err(error) if error.kind() == ErrorKind::AddrInUse => {}
+                Err(_) => return None,
+            }
+            match socket::connect(name) {
+                Ok(socket) => {
+                    return Self::join(socket, settings).filter(|it| Some(it.process) != unwanted);
+                }
+                Err(error) if error.kind() == ErrorKind::ConnectionRefused => {}
+                Err(_) => return None,
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        None
+    }
+
+    fn start(settings: &Settings, name: Option<OwnedFd>) -> Result<Self> {
+        let role = if name.is_some() { Role::Starter } else { Role::OnlyClient };
+        let start = || -> io::Result<Self> {
+            let (socket, theirs) = UnixStream::pair()?;
+            let progress = file::in_memory()?;
+            let mut keep = vec![theirs.as_raw_fd(), progress.as_raw_fd()];
+            keep.extend(name.as_ref().map(AsRawFd::as_raw_fd));
+            let pid = detach::start(PROCESS_NAME, &keep, || {
+                if role == Role::OnlyClient {
+                    detach::die_with_parent();
+                }
+                let _ = server::serve(settings, theirs, name, &progress);
+            })?;
+            let process = process::of_child(pid);
+            Ok(Self { process, socket, progress, role, awaited: None, has_answered: false })
+        };
+        start().context("cannot start the process that reads the GPUs")
+    }
+
+    fn join(socket: UnixStream, settings: &Settings) -> Option<Self> {
+        // Anybody can listen under any name, and could tell us that a busy GPU is idle.
+        let (pid, _) = socket::peer(&socket).ok().filter(|(_, user)| *user == Uid::effective())?;
+        let (process, progress) = (ProcessId::of(pid)?, process::stdin_of(pid).ok()?);
+        let joined = Self {
+            process,
+            socket,
+            progress,
+            role: Role::Guest,
+            awaited: None,
+            has_answered: false,
+        };
+        // One that has outlived its own alarm is stuck where no signal reaches.
+        joined
+            .time_in_step()
+            .is_none_or(|time| time < settings.timeout + OVERTIME)
+            .then_some(joined)
+    }
+
+    fn time_in_step(&self) -> Option<Duration> {
+        let progress = Progress::read(&self.progress);
+        (progress.step != Step::Idle).then(|| clock::since_boot().since(progress.since))
+    }
+
+    fn gpu_being_read(&self) -> Option<u32> {
+        match Progress::read(&self.progress).step {
+            Step::Gpu(gpu) => Some(gpu),
+            Step::Idle | Step::Driver => None,
+        }
+    }
+
+    /// If the process has gone, [`Connection::answer`] says so.
+    pub fn ask(&mut self, question: &Question) {
+        self.awaited = Some(Vec::new());
+        let _ = send(&self.socket, question);
+    }
+
+    /// The time limit applies to each step, whoever asked for it, so a long line of other
+    /// clients' questions is no hang, and one who joins a hang late does not wait it out anew.
+    pub fn answer(&mut self, limit: Duration, deadline: Deadline) -> Result<Answer, Trouble> {
+        let mut pause = limit.min(CHECK);
+        while !self.awaited.as_ref().is_some_and(|line| line.ends_with(b"\n")) {
+            if is_readable(self.socket.as_fd(), Deadline::after(pause).min(deadline)) {
+                self.receive(limit)?;
+                continue;
+            }
+            let time = self.time_in_step().unwrap_or_default();
+            if process::is_stopped(self.process.pid) {
+                return Err(Trouble::Gone);
+            } else if time >= limit {
+                return Err(Trouble::Hung(self.gpu_being_read()));
+            } else if deadline.passed() {
+                return Err(Trouble::Late);
+            }
+            pause = (limit - time).min(CHECK);
+        }
+        self.has_answered = true;
+        serde_json::from_slice(&self.awaited.take().unwrap_or_default()).or(Err(Trouble::Gone))
+    }
+
+    fn receive(&mut self, limit: Duration) -> Result<(), Trouble> {
+        let mut chunk = [0; 4096];
+        if let Ok(length @ 1..) = self.socket.read(&mut chunk) {
+            self.awaited.get_or_insert_default().extend_from_slice(&chunk[..length]);
+            return Ok(());
+        }
+        let gpu = self.gpu_being_read();
+        let is_first_try = self.role != Role::Guest && !self.has_answered;
+        Err(match self.time_in_step() {
+            // Another client, or its own alarm, has ended it for hanging.
+            Some(time) if time >= limit => Trouble::Hung(gpu),
+            _ if gpu.is_some() || is_first_try => Trouble::Crashed(gpu),
+            _ => Trouble::Gone,
+        })
+    }
+
+    pub fn is_awaiting(&self) -> bool {
+        self.awaited.is_some()
+    }
+
+    /// A process says nothing unasked, so anything to read between questions is its end.
+    pub fn is_closed(&self) -> bool {
+        !self.is_awaiting() && is_readable(self.fd(), Deadline::after(Duration::ZERO))
+    }
+
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+
+    pub fn process(&self) -> ProcessId {
+        self.process
+    }
+
+    /// Ends the process for all of its clients.
+    pub fn kill(&self) {
+        if let Some(handle) = Handle::open(self.process) {
+            handle.kill();
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let _ = self.socket.shutdown(Shutdown::Both);
+        let progress = Progress::read(&self.progress);
+        let is_ending = progress.clients <= 1 && progress.step == Step::Idle;
+        match self.role {
+            Role::OnlyClient => process::kill_child(self.process.pid),
+            // An orphan would stay a zombie in a container whose first process reaps nothing.
+            Role::Starter if is_ending => process::reap(self.process, ENDS_WITHIN),
+            Role::Starter => process::reap(self.process, Duration::ZERO),
+            Role::Guest => {}
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! What a probe process and its clients say to each other: a line of JSON each way.
+
+use crate::model::device::{Details, Device, Fault, Inventory, Links};
+use crate::model::ids::Index;
+use crate::model::time::BootTime;
+use crate::model::units::Mib;
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
+
+/// Processes share a probe only if they agree on this. Raise it with any change to this file, or
+/// to a type that a reading holds.
+pub(super) const VERSION: u32 = 1;
+
+/// A GPU's number, and the earliest time at which a reading of it may have begun.
+pub(crate) type Wanted = (u32, BootTime);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Question {
+    /// Every GPU but those in `skip`.
+    AllGpus {
+        since: BootTime,
+        skip: Vec<u32>,
+    },
+    Gpus(Vec<Wanted>),
+    Links(Vec<u32>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Answer {
+    Gpus(Driver, Vec<Reading>),
+    Links(Links),
+    Failed(String),
+}
+
+impl Answer {
+    pub fn gpus(self) -> Result<(Driver, Vec<Reading>)> {
+        match self {
+            Self::Gpus(driver, readings) => Ok((driver, readings)),
+            Self::Failed(why) => bail!(why),
+            Self::Links(_) => bail!("the probe answered another question"),
+        }
+    }
+}
+
+/// What holds for all of the GPUs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Driver {
+    pub version: String,
+    pub gpus: u32,
+    pub foreign_pids: bool,
+}
+
+/// One GPU at one moment: the device or its MIG instances, or why they cannot be used.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Reading {
+    pub gpu: u32,
+    pub devices: Vec<Device>,
+    pub faults: Vec<Fault>,
+    pub details: Details,
+}
+
+impl Reading {
+    pub fn of_fault(fault: Fault) -> Self {
+        Self { gpu: fault.index.gpu, faults: vec![fault], ..Self::default() }
+    }
+
+    pub fn of_unreadable(gpu: u32, why: &str) -> Self {
+        let index = Index::of_gpu(gpu);
+        Self::of_fault(Fault { index, uuid: None, name: None, why: why.into(), disabled: false })
+    }
+
+    /// The same GPU with nothing on it, which is the part of a reading that seldom changes.
+    pub fn as_if_idle(&self) -> Self {
+        let mut idle = self.clone();
+        for device in &mut idle.devices {
+            (device.processes, device.utilization) = (Vec::new(), None);
+            if let Some(memory) = &mut device.memory {
+                memory.used = Mib(0);
+            }
+        }
+        idle
+    }
+}
+
+pub(super) fn inventory<'a>(
+    driver: &Driver,
+    readings: impl IntoIterator<Item = &'a Reading>,
+) -> Inventory {
+    let mut inventory = Inventory { foreign_pids: driver.foreign_pids, ..Inventory::default() };
+    for reading in readings {
+        for device in &reading.devices {
+            inventory.details.insert(device.uuid.clone(), reading.details.clone());
+        }
+        inventory.devices.extend_from_slice(&reading.devices);
+        inventory.faults.extend_from_slice(&reading.faults);
+    }
+    inventory
+}
+
+pub(super) fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    socket.write_all(&line)
+}
+
+/// What a probe process is doing. It keeps this in a file, because a process that hangs or has
+/// crashed can send no message, and because writing a file wakes nobody.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Progress {
+    pub step: Step,
+    pub since: BootTime,
+    pub clients: usize,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(super) enum Step {
+    #[default]
+    Idle,
+    /// In a call that concerns no one GPU, such as the driver's start.
+    Driver,
+    Gpu(u32),
+}
+
+impl Progress {
+    /// Every record is padded to this length, so that it replaces the last one whole.
+    const LENGTH: usize = 128;
+
+    pub fn write(self, file: &File) {
+        let mut record = [b' '; Self::LENGTH];
+        let _ = serde_json::to_writer(&mut record[..], &self);
+        let _ = file.write_at(&record, 0);
+    }
+
+    pub fn read(file: &File) -> Self {
+        let mut record = [b' '; Self::LENGTH];
+        let _ = file.read_at(&mut record, 0);
+        serde_json::from_slice(&record).unwrap_or_default()
+    }
+}

@@ -1,0 +1,158 @@
+//! One waiter's picture of the GPUs, kept up with as few readings as will do.
+//!
+//! A GPU that has not been read is taken to be as the notes describe it, and idle. That is the most
+//! hopeful guess, so a request that cannot start on this picture cannot start at all, and needs no
+//! reading. One that could start has the chosen GPUs read first. On a host with eight idle GPUs,
+//! a job for one of them therefore touches one.
+//!
+//! A reading goes out of date after a second, and at once when a claim on its GPU ends. A driver
+//! takes a moment to free an ended job's memory, so a GPU that still shows it is read again soon,
+//! and then ever less often.
+
+use super::Probe;
+use super::protocol::{self, Reading, Wanted};
+use crate::model::Host;
+use crate::model::device::{Device, Inventory};
+use crate::model::ids::ClaimId;
+use crate::model::time::BootTime;
+use crate::model::units::Mib;
+use crate::sys::clock;
+use crate::sys::wait::Deadline;
+use anyhow::Result;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// Nothing tells us when unclaimed use begins or ends, so this is how often we look.
+pub(crate) const POLL: Duration = Duration::from_secs(1);
+/// A broken GPU is left alone for longer, since it cannot be reset while a probe has it open.
+const FAULT_POLL: Duration = Duration::from_secs(5);
+const FIRST_REREAD: Duration = Duration::from_millis(2);
+/// Less memory than this without an owner is the driver's own.
+const LINGERING: Mib = Mib(256);
+
+struct Taken {
+    reading: Reading,
+    /// It began no earlier than this.
+    since: BootTime,
+    good_until: BootTime,
+}
+
+#[derive(Default)]
+pub(crate) struct Readings {
+    taken: BTreeMap<u32, Taken>,
+    /// The GPUs of each claim that was live at the last look.
+    claims: BTreeMap<ClaimId, Vec<u32>>,
+    /// When a claim on each GPU was last seen to have ended.
+    released: BTreeMap<u32, BootTime>,
+}
+
+impl Readings {
+    /// The GPUs by the readings that were still good at `time`, and by the notes otherwise. It is
+    /// empty until every GPU has been read once, by us or by another process with our view.
+    pub fn inventory(&self, probe: &mut Probe, time: BootTime) -> Inventory {
+        if let Some(declared) = &probe.declared {
+            return declared.clone();
+        }
+        let file = probe.notes();
+        file.reload();
+        let notes = &file.notes;
+        let Some(driver) = &notes.driver else { return Inventory::default() };
+        let stuck: Vec<Reading> =
+            notes.stuck.iter().map(|(gpu, why)| Reading::of_unreadable(*gpu, why)).collect();
+        // Only a GPU that has hung from the first is missing from the notes.
+        let unknown: Vec<Reading> = (0..driver.gpus)
+            .filter(|gpu| !notes.gpus.contains_key(gpu))
+            .map(|gpu| Reading::of_unreadable(gpu, "it has not answered yet"))
+            .collect();
+        let best = |gpu: u32| {
+            let current = self.taken.get(&gpu).filter(|taken| taken.good_until > time);
+            let known = current.map(|taken| &taken.reading).or(notes.gpus.get(&gpu));
+            let is_it = |reading: &&Reading| reading.gpu == gpu;
+            stuck.iter().find(is_it).or(known).or(unknown.iter().find(is_it))
+        };
+        protocol::inventory(driver, (0..driver.gpus).filter_map(best))
+    }
+
+    /// Drops the readings of the GPUs on which a claim has ended since the last call, and says
+    /// whether there were any.
+    pub fn forget_released(&mut self, host: &Host) -> bool {
+        let mut live = BTreeMap::new();
+        for claim in &host.claims {
+            let gpus = self.claims.remove(&claim.id);
+            let gpus =
+                gpus.unwrap_or_else(|| claim.devices.iter().map(|slot| slot.index.gpu).collect());
+            live.insert(claim.id.clone(), gpus);
+        }
+        let mut forgot = false;
+        for gpu in std::mem::replace(&mut self.claims, live).into_values().flatten() {
+            self.released.insert(gpu, clock::since_boot());
+            forgot |= self.taken.remove(&gpu).is_some();
+        }
+        forgot
+    }
+
+    /// Whether the GPU has been read since `since`, and since its last claim ended.
+    pub fn was_read_since(&self, gpu: u32, since: BootTime) -> bool {
+        self.taken.get(&gpu).is_some_and(|taken| taken.since >= since)
+    }
+
+    /// Whether the GPU's reading was still good at `time`.
+    pub fn is_current(&self, gpu: u32, time: BootTime) -> bool {
+        self.taken.get(&gpu).is_some_and(|taken| taken.good_until > time)
+    }
+
+    /// Whether what [`Readings::inventory`] gives for the device at `time` is no guess.
+    pub fn is_read(&self, probe: &Probe, device: &Device, time: BootTime) -> bool {
+        !probe.is_real() || self.is_current(device.index.gpu, time)
+    }
+
+    /// How soon the first of these GPUs will need reading again.
+    pub fn next_due(&self, gpus: &[u32]) -> Option<Duration> {
+        let due = gpus.iter().filter_map(|gpu| self.taken.get(gpu)).map(|taken| taken.good_until);
+        Some(due.min()?.since(clock::since_boot()))
+    }
+
+    /// Reads the GPUs that are `wanted`, or all of them.
+    pub fn refresh(
+        &mut self,
+        probe: &mut Probe,
+        wanted: Option<&[Wanted]>,
+        deadline: Deadline,
+    ) -> Result<()> {
+        let asked = clock::since_boot();
+        // Another client's reading is of no use if it began before the GPU was released.
+        let after_release = |&(gpu, since): &Wanted| {
+            (gpu, self.released.get(&gpu).map_or(since, |released| since.max(*released)))
+        };
+        let wanted: Option<Vec<Wanted>> =
+            wanted.map(|wanted| wanted.iter().map(after_release).collect());
+        let (_, readings) = probe.read_gpus(wanted.as_deref(), deadline)?;
+        let now = clock::since_boot();
+        for reading in readings {
+            let least = wanted.iter().flatten().find(|(gpu, _)| *gpu == reading.gpu);
+            let since = least.map_or(asked, |(_, since)| *since);
+            let good_until = now + self.lifetime(&reading, now);
+            self.taken.insert(reading.gpu, Taken { reading, since, good_until });
+        }
+        Ok(())
+    }
+
+    fn lifetime(&self, reading: &Reading, now: BootTime) -> Duration {
+        if reading.devices.is_empty() {
+            return FAULT_POLL;
+        }
+        let is_claimed = self.claims.values().flatten().any(|gpu| *gpu == reading.gpu);
+        let lingers = |device: &Device| {
+            let is_used = device.workers().next().is_some()
+                || device.utilization.is_some_and(|load| load.0 > 0);
+            (is_used && !is_claimed)
+                || device.ownerless_memory().is_some_and(|size| size > LINGERING)
+        };
+        match self.released.get(&reading.gpu) {
+            Some(released) if reading.devices.iter().any(lingers) => {
+                (now.since(*released) / 5).clamp(FIRST_REREAD, POLL)
+            }
+            _ => POLL,
+        }
+    }
+}

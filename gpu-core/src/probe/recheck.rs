@@ -1,0 +1,53 @@
+//! Trying a hung GPU again, in a probe process of its own, so that nobody has to wait for it.
+
+use super::Settings;
+use super::connection::{Connection, Trouble};
+use super::protocol::{Answer, Question};
+use crate::sys::clock;
+use crate::sys::wait::Deadline;
+use std::time::Duration;
+
+/// The pause before a GPU that has failed its recheck gets another.
+const PAUSE: Duration = Duration::from_secs(2);
+
+pub(super) enum Recheck {
+    Asked(Connection),
+    Due(Deadline),
+}
+
+impl Recheck {
+    pub fn after_a_pause() -> Self {
+        Self::Due(Deadline::after(PAUSE))
+    }
+
+    /// Whether the GPU answers again. A try that this call begins is given until `deadline`.
+    /// With a `name`, all who wait for this GPU share one try, so hung processes do not pile up.
+    pub fn succeeds(
+        &mut self,
+        gpu: u32,
+        settings: &Settings,
+        name: Option<&str>,
+        deadline: Deadline,
+    ) -> bool {
+        let mut patience = Deadline::after(Duration::ZERO);
+        if matches!(self, Self::Due(due) if due.passed()) {
+            let connection = match name {
+                Some(name) => Connection::shared(settings, &format!("{name}.gpu{gpu}"), None),
+                None => Connection::private(settings).ok(),
+            };
+            *self = connection.map_or_else(Self::after_a_pause, Self::Asked);
+            if let Self::Asked(connection) = self {
+                connection.ask(&Question::Gpus(vec![(gpu, clock::since_boot())]));
+            }
+            patience = deadline;
+        }
+        let Self::Asked(connection) = self else { return false };
+        match connection.answer(settings.timeout, patience) {
+            Ok(Answer::Gpus(..)) => return true,
+            Err(Trouble::Late) => return false,
+            Ok(_) | Err(_) => connection.kill(),
+        }
+        *self = Self::after_a_pause();
+        false
+    }
+}

@@ -1,0 +1,117 @@
+//! The probe process. It loads the driver once, answers its clients one question at a time, and
+//! ends when the last of them has gone.
+
+use super::Settings;
+use super::nvidia::Nvidia;
+use super::protocol::{Answer, Progress, Question, Reading, Step, Wanted, send};
+use crate::model::time::BootTime;
+use crate::sys::wait::{Deadline, readable};
+use crate::sys::{Uid, clock, detach, socket};
+use anyhow::Result;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::Duration;
+
+/// A client that is stopped must not hold up the others for longer than this.
+const CLIENT_TIME: Duration = Duration::from_secs(1);
+/// How long after its time limit a step ends the process, if no client has by then.
+pub(super) const OVERTIME: Duration = Duration::from_secs(5);
+
+struct Server<'a> {
+    settings: &'a Settings,
+    progress_file: &'a File,
+    progress: Progress,
+    /// The latest reading of each GPU, and when it began.
+    latest: BTreeMap<u32, (BootTime, Reading)>,
+}
+
+/// Serves `first`, and with a `name` also whoever of the same user connects to that.
+pub(super) fn serve(
+    settings: &Settings,
+    first: UnixStream,
+    name: Option<OwnedFd>,
+    progress_file: &File,
+) -> io::Result<()> {
+    let progress = Progress { clients: 1, ..Progress::default() };
+    let mut server = Server { settings, progress_file, progress, latest: BTreeMap::new() };
+    server.begin(Step::Driver);
+    // Clients find the progress file as our stdin, so it must be there before they can connect.
+    detach::replace_stdin(progress_file)?;
+    let listener = name.map(socket::listen).transpose()?;
+    let nvidia = Nvidia::load(&settings.display_processes);
+    // Not sooner, since the library's path may be relative.
+    detach::leave_working_folder();
+    server.begin(Step::Idle);
+
+    let mut clients = vec![first];
+    while !clients.is_empty() {
+        let mut fds: Vec<_> = clients.iter().map(AsFd::as_fd).collect();
+        fds.extend(listener.as_ref().map(AsFd::as_fd));
+        let mut ready = readable(&fds, Deadline::Never).into_iter();
+        clients
+            .retain(|client| ready.next() != Some(true) || server.reply(client, &nvidia).is_ok());
+        clients.extend(listener.iter().flat_map(accept_all));
+        if clients.len() != server.progress.clients {
+            server.progress.clients = clients.len();
+            server.progress.write(progress_file);
+        }
+    }
+    Ok(())
+}
+
+fn accept_all(listener: &UnixListener) -> Vec<UnixStream> {
+    let waiting = listener.incoming().map_while(Result::ok);
+    let is_welcome = |client: &UnixStream| {
+        socket::peer(client).is_ok_and(|(_, user)| user == Uid::effective())
+            && client.set_read_timeout(Some(CLIENT_TIME)).is_ok()
+            && client.set_write_timeout(Some(CLIENT_TIME)).is_ok()
+    };
+    waiting.filter(is_welcome).collect()
+}
+
+impl Server<'_> {
+    /// An error means that the client has gone, or is to be dropped.
+    fn reply(&mut self, client: &UnixStream, nvidia: &Result<Nvidia>) -> io::Result<()> {
+        // A client waits for its answer before it asks again, so there is nothing after this line.
+        let mut line = String::new();
+        BufReader::new(client).read_line(&mut line)?;
+        let question = serde_json::from_str(&line)?;
+        let answer = match nvidia {
+            Ok(nvidia) => self.answer(question, nvidia),
+            Err(error) => Err(anyhow::anyhow!("{error}")),
+        };
+        self.begin(Step::Idle);
+        send(client, &answer.unwrap_or_else(|error| Answer::Failed(error.to_string())))
+    }
+
+    fn answer(&mut self, question: Question, nvidia: &Nvidia) -> Result<Answer> {
+        self.begin(Step::Driver);
+        let driver = nvidia.driver()?;
+        let wanted: Vec<Wanted> = match question {
+            Question::Links(gpus) => return Ok(Answer::Links(nvidia.links(&gpus))),
+            Question::Gpus(wanted) => wanted,
+            Question::AllGpus { since, skip } => {
+                (0..driver.gpus).filter(|gpu| !skip.contains(gpu)).map(|gpu| (gpu, since)).collect()
+            }
+        };
+        let mut readings = Vec::new();
+        for (gpu, since) in wanted.into_iter().filter(|(gpu, _)| *gpu < driver.gpus) {
+            if self.latest.get(&gpu).is_none_or(|(began, _)| *began < since) {
+                self.begin(Step::Gpu(gpu));
+                self.latest.insert(gpu, (self.progress.since, nvidia.read(gpu)));
+            }
+            readings.extend(self.latest.get(&gpu).map(|(_, reading)| reading.clone()));
+        }
+        Ok(Answer::Gpus(driver, readings))
+    }
+
+    fn begin(&mut self, step: Step) {
+        (self.progress.step, self.progress.since) = (step, clock::since_boot());
+        self.progress.write(self.progress_file);
+        // Our clients may all leave while we hang, and then nobody else would end us.
+        detach::die_after((step != Step::Idle).then(|| self.settings.timeout + OVERTIME));
+    }
+}

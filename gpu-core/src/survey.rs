@@ -1,0 +1,71 @@
+//! Putting the devices, the claims, the tickets and the holds together as a `Host`.
+
+use crate::config::holds;
+use crate::ledger::{Snapshot, getgpu};
+use crate::model::Host;
+use crate::model::claim::{Claim, Slot};
+use crate::model::device::Inventory;
+use crate::probe::declared::is_declared;
+use crate::site::Site;
+use crate::sys::wait::Deadline;
+use anyhow::Result;
+use jiff::Timestamp;
+
+impl Site {
+    /// Probes the devices, then reads the claims and tickets.
+    pub fn survey(&mut self, deadline: Deadline) -> Result<Host> {
+        let now = Timestamp::now();
+        let gpus = self.probe.read(deadline)?;
+        self.survey_with(gpus, now)
+    }
+
+    /// The claims and tickets alone, which need no NVML.
+    pub fn survey_claims(&mut self) -> Result<Host> {
+        self.survey_with(Inventory::default(), Timestamp::now())
+    }
+
+    /// For a probe that began at `now`.
+    pub fn survey_with(&mut self, gpus: Inventory, now: Timestamp) -> Result<Host> {
+        let snapshot = self.ledger.snapshot(now)?;
+        Ok(self.host_of(snapshot, gpus, now))
+    }
+
+    pub(crate) fn host_of(&mut self, snapshot: Snapshot, gpus: Inventory, now: Timestamp) -> Host {
+        let Snapshot { claims, ended, tickets, turns, listing } = snapshot;
+        self.listing = listing;
+        let holds = holds::read(&self.config, &gpus);
+        Host { ended, tickets, turns, holds, ..self.host_of_claims(claims, gpus, now) }
+    }
+
+    /// A host with these claims and getgpu's, and with no queue and no holds.
+    pub(crate) fn host_of_claims(
+        &self,
+        mut claims: Vec<Claim>,
+        gpus: Inventory,
+        now: Timestamp,
+    ) -> Host {
+        for claim in &mut claims {
+            if claim.devices.is_empty() {
+                claim.devices = gpus.devices.iter().map(|device| Slot::on(device, None)).collect();
+            }
+            claim.devices.iter_mut().for_each(|slot| name_as_we_see_it(slot, &gpus));
+        }
+        claims.extend(getgpu::claims(&self.config.getgpu_dir, &gpus, now));
+        claims.sort_by(|a, b| (a.started, &a.id).cmp(&(b.started, &b.id)));
+        Host { now, gpus, claims, ..Host::default() }
+    }
+}
+
+fn name_as_we_see_it(slot: &mut Slot, gpus: &Inventory) {
+    if let Some(device) = gpus.device(&slot.uuid) {
+        slot.index = device.index;
+        return;
+    }
+    // Where only some users declare devices, the index is all that they have in common.
+    let twin = gpus.devices.iter().find(|device| {
+        device.index.gpu == slot.index.gpu && is_declared(&device.uuid) != is_declared(&slot.uuid)
+    });
+    if let Some(device) = twin {
+        slot.uuid = device.mig_parent.as_ref().unwrap_or(&device.uuid).clone();
+    }
+}

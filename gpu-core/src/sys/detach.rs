@@ -1,0 +1,52 @@
+//! Helper processes that stand apart from their caller's terminal, signals and descriptors.
+
+use super::{Pid, fork};
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::unistd::alarm;
+use std::ffi::CStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::RawFd;
+use std::time::Duration;
+
+/// Runs `work` in a child with a session of its own, all signals blocked, and no descriptor but
+/// `keep`. So a hang-up or a Ctrl-C that a job survives does not end it.
+pub(crate) fn start(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> io::Result<Pid> {
+    // The child inherits its name, so that it can be found by it from its first moment.
+    let own_name = prctl::get_name()?;
+    prctl::set_name(name)?;
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let child = fork::isolated(keep, || {
+        let _ = nix::unistd::setsid();
+        work();
+        0
+    });
+    mask.thread_set_mask()?;
+    prctl::set_name(&own_name)?;
+    child
+}
+
+/// A helper that stayed in its caller's folder would keep that file system from being unmounted.
+pub(crate) fn leave_working_folder() {
+    let _ = std::env::set_current_dir("/");
+}
+
+pub(crate) fn die_with_parent() {
+    let _ = prctl::set_pdeathsig(Signal::SIGKILL);
+}
+
+/// Ends this process after `span`, unless it calls this again first. `None` cancels that.
+pub(crate) fn die_after(span: Option<Duration>) {
+    let Some(span) = span else {
+        alarm::cancel();
+        return;
+    };
+    fork::restore_default(Signal::SIGALRM);
+    let _ = SigSet::from(Signal::SIGALRM).thread_unblock();
+    alarm::set(span.as_secs().clamp(1, u32::MAX.into()) as u32);
+}
+
+pub(crate) fn replace_stdin(file: &File) -> io::Result<()> {
+    Ok(nix::unistd::dup2_stdin(file)?)
+}

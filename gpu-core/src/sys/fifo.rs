@@ -1,0 +1,46 @@
+//! Named pipes in a shared folder. No call here blocks, whatever somebody has put there.
+
+use super::Uid;
+use super::folder::Folder;
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::Mode;
+use std::fs::{File, Permissions};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+
+fn open(folder: &Folder, name: &str, access: OFlag, owner: Uid) -> Option<File> {
+    let flags = access | OFlag::O_NONBLOCK | OFlag::O_NOFOLLOW | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+    let file = File::from(openat(&folder.handle, name, flags, Mode::empty()).ok()?);
+    let found = file.metadata().ok()?;
+    // A second link could lead to a pipe that its owner made for another purpose.
+    (found.file_type().is_fifo() && found.uid() == owner.0 && found.nlink() == 1).then_some(file)
+}
+
+/// Makes a pipe for `owner`, and opens both of its ends.
+pub(crate) fn make(folder: &Folder, name: &str, owner: Uid, mode: u32) -> Option<File> {
+    nix::unistd::mkfifoat(&folder.handle, name, Mode::S_IRUSR | Mode::S_IWUSR).ok()?;
+    let file = open(folder, name, OFlag::O_RDWR, Uid::effective())?;
+    file.set_permissions(Permissions::from_mode(mode)).ok()?;
+    if owner != Uid::effective() {
+        std::os::unix::fs::fchown(&file, Some(owner.0), None).ok()?;
+    }
+    Some(file)
+}
+
+/// `None` unless it is a pipe of `owner` that somebody has open for reading.
+pub(crate) fn open_to_write(folder: &Folder, name: &str, owner: Uid) -> Option<File> {
+    open(folder, name, OFlag::O_WRONLY, owner)
+}
+
+/// `None` unless it is an empty pipe of `owner` that somebody has open for writing.
+/// It becomes readable when they no longer have.
+pub(crate) fn open_while_written(folder: &Folder, name: &str, owner: Uid) -> Option<File> {
+    let mut file = open(folder, name, OFlag::O_RDONLY, owner)?;
+    let is_written = file.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+    is_written.then_some(file)
+}
+
+/// Whether anything lies in the pipe, at either of whose ends `file` may be.
+pub(crate) fn has_unread(file: &File) -> io::Result<bool> {
+    Ok(rustix::io::ioctl_fionread(file)? > 0)
+}

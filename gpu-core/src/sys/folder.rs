@@ -1,0 +1,193 @@
+//! A sticky, world-writable folder, used only through its descriptor.
+
+use super::{Uid, file, lock};
+use crate::model::location::Location;
+use anyhow::{Result, anyhow};
+use jiff::Timestamp;
+use rustix::fs::{AtFlags, Mode, OFlags, RawDir, SeekFrom};
+use rustix::io::Errno;
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
+use std::mem::MaybeUninit;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+/// The prefix of a file that is still being written.
+pub(crate) const DRAFT: &str = "new.";
+
+pub(crate) struct Folder {
+    pub path: PathBuf,
+    pub handle: File,
+}
+
+impl Location {
+    /// The folders that exist, the one to write in first.
+    pub(crate) fn existing(&self) -> Result<Vec<Folder>> {
+        match self {
+            Self::Given(path) => Ok(Folder::open(path, true)?.into_iter().collect()),
+            Self::Default { system, public } => {
+                let system = Folder::of_root(system)?;
+                // Anybody can spoil the public path, which must not matter once root's folder is there.
+                let public = match Folder::open(public.as_ref(), false) {
+                    Err(_) if system.is_some() => None,
+                    opened => opened?,
+                };
+                Ok(system.into_iter().chain(public).collect())
+            }
+        }
+    }
+
+    /// The folder to write in, made if need be.
+    pub(crate) fn home(&self) -> Result<Folder> {
+        match self {
+            Self::Given(path) => Folder::make(path, true),
+            Self::Default { system, public } => {
+                Folder::of_root(system)?.map_or_else(|| Folder::make(public.as_ref(), false), Ok)
+            }
+        }
+    }
+}
+
+impl Folder {
+    /// A link is followed only where a person named the path: anybody could plant one in /tmp.
+    pub fn open(path: &Path, follow: bool) -> Result<Option<Self>> {
+        let flags = OFlags::DIRECTORY
+            | OFlags::CLOEXEC
+            | if follow { OFlags::empty() } else { OFlags::NOFOLLOW };
+        match rustix::fs::open(path, flags, Mode::empty()) {
+            Ok(fd) => Ok(Some(Self { path: path.into(), handle: fd.into() })),
+            Err(Errno::NOENT) => Ok(None),
+            Err(errno) => Err(trouble(path, &errno.into())),
+        }
+    }
+
+    fn of_root(path: &str) -> Result<Option<Self>> {
+        Ok(Self::open(path.as_ref(), true)?.filter(|folder| folder.owner().is_root()))
+    }
+
+    pub fn make(path: &Path, follow: bool) -> Result<Self> {
+        if let Some(folder) = Self::open(path, follow)? {
+            return Ok(folder);
+        }
+        // With mkdir and then chmod, a kill in between would lock everybody else out.
+        let umask = rustix::process::umask(Mode::empty());
+        let made = rustix::fs::mkdir(path, Mode::from_raw_mode(0o1777));
+        rustix::process::umask(umask);
+        Self::open(path, follow)?
+            .ok_or_else(|| trouble(path, &made.err().unwrap_or(Errno::NOENT).into()))
+    }
+
+    pub fn owner(&self) -> Uid {
+        self.handle.metadata().map(|metadata| Uid(metadata.uid())).unwrap_or_default()
+    }
+
+    pub fn names(&self) -> Result<Vec<String>> {
+        self.names_starting("")
+    }
+
+    pub fn names_starting(&self, prefix: &str) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        self.each_name(|name| names.extend(name.starts_with(prefix).then(|| name.into())))?;
+        Ok(names)
+    }
+
+    /// Allocates nothing: a waiter would keep the heap that one long listing made it grow.
+    pub fn each_name(&self, mut visit: impl FnMut(&str)) -> Result<()> {
+        let mut list = || -> io::Result<_> {
+            rustix::fs::seek(&self.handle, SeekFrom::Start(0))?;
+            let mut buffer = [MaybeUninit::uninit(); 16 << 10];
+            let mut entries = RawDir::new(&self.handle, &mut buffer);
+            while let Some(entry) = entries.next() {
+                match entry {
+                    // The folder has been removed.
+                    Err(Errno::NOENT) => break,
+                    entry => {
+                        let entry = entry?;
+                        let name = entry.file_name().to_str().ok();
+                        name.into_iter().filter(|name| !name.starts_with('.')).for_each(&mut visit);
+                    }
+                }
+            }
+            Ok(())
+        };
+        list().map_err(|error| self.trouble(&error))
+    }
+
+    pub fn file(&self, name: &str) -> Result<Option<File>> {
+        file::open_untrusted(&self.handle, name).map_err(|error| self.trouble(&error))
+    }
+
+    /// The owner and mtime of an entry, without opening it.
+    pub fn stat(&self, name: &str) -> Option<(Uid, Timestamp)> {
+        let stat = rustix::fs::statat(&self.handle, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+        Some((Uid(stat.st_uid), Timestamp::new(stat.st_mtime, stat.st_mtime_nsec as i32).ok()?))
+    }
+
+    /// Makes a file appear under `name` whole, locked and with its final owner.
+    pub fn publish(&self, name: &str, content: &[u8], owner: Uid, mode: u32) -> Result<File> {
+        let draft = format!("{DRAFT}{:016x}", fastrand::u64(..));
+        let write = || -> io::Result<File> {
+            // Private at first, so that nobody else can take the lock before we do.
+            let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            let mut file = File::from(rustix::fs::openat(
+                &self.handle,
+                &draft,
+                flags,
+                Mode::RUSR | Mode::WUSR,
+            )?);
+            lock::take(&file)?;
+            file.write_all(content)?;
+            file.set_permissions(Permissions::from_mode(mode))?;
+            if owner != Uid::effective() {
+                std::os::unix::fs::fchown(&file, Some(owner.0), None)?;
+            }
+            self.rename(&draft, name)?;
+            Ok(file)
+        };
+        write().map_err(|error| {
+            self.remove(&draft);
+            self.trouble(&error)
+        })
+    }
+
+    pub fn rename(&self, name: &str, new_name: &str) -> io::Result<()> {
+        Ok(rustix::fs::renameat(&self.handle, name, &self.handle, new_name)?)
+    }
+
+    /// Whether this call was the one that removed it.
+    pub fn remove(&self, name: &str) -> bool {
+        rustix::fs::unlinkat(&self.handle, name, AtFlags::empty()).is_ok()
+    }
+
+    pub fn trouble(&self, error: &io::Error) -> anyhow::Error {
+        trouble(&self.path, error)
+    }
+}
+
+/// The one trouble with a folder that tends to pass by itself, and so is worth waiting out.
+#[derive(Debug)]
+pub(crate) struct DiskFull(String);
+
+impl std::fmt::Display for DiskFull {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "cannot write in {}: its disk is full; free some space there", self.0)
+    }
+}
+
+fn trouble(path: &Path, error: &io::Error) -> anyhow::Error {
+    use io::ErrorKind::*;
+    let path = path.display();
+    match error.kind() {
+        PermissionDenied => {
+            anyhow!("cannot use {path}: not writable; ask root for `install -d -m 1777 {path}`")
+        }
+        StorageFull | QuotaExceeded => anyhow!(DiskFull(path.to_string())),
+        NotADirectory => {
+            anyhow!("cannot use {path}: not a folder; ask its owner or root to remove it")
+        }
+        NotFound => {
+            anyhow!("cannot use {path}: no such folder; make it with `install -d -m 1777 {path}`")
+        }
+        _ => anyhow!("cannot use {path}: {error}; mend that, or choose another folder"),
+    }
+}

@@ -1,0 +1,69 @@
+//! The claim that a grant becomes, and the one that a repeated request already has.
+
+use super::{Ask, Purpose};
+use crate::model::claim::{Claim, Extent, Kind};
+use crate::model::ids::{ClaimId, Fingerprint, Tag};
+use crate::model::request::Request;
+use crate::policy::placement::Grant;
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use std::time::Duration;
+
+pub(super) fn draft(
+    ask: &Ask,
+    purpose: &Purpose,
+    request: &Request,
+    grant: Grant,
+    waited: Duration,
+) -> Claim {
+    let (id, now) = (ClaimId::from_random(fastrand::u64(..)), Timestamp::now());
+    let fills = grant.extent == Extent::Stack && request.terms.mem.is_none();
+    Claim {
+        kind: if purpose.lease.is_some() { Kind::Lease } else { Kind::Lock },
+        origin: purpose.origin,
+        extent: grant.extent,
+        waited_ms: waited.as_millis() as u64,
+        filling_until: fills.then(|| now + purpose.startup_time),
+        ancestors: request.ancestors.clone(),
+        label: purpose.label.clone(),
+        process: purpose.process,
+        request: name(purpose).map(|_| fingerprint(ask, purpose)),
+        group: request.terms.group(),
+        ..Claim::bare(id, request.terms.owner, grant.slots, now)
+    }
+}
+
+/// gpu-exec's tags are only labels. The others name one claim of their owner.
+fn name(purpose: &Purpose) -> Option<&Tag> {
+    if purpose.origin.is_gpu_claim() { purpose.label.tag.as_ref() } else { None }
+}
+
+/// Recognises a repeat of a tagged request. Claims store it, so it must never change. Unlike
+/// [`Ask::class`], it leaves out what `eval "$(gpu-claim --format env)"` sets.
+fn fingerprint(ask: &Ask, purpose: &Purpose) -> Fingerprint {
+    let (asked, terms) = (&ask.selection, &ask.selection.terms);
+    let essence =
+        (asked.count, &asked.exactly, &asked.model, terms.mem, terms.stack, purpose.process);
+    Fingerprint::of(&serde_json::to_vec(&essence).unwrap_or_default())
+}
+
+/// The claim that an earlier run of the same tagged request obtained.
+pub(super) fn repeated(ask: &Ask, purpose: &Purpose, claims: &[Claim]) -> Result<Option<Claim>> {
+    let Some(tag) = name(purpose) else { return Ok(None) };
+    let is_it = |claim: &&Claim| {
+        // The survey may be seconds old, and a lease that has expired since is nobody's.
+        let is_live = !claim.tentative && claim.expires().is_none_or(|end| end > Timestamp::now());
+        is_live && claim.owner == ask.selection.terms.owner && claim.name() == Some(tag)
+    };
+    let Some(claim) = claims.iter().find(is_it) else { return Ok(None) };
+    let mut excluded = ask.selection.exclude.iter().flat_map(|list| &list.0);
+    let is_excluded = excluded.any(|selector| {
+        claim.devices.iter().any(|slot| selector.matches(slot.index, Some(&slot.uuid)))
+    });
+    ensure!(
+        claim.request == Some(fingerprint(ask, purpose)) && !is_excluded,
+        "the tag `{tag}` names claim {}, which was asked for differently; release it, or choose another tag",
+        claim.id
+    );
+    Ok(Some(claim.clone()))
+}

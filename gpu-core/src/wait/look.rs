@@ -1,0 +1,360 @@
+//! One look at the host: survey it, resolve the request, schedule, and read whichever GPUs the
+//! answer depends on. Each reading may change the answer, so this repeats until none is needed.
+
+use super::plan::{self, Plan};
+use super::waiter::Waiter;
+use super::{Event, claim};
+use crate::ledger::bell::Ring;
+use crate::model::Host;
+use crate::model::claim::{Claim, Extent, Slot};
+use crate::model::device::Device;
+use crate::model::ids::Uuid;
+use crate::model::request::{Count, ExistingUse, Request};
+use crate::model::time::BootTime;
+use crate::model::visible::names_uuid;
+use crate::policy::resolve::{is_on_hold, names_nothing, resolve};
+use crate::policy::schedule::Action;
+use crate::probe::readings::POLL;
+use crate::sys::clock;
+use anyhow::{Result, anyhow};
+use jiff::Timestamp;
+
+/// A look that has read this often takes no more notice of claims that end meanwhile.
+const PATIENT_ROUNDS: usize = 4;
+/// Only GPUs that keep changing under us could make a look read this often.
+const MOST_ROUNDS: usize = 16;
+
+/// Why a waiter looks, which decides how much the look may cost.
+#[derive(Clone, PartialEq)]
+pub(super) enum Cue {
+    /// It finds its own row, and reads the other tickets only if they could matter.
+    Own,
+    /// The lookout has told it to start on these devices, and it takes that for its row.
+    Rung(Vec<Uuid>),
+    /// It works out the whole schedule, as the lookout.
+    Lead,
+    /// It does the lookout's work once, in case the lookout does not.
+    Audit,
+    /// It reads its GPUs to bring its ticket up to date, and leaves the rest to the lookout.
+    Observe,
+    /// It does the same by the claims and holds alone.
+    Glance,
+}
+
+pub(super) enum Verdict {
+    /// The request has been resolved, and this is its row. Only after a `Glance` or an `Observe`
+    /// does a start rest on anything but readings of this look.
+    Scheduled(Plan),
+    /// An earlier run of the same tagged request has this claim.
+    Existing(Box<Claim>),
+    /// The request names no device, for this reason.
+    Nothing(String),
+    /// The host cannot meet the request, or its GPUs cannot be read.
+    Failed(anyhow::Error),
+}
+
+/// What a look knows of its own progress.
+struct Round {
+    /// Leases are judged as of this moment, before any GPU was read.
+    now: Timestamp,
+    began: BootTime,
+    number: usize,
+    has_read_all: bool,
+    /// Why the GPUs cannot be read. The look then goes on with what it has.
+    failure: Option<anyhow::Error>,
+}
+
+enum Need {
+    All,
+    /// Each GPU with the earliest time at which its reading may have begun.
+    Gpus(Vec<(u32, BootTime)>),
+    Links,
+}
+
+enum Step {
+    Read(Need),
+    Done(Verdict),
+}
+
+impl Waiter<'_> {
+    pub(super) fn look(&mut self, cue: &Cue) -> Result<(Host, Verdict)> {
+        let (now, began) = (Timestamp::now(), clock::since_boot());
+        let mut round = Round { now, began, number: 0, has_read_all: false, failure: None };
+        if let Some(lookout) = &mut self.lookout {
+            lookout.begin_look(&self.site.ledger);
+        }
+        loop {
+            let mut host = self.survey(&round)?;
+            match self.judge(&mut host, cue, &mut round)? {
+                Step::Done(verdict) => {
+                    self.finish_look(&mut host, cue, &round, &verdict);
+                    return Ok((host, round.failure.map_or(verdict, Verdict::Failed)));
+                }
+                Step::Read(need) => {
+                    if let Some(lookout) =
+                        self.lookout.as_mut().filter(|_| !host.tickets.is_empty())
+                    {
+                        lookout.watch.tickets = std::mem::take(&mut host.tickets);
+                    }
+                    self.read(need, &host, &mut round)?;
+                }
+            }
+            round.number += 1;
+        }
+    }
+
+    /// The host without its tickets, and with a guess for each GPU that has no current reading.
+    fn survey(&mut self, round: &Round) -> Result<Host> {
+        let site = &mut *self.site;
+        let mut snapshot = site.ledger.snapshot_of_claims(round.now)?;
+        let deleted = self.seen.missing_from(&snapshot.claims, &site.ledger, round.now)?;
+        snapshot.claims.extend(deleted);
+        let gpus = self.readings.inventory(&mut site.probe, round.began);
+        let mut host = site.host_of(snapshot, gpus, round.now);
+        if round.number < PATIENT_ROUNDS && self.readings.forget_released(&host) {
+            host.gpus = self.readings.inventory(&mut site.probe, round.began);
+        }
+        host.links = site.probe.known_links();
+        Ok(host)
+    }
+
+    fn read(&mut self, need: Need, host: &Host, round: &mut Round) -> Result<()> {
+        // The ticket comes first, so that a slow driver costs nobody their place.
+        self.place.announce_work(&self.site.ledger, self.site.config.probe_timeout)?;
+        let (probe, deadline) = (&mut self.site.probe, self.ask.deadline);
+        let read = match need {
+            _ if round.number >= MOST_ROUNDS => Err(anyhow!("the GPUs keep changing; try again")),
+            Need::All => {
+                round.has_read_all = true;
+                self.readings.refresh(probe, None, deadline)
+            }
+            Need::Gpus(wanted) => self.readings.refresh(probe, Some(&wanted), deadline),
+            Need::Links => {
+                probe.read_links(&host.gpus, deadline);
+                Ok(())
+            }
+        };
+        self.last_reading = clock::since_boot();
+        round.failure = read.err();
+        Ok(())
+    }
+
+    fn judge(&mut self, host: &mut Host, cue: &Cue, round: &mut Round) -> Result<Step> {
+        let can_read = round.failure.is_none() && self.site.probe.is_real() && *cue != Cue::Glance;
+        let can_read_all = can_read && !round.has_read_all;
+        let selection = &self.ask.selection;
+        let is_unknown = host.gpus.names().next().is_none();
+        // Notes that may be out of date must not decide what `all` is, nor what gpu-idle finds.
+        let wants_all = self.purpose.is_none() || selection.count == Some(Count::All);
+        if can_read_all && (is_unknown || (wants_all && self.is_first_look)) {
+            return Ok(Step::Read(Need::All));
+        }
+        let repeated = self.purpose.map(|purpose| claim::repeated(self.ask, purpose, &host.claims));
+        let resolved = if let Some(claim) = repeated.transpose()?.flatten() {
+            Err(Verdict::Existing(Box::new(claim)))
+        } else if let Some(reason) = names_nothing(selection, &host.gpus) {
+            Err(Verdict::Nothing(reason))
+        } else {
+            resolve(selection, host).map_err(Verdict::Failed)
+        };
+        // A request is refused only on a reading of every GPU. One that waits reads the broken ones.
+        let is_final = self.is_first_look || matches!(resolved, Err(Verdict::Existing(_)));
+        if resolved.is_err() && can_read_all && is_final {
+            return Ok(Step::Read(Need::All));
+        }
+        let unresolved = resolved.map(|request| self.adopt(request, host, round)).err();
+        let gate = self.gates.shut.clone();
+        let is_out = unresolved.is_some() || round.failure.is_some();
+        self.place.set_kept_out(if is_out { Some("reading the GPUs".into()) } else { gate });
+
+        let watched = if can_read { self.gpus_to_watch(host, cue) } else { Vec::new() };
+        let stale = self.stale(&watched, cue, round);
+        if !stale.is_empty() && !self.tries_its_luck(cue, round) {
+            return Ok(Step::Read(Need::Gpus(stale)));
+        }
+        let plan = self.plan(host, cue)?;
+        if can_read && let Some(need) = self.need_of(&plan, stale, host, cue, round) {
+            return Ok(Step::Read(need));
+        }
+        self.watched = watched;
+        Ok(Step::Done(match unresolved {
+            Some(verdict) => {
+                self.calls = plan.calls;
+                verdict
+            }
+            None => {
+                let mut plan = plan;
+                self.calls = std::mem::take(&mut plan.calls);
+                Verdict::Scheduled(plan)
+            }
+        }))
+    }
+
+    /// Makes this the request in our ticket.
+    fn adopt(&mut self, request: Request, host: &Host, round: &Round) {
+        let is_read =
+            |device: &Device| self.readings.is_read(&self.site.probe, device, round.began);
+        let outlook = self.observations.take_in(host, &request, is_read);
+        let parent = self.ask.selection.parent.as_ref();
+        if let Some(parent) = parent.filter(|parent| request.ancestors.last() != Some(parent))
+            && !std::mem::replace(&mut self.has_warned_of_parent, true)
+        {
+            let warning =
+                format!("claim {parent} is not a live claim of yours; this is an ordinary request");
+            self.listener.hear(Event::Warning(warning));
+        }
+        self.place.set_request(request, outlook);
+        self.site.probe.store_notes();
+    }
+
+    /// The GPUs whose use no claim accounts for, and which could therefore change the answer.
+    fn gpus_to_watch(&self, host: &Host, cue: &Cue) -> Vec<u32> {
+        let (request, selection) = (self.place.ticket.request(), &self.ask.selection);
+        let for_all = matches!(cue, Cue::Lead | Cue::Audit) && self.place.bell.is_some();
+        let is_gated = !for_all && self.gates.shut.is_some();
+        // The driver stays closed while the host is drained, or it could not be unloaded.
+        if matches!(cue, Cue::Rung(_)) || is_gated || is_on_hold(selection, host) {
+            return Vec::new();
+        }
+        let is_watched = |device: &&Device| {
+            let is_taken = host.claims_on(device).any(|claim| claim.extent == Extent::Whole);
+            let is_wanted = for_all || request.candidates.contains(&device.uuid);
+            (is_wanted && !is_taken) || self.observations.lingering().any(|it| *it == device.uuid)
+        };
+        let devices = host.gpus.devices.iter().filter(is_watched).map(|device| device.index.gpu);
+        let mut gpus: Vec<u32> = devices.chain(faulty_gpus(host)).collect();
+        gpus.sort_unstable();
+        gpus.dedup();
+        gpus
+    }
+
+    fn stale(&self, gpus: &[u32], cue: &Cue, round: &Round) -> Vec<(u32, BootTime)> {
+        let is_watching = self.observations.next_reading().is_some();
+        let must_be_new = is_watching || !matches!(cue, Cue::Lead | Cue::Audit);
+        let will_do = |gpu: u32| {
+            if must_be_new {
+                self.readings.was_read_since(gpu, round.began)
+            } else {
+                self.readings.is_current(gpu, round.began)
+            }
+        };
+        gpus.iter().filter(|gpu| !will_do(**gpu)).map(|gpu| (*gpu, round.began)).collect()
+    }
+
+    /// Whether to choose devices first and read only those. That cannot go wrong for a request for
+    /// so many whole devices, which cares only that they are idle. Others compare the readings.
+    fn tries_its_luck(&self, cue: &Cue, round: &Round) -> bool {
+        let request = self.place.ticket.request();
+        let terms = &request.terms;
+        let is_plain = request.min == request.max
+            && (terms.mem, terms.stack, self.ask.settle) == (None, None, None)
+            && terms.existing_use != ExistingUse::Adopt
+            && self.observations.lingering().next().is_none();
+        is_plain && *cue == Cue::Own && self.purpose.is_some() && round.number < 2
+    }
+
+    fn plan(&mut self, host: &mut Host, cue: &Cue) -> Result<Plan> {
+        let site = &mut *self.site;
+        let mut own = self.place.ticket.clone();
+        if let Cue::Rung(devices) = cue {
+            own.plea.request.candidates.retain(|uuid| devices.contains(uuid));
+        }
+        if let Some(lookout) = &mut self.lookout {
+            lookout.watch.catch_up(&site.ledger, &mut site.listing)?;
+            host.tickets = lookout.lend_tickets();
+            return Ok(plan::make(&site.ledger, host, &own));
+        }
+        let alone = plan::make(&site.ledger, host, &own);
+        let needs_the_queue = match cue {
+            Cue::Own => matches!(alone.own, Action::Start(_)),
+            Cue::Audit => matches!(alone.own, Action::Start(_)) || has_room(host),
+            Cue::Rung(_) | Cue::Lead | Cue::Observe | Cue::Glance => false,
+        };
+        if !needs_the_queue || site.listing.tickets.iter().all(|id| *id == own.id()) {
+            return Ok(alone);
+        }
+        host.tickets = site.ledger.read_tickets(&mut site.listing)?;
+        Ok(plan::make(&site.ledger, host, &own))
+    }
+
+    /// What must still be read before the plan can be acted on.
+    fn need_of(
+        &self,
+        plan: &Plan,
+        stale: Vec<(u32, BootTime)>,
+        host: &Host,
+        cue: &Cue,
+        round: &Round,
+    ) -> Option<Need> {
+        let wanted = match &plan.own {
+            Action::Start(_) if *cue == Cue::Observe => Vec::new(),
+            Action::Start(grant) => self.unread_for(&grant.slots, host, round),
+            Action::Keep { .. } | Action::Wait | Action::Out => stale,
+        };
+        if !wanted.is_empty() {
+            return Some(Need::Gpus(wanted));
+        }
+        let may_read = *cue != Cue::Observe && !is_on_hold(&self.ask.selection, host);
+        (plan.wants_links && host.links.is_none() && may_read).then_some(Need::Links)
+    }
+
+    /// A grant rests on readings that began during this look. CUDA skips a broken GPU and numbers
+    /// the later ones anew, so those before the granted ones must have been read lately too.
+    fn unread_for(&self, granted: &[Slot], host: &Host, round: &Round) -> Vec<(u32, BootTime)> {
+        let is_granted = |gpu: u32| granted.iter().any(|slot| slot.index.gpu == gpu);
+        let last = granted.iter().map(|slot| slot.index.gpu).max().unwrap_or_default();
+        let gpus = (0..=last).chain(faulty_gpus(host).filter(|gpu| *gpu > last));
+        gpus.map(|gpu| (gpu, if is_granted(gpu) { round.began } else { round.began - POLL }))
+            .filter(|(gpu, since)| !self.readings.was_read_since(*gpu, *since))
+            .collect()
+    }
+
+    fn finish_look(&mut self, host: &mut Host, cue: &Cue, round: &Round, verdict: &Verdict) {
+        let (ledger, calls) = (&self.site.ledger, std::mem::take(&mut self.calls));
+        match &mut self.lookout {
+            Some(lookout) => lookout.end_look(ledger, host, calls, self.place.id()),
+            None if *cue == Cue::Audit => {
+                calls.iter().for_each(|call| _ = ledger.ring(call.to, &call.ring, true));
+                self.timers
+                    .note_audit(calls.iter().any(|call| matches!(call.ring, Ring::Start(_))));
+            }
+            None => {}
+        }
+        if self.is_first_look && matches!(verdict, Verdict::Scheduled(_)) {
+            self.warn_of_mixed_cards(host);
+        }
+        if self.purpose.is_some() {
+            // A dead claim is kept while its job may run on, which a guess cannot rule out.
+            let mut read = host.gpus.clone();
+            read.devices
+                .retain(|device| self.readings.is_read(&self.site.probe, device, round.began));
+            let guessed = std::mem::replace(&mut host.gpus, read);
+            self.site.sweep(host);
+            host.gpus = guessed;
+        }
+    }
+
+    /// CUDA's own order puts the fastest card first, so the caller may have meant other cards.
+    fn warn_of_mixed_cards(&mut self, host: &Host) {
+        let is_mixed = host.gpus.devices.windows(2).any(|pair| pair[0].name != pair[1].name);
+        let by_index =
+            self.ask.selection.visible.as_deref().is_some_and(|value| !names_uuid(value));
+        let by_bus =
+            std::env::var_os("CUDA_DEVICE_ORDER").is_some_and(|order| order == "PCI_BUS_ID");
+        if is_mixed && by_index && !by_bus && self.place.ticket.request().ancestors.is_empty() {
+            self.listener.hear(Event::Warning(
+                "the cards here are mixed, and CUDA_VISIBLE_DEVICES is read as nvidia-smi's indices; set CUDA_DEVICE_ORDER=PCI_BUS_ID to say so".into(),
+            ));
+        }
+    }
+}
+
+fn faulty_gpus(host: &Host) -> impl Iterator<Item = u32> {
+    host.gpus.faults.iter().map(|fault| fault.index.gpu)
+}
+
+/// False if each device is taken whole.
+fn has_room(host: &Host) -> bool {
+    let is_whole = |claim: &Claim| claim.extent == Extent::Whole;
+    host.gpus.devices.iter().any(|device| !host.claims_on(device).any(is_whole))
+}

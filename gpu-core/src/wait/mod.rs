@@ -1,0 +1,122 @@
+//! Waiting for devices, and taking them. Nothing here prints: it reports events to a listener.
+
+mod claim;
+mod gates;
+mod look;
+mod lookout;
+mod observations;
+mod place;
+mod plan;
+mod rest;
+mod waiter;
+
+use crate::held::OwnClaim;
+use crate::model::Host;
+use crate::model::claim::{Claim, Label, Origin, Slot};
+use crate::model::ids::Fingerprint;
+use crate::model::process::ProcessId;
+use crate::model::request::Selection;
+use crate::site::Site;
+use crate::sys::wait::Deadline;
+use anyhow::{Result, bail};
+use std::time::Duration;
+use waiter::{Got, Waiter};
+
+/// Which devices, on what conditions, and how long to wait for them.
+#[derive(Clone, Debug)]
+pub struct Ask {
+    pub selection: Selection,
+    pub gates: Vec<String>,
+    pub settle: Option<Duration>,
+    /// `None` waits without limit. A try that has begun is finished.
+    pub wait: Option<Duration>,
+    /// Unlike `wait`, this also cuts short a slow probe or gate.
+    pub deadline: Deadline,
+    pub quiet: bool,
+}
+
+impl Ask {
+    /// The same for like requests: those that the same devices would serve at the same moment.
+    pub fn class(&self) -> Fingerprint {
+        // A gate may give another answer in another folder.
+        let folder = if self.gates.is_empty() { None } else { std::env::current_dir().ok() };
+        let folder = folder.map(|folder| folder.into_os_string());
+        let essence = (&self.selection, &self.gates, folder, self.settle);
+        Fingerprint::of(&serde_json::to_vec(&essence).unwrap_or_default())
+    }
+}
+
+/// What to write into the claim.
+#[derive(Clone, Debug)]
+pub struct Purpose {
+    pub origin: Origin,
+    /// `None` makes a lock claim.
+    pub lease: Option<Duration>,
+    pub label: Label,
+    pub process: Option<ProcessId>,
+    pub startup_time: Duration,
+}
+
+pub enum Outcome<T> {
+    /// With the host as it was seen for the decision.
+    Obtained(T, Box<Host>),
+    /// Not within the time allowed, for this reason.
+    Refused(String),
+}
+
+pub struct Available {
+    /// What a claim would get.
+    pub chosen: Vec<Slot>,
+    /// What it could choose from.
+    pub all: Vec<Slot>,
+}
+
+pub enum Taken {
+    New(OwnClaim),
+    /// The same tagged request had already been granted.
+    Existing(Claim),
+}
+
+#[non_exhaustive]
+pub enum Event {
+    /// The request waits for this, such as `2 GPUs, 1 free; behind bob`.
+    Waiting(String),
+    Warning(String),
+}
+
+pub trait Listener {
+    fn hear(&mut self, event: Event);
+
+    /// How soon it wants to hear the reason for the wait again, even if nothing happens.
+    fn wants_news_in(&self) -> Option<Duration> {
+        None
+    }
+}
+
+/// Waits until the request could be granted, without queueing or claiming.
+pub(crate) fn look(
+    site: &mut Site,
+    ask: &Ask,
+    listener: &mut dyn Listener,
+) -> Result<Outcome<Available>> {
+    Ok(match Waiter::new(site, ask, None, listener)?.run()? {
+        Outcome::Obtained(Got::Available(found), host) => Outcome::Obtained(found, host),
+        Outcome::Obtained(Got::Taken(_), _) => bail!("a claim was taken without being asked for"),
+        Outcome::Refused(reason) => Outcome::Refused(reason),
+    })
+}
+
+/// Waits in the queue, and claims.
+pub fn acquire_with(
+    site: &mut Site,
+    ask: &Ask,
+    purpose: &Purpose,
+    listener: &mut dyn Listener,
+) -> Result<Outcome<Taken>> {
+    site.probe.share();
+    Ok(match Waiter::new(site, ask, Some(purpose), listener)?.run()? {
+        Outcome::Obtained(Got::Taken(taken), host) => Outcome::Obtained(*taken, host),
+        Outcome::Obtained(Got::Available(_), _) => bail!("the devices were found but not claimed"),
+        Outcome::Refused(reason) => Outcome::Refused(reason),
+    })
+}

@@ -1,0 +1,126 @@
+//! A waiter's place in the queue: its ticket and its bell.
+
+use crate::ledger::Ledger;
+use crate::ledger::bell::Bell;
+use crate::ledger::tickets::OwnTicket;
+use crate::model::claim::Label;
+use crate::model::ids::Fingerprint;
+use crate::model::process::{Pid, ProcessId};
+use crate::model::request::{Request, Terms};
+use crate::model::ticket::{Outlook, Ticket, TicketBody, TicketId, WaiterInfo};
+use crate::sys::folder::DiskFull;
+use anyhow::Result;
+use jiff::Timestamp;
+use std::time::Duration;
+
+/// A reason may quote what a user typed, and must leave the ticket small enough to be read.
+const LONGEST_REASON: usize = 512;
+/// How late a waiter may be for the next look that its ticket promises.
+const LEEWAY: Duration = Duration::from_secs(3);
+
+pub(super) struct Place {
+    /// What the ticket says, or would say if there were one.
+    pub ticket: Ticket,
+    /// A single try and gpu-idle take no ticket.
+    queues: bool,
+    file: Option<OwnTicket>,
+    pub bell: Option<Bell>,
+    /// Set when a write has failed for want of space, until the user has been told.
+    pub full_disk: Option<anyhow::Error>,
+}
+
+impl Place {
+    /// With a `label`, the request is to queue. It has no ticket until it first writes one.
+    pub fn new(terms: &Terms, class: Fingerprint, label: Option<Label>) -> Result<Self> {
+        let request = Request {
+            min: 1,
+            max: 1,
+            candidates: Vec::new(),
+            ordered: false,
+            ancestors: Vec::new(),
+            terms: terms.clone(),
+        };
+        let (mut ticket, queues) = (Ticket::trial(request), label.is_some());
+        ticket.plea.kept_out = Some("reading the GPUs".into());
+        if let Some(label) = label {
+            // A file's name holds whole microseconds.
+            let arrival = Timestamp::from_microsecond(Timestamp::now().as_microsecond())?;
+            let nonce = fastrand::u32(..);
+            ticket.place = TicketId { arrival, owner: terms.owner, chain: class, nonce };
+            let waiter = WaiterInfo { process: ProcessId::of(Pid::this()), busy_until: None };
+            ticket.plea =
+                TicketBody { pid: Pid::this(), label, waiter: Some(waiter), ..ticket.plea };
+        }
+        Ok(Self { ticket, queues, file: None, bell: None, full_disk: None })
+    }
+
+    pub fn id(&self) -> TicketId {
+        self.ticket.id()
+    }
+
+    pub fn set_request(&mut self, request: Request, outlook: Outlook) {
+        (self.ticket.plea.request, self.ticket.plea.outlook) = (request, outlook);
+    }
+
+    pub fn set_kept_out(&mut self, why: Option<String>) {
+        self.ticket.plea.kept_out = why.map(|why| why.chars().take(LONGEST_REASON).collect());
+    }
+
+    /// Says that the waiter is at work, and so cannot answer its bell, for at most `span`.
+    pub fn announce_work(&mut self, ledger: &Ledger, span: Duration) -> Result<()> {
+        let until = Timestamp::now() + span + LEEWAY;
+        let promised = self.ticket.body().waiter.and_then(|waiter| waiter.busy_until);
+        // A promise that was made a moment ago will do, and saves a write.
+        self.set_busy_until(Some(promised.filter(|it| *it + LEEWAY > until).unwrap_or(until)));
+        self.write(ledger, until)
+    }
+
+    /// Says that the waiter can be rung, and will look by itself within `span`.
+    pub fn announce_sleep(&mut self, ledger: &Ledger, span: Duration) -> Result<()> {
+        let next_look = Timestamp::now() + span + LEEWAY;
+        self.bell.take_if(|bell| bell.is_deleted());
+        if self.bell.is_none() {
+            // The bell comes before the change to the ticket, at which the lookout may ring it.
+            self.announce_work(ledger, Duration::ZERO)?;
+            self.bell = self.file.as_ref().and_then(Bell::new);
+        }
+        self.set_busy_until(None);
+        self.write(ledger, next_look)
+    }
+
+    fn set_busy_until(&mut self, until: Option<Timestamp>) {
+        if let Some(waiter) = &mut self.ticket.plea.waiter {
+            waiter.busy_until = until;
+        }
+    }
+
+    /// On a full disk the request waits without a ticket, and takes one when it can.
+    fn write(&mut self, ledger: &Ledger, next_look: Timestamp) -> Result<()> {
+        if self.is_deleted() {
+            (self.bell, self.file) = (None, None);
+        }
+        let written = match &mut self.file {
+            Some(file) => file.update(self.ticket.body(), next_look),
+            None if !self.queues => Ok(()),
+            None => ledger.enqueue(&self.ticket, next_look).map(|file| self.file = Some(file)),
+        };
+        match written {
+            Err(error) if error.is::<DiskFull>() => self.full_disk = Some(error),
+            written => written?,
+        }
+        Ok(())
+    }
+
+    /// Whether somebody has deleted the ticket since it was last written.
+    pub fn is_deleted(&self) -> bool {
+        self.file.as_ref().is_some_and(OwnTicket::is_deleted)
+    }
+
+    /// Leaves the queue with a grant. The ticket stays as a turn if it could matter to another.
+    pub fn leave_served(&mut self, others_wait: bool) {
+        let has_slept = self.bell.take().is_some();
+        if let Some(file) = self.file.take().filter(|_| has_slept || others_wait) {
+            file.leave_as_turn(Timestamp::now());
+        }
+    }
+}

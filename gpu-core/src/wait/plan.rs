@@ -1,0 +1,91 @@
+//! What a waiter takes from the schedule: its own row, and whom to ring.
+
+use crate::ledger::Ledger;
+use crate::ledger::bell::Ring;
+use crate::model::Host;
+use crate::model::claim::Slot;
+use crate::model::ticket::{Ticket, TicketId};
+use crate::policy::reason::Shortfall;
+use crate::policy::schedule::{Action, Row, Schedule, schedule_with};
+use std::collections::BTreeSet;
+
+pub(super) struct Plan {
+    pub own: Action,
+    /// What keeps us from starting.
+    pub shortfall: Shortfall,
+    /// Every device that we could have, if we are to start.
+    pub choice: Vec<Slot>,
+    /// The other waiters whose rows say start or keep.
+    pub calls: Vec<Call>,
+    /// The topology could change some ticket's devices.
+    pub wants_links: bool,
+}
+
+pub(super) struct Call {
+    pub to: TicketId,
+    pub ring: Ring,
+    /// It can wait for the lookout's next round, and need not compete with a hand-over.
+    pub can_wait: bool,
+    /// A waiter of the first release has no bell, and wakes by itself.
+    pub has_bell: bool,
+}
+
+/// Schedules the host's tickets and `own`, passing over waiters that turn out not to be there.
+///
+/// Finding that out costs several system calls, so it is done only for tickets that would start or
+/// keep devices. The schedule is the same as if it had been done for all.
+pub(super) fn make(ledger: &Ledger, host: &mut Host, own: &Ticket) -> Plan {
+    let mut checked = BTreeSet::from([own.id()]);
+    loop {
+        let schedule = schedule_with(host, own);
+        let acts = |row: &&Row| matches!(row.action, Action::Start(_) | Action::Keep { .. });
+        let mut acting = schedule.rows().iter().filter(acts).map(|row| row.ticket);
+        let is_absent =
+            |ticket: &Ticket| !checked.contains(&ticket.id()) && !ledger.would_answer(ticket);
+        if !acting.any(is_absent) {
+            return Plan::of(&schedule, own.id());
+        }
+        // Waiters tend to be stopped or killed together, so one that is absent casts doubt on all.
+        for ticket in host.tickets.iter_mut().filter(|ticket| checked.insert(ticket.id())) {
+            ticket.fresh = ticket.fresh && ledger.would_answer(ticket);
+        }
+    }
+}
+
+impl Plan {
+    fn of(schedule: &Schedule, own: TicketId) -> Self {
+        let mut plan = Self {
+            own: Action::Out,
+            shortfall: Shortfall::default(),
+            choice: Vec::new(),
+            calls: Vec::new(),
+            wants_links: false,
+        };
+        for row in schedule.rows() {
+            plan.wants_links |= matches!(&row.action, Action::Start(grant) if grant.had_choice);
+            if row.ticket.id() != own {
+                plan.calls.extend(call_for(row));
+                continue;
+            }
+            plan.own = row.action.clone();
+            if let Action::Start(_) = row.action {
+                plan.choice = schedule.fits(row).into_iter().flat_map(|(_, fit)| fit).collect();
+            } else {
+                plan.shortfall = schedule.shortfall(row).unwrap_or_default();
+            }
+        }
+        plan
+    }
+}
+
+fn call_for(row: &Row) -> Option<Call> {
+    let (ring, can_wait) = match &row.action {
+        Action::Start(grant) => {
+            (Ring::Start(grant.slots.iter().map(|slot| slot.uuid.clone()).collect()), false)
+        }
+        Action::Keep { devices, turn } => (Ring::Keep(*turn), devices.len() < 2),
+        Action::Wait | Action::Out => return None,
+    };
+    let has_bell = row.ticket.body().waiter.is_some();
+    Some(Call { to: row.ticket.id(), ring, can_wait, has_bell })
+}

@@ -1,0 +1,331 @@
+//! One request, from its arrival to its grant or refusal.
+
+use super::gates::{self, Gates};
+use super::look::{Cue, Verdict};
+use super::lookout::{Lookout, device_set};
+use super::observations::Observations;
+use super::place::Place;
+use super::plan::{Call, Plan};
+use super::rest::Timers;
+use super::{Ask, Available, Event, Listener, Outcome, Purpose, Taken, claim};
+use crate::ledger::bell::Ring;
+use crate::ledger::post::Post;
+use crate::ledger::seen::SeenClaims;
+use crate::model::Host;
+use crate::model::claim::Slot;
+use crate::model::ids::Fingerprint;
+use crate::model::ticket::TicketId;
+use crate::model::time::BootTime;
+use crate::model::units::between;
+use crate::policy::placement::Grant;
+use crate::policy::reason::{following, wanted};
+use crate::policy::schedule::Action;
+use crate::probe::readings::Readings;
+use crate::site::Site;
+use crate::sys::folder::DiskFull;
+use crate::sys::user;
+use crate::sys::wait::Deadline;
+use anyhow::Result;
+use jiff::Timestamp;
+use std::time::Duration;
+
+/// After so many lost races in a row, which take about half a second, the other claim is taken to
+/// belong to a process that has been stopped.
+const MOST_RACES: u32 = 40;
+
+pub(super) enum Got {
+    Available(Available),
+    Taken(Box<Taken>),
+}
+
+pub(super) enum State {
+    Looking(Cue),
+    /// Asking the gates, and then looking again for this cue.
+    Gating(Cue),
+    Publishing(Box<Start>),
+    /// Asleep until it is rung, or the lookout goes.
+    Following,
+    /// Asleep until the host changes.
+    Leading,
+    Done(Outcome<Got>),
+}
+
+pub(super) struct Start {
+    host: Host,
+    grant: Grant,
+    choice: Vec<Slot>,
+    /// The look to repeat if another claim gets there first.
+    cue: Cue,
+}
+
+pub(super) struct Waiter<'a> {
+    pub site: &'a mut Site,
+    pub ask: &'a Ask,
+    /// `None` for gpu-idle, which only looks.
+    pub purpose: Option<&'a Purpose>,
+    pub listener: &'a mut dyn Listener,
+    pub give_up: Deadline,
+    pub place: Place,
+    pub gates: Gates,
+
+    // What it knows of the host.
+    pub readings: Readings,
+    pub last_reading: BootTime,
+    /// The GPUs that the last look had to have current readings of.
+    pub watched: Vec<u32>,
+    pub devices: Fingerprint,
+    pub seen: SeenClaims,
+    pub observations: Observations,
+
+    // Its part in the queue: it is the lookout, follows the one at a post, or has yet to find out.
+    pub lookout: Option<Lookout>,
+    pub post: Option<Post>,
+    /// The waiters that the present look has found to be due a ring.
+    pub calls: Vec<Call>,
+    pub timers: Timers,
+
+    /// Why it waits, as of the last look that could tell.
+    pub reason: String,
+    /// It has not had to wait yet. Until then, trouble is an error rather than a reason to wait.
+    pub is_first_look: bool,
+    pub has_warned_of_parent: bool,
+    pub has_warned_of_disk: bool,
+    arrival: Timestamp,
+    lost_races: u32,
+}
+
+impl<'a> Waiter<'a> {
+    pub fn new(
+        site: &'a mut Site,
+        ask: &'a Ask,
+        purpose: Option<&'a Purpose>,
+        listener: &'a mut dyn Listener,
+    ) -> Result<Self> {
+        let give_up = Deadline::after(ask.wait).min(ask.deadline);
+        let label = purpose.filter(|_| !give_up.passed()).map(|purpose| purpose.label.clone());
+        Ok(Self {
+            site,
+            ask,
+            purpose,
+            listener,
+            give_up,
+            place: Place::new(&ask.selection.terms, ask.class(), label)?,
+            gates: Gates::new(),
+            readings: Readings::default(),
+            last_reading: BootTime::default(),
+            watched: Vec::new(),
+            devices: Fingerprint::of(&[]),
+            seen: SeenClaims::default(),
+            observations: Observations::new(ask.settle),
+            lookout: None,
+            post: None,
+            calls: Vec::new(),
+            timers: Timers::default(),
+            reason: String::new(),
+            is_first_look: true,
+            has_warned_of_parent: false,
+            has_warned_of_disk: false,
+            arrival: Timestamp::now(),
+            lost_races: 0,
+        })
+    }
+
+    pub fn run(mut self) -> Result<Outcome<Got>> {
+        let mut state = State::Looking(Cue::Own);
+        loop {
+            state = match state {
+                State::Looking(cue) => self.look_and_decide(cue)?,
+                State::Gating(cue) => self.ask_gates(cue)?,
+                State::Publishing(start) => self.publish(*start)?,
+                State::Following => self.follow()?,
+                State::Leading => self.lead()?,
+                State::Done(outcome) => return Ok(outcome),
+            };
+        }
+    }
+
+    fn look_and_decide(&mut self, cue: Cue) -> Result<State> {
+        let (host, verdict) =
+            match self.look(if self.lookout.is_some() { &Cue::Lead } else { &cue }) {
+                Err(error) if self.is_first_look => return Err(error),
+                // Once it waits, trouble only prolongs the wait: a driver may be in mid-upgrade.
+                Err(error) => (Host::default(), Verdict::Failed(error)),
+                Ok(looked) => looked,
+            };
+        if !host.gpus.devices.is_empty() {
+            self.devices = device_set(&host.gpus);
+        }
+        let trouble = match verdict {
+            Verdict::Scheduled(plan) => return self.act_on(plan, host, cue),
+            Verdict::Existing(claim) => {
+                let taken = Got::Taken(Box::new(Taken::Existing(*claim)));
+                return Ok(State::Done(Outcome::Obtained(taken, Box::new(host))));
+            }
+            Verdict::Nothing(reason) if self.is_first_look => {
+                return Ok(State::Done(Outcome::Refused(reason)));
+            }
+            Verdict::Nothing(reason) => reason,
+            Verdict::Failed(_) if self.ask.deadline.passed() => "the deadline has passed".into(),
+            Verdict::Failed(error) if self.is_first_look => return Err(error),
+            Verdict::Failed(error) => format!("the GPUs: {error:#}"),
+        };
+        self.place.set_kept_out(Some(trouble.clone()));
+        self.reason = trouble;
+        self.timers.is_in_trouble = true;
+        self.give_up_or_rest(&host, false)
+    }
+
+    fn act_on(&mut self, plan: Plan, host: Host, cue: Cue) -> Result<State> {
+        self.timers.is_in_trouble = false;
+        let request = self.place.ticket.request().clone();
+        let has_gates = !gates::commands(self.ask, &request, &self.site.config).is_empty();
+        match plan.own {
+            // Such a look has not seen the queue. The lookout rings if it is indeed our turn.
+            Action::Start(_)
+                if self.lookout.is_none() && matches!(cue, Cue::Glance | Cue::Observe) => {}
+            Action::Start(_) if has_gates && !self.gates.are_just_open => {
+                return Ok(State::Gating(cue));
+            }
+            Action::Start(grant) => {
+                return Ok(State::Publishing(Box::new(Start {
+                    host,
+                    grant,
+                    choice: plan.choice,
+                    cue,
+                })));
+            }
+            ref own => {
+                if let Action::Keep { turn, .. } = own {
+                    self.observations.note_kept(*turn);
+                }
+                if let Cue::Rung(devices) = &cue {
+                    self.decline(devices.clone());
+                }
+                self.describe(&plan, &host, &cue);
+            }
+        }
+        if !has_gates {
+            (self.gates.shut, self.gates.due) = (None, Deadline::Never);
+        } else if self.gates.due.passed() || self.gates.due == Deadline::Never {
+            // Without a lookout to rely on, only a whole look can say what to do next.
+            let is_on_its_own = self.place.bell.is_none();
+            return Ok(State::Gating(if is_on_its_own { cue } else { Cue::Glance }));
+        }
+        self.give_up_or_rest(&host, plan.shortfall.only_needs_to_settle(&request))
+    }
+
+    /// Puts into words why the request waits.
+    fn describe(&mut self, plan: &Plan, host: &Host, cue: &Cue) {
+        let request = self.place.ticket.request();
+        if let Some(why) = &self.gates.shut {
+            self.reason = format!("{}; {why}", wanted(request));
+            self.place.set_kept_out(Some(self.reason.clone()));
+        } else if self.like_ahead() > 0 && !self.give_up.passed() && host.holds.is_empty() {
+            self.reason = following(host, request, user::name);
+        } else if !matches!(cue, Cue::Rung(_)) && !plan.shortfall.is_declined() {
+            self.reason = plan.shortfall.describe(host, request, user::name);
+        }
+    }
+
+    fn decline(&mut self, devices: Vec<crate::model::ids::Uuid>) {
+        self.place.ticket.plea.outlook.declined.clone_from(&devices);
+        self.observations.decline(devices);
+    }
+
+    fn give_up_or_rest(&mut self, host: &Host, is_settling: bool) -> Result<State> {
+        let watches_on =
+            is_settling && self.observations.may_still_settle() && !self.ask.deadline.passed();
+        if self.give_up.passed() && !watches_on {
+            // A claim that is not yet verified may be withdrawn, which must not use up our one try.
+            if host.claims.iter().any(|claim| claim.tentative) && self.pause_after_race() {
+                return Ok(State::Looking(Cue::Own));
+            }
+            return Ok(State::Done(Outcome::Refused(std::mem::take(&mut self.reason))));
+        }
+        self.lost_races = 0;
+        self.rest(host)
+    }
+
+    fn ask_gates(&mut self, cue: Cue) -> Result<State> {
+        let (site, was_shut) = (&*self.site, self.gates.shut.is_some());
+        let commands = gates::commands(self.ask, self.place.ticket.request(), &site.config);
+        self.place.announce_work(&site.ledger, Gates::time_limit(&commands, &site.config))?;
+        let was_leading = self.lookout.is_some();
+        self.lookout.take_if(|lookout| self.gates.were_slow && lookout.post.is_some());
+        self.gates.ask(&commands, &site.config, self.ask.deadline, self.like_ahead());
+        if self.gates.shut.is_some() {
+            let is_on_its_own = self.place.bell.is_none();
+            return Ok(State::Looking(if is_on_its_own { Cue::Own } else { Cue::Glance }));
+        }
+        if was_shut
+            && let Some(next) = self.like_requests().filter(|id| *id > self.place.id()).min()
+        {
+            // It asks its gates less often than we do, and they are probably open too.
+            site.ledger.ring(next, &Ring::Look, false);
+        }
+        // Our turn may have come meanwhile, and the gates need not be asked twice for it.
+        let may_be_due = was_shut || was_leading || self.gates.were_slow;
+        Ok(State::Looking(if may_be_due { Cue::Own } else { cue }))
+    }
+
+    fn publish(&mut self, Start { host, grant, choice, cue }: Start) -> Result<State> {
+        let Some(purpose) = self.purpose else {
+            let found = Got::Available(Available { chosen: grant.slots, all: choice });
+            return Ok(State::Done(Outcome::Obtained(found, Box::new(host))));
+        };
+        let devices: Vec<_> = grant.slots.iter().map(|slot| slot.uuid.clone()).collect();
+        let (request, waited) =
+            (self.place.ticket.request(), between(self.arrival, Timestamp::now()));
+        let claim = claim::draft(self.ask, purpose, request, grant, waited);
+        match self.site.take(claim, purpose.lease, request, &host) {
+            Ok(Some(own)) => {
+                let others_wait = self.site.listing.tickets.iter().any(|id| *id != self.place.id());
+                self.place.leave_served(others_wait);
+                self.warn_of_worn_devices(&own.claim.devices, &host);
+                let taken = Got::Taken(Box::new(Taken::New(own)));
+                return Ok(State::Done(Outcome::Obtained(taken, Box::new(host))));
+            }
+            Ok(None) if self.pause_after_race() => return Ok(State::Looking(cue)),
+            Ok(None) => self.reason = "a claim that another process has begun to take".into(),
+            // A single try fails as for any other trouble with the folder.
+            Err(error)
+                if error.is::<DiskFull>() && !(self.is_first_look && self.give_up.passed()) =>
+            {
+                self.reason = format!("space: {error}");
+                self.place.full_disk = Some(error);
+            }
+            Err(error) => return Err(error),
+        }
+        self.decline(devices);
+        self.give_up_or_rest(&host, false)
+    }
+
+    fn warn_of_worn_devices(&mut self, slots: &[Slot], host: &Host) {
+        for slot in slots {
+            if let Some(why) = host.gpus.caution(&slot.uuid) {
+                self.listener.hear(Event::Warning(format!("GPU {} may fail: {why}", slot.index)));
+            }
+        }
+    }
+
+    /// False, and at once, if it has lost too many races to try again.
+    fn pause_after_race(&mut self) -> bool {
+        if self.lost_races >= MOST_RACES || self.ask.deadline.passed() {
+            return false;
+        }
+        self.lost_races += 1;
+        // The pause is random, so that two who withdrew together do not come back together.
+        let longest = 250 << self.lost_races.min(7);
+        std::thread::sleep(Duration::from_micros(fastrand::u64(..longest)));
+        true
+    }
+
+    /// The tickets like ours, as of the last look.
+    fn like_requests(&self) -> impl Iterator<Item = TicketId> {
+        self.site.listing.tickets.iter().copied().filter(|id| id.is_like(&self.place.id()))
+    }
+
+    pub fn like_ahead(&self) -> usize {
+        self.like_requests().filter(|id| *id < self.place.id()).count()
+    }
+}

@@ -1,0 +1,81 @@
+//! The queue: a row of the schedule for each ticket.
+
+use crate::args::Args;
+use crate::now::{count, mib, survey_even_without_nvml};
+use anyhow::Result;
+use gpu_core::cli::table::Shown::{Always, Wide};
+use gpu_core::cli::table::{Cell, Table};
+use gpu_core::sys::{host_name, user};
+use gpu_core::{Action, Host, Row, Schedule, Site, Size, Ticket, between, following, schedule};
+
+/// The waiters of the first release that are not in the schedule yet, in order of arrival.
+pub fn followers(site: &Site, host: &Host) -> Result<Vec<Ticket>> {
+    let mut tickets = site.ledger.followers(host.now)?;
+    tickets.retain(|follower| host.tickets.iter().all(|head| head.place != follower.place));
+    tickets.sort_by_key(|ticket| ticket.place);
+    Ok(tickets)
+}
+
+pub fn list(site: &mut Site, args: &Args) -> Result<()> {
+    let columns = [
+        ("host", Wide),
+        ("position", Always),
+        ("user", Always),
+        ("count", Always),
+        ("mem_mib", Always),
+        ("waiting_s", Always),
+        ("reason", Always),
+        ("pid", Wide),
+        ("tag", Wide),
+        ("command", Wide),
+    ];
+    let host = survey_even_without_nvml(site)?;
+    let (schedule, followers) = (schedule(&host), followers(site, &host)?);
+    let scheduled = schedule.rows().iter().map(|row| (row.ticket, Some(row)));
+    let all = scheduled.chain(followers.iter().map(|ticket| (ticket, None)));
+    let mut table = Table::new(&args.output, &columns)?;
+    for ((ticket, row), position) in all.zip(1..) {
+        if !args.includes(ticket.place.owner) {
+            continue;
+        }
+        let (plea, request) = (&ticket.plea, &ticket.plea.request);
+        let reason = match row {
+            Some(row) => reason(row, &schedule, &host),
+            None => following(&host, request, user::name),
+        };
+        let capacity =
+            request.candidates.iter().filter_map(|uuid| host.gpus.device(uuid)?.capacity()).max();
+        let share = request.terms.mem.and_then(|size| match size {
+            Size::Mib(size) => Some(size),
+            part => capacity.map(|capacity| part.on(capacity)),
+        });
+        table.row(&[
+            Cell::text(host_name()),
+            count(position),
+            Cell::text(user::name(ticket.place.owner)),
+            Cell::Count(request.min as u64),
+            mib(share),
+            Cell::Count(between(ticket.place.arrival, host.now).as_secs()),
+            Cell::text(reason),
+            count(plea.pid.0),
+            Cell::maybe(plea.label.tag.as_ref(), Cell::text),
+            Cell::maybe(plea.label.command.as_ref(), Cell::text),
+        ])?;
+    }
+    table.finish()
+}
+
+fn reason(row: &Row, schedule: &Schedule, host: &Host) -> String {
+    let (ticket, request) = (row.ticket, &row.ticket.plea.request);
+    if !ticket.fresh {
+        return "stopped".into();
+    }
+    if let Some(reason) = &ticket.plea.kept_out {
+        return reason.clone();
+    }
+    match row.action {
+        Action::Start(_) => "starting".into(),
+        _ if row.like_ahead > 0 => following(host, request, user::name),
+        _ => schedule.shortfall(row).unwrap_or_default().describe(host, request, user::name),
+    }
+}
