@@ -15,7 +15,9 @@ pub(super) fn devices_to_keep(
     turn: Timestamp,
 ) -> Option<Vec<Uuid>> {
     let request = &body.request;
-    let open = scope.candidates(request).filter(|device| scope.kept_for(device).is_none());
+    let open = scope.candidates(request).filter(|device| {
+        scope.kept_for(device).is_none() && !body.outlook.declined.contains(&device.uuid)
+    });
     let fits = open.filter_map(|device| once_drained(scope, device, body, turn)).collect();
     let mut fits = placement::within_caps(scope, request, placement::compatible(fits, request));
     if fits.len() < request.min {
