@@ -1,5 +1,6 @@
 //! The command line.
 
+use crate::shell::Prelude;
 use crate::signals;
 use gpu_core::cli::select::SelectArgs;
 use gpu_core::config::{ConfigArgs, positive_duration};
@@ -8,6 +9,7 @@ use rustix::process::Signal;
 use std::ffi::OsString;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
 const AFTER_HELP: &str = "\
@@ -84,6 +86,9 @@ pub struct Args {
     /// The command and its arguments
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
+    /// Only a line of a batch has this, from the set-up lines above it.
+    #[arg(skip)]
+    pub prelude: Option<Rc<Prelude>>,
     #[command(flatten)]
     pub select: SelectArgs,
     #[command(flatten)]

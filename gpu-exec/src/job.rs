@@ -119,8 +119,11 @@ fn start_and_supervise(
     until: Deadline,
     args: &Args,
 ) -> Result<Supervised> {
-    let words =
-        if args.shell { shell::command(&site.config, &args.command) } else { args.command.clone() };
+    let words = if args.shell {
+        shell::command(&site.config, args.prelude.as_deref(), &args.command)
+    } else {
+        args.command.clone()
+    };
     let variables = environment::of_job(&held.claim, host, args.uuid, until);
     descendants.adopt_orphans()?;
     // Before the fork, so that no signal falls between it and the loop.

@@ -5,10 +5,19 @@ use rustix::fs::Access;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
+/// What the shell runs before the command line.
+pub struct Prelude {
+    /// This ends with a newline.
+    pub script: OsString,
+    /// The value of `$0`, where the script needs one.
+    pub script_name: Option<PathBuf>,
+}
+
 /// The program and arguments that run `words` as one command line.
-pub fn command(config: &Config, words: &[OsString]) -> Vec<OsString> {
+pub fn command(config: &Config, prelude: Option<&Prelude>, words: &[OsString]) -> Vec<OsString> {
     let shell = config.shell().map_or_else(default, PathBuf::from);
-    let line = words.join(OsStr::new(" "));
+    let mut line = prelude.map(|prelude| prelude.script.clone()).unwrap_or_default();
+    line.push(words.join(OsStr::new(" ")));
     let mut command = vec![shell.clone().into()];
     // Under ssh, bash reads ~/.bashrc even for `-c`, and that could reset the job's devices.
     if shell.ends_with("bash") {
@@ -20,6 +29,7 @@ pub fn command(config: &Config, words: &[OsString]) -> Vec<OsString> {
         command.push("--".into());
     }
     command.push(line);
+    command.extend(prelude.and_then(|prelude| prelude.script_name.clone()).map(OsString::from));
     command
 }
 

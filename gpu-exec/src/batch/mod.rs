@@ -13,10 +13,12 @@ mod output;
 mod room;
 mod runner;
 mod script;
+mod set_up;
 mod steering;
 mod suspects;
 mod tally;
 pub mod task;
+mod variables;
 mod words;
 mod wrapper;
 
@@ -78,5 +80,6 @@ fn check(input: &mut Input, args: &Args) -> Result<Vec<String>> {
         advice.extend(parsed.advice);
         Ok(parsed.task.is_some())
     })?;
+    advice.extend(parser.finish());
     Ok(advice)
 }

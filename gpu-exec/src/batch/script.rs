@@ -2,16 +2,16 @@
 //!
 //! A script starts its jobs with `&`, joins them with `wait`, and sets its shell up for the lines
 //! that follow. In a batch every line already runs beside the others, in a shell of its own. So the
-//! last `&` is taken off, `wait` is left to the runner, and a line that counts on sharing its shell
-//! gets a warning. A line that is not understood here goes to the shell as it is.
+//! last `&` is taken off, `wait` is left to the runner, set-up is left to `set_up`, and any other
+//! line that counts on sharing its shell gets a warning. A line that is not understood here goes to
+//! the shell as it is.
 
-use super::words::{Command, commands};
+use super::words::{Command, commands, is_among};
+use std::ops::Range;
 
-/// Commands that change only the shell that runs them.
-const SETTERS: &str = "alias cd deactivate declare export popd pushd readonly set shopt typeset \
-                       ulimit umask unset";
 /// Commands that succeed as well on a broken GPU as on a good one.
-const CHORES: &str = "cp date echo hostname ln mkdir mv printf pwd rm sleep touch wait which";
+const CHORES: &str =
+    "[ [[ cp date echo hostname ln mkdir mv printf pwd rm sleep test touch wait which";
 
 /// What a line is there for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,10 +21,13 @@ pub enum Role {
     Chore,
     /// A `wait` and nothing else.
     Wait,
-    /// It does nothing but change its own shell, as `cd runs` does, so it need not run.
+    /// It does nothing but change its shell, as `cd runs` does, so later lines run it again.
     SetUp,
-    /// It looks like set-up, but runs since it could do more. `source env.sh` is one.
-    LikelySetUp,
+    /// It is set-up that later lines must not run: it lies in a loop, an `if` or a function that
+    /// spans lines, or it asks after the last job, as `pid=$!` does.
+    Skipped,
+    /// It ends in set-up but does more, so it runs once as a job. `mkdir x && cd x` is one.
+    PartlySetUp,
     /// The first line of something longer, such as a `for` loop.
     Opening,
     /// A later line of that, such as `done`.
@@ -37,23 +40,90 @@ pub struct Reading {
     pub waits: bool,
     /// What to give the shell.
     pub command: Vec<u8>,
+    /// Where the steps of a set-up line lie in it.
+    pub steps: Vec<Range<usize>>,
+    /// The line reads a file with `source`, which could also be meant as a job.
+    pub sources: bool,
+    /// How many loops, conditions and groups are open after the line.
+    pub open_blocks: usize,
     /// Why the line will not do what it did in a script, and the way out.
     pub advice: Option<&'static str>,
 }
 
-pub fn read(line: &[u8]) -> Reading {
-    let Some(commands) = commands(line) else {
-        let role = Role::Opening;
-        return Reading { role, waits: false, command: line.into(), advice: advice(role, &[]) };
+/// Reads a line before which `open_blocks` loops, conditions and groups are open.
+pub fn read(line: &[u8], open_blocks: usize) -> Reading {
+    let parsed = commands(line);
+    let commands = parsed.as_deref().unwrap_or_default();
+    let steps = set_up_steps(commands);
+    let role = match steps {
+        _ if parsed.is_none() => Role::Opening,
+        None => role(commands),
+        Some(_) if open_blocks > 0 => Role::Skipped,
+        Some(_) if defines_function(commands) => Role::SetUp,
+        Some(_) if commands.iter().any(Command::refers_to_last_job) => Role::Skipped,
+        Some(_) => Role::SetUp,
     };
-    let role = role(&commands);
     Reading {
         role,
         // `wait -n` only keeps a script from starting too much at once, as a batch does anyway.
         waits: commands.first().is_some_and(|first| first.is("wait") && !first.has("-n")),
-        command: in_foreground(line, &commands).unwrap_or_else(|| line.into()),
-        advice: advice(role, &commands),
+        command: in_foreground(line, commands).unwrap_or_else(|| line.into()),
+        steps: steps.unwrap_or_default(),
+        sources: commands.iter().any(|command| command.is("source .")),
+        open_blocks: open_blocks.saturating_add_signed(blocks_opened(commands)),
+        advice: advice(role, commands),
     }
+}
+
+/// Splits a line that only sets its shell up at each `;`, so that no failure is hidden by what
+/// follows it. Returns `None` for any other line.
+fn set_up_steps(commands: &[Command]) -> Option<Vec<Range<usize>>> {
+    let (first, last) = commands.first().zip(commands.last())?;
+    if !["", ";"].contains(&last.operator) {
+        return None;
+    }
+    if defines_function(commands) {
+        let whole = first.span.start..last.span.end;
+        return Some(vec![whole]);
+    }
+    let (mut steps, mut start) = (Vec::new(), first.span.start);
+    let (mut follows_failure, mut in_group) = (false, false);
+    for command in commands {
+        // What handles a failure belongs to the set-up, as in `cd x || { echo no; exit 1; }`.
+        let opens_group = follows_failure && command.is("{");
+        in_group |= opens_group;
+        let name = command.words.get(usize::from(opens_group))?;
+        let handles_failure =
+            (follows_failure || in_group) && is_among(name, ": echo exit printf true }");
+        if !command.sets_up() && !handles_failure {
+            return None;
+        }
+        in_group &= !command.is("}");
+        follows_failure = command.operator == "||";
+        match command.operator {
+            "" | ";" if !in_group => {
+                steps.push(start..command.span.end);
+                start = command.span.end + 1;
+            }
+            ";" | "&&" | "||" => {}
+            _ => return None,
+        }
+    }
+    (!in_group).then_some(steps)
+}
+
+/// Whether the line is one whole function, such as `f() { a; }`, and nothing else.
+fn defines_function(commands: &[Command]) -> bool {
+    let [first, body @ .., last] = commands else { return false };
+    let starts = first.is("function") || (first.operator == "(" && first.words.len() == 1);
+    let mut open = blocks_opened(&commands[..1]);
+    for command in body {
+        open += blocks_opened(std::slice::from_ref(command));
+        if open == 0 && command.is("}") {
+            return false;
+        }
+    }
+    starts && open == 1 && last.is("}")
 }
 
 /// The line without its last `&`, if no real work follows that.
@@ -98,7 +168,7 @@ fn in_foreground(line: &[u8], commands: &[Command]) -> Option<Vec<u8>> {
 
 fn role(commands: &[Command]) -> Role {
     let Some((first, last)) = commands.first().zip(commands.last()) else { return Role::Chore };
-    let depth = depth(commands);
+    let depth = blocks_opened(commands) + parentheses_opened(commands);
     let starts_here_document = commands
         .iter()
         .flat_map(|command| &command.words)
@@ -112,27 +182,11 @@ fn role(commands: &[Command]) -> Role {
     if commands.len() == 1 && first.is("wait") {
         return Role::Wait;
     }
-    // The `exit` of `cd runs || exit 1` belongs to the set-up.
-    let sets = |command: &Command| command.sets_up() || (command.is("exit") && !first.is("exit"));
-    if commands.iter().all(|command| sets(command) && !command.has_side_effect()) {
-        return Role::SetUp;
-    }
-    let may_set = |command: &Command| sets(command) || command.is("source . eval trap");
-    let defines_function =
-        (first.is("function") || first.operator == "(") && !first.words.is_empty() && last.is("}");
-    let is_light = commands.iter().all(|command| may_set(command) || command.is(CHORES));
-    // A sourced file that is given arguments is more likely a job.
-    let takes_arguments = |command: &Command| {
-        command.is("source .")
-            && command.words.len() > 2
-            && !command.words[1].ends_with(b"activate")
-    };
-    if defines_function {
-        Role::LikelySetUp
-    } else if !is_light || commands.iter().any(takes_arguments) {
+    let may_set = |command: &Command| command.sets_up() || command.is("eval exit trap");
+    if !commands.iter().all(|command| may_set(command) || command.is(CHORES)) {
         Role::Job
-    } else if may_set(last) && !last.is("exit") {
-        Role::LikelySetUp
+    } else if last.sets_up() || last.is("trap") {
+        Role::PartlySetUp
     } else if commands.iter().any(|command| command.is("source . eval exit")) {
         Role::Job
     } else {
@@ -141,9 +195,7 @@ fn role(commands: &[Command]) -> Role {
 }
 
 /// How many more loops, conditions and groups the line opens than it closes.
-fn depth(commands: &[Command]) -> isize {
-    // The patterns of a `case` end in a parenthesis that nothing has opened.
-    let has_case = commands.iter().any(|command| command.has("case"));
+fn blocks_opened(commands: &[Command]) -> isize {
     let mut depth = 0;
     for command in commands {
         let name_length = if command.is("function") { 2 } else { 0 };
@@ -158,13 +210,17 @@ fn depth(commands: &[Command]) -> isize {
                 break;
             }
         }
-        match command.operator {
-            "(" if !has_case => depth += 1,
-            ")" if !has_case => depth -= 1,
-            _ => {}
-        }
     }
     depth
+}
+
+fn parentheses_opened(commands: &[Command]) -> isize {
+    // The patterns of a `case` end in a parenthesis that nothing has opened.
+    if commands.iter().any(|command| command.has("case")) {
+        return 0;
+    }
+    let count = |sign| commands.iter().filter(|command| command.operator == sign).count() as isize;
+    count("(") - count(")")
 }
 
 fn advice(role: Role, commands: &[Command]) -> Option<&'static str> {
@@ -182,13 +238,28 @@ fn advice(role: Role, commands: &[Command]) -> Option<&'static str> {
         command.is("screen tmux")
             || (command.is("setsid") && (command.has("-f") || command.has("--fork")))
     });
+    let names_devices = |word: &&[u8]| {
+        word.starts_with(b"CUDA_VISIBLE_DEVICES=") || *word == b"CUDA_VISIBLE_DEVICES"
+    };
     match role {
-        Role::SetUp if chooses_devices => {
-            Some("has no effect on other lines; choose the GPUs with --among")
+        Role::SetUp if commands.iter().flat_map(|command| &command.words).any(names_devices) => {
+            Some("cannot change the GPUs of other lines; choose them with --among")
         }
-        Role::SetUp | Role::LikelySetUp => Some(
-            "has no effect on other lines, since each runs in a shell of its own; \
-             do it before gpu-exec, or at the start of each line with `&&`",
+        Role::SetUp if commands.iter().any(Command::may_assign_anew) => Some(
+            "runs again before each later line, so they may get different values; \
+             for one value, export it before gpu-exec",
+        ),
+        Role::SetUp => None,
+        Role::Skipped if commands.iter().any(Command::refers_to_last_job) => {
+            Some("is skipped, since no line can see another's $! or $?; use a plain `wait`")
+        }
+        Role::Skipped => Some(
+            "is skipped, since it lies in a loop, an if or a function over several lines; \
+             move it out of there",
+        ),
+        Role::PartlySetUp => Some(
+            "has no effect on other lines, since it is more than set-up; \
+             give each cd, export or source a line of its own",
         ),
         Role::Opening => Some(
             "is unfinished, and each line runs in a shell of its own; write it on one line, \
@@ -214,54 +285,12 @@ fn advice(role: Role, commands: &[Command]) -> Option<&'static str> {
     }
 }
 
-fn is_among(word: &[u8], names: &str) -> bool {
-    names.split(' ').any(|name| name.as_bytes() == word)
-}
-
-impl Command<'_> {
-    /// Whether its name is one of these, which are split by spaces.
-    fn is(&self, names: &str) -> bool {
-        self.words.first().is_some_and(|name| is_among(name, names))
-    }
-
-    fn has(&self, word: &str) -> bool {
-        self.words.contains(&word.as_bytes())
-    }
-
-    fn only_assigns(&self) -> bool {
-        let assigns = |word: &&[u8]| {
-            let is_of_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_+".contains(byte);
-            word.iter().find(|byte| !is_of_name(byte)) == Some(&b'=') && word[0] != b'='
-        };
-        !self.words.is_empty() && self.words.iter().all(assigns)
-    }
-
-    fn sets_up(&self) -> bool {
-        let changes_environment = self.is("conda mamba micromamba module")
-            && self.words.get(1).is_some_and(|verb| {
-                is_among(verb, "activate deactivate load unload purge add use swap")
-            });
-        // Given nothing to set, these print what is set.
-        let prints = (self.is("alias declare export set shopt umask") && self.words.len() < 2)
-            || (self.is("ulimit") && self.words.len() < 3);
-        (self.is(SETTERS) && !prints) || self.only_assigns() || changes_environment
-    }
-
-    /// Whether it may run another command, or write a file or a pipe.
-    fn has_side_effect(&self) -> bool {
-        let acts = |word: &&[u8]| {
-            word.iter().any(|byte| b"`<>".contains(byte)) || word.windows(2).any(|two| two == b"$(")
-        };
-        self.words.iter().any(acts)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn command(line: &str) -> String {
-        String::from_utf8(read(line.as_bytes()).command).unwrap()
+        String::from_utf8(read(line.as_bytes(), 0).command).unwrap()
     }
 
     #[test]
@@ -318,17 +347,20 @@ mod tests {
             "a & p=$!; b & wait $p && wait $!",
             "for x in a b; do $x & done; for p in $(jobs -p); do wait $p || exit; done",
         ] {
-            assert_eq!(read(line.as_bytes()).advice, None, "{line}");
+            assert_eq!(read(line.as_bytes(), 0).advice, None, "{line}");
         }
     }
 
     #[test]
     fn lines_are_told_apart_by_what_they_are_for() {
         use Role::*;
-        let cases: [(Role, &[&str]); 7] = [
+        let cases: [(Role, &[&str]); 10] = [
             (Wait, &["wait", "wait; # all", "wait \"${pids[@]}\"", "wait -n"]),
             (SetUp, &["set -e", "cd x || exit 1", "export A=1 B=2", "A='b c'", "module load x"]),
-            (LikelySetUp, &["source v/bin/activate", ". env.sh", "A=$(b)", "f() { a; }"]),
+            (SetUp, &["source v/bin/activate", ". env.sh >/dev/null", "A=$(b)", "f() { a; }"]),
+            (SetUp, &["cd x || { echo no; exit 1; }", "eval \"$(conda shell.bash hook)\""]),
+            (Skipped, &["pid=$!", "pids+=($!)", "status=$?"]),
+            (PartlySetUp, &["mkdir x && cd x", "trap 'kill 0' EXIT", "[ -e x ] && . x"]),
             (Chore, &["echo done", "sleep 5", "cd x && mkdir y", "wait; echo for"]),
             (Opening, &["for x in a b; do", "if a", "f() {", "a &&", "a 'b", "cat <<END", "("]),
             (Continuing, &["done", "do", "fi", "}", "else"]),
@@ -341,6 +373,10 @@ mod tests {
                     "conda run a",
                     "exit 3",
                     "ulimit -n",
+                    "export >variables",
+                    "eval \"$job\"",
+                    "cd x || train",
+                    "f() { a; }; { f; }",
                     "for x in a; do if b; then { c; }; fi; done",
                     "case a in b) c;; esac",
                     "f() { a; }; f",
@@ -350,7 +386,7 @@ mod tests {
         ];
         for (role, lines) in cases {
             for line in lines {
-                assert_eq!(read(line.as_bytes()).role, role, "{line}");
+                assert_eq!(read(line.as_bytes(), 0).role, role, "{line}");
             }
         }
     }

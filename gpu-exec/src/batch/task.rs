@@ -3,7 +3,10 @@
 use super::flags::{self, BatchFlags, LineFlags};
 use super::lines::Line;
 use super::script::{self, Role};
+use super::set_up::SetUp;
+use super::variables::LostVariables;
 use crate::args::Args;
+use crate::shell::Prelude;
 use anyhow::{Context, Result};
 use gpu_core::cli::select::{ListArg, SelectArgs};
 use gpu_core::config::Config;
@@ -26,6 +29,8 @@ pub struct Task {
     /// The line's own: the batch's would give every job the same name.
     tag: Option<Tag>,
     pub command: OsString,
+    /// The set-up that its shell runs before the command.
+    pub prelude: Option<Rc<Prelude>>,
     pub role: Role,
     /// How many `wait` lines come before it. It starts once every earlier stage has ended.
     pub stage: usize,
@@ -114,13 +119,35 @@ pub struct Parser {
     /// How often each command has been seen: a line may be repeated on purpose.
     repeats: HashMap<Fingerprint, u64>,
     stage: usize,
+    set_up: SetUp,
+    lost_variables: LostVariables,
+    open_blocks: usize,
+    /// The first line since the last job that has sourced a file.
+    unused_source: Option<usize>,
     advised: usize,
 }
 
 impl Parser {
     pub fn new(batch: Args) -> Self {
-        let batch = Rc::new(BatchFlags::new(batch));
-        Self { batch, repeats: HashMap::new(), stage: 0, advised: 0 }
+        Self {
+            set_up: SetUp::new(batch.batch.as_deref().unwrap_or("-".as_ref())),
+            batch: Rc::new(BatchFlags::new(batch)),
+            repeats: HashMap::new(),
+            stage: 0,
+            lost_variables: LostVariables::default(),
+            open_blocks: 0,
+            unused_source: None,
+            advised: 0,
+        }
+    }
+
+    /// Returns the warning that is due when the input has ended, if there is one.
+    pub fn finish(&mut self) -> Option<String> {
+        let line = self.unused_source.take()?;
+        Some(format!(
+            "line {line} is taken for set-up, and is not run since no job follows it; \
+             if it is a job, start it with `-- `"
+        ))
     }
 
     pub fn parse(&mut self, line: Line) -> Result<Parsed> {
@@ -129,17 +156,42 @@ impl Parser {
 
     fn read(&mut self, line: usize, text: Result<Vec<u8>>) -> Result<Parsed> {
         let text = text?;
+        // A line that starts with flags, or with a bare `--`, is meant as a job whatever it holds.
+        let is_marked = text.starts_with(b"-");
         let (flags, written) =
-            if text.starts_with(b"-") { flags::split(&text)? } else { (Vec::new(), &text[..]) };
+            if is_marked { flags::split(&text)? } else { (Vec::new(), &text[..]) };
         let line_flags = if flags.is_empty() { None } else { Some(self.batch.with(&flags)?) };
-        let key = self.key(line_flags.as_ref(), written)?;
-        let reading = script::read(written);
+        let mut reading = script::read(written, self.open_blocks);
+        self.open_blocks = reading.open_blocks;
         self.stage += usize::from(reading.waits);
+        if is_marked && [Role::SetUp, Role::Skipped, Role::Wait].contains(&reading.role) {
+            (reading.role, reading.advice) = (Role::Chore, None);
+        }
         let advice = reading.advice.and_then(|advice| self.advise(line, written, advice));
-        // A line that was given flags of its own was meant as a job, whatever it holds.
-        if [Role::Wait, Role::SetUp].contains(&reading.role) && flags.is_empty() {
+        let is_set_up = reading.role == Role::SetUp;
+        if reading.role != Role::Wait
+            && let Err(error) = self.lost_variables.check(line, written, is_set_up)
+        {
+            // A pipe goes on after a bad line, but no later line may run without its set-up.
+            if is_set_up {
+                self.set_up.add(line, b"false");
+            }
+            return Err(error);
+        }
+        if is_set_up {
+            for step in reading.steps {
+                self.set_up.add(line, written[step].trim_ascii());
+            }
+            if reading.sources {
+                self.unused_source.get_or_insert(line);
+            }
+        }
+        if [Role::SetUp, Role::Skipped, Role::Wait].contains(&reading.role) {
             return Ok(Parsed { task: None, advice });
         }
+        self.unused_source = None;
+        let set_up = self.set_up.prepare()?;
+        let key = self.key(line_flags.as_ref(), written, set_up.as_ref().map(|it| it.key))?;
         let args = line_flags.as_ref().map_or(&self.batch.args, |flags| &flags.merged);
         let task = Task {
             line,
@@ -147,6 +199,7 @@ impl Parser {
             class: Class::of(&args.select, &[])?,
             tag: line_flags.and_then(|flags| flags.own.tag),
             command: OsString::from_vec(reading.command),
+            prelude: set_up.map(|set_up| set_up.prelude),
             role: reading.role,
             stage: self.stage,
             batch: Rc::clone(&self.batch),
@@ -160,7 +213,12 @@ impl Parser {
     }
 
     /// Journals store this, so it must never change. It takes the command as it was written.
-    fn key(&mut self, flags: Option<&LineFlags>, written: &[u8]) -> Result<Fingerprint> {
+    fn key(
+        &mut self,
+        flags: Option<&LineFlags>,
+        written: &[u8],
+        set_up: Option<Fingerprint>,
+    ) -> Result<Fingerprint> {
         let mut identity = Vec::new();
         if let Some(LineFlags { own, .. }) = flags {
             // These make another experiment of the same command. Memory and limits do not.
@@ -171,6 +229,9 @@ impl Parser {
             }
         }
         identity.extend([&[0][..], written, &[0]].concat());
+        if let Some(set_up) = set_up {
+            identity.extend(format!("{set_up}\0").bytes());
+        }
         let repeats = self.repeats.entry(Fingerprint::of(&identity)).or_default();
         *repeats += 1;
         identity.extend(repeats.to_string().bytes());

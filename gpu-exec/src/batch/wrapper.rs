@@ -60,7 +60,8 @@ impl Wrapper<'_> {
     /// Returns the line's status.
     pub fn run(&self) -> Result<u8> {
         let command = vec![self.task.command.clone()];
-        let args = Args { command, shell: true, quiet: false, ..self.task.args()? };
+        let prelude = self.task.prelude.clone();
+        let args = Args { command, prelude, shell: true, quiet: false, ..self.task.args()? };
         let mut site = Site::new(self.common.config.clone());
         let mut ask = args.select.ask(&site.config, Uid::effective())?;
         ask.selection.terms.caps.extend(self.common.cap);

@@ -108,22 +108,6 @@ fn a_wait_needs_no_gpu() {
 }
 
 #[test]
-fn a_line_that_only_sets_its_shell_up_is_no_job_and_is_pointed_out_first() {
-    let rig = host(1);
-    rig.write("work/env.sh", "echo sourced >>started");
-    let lines = "#!/bin/bash\necho first >&2\nset -e\ncd /tmp || exit\nexport X=1\n. ./env.sh\n";
-    let end = assert_ends(rig.batch("", lines), 0, "2 succeeded, 0 failed");
-    let said: Vec<_> = end.stderr.lines().collect();
-    let expected =
-        ["3 (`set -e`)", "4 (`cd /tmp || exit`)", "5 (`export X=1`)", "6 (`. ./env.sh`)"];
-    for (said, line) in said.iter().zip(expected) {
-        let start = format!("gpu-exec: jobs: line {line} has no effect on other lines");
-        assert!(said.starts_with(&start) && said.contains("before gpu-exec"), "{end:?}");
-    }
-    assert_eq!((said[4], rig.started(1).as_str()), ("[line-2] first", "sourced"));
-}
-
-#[test]
 fn a_loop_and_a_line_that_picks_its_own_gpu_are_pointed_out_in_a_pipe_too() {
     let rig = host(1);
     let mut batch = rig.tool("gpu-exec --batch -").start();
@@ -141,6 +125,7 @@ fn a_loop_and_a_line_that_picks_its_own_gpu_are_pointed_out_in_a_pipe_too() {
 #[test]
 fn advice_on_a_long_batch_stays_short() {
     let rig = host(1);
-    let end = assert_ends(rig.batch("", "export X=1\n".repeat(500)), 0, "0 succeeded, 0 failed");
+    let end =
+        assert_ends(rig.batch("", "export X=$(date)\n".repeat(500)), 0, "0 succeeded, 0 failed");
     assert!(end.stderr.lines().count() == 12 && end.stderr.contains("not listed"), "{end:?}");
 }

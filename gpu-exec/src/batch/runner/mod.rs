@@ -227,6 +227,11 @@ impl Runner {
                 self.tally.outlet.warn(advice);
             }
         }
+        if self.input.fd().is_none()
+            && let Some(advice) = self.parser.finish()
+        {
+            self.tally.outlet.warn(advice);
+        }
     }
 
     fn read_file(&mut self, most_pending: usize) {

@@ -1,0 +1,143 @@
+//! Lines that set up the shell for the lines below them.
+
+use super::*;
+
+#[test]
+fn later_lines_run_after_the_set_up_above_them() {
+    let rig = host(1);
+    rig.ok("mkdir -p runs/a");
+    rig.write("work/runs/env.sh", "export FROM=file");
+    let lines = "echo \"[${D-}]\"\nset -eu\nD=runs # where\ncd $D && . ./env.sh; export LR=1\n\
+                 show() { echo \"$@\"; }\nshow $D/tmp ${PWD##*/} $(printenv FROM LR)\n\
+                 cd a || { echo no; exit 1; }\nLR=2\nunset FROM\nshow ${PWD##*/} ${FROM-} $LR &\n";
+    let end = assert_ends(rig.batch("", lines), 0, "3 succeeded, 0 failed");
+    assert_eq!(end.stdout, "[line-1] []\n[line-6] runs/tmp runs file 1\n[line-10] a 2\n");
+    assert_eq!(end.stderr.lines().count(), 1, "{end:?}");
+}
+
+#[test]
+fn a_line_whose_set_up_fails_is_not_run() {
+    let rig = host(1);
+    rig.write("work/strict.sh", "set -e\ncd missing\ntrue");
+    for (set_up, said) in [
+        ("cd missing", "the set-up on line 1 failed"),
+        ("cd missing; A=1", "the set-up on line 1 failed"),
+        ("cd missing && A=1", "the set-up on line 1 failed"),
+        ("A=$(false)", "the set-up on line 1 failed"),
+        (". ./strict.sh", "missing"),
+    ] {
+        let batch = rig.batch("", format!("{set_up}\necho ran"));
+        let end = assert_ends(batch, 1, "0 succeeded, 1 failed");
+        assert!(end.stdout.is_empty() && end.stderr.contains(said), "{end:?}");
+    }
+    assert_eq!(rig.batch("", "cd missing || true\necho ran").finish().stdout, "[line-2] ran\n");
+}
+
+#[test]
+fn set_e_ends_a_line_at_its_first_failure_and_stops_no_other_line() {
+    let rig = host(1);
+    let end =
+        assert_ends(rig.batch("", "set -e\nfalse; echo a\necho b"), 1, "1 succeeded, 1 failed");
+    assert_eq!(end.stdout, "[line-3] b\n");
+}
+
+#[test]
+fn set_up_cannot_move_a_job_off_its_claim() {
+    let rig = host(2);
+    rig.write("work/env.sh", "export CUDA_VISIBLE_DEVICES=7; unset CUDA_DEVICE_ORDER");
+    let lines = "export CUDA_VISIBLE_DEVICES=0 A=kept\n. ./env.sh\n\
+                 echo $A $(printenv CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER)";
+    let end = assert_ends(rig.batch("-d 1", lines), 0, "1 succeeded, 0 failed");
+    assert_eq!(end.stdout, "[line-3] kept 1 PCI_BUS_ID\n");
+    assert!(end.stderr.contains("cannot change the GPUs of other lines"), "{end:?}");
+}
+
+#[test]
+fn a_value_from_a_command_is_worked_out_for_each_line_after_a_warning() {
+    let rig = host(1);
+    let lines = "N=$(echo >>count; wc -l <count)\necho $N\necho $N";
+    let end = assert_ends(rig.batch("", lines), 0, "2 succeeded, 0 failed");
+    assert_eq!(end.stdout, "[line-2] 1\n[line-3] 2\n");
+    assert!(end.stderr.contains("runs again before each later line"), "{end:?}");
+}
+
+#[test]
+fn a_script_can_change_to_its_own_folder() {
+    let rig = host(1);
+    rig.ok("mkdir scripts");
+    rig.write("work/scripts/sweep.sh", "cd \"$(dirname \"$0\")\"\nls");
+    assert_eq!(rig.ok("gpu-exec --batch scripts/sweep.sh"), "[line-2] sweep.sh");
+}
+
+#[test]
+fn a_job_is_listed_by_its_own_command_and_takes_its_shells_place() {
+    let rig = host(1);
+    let batch = rig.batch("", "cd .\nexport TOKEN=secret\nstay a");
+    rig.started(1);
+    assert_eq!(rig.column("claims", "command"), "stay");
+    let status = std::fs::read_to_string(format!("/proc/{}/status", rig.pid_of("a"))).unwrap();
+    assert!(status.contains(&format!("PPid:\t{}\n", rig.column("claims", "pid"))), "{status}");
+    rig.let_go("a");
+    assert_ends(batch, 0, "1 succeeded, 0 failed");
+}
+
+#[test]
+fn the_same_command_after_other_set_up_is_another_job_to_resume() {
+    let rig = host(1);
+    let sweep = |rates: &[u32]| {
+        let job = |rate| format!("LR={rate}\nOUT=lr$LR\necho $OUT >>started\n");
+        rig.batch("--log-dir logs --resume", rates.iter().map(job).collect::<String>())
+    };
+    assert_ends(sweep(&[1, 3]), 0, "2 succeeded, 0 failed");
+    assert_ends(sweep(&[2, 3, 1]), 0, "1 succeeded, 0 failed, 2 already done");
+    assert_eq!(rig.read("work/started"), "lr1\nlr3\nlr2\n");
+}
+
+#[test]
+fn a_long_sweep_fits_but_set_up_that_only_grows_is_refused_before_anything_starts() {
+    let rig = host(1);
+    let sweep: String = (1..=5000).map(|seed| format!("export SEED={seed}\n")).collect();
+    let longest = format!("echo $SEED #{}", "x".repeat(65_000));
+    let nearly_full = format!("A={}\n", "x".repeat(63_000));
+    let output = rig.batch("", sweep + &nearly_full + &longest).finish().ok();
+    assert_eq!(output, "[line-5002] 5000");
+    let end = rig.batch("", format!("echo ran\n{}true", "cd .\n".repeat(5000))).finish();
+    assert!(end.code() == 125 && end.stdout.is_empty(), "{end:?}");
+    assert!(end.stderr.contains("line 5002: the set-up above it comes to more than"), "{end:?}");
+}
+
+#[test]
+fn a_line_that_uses_a_variable_which_cannot_reach_it_is_refused() {
+    let rig = host(1);
+    for lines in [
+        "D=runs; mkdir $D",
+        "if true; then D=runs; fi",
+        "if true; then\nD=runs\nelse\nD=other\nfi",
+        "export D=\"runs\nmore\"",
+    ] {
+        let end = rig.batch("", format!("{lines}\necho $D/tmp")).finish();
+        assert!(end.code() == 125 && end.stderr.contains("$D would be empty"), "{end:?}");
+    }
+    let lines = "D=a; echo $D\nD=b; echo $D\nfor D in c; do echo $D; done\necho ${D:-d}";
+    assert_ends(rig.batch("", lines), 0, "4 succeeded, 0 failed");
+}
+
+#[test]
+fn a_pipe_carries_set_up_too_and_points_out_a_sourced_file_that_never_runs() {
+    let rig = host(1);
+    rig.write("work/job.sh", "echo sourced $A");
+    let mut batch = rig.tool("gpu-exec --batch -").start();
+    batch.send("set -u\nA=1\n-- . ./job.sh\npid=$!\necho $A\n. ./job.sh\n");
+    let end = assert_ends(batch, 0, "2 succeeded, 0 failed");
+    assert_eq!(end.stdout, "[line-3] sourced 1\n[line-5] 1\n");
+    assert!(end.stderr.contains("line 6 is taken for set-up"), "{end:?}");
+}
+
+#[test]
+fn no_line_of_a_pipe_runs_after_set_up_that_was_refused() {
+    let rig = host(1);
+    let mut batch = rig.tool("gpu-exec --batch -").start();
+    batch.send("D=runs; mkdir $D\ncd $D\necho ran\n");
+    let end = assert_ends(batch, 1, "1 succeeded, 2 failed");
+    assert!(end.stdout.is_empty() && end.stderr.contains("set-up on line 2 failed"), "{end:?}");
+}
