@@ -68,9 +68,8 @@ impl Contender {
             command
         };
         let Style::Runner(arguments) = self.style else { return (0..count).map(wrap).collect() };
-        let quoted: Vec<_> =
-            job.iter().map(|word| format!("'{}'", word.replace('\'', r"'\''"))).collect();
-        self.rig.write("batch", format!("{}\n", quoted.join(" ")).repeat(count));
+        // The words need no quotes: the only path among them is in the scratch host.
+        self.rig.write("batch", format!("{}\n", job.join(" ")).repeat(count));
         let mut command = self.command();
         command.args(arguments).stdin(File::open(self.rig.path("batch")).unwrap());
         vec![command]

@@ -68,6 +68,7 @@ fn ahead_of(peer: &Peer) -> Row {
     let name = format!("typical: launch, ahead of {}", peer.name);
     let figure = |theirs: Contender| {
         let ours = Contender::ours(Host::typical());
+        let theirs = peer.for_launches(theirs);
         theirs.rig.record_calls();
         let [samples, their_samples] = take_turns(11, || command(&ours), || command(&theirs))?;
         if theirs.rig.gpus_touched().is_empty() {

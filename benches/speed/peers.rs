@@ -13,6 +13,8 @@ pub struct Peer {
     /// The others deal one user's jobs out to four GPUs, and never ask the driver.
     pub looks_at_gpus: bool,
     style: Style,
+    /// A quicker way to launch on an idle host, if it has one.
+    launch_style: Option<Style>,
     prepare: fn(&Contender) -> Result<(), String>,
 }
 
@@ -21,6 +23,8 @@ pub const PEERS: [Peer; 4] = [
         name: "with-gpu",
         looks_at_gpus: true,
         style: Style::Wrapper(&["--wait", "--"]),
+        // With `--wait` it reads the GPUs twice.
+        launch_style: Some(Style::Wrapper(&["--"])),
         prepare: stub_libcuda,
     },
     Peer {
@@ -28,12 +32,14 @@ pub const PEERS: [Peer; 4] = [
         looks_at_gpus: true,
         // More than half of a card, so that each job has one to itself.
         style: Style::Wrapper(&["run", "--vram", "60G", "--"]),
+        launch_style: None,
         prepare: register_gpus,
     },
     Peer {
         name: "simple_gpu_scheduler",
         looks_at_gpus: false,
         style: Style::Runner(&["--gpus", "0,1,2,3"]),
+        launch_style: None,
         prepare: |_| Ok(()),
     },
     Peer {
@@ -43,6 +49,7 @@ pub const PEERS: [Peer; 4] = [
             "-j4",
             "CUDA_VISIBLE_DEVICES={%}; export CUDA_VISIBLE_DEVICES; eval {}",
         ]),
+        launch_style: None,
         prepare: |_| Ok(()),
     },
 ];
@@ -53,24 +60,26 @@ impl Peer {
         let contender = Contender::installed(self.name, self.style, host)?;
         Some((self.prepare)(&contender).map(|()| contender))
     }
+
+    pub fn for_launches(&self, contender: Contender) -> Contender {
+        Contender { style: self.launch_style.unwrap_or(self.style), ..contender }
+    }
 }
 
 pub fn measure() -> Vec<Row> {
     let mut rows = Vec::new();
     for peer in PEERS {
-        match peer.on(Host::free(4)) {
-            None => rows.push(Row::not_installed(peer.name)),
-            Some(Err(why)) => rows.push(Row::no_figure(peer.name, &why)),
-            Some(Ok(theirs)) => {
-                let mut add = |what: &str, measure: &dyn Fn(&str) -> Result<Figure, String>| {
-                    let name = format!("{}: {what}", peer.name);
-                    let figure = measure(&name);
-                    rows.push(figure.map_or_else(|why| Row::no_figure(&name, &why), Figure::row));
-                };
-                add("launch", &|name| launch::beside_flock(name, &theirs, 11));
-                add("hand-over, 24 waiters", &|name| handover::beside_flock(name, &theirs, 24, 1));
-            }
-        }
+        let mut add = |what: &str, measure: &dyn Fn(&str, Contender) -> Result<Figure, String>| {
+            let name = format!("{}: {what}", peer.name);
+            let theirs = peer.on(Host::free(4));
+            rows.push(match theirs.map(|theirs| measure(&name, theirs?)) {
+                None => Row::not_installed(&name),
+                Some(Err(why)) => Row::no_figure(&name, &why),
+                Some(Ok(figure)) => figure.row(),
+            });
+        };
+        add("launch", &|name, theirs| launch::beside_flock(name, &peer.for_launches(theirs), 11));
+        add("hand-over, 24 waiters", &|name, theirs| handover::beside_flock(name, &theirs, 24, 1));
     }
     rows
 }

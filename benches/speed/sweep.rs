@@ -16,7 +16,7 @@ const BATCH: Style = Style::Runner(&["--among", "0-3", "--batch", "-"]);
 const WRAPPERS: Style = Style::Wrapper(&["--among", "0-3", "--"]);
 const OUR_LIMIT: Duration = Duration::from_secs(120);
 /// Some peers poll every few seconds, and would take minutes.
-const PEER_LIMIT: Duration = Duration::from_secs(30);
+const PEER_LIMIT: Duration = Duration::from_secs(40);
 
 struct Sweep {
     name: &'static str,
