@@ -39,6 +39,14 @@ enum Role {
     Guest,
 }
 
+/// Why there is no sharing under a name.
+pub(super) enum Unshared {
+    /// Our own probe there has outlived its alarm, and so is stuck where no signal reaches.
+    Stuck,
+    /// The name is another user's, for example.
+    Unusable,
+}
+
 /// Why there is no answer.
 pub(super) enum Trouble {
     /// The caller's deadline has passed. The answer may still come.
@@ -56,26 +64,23 @@ impl Connection {
         Self::start(settings, None)
     }
 
-    /// Joins the process that listens under `name`, or starts it. `None` if the name belongs to
-    /// another user, or to a process that cannot serve us, such as `unwanted`.
-    pub fn shared(settings: &Settings, name: &str, unwanted: Option<ProcessId>) -> Option<Self> {
+    /// Joins the process that listens under `name`, or starts it.
+    pub fn shared(settings: &Settings, name: &str) -> Result<Self, Unshared> {
         for _ in 0..MOST_KNOCKS {
             // Only one process can bind a name, so of many that arrive together one starts a probe.
             match socket::bind(name) {
-                Ok(bound) => return Self::start(settings, Some(bound)).ok(),
+                Ok(bound) => return Self::start(settings, Some(bound)).or(Err(Unshared::Unusable)),
                 Err(error) if error.kind() == ErrorKind::AddrInUse => {}
-                Err(_) => return None,
+                Err(_) => break,
             }
             match socket::connect(name) {
-                Ok(socket) => {
-                    return Self::join(socket, settings).filter(|it| Some(it.process) != unwanted);
-                }
+                Ok(socket) => return Self::join(socket, settings),
                 Err(error) if error.kind() == ErrorKind::ConnectionRefused => {}
-                Err(_) => return None,
+                Err(_) => break,
             }
             std::thread::sleep(Duration::from_millis(1));
         }
-        None
+        Err(Unshared::Unusable)
     }
 
     fn start(settings: &Settings, name: Option<OwnedFd>) -> Result<Self> {
@@ -97,10 +102,14 @@ impl Connection {
         start().context("cannot start the process that reads the GPUs")
     }
 
-    fn join(socket: UnixStream, settings: &Settings) -> Option<Self> {
-        // Anybody can listen under any name, and could tell us that a busy GPU is idle.
-        let (pid, _) = socket::peer(&socket).ok().filter(|(_, user)| *user == Uid::effective())?;
-        let (process, progress) = (ProcessId::of(pid)?, process::stdin_of(pid).ok()?);
+    fn join(socket: UnixStream, settings: &Settings) -> Result<Self, Unshared> {
+        let identify = || {
+            // Anybody can listen under any name, and could tell us that a busy GPU is idle.
+            let (pid, _) =
+                socket::peer(&socket).ok().filter(|(_, user)| *user == Uid::effective())?;
+            Some((ProcessId::of(pid)?, process::stdin_of(pid).ok()?))
+        };
+        let (process, progress) = identify().ok_or(Unshared::Unusable)?;
         let joined = Self {
             process,
             socket,
@@ -109,11 +118,10 @@ impl Connection {
             awaited: None,
             has_answered: false,
         };
-        // One that has outlived its own alarm is stuck where no signal reaches.
-        joined
-            .time_in_step()
-            .is_none_or(|time| time < settings.timeout + OVERTIME)
-            .then_some(joined)
+        if joined.time_in_step().is_some_and(|time| time >= settings.timeout + OVERTIME) {
+            return Err(Unshared::Stuck);
+        }
+        Ok(joined)
     }
 
     fn time_in_step(&self) -> Option<Duration> {

@@ -186,7 +186,9 @@ impl Probe {
         let names =
             self.shared_as.iter().flat_map(|name| (0..NAMES).map(move |n| format!("{name}.{n}")));
         for name in names {
-            if let Some(connection) = Connection::shared(&self.settings, &name, self.abandoned) {
+            if let Ok(connection) = Connection::shared(&self.settings, &name)
+                && Some(connection.process()) != self.abandoned
+            {
                 return Ok(connection);
             }
         }

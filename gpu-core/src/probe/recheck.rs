@@ -1,7 +1,7 @@
 //! Trying a hung GPU again, in a probe process of its own, so that nobody has to wait for it.
 
 use super::Settings;
-use super::connection::{Connection, Trouble};
+use super::connection::{Connection, Trouble, Unshared};
 use super::protocol::{Answer, Question};
 use crate::sys::clock;
 use crate::sys::wait::Deadline;
@@ -31,9 +31,11 @@ impl Recheck {
     ) -> bool {
         let mut patience = Deadline::after(Duration::ZERO);
         if matches!(self, Self::Due(due) if due.passed()) {
-            let connection = match name {
-                Some(name) => Connection::shared(settings, &format!("{name}.gpu{gpu}"), None),
-                None => Connection::private(settings).ok(),
+            let shared = name.map(|name| Connection::shared(settings, &format!("{name}.gpu{gpu}")));
+            let connection = match shared {
+                Some(Ok(connection)) => Some(connection),
+                Some(Err(Unshared::Stuck)) => None,
+                Some(Err(Unshared::Unusable)) | None => Connection::private(settings).ok(),
             };
             *self = connection.map_or_else(Self::after_a_pause, Self::Asked);
             if let Self::Asked(connection) = self {

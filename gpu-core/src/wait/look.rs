@@ -1,6 +1,7 @@
 //! One look at the host: survey it, resolve the request, schedule, and read whichever GPUs the
 //! answer depends on. Each reading may change the answer, so this repeats until none is needed.
 
+use super::lookout::Lookout;
 use super::plan::{self, Plan};
 use super::waiter::Waiter;
 use super::{Event, claim};
@@ -146,7 +147,10 @@ impl Waiter<'_> {
         let is_unknown = host.gpus.names().next().is_none();
         // Notes that may be out of date must not decide what `all` is, nor what gpu-idle finds.
         let wants_all = self.purpose.is_none() || selection.count == Some(Count::All);
-        if can_read_all && (is_unknown || (wants_all && self.is_first_look)) {
+        let is_drained = is_on_hold(selection, host);
+        let checks_notes =
+            !is_drained && self.lookout.as_mut().is_some_and(Lookout::is_due_to_read_all);
+        if can_read_all && (is_unknown || checks_notes || (wants_all && self.is_first_look)) {
             return Ok(Step::Read(Need::All));
         }
         let repeated = self.purpose.map(|purpose| claim::repeated(self.ask, purpose, &host.claims));
@@ -173,6 +177,11 @@ impl Waiter<'_> {
             return Ok(Step::Read(Need::Gpus(stale)));
         }
         let plan = self.plan(host, cue)?;
+        let is_refused =
+            self.is_first_look && self.give_up.passed() && !matches!(plan.own, Action::Start(_));
+        if can_read_all && is_refused && !is_drained && self.gates.shut.is_none() {
+            return Ok(Step::Read(Need::All));
+        }
         if can_read && let Some(need) = self.need_of(&plan, stale, host, cue, round) {
             return Ok(Step::Read(need));
         }

@@ -33,6 +33,11 @@ use std::time::{Duration, Instant};
 /// devices for this long is passed, for ten times as long.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// While all of the GPUs in the notes are claimed, nothing else would find that one has been added.
+/// So the lookout reads them all soon after taking its post, and then now and again.
+const FIRST_FULL_READING: Duration = Duration::from_secs(5);
+const FULL_READINGS: Duration = Duration::from_secs(300);
+
 pub(super) struct Lookout {
     pub watch: LedgerWatch,
     /// `None` for a waiter that only looks out for itself, since it cannot be rung.
@@ -42,6 +47,7 @@ pub(super) struct Lookout {
     /// Once a second it looks without being prompted, and repeats its rings.
     pub next_round: Deadline,
     is_round: bool,
+    next_full_reading: Deadline,
     /// The last ring to each waiter that is due one, and when it was first due.
     rung: BTreeMap<TicketId, (Ring, Instant)>,
     passed_over: BTreeMap<TicketId, Instant>,
@@ -64,6 +70,7 @@ impl Lookout {
             devices,
             next_round: Deadline::after(Duration::ZERO),
             is_round: false,
+            next_full_reading: Deadline::after(FIRST_FULL_READING),
             rung: BTreeMap::new(),
             passed_over: BTreeMap::new(),
             surroundings: None,
@@ -83,6 +90,15 @@ impl Lookout {
         for ticket in self.watch.tickets.iter_mut().filter(|ticket| !ticket.fresh) {
             ticket.fresh = ledger.would_answer(ticket);
         }
+    }
+
+    /// True once each time that this is due.
+    pub fn is_due_to_read_all(&mut self) -> bool {
+        let is_due = self.next_full_reading.passed();
+        if is_due {
+            self.next_full_reading = Deadline::after(FULL_READINGS);
+        }
+        is_due
     }
 
     /// Lends out the tickets, which [`Lookout::end_look`] takes back.

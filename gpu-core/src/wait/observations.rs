@@ -28,6 +28,7 @@ pub(super) struct Observations {
     lingering_since: BTreeMap<Uuid, Instant>,
     last_claimed: BTreeMap<Uuid, Instant>,
     declined: Vec<Uuid>,
+    last_declined: Option<Instant>,
     declined_for: Duration,
     declined_until: Deadline,
     kept_since: Option<Timestamp>,
@@ -42,6 +43,7 @@ impl Observations {
             lingering_since: BTreeMap::new(),
             last_claimed: BTreeMap::new(),
             declined: Vec::new(),
+            last_declined: None,
             declined_for: Duration::ZERO,
             declined_until: Deadline::Never,
             kept_since: None,
@@ -135,13 +137,21 @@ impl Observations {
         recent.map(|(uuid, _)| uuid)
     }
 
-    /// Lets others have these devices for a while, and for longer each time.
-    pub fn decline(&mut self, devices: impl IntoIterator<Item = Uuid>) {
+    /// Lets others have these devices for a while, and for longer each time in a row.
+    /// A while that has begun is never prolonged, so that no stream of rings can starve us.
+    pub fn decline(&mut self, devices: Vec<Uuid>) -> &[Uuid] {
+        if self.declined.is_empty() && !devices.is_empty() {
+            let is_in_a_row =
+                self.last_declined.is_some_and(|last| last.elapsed() < LONGEST_DECLINE * 3);
+            let span = if is_in_a_row { self.declined_for * 2 } else { Duration::ZERO };
+            self.declined_for = span.clamp(SHORTEST_DECLINE, LONGEST_DECLINE);
+            self.declined_until = Deadline::after(self.declined_for);
+            self.last_declined = Some(Instant::now());
+        }
         self.declined.extend(devices);
         self.declined.sort();
         self.declined.dedup();
-        self.declined_for = (self.declined_for * 2).clamp(SHORTEST_DECLINE, LONGEST_DECLINE);
-        self.declined_until = Deadline::after(self.declined_for);
+        &self.declined
     }
 
     pub fn declined_until(&self) -> Deadline {

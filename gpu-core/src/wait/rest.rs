@@ -20,6 +20,9 @@ use std::time::Duration;
 const AUDIT: Duration = Duration::from_secs(2);
 const FOLLOW_UP: Duration = Duration::from_millis(50);
 const MOST_FOLLOW_UPS: u32 = 8;
+/// How often a follower checks that the lookout has not been stopped, which costs one system call.
+/// The audits cannot be relied on for that, since most of those who make them may be stopped too.
+const POST_CHECK: Duration = Duration::from_secs(3);
 /// No waiter goes longer without a look, however many there were when it fell asleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1800);
 /// When the lookout goes, the waiters spread their tries for its post by this much each.
@@ -157,15 +160,19 @@ impl Waiter<'_> {
 
     pub(super) fn follow(&mut self) -> Result<State> {
         let Timers { audit, observe, glance, succeed, .. } = self.timers;
-        let until = [audit, observe, glance, succeed].into_iter().flatten().min();
+        let crowd = self.site.listing.tickets.len() as u32;
+        let check = Deadline::after(POST_CHECK * (1 + crowd / 400).min(3));
+        let until =
+            [audit, observe, glance, succeed].into_iter().flatten().fold(check, Deadline::min);
         let fds: Vec<_> =
             self.place.bell.iter().map(Bell::fd).chain(self.post.iter().map(Post::fd)).collect();
-        let ready = readable(&fds, until.unwrap_or(Deadline::Never));
+        let ready = readable(&fds, until);
         if let Some(cue) = self.answer_the_bell() {
             return Ok(State::Looking(cue));
         }
-        if ready.get(1) == Some(&true) {
-            let spread = SUCCESSION * self.site.listing.tickets.len() as u32;
+        if self.post.as_ref().is_some_and(|post| ready.last() == Some(&true) || !post.is_kept_up())
+        {
+            let spread = SUCCESSION * crowd;
             self.timers.succeed = Some(Deadline::after(spread.mul_f64(fastrand::f64())));
             self.post = None;
         }

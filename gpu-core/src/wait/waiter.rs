@@ -12,13 +12,13 @@ use crate::ledger::bell::Ring;
 use crate::ledger::post::Post;
 use crate::ledger::seen::SeenClaims;
 use crate::model::Host;
-use crate::model::claim::Slot;
-use crate::model::ids::Fingerprint;
+use crate::model::claim::{Extent, Slot};
+use crate::model::ids::{Fingerprint, Uuid};
 use crate::model::ticket::TicketId;
 use crate::model::time::BootTime;
 use crate::model::units::between;
 use crate::policy::placement::Grant;
-use crate::policy::reason::{following, wanted};
+use crate::policy::reason::{Obstacle, following, wanted};
 use crate::policy::schedule::Action;
 use crate::probe::readings::Readings;
 use crate::site::Site;
@@ -199,7 +199,7 @@ impl<'a> Waiter<'a> {
                     self.observations.note_kept(*turn);
                 }
                 if let Cue::Rung(devices) = &cue {
-                    self.decline(devices.clone());
+                    self.decline(privately_blocked(&plan, &host, devices));
                 }
                 self.describe(&plan, &host, &cue);
             }
@@ -227,9 +227,8 @@ impl<'a> Waiter<'a> {
         }
     }
 
-    fn decline(&mut self, devices: Vec<crate::model::ids::Uuid>) {
-        self.place.ticket.plea.outlook.declined.clone_from(&devices);
-        self.observations.decline(devices);
+    fn decline(&mut self, devices: Vec<Uuid>) {
+        self.place.ticket.plea.outlook.declined = self.observations.decline(devices).into();
     }
 
     fn give_up_or_rest(&mut self, host: &Host, is_settling: bool) -> Result<State> {
@@ -328,4 +327,24 @@ impl<'a> Waiter<'a> {
     pub fn like_ahead(&self) -> usize {
         self.like_requests().filter(|id| *id < self.place.id()).count()
     }
+}
+
+/// Those of the devices that we were rung for which are blocked by something that only we may see.
+fn privately_blocked(plan: &Plan, host: &Host, rung_for: &[Uuid]) -> Vec<Uuid> {
+    let is_private = |obstacle: &Obstacle| {
+        use Obstacle::*;
+        matches!(
+            obstacle,
+            Process(_) | Used(_) | Memory(_) | Utilization(_) | Claimed(_) | NothingToAdopt
+        )
+    };
+    let blocked = plan.shortfall.obstacles.iter().filter(|(_, obstacle)| is_private(obstacle));
+    let devices = blocked.filter_map(|(index, obstacle)| {
+        let device = host.gpus.devices.iter().find(|device| device.index == *index)?;
+        // Shares leave room or not depending on the memory in use, but all can see a whole claim.
+        let is_taken = matches!(obstacle, Obstacle::Claimed(_))
+            && host.claims_on(device).all(|claim| claim.extent == Extent::Whole);
+        (!is_taken && rung_for.contains(&device.uuid)).then(|| device.uuid.clone())
+    });
+    devices.collect()
 }
