@@ -1,9 +1,13 @@
 //! What the tools share at the command line: messages, exit codes and broken pipes.
 
+mod json;
 pub mod progress;
 pub mod select;
 pub mod table;
+mod usage;
 pub(crate) mod waiting;
+
+pub use usage::usage_error;
 
 use crate::model::Host;
 use crate::model::claim::Claim;
@@ -45,19 +49,6 @@ pub fn main<A: clap::Parser>(
     }))
 }
 
-/// clap's complaint and its tips, as one line.
-pub fn usage_error(error: &clap::Error) -> anyhow::Error {
-    let rendered = error.render().to_string();
-    let complaint = rendered
-        .split("\n\n")
-        .filter(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
-    let parts: Vec<String> =
-        complaint.map(|part| part.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-    let line = parts.join("; ").replacen("error: ", "", 1).replace("tip: ", "");
-    let advice = if line.contains("; ") { "" } else { "; see --help" };
-    anyhow::anyhow!("{line}{advice}")
-}
-
 fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
@@ -75,7 +66,7 @@ pub fn unprefixed(line: &str) -> &str {
     line.strip_prefix(tool()).and_then(|rest| rest.strip_prefix(": ")).unwrap_or(line)
 }
 
-/// One line on stderr. A failure to write it must not end a job's supervision, and is ignored.
+/// Writes one line on stderr. A failed write is ignored, since it must not end a job's supervision.
 pub fn warn(message: impl Display) {
     let _ =
         io::stderr().write_all(format!("{}{}\n", progress::wipe(), prefixed(message)).as_bytes());

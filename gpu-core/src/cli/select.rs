@@ -103,7 +103,7 @@ impl SelectArgs {
             .count()
     }
 
-    /// Adds what the environment, stdin and the config have to say.
+    /// Builds the request from the flags, the environment, stdin and the config.
     pub fn ask(&self, config: &Config, owner: Uid) -> Result<Ask> {
         let mut ask = self.ask_without_environment(config, owner)?;
         let visible = std::env::var_os("CUDA_VISIBLE_DEVICES");
@@ -123,7 +123,7 @@ impl SelectArgs {
             "only one list can come from stdin; give the other in its flag"
         );
         let read = |list: &Option<ListArg>| list.as_ref().map(ListArg::read).transpose();
-        let cap = config.max_gpus_per_user.filter(|_| !owner.is_root());
+        let cap = if owner.is_root() { None } else { config.max_gpus_per_user };
         let selection = Selection {
             count: self.count,
             exactly: read(&self.devices)?,

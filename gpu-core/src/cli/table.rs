@@ -1,13 +1,17 @@
 //! Rows as an aligned table, CSV or JSON. Whatever users wrote stays text in each.
 
+use super::json;
+pub use super::json::printable_json;
 use crate::sys::text::printable;
 use anyhow::{Context, Result};
 pub use console::Color;
 use console::{Style, measure_text_width};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use std::borrow::Cow;
+use serde::{Serialize, Serializer};
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+
+const DECIMALS: usize = 3;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -29,9 +33,9 @@ pub struct OutputArgs {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shown {
     Always,
-    /// Left out on a terminal, to keep lines short.
+    /// The column is left out on a terminal, to keep lines short.
     Wide,
-    /// Only on a terminal.
+    /// The column is shown only on a terminal.
     Picture,
 }
 
@@ -46,13 +50,14 @@ pub enum Cell {
     Decimal(f64),
     Flag(bool),
     Time(Timestamp),
-    /// The parts, from 0 to 1, that are used and that are spoken for.
+    /// A bar of two parts, each from 0 to 1: what is in use, and what is in use or claimed.
     Bar(f64, f64),
 }
 
 impl Cell {
     pub fn text(text: impl ToString) -> Self {
-        Some(text.to_string()).filter(|text| !text.is_empty()).map_or(Self::Unknown, Self::Text)
+        let text = text.to_string();
+        if text.is_empty() { Self::Unknown } else { Self::Text(text) }
     }
 
     pub fn maybe<T>(value: Option<T>, cell: impl FnOnce(T) -> Self) -> Self {
@@ -65,7 +70,7 @@ impl Cell {
             Self::Text(text) => printable(text).into_owned(),
             Self::Tinted(text, _) => (*text).into(),
             Self::Count(count) => count.to_string(),
-            Self::Decimal(number) => format!("{number:.3}"),
+            Self::Decimal(number) => format!("{number:.DECIMALS$}"),
             Self::Flag(flag) => flag.to_string(),
             Self::Time(time) => format!("{time:.0}"),
         }
@@ -73,20 +78,11 @@ impl Cell {
 
     fn csv(&self) -> String {
         match self {
-            // A spreadsheet would run it as a formula.
+            // Without the apostrophe, a spreadsheet would run such text as a formula.
             Self::Text(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
                 format!("'{}", self.plain())
             }
             _ => self.plain(),
-        }
-    }
-
-    fn json(&self, out: &mut impl Write) -> io::Result<()> {
-        match self {
-            Self::Unknown | Self::Bar(..) => out.write_all(b"null"),
-            Self::Text(text) => out.write_all(printable_json(&text.as_str().into()).as_bytes()),
-            Self::Tinted(..) | Self::Time(_) => write!(out, "\"{}\"", self.plain()),
-            _ => out.write_all(self.plain().as_bytes()),
         }
     }
 
@@ -110,20 +106,21 @@ impl Cell {
     }
 }
 
-/// JSON's own escapes leave some characters that a terminal acts on, such as U+009B.
-pub fn printable_json(value: &serde_json::Value) -> String {
-    let json = value.to_string();
-    if let Cow::Borrowed(_) = printable(&json) {
-        return json;
-    }
-    let mut escaped = String::new();
-    for c in json.chars() {
-        match printable(c.encode_utf8(&mut [0; 4])) {
-            Cow::Borrowed(_) => escaped.push(c),
-            Cow::Owned(_) => escaped += &format!("\\u{:04x}", u32::from(c)),
+/// A cell as JSON. It is a type of its own so that `Cell` exports no format.
+struct JsonCell<'a>(&'a Cell);
+
+impl Serialize for JsonCell<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Cell::Unknown | Cell::Bar(..) => out.serialize_none(),
+            Cell::Text(text) => out.serialize_str(text),
+            Cell::Tinted(text, _) => out.serialize_str(text),
+            Cell::Count(count) => out.serialize_u64(*count),
+            Cell::Decimal(number) => out.serialize_f64(*number),
+            Cell::Flag(flag) => out.serialize_bool(*flag),
+            Cell::Time(time) => out.collect_str(&format_args!("{time:.0}")),
         }
     }
-    escaped
 }
 
 enum Sink {
@@ -157,8 +154,10 @@ impl Table {
                 terminal && !unwanted && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
             let mut grid = Grid::new(picked.len());
             let bold = Style::new().bold().force_styling(colour);
-            for (column, (_, name)) in picked.iter().enumerate().filter(|_| !args.no_header) {
-                grid.push(column, &bold.apply_to(name.to_uppercase()).to_string());
+            if !args.no_header {
+                for (column, (_, name)) in picked.iter().enumerate() {
+                    grid.push(column, &bold.apply_to(name.to_uppercase()).to_string());
+                }
             }
             Sink::Aligned { grid, zone: TimeZone::system(), colour }
         };
@@ -189,13 +188,11 @@ impl Table {
                 })
             }
             Sink::Json { out, rows } => {
+                // Each row has a line of its own, so that grep and head work on the array.
                 out.write_all(if *rows == 0 { b"[\n" } else { b",\n" })?;
                 *rows += 1;
-                for (position, (name, cell)) in picked().enumerate() {
-                    write!(out, "{}\"{name}\":", if position == 0 { '{' } else { ',' })?;
-                    cell.json(out)?;
-                }
-                out.write_all(b"}")
+                let fields = picked().map(|(name, cell)| (name, JsonCell(cell)));
+                Ok(json::serializer(out, DECIMALS).collect_map(fields)?)
             }
         }
     }
@@ -243,7 +240,8 @@ fn pick(
 }
 
 struct Grid {
-    /// A cell a line, since a string for each would make a year of history take several times its size.
+    /// All cells are in one string, each on a line. With a string for each, a year of history
+    /// would take several times as much memory.
     cells: String,
     widths: Vec<usize>,
     numeric: Vec<bool>,

@@ -1,4 +1,5 @@
-//! Hold files, which lie beside the config and stop new claims. They fail closed.
+//! Hold files, which lie beside the config and stop new claims. A hold that cannot be read
+//! still counts.
 
 use super::Config;
 use crate::model::device::Inventory;
@@ -46,12 +47,12 @@ pub(crate) fn read(config: &Config, gpus: &Inventory) -> Vec<Hold> {
             }
         }
     }
-    // The folder lists them in any order, and a ticket is rewritten when they differ.
+    // The folder lists holds in any order, and a waiter rewrites its ticket whenever the list differs.
     holds.sort();
     holds
 }
 
-/// `None` if there is no hold at `path`, or only a dangling link.
+/// The reason that the hold at `path` gives. It is `None` if there is no file, or a dangling link.
 fn reason(path: &Path) -> Option<String> {
     let content = match path.metadata() {
         Err(error) if error.kind() == ErrorKind::NotFound => return None,

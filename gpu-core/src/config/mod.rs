@@ -1,16 +1,22 @@
-//! Settings: flags over the environment over the config file.
+//! The settings. A flag overrides the environment, which overrides the config file.
 
 pub(crate) mod holds;
+mod reader;
 mod section;
+#[cfg(test)]
+mod tests;
+mod values;
 
 pub use section::Section;
+pub use values::{absolute_path, positive_duration};
 
 use crate::model::declared::Declared;
 use crate::model::list::List;
 use crate::model::location::Location;
-use crate::model::units::{Mib, Size, parse_duration};
+use crate::model::units::{Mib, Size};
 use crate::sys::file::read_text;
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
+use serde::Deserialize;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -45,33 +51,80 @@ pub struct ConfigArgs {
     pub state_dir: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug)]
+/// To add a setting, give it a field here, with a reader from `values`, and a default below.
+/// Text, and a list of text, needs no reader.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Config {
+    #[serde(skip)]
     pub path: PathBuf,
+    #[serde(rename = "state_dir", deserialize_with = "values::location")]
     pub(crate) state: Location,
+    #[serde(rename = "history_dir", deserialize_with = "values::location")]
     pub(crate) history: Location,
+    #[serde(deserialize_with = "values::time")]
     pub(crate) history_keep: Option<Duration>,
+    #[serde(deserialize_with = "values::path")]
     pub(crate) getgpu_dir: PathBuf,
+    #[serde(deserialize_with = "values::time")]
     pub(crate) probe_timeout: Duration,
+    #[serde(deserialize_with = "values::optional")]
     pub(crate) declare: Option<Declared>,
     pub(crate) display_processes: Vec<String>,
+    #[serde(deserialize_with = "values::parsed")]
     pub max_used: Size,
+    #[serde(deserialize_with = "values::time")]
     pub startup_time: Duration,
+    #[serde(deserialize_with = "values::program")]
     shell: Option<PathBuf>,
     pub(crate) gates: Vec<String>,
+    #[serde(deserialize_with = "values::time")]
     pub(crate) gate_timeout: Duration,
+    #[serde(deserialize_with = "values::count")]
     pub(crate) max_gpus_per_user: Option<usize>,
+    #[serde(deserialize_with = "values::time")]
     pub max_lease: Option<Duration>,
+    #[serde(deserialize_with = "values::time")]
     pub scheduler_timeout: Duration,
+    #[serde(deserialize_with = "values::assignments")]
     pub(crate) scheduler_environment: Vec<(String, String)>,
     pub sge_resource: String,
     /// The devices in the order in which Slurm numbers them, where that is not nvidia-smi's.
+    #[serde(deserialize_with = "values::optional")]
     pub slurm_devices: Option<List>,
-    /// Left for gpu-reap to read.
+    /// Only gpu-reap reads this section, so a mistake in it stops no other tool.
     pub reap: Section,
 }
 
-/// An environment variable, read by `parse`. An empty one is unset.
+/// The settings of a host that has no config file.
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            path: DEFAULT_PATH.into(),
+            state: Location::Default { system: "/run/gpuutils", public: "/tmp/gpuutils" },
+            history: Location::Default { system: "/var/lib/gpuutils", public: "/var/tmp/gpuutils" },
+            history_keep: None,
+            getgpu_dir: "/tmp/getgpu".into(),
+            probe_timeout: Duration::from_secs(60),
+            declare: None,
+            display_processes: DISPLAY_PROCESSES.map(String::from).into(),
+            max_used: Size::Mib(Mib(1024)),
+            startup_time: Duration::from_secs(30),
+            shell: None,
+            gates: Vec::new(),
+            gate_timeout: Duration::from_secs(10),
+            max_gpus_per_user: None,
+            max_lease: None,
+            scheduler_timeout: Duration::from_secs(30),
+            scheduler_environment: Vec::new(),
+            sge_resource: "gpu".into(),
+            slurm_devices: None,
+            reap: Section::default(),
+        }
+    }
+}
+
+/// Reads an environment variable with `parse`. An empty one counts as unset.
 pub(crate) fn variable<T>(name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
     let value = std::env::var_os(name).filter(|value| !value.is_empty());
     let read = |value: std::ffi::OsString| {
@@ -85,33 +138,9 @@ fn path_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-/// Absolute, because a holder leaves the working directory.
+/// The path is made absolute, because a keeper leaves the working directory.
 fn given(folder: PathBuf) -> Location {
     Location::Given(std::path::absolute(&folder).unwrap_or(folder))
-}
-
-pub fn positive_duration(text: &str) -> Result<Duration> {
-    let span = parse_duration(text)?;
-    ensure!(!span.is_zero(), "zero is too short; give a longer time");
-    Ok(span)
-}
-
-pub fn absolute_path(text: &str) -> Result<PathBuf> {
-    ensure!(text.starts_with('/'), "not an absolute path; start it with /");
-    Ok(text.into())
-}
-
-fn program(text: &str) -> Result<PathBuf> {
-    ensure!(
-        text.starts_with('/') || !(text.is_empty() || text.contains(['/', ' '])),
-        "not a program; give a name such as bash or an absolute path, without arguments"
-    );
-    Ok(text.into())
-}
-
-fn assignment(text: &str) -> Result<(String, String)> {
-    let (name, value) = text.split_once('=').context("not an assignment; write NAME=value")?;
-    Ok((name.into(), value.into()))
 }
 
 impl Config {
@@ -128,7 +157,7 @@ impl Config {
         Ok(config)
     }
 
-    /// For root's hooks, whose environment a job's submitter may control.
+    /// Reads no variable. This is for root's hooks, whose environment a job's submitter may control.
     pub fn without_environment(args: &ConfigArgs) -> Result<Self> {
         let path = args.config.as_deref().unwrap_or(DEFAULT_PATH.as_ref());
         let text = match read_text(path, LARGEST_FILE) {
@@ -147,58 +176,7 @@ impl Config {
     }
 
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
-        let mut file = Section::parse(text)?;
-        let mut folder = |key, system, public| {
-            anyhow::Ok(
-                file.one(key, absolute_path)?
-                    .map_or(Location::Default { system, public }, Location::Given),
-            )
-        };
-        let state = folder("state_dir", "/run/gpuutils", "/tmp/gpuutils")?;
-        let history = folder("history_dir", "/var/lib/gpuutils", "/var/tmp/gpuutils")?;
-        let count = |text: &str| {
-            text.parse().ok().filter(|count| *count > 0).context("not a count; give 1 or more")
-        };
-        let config = Self {
-            path: path.into(),
-            state,
-            history,
-            history_keep: file.one("history_keep", positive_duration)?,
-            getgpu_dir: file
-                .one("getgpu_dir", absolute_path)?
-                .unwrap_or_else(|| "/tmp/getgpu".into()),
-            probe_timeout: file
-                .one("probe_timeout", positive_duration)?
-                .unwrap_or(Duration::from_secs(60)),
-            declare: file.one("declare", str::parse)?,
-            display_processes: file
-                .many("display_processes", |name| Ok(name.into()))?
-                .unwrap_or_else(|| DISPLAY_PROCESSES.map(String::from).into()),
-            max_used: file.one("max_used", str::parse)?.unwrap_or(Size::Mib(Mib(1024))),
-            startup_time: file
-                .one("startup_time", positive_duration)?
-                .unwrap_or(Duration::from_secs(30)),
-            shell: file.one("shell", program)?,
-            gates: file.many("gates", |gate| Ok(gate.into()))?.unwrap_or_default(),
-            gate_timeout: file
-                .one("gate_timeout", positive_duration)?
-                .unwrap_or(Duration::from_secs(10)),
-            max_gpus_per_user: file.one("max_gpus_per_user", count)?,
-            max_lease: file.one("max_lease", positive_duration)?,
-            scheduler_timeout: file
-                .one("scheduler_timeout", positive_duration)?
-                .unwrap_or(Duration::from_secs(30)),
-            scheduler_environment: file
-                .many("scheduler_environment", assignment)?
-                .unwrap_or_default(),
-            sge_resource: file
-                .one("sge_resource", |name| Ok(name.into()))?
-                .unwrap_or_else(|| "gpu".into()),
-            slurm_devices: file.one("slurm_devices", str::parse)?,
-            reap: file.section("reap")?,
-        };
-        file.finish()?;
-        Ok(config)
+        Ok(Self { path: path.into(), ..reader::read(section::parse_file(text)?)? })
     }
 
     /// The shell for gpu-exec's command lines, if one is set.

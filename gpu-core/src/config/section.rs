@@ -1,55 +1,58 @@
 //! The config file's syntax.
 
+use super::reader::BadSetting;
 use crate::sys::text::with_unix_newlines;
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::de::{Deserialize, Deserializer, Error};
 use toml::{Table, Value};
 
-/// Linux refuses an argument of twice this, and a command becomes one for `sh -c`.
+/// A command becomes a single argument of `sh -c`, and Linux refuses one of twice this length.
 const LONGEST_VALUE: usize = 64 << 10;
 
-/// One table of the config file. Each value is read by the parser of the flag that it stands for.
+/// A table of the config file that one tool reads for itself, key by key.
 #[derive(Clone, Debug, Default)]
 pub struct Section {
     table: Table,
     known: Vec<&'static str>,
 }
 
-impl Section {
-    pub(super) fn parse(text: &str) -> Result<Self> {
-        if text.is_empty() {
-            return Ok(Self::default());
-        }
-        let text = with_unix_newlines(text);
-        Self::new(text.parse().map_err(|error: toml::de::Error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            let cause = error.message().trim_end();
-            anyhow!(
-                "line {}: {cause}; write a setting as key = \"value\"",
-                before.matches('\n').count() + 1
-            )
-        })?)
+/// The file's top table, with its keys in their standard spelling.
+pub(super) fn parse_file(text: &str) -> Result<Table> {
+    if text.is_empty() {
+        return Ok(Table::new());
     }
+    let text = with_unix_newlines(text);
+    standard_keys(text.parse().map_err(|error: toml::de::Error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let cause = error.message().trim_end();
+        anyhow!(
+            "line {}: {cause}; write a setting as key = \"value\"",
+            before.matches('\n').count() + 1
+        )
+    })?)
+}
 
-    fn new(written: Table) -> Result<Self> {
-        let mut table = Table::new();
-        for (key, value) in written {
-            let repeated = table.insert(key.to_lowercase().replace('-', "_"), value);
-            ensure!(repeated.is_none(), "`{key}` is set twice; remove one");
-        }
+/// Turns `Max-Lease` into `max_lease`.
+fn standard_keys(written: Table) -> Result<Table> {
+    let mut table = Table::new();
+    for (key, value) in written {
+        let repeated = table.insert(key.to_lowercase().replace('-', "_"), value);
+        ensure!(repeated.is_none(), "`{key}` is set twice; remove one");
+    }
+    Ok(table)
+}
+
+impl<'de> Deserialize<'de> for Section {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let table = standard_keys(Table::deserialize(deserializer)?).map_err(D::Error::custom)?;
         Ok(Self { table, known: Vec::new() })
     }
+}
 
+impl Section {
     fn take(&mut self, key: &'static str) -> Option<Value> {
         self.known.push(key);
         self.table.remove(key)
-    }
-
-    pub(super) fn section(&mut self, key: &'static str) -> Result<Self> {
-        match self.take(key) {
-            None => Ok(Self::default()),
-            Some(Value::Table(table)) => Self::new(table),
-            Some(_) => bail!("`{key}` is a section; write [{key}] on a line of its own"),
-        }
     }
 
     pub fn one<T>(
@@ -60,7 +63,7 @@ impl Section {
         self.take(key).map(|value| scalar(key, value, &parse)).transpose()
     }
 
-    /// A list, or a single value that stands for a list of one.
+    /// Reads a list. A single value stands for a list of one.
     pub fn many<T>(
         &mut self,
         key: &'static str,
@@ -75,18 +78,21 @@ impl Section {
         self.take(key).map(read).transpose()
     }
 
-    /// Refuses keys that nobody asked for, since a misspelt limit would silently be none.
+    /// Refuses the keys that nobody has asked for.
     pub fn finish(self) -> Result<()> {
         match self.table.keys().next() {
-            Some(key) => {
-                bail!("unknown setting `{key}`; the settings are {}", self.known.join(", "))
-            }
+            Some(key) => Err(BadSetting::unknown(key, &self.known).into()),
             None => Ok(()),
         }
     }
 }
 
-fn scalar<T>(key: &str, value: Value, parse: impl Fn(&str) -> Result<T>) -> Result<T> {
+/// Gives a single value to `parse` as text, whichever type it has in TOML.
+pub(super) fn scalar<T>(
+    key: &str,
+    value: Value,
+    parse: impl FnOnce(&str) -> Result<T>,
+) -> Result<T> {
     let text = match value {
         Value::String(text) => text,
         Value::Integer(number) => number.to_string(),

@@ -1,18 +1,17 @@
 //! Text from users and from their files.
 
+use encoding_rs::UTF_8;
 use std::borrow::Cow;
 
 /// Decodes a file as editors save it: UTF-8 or, after a byte order mark, UTF-16.
 pub fn decode(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    let (text, encoding, _) = UTF_8.decode(bytes);
+    let mut text = text.into_owned();
+    // `echo >> FILE` leaves half a character at the end of a UTF-16 file, which means nothing.
+    if encoding != UTF_8 && bytes.len() % 2 == 1 {
+        text.pop();
     }
+    text
 }
 
 /// Turns CRLF and a lone CR into LF.
@@ -20,16 +19,19 @@ pub fn with_unix_newlines(text: &str) -> String {
     text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
+/// Whether a terminal, a log or a mail header would act on the character instead of showing it.
+pub(crate) fn acts_on_terminals(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Escapes whatever a terminal, a log or a mail header would act on.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let acts =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(acts) {
+    if !text.contains(acts_on_terminals) {
         return Cow::Borrowed(text);
     }
     let mut escaped = String::new();
     for c in text.chars() {
-        if acts(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
+        if acts_on_terminals(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
     }
     Cow::Owned(escaped)
 }
