@@ -1,67 +1,22 @@
 //! `--release` and `--renew`.
 
-use crate::args::Args;
-use crate::{lease_span, show};
+use crate::args::Format;
+use crate::mode::Target;
+use crate::{lease, show};
 use anyhow::{Result, bail, ensure};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, user};
-use gpu_core::{Claim, ClaimId, Host, Index, Kind, List, Origin, Site, cli};
+use gpu_core::{Claim, Host, Index, Kind, List, Origin, Site, cli};
 use jiff::Timestamp;
+use std::time::Duration;
 
-pub fn release(site: &mut Site, args: &Args, id: Option<&ClaimId>, owner: Uid) -> Result<()> {
-    let (claims, _) = named(site, args, id, owner)?;
-    claims.iter().try_for_each(|claim| site.release(claim))
-}
-
-/// False if there is no live lease to renew.
-pub fn renew(site: &mut Site, args: &Args, id: Option<&ClaimId>, owner: Uid) -> Result<bool> {
-    let span = lease_span(args, &site.config)?;
-    let (mut claims, host) = named(site, args, id, owner)?;
-    if let Some(lock) = claims.iter().find(|claim| claim.kind == Kind::Lock) {
-        bail!("claim {} is no lease, and lasts as long as its process; leave it as it is", lock.id);
-    }
-    let mut renewed = !claims.is_empty();
-    for claim in &mut claims {
-        // Without a time, a renewal must not cut a long lease down to the start-up time.
-        let least =
-            if args.lease.or(args.startup_time).is_some() { Timestamp::MIN } else { claim.stamp };
-        renewed &= site.renew(claim, (Timestamp::now() + span).max(least))?;
-    }
-    if !renewed {
-        cli::warn("there is no such lease, or it has ended; make a new claim");
-        return Ok(false);
-    }
-    claims.iter().try_for_each(|claim| show::print(claim, &host, args.format)).map(|()| true)
-}
-
-/// The live claims that the arguments name, all of which the caller may change.
-fn named(
-    site: &mut Site,
-    args: &Args,
-    id: Option<&ClaimId>,
-    owner: Uid,
-) -> Result<(Vec<Claim>, Host)> {
-    let ways = [id.is_some(), args.tag.is_some(), args.select.devices.is_some()];
-    ensure!(
-        ways.iter().filter(|given| **given).count() == 1,
-        "say which claim; give one of an ID, --tag TAG or -d LIST"
-    );
-    let devices = args.select.devices.as_ref().map(|list| list.read()).transpose()?;
-    let host = match devices {
-        Some(_) => site.survey(Deadline::Never)?,
-        None => site.survey_claims()?,
-    };
-    let listed = find_all(&devices.unwrap_or_default(), &host)?;
-    let is_listed = |claim: &Claim| claim.devices.iter().any(|slot| listed.contains(&slot.index));
-    let is_named = |claim: &&Claim| match (id, &args.tag) {
-        (Some(id), _) => claim.id == *id,
-        (_, Some(tag)) => claim.owner == owner && claim.label.tag.as_ref() == Some(tag),
-        _ => claim.owner == owner && is_listed(claim),
-    };
-    // No error, since a second release may find the device taken again. But it is not free.
-    if args.release.is_some()
-        && !host.claims.iter().any(|claim| is_named(&claim))
-        && let Some(other) = host.claims.iter().find(|claim| is_listed(claim))
+pub fn release(site: &mut Site, target: &Target, owner: Uid) -> Result<()> {
+    let (host, listed) = survey(site, target)?;
+    let named = named(&host, target, &listed, owner);
+    // This is no error, since a second release may find the device taken again. It gets a
+    // warning all the same, because the caller may believe that the device is now free.
+    if named.is_empty()
+        && let Some(other) = host.claims.iter().find(|claim| is_on(claim, &listed))
     {
         cli::warn(format_args!(
             "nothing released: claim {} belongs to {}; ask them, or as root add --user",
@@ -69,22 +24,78 @@ fn named(
             user::name(other.owner)
         ));
     }
-    let matched = host.claims.iter().filter(|claim| !claim.tentative).filter(is_named).cloned();
+    changeable(named, owner)?.iter().try_for_each(|claim| site.release(claim))
+}
+
+/// Returns false if there is no live lease to renew.
+pub fn renew(
+    site: &mut Site,
+    target: &Target,
+    asked: Option<Duration>,
+    owner: Uid,
+    format: Format,
+) -> Result<bool> {
+    let span = lease::span(asked, &site.config)?;
+    let (host, listed) = survey(site, target)?;
+    let mut claims = changeable(named(&host, target, &listed, owner), owner)?;
+    if let Some(lock) = claims.iter().find(|claim| claim.kind == Kind::Lock) {
+        bail!("claim {} is no lease, and lasts as long as its process; leave it as it is", lock.id);
+    }
+    let mut renewed = !claims.is_empty();
+    for claim in &mut claims {
+        // Without a time, a renewal must not cut a long lease down to the start-up time.
+        let least = if asked.is_some() { Timestamp::MIN } else { claim.stamp };
+        renewed &= site.renew(claim, (Timestamp::now() + span).max(least))?;
+    }
+    if !renewed {
+        cli::warn("there is no such lease, or it has ended; make a new claim");
+        return Ok(false);
+    }
+    claims.iter().try_for_each(|claim| show::print(claim, &host, format)).map(|()| true)
+}
+
+/// The host, and the devices that the target lists. Only a list of devices needs the driver.
+fn survey(site: &mut Site, target: &Target) -> Result<(Host, Vec<Index>)> {
+    let Target::Devices(list) = target else { return Ok((site.survey_claims()?, Vec::new())) };
+    let list = list.read()?;
+    let host = site.survey(Deadline::Never)?;
+    let listed = find_all(&list, &host)?;
+    Ok((host, listed))
+}
+
+fn is_on(claim: &Claim, devices: &[Index]) -> bool {
+    claim.devices.iter().any(|slot| devices.contains(&slot.index))
+}
+
+/// The live claims that the target names. A tag or a device names only the owner's.
+fn named<'a>(host: &'a Host, target: &Target, listed: &[Index], owner: Uid) -> Vec<&'a Claim> {
+    let is_named = |claim: &&Claim| match target {
+        Target::Id(id) => claim.id == *id,
+        Target::Tag(tag) => claim.owner == owner && claim.label.tag.as_ref() == Some(tag),
+        Target::Devices(_) => claim.owner == owner && is_on(claim, listed),
+    };
+    host.claims.iter().filter(is_named).collect()
+}
+
+/// Picks the claims that gpu-claim made. It is an error if the caller may not change one of those
+/// named, or if all of them were made by other programs.
+fn changeable(named: Vec<&Claim>, owner: Uid) -> Result<Vec<Claim>> {
+    let verified = named.into_iter().filter(|claim| !claim.tentative).cloned();
     let (claims, fixed): (Vec<Claim>, Vec<Claim>) =
-        matched.partition(|claim| claim.origin.is_gpu_claim());
+        verified.partition(|claim| claim.origin.is_gpu_claim());
     for claim in claims.iter().chain(&fixed) {
         let may = claim.owner == owner || Uid::effective().is_root();
         ensure!(may, "claim {} belongs to {}; ask them or root", claim.id, user::name(claim.owner));
     }
-    match fixed.first().filter(|_| claims.is_empty()) {
-        Some(Claim { id, origin: Origin::Exec, .. }) => {
-            bail!("claim {id} belongs to a running gpu-exec; end that job instead")
+    if claims.is_empty()
+        && let Some(Claim { id, origin, .. }) = fixed.first()
+    {
+        if *origin == Origin::Exec {
+            bail!("claim {id} belongs to a running gpu-exec; end that job instead");
         }
-        Some(Claim { id, .. }) => bail!(
-            "claim {id} was made by another program or a later release; use that to change it"
-        ),
-        None => Ok((claims, host)),
+        bail!("claim {id} was made by another program or a later release; use that to change it");
     }
+    Ok(claims)
 }
 
 fn find_all(list: &List, host: &Host) -> Result<Vec<Index>> {

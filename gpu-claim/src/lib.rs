@@ -3,17 +3,19 @@
 mod amend;
 mod args;
 mod job;
+mod lease;
+mod mode;
 mod show;
 mod take;
 
 use anyhow::{Result, ensure};
-use args::Args;
+use args::{Args, Scheduler};
 use gpu_core::config::Config;
 use gpu_core::sys::Uid;
-use gpu_core::{Site, cli, show_duration};
+use gpu_core::{Site, cli};
+use mode::Mode;
 use std::cell::Cell;
 use std::process::ExitCode;
-use std::time::Duration;
 
 pub fn run() -> ExitCode {
     let obtained = Cell::new(false);
@@ -33,7 +35,7 @@ pub fn command() -> clap::Command {
     <Args as clap::CommandFactory>::command()
 }
 
-/// Read from the raw arguments, since it matters most when the others do not parse.
+/// Looks for `--format env` in the raw arguments, since it matters most when they do not parse.
 fn wants_env() -> bool {
     let words: Vec<_> = std::env::args_os().collect();
     let given = |word: &str| words.iter().any(|other| other == word);
@@ -42,31 +44,23 @@ fn wants_env() -> bool {
     asked && !given("--help") && !given("-h")
 }
 
-/// False if the claim was not obtained.
+/// Returns false if the claim was not obtained.
 fn act(args: &Args) -> Result<bool> {
-    if let Some(scheduler) = args.job {
-        return job::act(scheduler, args);
-    }
-    let mut site = Site::new(Config::load(&args.files)?);
+    let mode = Mode::of(args)?;
+    let config = match mode {
+        // A job's submitter may control a hook's environment, so no setting may come from it.
+        Mode::Job(..) => Config::without_environment(&args.files)?,
+        _ => Config::load(&args.files)?,
+    };
+    let site = &mut Site::new(config);
     let us = Uid::effective();
     let owner = args.user.unwrap_or(us);
     ensure!(owner == us || us.is_root(), "only root may act for another user; leave out --user");
-    match (&args.release, &args.renew) {
-        (Some(id), _) => amend::release(&mut site, args, id.as_ref(), owner).map(|()| true),
-        (_, Some(id)) => amend::renew(&mut site, args, id.as_ref(), owner),
-        _ => take::take(&mut site, args, owner),
+    match mode {
+        Mode::Take(lifetime) => take::take(site, args, lifetime, owner),
+        Mode::Release(target) => amend::release(site, &target, owner).map(|()| true),
+        Mode::Renew(target, span) => amend::renew(site, &target, span, owner, args.format),
+        Mode::Job(Scheduler::Sge, hook) => job::sge::act(site, args, hook),
+        Mode::Job(Scheduler::Slurm, hook) => job::slurm::act(site, args, hook),
     }
-}
-
-/// How long a lease is to last from now.
-fn lease_span(args: &Args, config: &Config) -> Result<Duration> {
-    let most = config.max_lease.filter(|_| !Uid::effective().is_root()).unwrap_or(Duration::MAX);
-    let span = args.lease.or(args.startup_time).unwrap_or(config.startup_time.min(most));
-    ensure!(
-        span <= most,
-        "asked for {}, but this host's max_lease is {}; ask for less, or use gpu-exec",
-        show_duration(span),
-        show_duration(most)
-    );
-    Ok(span)
 }

@@ -8,7 +8,7 @@ use gpu_core::sys::user;
 use gpu_core::{Claim, Host, show_uuids, show_visible};
 
 pub fn print(claim: &Claim, host: &Host, format: Format) -> Result<()> {
-    // IDs and UUIDs hold nothing that a shell would act on, so no value needs quoting.
+    // IDs and UUIDs contain nothing that a shell would act on, so no value needs quoting.
     let variables = |prefix| {
         job_variables(claim, host, false)
             .map(|(name, value)| format!("{prefix}{name}={value}"))

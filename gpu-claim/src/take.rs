@@ -1,23 +1,30 @@
-//! Claim and print.
+//! Takes a new claim and prints it.
 
 use crate::args::Args;
-use crate::{lease_span, show};
+use crate::mode::Lifetime;
+use crate::{lease, show};
 use anyhow::{Context, Result};
 use gpu_core::sys::Uid;
 use gpu_core::sys::process::ProcessId;
 use gpu_core::{
-    Count, ExistingUse, Held, Label, Origin, Outcome, Purpose, Site, Taken, acquire, cli, holder,
+    Count, ExistingUse, Label, Origin, Outcome, OwnClaim, Purpose, Site, Taken, acquire, cli,
+    keeper,
 };
 use std::time::Duration;
 
-pub fn take(site: &mut Site, args: &Args, owner: Uid) -> Result<bool> {
-    let find = |pid| {
-        ProcessId::of(pid).with_context(|| format!("no process {pid} is running; check --pid"))
+/// Returns false if the devices were not obtained.
+pub fn take(site: &mut Site, args: &Args, lifetime: Lifetime, owner: Uid) -> Result<bool> {
+    let (lease, process) = match lifetime {
+        Lifetime::Lease(asked) => (Some(lease::span(asked, &site.config)?), None),
+        Lifetime::UntilExit(pid) => {
+            let process = ProcessId::of(pid)
+                .with_context(|| format!("no process {pid} is running; check --pid"))?;
+            (None, Some(process))
+        }
     };
-    let process = args.pid.map(find).transpose()?;
     let purpose = Purpose {
         origin: Origin::Claim,
-        lease: process.is_none().then(|| lease_span(args, &site.config)).transpose()?,
+        lease,
         label: Label { tag: args.tag.clone(), note: args.note.clone(), command: None },
         process,
         startup_time: args.startup_time.unwrap_or(site.config.startup_time),
@@ -30,18 +37,19 @@ pub fn take(site: &mut Site, args: &Args, owner: Uid) -> Result<bool> {
         ask.selection.count.get_or_insert(Count::AS_MANY_AS_FREE);
         ask.wait.get_or_insert(Duration::ZERO);
     }
-    let hold = |site: &mut Site, held| {
-        process.map_or(Ok(()), |process| holder::detach_until_exit(site, held, vec![process]))
+    let start_keeper = |site: &mut Site, own| match process {
+        Some(process) => keeper::detach_until_exit(site, own, vec![process]),
+        None => Ok(()),
     };
-    deliver(acquire(site, &ask, &purpose)?, site, args, hold)
+    deliver(acquire(site, &ask, &purpose)?, site, args, start_keeper)
 }
 
-/// Gives a new claim to `hold`, and prints it. False if none was obtained.
+/// Gives a new claim to `start_keeper`, and prints it. Returns false if none was obtained.
 pub fn deliver(
     outcome: Outcome<Taken>,
     site: &mut Site,
     args: &Args,
-    hold: impl FnOnce(&mut Site, Held) -> Result<()>,
+    start_keeper: impl FnOnce(&mut Site, OwnClaim) -> Result<()>,
 ) -> Result<bool> {
     match outcome {
         Outcome::Refused(reason) => {
@@ -51,10 +59,10 @@ pub fn deliver(
             return Ok(false);
         }
         Outcome::Obtained(Taken::Existing(claim), host) => show::print(&claim, &host, args.format)?,
-        Outcome::Obtained(Taken::New(held), host) => {
-            let claim = held.claim.clone();
-            // The holder first: a caller that has read the devices may count on them.
-            hold(site, held)?;
+        Outcome::Obtained(Taken::New(own), host) => {
+            let claim = own.claim.clone();
+            // The keeper starts first, because a caller may use the devices as soon as it reads them.
+            start_keeper(site, own)?;
             if let Err(error) = show::print(&claim, &host, args.format) {
                 site.release(&claim)?;
                 return Err(error);

@@ -6,10 +6,10 @@ use gpu_core::sys::user;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::{Ask, Available, Outcome, Site, cli, refusal, resolve};
 
-/// `outcome` is `None` for a request that can never be met.
+/// Prints why each device is free or not. `outcome` is `None` for a request that can never be met.
 pub fn explain(site: &mut Site, ask: &Ask, outcome: Option<&Outcome<Available>>) -> Result<()> {
     let host = site.survey(Deadline::Never)?;
-    // Where the whole can never be had, each device can still be judged by itself.
+    // If the request can never be met in full, each device is judged as if one were asked for.
     let mut any_one = ask.selection.clone();
     (any_one.count, any_one.among) = (None, any_one.exactly.take().or(any_one.among));
     let request = resolve(&ask.selection, &host).or_else(|_| resolve(&any_one, &host)).ok();

@@ -24,7 +24,7 @@ Exit status: 0 listed, 2 error.";
 pub struct Args {
     /// What to list
     #[arg(value_enum, default_value = "devices")]
-    pub table: Subject,
+    pub table: Listing,
     /// Only this user's rows
     #[arg(long, value_name = "NAME", value_parser = user::parse)]
     pub user: Option<Uid>,
@@ -44,7 +44,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Subject {
+pub enum Listing {
     Devices,
     Procs,
     Claims,
@@ -65,9 +65,11 @@ pub enum Format {
 fn moment(text: &str) -> Result<Timestamp> {
     let local = |text: &str| TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
     let ago = || {
-        Timestamp::now()
-            .checked_sub(parse_duration(text).ok().filter(|_| text.ends_with(char::is_alphabetic))?)
-            .ok()
+        // A bare number such as 2026 is likelier a year than a count of seconds.
+        if !text.ends_with(char::is_alphabetic) {
+            return None;
+        }
+        Timestamp::now().checked_sub(parse_duration(text).ok()?).ok()
     };
     let read = text
         .parse()

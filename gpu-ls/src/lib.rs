@@ -8,7 +8,7 @@ mod queue;
 mod state;
 
 use anyhow::{Result, ensure};
-use args::{Args, Format, Subject};
+use args::{Args, Format, Listing};
 use gpu_core::config::Config;
 use gpu_core::{Site, cli};
 use std::process::ExitCode;
@@ -22,7 +22,7 @@ pub fn command() -> clap::Command {
 }
 
 fn list(mut args: Args) -> Result<u8> {
-    let is_past = matches!(args.table, Subject::History | Subject::Usage);
+    let is_past = matches!(args.table, Listing::History | Listing::Usage);
     ensure!(
         is_past || args.since.or(args.until).is_none(),
         "--since and --until are for the past; add `history` or `usage`"
@@ -39,12 +39,12 @@ fn list(mut args: Args) -> Result<u8> {
             );
             metrics::print(&mut site)
         }
-        Subject::History => past::history(&site, &args),
-        Subject::Usage => past::usage(&site, &args),
-        Subject::Devices => now::devices(&mut site, &args),
-        Subject::Procs => now::procs(&mut site, &args),
-        Subject::Claims => now::claims(&mut site, &args),
-        Subject::Queue => queue::list(&mut site, &args),
+        Listing::History => past::history(&site, &args),
+        Listing::Usage => past::usage(&site, &args),
+        Listing::Devices => now::devices(&mut site, &args),
+        Listing::Procs => now::procs(&mut site, &args),
+        Listing::Claims => now::claims(&mut site, &args),
+        Listing::Queue => queue::list(&mut site, &args),
     }?;
     Ok(0)
 }

@@ -1,6 +1,6 @@
 //! `--format prometheus`: the text format, for node_exporter's textfile collector.
 
-use crate::now::survey_even_without_nvml;
+use crate::now::{memory_used, survey_even_without_nvml};
 use crate::queue::followers;
 use crate::state::DeviceState;
 use anyhow::Result;
@@ -125,7 +125,7 @@ fn devices(page: &mut Page, host: &Host, site: &Site) {
         Some(bytes(device.memory?.total))
     });
     gauge("device_memory_used_bytes", "Memory in use.", &|device| {
-        Some(bytes(device.memory.filter(|_| site.probe.is_real())?.used))
+        memory_used(site, device).map(bytes)
     });
     gauge("device_memory_available_bytes", "Memory that a new share could book.", &|device| {
         gpu_core::status(host, device, site.config.max_used).available.map(bytes)
@@ -148,7 +148,9 @@ fn unclaimed(page: &mut Page, host: &Host) {
             };
             let labels =
                 with(of_device(device), "user", found.owner().map(user::name).unwrap_or_default());
-            uses.extend((!covered).then(|| (labels, found.memory.map_or(0.0, bytes))));
+            if !covered {
+                uses.push((labels, found.memory.map_or(0.0, bytes)));
+            }
         }
     }
     page.gauge(

@@ -9,7 +9,7 @@ use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{host_name, process, user};
 use gpu_core::{
-    Claim, Fraction, Host, Mib, Site, State, cli, covering, holder, schedule, show_uuids, status,
+    Device, Fraction, Host, Mib, Site, State, cli, covering, keeper, schedule, show_uuids, status,
 };
 use jiff::Timestamp;
 
@@ -21,13 +21,18 @@ pub fn count(number: impl Into<Option<u32>>) -> Cell {
     Cell::maybe(number.into(), |number| Cell::Count(number.into()))
 }
 
-/// The host with the claims that are sure, since one that is not yet verified may overlap another.
+/// Declared devices are never read, so their use is unknown rather than zero.
+pub fn memory_used(site: &Site, device: &Device) -> Option<Mib> {
+    if site.probe.is_real() { device.memory.map(|memory| memory.used) } else { None }
+}
+
+/// Leaves out the claims that are not yet verified, since they may overlap others.
 pub fn confirmed(mut host: Host) -> Host {
     host.claims.retain(|claim| !claim.tentative);
     host
 }
 
-/// Claims and tickets matter most when the driver is in trouble, so they list without it.
+/// Claims and tickets matter most when the driver is in trouble, so they are listed without it.
 pub fn survey_even_without_nvml(site: &mut Site) -> Result<Host> {
     let now = Timestamp::now();
     let gpus =
@@ -80,7 +85,7 @@ pub fn devices(site: &mut Site, args: &Args) -> Result<()> {
             state.cell(),
             bar.unwrap_or(Cell::Unknown),
             mib(device.memory.map(|memory| memory.total)),
-            mib(device.memory.filter(|_| site.probe.is_real()).map(|memory| memory.used)),
+            mib(memory_used(site, device)),
             mib(status.available),
             count(device.utilization.map(|load| (load.as_f64() * 100.0).round() as u32)),
             Cell::text(join(status.users.iter().copied().map(user::name), ",")),
@@ -89,7 +94,9 @@ pub fn devices(site: &mut Site, args: &Args) -> Result<()> {
         ];
         rows.push((device.index, cells));
     }
-    for fault in host.gpus.faults.iter().filter(|_| args.user.is_none()) {
+    // A device that cannot be read has no known users, so `--user` leaves it out.
+    let faults = if args.user.is_none() { &host.gpus.faults[..] } else { &[] };
+    for fault in faults {
         let cells = columns.map(|(column, _)| match column {
             "host" => Cell::text(host_name()),
             "index" => count(fault.index.gpu),
@@ -172,8 +179,7 @@ pub fn claims(site: &mut Site, args: &Args) -> Result<()> {
     let host = survey_even_without_nvml(site)?;
     let mut table = Table::new(&args.output, &columns)?;
     for claim in host.claims.iter().filter(|claim| args.includes(claim.owner)) {
-        let in_use =
-            |claim: &Claim| site.probe.is_real().then(|| gpu_core::in_use(&host, claim)).flatten();
+        let in_use = if site.probe.is_real() { gpu_core::in_use(&host, claim) } else { None };
         table.row(&[
             Cell::text(host_name()),
             Cell::text(&claim.id),
@@ -185,9 +191,9 @@ pub fn claims(site: &mut Site, args: &Args) -> Result<()> {
             Cell::maybe(claim.label.note.as_ref(), Cell::text),
             Cell::Time(claim.started),
             Cell::maybe(claim.expires(), Cell::Time),
-            count(holder::pid_in_charge(claim).map(|pid| pid.0)),
+            count(keeper::pid_in_charge(claim).map(|pid| pid.0)),
             Cell::maybe(claim.ancestors.iter().rfind(|id| host.claim(id).is_some()), Cell::text),
-            Cell::maybe(in_use(claim), Cell::Flag),
+            Cell::maybe(in_use, Cell::Flag),
             Cell::maybe(claim.label.command.as_ref(), Cell::text),
             Cell::text(show_uuids(&claim.devices)),
         ])?;

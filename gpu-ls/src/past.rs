@@ -81,7 +81,7 @@ pub fn history(site: &Site, args: &Args) -> Result<()> {
             Cell::Text(record.devices),
             Cell::maybe(record.tag, Cell::text),
             Cell::Time(record.started),
-            Cell::maybe(record.fate.map(|_| record.until), Cell::Time),
+            if record.fate.is_some() { Cell::Time(record.until) } else { Cell::Unknown },
             Cell::Count(record.waited_ms / 1000),
             Cell::maybe(record.status, |status| Cell::Count(status.into())),
             mib(record.peak_mem_mib),

@@ -1,35 +1,20 @@
 //! `--job`: the claim of a scheduler's job, taken in its prolog.
-//! A submitter may control the environment here, so no setting comes from it.
 
-mod sge;
-mod slurm;
+pub mod sge;
+pub mod slurm;
 
-use crate::args::{Args, Format, Scheduler};
+use crate::args::{Args, Format};
 use anyhow::{Result, ensure};
-use gpu_core::config::Config;
 use gpu_core::sys::Uid;
 use gpu_core::sys::process::ProcessId;
-use gpu_core::{Ask, Claim, Held, Label, Origin, Purpose, Site, Tag, acquire, cli};
+use gpu_core::{Ask, Claim, Label, Origin, OwnClaim, Purpose, Site, Tag, acquire, cli};
 use std::time::Duration;
-
-/// Returns false if the devices were not obtained.
-pub fn act(scheduler: Scheduler, args: &Args) -> Result<bool> {
-    ensure!(
-        !matches!(args.release, Some(Some(_))),
-        "--job names the claim itself; leave out the ID"
-    );
-    let mut site = Site::new(Config::without_environment(&args.files)?);
-    match scheduler {
-        Scheduler::Sge => sge::act(&mut site, args),
-        Scheduler::Slurm => slurm::act(&mut site, args),
-    }
-}
 
 fn ask(site: &Site, args: &Args, owner: Uid) -> Result<Ask> {
     ensure!(Uid::effective().is_root(), "only root may claim for a job; run the prolog as root");
     let mut ask = args.select.ask_without_environment(&site.config, owner)?;
     ask.wait = Some(Duration::ZERO);
-    // The scheduler has limits of its own.
+    // max_gpus_per_user does not apply, since the scheduler has limits of its own.
     ask.selection.terms.caps.clear();
     Ok(ask)
 }
@@ -40,7 +25,7 @@ fn take(
     ask: &Ask,
     tag: Tag,
     process: Option<ProcessId>,
-    hold: impl FnOnce(&mut Site, Held) -> Result<()>,
+    start_keeper: impl FnOnce(&mut Site, OwnClaim) -> Result<()>,
 ) -> Result<bool> {
     let label = Label { tag: Some(tag), note: args.note.clone(), command: None };
     let purpose = Purpose {
@@ -50,7 +35,7 @@ fn take(
         process,
         startup_time: site.config.startup_time,
     };
-    crate::take::deliver(acquire(site, ask, &purpose)?, site, args, hold)
+    crate::take::deliver(acquire(site, ask, &purpose)?, site, args, start_keeper)
 }
 
 fn release(site: &mut Site, wanted: impl Fn(&Claim) -> bool) -> Result<()> {

@@ -2,21 +2,23 @@
 
 use super::{ask, print_no_devices, release, take};
 use crate::args::Args;
+use crate::mode::Hook;
 use anyhow::{Context, Result, bail};
 use gpu_core::scheduler::Client;
 use gpu_core::scheduler::sge::{self, Shepherd};
 use gpu_core::sys::{process, user};
-use gpu_core::{Count, Site, Tag, holder};
+use gpu_core::{Count, Site, Tag, keeper};
 
-pub fn act(site: &mut Site, args: &Args) -> Result<bool> {
+/// Returns false if the devices were not obtained.
+pub fn act(site: &mut Site, args: &Args, hook: Hook) -> Result<bool> {
     let shepherd = Shepherd::above_us()?;
     let tag: Tag = format!("sge-{}", shepherd.job).parse()?;
     // A rerun keeps its job's number, and must not inherit the claim of the run before.
     release(site, |claim| {
         claim.label.tag.as_ref() == Some(&tag)
-            && (args.release.is_some() || claim.process != Some(shepherd.process))
+            && (hook == Hook::Epilog || claim.process != Some(shepherd.process))
     })?;
-    if args.release.is_some() {
+    if hook == Hook::Epilog {
         return Ok(true);
     }
     let client = Client::new(&site.config, process::environment(shepherd.process.pid));
@@ -35,7 +37,7 @@ pub fn act(site: &mut Site, args: &Args) -> Result<bool> {
     let mut ask = ask(site, args, user::parse(&listed.owner)?)?;
     ask.selection.count = Some(Count::Between(count, count));
     ask.selection.terms.passes_holds = false;
-    let hold =
-        |site: &mut Site, held| holder::detach_until_exit(site, held, vec![shepherd.process]);
-    take(site, args, &ask, tag, Some(shepherd.process), hold)
+    let start_keeper =
+        |site: &mut Site, own| keeper::detach_until_exit(site, own, vec![shepherd.process]);
+    take(site, args, &ask, tag, Some(shepherd.process), start_keeper)
 }

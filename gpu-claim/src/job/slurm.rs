@@ -1,16 +1,17 @@
 //! Slurm has chosen the devices, so the prolog only records its choice.
 //!
 //! The prolog's environment names the job's GPUs, but looks the same whether the job has them
-//! whole or has two shards of one. So the prolog asks the controller, and books whole devices or
+//! whole or has two shards of one. So the prolog asks the controller, and claims whole devices or
 //! a share. Shares that Slurm has allotted never keep each other out. If there is no telling, the
-//! job books a share of 100%, which leaves no room for users outside Slurm but admits other jobs.
+//! job takes a share of 100%, which leaves no room for users outside Slurm but admits other jobs.
 //!
-//! A job whose epilog did not run keeps its claim until its holder notices, and Slurm may give
+//! A job whose epilog did not run keeps its claim until its keeper notices, and Slurm may give
 //! the GPU out again before that. So the prolog releases a claim that is in its way, but only
 //! after checking that the claim's job is over.
 
 use super::{ask, print_no_devices, release, take};
 use crate::args::Args;
+use crate::mode::Hook;
 use crate::show;
 use anyhow::{Context, Result, bail};
 use gpu_core::config::Config;
@@ -19,8 +20,8 @@ use gpu_core::sys::process::{Handle, ProcessId};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, host_name, user};
 use gpu_core::{
-    Claim, Count, ExistingUse, Extent, Fraction, Held, Host, Index, List, Origin, Selector, Site,
-    Size, Tag, cli, holder,
+    Claim, Count, ExistingUse, Extent, Fraction, Host, Index, List, Origin, OwnClaim, Selector,
+    Site, Size, Tag, cli, keeper,
 };
 use std::time::Duration;
 
@@ -30,7 +31,8 @@ const SLOWEST_CHECK: Duration = Duration::from_secs(60);
 const LONGEST_QUESTION: Duration = Duration::from_secs(4);
 const TAG_PREFIX: &str = "slurm-";
 
-pub fn act(site: &mut Site, args: &Args) -> Result<bool> {
+/// Returns false if the devices were not obtained.
+pub fn act(site: &mut Site, args: &Args, hook: Hook) -> Result<bool> {
     let variable = |name| {
         std::env::var(name)
             .with_context(|| format!("{name} is not set; run this from Slurm's Prolog or Epilog"))
@@ -41,7 +43,7 @@ pub fn act(site: &mut Site, args: &Args) -> Result<bool> {
     };
     let tag: Tag = format!("{TAG_PREFIX}{job}").parse()?;
     let is_ours = |claim: &Claim| claim.label.tag.as_ref() == Some(&tag);
-    if args.release.is_some() {
+    if hook == Hook::Epilog {
         return release(site, is_ours).map(|()| true);
     }
     // A TaskProlog runs as the job's user, and only looks up what the Prolog has claimed.
@@ -84,16 +86,17 @@ pub fn act(site: &mut Site, args: &Args) -> Result<bool> {
     ask.selection.terms.passes_holds = true;
     ask.selection.terms.mem = share.map(Size::Millionths);
     let client = Client::new(&site.config, environment());
-    let hold = |site: &mut Site, held: Held| {
-        if held.claim.devices.len() < devices.len() {
+    let start_keeper = |site: &mut Site, own: OwnClaim| {
+        if own.claim.devices.len() < devices.len() {
+            let gpus = if own.claim.devices.len() == 1 { "GPU" } else { "GPUs" };
             cli::warn(format_args!(
-                "only GPU {} of job {job} could be claimed; see `gpu-ls claims`",
-                held.claim.indices()
+                "only {gpus} {} of job {job} could be claimed; see `gpu-ls claims`",
+                own.claim.indices()
             ));
         }
-        holder::detach(site, held, end_of_slurm_job(client, job))
+        keeper::detach(site, own, end_of_slurm_job(client, job))
     };
-    take(site, args, &ask, tag, None, hold)
+    take(site, args, &ask, tag, None, start_keeper)
 }
 
 /// Releases the claims that would keep a new job off `devices`, if their own jobs are over.

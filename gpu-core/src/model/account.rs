@@ -11,16 +11,16 @@ pub enum Fate {
     Timeout,
     Released,
     Expired,
-    /// Its holder was killed, or the host went down.
+    /// Its wrapper or keeper was killed, or the host went down.
     Lost,
 }
 
-/// What a claim's holder has learnt about its job.
+/// What a claim's wrapper or keeper has learnt about its job.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Account {
     pub fate: Option<Fate>,
-    /// As a shell would give it.
+    /// The job's exit status, as a shell would give it.
     pub status: Option<u8>,
-    /// The most on any one device, which is what `--mem` books.
+    /// The most memory that the job used on any one device, which is what `--mem` should ask for.
     pub peak: Option<Mib>,
 }

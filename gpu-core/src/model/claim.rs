@@ -22,23 +22,23 @@ pub struct Claim {
     pub devices: Vec<Slot>,
     pub started: Timestamp,
     pub waited_ms: u64,
-    /// A stack that booked no memory counts as filling its devices until then.
+    /// A stack that asked for no memory counts as filling its devices until then.
     pub filling_until: Option<Timestamp>,
     /// The claims that this one divides, outermost first.
     pub ancestors: Vec<ClaimId>,
     pub label: Label,
     /// The top of the job's process tree. It never decides whether the claim is live.
     pub process: Option<ProcessId>,
-    /// Recognises a repeat of a tagged request.
+    /// The fingerprint of a tagged request, by which a repeat of it is recognised.
     pub request: Option<Fingerprint>,
-    /// Claims of one group share a cap on the devices that they hold.
+    /// Claims of one group share a cap on the devices that they take.
     pub group: Option<Fingerprint>,
 
     /// The file's owner.
     pub owner: Uid,
-    /// The file's mtime: when a lease expires, or when a lock was last known to be held.
+    /// The file's mtime: when a lease expires, or when a lock was last known to be locked.
     pub stamp: Timestamp,
-    /// Published but not yet verified. It keeps others out, but may yet be withdrawn.
+    /// The claim is published but not yet verified. It keeps others out, but may yet be withdrawn.
     pub tentative: bool,
 }
 
@@ -53,9 +53,9 @@ pub struct Label {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
-    /// Live while its flock is held.
+    /// The claim is live while its file is locked.
     Lock,
-    /// Live while its mtime is in the future.
+    /// The claim is live while its file's mtime is in the future.
     Lease,
 }
 
@@ -73,15 +73,15 @@ impl Kind {
 pub enum Origin {
     Exec,
     Claim,
-    /// A scheduler's prolog.
+    /// A scheduler's prolog took the claim.
     Job,
-    /// getgpu, or a later release. Honoured, but never changed.
+    /// getgpu or a later release made the claim. It is honoured, but never changed.
     #[serde(other)]
     Foreign,
 }
 
 impl Origin {
-    /// Such a claim is named by its tag, and can be released from outside.
+    /// Whether gpu-claim made the claim. Such a claim is named by its tag, and can be released from outside.
     pub fn is_gpu_claim(self) -> bool {
         matches!(self, Self::Claim | Self::Job)
     }
@@ -100,9 +100,9 @@ pub enum Extent {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Slot {
     pub uuid: Uuid,
-    /// As the claimant saw it. Only for display when NVML is down.
+    /// The index as the claimant saw it. It serves only for display when NVML is down.
     pub index: Index,
-    /// What is booked. `None` takes the whole device, or in a stack books nothing.
+    /// The memory set aside for the claim. `None` is the whole device, or in a stack nothing.
     pub mem_mib: Option<Mib>,
     pub capacity_mib: Option<Mib>,
 }
@@ -119,7 +119,7 @@ impl Slot {
 
     pub fn fraction(&self) -> Fraction {
         match (self.mem_mib, self.capacity_mib) {
-            (Some(booked), Some(capacity)) => Fraction::ratio(booked, capacity),
+            (Some(size), Some(capacity)) => Fraction::ratio(size, capacity),
             _ => Fraction::WHOLE,
         }
     }
@@ -162,7 +162,7 @@ impl Claim {
         (self.kind == Kind::Lease).then_some(self.stamp)
     }
 
-    /// What a share books on each device, or the most where the devices differ.
+    /// The size of a share on each device, or the largest where the devices differ.
     pub fn mem_mib(&self) -> Option<Mib> {
         self.devices.iter().filter_map(|slot| slot.mem_mib).max()
     }

@@ -1,7 +1,7 @@
 //! `GPU_DECLARE`: how many devices to take on trust, and how large each is.
 
 use super::units::{Mib, Size};
-use anyhow::{Context, Error, Result};
+use anyhow::{Error, Result, bail};
 use std::str::FromStr;
 
 #[derive(Clone, Copy, Debug)]
@@ -13,18 +13,17 @@ pub struct Declared {
 impl FromStr for Declared {
     type Err = Error;
     fn from_str(text: &str) -> Result<Self> {
-        let read = || {
-            let (count, memory) =
-                match text.split_once(['x', 'X']).map(|(count, size)| (count, size.parse())) {
-                    None => (text, None),
-                    Some((count, Ok(Size::Mib(size)))) if size > Mib(0) => (count, Some(size)),
-                    Some(_) => return None,
-                };
-            Some(Self {
-                count: count.trim().parse().ok().filter(|count| (1..=256).contains(count))?,
-                memory,
-            })
+        let advice = "not a declaration; give 1 to 256 devices as 4 or 4x24G";
+        let (count, memory) = match text.split_once(['x', 'X']) {
+            None => (text, None),
+            Some((count, size)) => match size.parse() {
+                Ok(Size::Mib(size)) if size > Mib(0) => (count, Some(size)),
+                _ => bail!(advice),
+            },
         };
-        read().context("not a declaration; give 1 to 256 devices as 4 or 4x24G")
+        match count.trim().parse() {
+            Ok(count @ 1..=256) => Ok(Self { count, memory }),
+            _ => bail!(advice),
+        }
     }
 }

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inventory {
     pub devices: Vec<Device>,
-    /// Kept apart from `devices`, so that no rule can mistake one for idle.
+    /// Faults are kept apart from `devices`, so that no rule can mistake one for idle.
     pub faults: Vec<Fault>,
     /// The driver gives the host's PIDs while we are in a container, so no process is identified.
     pub foreign_pids: bool,
@@ -24,7 +24,7 @@ pub struct Inventory {
 pub struct Details {
     /// The name of its file under /dev, which need not be numbered like its index.
     pub device_file: Option<String>,
-    /// It works, but is chosen last for this reason.
+    /// The device works, but is chosen last for this reason.
     pub caution: Option<String>,
 }
 
@@ -35,10 +35,10 @@ pub struct Device {
     pub uuid: Uuid,
     pub name: String,
     pub mig_parent: Option<Uuid>,
-    /// `None` where the GPU uses the host's memory.
+    /// This is `None` where the GPU uses the host's memory.
     pub memory: Option<Memory>,
     pub utilization: Option<Fraction>,
-    /// In EXCLUSIVE_PROCESS mode, which leaves no room for a second share.
+    /// The GPU is in EXCLUSIVE_PROCESS mode, which leaves no room for a second share.
     pub exclusive: bool,
     pub processes: Vec<GpuProcess>,
 }
@@ -55,16 +55,17 @@ pub struct GpuProcess {
     pub pid: Pid,
     pub memory: Option<Mib>,
     pub role: Role,
-    /// `None` if it has gone, is hidden from us, or the driver's PIDs are not ours.
+    /// This is `None` if the process has gone or is hidden from us, or if the driver's PIDs are not ours.
     pub identity: Option<Identity>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     Compute,
-    /// Only in the graphics list: its memory counts as use, its presence does not.
+    /// The process is only in the driver's graphics list. Its memory counts as use, but its
+    /// presence does not make the device busy.
     Graphics,
-    /// Part of the desktop: neither counts.
+    /// The process is part of the desktop. Neither its memory nor its presence counts as use.
     Display,
     MpsClient,
     /// An MPS server whose clients are listed in their own right.

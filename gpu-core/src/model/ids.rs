@@ -68,7 +68,7 @@ impl Uuid {
 }
 
 impl ClaimId {
-    /// Starts with a letter, so that no spreadsheet takes it for a number.
+    /// An ID starts with a letter, so that no spreadsheet takes it for a number.
     pub fn from_random(bits: u64) -> Self {
         Self(format!("c{:013x}", bits >> 12))
     }
@@ -102,7 +102,7 @@ impl fmt::Display for Index {
     }
 }
 
-/// Tells identical inputs from different ones. Stored in files, so the hash (FNV-1a) is fixed.
+/// Tells identical inputs from different ones. It is stored in files, so the hash (FNV-1a) is fixed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Fingerprint(u64);

@@ -72,8 +72,8 @@ impl FromStr for List {
 }
 
 fn entry(word: &str) -> Result<Vec<Selector>> {
-    // Longer runs of digits are the start of a UUID.
-    let number = |digits: &str| digits.parse::<u32>().ok().filter(|_| digits.len() <= 3);
+    // An index has at most three digits. A longer run of them is the start of a UUID.
+    let number = |digits: &str| if digits.len() <= 3 { digits.parse::<u32>().ok() } else { None };
     let pair = |sign| word.split_once(sign).and_then(|(a, b)| number(a).zip(number(b)));
     let whole = |gpu| Selector::Index(Index::of_gpu(gpu));
     if let Some(gpu) = number(word) {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 #[derive(Clone, Debug)]
 pub enum Location {
     Given(PathBuf),
-    /// `system` if root has made it, else `public`. Files in either count.
+    /// New files go in `system` if root has made it, and otherwise in `public`. Both are read.
     Default {
         system: &'static str,
         public: &'static str,

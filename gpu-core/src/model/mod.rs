@@ -29,7 +29,7 @@ pub struct Host {
     /// the device just after the probe looked.
     pub now: Timestamp,
     pub gpus: Inventory,
-    /// Read only when there is a choice to make.
+    /// The topology is read only when there is a choice of devices to make.
     pub(crate) links: Option<Links>,
     pub claims: Vec<Claim>,
     /// Dead claims that nobody has swept yet.
@@ -42,7 +42,7 @@ pub struct Host {
 /// An administrator's stop on new claims.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Hold {
-    /// `None` holds every device.
+    /// `None` puts every device on hold.
     pub device: Option<Uuid>,
     pub reason: String,
 }

@@ -32,7 +32,7 @@ impl Uid {
     }
 }
 
-/// No user: an owner that was never filled in must not pass for root.
+/// The default is no user at all, so that an owner that was never filled in cannot pass for root.
 impl Default for Uid {
     fn default() -> Self {
         Self(u32::MAX)

@@ -43,13 +43,13 @@ pub struct Terms {
 #[serde(rename_all = "snake_case")]
 pub enum ExistingUse {
     Avoid,
-    /// They must be the requester's own.
+    /// The processes must be the requester's own.
     Adopt,
     /// A scheduler has allotted the devices, so only other claims can stand in the way.
     Ignore,
 }
 
-/// The most devices that one user, or one group of a user's claims, may hold at once.
+/// The most devices that one user, or one group of a user's claims, may have at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cap {
     pub devices: usize,
@@ -77,7 +77,7 @@ impl Terms {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Count {
     Between(usize, usize),
-    /// Every permitted device, free or not.
+    /// The request is for every permitted device, whether it is free or not.
     All,
 }
 

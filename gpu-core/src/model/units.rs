@@ -156,14 +156,17 @@ fn unit_span(text: &str) -> Option<Duration> {
         TimeUnit::Day,
     ]);
     parser.allow_negative(false);
-    // `1h30` could mean minutes or seconds.
+    // `1h30` is refused, since the 30 could be minutes or seconds.
     let ambiguous = text.contains(UNITS) && !text.ends_with(UNITS);
     if text.is_empty() || text.contains(char::is_whitespace) || ambiguous {
         return None;
     }
     text.split_inclusive(UNITS).try_fold(Duration::ZERO, |sum, part| {
-        let span: Duration =
-            parser.parse(part).ok().filter(|_| !part.starts_with('-'))?.saturating_into();
+        // The parser would let `-0` through.
+        if part.starts_with('-') {
+            return None;
+        }
+        let span: Duration = parser.parse(part).ok()?.saturating_into();
         // Zero turns a limit off, so a tiny span must not round down to it.
         let positive = part.split(['e', 'E']).next()?.contains(|c| ('1'..='9').contains(&c));
         Some(sum.saturating_add(span.max(Duration::from_nanos(positive.into()))))

@@ -14,9 +14,12 @@ pub fn parse_visible(value: &str, gpus: &Inventory) -> Vec<Index> {
     let by_uuid = names_uuid(value);
     let mut visible = Vec::new();
     for entry in value.split(',').map(str::trim) {
-        let selector = match by_uuid {
-            true => entry.parse().ok().filter(|_| names_uuid(entry)).map(Selector::Prefix),
-            false => leading_number(entry).map(|gpu| Selector::Index(Index::of_gpu(gpu))),
+        let selector = if !by_uuid {
+            leading_number(entry).map(|gpu| Selector::Index(Index::of_gpu(gpu)))
+        } else if names_uuid(entry) {
+            entry.parse().ok().map(Selector::Prefix)
+        } else {
+            None
         };
         let found = selector.and_then(|selector| selector.find(gpus).ok()).unwrap_or_default();
         if found.is_empty() {
@@ -34,13 +37,13 @@ pub(crate) fn names_uuid(value: &str) -> bool {
     ["GPU-", "MIG-"].iter().any(|kind| value.trim_start().starts_with(kind))
 }
 
-/// As strtoul: `1gpu2` is 1.
+/// Reads a number as strtoul does, and so as CUDA does: `1gpu2` is 1.
 fn leading_number(entry: &str) -> Option<u32> {
     let digits = entry.strip_prefix('+').unwrap_or(entry);
     digits.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
-/// Indices, which every framework accepts, unless CUDA might number the devices differently.
+/// Gives indices, which every framework accepts, or UUIDs if CUDA might number devices differently.
 pub fn show_visible(slots: &[Slot], gpus: &Inventory) -> String {
     let shifted =
         !gpus.faults.is_empty() || gpus.devices.iter().any(|device| device.index.mig.is_some());
@@ -58,11 +61,25 @@ pub fn show_uuids(slots: &[Slot]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::fixtures::host;
+    use crate::model::device::Device;
     use proptest::prelude::*;
 
+    fn four_gpus() -> Inventory {
+        let device = |gpu| Device {
+            index: Index::of_gpu(gpu),
+            uuid: format!("GPU-{gpu}abc").parse().unwrap(),
+            name: "H100".into(),
+            mig_parent: None,
+            memory: None,
+            utilization: None,
+            exclusive: false,
+            processes: Vec::new(),
+        };
+        Inventory { devices: (0..4).map(device).collect(), ..Inventory::default() }
+    }
+
     fn gpus_under(value: &str) -> Vec<u32> {
-        parse_visible(value, &host(4).gpus).iter().map(|index| index.gpu).collect()
+        parse_visible(value, &four_gpus()).iter().map(|index| index.gpu).collect()
     }
 
     #[test]
@@ -90,7 +107,7 @@ mod tests {
 
         #[test]
         fn what_we_write_reads_back(order in Just(vec![0u32, 1, 2, 3]).prop_shuffle(), count in 0usize..5) {
-            let gpus = host(4).gpus;
+            let gpus = four_gpus();
             let slots: Vec<_> = order[..count].iter().map(|gpu| Slot::on(&gpus.devices[*gpu as usize], None)).collect();
             prop_assert_eq!(gpus_under(&show_visible(&slots, &gpus)), &order[..count]);
             prop_assert_eq!(gpus_under(&show_uuids(&slots)), &order[..count]);

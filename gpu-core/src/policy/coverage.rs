@@ -7,11 +7,12 @@ use crate::model::device::{Device, GpuProcess};
 use crate::model::process::{ProcessId, Uid};
 use crate::model::units::Mib;
 
-/// More than an old driver reserves, so somebody whom we cannot see is using it.
+/// This is more than an old driver reserves, so use beyond it means a process that we cannot see.
 const UNSEEN_USE: Mib = Mib(1024);
 
 /// The claim that covers a process of `owner` on a device: that of the nearest job in its
-/// `lineage`, or else its owner's. A lease is likelier than another job's lock.
+/// `lineage`, or else its owner's. Among the owner's claims a lease is preferred, since a lock
+/// belongs to another job.
 pub fn covering<'a>(
     host: &'a Host,
     device: &Device,
@@ -39,7 +40,8 @@ pub fn in_use(host: &Host, claim: &Claim) -> Option<bool> {
             used = None;
             continue;
         };
-        // A job may run under another uid, as in a container; only another claimant's is surely not ours.
+        // A job may run under another uid, as in a container. So the only processes that are surely
+        // not this claim's are those of another user who has a claim on the device.
         let claims_here = |user| host.claims_on(device).any(|other| other.owner == user);
         let could_be_ours = |process: &GpuProcess| {
             process.owner().is_none_or(|user| user == claim.owner || !claims_here(user))

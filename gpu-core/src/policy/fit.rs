@@ -4,7 +4,7 @@ use super::memory;
 use super::nesting::{Allocation, Scope};
 use super::reason::Obstacle;
 use crate::model::Hold;
-use crate::model::claim::{Extent, Slot};
+use crate::model::claim::{Claim, Extent, Slot};
 use crate::model::device::Device;
 use crate::model::process::Uid;
 use crate::model::request::{ExistingUse, Terms};
@@ -15,7 +15,7 @@ use crate::model::units::{Fraction, Mib, Size};
 pub(super) struct Fit {
     pub slot: Slot,
     pub extent: Extent,
-    /// Lower is better. The topology decides among equals.
+    /// The device with the lowest rank is chosen, and the topology decides among equals.
     pub rank: Preference,
 }
 
@@ -25,6 +25,7 @@ pub(super) struct Preference {
     cautioned: bool,
     /// A stack or an adoption prefers a device that its owner already uses.
     fresh_device: bool,
+    /// A device that comes earlier in `--among` is preferred.
     position: usize,
     /// A share prefers the tightest fit, which keeps idle devices whole.
     room: Mib,
@@ -48,106 +49,227 @@ pub(super) fn fit_beside(
     allocations: &[&Allocation],
     body: &TicketBody,
 ) -> Result<Fit, Obstacle> {
-    let (request, terms) = (&body.request, &body.request.terms);
-    let nested = scope.parent.is_some();
-    let holds = body.outlook.holds.as_ref().unwrap_or(&scope.host.holds);
-    if !nested
-        && !terms.passes_holds
-        && let Some(hold) = Hold::on(device, holds)
-    {
-        return Err(Obstacle::Hold(hold.reason.clone()));
-    }
-    let claimed = || {
-        Obstacle::Claimed(
-            allocations.iter().map(|allocation| allocation.occupant.clone()).collect(),
-        )
-    };
-    let parent_share = scope.parent.filter(|parent| parent.extent != Extent::Whole);
-    // A scheduler's job runs whatever we decide, so its share is booked whatever the room.
-    let allotted = terms.existing_use == ExistingUse::Ignore;
-    let divisible = device.memory.is_some() && (allotted || !device.exclusive);
-    let sharing = divisible && (terms.mem.is_some() || terms.stack.is_some());
-    let excludes = |allocation: &&Allocation| match allocation.extent {
-        Extent::Whole => true,
-        Extent::Stack if allocation.owner != terms.owner => true,
-        // Booking nothing inside a stack means taking all of it.
-        _ if parent_share.is_some()
-            && (terms.mem.is_none() || allocation.slot.mem_mib.is_none()) =>
-        {
-            true
-        }
-        _ => !sharing || (terms.stack.is_some() && allocation.owner != terms.owner),
-    };
-    if allocations.iter().any(excludes) {
-        return Err(claimed());
-    }
-
-    let budget = parent_share.and_then(|parent| parent.slot(device)?.mem_mib);
-    let available = match budget {
-        Some(budget) => Some(budget - memory::booked(allocations)),
-        None => memory::available(device, allocations),
-    };
-    let lacking =
-        |available| if allocations.is_empty() { Obstacle::Memory(available) } else { claimed() };
-    let mut size = budget;
-    if let (Some(available), Some(capacity)) = (available, budget.or(device.capacity())) {
-        if sharing && let Some(mem) = terms.mem {
-            let room = if allotted { capacity } else { available };
-            size = Some(share(mem, capacity, room).ok_or_else(|| lacking(available))?);
-        }
-        if sharing
-            && budget.is_none()
-            && let Some(below) = terms.stack
-        {
-            let in_use = !allocations.is_empty() || device.workers().next().is_some();
-            if in_use && Fraction::ratio(capacity - available, capacity) >= below {
-                return Err(lacking(available));
-            }
-        }
-    }
-    // A nested request queues only against its siblings: its parent's own use must not block it.
-    if !nested {
-        check_use(device, terms, sharing, request.ordered)?;
-    }
-    if body.outlook.unsettled.contains(&device.uuid) {
-        return Err(Obstacle::Unsettled);
-    }
-    if let (Some(least), Some(available), Some(capacity)) =
-        (terms.min_free, available, device.capacity())
-        && available < least.on(budget.unwrap_or(capacity))
-    {
-        return Err(lacking(available));
-    }
-    if let Some(load) =
-        device.utilization.filter(|load| terms.max_util.is_some_and(|most| *load > most))
-    {
-        return Err(Obstacle::Utilization(load));
-    }
-
-    let extent = match (parent_share, sharing, terms.stack) {
-        (Some(parent), ..) => parent.extent,
-        (None, false, _) => Extent::Whole,
-        (None, true, None) => Extent::Share,
-        (None, true, Some(_)) => Extent::Stack,
-    };
-    let unused = allocations.is_empty() && device.workers().next().is_none();
-    let position = || request.candidates.iter().position(|uuid| *uuid == device.uuid);
-    let rank = Preference {
-        cautioned: scope.host.gpus.caution(&device.uuid).is_some(),
-        fresh_device: unused && (terms.stack.is_some() || terms.existing_use == ExistingUse::Adopt),
-        position: request.ordered.then(position).flatten().unwrap_or_default(),
-        room: match available {
-            _ if !sharing => Mib(0),
-            // Idle devices differ by a few MiB, which must not outweigh the topology.
-            Some(room) if unused => Mib(room.0.next_multiple_of(1024)),
-            room => room.unwrap_or_default(),
-        },
-    };
-    Ok(Fit { slot: Slot::on(device, size), extent, rank })
+    let candidate = Candidate::new(scope, device, allocations, body);
+    // The first check that fails gives the reason that the user sees.
+    candidate.check_holds()?;
+    candidate.check_claims()?;
+    let available = candidate.available();
+    let size = candidate.size(available)?;
+    candidate.check_stack_limit(available)?;
+    candidate.check_processes()?;
+    candidate.check_settled()?;
+    candidate.check_min_free(available)?;
+    candidate.check_utilization()?;
+    Ok(Fit {
+        slot: Slot::on(device, size),
+        extent: candidate.extent(),
+        rank: candidate.preference(available),
+    })
 }
 
-/// What to book. A percentage may come out up to 1% of the device short, or the few MiB that a
-/// driver uses would keep two halves from ever fitting.
+/// One device, as one request sees it.
+struct Candidate<'a> {
+    scope: &'a Scope<'a>,
+    device: &'a Device,
+    allocations: &'a [&'a Allocation],
+    body: &'a TicketBody,
+    terms: &'a Terms,
+    /// The enclosing claim, if it has only a part of the device.
+    parent_share: Option<&'a Claim>,
+    /// The memory of that part, which is then all that there is to divide.
+    budget: Option<Mib>,
+    /// A scheduler has given the device to the job, which will run whatever we decide.
+    allotted: bool,
+    /// The request wants a part of the device, and the device can be divided.
+    sharing: bool,
+}
+
+impl<'a> Candidate<'a> {
+    fn new(
+        scope: &'a Scope<'a>,
+        device: &'a Device,
+        allocations: &'a [&'a Allocation],
+        body: &'a TicketBody,
+    ) -> Self {
+        let terms = &body.request.terms;
+        let parent_share = scope.parent.filter(|parent| parent.extent != Extent::Whole);
+        let budget = parent_share.and_then(|parent| parent.slot(device)?.mem_mib);
+        let allotted = terms.existing_use == ExistingUse::Ignore;
+        let divisible = device.memory.is_some() && (allotted || !device.exclusive);
+        let sharing = divisible && (terms.mem.is_some() || terms.stack.is_some());
+        Self { scope, device, allocations, body, terms, parent_share, budget, allotted, sharing }
+    }
+
+    /// A hold stops new claims, but does not stop a claim from being divided.
+    fn check_holds(&self) -> Result<(), Obstacle> {
+        let holds = self.body.outlook.holds.as_ref().unwrap_or(&self.scope.host.holds);
+        if self.scope.parent.is_none()
+            && !self.terms.passes_holds
+            && let Some(hold) = Hold::on(self.device, holds)
+        {
+            return Err(Obstacle::Hold(hold.reason.clone()));
+        }
+        Ok(())
+    }
+
+    fn check_claims(&self) -> Result<(), Obstacle> {
+        if self.allocations.iter().all(|other| self.can_share_with(other)) {
+            Ok(())
+        } else {
+            Err(self.claimed())
+        }
+    }
+
+    fn can_share_with(&self, other: &Allocation) -> bool {
+        if !self.sharing || other.extent == Extent::Whole {
+            return false;
+        }
+        // Inside a share or a stack, a claim that names no size takes all of it.
+        let both_have_sizes = self.terms.mem.is_some() && other.slot.mem_mib.is_some();
+        if self.parent_share.is_some() && !both_have_sizes {
+            return false;
+        }
+        let either_stacks = self.terms.stack.is_some() || other.extent == Extent::Stack;
+        !either_stacks || other.owner == self.terms.owner
+    }
+
+    /// The memory that is left for this request, if the device has memory of its own.
+    fn available(&self) -> Option<Mib> {
+        match self.budget {
+            Some(budget) => Some(budget - memory::booked(self.allocations)),
+            None => memory::available(self.device, self.allocations),
+        }
+    }
+
+    /// The memory to set aside. A request that names no size gets all of an enclosing share.
+    fn size(&self, available: Option<Mib>) -> Result<Option<Mib>, Obstacle> {
+        if self.sharing
+            && let Some(wanted) = self.terms.mem
+            && let Some(available) = available
+            && let Some(capacity) = self.budget.or(self.device.capacity())
+        {
+            // An allotted share is recorded even if there is no room for it.
+            let room = if self.allotted { capacity } else { available };
+            return share(wanted, capacity, room).map(Some).ok_or_else(|| self.lacking(available));
+        }
+        Ok(self.budget)
+    }
+
+    /// A stack may join a device that is in use only while it is less full than `--stack` says.
+    fn check_stack_limit(&self, available: Option<Mib>) -> Result<(), Obstacle> {
+        if self.sharing
+            && self.budget.is_none()
+            && let Some(limit) = self.terms.stack
+            && let Some(available) = available
+            && let Some(capacity) = self.device.capacity()
+            && !self.is_unused()
+            && Fraction::ratio(capacity - available, capacity) >= limit
+        {
+            return Err(self.lacking(available));
+        }
+        Ok(())
+    }
+
+    fn check_processes(&self) -> Result<(), Obstacle> {
+        // A nested request queues only against its siblings. Its parent's use must not block it.
+        if self.scope.parent.is_some() {
+            return Ok(());
+        }
+        let (device, terms, named) = (self.device, self.terms, self.body.request.ordered);
+        let welcome: &[Uid] = match terms.existing_use {
+            ExistingUse::Ignore => return Ok(()),
+            ExistingUse::Adopt if !named && device.workers().next().is_none() => {
+                return Err(Obstacle::NothingToAdopt);
+            }
+            ExistingUse::Adopt => &[terms.owner],
+            ExistingUse::Avoid if !self.sharing => &[],
+            ExistingUse::Avoid if terms.stack.is_some() => &[terms.owner],
+            ExistingUse::Avoid => return Ok(()),
+        };
+        use_by_others(device, welcome, terms.max_used).map_or(Ok(()), Err)
+    }
+
+    fn check_settled(&self) -> Result<(), Obstacle> {
+        if self.body.outlook.unsettled.contains(&self.device.uuid) {
+            return Err(Obstacle::Unsettled);
+        }
+        Ok(())
+    }
+
+    fn check_min_free(&self, available: Option<Mib>) -> Result<(), Obstacle> {
+        if let Some(least) = self.terms.min_free
+            && let Some(available) = available
+            && let Some(capacity) = self.device.capacity()
+            && available < least.on(self.budget.unwrap_or(capacity))
+        {
+            return Err(self.lacking(available));
+        }
+        Ok(())
+    }
+
+    fn check_utilization(&self) -> Result<(), Obstacle> {
+        if let Some(most) = self.terms.max_util
+            && let Some(load) = self.device.utilization
+            && load > most
+        {
+            return Err(Obstacle::Utilization(load));
+        }
+        Ok(())
+    }
+
+    fn extent(&self) -> Extent {
+        if let Some(parent) = self.parent_share {
+            parent.extent
+        } else if !self.sharing {
+            Extent::Whole
+        } else if self.terms.stack.is_some() {
+            Extent::Stack
+        } else {
+            Extent::Share
+        }
+    }
+
+    fn preference(&self, available: Option<Mib>) -> Preference {
+        let (request, uuid, unused) = (&self.body.request, &self.device.uuid, self.is_unused());
+        let joins_own_use =
+            self.terms.stack.is_some() || self.terms.existing_use == ExistingUse::Adopt;
+        let position = if request.ordered {
+            request.candidates.iter().position(|candidate| candidate == uuid)
+        } else {
+            None
+        };
+        let mut room = if self.sharing { available.unwrap_or_default() } else { Mib(0) };
+        // Idle devices differ by a few MiB, which must not outweigh the topology.
+        if unused {
+            room = Mib(room.0.next_multiple_of(1024));
+        }
+        Preference {
+            cautioned: self.scope.host.gpus.caution(uuid).is_some(),
+            fresh_device: unused && joins_own_use,
+            position: position.unwrap_or_default(),
+            room,
+        }
+    }
+
+    fn is_unused(&self) -> bool {
+        self.allocations.is_empty() && self.device.workers().next().is_none()
+    }
+
+    fn claimed(&self) -> Obstacle {
+        Obstacle::Claimed(self.allocations.iter().map(|other| other.occupant.clone()).collect())
+    }
+
+    /// Blames a lack of memory on the device's claims, if it has any.
+    fn lacking(&self, available: Mib) -> Obstacle {
+        if self.allocations.is_empty() { Obstacle::Memory(available) } else { self.claimed() }
+    }
+}
+
+/// The size of a share, or `None` if it does not fit.
+///
+/// A percentage may come out short, by up to 1% of the device and a tenth of itself. Otherwise the
+/// few MiB that a driver uses would keep two halves from ever fitting. If 8000M has 3990M
+/// available, 50% gets those 3990M, but a request for 4000M waits.
 fn share(wanted: Size, capacity: Mib, available: Mib) -> Option<Mib> {
     let size = wanted.on(capacity).max(Mib(1));
     let slack = match wanted {
@@ -155,20 +277,6 @@ fn share(wanted: Size, capacity: Mib, available: Mib) -> Option<Mib> {
         Size::Mib(_) => Mib(0),
     };
     (size <= available + slack).then_some(size.min(available))
-}
-
-fn check_use(device: &Device, terms: &Terms, sharing: bool, named: bool) -> Result<(), Obstacle> {
-    let welcome: &[Uid] = match terms.existing_use {
-        ExistingUse::Ignore => return Ok(()),
-        ExistingUse::Adopt if !named && device.workers().next().is_none() => {
-            return Err(Obstacle::NothingToAdopt);
-        }
-        ExistingUse::Adopt => &[terms.owner],
-        ExistingUse::Avoid if !sharing => &[],
-        ExistingUse::Avoid if terms.stack.is_some() => &[terms.owner],
-        ExistingUse::Avoid => return Ok(()),
-    };
-    use_by_others(device, welcome, terms.max_used).map_or(Ok(()), Err)
 }
 
 /// What makes the device busy, if the users in `welcome` are not counted.

@@ -10,16 +10,25 @@ fn memory_of<'a>(processes: impl Iterator<Item = &'a GpuProcess>) -> Mib {
     processes.filter_map(|process| process.memory).sum()
 }
 
+/// The total size of these shares, whatever their jobs really use.
 pub(super) fn booked<'a>(allocations: impl IntoIterator<Item = &'a &'a Allocation>) -> Mib {
     allocations.into_iter().filter_map(|allocation| allocation.slot.mem_mib).sum()
 }
 
-/// Capacity − Σ over users of max(booked, used) − use of unknown owner.
+/// The memory that a new share could have.
+///
+/// Each user takes up their shares or what they really use, whichever is more. Memory in use that
+/// has no known owner is taken too. Say that a device has 40G. alice has a share of 16G and uses
+/// 4G of it, bob has a share of 8G but uses 12G, and the driver reports 18G in use, so 2G are
+/// nobody's. That leaves 40 - 16 - 12 - 2 = 10G.
+///
+/// Nothing is available while a stack that named no size is starting, since it may yet fill the
+/// device.
 pub(super) fn available(device: &Device, allocations: &[&Allocation]) -> Option<Mib> {
     let mut users = BTreeMap::<Uid, (Mib, Mib)>::new();
     for allocation in allocations {
-        let (booked, _) = users.entry(allocation.owner).or_default();
-        *booked = *booked + allocation.slot.mem_mib.unwrap_or_default();
+        let (shares, _) = users.entry(allocation.owner).or_default();
+        *shares = *shares + allocation.slot.mem_mib.unwrap_or_default();
     }
     for process in &device.processes {
         if let Some(owner) = process.owner() {
@@ -28,12 +37,12 @@ pub(super) fn available(device: &Device, allocations: &[&Allocation]) -> Option<
         }
     }
     let unknown = device.memory?.used - users.values().map(|(_, used)| *used).sum();
-    let taken: Mib = users.values().map(|(booked, used)| *booked.max(used)).sum();
+    let taken: Mib = users.values().map(|(shares, used)| *shares.max(used)).sum();
     let filled = allocations.iter().any(|allocation| allocation.filling);
     Some(if filled { Mib(0) } else { device.capacity()? - taken - unknown })
 }
 
-/// Memory in use, apart from the desktop's, an MPS server's and that of the users in `except`.
+/// The memory in use, apart from the desktop's, an MPS server's and that of the users in `except`.
 pub(super) fn in_use(device: &Device, except: &[Uid]) -> Mib {
     let excused = device.processes.iter().filter(|process| {
         matches!(process.role, Role::Display | Role::MpsServer)

@@ -10,7 +10,8 @@ use crate::model::ticket::TicketBody;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-/// Devices to choose from, times devices wanted. The search's cost grows with the square of this.
+/// The topology is ignored if the devices to choose from, times the devices wanted, exceed this.
+/// The cost of the search grows with the square of that product.
 const LARGEST_SEARCH: usize = 32 * 32;
 
 #[derive(Clone, Debug)]
@@ -56,29 +57,26 @@ pub(super) fn compatible(fits: Vec<Fit>, request: &Request) -> Vec<Fit> {
     }
     let (instances, gpus): (Vec<_>, Vec<_>) =
         fits.into_iter().partition(|fit| fit.slot.index.mig.is_some());
-    let (mut whole, shared): (Vec<_>, Vec<_>) =
+    let (whole, shared): (Vec<_>, Vec<_>) =
         gpus.into_iter().partition(|fit| fit.extent == Extent::Whole);
     if whole.is_empty() && shared.is_empty() {
         return instances.into_iter().min_by_key(|fit| fit.rank).into_iter().collect();
     }
-    if shared.len() >= whole.len() {
-        whole = shared;
-    }
-    whole
+    if shared.len() >= whole.len() { shared } else { whole }
 }
 
 /// Drops the worst of the devices that would take the owner over a cap.
 pub(super) fn within_caps(scope: &Scope, request: &Request, mut fits: Vec<Fit>) -> Vec<Fit> {
-    // A nested request adds nothing to what its owner holds.
+    // A nested request adds nothing to the devices that its owner has.
     for cap in request.terms.caps.iter().filter(|cap| cap.group.is_some() || scope.parent.is_none())
     {
         let own =
             scope.allocations.iter().filter(|allocation| allocation.owner == request.terms.owner);
         let counted = own.filter(|allocation| cap.group.is_none() || allocation.group == cap.group);
-        let held: BTreeSet<_> = counted.map(|allocation| &allocation.slot.uuid).collect();
+        let owned: BTreeSet<_> = counted.map(|allocation| &allocation.slot.uuid).collect();
         let (kept, new): (Vec<_>, Vec<_>) =
-            fits.into_iter().partition(|fit| held.contains(&fit.slot.uuid));
-        let room = cap.devices.saturating_sub(held.len());
+            fits.into_iter().partition(|fit| owned.contains(&fit.slot.uuid));
+        let room = cap.devices.saturating_sub(owned.len());
         fits = kept;
         fits.extend(if room >= request.max { new } else { best(scope, new, room).0 });
     }
@@ -94,25 +92,35 @@ pub(super) fn best(scope: &Scope, mut fits: Vec<Fit>, count: usize) -> (Vec<Fit>
     }
     let last_rank = fits[count - 1].rank;
     fits.retain(|fit| fit.rank <= last_rank);
-    // Of two devices, either breaks up the same pair.
+    // With only two devices to choose from, the topology cannot matter: either breaks up the pair.
     let tied = fits.len() > 2;
-    let Some(links) = scope.host.links.as_ref().filter(|_| fits.len() * count <= LARGEST_SEARCH)
-    else {
-        fits.truncate(count);
-        return (fits, tied);
-    };
-    let certain = fits.partition_point(|fit| fit.rank < last_rank);
+    if fits.len() * count <= LARGEST_SEARCH
+        && let Some(links) = &scope.host.links
+    {
+        let certain = fits.partition_point(|fit| fit.rank < last_rank);
+        return (best_connected(links, &fits, certain, count), tied);
+    }
+    fits.truncate(count);
+    (fits, tied)
+}
+
+/// Chooses `count` of `fits`, the first `certain` of them in any case.
+///
+/// A set is grown from each of the others in turn. The set with the best links inside it wins, and
+/// among equals the one with the weakest links to the rest. So if only GPUs 0 and 1 share an
+/// NVLink, a request for two gets that pair, and a request for one gets GPU 2 and leaves it whole.
+fn best_connected(links: &Links, fits: &[Fit], certain: usize, count: usize) -> Vec<Fit> {
     let sets = (certain..fits.len())
-        .map(|seed| grow(links, &fits, (0..certain).chain([seed]).collect(), count));
+        .map(|seed| grow(links, fits, (0..certain).chain([seed]).collect(), count));
     let set = sets.min_by_key(|set| {
         let rest: Vec<usize> = (0..fits.len()).filter(|other| !set.contains(other)).collect();
-        let mut broken = links_between(links, &fits, set, &rest);
+        let mut broken = links_between(links, fits, set, &rest);
         broken.reverse();
-        (Reverse(links_between(links, &fits, set, set)), broken)
+        (Reverse(links_between(links, fits, set, set)), broken)
     });
     let mut set = set.unwrap_or_default();
     set.sort_unstable();
-    (set.into_iter().map(|chosen| fits[chosen].clone()).collect(), tied)
+    set.into_iter().map(|chosen| fits[chosen].clone()).collect()
 }
 
 /// Adds the best-connected device until there are `count`.
@@ -125,7 +133,7 @@ fn grow(links: &Links, fits: &[Fit], mut set: Vec<usize>, count: usize) -> Vec<u
     set
 }
 
-/// Weakest first, since a collective runs at the pace of its slowest link.
+/// Lists the links weakest first, since a collective runs at the pace of its slowest link.
 fn links_between(links: &Links, fits: &[Fit], from: &[usize], to: &[usize]) -> Vec<Link> {
     let pairs = from.iter().flat_map(|a| to.iter().map(move |b| (*a, *b))).filter(|(a, b)| a != b);
     let mut found: Vec<Link> =

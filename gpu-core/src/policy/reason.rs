@@ -11,7 +11,7 @@ use crate::model::ticket::TicketId;
 use crate::model::units::{Fraction, Mib, between, show_duration};
 use std::time::Duration;
 
-/// Gives a user's name. Passed in, because looking one up is I/O.
+/// Gives a user's name. It is passed in, because looking one up is I/O.
 pub type Names = fn(Uid) -> String;
 
 /// What keeps a request off one device.
@@ -76,7 +76,7 @@ impl Obstacle {
 }
 
 impl Shortfall {
-    /// `2 GPUs, 1 free; behind bob (train.py on 0,1 for 2h14m)`
+    /// For example: `2 GPUs, 1 free; behind bob (train.py on 0,1 for 2h14m)`
     pub fn describe(&self, host: &Host, request: &Request, names: Names) -> String {
         let mut parts = vec![format!("{}, {} free", wanted(request), self.free)];
         if let Some(cap) = self.cap {
@@ -101,7 +101,7 @@ impl Shortfall {
             grouped(others)
                 .into_iter()
                 .take(3)
-                .map(|(indices, why)| format!("GPU {indices}: {why}")),
+                .map(|(indices, why)| format!("{}: {why}", name_gpus(&indices))),
         );
         parts.join("; ")
     }
@@ -143,6 +143,11 @@ pub(super) fn gpus(count: usize) -> String {
     format!("{count} GPU{}", if count == 1 { "" } else { "s" })
 }
 
+/// Gives `GPU 0` or `GPUs 0,1`.
+pub(super) fn name_gpus(indices: &[Index]) -> String {
+    format!("GPU{} {}", if indices.len() == 1 { "" } else { "s" }, join(indices, ","))
+}
+
 fn describe_occupant(occupant: &Occupant, host: &Host, names: Names) -> String {
     let id = match occupant {
         Occupant::Ticket(ticket) => return format!("{} (ahead in the queue)", names(ticket.owner)),
@@ -178,14 +183,16 @@ fn few(items: impl Iterator<Item = String>) -> String {
     }
 }
 
-/// Puts the devices that share a reason together: `("0,1", reason)`.
-pub(super) fn grouped(reasons: impl IntoIterator<Item = (Index, String)>) -> Vec<(String, String)> {
-    let mut groups: Vec<(Vec<Index>, String)> = Vec::new();
+/// Puts the devices that share a reason together.
+pub(super) fn grouped<Why: PartialEq>(
+    reasons: impl IntoIterator<Item = (Index, Why)>,
+) -> Vec<(Vec<Index>, Why)> {
+    let mut groups: Vec<(Vec<Index>, Why)> = Vec::new();
     for (index, why) in reasons {
         match groups.iter_mut().find(|(_, known)| *known == why) {
             Some((indices, _)) => indices.push(index),
             None => groups.push((vec![index], why)),
         }
     }
-    groups.into_iter().map(|(indices, why)| (join(indices, ","), why)).collect()
+    groups
 }

@@ -1,6 +1,7 @@
 //! From flags to the devices that they permit, or to why this host can never meet them.
 
 use super::nesting::live_parent;
+use super::reason::{self, grouped, name_gpus};
 use crate::model::Host;
 use crate::model::claim::Claim;
 use crate::model::device::{Device, Inventory};
@@ -51,7 +52,9 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
     for index in &listed {
         match filter.admit(*index) {
             Ok(device) => permitted.push(device),
-            Err(why) if selection.exactly.is_some() => bail!("GPU {index} {why}; ask for another"),
+            Err(why) if selection.exactly.is_some() => {
+                bail!("GPU {index} {}; ask for another", why.of_one)
+            }
             Err(why) => refusals.push((*index, why)),
         }
     }
@@ -61,10 +64,10 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
         None => (1, 1),
         Some(Count::Between(min, max)) => (min, max),
         Some(Count::All) => {
-            let held =
+            let on_hold =
                 |device: &&Device| host.hold_on(device).is_some() && heeds_holds(selection, host);
-            if !permitted.iter().all(held) {
-                permitted.retain(|device| !held(device));
+            if !permitted.iter().all(on_hold) {
+                permitted.retain(|device| !on_hold(device));
             }
             let gpus = permitted.iter().filter(|device| device.index.mig.is_none()).count();
             let all = if gpus > 0 { gpus } else { permitted.len().max(1) };
@@ -137,6 +140,24 @@ fn find_all(list: &List, gpus: &Inventory, exactly: bool) -> Result<Vec<Index>> 
     Ok(all)
 }
 
+/// Why a device can never be had, worded to follow "GPU 0" and to follow "GPUs 0,1".
+#[derive(Clone, PartialEq)]
+struct Refusal {
+    of_one: String,
+    of_many: String,
+}
+
+impl Refusal {
+    fn is(what: &str) -> Self {
+        Self { of_one: format!("is {what}"), of_many: format!("are {what}") }
+    }
+
+    fn about(&self, indices: &[Index]) -> String {
+        let why = if indices.len() == 1 { &self.of_one } else { &self.of_many };
+        format!("{} {why}", name_gpus(indices))
+    }
+}
+
 /// The limits on a selection that waiting would not lift.
 struct DeviceFilter<'a> {
     selection: &'a Selection,
@@ -160,31 +181,38 @@ impl<'a> DeviceFilter<'a> {
         Ok(Self { selection, gpus, parent, visible, excluded })
     }
 
-    fn admit(&self, index: Index) -> Result<&'a Device, String> {
+    fn admit(&self, index: Index) -> Result<&'a Device, Refusal> {
         let device = self.admit_any_size(index)?;
         match self.room(device).and_then(|room| Some((self.wanted(room)?, room))) {
-            Some((wanted, room)) if wanted > room => Err(format!("has only {room}")),
+            Some((wanted, room)) if wanted > room => Err(Refusal {
+                of_one: format!("has only {room}"),
+                of_many: format!("have only {room} each"),
+            }),
             _ => Ok(device),
         }
     }
 
-    fn admit_any_size(&self, index: Index) -> Result<&'a Device, String> {
+    fn admit_any_size(&self, index: Index) -> Result<&'a Device, Refusal> {
         if self.excluded.contains(&index) {
-            return Err("is excluded".into());
+            return Err(Refusal::is("excluded"));
         }
         if self.visible.as_ref().is_some_and(|visible| !visible.contains(&index)) {
-            return Err("is outside CUDA_VISIBLE_DEVICES".into());
+            return Err(Refusal::is("outside CUDA_VISIBLE_DEVICES"));
         }
         let Some(device) = self.gpus.devices.iter().find(|device| device.index == index) else {
             let fault = self.gpus.faults.iter().find(|fault| fault.index == index);
-            return Err(format!("is unusable ({})", fault.map_or("absent", |fault| &fault.why)));
+            let why = fault.map_or("absent", |fault| &fault.why);
+            return Err(Refusal::is(&format!("unusable ({why})")));
         };
         if let Some(parent) = self.parent.filter(|parent| parent.slot(device).is_none()) {
-            return Err(format!("is outside claim {}", parent.id));
+            return Err(Refusal::is(&format!("outside claim {}", parent.id)));
         }
         match &self.selection.model {
             Some(model) if !device.name.to_lowercase().contains(&model.to_lowercase()) => {
-                Err(format!("is a {}, not a {model}", device.name))
+                Err(Refusal {
+                    of_one: format!("is a {}, not a {model}", device.name),
+                    of_many: format!("are each a {}, not a {model}", device.name),
+                })
             }
             _ => Ok(device),
         }
@@ -199,31 +227,34 @@ impl<'a> DeviceFilter<'a> {
         [terms.mem, terms.min_free].into_iter().flatten().map(|size: Size| size.on(room)).max()
     }
 
-    fn too_few(&self, min: usize, permitted: usize, refusals: &[(Index, String)]) -> String {
+    fn too_few(&self, min: usize, permitted: usize, refusals: &[(Index, Refusal)]) -> String {
         let too_small = refusals.iter().filter_map(|(index, _)| self.admit_any_size(*index).ok());
-        let largest =
-            too_small.filter_map(|device| self.room(device)).max().filter(|_| permitted == 0);
-        if let Some((wanted, room)) = largest.and_then(|room| Some((self.wanted(room)?, room))) {
+        let largest = too_small.filter_map(|device| self.room(device)).max();
+        if permitted == 0
+            && let Some(room) = largest
+            && let Some(wanted) = self.wanted(room)
+        {
             let place =
                 if self.parent.is_some() { "the enclosing claim" } else { "the largest GPU here" };
             return format!("asked for {wanted}, but {place} has {room}; ask for less");
         }
-        let asked = format!("asked for {}", super::reason::gpus(min));
+        let asked = format!("asked for {}", reason::gpus(min));
         if refusals.is_empty() {
             return format!(
                 "{asked}, but there {} only {permitted} to choose from; ask for fewer",
                 if permitted == 1 { "is" } else { "are" }
             );
         }
-        let reasons = super::reason::grouped(refusals.iter().cloned());
+        let reasons = grouped(refusals.iter().cloned());
         format!(
             "{asked}, but {permitted} can be had; {}",
-            join(reasons.iter().map(|(indices, why)| format!("GPU {indices} {why}")), "; ")
+            join(reasons.iter().map(|(indices, why)| why.about(indices)), "; ")
         )
     }
 }
 
-/// Why a device is no candidate for the selection, if it is none.
+/// Why the selection can never have this device, or `None` if it can.
 pub fn refusal(selection: &Selection, host: &Host, index: Index) -> Option<String> {
-    DeviceFilter::new(selection, &host.gpus, parent(selection, host)).ok()?.admit(index).err()
+    let filter = DeviceFilter::new(selection, &host.gpus, parent(selection, host)).ok()?;
+    filter.admit(index).err().map(|why| why.of_one)
 }

@@ -39,9 +39,9 @@ impl State {
 pub struct Status {
     pub state: State,
     pub reason: Option<Obstacle>,
-    /// What a new share could book.
+    /// The memory that a new share could have.
     pub available: Option<Mib>,
-    /// Whoever holds a claim on it or computes on it.
+    /// Whoever has a claim on it or computes on it.
     pub users: Vec<Uid>,
 }
 
@@ -53,18 +53,15 @@ pub fn status(host: &Host, device: &Device, max_used: Size) -> Status {
     let claimed = Obstacle::Claimed(
         allocations.iter().map(|allocation| allocation.occupant.clone()).collect(),
     );
-    let (state, reason) = match (allocations.is_empty(), hold) {
-        (false, hold) => {
-            (if whole { State::Claimed } else { State::Shared }, hold.or(Some(claimed)))
-        }
-        (true, Some(hold)) => (State::Maintenance, Some(hold)),
-        (true, None) => match use_by_others(device, &[], max_used) {
-            Some(usage) => (State::Busy, Some(usage)),
-            None => {
-                let caution = host.gpus.caution(&device.uuid);
-                (State::Idle, caution.map(|why| Obstacle::Caution(why.into())))
-            }
-        },
+    let (state, reason) = if !allocations.is_empty() {
+        (if whole { State::Claimed } else { State::Shared }, hold.or(Some(claimed)))
+    } else if hold.is_some() {
+        (State::Maintenance, hold)
+    } else if let Some(usage) = use_by_others(device, &[], max_used) {
+        (State::Busy, Some(usage))
+    } else {
+        let caution = host.gpus.caution(&device.uuid);
+        (State::Idle, caution.map(|why| Obstacle::Caution(why.into())))
     };
     let mut users: Vec<Uid> = allocations.iter().map(|allocation| allocation.owner).collect();
     users.extend(device.workers().filter_map(GpuProcess::owner));

@@ -242,7 +242,7 @@ fn no_failure_of_ours_takes_the_node_out_of_service(cluster: &Cluster) {
     survives("missing", "No such file", &restore);
 
     rig.ok("gpu-claim -d 2 --for 1h --tag taken");
-    let complaint = cluster.scheduler.pick("only GPU 0,1,3 of job", "not obtained");
+    let complaint = cluster.scheduler.pick("only GPUs 0,1,3 of job", "not obtained");
     survives("taken", complaint, &|| drop(rig.ok("gpu-claim --release --tag taken")));
 }
 
