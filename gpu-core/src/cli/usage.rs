@@ -27,12 +27,17 @@ fn complaint(error: &clap::Error) -> String {
     let (flag, value) = (context(ContextKind::InvalidArg), context(ContextKind::InvalidValue));
     match error.kind() {
         ErrorKind::UnknownArgument => format!("unexpected argument '{flag}' found"),
-        ErrorKind::ArgumentConflict => match context(ContextKind::PriorArg) {
-            other if other == flag => {
+        ErrorKind::ArgumentConflict => {
+            let others = match error.get(ContextKind::PriorArg) {
+                Some(ContextValue::Strings(others)) => others.join("' or '"),
+                _ => context(ContextKind::PriorArg),
+            };
+            if others == flag {
                 format!("the argument '{flag}' cannot be used multiple times")
+            } else {
+                format!("the argument '{flag}' cannot be used with '{others}'")
             }
-            other => format!("the argument '{flag}' cannot be used with '{other}'"),
-        },
+        }
         ErrorKind::InvalidValue => {
             let mut complaint = if value.is_empty() {
                 format!("a value is required for '{flag}' but none was supplied")

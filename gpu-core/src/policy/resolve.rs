@@ -258,3 +258,29 @@ pub fn refusal(selection: &Selection, host: &Host, index: Index) -> Option<Strin
     let filter = DeviceFilter::new(selection, &host.gpus, parent(selection, host)).ok()?;
     filter.admit(index).err().map(|why| why.of_one)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::fixtures::{host, request};
+
+    #[test]
+    fn a_reason_agrees_in_number_with_its_devices() {
+        let host = host(4);
+        let selection = Selection {
+            count: Some(Count::Between(2, 2)),
+            exactly: None,
+            among: None,
+            exclude: Some("0,1".parse().unwrap()),
+            visible: Some("3".into()),
+            model: None,
+            parent: None,
+            terms: request(&host, 1000, 2, None).terms,
+        };
+        assert_eq!(
+            resolve(&selection, &host).unwrap_err().to_string(),
+            "asked for 2 GPUs, but 1 can be had; GPUs 0,1 are excluded; \
+             GPU 2 is outside CUDA_VISIBLE_DEVICES"
+        );
+    }
+}
