@@ -1,4 +1,4 @@
-//! Claims and tickets, one a line, as any user could write them, through the policy.
+//! Claims and tickets, one a line, as any user could write them, through the schedule.
 #![no_main]
 
 use gpu_core::sys::Uid;
@@ -17,9 +17,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             if host.claim(&claim.id).is_none() {
                 host.claims.push(Claim { owner: Uid(1000 + number as u32 % 2), ..claim });
             }
-        } else if let Ok(plea) = serde_json::from_str::<Plea>(line) {
-            let place = Place::parse(&format!("{number}.{}.0.0", plea.request.terms.owner));
-            host.tickets.push(Ticket { place: place.unwrap(), plea, fresh: true });
+        } else if let Ok(body) = serde_json::from_str::<TicketBody>(line) {
+            let place = TicketId::parse(&format!("{number}.{}.0.0", body.request.terms.owner));
+            host.tickets.push(Ticket { place: place.unwrap(), plea: body, fresh: true });
         }
     }
     let names = |user: Uid| user.to_string();
@@ -31,18 +31,31 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         assert!(claim.gpus() <= claim.devices.len() as f64);
         in_use(&host, claim);
     }
-    for Ticket { place, plea: Plea { request, .. }, .. } in in_order(&host, host.tickets.clone()) {
-        following(&host, &request, names);
-        explain(&host, &request);
-        match decide(&host, &request, Some(place)) {
-            Decision::Wait(shortfall) => drop(shortfall.describe(&host, &request, names)),
-            Decision::Grant(_) if !request.ancestors.is_empty() => {}
-            Decision::Grant(grant) => {
-                let whole = |claim: &&Claim| claim.extent == Extent::Whole;
-                let outermost = host.claims.iter().filter(|claim| claim.ancestors.is_empty());
-                let mut taken = outermost.filter(whole).flat_map(|claim| &claim.devices);
-                assert!(taken.all(|taken| grant.slots.iter().all(|slot| slot.uuid != taken.uuid)));
+    let schedule = schedule(&host);
+    assert_eq!(schedule.rows().len(), host.tickets.len());
+    let outermost = host.claims.iter().filter(|claim| claim.ancestors.is_empty());
+    let whole = outermost.filter(|claim| claim.extent == Extent::Whole);
+    let mut taken: Vec<&Uuid> =
+        whole.flat_map(|claim| &claim.devices).map(|slot| &slot.uuid).collect();
+    for row in schedule.rows() {
+        let request = &row.ticket.plea.request;
+        following(&host, request, names);
+        explain(&host, request);
+        if let Some(shortfall) = schedule.shortfall(row) {
+            assert!(!matches!(row.action, Action::Start(_)));
+            shortfall.describe(&host, request, names);
+        }
+        // Nobody starts on a device that is claimed whole, kept, or granted whole to an earlier row.
+        match &row.action {
+            _ if !request.ancestors.is_empty() => {}
+            Action::Start(grant) => {
+                assert!(grant.slots.iter().all(|slot| !taken.contains(&&slot.uuid)));
+                if grant.extent == Extent::Whole {
+                    taken.extend(grant.slots.iter().map(|slot| &slot.uuid));
+                }
             }
+            Action::Keep { devices, .. } => taken.extend(devices),
+            _ => {}
         }
     }
 });
