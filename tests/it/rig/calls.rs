@@ -42,14 +42,17 @@ impl Rig {
         self.calls(part).iter().map(|call| call.parent).collect()
     }
 
+    /// How often the recorded calls have read this GPU's utilization, which each reading does once.
+    pub fn readings_of(&self, gpu: u32) -> usize {
+        self.calls("Utilization").iter().filter(|call| call.gpus == [gpu]).count()
+    }
+
     /// The GPUs that any recorded call concerned, in order of index.
     pub fn gpus_touched(&self) -> Vec<u32> {
         let gpus: BTreeSet<u32> = self.calls("").into_iter().flat_map(|call| call.gpus).collect();
         gpus.into_iter().collect()
     }
-}
 
-impl Rig {
     /// The probe processes of this rig's tools, whoever started them.
     pub fn probes(&self) -> Vec<u32> {
         let mark = format!("RIG={}\0", self.path("").display());

@@ -1,13 +1,15 @@
 //! Jobs that check for overlap themselves, and random signals to throw at them.
 
-use super::{Finished, Rig, Running, Signal, eventually, is_running, repository};
+use super::{Finished, Rig, Run, Running, Signal, eventually, is_running, repository};
 use nix::sys::signal::killpg;
 use nix::unistd::Pid;
 use std::os::unix::fs::PermissionsExt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 /// All that a device of the default scene has for programs, in MiB.
 pub const WHOLE: u64 = 81080;
+const LONGEST_STREAM: usize = 500;
 
 impl Rig {
     /// A host with `witness` on PATH.
@@ -27,6 +29,29 @@ impl Rig {
 
     pub fn witnessed(&self) -> usize {
         self.read("work/started").lines().count()
+    }
+
+    /// Runs `request` while each of `users` sends small jobs through `gpu_exec`, one after another.
+    /// It asserts that the request did not have to wait for them to stop, and that none overlapped.
+    pub fn beside_streams(&self, users: &[u32], gpu_exec: &str, request: impl FnOnce()) {
+        let (is_served, last) = (AtomicBool::new(false), self.witnessed() + LONGEST_STREAM);
+        let job = format!("{gpu_exec} -q witness {WHOLE} 0.05");
+        std::thread::scope(|scope| {
+            for &user in users {
+                let (is_served, job) = (&is_served, &job);
+                scope.spawn(move || {
+                    while !is_served.load(Relaxed) && self.witnessed() < last {
+                        let mut job = self.tool(job).user(user).start();
+                        assert!(job.exit().success(), "{:?}", job.finish());
+                    }
+                });
+            }
+            eventually("the streams flow", || self.witnessed() + LONGEST_STREAM > last + 12);
+            request();
+            is_served.store(true, Relaxed);
+        });
+        assert!(self.witnessed() < last, "served only once the streams had dried up");
+        assert_eq!(self.read("work/overlaps"), "");
     }
 }
 

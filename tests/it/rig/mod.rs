@@ -3,9 +3,12 @@
 mod calls;
 mod chaos;
 mod clock;
+mod crowd;
+mod queue;
 mod run;
 
 pub use chaos::{WHOLE, disturb};
+pub use crowd::Crowd;
 pub use fake_nvml::scene::{Costs, Fault, Gpu, Linger, List, Process, Remapping, Scene};
 pub use nix::sys::signal::Signal;
 pub use run::{Finished, Run, Running, eventually, is_running, is_stopped, signal};
@@ -22,6 +25,8 @@ use tempfile::TempDir;
 pub const ALICE: u32 = 61701;
 pub const BOB: u32 = 61702;
 pub const CAROL: u32 = 61703;
+
+pub const TOOLS: [&str; 5] = ["gpu-idle", "gpu-claim", "gpu-exec", "gpu-ls", "gpu-reap"];
 
 /// A job that prints its devices, and ends with its stdin.
 pub const HOLD: &str = "sh -c 'echo $CUDA_VISIBLE_DEVICES; exec cat'";
@@ -54,14 +59,8 @@ impl Rig {
             fs::set_permissions(rig.path(name), Permissions::from_mode(mode)).unwrap();
         }
         rig.install(&built_library("libfake_nvml.so"), "lib/libnvidia-ml.so.1");
-        for tool in [
-            env!("CARGO_BIN_EXE_gpu-idle"),
-            env!("CARGO_BIN_EXE_gpu-claim"),
-            env!("CARGO_BIN_EXE_gpu-exec"),
-            env!("CARGO_BIN_EXE_gpu-ls"),
-            env!("CARGO_BIN_EXE_gpu-reap"),
-        ] {
-            rig.install(tool.as_ref(), &format!("bin/{}", tool.rsplit('/').next().unwrap()));
+        for tool in TOOLS {
+            rig.install(&tools_under_test().join(tool), &format!("bin/{tool}"));
         }
         rig.install(&repository("tests/fake-nvml/use-gpu"), "bin/use-gpu");
         rig.scene(|_| {});
@@ -168,6 +167,11 @@ impl Rig {
         self.tool(&format!("gpu-exec {flags} -- {HOLD}")).start()
     }
 
+    /// Like [`Rig::job`], as another user. It needs root.
+    pub fn job_of(&self, user: u32, flags: &str) -> Running {
+        self.tool(&format!("gpu-exec {flags} -- {HOLD}")).user(user).start()
+    }
+
     /// A job that has got these devices.
     pub fn holder(&self, flags: &str, devices: &str) -> Running {
         let mut job = self.job(flags);
@@ -210,6 +214,13 @@ impl Rig {
             .filter(|name| name.starts_with(prefix))
             .collect()
     }
+}
+
+/// The folder of the binaries that cargo has built. `TEST_TOOLS` names another, as to see a new
+/// test fail on an earlier release.
+fn tools_under_test() -> PathBuf {
+    let built = || Path::new(env!("CARGO_BIN_EXE_gpu-exec")).with_file_name("");
+    std::env::var_os("TEST_TOOLS").map_or_else(built, PathBuf::from)
 }
 
 /// One of the tests' own libraries, which cargo builds beside the test binary.
