@@ -90,12 +90,16 @@ impl Connection {
             let progress = file::in_memory()?;
             let mut keep = vec![theirs.as_raw_fd(), progress.as_raw_fd()];
             keep.extend(name.as_ref().map(AsRawFd::as_raw_fd));
-            let pid = detach::start(PROCESS_NAME, &keep, || {
+            let serve = || {
                 if role == Role::OnlyClient {
                     detach::die_with_parent();
                 }
                 let _ = server::serve(settings, theirs, name, &progress);
-            })?;
+            };
+            // SAFETY: the probe prints nothing and looks up no user, so it takes no lock that another
+            // thread could have. It uses only the descriptors in `keep`.
+            #[allow(unsafe_code)]
+            let pid = unsafe { detach::start(PROCESS_NAME, &keep, serve) }?;
             let process = process::of_child(pid);
             Ok(Self { process, socket, progress, role, awaited: None, has_answered: false })
         };
