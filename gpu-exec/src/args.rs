@@ -1,11 +1,10 @@
 //! The command line.
 
 use crate::shell::Prelude;
-use crate::signals;
 use gpu_core::cli::select::SelectArgs;
 use gpu_core::config::{ConfigArgs, positive_duration};
+use gpu_core::sys::Signal;
 use gpu_core::{Note, Tag, parse_duration};
-use rustix::process::Signal;
 use std::ffi::OsString;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
@@ -33,7 +32,7 @@ pub struct Args {
     #[arg(long, value_name = "DUR", value_parser = parse_duration)]
     pub deadline: Option<Duration>,
     /// The signal to send at a limit
-    #[arg(long, value_name = "SIG", value_parser = signals::parse, default_value = "TERM")]
+    #[arg(long, value_name = "SIG", value_parser = str::parse::<Signal>, default_value = "TERM")]
     pub signal: Signal,
     /// Send KILL this long after it; 0 is never
     #[arg(short, long, value_name = "DUR", value_parser = parse_duration, default_value = "30s")]

@@ -1,11 +1,11 @@
 //! A supervisor's chores: keeping the claim's file in place, and providing for its own death.
 
 use crate::standby::{self, Standby};
-use gpu_core::holder::{self, Helper, UPKEEP};
+use gpu_core::keeper::{self, Helper, UPKEEP};
 use gpu_core::sys::Pid;
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Held, Site, Upkeep, cli};
+use gpu_core::{OwnClaim, Site, Upkeep, cli};
 
 /// Dropping it ends the processes that it has started.
 pub struct Chores {
@@ -43,12 +43,12 @@ impl Chores {
     }
 
     /// If no process can be started, the job goes on without one.
-    pub fn start_standby(&mut self, standby: Standby, held: &Held) {
+    pub fn start_standby(&mut self, standby: Standby, held: &OwnClaim) {
         self.standby_due = Deadline::Never;
         self.standby = standby.start(held).ok();
     }
 
-    pub fn keep_up_if_due(&mut self, site: &Site, held: &mut Held, command: Option<ProcessId>) {
+    pub fn keep_up_if_due(&mut self, site: &Site, held: &mut OwnClaim, command: Option<ProcessId>) {
         if !self.upkeep_due.passed() {
             return;
         }
@@ -57,7 +57,7 @@ impl Chores {
         match &kept {
             Ok(Upkeep::Republished) => {
                 self.keeper = command.and_then(|command| {
-                    Helper::adopt(holder::share_lock_until_exit(held, command).ok()?)
+                    Helper::adopt(keeper::share_lock_until_exit(held, command).ok()?)
                 });
                 // The standby that we have is watching the old file.
                 self.standby_due = Deadline::after(std::time::Duration::ZERO);

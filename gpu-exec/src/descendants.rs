@@ -13,10 +13,7 @@ pub struct Descendants {
 
 impl Descendants {
     pub fn before_the_job() -> Self {
-        use rustix::process::{WaitId, WaitIdOptions};
-        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let childless = rustix::process::waitid(WaitId::All, peek).is_err();
-        let children = if childless { Vec::new() } else { process::own_children() };
+        let children = if process::has_children() { process::own_children() } else { Vec::new() };
         Self { exempt: children.into_iter().filter_map(ProcessId::of).collect() }
     }
 

@@ -2,7 +2,7 @@
 //! It ignores SIGPIPE, and opens /dev/null over any of descriptors 0 to 2 that are closed.
 #![allow(unsafe_code)]
 
-use rustix::process::Signal;
+use gpu_core::sys::Signal;
 use std::mem::zeroed;
 use std::sync::OnceLock;
 
@@ -47,6 +47,6 @@ pub fn state() -> &'static Entry {
 
 impl Entry {
     pub fn ignores(&self, signal: Signal) -> bool {
-        (1..=64).contains(&signal.as_raw()) && self.ignored >> (signal.as_raw() - 1) & 1 == 1
+        (1..=64).contains(&signal.number()) && self.ignored >> (signal.number() - 1) & 1 == 1
     }
 }

@@ -4,24 +4,22 @@ use crate::args::Args;
 use crate::chores::Chores;
 use crate::descendants::Descendants;
 use crate::leftovers::Leftovers;
-use crate::limit::limit;
-use crate::limit::signal_each;
+use crate::limit::{limit, signal_each};
 use crate::name::command_name;
 use crate::orphans::Orphans;
 use crate::relay::Relay;
-use crate::signals::Signals;
 use crate::status::Ending;
 use crate::supervise::{Supervisor, Tree};
 use crate::{environment, shell, spawn};
 use anyhow::{Result, bail};
-use gpu_core::sys::Pid;
 use gpu_core::sys::process::ProcessId;
+use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::Deadline;
+use gpu_core::sys::{Pid, Signal};
 use gpu_core::{
-    Ask, Claim, Held, Host, Label, Listener, Origin, Outcome, Purpose, Site, Taken, acquire,
-    acquire_with, cli, holder,
+    Ask, Claim, Host, Label, Listener, Origin, Outcome, OwnClaim, Purpose, Site, Taken, acquire,
+    acquire_with, cli, keeper,
 };
-use rustix::process::Signal;
 
 /// What became of a job.
 pub struct Report {
@@ -99,21 +97,21 @@ struct Supervised {
     chores: Option<Chores>,
 }
 
-/// What a holder needs in order to go on where the wrapper stops.
+/// What a keeper needs in order to go on where the wrapper stops.
 struct Remains {
     command: Pid,
     leftovers: Leftovers,
     job: Orphans,
 }
 
-fn note_ending(held: &mut Held, ending: Ending, args: &Args) {
+fn note_ending(held: &mut OwnClaim, ending: Ending, args: &Args) {
     held.account.fate = Some(ending.fate());
     held.account.status = Some(ending.code(args.conflict_exit_code));
 }
 
 fn start_and_supervise(
     site: &mut Site,
-    held: &mut Held,
+    held: &mut OwnClaim,
     host: &Host,
     mut descendants: Descendants,
     until: Deadline,
@@ -154,17 +152,18 @@ fn start_and_supervise(
     Ok(Supervised { report: Report { ending, was_told_to_end }, remains, chores: Some(chores) })
 }
 
-/// Leaves the claim and the limit with a detached holder. History gets the command's ending,
-/// unless the holder has to end the job.
+/// Leaves the claim and the limit with a detached keeper. History gets the command's ending,
+/// unless the keeper has to end the job.
+#[allow(unsafe_code)]
 fn hand_over(
     site: &mut Site,
-    held: Held,
+    held: OwnClaim,
     Remains { command, leftovers, job }: Remains,
     ending: Ending,
     until: Deadline,
     args: &Args,
 ) -> Result<()> {
-    let holder = holder::hand_over(site, held, |site, mut held| {
+    let supervise = |site: &mut Site, mut held: OwnClaim| {
         // On failure we release nothing, so the claim lasts as long as the job's copy of the lock.
         let Ok(signals) = Signals::take(Deadline::Never) else { return };
         let (tree, relay) = (Tree::Orphaned(job), Relay::ended(command, ending));
@@ -175,11 +174,14 @@ fn hand_over(
         site.finish(held);
         site.probe.stop();
         drop(chores);
-    })?;
+    };
+    // SAFETY: gpu-exec has no thread that takes a lock, and the keeper uses no descriptor of ours
+    // but the claim's.
+    let keeper = unsafe { keeper::hand_over(site, held, supervise) }?;
     // Until now ours was the pid to kill, and a TERM that came meanwhile is still pending.
     let signals = Signals::take(Deadline::Never)?;
     if std::iter::from_fn(|| signals.next()).any(|received| received.signal == Signal::TERM) {
-        signal_each(ProcessId::of(holder), Signal::TERM);
+        signal_each(ProcessId::of(keeper), Signal::TERM);
     }
     Ok(())
 }

@@ -14,7 +14,6 @@ mod orphans;
 mod peak;
 mod relay;
 mod shell;
-mod signals;
 mod spawn;
 mod standby;
 mod status;

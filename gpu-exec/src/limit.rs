@@ -1,9 +1,10 @@
 //! Time limits, and how one ends a job's processes.
 
 use gpu_core::cli;
+use gpu_core::sys::Signal;
 use gpu_core::sys::process::{Handle, ProcessId};
 use gpu_core::sys::wait::Deadline;
-use rustix::process::Signal;
+use nix::errno::Errno;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -38,14 +39,14 @@ impl Termination {
         let is_late = self.kill_at.passed();
         for handle in remaining.iter().copied().filter_map(Handle::open) {
             let sent = if is_late {
-                handle.signal(Signal::KILL)
+                handle.send(Signal::KILL)
             } else if self.signalled.insert(handle.id()) {
                 // A stopped process must run in order to act on the signal.
-                handle.signal(self.signal).and_then(|()| handle.signal(Signal::CONT))
+                handle.send(self.signal).and_then(|()| handle.send(Signal::CONT))
             } else {
                 Ok(())
             };
-            if sent == Err(rustix::io::Errno::PERM) && self.out_of_reach.insert(handle.id()) {
+            if sent == Err(Errno::EPERM) && self.out_of_reach.insert(handle.id()) {
                 cli::warn(format_args!(
                     "may not signal pid {}; the claim stays until it ends",
                     handle.id().pid
@@ -59,6 +60,6 @@ impl Termination {
 
 pub fn signal_each(processes: impl IntoIterator<Item = ProcessId>, signal: Signal) {
     for handle in processes.into_iter().filter_map(Handle::open) {
-        let _ = handle.signal(signal);
+        let _ = handle.send(signal);
     }
 }

@@ -13,7 +13,7 @@
 use crate::descendants::{with_descendants, without_probes};
 use gpu_core::sys::process::{self, Listed};
 use gpu_core::sys::{Pid, Uid};
-use gpu_core::{Claim, ClaimId, holder};
+use gpu_core::{Claim, ClaimId, keeper};
 
 #[derive(Clone)]
 pub struct Orphans {
@@ -70,6 +70,6 @@ impl Orphans {
             && self.known.iter().any(|known| known.session == orphan.session);
         joined_a_session_of_the_job
             || process::environment(pid).contains(&("GPU_CLAIM".into(), self.claim.as_str().into()))
-            || holder::has_lock(pid, &self.claim)
+            || keeper::has_lock(pid, &self.claim)
     }
 }

@@ -2,7 +2,7 @@
 
 use gpu_core::sys::wait::{Deadline, is_readable};
 use gpu_core::sys::{Pid, process};
-use gpu_core::{Device, Extent, GpuProcess, Held, Inventory, Mib, Site};
+use gpu_core::{Device, Extent, GpuProcess, Inventory, Mib, OwnClaim, Site};
 use std::time::Duration;
 
 const FIRST: Duration = Duration::from_millis(500);
@@ -21,7 +21,7 @@ impl Sampler {
     }
 
     /// Starts a reading in place of any that is under way, and samples often again.
-    pub fn ask_now(&mut self, site: &mut Site, held: &Held) {
+    pub fn ask_now(&mut self, site: &mut Site, held: &OwnClaim) {
         *self = Self::new(site);
         if site.probe.is_real() {
             ask(site, held);
@@ -30,7 +30,7 @@ impl Sampler {
 
     /// Takes in an answer that has come, and asks again when it is time. Returns that answer,
     /// which is empty if the driver could not be read.
-    pub fn step(&mut self, site: &mut Site, held: &mut Held) -> Option<Inventory> {
+    pub fn step(&mut self, site: &mut Site, held: &mut OwnClaim) -> Option<Inventory> {
         let mut reading = None;
         if site
             .probe
@@ -62,7 +62,7 @@ impl Sampler {
 }
 
 /// Only the job's own GPUs are read, since each one costs the driver time.
-fn ask(site: &mut Site, held: &Held) {
+fn ask(site: &mut Site, held: &OwnClaim) {
     let _ = site.probe.ask_about(held.claim.devices.iter().map(|slot| slot.index));
 }
 

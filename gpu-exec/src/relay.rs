@@ -4,13 +4,11 @@
 //! For the same reason we never signal the group: it also holds our caller and pipeline.
 
 use crate::entry;
-use crate::signals::{self, Received};
 use crate::status::Ending;
-use gpu_core::sys::process::Listed;
+use gpu_core::sys::process::{ChildEvent, Listed};
+use gpu_core::sys::signal::Received;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::sys::{Pid, process};
-use rustix::fs::{Mode, OFlags};
-use rustix::process::{Signal, WaitOptions};
+use gpu_core::sys::{Pid, Signal, process, terminal};
 use std::time::Duration;
 
 /// How long a job may take to tidy the screen and stop after Ctrl-Z.
@@ -48,7 +46,7 @@ impl Relay {
         }
     }
 
-    /// For a holder, which begins when the command has ended.
+    /// For a keeper, which begins when the command has ended.
     pub fn ended(pid: Pid, ending: Ending) -> Self {
         Self { ending: Some(ending), ..Self::new(pid, false) }
     }
@@ -71,18 +69,15 @@ impl Relay {
 
     pub fn relay(
         &mut self,
-        &Received { signal, sender }: &Received,
+        &Received { signal, sender, .. }: &Received,
         is_ours: impl Fn(Pid) -> bool,
     ) {
-        if signal == Signal::TERM
-            && self.in_batch
-            && sender.and_then(Pid::to_rustix) == rustix::process::getppid()
-        {
+        if signal == Signal::TERM && self.in_batch && sender == Pid::parent() {
             self.called_off = true;
             self.was_told_to_end = true;
             return;
         }
-        if signal == Signal::CHILD || entry::state().ignores(signal) {
+        if signal == Signal::CHLD || entry::state().ignores(signal) {
             return;
         }
         if sender.is_some_and(|sender| signal != Signal::CONT && is_ours(sender)) {
@@ -93,7 +88,10 @@ impl Relay {
         self.got_term |= signal == Signal::TERM;
         self.got_hang_up |= signal == Signal::HUP;
         if self.ending.is_some() {
-            return self.undelivered.extend(sender.map(|_| signal));
+            if sender.is_some() {
+                self.undelivered.push(signal);
+            }
+            return;
         }
         let wanted = match (signal, sender) {
             (Signal::CONT, _) => {
@@ -102,12 +100,9 @@ impl Relay {
             }
             (_, Some(_)) => true,
             // A hang-up may reach only the session's leader. A timer or limit of ours is the job's too.
-            (Signal::HUP | Signal::ALARM | Signal::VTALARM | Signal::PROF, None) => true,
-            // The terminal has signalled the whole group.
-            (_, None) => {
-                rustix::process::getpgid(self.pid.to_rustix()).ok()
-                    != Some(rustix::process::getpgrp())
-            }
+            (Signal::HUP | Signal::ALRM | Signal::VTALRM | Signal::PROF, None) => true,
+            // The terminal has signalled our whole group, which the command may have left.
+            (_, None) => !self.pid.is_in_our_group(),
         };
         self.note_stop(signal);
         if wanted {
@@ -122,23 +117,20 @@ impl Relay {
     }
 
     pub fn signal(&self, signal: Signal) {
-        if let Some(pid) = self.pid.to_rustix().filter(|_| self.ending.is_none()) {
-            let _ = rustix::process::kill_process(pid, signal);
+        if self.ending.is_none() {
+            self.pid.signal_child(signal);
         }
     }
 
+    /// Reaps every child that has ended, and takes note of what has become of the command.
     pub fn reap(&mut self) {
-        while let Ok(Some((pid, status))) =
-            rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
-        {
-            if Some(pid) != self.pid.to_rustix() || self.ending.is_some() {
+        while let Some((pid, event)) = process::next_child_event() {
+            if pid != self.pid || self.ending.is_some() {
                 continue;
             }
-            let signalled =
-                status.terminating_signal().and_then(signals::by_number).map(Ending::Signalled);
-            self.ending = status.exit_status().map(|code| Ending::Exited(code as u8)).or(signalled);
+            self.ending = Ending::of(event);
             // An editor that suspends only itself must still give the shell its terminal back.
-            if status.stopping_signal() == Some(Signal::TSTP.as_raw()) && in_foreground() {
+            if matches!(event, ChildEvent::Stopped(Signal::TSTP)) && terminal::is_in_foreground() {
                 self.note_stop(Signal::TSTP);
             }
         }
@@ -149,14 +141,7 @@ impl Relay {
             && let Some((signal, _)) =
                 self.stop.take_if(|(_, by)| !by.passed() && process::is_stopped(self.pid))
         {
-            signals::raise_with_default_action(signal);
+            signal.raise_with_default_action();
         }
     }
-}
-
-/// Asks the terminal itself, since any of our streams may be redirected.
-fn in_foreground() -> bool {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    rustix::fs::open("/dev/tty", flags, Mode::empty()).and_then(rustix::termios::tcgetpgrp)
-        == Ok(rustix::process::getpgrp())
 }

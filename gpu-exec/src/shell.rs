@@ -1,7 +1,7 @@
 //! The shell that runs a `--shell` command, or a line of a batch.
 
 use gpu_core::config::Config;
-use rustix::fs::Access;
+use nix::unistd::{AccessFlags, access};
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
@@ -40,6 +40,6 @@ fn default() -> PathBuf {
     folders
         .chain(["/bin".into()])
         .map(|folder| folder.join("bash"))
-        .find(|bash| bash.is_file() && rustix::fs::access(bash, Access::EXEC_OK).is_ok())
+        .find(|bash| bash.is_file() && access(bash, AccessFlags::X_OK).is_ok())
         .unwrap_or_else(|| "/bin/sh".into())
 }

@@ -6,8 +6,7 @@
 
 use crate::entry;
 use anyhow::{Context, Result};
-use gpu_core::sys::Pid;
-use rustix::process::Signal;
+use gpu_core::sys::{Pid, Signal, process};
 use std::ffi::{CString, OsString, c_char, c_int, c_void};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -66,7 +65,7 @@ pub fn spawn(
     if launch.errno == 0 {
         return Ok(Ok(Pid(pid)));
     }
-    let _ = rustix::process::waitpid(Pid(pid).to_rustix(), rustix::process::WaitOptions::empty());
+    process::wait_for_child(Pid(pid));
     Ok(Err(io::Error::from_raw_os_error(launch.errno)))
 }
 
@@ -83,9 +82,9 @@ extern "C" fn become_command(launch: *mut c_void) -> c_int {
         for fd in (0..3).filter(|fd| entry.closed[*fd]) {
             libc::close(fd as c_int);
         }
-        for signal in [Signal::PIPE, Signal::CHILD] {
+        for signal in [Signal::PIPE, Signal::CHLD] {
             libc::signal(
-                signal.as_raw(),
+                signal.number(),
                 if entry.ignores(signal) { libc::SIG_IGN } else { libc::SIG_DFL },
             );
         }

@@ -10,14 +10,13 @@ use crate::args::Args;
 use crate::descendants::ids;
 use crate::limit::{Termination, signal_each};
 use crate::orphans::Orphans;
-use crate::signals::Signals;
 use anyhow::{Context, Result};
-use gpu_core::Held;
-use gpu_core::holder::{self, Helper, Stamper};
-use gpu_core::sys::Pid;
+use gpu_core::OwnClaim;
+use gpu_core::keeper::{self, Helper, Stamper};
 use gpu_core::sys::process::{Handle, ProcessId};
+use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, is_readable};
-use rustix::process::Signal;
+use gpu_core::sys::{Pid, Signal};
 use std::time::Duration;
 
 /// The standby starts this long after the command, so that it delays no launch and a short job
@@ -34,18 +33,21 @@ pub struct Standby<'a> {
 }
 
 impl Standby<'_> {
-    pub fn start(self, held: &Held) -> Result<Helper> {
+    #[allow(unsafe_code)]
+    pub fn start(self, held: &OwnClaim) -> Result<Helper> {
         let supervisor = ProcessId::of(Pid::this()).context("cannot read /proc")?;
         let stamper = held.stamper()?;
-        Helper::start(stamper.fd(), || {
+        let stand_by = || {
             if let Some(supervisor) = Handle::open(supervisor) {
                 supervisor.ends_by(Deadline::Never);
             }
             if let Ok(signals) = Signals::take(Deadline::Never) {
-                holder::take_charge(&held.claim.id);
+                keeper::take_charge(&held.claim.id);
                 self.watch(&stamper, &signals);
             }
-        })
+        };
+        // SAFETY: gpu-exec has no thread that takes a lock.
+        unsafe { Helper::start(stamper.fd(), stand_by) }
     }
 
     fn watch(mut self, stamper: &Stamper, signals: &Signals) {
@@ -72,7 +74,7 @@ impl Standby<'_> {
         let mut termination = Termination::begin(self.args.signal, self.args.kill_after);
         self.job.list();
         if let Some(command) = self.command.and_then(Handle::open) {
-            let _ = command.signal(first).and_then(|()| command.signal(Signal::CONT));
+            let _ = command.send(first).and_then(|()| command.send(Signal::CONT));
             while !termination.kill_at.passed()
                 && !command.ends_by(Deadline::after(STAMP_EVERY).min(termination.kill_at))
             {

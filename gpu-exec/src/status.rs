@@ -1,8 +1,8 @@
 //! How a job ended, and ending the same way.
 
-use crate::signals;
+use gpu_core::sys::Signal;
+use gpu_core::sys::process::ChildEvent;
 use gpu_core::{Fate, cli};
-use rustix::process::Signal;
 use std::ffi::OsStr;
 use std::io;
 
@@ -17,6 +17,15 @@ pub enum Ending {
 }
 
 impl Ending {
+    /// Returns `None` for a child that has not ended.
+    pub fn of(event: ChildEvent) -> Option<Self> {
+        match event {
+            ChildEvent::Exited(code) => Some(Self::Exited(code)),
+            ChildEvent::Killed(signal) => Some(Self::Signalled(signal)),
+            _ => None,
+        }
+    }
+
     pub fn not_started(program: &OsStr, error: &io::Error) -> Self {
         let program = program.display();
         if error.kind() == io::ErrorKind::NotFound {
@@ -35,7 +44,7 @@ impl Ending {
     pub fn code(self, not_obtained: u8) -> u8 {
         match self {
             Self::Exited(code) => code,
-            Self::Signalled(signal) => 128 + signal.as_raw() as u8,
+            Self::Signalled(signal) => 128 + signal.number() as u8,
             Self::TimedOut => 124,
             Self::NotObtained => not_obtained,
         }
@@ -56,7 +65,7 @@ impl Ending {
         if let Self::Signalled(signal) = self {
             // Our core would overwrite the job's.
             let _ = nix::sys::prctl::set_dumpable(false);
-            signals::raise_with_default_action(signal);
+            signal.raise_with_default_action();
         }
         self.code(not_obtained)
     }

@@ -3,7 +3,7 @@
 //! A job has two parts. While the command runs, signals are relayed to it. Once it has exited,
 //! the processes that it left may keep the claim (see `leftovers`). A batch line's wrapper
 //! supervises both parts. A single gpu-exec must return when the command exits, so it forks a
-//! detached holder, which runs the second part with a supervisor of its own.
+//! detached keeper, which runs the second part with a supervisor of its own.
 //!
 //! A time limit ends the whole job in either part. So does TERM, but a command that is running
 //! gets it first and may take as long as it likes.
@@ -16,14 +16,14 @@ use crate::limit::{Termination, signal_each};
 use crate::orphans::Orphans;
 use crate::peak::Sampler;
 use crate::relay::Relay;
-use crate::signals::Signals;
 use crate::standby::Standby;
 use crate::status::Ending;
-use gpu_core::holder::UPKEEP;
+use gpu_core::keeper::UPKEEP;
+use gpu_core::sys::Signal;
 use gpu_core::sys::process::{self, Handle, Listed};
+use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, readable};
-use gpu_core::{Held, Inventory, Site, cli};
-use rustix::process::Signal;
+use gpu_core::{Inventory, OwnClaim, Site, cli};
 use std::time::Duration;
 
 /// Helpers such as a `tee` end a moment after the command, and are no leftovers.
@@ -37,13 +37,13 @@ const DRIVER_ANSWERS_WITHIN: Duration = Duration::from_secs(3);
 pub enum Tree {
     /// In the wrapper.
     Below(Descendants),
-    /// In a holder.
+    /// In a keeper.
     Orphaned(Orphans),
 }
 
 pub struct Supervisor<'a> {
     site: &'a mut Site,
-    held: &'a mut Held,
+    held: &'a mut OwnClaim,
     args: &'a Args,
     until: Deadline,
     tree: Tree,
@@ -58,7 +58,7 @@ pub struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     pub fn new(
         site: &'a mut Site,
-        held: &'a mut Held,
+        held: &'a mut OwnClaim,
         args: &'a Args,
         until: Deadline,
         tree: Tree,

@@ -2,7 +2,7 @@
 //!
 //! Their jobs look unreserved, so before anything is called an offence three traces are checked:
 //!
-//! - A lock claim's file is still open and locked, until its holder puts it back.
+//! - A lock claim's file is still open and locked, until its keeper puts it back.
 //! - History has a lease that nobody released, and that has no file.
 //! - The state folder is younger than the process, so its claim may have been in the old one.
 //!

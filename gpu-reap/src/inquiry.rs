@@ -64,7 +64,7 @@ impl<'a> Inquiry<'a> {
         if !by_claims {
             (host.claims, host.ended) = (Vec::new(), Vec::new());
         } else if self.settings.kill
-            && let Err(error) = self.site.ledger.vouch()
+            && let Err(error) = self.site.ledger.check_trusted()
         {
             answers.failure.get_or_insert(format!("{error:#}"));
         }
@@ -102,7 +102,7 @@ impl<'a> Inquiry<'a> {
         afresh: bool,
     ) -> Result<bool> {
         let mut found = self.finder.locks(&self.site, suspects, afresh);
-        // A holder may have put its file back since the survey, and closed the deleted one.
+        // A keeper may have put its file back since the survey, and closed the deleted one.
         found.extend(self.site.ledger.snapshot(host.now)?.claims);
         let before = host.claims.len();
         for claim in found {

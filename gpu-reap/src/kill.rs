@@ -2,8 +2,8 @@
 
 use crate::confirm::Confirmed;
 use anyhow::{Context, Result};
-use rustix::io::Errno;
-use rustix::process::Signal;
+use gpu_core::sys::Signal;
+use nix::errno::Errno;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KillSignal {
@@ -23,11 +23,11 @@ impl KillSignal {
 /// Returns false if the process had already gone.
 pub fn send_signal(confirmed: &Confirmed, signal: KillSignal) -> Result<bool> {
     let handle = confirmed.handle();
-    match handle.signal(if signal == KillSignal::Term { Signal::TERM } else { Signal::KILL }) {
-        Err(Errno::SRCH) => return Ok(false),
-        sent => sent.context("it cannot be signalled")?,
+    match handle.send(if signal == KillSignal::Term { Signal::TERM } else { Signal::KILL }) {
+        Err(Errno::ESRCH) => return Ok(false),
+        sent => sent.map_err(std::io::Error::from).context("it cannot be signalled")?,
     }
     // A stopped process would not act on TERM.
-    let _ = handle.signal(Signal::CONT);
+    let _ = handle.send(Signal::CONT);
     Ok(true)
 }

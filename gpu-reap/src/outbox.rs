@@ -5,8 +5,8 @@
 //! helpers. They must not look up users, which loads libraries and takes the C library's locks.
 
 use anyhow::{Context, Result};
+use gpu_core::sys::signal;
 use gpu_core::sys::wait::Deadline;
-use nix::sys::signal::{SigSet, SigmaskHow};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -43,9 +43,7 @@ impl<T: Send + 'static> Outbox<T> {
             }
         };
         // The thread inherits a mask that blocks every signal, so the main thread sees them all.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let started = std::thread::Builder::new().spawn(serve);
-        mask.thread_set_mask()?;
+        let started = signal::with_all_blocked(|| std::thread::Builder::new().spawn(serve));
         started.context("cannot start a thread")?;
         Ok(Self { sender, backlog, capacity })
     }

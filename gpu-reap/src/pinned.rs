@@ -12,7 +12,6 @@ use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, Uid, user};
 use gpu_core::{Device, Host, Index, Mib, Size, Uuid};
-use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::time::{Duration, Instant};
@@ -74,10 +73,9 @@ pub fn find(host: &Host, uses: &[Finding], max_used: Size) -> Vec<PinnedMemory> 
 
 /// Tells a PID that could not be identified because it has ended from one that is hidden from us.
 fn has_gone(pid: Pid) -> bool {
-    let is_free = |pid| rustix::process::test_kill_process(pid) == Err(Errno::SRCH);
     let is_zombie =
         || fs::read(format!("/proc/{pid}/stat")).is_ok() && ProcessId::of(pid).is_none();
-    pid.to_rustix().is_some_and(is_free) || is_zombie()
+    pid.is_unused() || is_zombie()
 }
 
 /// How much memory on the device could belong to a reservation, beyond what is seen to.

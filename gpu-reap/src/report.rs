@@ -102,7 +102,7 @@ impl Row {
             RowSubject::Claim(claim) => {
                 let slot = claim.devices.first().map(|slot| (slot.index, &slot.uuid));
                 (
-                    gpu_core::holder::pid_in_charge(claim),
+                    gpu_core::keeper::pid_in_charge(claim),
                     Some(claim.owner),
                     slot,
                     claim.mem_mib(),

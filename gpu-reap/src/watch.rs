@@ -8,12 +8,10 @@ use crate::report::{self, Action, Key, Row};
 use crate::settings::Settings;
 use anyhow::{Result, bail};
 use gpu_core::cli;
-use gpu_core::sys::Pid;
+use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, is_readable};
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use gpu_core::sys::{Pid, Signal, process};
 use std::collections::BTreeMap;
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 /// Most processes are gone this soon after TERM.
@@ -98,8 +96,8 @@ pub fn forever(reaper: Reaper, args: &Args, settings: &Settings, outlets: &Outle
     changes.drain(Deadline::after(LAST_OUTPUT));
     outlets.drain_warnings(Deadline::after(LAST_OUTPUT));
     let Ok(signal) = ended else { return Ok(FAILURE) };
-    let _ = nix::sys::signal::raise(signal).and_then(|()| SigSet::from(signal).thread_unblock());
-    Ok(128 + signal as u8)
+    signal.raise_with_default_action();
+    Ok(128 + signal.number() as u8)
 }
 
 fn until_signalled(
@@ -109,9 +107,7 @@ fn until_signalled(
     outlets: &Outlets,
     changes: &mut Changes,
 ) -> Result<Signal> {
-    let fatal = fatal_signals();
-    fatal.thread_block()?;
-    let signals = SignalFd::with_flags(&fatal, SfdFlags::SFD_CLOEXEC)?;
+    let signals = Signals::take_only(&fatal_signals())?;
     let mut last_doubt = None;
     // A first look that fails means a mistake in the set-up. Later, the driver may come back.
     let mut pass = reaper.pass()?;
@@ -125,23 +121,28 @@ fn until_signalled(
         }
         pass.rows.retain(|row| is_shown(row, args));
         changes.print(&pass.rows, outlets)?;
-        if is_readable(signals.as_fd(), Deadline::after(settings.interval).min(pass.due))
-            && let Some(info) = signals.read_signal()?
+        if is_readable(signals.fd(), Deadline::after(settings.interval).min(pass.due))
+            && let Some(received) = signals.next()
         {
-            return Ok(Signal::try_from(info.ssi_signo as i32)?);
+            return Ok(received.signal);
         }
         pass = reaper.pass().unwrap_or_else(Pass::failed);
     }
 }
 
 /// The signals that would end us. One that we were started to ignore, as under nohup, is left out.
-fn fatal_signals() -> SigSet {
-    use Signal::*;
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok())
-        .unwrap_or(0);
-    let fatal = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGPWR];
-    fatal.into_iter().filter(|signal| ignored >> (*signal as i32 - 1) & 1 == 0).collect()
+fn fatal_signals() -> Vec<Signal> {
+    let mut fatal = vec![
+        Signal::HUP,
+        Signal::INT,
+        Signal::QUIT,
+        Signal::TERM,
+        Signal::USR1,
+        Signal::USR2,
+        Signal::ALRM,
+        Signal::XCPU,
+        Signal::PWR,
+    ];
+    fatal.retain(|signal| !process::ignores(Pid::this(), *signal));
+    fatal
 }

@@ -2,6 +2,7 @@
 
 use super::{prefixed, warn};
 use crate::model::units::show_duration;
+use crate::sys::terminal;
 use crate::sys::wait::Deadline;
 use crate::wait::{Event, Listener};
 use std::io::{self, Write};
@@ -95,9 +96,11 @@ pub(super) fn wipe() -> &'static str {
 /// `None` unless stderr is a terminal that we have in the foreground: a background job must not
 /// redraw over somebody's typing.
 fn terminal_width() -> Option<usize> {
-    let ours = rustix::termios::tcgetpgrp(io::stderr())
-        .is_ok_and(|group| group == rustix::process::getpgrp());
-    let capable = ours && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-    let columns = capable.then(|| rustix::termios::tcgetwinsize(io::stderr()).ok())??.ws_col;
-    Some(if columns < 2 { 80 } else { columns.into() })
+    if !terminal::is_in_foreground_of(io::stderr())
+        || std::env::var_os("TERM").is_some_and(|term| term == "dumb")
+    {
+        return None;
+    }
+    let columns = terminal::columns(io::stderr())?;
+    Some(if columns < 2 { 80 } else { columns })
 }

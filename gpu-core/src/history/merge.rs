@@ -7,10 +7,10 @@
 use super::file::{HistoryFile, SkippedLines};
 use super::{Record, month_of};
 use crate::sys::folder::Folder;
+use crate::sys::rlimit;
 use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::Offset;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
@@ -51,8 +51,7 @@ impl<'a> Merge<'a> {
     /// Parses only the lines that contain `wanted`, which is much faster where few do.
     pub fn of_lines_with(wanted: &'static str, months: Months<'a>) -> Self {
         // A month has a file for each user, and there may be thousands.
-        let most = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+        rlimit::allow_most_open_files();
         let (files, order, skipped) = Default::default();
         Self { unopened: months, wanted, files, order, skipped }
     }

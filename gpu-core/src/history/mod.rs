@@ -16,19 +16,15 @@ use crate::model::claim::{Claim, Kind};
 use crate::model::ids::{ClaimId, Tag, Uuid};
 use crate::model::location::Location;
 use crate::model::units::{Mib, between};
-use crate::sys::Uid;
 use crate::sys::clock::ClockSetting;
 use crate::sys::file::append_line;
 use crate::sys::folder::Folder;
+use crate::sys::{Uid, rlimit};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
-use rustix::fs::{Mode, OFlags};
-use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
-use std::fs::{File, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::time::Duration;
 
 const VERSION: u32 = 1;
@@ -133,43 +129,17 @@ impl History {
         let random = format!(".{}", fastrand::u32(3..));
         let file = ["", ".1", ".2", &random]
             .into_iter()
-            .find_map(|suffix| open_own(&folder, &format!("{stem}{suffix}.jsonl")));
+            .find_map(|suffix| folder.open_own(&format!("{stem}{suffix}.jsonl")));
         let file = file.with_context(|| format!("cannot write in {}", folder.path.display()))?;
         let line = serde_json::to_vec(record)?;
-        // A write past `ulimit -f` would end us with SIGXFSZ.
         let length = file.metadata()?.len() + line.len() as u64 + 2;
-        let fits = getrlimit(Resource::Fsize).current.is_none_or(|limit| length <= limit);
-        ensure!(fits, "the history is larger than `ulimit -f` allows");
+        ensure!(rlimit::allows_file_of(length), "the history is larger than `ulimit -f` allows");
         append_line(&file, &line).map_err(|error| folder.trouble(&error))?;
         if let Some(keep) = self.keep {
             prune(&folder, keep)?;
         }
         Ok(())
     }
-}
-
-/// Opens or makes a file, unless the name leads to anything but a plain file of our own.
-fn open_own(folder: &Folder, name: &str) -> Option<File> {
-    let flags =
-        OFlags::RDWR | OFlags::APPEND | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let open = |more| {
-        rustix::fs::openat(&folder.handle, name, flags | more, Mode::RUSR | Mode::WUSR)
-            .map(File::from)
-    };
-    // What O_CREAT alone does with another's file depends on fs.protected_regular, so we avoid
-    // it. The third try is for when another process of ours has just made the file.
-    let file = open(OFlags::empty())
-        .or_else(|_| open(OFlags::CREATE | OFlags::EXCL))
-        .or_else(|_| open(OFlags::empty()))
-        .ok()?;
-    let found = file.metadata().ok()?;
-    if !found.is_file() || found.uid() != Uid::effective().0 || found.nlink() != 1 {
-        return None;
-    }
-    if found.len() == 0 {
-        file.set_permissions(Permissions::from_mode(0o644)).ok()?;
-    }
-    Some(file)
 }
 
 /// Removes the files that we may, once their month and their last record are older than `keep`.

@@ -1,12 +1,13 @@
 //! Running a helper that may hang, crash or never stop talking.
 
 use super::wait::{Deadline, readable};
-use super::{Pid, fork, process, text};
+use super::{Pid, process, text};
 use anyhow::{Context, Result, bail};
+use nix::sys::signal::{SigSet, Signal::SIGKILL, killpg};
 use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -40,18 +41,30 @@ pub fn run(command: &mut Command, input: &[u8], time: Duration, bytes: usize) ->
     let mut stdin = super::file::in_memory()?;
     stdin.write_all(input)?;
     stdin.rewind()?;
-    fork::tether(command);
+    end_with_us(command);
     let spawned = command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = spawned.context("cannot be started")?;
     let finished = collect(&mut child, Deadline::after(time), bytes);
     if finished.is_err() {
         let pid = Pid(child.id());
-        if let Some(group) = pid.to_rustix() {
-            let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
+        if let Some(group) = pid.to_nix() {
+            let _ = killpg(group, SIGKILL);
         }
         process::kill_child(pid);
     }
     finished
+}
+
+/// Has the command killed if this process dies first. It also gets a process group of its own, so
+/// that we can kill all that it starts, and none of our blocked signals.
+#[allow(unsafe_code)]
+fn end_with_us(command: &mut Command) {
+    let prepare = || {
+        SigSet::empty().thread_set_mask()?;
+        Ok(nix::sys::prctl::set_pdeathsig(SIGKILL)?)
+    };
+    // SAFETY: the closure makes two async-signal-safe system calls and allocates nothing.
+    unsafe { command.process_group(0).pre_exec(prepare) };
 }
 
 fn collect(child: &mut Child, deadline: Deadline, limit: usize) -> Result<Finished> {

@@ -1,8 +1,11 @@
 //! Helper processes that stand apart from their caller's terminal, signals and descriptors.
 
-use super::{Pid, fork};
+use super::{Pid, Signal, fork, signal};
 use nix::sys::prctl;
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signal::{
+    SigSet,
+    Signal::{SIGALRM, SIGKILL},
+};
 use nix::unistd::alarm;
 use std::ffi::CStr;
 use std::fs::File;
@@ -12,17 +15,22 @@ use std::time::Duration;
 
 /// Runs `work` in a child with a session of its own, all signals blocked, and no descriptor but
 /// `keep`. So a hang-up or a Ctrl-C that a job survives does not end it.
-pub(crate) fn start(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> io::Result<Pid> {
+///
+/// # Safety
+///
+/// This forks, so the rules of [`fork::run_isolated`] about threads and descriptors apply.
+#[allow(unsafe_code)]
+pub(crate) unsafe fn start(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> io::Result<Pid> {
     // The child inherits its name, so that it can be found by it from its first moment.
     let own_name = prctl::get_name()?;
     prctl::set_name(name)?;
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let child = fork::isolated(keep, || {
+    let detached = || {
         let _ = nix::unistd::setsid();
         work();
         0
-    });
-    mask.thread_set_mask()?;
+    };
+    // SAFETY: `setsid` takes no lock, and the caller answers for `work`.
+    let child = signal::with_all_blocked(|| unsafe { fork::run_isolated(keep, detached) });
     prctl::set_name(&own_name)?;
     child
 }
@@ -32,8 +40,14 @@ pub(crate) fn leave_working_folder() {
     let _ = std::env::set_current_dir("/");
 }
 
-pub(crate) fn die_with_parent() {
-    let _ = prctl::set_pdeathsig(Signal::SIGKILL);
+/// Has the kernel kill this process when its parent ends.
+pub fn die_with_parent() {
+    let _ = prctl::set_pdeathsig(SIGKILL);
+}
+
+/// Undoes [`die_with_parent`].
+pub fn outlive_parent() {
+    let _ = prctl::set_pdeathsig(None);
 }
 
 /// Ends this process after `span`, unless it calls this again first. `None` cancels that.
@@ -42,8 +56,8 @@ pub(crate) fn die_after(span: Option<Duration>) {
         alarm::cancel();
         return;
     };
-    fork::restore_default(Signal::SIGALRM);
-    let _ = SigSet::from(Signal::SIGALRM).thread_unblock();
+    Signal::ALRM.restore_default_action();
+    let _ = SigSet::from(SIGALRM).thread_unblock();
     alarm::set(span.as_secs().clamp(1, u32::MAX.into()) as u32);
 }
 

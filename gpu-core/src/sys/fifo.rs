@@ -41,6 +41,6 @@ pub(crate) fn open_while_written(folder: &Folder, name: &str, owner: Uid) -> Opt
 }
 
 /// Whether anything lies in the pipe, at either of whose ends `file` may be.
-pub(crate) fn has_unread(file: &File) -> io::Result<bool> {
+pub fn has_unread(file: &File) -> io::Result<bool> {
     Ok(rustix::io::ioctl_fionread(file)? > 0)
 }

@@ -1,7 +1,9 @@
 //! Reading files that somebody else may have put there.
 
 use jiff::Timestamp;
-use rustix::fs::{Mode, OFlags};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl, openat};
+use nix::sys::stat::Mode;
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::fd::AsFd;
@@ -11,14 +13,15 @@ use std::path::Path;
 /// Opens a regular file of `folder` without following a link or waiting on a FIFO.
 /// `None` means that there is no such file to be had; an error, that we could not find out.
 pub fn open_untrusted(folder: impl AsFd, name: &str) -> io::Result<Option<File>> {
-    use rustix::io::Errno;
-    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    match rustix::fs::openat(folder, name, flags, Mode::empty()) {
+    let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+    match openat(folder, name, flags, Mode::empty()) {
         Ok(fd) => {
             let file = File::from(fd);
             Ok(file.metadata()?.is_file().then_some(file))
         }
-        Err(Errno::NOENT | Errno::LOOP | Errno::ACCESS | Errno::NXIO | Errno::AGAIN) => Ok(None),
+        Err(Errno::ENOENT | Errno::ELOOP | Errno::EACCES | Errno::ENXIO | Errno::EAGAIN) => {
+            Ok(None)
+        }
         Err(errno) => Err(errno.into()),
     }
 }
@@ -37,7 +40,7 @@ pub fn read_capped(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
 /// Reads a file that a person wrote. A FIFO without a writer reads as empty, and does not hang.
 pub fn read_text(path: &Path, limit: usize) -> io::Result<String> {
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+    fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
     Ok(super::text::decode(&read_capped(file, limit)?))
 }
 

@@ -4,10 +4,13 @@ use super::{Uid, file, lock};
 use crate::model::location::Location;
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
-use rustix::fs::{AtFlags, Mode, OFlags, RawDir, SeekFrom};
-use rustix::io::Errno;
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, open, openat, renameat};
+use nix::sys::stat::{Mode, fstatat, umask};
+use nix::unistd::{UnlinkatFlags, mkdir, unlinkat};
+use rustix::fs::RawDir;
 use std::fs::{File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::mem::MaybeUninit;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -51,12 +54,12 @@ impl Location {
 impl Folder {
     /// A link is followed only where a person named the path: anybody could plant one in /tmp.
     pub fn open(path: &Path, follow: bool) -> Result<Option<Self>> {
-        let flags = OFlags::DIRECTORY
-            | OFlags::CLOEXEC
-            | if follow { OFlags::empty() } else { OFlags::NOFOLLOW };
-        match rustix::fs::open(path, flags, Mode::empty()) {
+        let flags = OFlag::O_DIRECTORY
+            | OFlag::O_CLOEXEC
+            | if follow { OFlag::empty() } else { OFlag::O_NOFOLLOW };
+        match open(path, flags, Mode::empty()) {
             Ok(fd) => Ok(Some(Self { path: path.into(), handle: fd.into() })),
-            Err(Errno::NOENT) => Ok(None),
+            Err(Errno::ENOENT) => Ok(None),
             Err(errno) => Err(trouble(path, &errno.into())),
         }
     }
@@ -70,11 +73,11 @@ impl Folder {
             return Ok(folder);
         }
         // With mkdir and then chmod, a kill in between would lock everybody else out.
-        let umask = rustix::process::umask(Mode::empty());
-        let made = rustix::fs::mkdir(path, Mode::from_raw_mode(0o1777));
-        rustix::process::umask(umask);
+        let usual = umask(Mode::empty());
+        let made = mkdir(path, Mode::from_bits_retain(0o1777));
+        umask(usual);
         Self::open(path, follow)?
-            .ok_or_else(|| trouble(path, &made.err().unwrap_or(Errno::NOENT).into()))
+            .ok_or_else(|| trouble(path, &made.err().unwrap_or(Errno::ENOENT).into()))
     }
 
     pub fn owner(&self) -> Uid {
@@ -91,20 +94,24 @@ impl Folder {
         Ok(names)
     }
 
-    /// Allocates nothing: a waiter would keep the heap that one long listing made it grow.
+    /// Visits each name that is not hidden. It allocates nothing, since a waiter would keep the
+    /// heap that one long listing made it grow.
     pub fn each_name(&self, mut visit: impl FnMut(&str)) -> Result<()> {
         let mut list = || -> io::Result<_> {
-            rustix::fs::seek(&self.handle, SeekFrom::Start(0))?;
+            (&self.handle).rewind()?;
             let mut buffer = [MaybeUninit::uninit(); 16 << 10];
             let mut entries = RawDir::new(&self.handle, &mut buffer);
             while let Some(entry) = entries.next() {
                 match entry {
                     // The folder has been removed.
-                    Err(Errno::NOENT) => break,
+                    Err(rustix::io::Errno::NOENT) => break,
                     entry => {
                         let entry = entry?;
-                        let name = entry.file_name().to_str().ok();
-                        name.into_iter().filter(|name| !name.starts_with('.')).for_each(&mut visit);
+                        if let Ok(name) = entry.file_name().to_str()
+                            && !name.starts_with('.')
+                        {
+                            visit(name);
+                        }
                     }
                 }
             }
@@ -117,9 +124,35 @@ impl Folder {
         file::open_untrusted(&self.handle, name).map_err(|error| self.trouble(&error))
     }
 
+    /// Opens or makes a file to append to, unless the name leads to anything but a plain file of our own.
+    pub fn open_own(&self, name: &str) -> Option<File> {
+        let flags = OFlag::O_RDWR
+            | OFlag::O_APPEND
+            | OFlag::O_NOFOLLOW
+            | OFlag::O_NONBLOCK
+            | OFlag::O_CLOEXEC;
+        let open = |more| {
+            openat(&self.handle, name, flags | more, Mode::S_IRUSR | Mode::S_IWUSR).map(File::from)
+        };
+        // What O_CREAT alone does with another's file depends on fs.protected_regular, so we avoid
+        // it. The third try is for when another process of ours has just made the file.
+        let file = open(OFlag::empty())
+            .or_else(|_| open(OFlag::O_CREAT | OFlag::O_EXCL))
+            .or_else(|_| open(OFlag::empty()))
+            .ok()?;
+        let found = file.metadata().ok()?;
+        if !found.is_file() || found.uid() != Uid::effective().0 || found.nlink() != 1 {
+            return None;
+        }
+        if found.len() == 0 {
+            file.set_permissions(Permissions::from_mode(0o644)).ok()?;
+        }
+        Some(file)
+    }
+
     /// The owner and mtime of an entry, without opening it.
     pub fn stat(&self, name: &str) -> Option<(Uid, Timestamp)> {
-        let stat = rustix::fs::statat(&self.handle, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+        let stat = fstatat(&self.handle, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok()?;
         Some((Uid(stat.st_uid), Timestamp::new(stat.st_mtime, stat.st_mtime_nsec as i32).ok()?))
     }
 
@@ -127,13 +160,13 @@ impl Folder {
     pub fn publish(&self, name: &str, content: &[u8], owner: Uid, mode: u32) -> Result<File> {
         let draft = format!("{DRAFT}{:016x}", fastrand::u64(..));
         let write = || -> io::Result<File> {
-            // Private at first, so that nobody else can take the lock before we do.
-            let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let mut file = File::from(rustix::fs::openat(
+            // The file is private at first, so that nobody else can take the lock before we do.
+            let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+            let mut file = File::from(openat(
                 &self.handle,
-                &draft,
+                draft.as_str(),
                 flags,
-                Mode::RUSR | Mode::WUSR,
+                Mode::S_IRUSR | Mode::S_IWUSR,
             )?);
             lock::take(&file)?;
             file.write_all(content)?;
@@ -151,12 +184,12 @@ impl Folder {
     }
 
     pub fn rename(&self, name: &str, new_name: &str) -> io::Result<()> {
-        Ok(rustix::fs::renameat(&self.handle, name, &self.handle, new_name)?)
+        Ok(renameat(&self.handle, name, &self.handle, new_name)?)
     }
 
-    /// Whether this call was the one that removed it.
+    /// Removes an entry, and returns whether this call was the one that removed it.
     pub fn remove(&self, name: &str) -> bool {
-        rustix::fs::unlinkat(&self.handle, name, AtFlags::empty()).is_ok()
+        unlinkat(&self.handle, name, UnlinkatFlags::NoRemoveDir).is_ok()
     }
 
     pub fn trouble(&self, error: &io::Error) -> anyhow::Error {

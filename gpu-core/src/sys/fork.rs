@@ -1,21 +1,34 @@
 //! Copies of this process that run a closure instead of a program.
+//!
+//! # The rule about threads
+//!
+//! A child has only the thread that forked it. A lock that another thread had at that moment stays
+//! locked in the child for good, and what it guards may be half changed. So while a process forks,
+//! its other threads must have no lock that the child will take. glibc sees to its allocator, but
+//! nothing protects Rust's stdout and stderr, the environment, or the look-up of users.
+//!
+//! The tools have two kinds of extra thread. One closes an inotify descriptor and takes no lock.
+//! The others write gpu-reap's output and notices, and the only child that gpu-reap forks is the
+//! probe, which prints nothing. A new thread has to keep this rule too.
 #![allow(unsafe_code)]
 
-use super::Pid;
-use nix::sys::signal::{SigHandler, Signal, signal};
+use super::{Pid, Signal};
 use nix::unistd::ForkResult;
 use std::io;
 use std::os::fd::RawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Runs `work` in a child that exits with its result and never returns to the caller's code.
-pub fn child(work: impl FnOnce() -> u8) -> io::Result<Pid> {
-    // SAFETY: our other threads only sleep in system calls and take no lock that a child needs,
-    // and glibc keeps its allocator and loader usable across fork.
+///
+/// # Safety
+///
+/// No other thread may have a lock that `work` takes. The top of this file explains why.
+unsafe fn run(work: impl FnOnce() -> u8) -> io::Result<Pid> {
+    // SAFETY: the caller keeps the rule about threads.
     match unsafe { nix::unistd::fork() }? {
         ForkResult::Parent { child } => Ok(Pid(child.as_raw() as u32)),
         ForkResult::Child => {
-            // Or siblings would all draw the same claim IDs.
+            // Reseed after the fork, since children would otherwise draw the same claim IDs.
             super::seed_random_names();
             let status = catch_unwind(AssertUnwindSafe(work)).unwrap_or(125);
             // SAFETY: `_exit` skips the destructors and buffers that belong to the parent.
@@ -24,14 +37,20 @@ pub fn child(work: impl FnOnce() -> u8) -> io::Result<Pid> {
     }
 }
 
-/// Like [`child`], but with no descriptor except `keep`, so that it pins no lock or pipe.
-pub fn isolated(keep: &[RawFd], work: impl FnOnce() -> u8) -> io::Result<Pid> {
+/// Runs `work` in a child that exits with its result. The child has /dev/null for its three
+/// streams and no other descriptor except `keep`, so that it pins no lock or pipe.
+///
+/// # Safety
+///
+/// No other thread may have a lock that `work` takes. The top of this file explains why.
+/// `work` must not use or drop anything that owns a descriptor which is not in `keep`.
+pub unsafe fn run_isolated(keep: &[RawFd], work: impl FnOnce() -> u8) -> io::Result<Pid> {
     let mut keep = keep.to_vec();
     keep.sort_unstable();
-    child(move || {
+    let isolated = move || {
         close_range(0, 2);
         for _ in 0..3 {
-            // SAFETY: a valid C string. The three opens land on the descriptors just closed.
+            // SAFETY: the path is a C string. The opens land on the descriptors just closed.
             unsafe { libc::open(c"/dev/null".as_ptr(), libc::O_RDWR) };
         }
         let mut first = 3;
@@ -41,7 +60,23 @@ pub fn isolated(keep: &[RawFd], work: impl FnOnce() -> u8) -> io::Result<Pid> {
         }
         close_range(first, RawFd::MAX);
         work()
-    })
+    };
+    // SAFETY: closing descriptors takes no lock, and the caller answers for `work`.
+    unsafe { run(isolated) }
+}
+
+/// This is for programs that were written against an earlier release, in which it was safe.
+#[doc(hidden)]
+pub fn child(work: impl FnOnce() -> u8) -> io::Result<Pid> {
+    // SAFETY: the signature cannot ask for it, but those programs keep the rule about threads.
+    unsafe { run(work) }
+}
+
+/// This is for programs that were written against an earlier release, in which it was safe.
+#[doc(hidden)]
+pub fn isolated(keep: &[RawFd], work: impl FnOnce() -> u8) -> io::Result<Pid> {
+    // SAFETY: the signature cannot ask for it, but those programs keep both of the rules.
+    unsafe { run_isolated(keep, work) }
 }
 
 fn close_range(first: RawFd, last: RawFd) {
@@ -53,29 +88,13 @@ fn close_range(first: RawFd, last: RawFd) {
     let listing = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let open: Vec<RawFd> = listing.filter_map(|fd| fd.file_name().to_str()?.parse().ok()).collect();
     for fd in open.into_iter().filter(|fd| (first..=last).contains(fd)) {
-        // SAFETY: as above.
+        // SAFETY: the child never drops the object that owned this descriptor.
         unsafe { libc::close(fd) };
     }
 }
 
-/// With SIGCHLD ignored the kernel discards exit statuses, and a child's PID could be reused
-/// while we still mean to signal it.
+/// Undoes an inherited setting that ignores SIGCHLD. With it the kernel discards exit statuses, and
+/// a child's PID could be reused while we still mean to signal it.
 pub(crate) fn keep_child_statuses() {
-    restore_default(Signal::SIGCHLD);
-}
-
-pub(super) fn restore_default(which: Signal) {
-    // SAFETY: the default disposition runs no code of ours.
-    let _ = unsafe { signal(which, SigHandler::SigDfl) };
-}
-
-/// Puts a command in a process group of its own, and ends it if this process dies first.
-pub(crate) fn tether(command: &mut std::process::Command) {
-    use std::os::unix::process::CommandExt;
-    let prepare = || {
-        nix::sys::signal::SigSet::empty().thread_set_mask()?;
-        Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)
-    };
-    // SAFETY: the closure makes two async-signal-safe system calls and allocates nothing.
-    unsafe { command.process_group(0).pre_exec(prepare) };
+    Signal::CHLD.restore_default_action();
 }

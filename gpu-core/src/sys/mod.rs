@@ -1,4 +1,7 @@
 //! The operating system. Nothing here knows of GPUs.
+//!
+//! Calls go through nix. rustix is used only here, and only for what nix lacks: pidfds, real-time
+//! signals, a few ioctls, getrandom, and listing a folder without allocating.
 
 pub(crate) mod clock;
 pub mod command;
@@ -8,33 +11,30 @@ pub mod file;
 pub(crate) mod folder;
 pub mod fork;
 pub mod lock;
+mod pid;
 pub mod process;
+pub(crate) mod rlimit;
+pub mod signal;
 pub(crate) mod socket;
+pub mod terminal;
 pub mod user;
 pub mod wait;
 pub(crate) mod watch;
 
 pub use crate::model::process::{Pid, Uid};
 pub use crate::model::text;
-
-impl Pid {
-    pub fn this() -> Self {
-        Self(std::process::id())
-    }
-
-    /// `None` for numbers that `kill` would take to mean a whole group.
-    pub fn to_rustix(self) -> Option<rustix::process::Pid> {
-        rustix::process::Pid::from_raw(i32::try_from(self.0).ok()?)
-    }
-}
+pub use detach::{die_with_parent, outlive_parent};
+pub use fifo::has_unread;
+pub use signal::Signal;
 
 impl Uid {
     pub fn effective() -> Self {
-        Self(rustix::process::geteuid().as_raw())
+        Self(nix::unistd::geteuid().as_raw())
     }
 }
 
-/// The default seed comes from the clock, which another process could share or guess.
+/// Seeds the generator of names from the kernel. Its default seed comes from the clock, which
+/// another process could share or guess.
 pub(crate) fn seed_random_names() {
     let mut seed = [0; 8];
     let _ = rustix::rand::getrandom(&mut seed, rustix::rand::GetRandomFlags::NONBLOCK);

@@ -34,7 +34,7 @@ pub(crate) fn connect(name: &str) -> io::Result<UnixStream> {
     Ok(stream)
 }
 
-/// Who is at the other end, as the kernel vouches.
+/// Who is at the other end, as the kernel tells it.
 pub(crate) fn peer(stream: &UnixStream) -> io::Result<(Pid, Uid)> {
     let credentials = socket::getsockopt(stream, PeerCredentials)?;
     Ok((Pid(credentials.pid() as u32), Uid(credentials.uid())))

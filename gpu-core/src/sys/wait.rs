@@ -1,6 +1,7 @@
 //! Deadlines, and sleeping on descriptors until one.
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
@@ -28,13 +29,13 @@ impl Deadline {
     }
 }
 
-/// Sleeps until a descriptor can be read or has closed, and says which. None has at the deadline.
+/// Sleeps until a descriptor can be read or has closed, and says which of them are ready.
+/// If the deadline comes first, none is.
 pub fn readable(fds: &[BorrowedFd<'_>], deadline: Deadline) -> Vec<bool> {
-    let mut polled: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+    let mut polled: Vec<_> = fds.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
     loop {
-        let timeout = deadline.left().and_then(|left| Timespec::try_from(left).ok());
-        if poll(&mut polled, timeout.as_ref()) != Err(rustix::io::Errno::INTR) {
-            return polled.iter().map(|fd| !fd.revents().is_empty()).collect();
+        if ppoll(&mut polled, deadline.left().map(Into::into), None) != Err(Errno::EINTR) {
+            return polled.iter().map(|fd| fd.any().unwrap_or(true)).collect();
         }
     }
 }
@@ -45,9 +46,6 @@ pub fn is_readable(fd: BorrowedFd<'_>, deadline: Deadline) -> bool {
 
 /// Starts a thread that never takes a signal, so that the main thread sees them all.
 pub(crate) fn background(work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
-    use nix::sys::signal::{SigSet, SigmaskHow};
-    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let started = std::thread::Builder::new().stack_size(64 << 10).spawn(work);
-    before.thread_set_mask()?;
-    started.map(drop)
+    let thread = std::thread::Builder::new().stack_size(64 << 10);
+    super::signal::with_all_blocked(|| thread.spawn(work)).map(drop)
 }

@@ -1,4 +1,4 @@
-//! The runner's hold on the process that wraps one task.
+//! What the runner knows of the process that wraps one task.
 
 use super::avoid::Avoid;
 use super::events::{Event, Inbox};
@@ -9,10 +9,9 @@ use super::task::Task;
 use super::wrapper::{Common, Token, Wrapper};
 use crate::status::OUR_FAILURE;
 use anyhow::{Result, ensure};
-use gpu_core::sys::{Pid, fork};
+use gpu_core::sys::{Pid, Signal, die_with_parent, fork};
 use gpu_core::{Uuid, cli};
-use nix::sys::prctl::set_pdeathsig;
-use rustix::process::Signal;
+use nix::unistd::{dup2_stderr, setsid};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
@@ -53,6 +52,7 @@ pub enum Output {
 }
 
 impl Child {
+    #[allow(unsafe_code)]
     pub fn start(task: &Task, avoid: Avoid, log: Option<Log>, common: &Common) -> Result<Self> {
         let startup_time = task.args()?.startup_time.unwrap_or(common.config.startup_time);
         let token = Token::new()?;
@@ -62,23 +62,26 @@ impl Child {
         let wrapper =
             Wrapper { task, avoid: &avoid, common, log, token: &token, reporter, stdout, stderr };
         let keep = [wrapper.fds(), vec![early_stderr.as_raw_fd()]].concat();
-        let runner = rustix::process::getpid();
+        let runner = Pid::this();
         let work = move || {
             // Out of the terminal's reach: the runner decides what a Ctrl-C means.
-            rustix::process::setsid()?;
+            setsid()?;
             // Until its job starts, a waiter is of no use without its runner.
-            set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
-            ensure!(rustix::process::getppid() == Some(runner), "the runner has gone");
-            rustix::stdio::dup2_stderr(&early_stderr)?;
+            die_with_parent();
+            ensure!(Pid::parent() == Some(runner), "the runner has gone");
+            dup2_stderr(&early_stderr)?;
             drop(early_stderr);
             wrapper.run()
         };
-        let pid = fork::isolated(&keep, || {
+        let work = || {
             work().unwrap_or_else(|error| {
                 cli::warn(format_args!("{error:#}"));
                 OUR_FAILURE
             })
-        })?;
+        };
+        // SAFETY: the runner has no thread that takes a lock, and `keep` has every descriptor that
+        // the wrapper uses.
+        let pid = unsafe { fork::run_isolated(&keep, work) }?;
         Ok(Self {
             task: task.clone(),
             pid,
@@ -110,9 +113,7 @@ impl Child {
 
     /// The child has not been reaped, so the PID is still its own.
     pub fn signal(&self, signal: Signal) {
-        if let Some(pid) = self.pid.to_rustix() {
-            let _ = rustix::process::kill_process(pid, signal);
-        }
+        self.pid.signal_child(signal);
     }
 
     /// Takes in its events. With `last`, it has ended.

@@ -2,8 +2,8 @@
 
 use super::journal::JournalLine;
 use super::output::LinePipe;
-use gpu_core::Listener;
-use gpu_core::{Uuid, cli};
+use gpu_core::sys::has_unread;
+use gpu_core::{Listener, Uuid, cli};
 use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io::{self, Write};
@@ -46,7 +46,7 @@ impl Listener for Reporter {
     fn hear(&mut self, event: gpu_core::Event) {
         match event {
             // A suspended runner reads nothing, and a full pipe would stop us while in the queue.
-            gpu_core::Event::Waiting(reason) if rustix::io::ioctl_fionread(&*self.0) == Ok(0) => {
+            gpu_core::Event::Waiting(reason) if matches!(has_unread(&self.0), Ok(false)) => {
                 self.send(&Event::Waiting(reason));
             }
             gpu_core::Event::Warning(warning) => cli::warn(warning),

@@ -63,7 +63,7 @@ impl Journal {
             "{} is not a file; choose another --log-dir",
             folder.join(NAME).display()
         );
-        match lock::hold(&file) {
+        match lock::take(&file) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 bail!(
                     "another batch is running in {}; wait for it, or choose another --log-dir",

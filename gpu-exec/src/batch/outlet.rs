@@ -8,12 +8,13 @@
 
 use gpu_core::cli;
 use gpu_core::sys::text::printable;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll, ppoll};
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 /// With this many bytes in the queue, the jobs have to wait.
@@ -31,15 +32,17 @@ pub enum Channel {
 
 impl Channel {
     fn fd(self) -> BorrowedFd<'static> {
+        static STDOUT: LazyLock<io::Stdout> = LazyLock::new(io::stdout);
+        static STDERR: LazyLock<io::Stderr> = LazyLock::new(io::stderr);
         match self {
-            Self::JobStdout => rustix::stdio::stdout(),
-            Self::JobStderr | Self::Messages => rustix::stdio::stderr(),
+            Self::JobStdout => STDOUT.as_fd(),
+            Self::JobStderr | Self::Messages => STDERR.as_fd(),
         }
     }
 
     pub fn has_room(self) -> bool {
-        let mut polled = [PollFd::from_borrowed_fd(self.fd(), PollFlags::OUT)];
-        poll(&mut polled, Some(&Timespec::default())) != Ok(0)
+        let mut polled = [PollFd::new(self.fd(), PollFlags::POLLOUT)];
+        poll(&mut polled, PollTimeout::ZERO) != Ok(0)
     }
 }
 
@@ -84,11 +87,11 @@ impl Outlet {
         {
             cli::progress::clear();
             let (rest, _) = bytes.as_slices();
-            let done = match rustix::io::write(channel.fd(), piece(rest)) {
+            let done = match nix::unistd::write(channel.fd(), piece(rest)) {
                 Ok(written) => written,
-                Err(Errno::AGAIN | Errno::INTR) => break,
+                Err(Errno::EAGAIN | Errno::EINTR) => break,
                 Err(error) => {
-                    let reader_left = *channel == Channel::JobStderr && error == Errno::PIPE;
+                    let reader_left = *channel == Channel::JobStderr && error == Errno::EPIPE;
                     if *channel == Channel::JobStdout || reader_left {
                         outcome = Err(error.into());
                     }
@@ -115,11 +118,11 @@ impl Outlet {
 
     /// Sleeps until there is room for what is queued, or one of `fds` can be read, or `most` is up.
     pub fn sleep(&self, fds: &[BorrowedFd<'_>], most: Duration) {
-        let mut polled: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+        let mut polled: Vec<_> = fds.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
         if let Some((channel, _)) = self.queue.front() {
-            polled.push(PollFd::from_borrowed_fd(channel.fd(), PollFlags::OUT));
+            polled.push(PollFd::new(channel.fd(), PollFlags::POLLOUT));
         }
-        let _ = poll(&mut polled, Timespec::try_from(most).ok().as_ref());
+        let _ = ppoll(&mut polled, Some(most.into()), None);
     }
 }
 

@@ -1,6 +1,7 @@
 //! A job's output: passed on in whole lines, and its end kept for the summary.
 
 use gpu_core::sys::text::printable;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -78,7 +79,7 @@ impl LinePipe {
     /// With the end for the child to write to.
     pub fn new() -> io::Result<(Self, OwnedFd)> {
         let (reader, writer) = io::pipe()?;
-        rustix::io::ioctl_fionbio(&reader, true)?;
+        fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         Ok((
             Self {
                 pipe: Some(OwnedFd::from(reader).into()),

@@ -8,11 +8,11 @@ use crate::args::Args;
 use crate::job;
 use anyhow::{Result, ensure};
 use gpu_core::config::Config;
-use gpu_core::sys::Uid;
 use gpu_core::sys::wait::Deadline;
+use gpu_core::sys::{Uid, outlive_parent};
 use gpu_core::{Cap, Claim, Site};
-use nix::sys::prctl::set_pdeathsig;
-use rustix::event::{EventfdFlags, eventfd};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::unistd::{dup2_stderr, dup2_stdout};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
@@ -24,15 +24,15 @@ pub struct Common {
 }
 
 /// The child takes this to start its job, and the runner to call the job off. Only one of them can.
-pub struct Token(OwnedFd);
+pub struct Token(EventFd);
 
 impl Token {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(eventfd(1, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
+        Ok(Self(EventFd::from_value_and_flags(1, EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?))
     }
 
     pub fn take(&self) -> bool {
-        rustix::io::read(&self.0, &mut [0; 8]).is_ok()
+        self.0.read().is_ok()
     }
 }
 
@@ -50,9 +50,12 @@ pub struct Wrapper<'a> {
 impl Wrapper<'_> {
     /// The descriptors that it needs.
     pub fn fds(&self) -> Vec<RawFd> {
-        let mut fds =
-            Vec::from([&self.token.0, &self.stdout, &self.stderr].map(AsRawFd::as_raw_fd));
-        fds.push(self.reporter.as_raw_fd());
+        let mut fds = vec![
+            self.token.0.as_raw_fd(),
+            self.stdout.as_raw_fd(),
+            self.stderr.as_raw_fd(),
+            self.reporter.as_raw_fd(),
+        ];
         fds.extend(self.log.map(|log| log.journal.as_raw_fd()));
         fds
     }
@@ -101,8 +104,8 @@ impl Wrapper<'_> {
         }
         let devices = claim.devices.iter().map(|slot| slot.uuid.clone()).collect();
         self.reporter.send(&Event::Started(devices));
-        set_pdeathsig(None)?;
-        rustix::stdio::dup2_stdout(&self.stdout)?;
-        Ok(rustix::stdio::dup2_stderr(&self.stderr)?)
+        outlive_parent();
+        dup2_stdout(&self.stdout)?;
+        Ok(dup2_stderr(&self.stderr)?)
     }
 }

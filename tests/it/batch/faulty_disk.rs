@@ -1,6 +1,6 @@
 //! A stand-in for a file system that fails one system call.
 //!
-//! LD_PRELOAD would miss the calls that rustix makes directly, so this uses seccomp(2), which needs
+//! LD_PRELOAD would miss any call that goes around the C library, so this uses seccomp(2), which needs
 //! no privilege. The command is started from a thread with a filter, which it inherits. The kernel
 //! then asks another of our threads about each such call, and that looks at the descriptor's path.
 #![allow(unsafe_code)]

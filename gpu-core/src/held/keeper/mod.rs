@@ -1,4 +1,13 @@
 //! Detached processes that keep or watch a lock claim on behalf of other processes.
+//!
+//! A lock claim lasts as long as some process has its file open. Where the job cannot inherit that
+//! file, as with `gpu-claim --pid`, the tool forks a keeper, which does inherit it, and then exits.
+//! The keeper has no terminal and blocks every signal, so a hang-up does not end the claim. It puts
+//! the claim's file back if that vanishes, and releases the claim when the job is over.
+//!
+//! Each function here that starts a process forks, so the rule about threads in `sys::fork` applies
+//! to its caller. The ones that are not marked `unsafe` were released that way.
+#![allow(unsafe_code)]
 
 mod find;
 mod stamp;
@@ -19,9 +28,9 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
 pub use crate::ledger::claims::UPKEEP;
 
-const HOLDER: &CStr = c"gpu-holder";
+const PROCESS_NAME: &CStr = c"gpu-holder";
 
-/// Leaves the claim with a holder until `ends_by` says that what it waits for is over.
+/// Leaves the claim with a keeper until `ends_by` says that what it waits for is over.
 /// `ends_by` may sleep until the deadline that it is given.
 pub fn detach(
     site: &mut Site,
@@ -30,13 +39,14 @@ pub fn detach(
 ) -> Result<()> {
     site.probe.stop();
     let keep = held.descriptors().map(|fd| fd.as_raw_fd());
-    let hold = || {
+    let keep_claim = || {
         while !ends_by(Deadline::after(UPKEEP))
             && !matches!(site.keep_up(&mut held), Ok(Upkeep::Released))
         {}
         site.finish(held);
     };
-    start(HOLDER, &keep, hold).map(drop)
+    // SAFETY: gpu-claim has no thread that takes a lock, and the claim's descriptors are kept.
+    unsafe { start(PROCESS_NAME, &keep, keep_claim) }.map(drop)
 }
 
 /// Keeps the claim until all of `processes` have ended.
@@ -53,15 +63,22 @@ pub fn detach_until_exit(
     })
 }
 
-/// Holds a second copy of the lock until `process` has ended. The claim stays the caller's.
+/// Keeps a second copy of the lock until `process` has ended. The claim stays the caller's.
 pub fn share_lock_until_exit(held: &OwnClaim, process: ProcessId) -> Result<Pid> {
-    start(HOLDER, &[held.lock().as_raw_fd()], || {
+    let wait = || {
         Handle::open(process).map(|handle| handle.ends_by(Deadline::Never));
-    })
+    };
+    // SAFETY: the child only reads /proc and sleeps, which takes no lock and no descriptor of ours.
+    unsafe { start(PROCESS_NAME, &[held.lock().as_raw_fd()], wait) }
 }
 
-/// Leaves the claim with a holder that is in charge of its job, and that runs `supervise`.
-pub fn hand_over(
+/// Leaves the claim with a keeper that is in charge of its job, and that runs `supervise`.
+///
+/// # Safety
+///
+/// This forks, so no other thread may have a lock that `supervise` takes. Of our descriptors,
+/// `supervise` may use only the claim's.
+pub unsafe fn hand_over(
     site: &mut Site,
     held: OwnClaim,
     supervise: impl FnOnce(&mut Site, OwnClaim),
@@ -69,7 +86,8 @@ pub fn hand_over(
     site.probe.stop();
     let keep = held.descriptors().map(|fd| fd.as_raw_fd());
     let name = CString::new(find::name_in_charge(&held.claim.id))?;
-    start(&name, &keep, || supervise(site, held))
+    // SAFETY: the caller answers for `supervise`.
+    unsafe { start(&name, &keep, || supervise(site, held)) }
 }
 
 /// Makes this the process that [`pid_in_charge`] finds.
@@ -84,8 +102,14 @@ pub struct Helper(ProcessId);
 
 impl Helper {
     /// Runs `work` with all signals blocked, and no descriptor but `keep`.
-    pub fn start(keep: BorrowedFd<'_>, work: impl FnOnce()) -> Result<Self> {
-        Self::adopt(start(c"gpu-standby", &[keep.as_raw_fd()], work)?).context("it ended at once")
+    ///
+    /// # Safety
+    ///
+    /// This forks, so no other thread may have a lock that `work` takes.
+    pub unsafe fn start(keep: BorrowedFd<'_>, work: impl FnOnce()) -> Result<Self> {
+        // SAFETY: the caller answers for `work`.
+        let child = unsafe { start(c"gpu-standby", &[keep.as_raw_fd()], work) }?;
+        Self::adopt(child).context("it ended at once")
     }
 
     /// `None` if the child has already ended.
@@ -107,10 +131,15 @@ impl Drop for Helper {
     }
 }
 
-fn start(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> Result<Pid> {
-    let started = detach::start(name, keep, || {
+/// # Safety
+///
+/// This forks, so the rules of [`detach::start`] apply.
+unsafe fn start(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> Result<Pid> {
+    let work = || {
         detach::leave_working_folder();
         work();
-    });
+    };
+    // SAFETY: changing folder takes no lock, and the caller answers for `work`.
+    let started = unsafe { detach::start(name, keep, work) };
     started.context("cannot start a process to keep the claim")
 }

@@ -14,12 +14,12 @@ use super::tally::{Failure, Tally};
 use super::task::{Parsed, Parser};
 use super::wrapper::Common;
 use crate::args::Args;
-use crate::signals::Signals;
 use crate::status::Ending;
 use anyhow::Result;
+use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, is_readable};
+use gpu_core::sys::{Signal, process};
 use gpu_core::{Inventory, Site};
-use rustix::process::{Signal, WaitOptions};
 use std::time::Duration;
 
 /// So many different requests may be in the queue at once.
@@ -203,16 +203,14 @@ impl Runner {
                 child.pass_on_output(&mut self.tally.outlet, false);
             }
         }
-        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
-            if let Some(position) =
-                self.children.iter().position(|child| child.pid.to_rustix() == Some(pid))
+        while let Some((pid, event)) = process::next_child_event() {
+            if let Some(ending) = Ending::of(event)
+                && let Some(position) = self.children.iter().position(|child| child.pid == pid)
             {
                 let mut child = self.children.remove(position);
                 hear(&mut child, &mut self.tally, true);
                 child.pass_on_output(&mut self.tally.outlet, true);
-                let status =
-                    status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
-                self.conclude(child, status.unwrap_or(1) as u8);
+                self.conclude(child, ending.code(1));
             }
         }
     }

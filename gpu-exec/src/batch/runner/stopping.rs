@@ -2,9 +2,9 @@
 
 use super::{Runner, TICK};
 use crate::batch::tally::Failure;
-use crate::{entry, signals};
+use crate::entry;
+use gpu_core::sys::Signal;
 use gpu_core::sys::wait::Deadline;
-use rustix::process::Signal;
 use std::io;
 use std::time::Duration;
 
@@ -30,9 +30,7 @@ impl Runner {
                 ));
             }
             Signal::INT | Signal::TERM | Signal::HUP | Signal::QUIT => self.end_jobs(signal),
-            Signal::TSTP | Signal::TTIN | Signal::TTOU => {
-                signals::raise_with_default_action(signal)
-            }
+            Signal::TSTP | Signal::TTIN | Signal::TTOU => signal.raise_with_default_action(),
             // Such as a scheduler's warning to save a checkpoint.
             Signal::USR1 | Signal::USR2 => {
                 self.children

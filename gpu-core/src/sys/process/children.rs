@@ -1,0 +1,102 @@
+//! Our own children: hearing of their ends, and reaping them.
+//!
+//! The waits are rustix's, because nix's lose the status of a child that a real-time signal ends.
+
+use super::{Handle, Listed, ProcessId, all_with_parents};
+use crate::sys::wait::{Deadline, is_readable};
+use crate::sys::{Pid, Signal};
+use rustix::process::{PidfdFlags, WaitId, WaitIdOptions, WaitOptions};
+use std::fs;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum ChildEvent {
+    Exited(u8),
+    Killed(Signal),
+    Stopped(Signal),
+}
+
+/// Tells of a child that has ended or stopped, and reaps one that has ended. It never waits.
+pub fn next_child_event() -> Option<(Pid, ChildEvent)> {
+    let (pid, status) =
+        rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED).ok()??;
+    let event = if let Some(number) = status.stopping_signal() {
+        ChildEvent::Stopped(Signal::from_number(number)?)
+    } else if let Some(number) = status.terminating_signal() {
+        ChildEvent::Killed(Signal::from_number(number)?)
+    } else {
+        ChildEvent::Exited(status.exit_status()? as u8)
+    };
+    Some((Pid(pid.as_raw_pid() as u32), event))
+}
+
+/// Sleeps until the child has ended, and reaps it.
+pub fn wait_for_child(child: Pid) {
+    if let Some(pid) = child.to_rustix() {
+        let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
+    }
+}
+
+/// This takes one system call, and so is quicker than [`own_children`].
+pub fn has_children() -> bool {
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    rustix::process::waitid(WaitId::All, peek).is_ok()
+}
+
+/// The children of our main thread, which is the one that inherits orphans.
+pub fn own_children() -> Vec<Pid> {
+    match fs::read_to_string("/proc/thread-self/children") {
+        Ok(list) => list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect(),
+        // A kernel that was built without CONFIG_PROC_CHILDREN has no such file.
+        Err(_) => {
+            let ours = all_with_parents().into_iter().filter(|(_, parent)| *parent == Pid::this());
+            ours.map(|(id, _)| id.pid).collect()
+        }
+    }
+}
+
+/// Kills and reaps a child, but does not wait for one that is stuck in the kernel.
+pub(crate) fn kill_child(child: Pid) {
+    let Some(pid) = child.to_rustix() else { return };
+    let unreaped = || matches!(rustix::process::waitpid(Some(pid), WaitOptions::NOHANG), Ok(None));
+    if !unreaped() {
+        return;
+    }
+    let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty());
+    child.signal_child(Signal::KILL);
+    match pidfd {
+        Ok(pidfd) => _ = is_readable(pidfd.as_fd(), Deadline::after(Duration::from_millis(250))),
+        Err(_) => std::thread::sleep(Duration::from_millis(5)),
+    }
+    unreaped();
+}
+
+thread_local! {
+    /// Children that had not ended when we lost interest in them.
+    static UNREAPED: std::cell::RefCell<Vec<ProcessId>> = const { std::cell::RefCell::new(Vec::new()) };
+}
+
+/// Reaps a child once it has ended, which is at a later call of [`reap_ended`] if not `within`.
+pub(crate) fn reap(child: ProcessId, within: Duration) {
+    if !within.is_zero() {
+        Handle::open(child).map(|handle| handle.ends_by(Deadline::after(within)));
+    }
+    UNREAPED.with_borrow_mut(|children| children.push(child));
+    reap_ended();
+}
+
+pub(crate) fn reap_ended() {
+    // Somebody else may have reaped it, and its PID may be another child's by now.
+    let is_there = |child: &ProcessId| Listed::of(child.pid).is_some_and(|it| it.id == *child);
+    let runs_on = |child: &ProcessId| {
+        matches!(rustix::process::waitpid(child.pid.to_rustix(), WaitOptions::NOHANG), Ok(None))
+    };
+    UNREAPED.with_borrow_mut(|children| children.retain(|child| is_there(child) && runs_on(child)));
+}
+
+/// The ID of a child that has not been reaped, even if it has already ended.
+pub(crate) fn of_child(pid: Pid) -> ProcessId {
+    Listed::of(pid).map_or(ProcessId { pid, start_ticks: 0 }, |listed| listed.id)
+}

@@ -1,0 +1,65 @@
+//! The process table, and who descends from whom.
+
+use super::{ProcessId, has_ended, identify, stat};
+use crate::sys::Pid;
+use procfs::process::Stat;
+use std::fs;
+
+/// A process's place in the process table.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Listed {
+    pub id: ProcessId,
+    pub parent: Pid,
+    pub session: Pid,
+    /// It only waits to be reaped.
+    pub has_ended: bool,
+}
+
+impl Listed {
+    pub fn of(pid: Pid) -> Option<Self> {
+        stat(pid).map(Self::from_stat)
+    }
+
+    fn from_stat(stat: Stat) -> Self {
+        Self {
+            id: ProcessId { pid: Pid(stat.pid as u32), start_ticks: stat.starttime },
+            parent: Pid(stat.ppid as u32),
+            session: Pid(stat.session as u32),
+            has_ended: has_ended(&stat),
+        }
+    }
+}
+
+/// Every process that /proc shows.
+pub fn all() -> Vec<Listed> {
+    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+    processes.filter_map(|process| process.stat().ok()).map(Listed::from_stat).collect()
+}
+
+/// Every process that /proc shows, with its parent.
+pub fn all_with_parents() -> Vec<(ProcessId, Pid)> {
+    all().into_iter().map(|process| (process.id, process.parent)).collect()
+}
+
+/// The process itself, its parent, and so on up to init.
+pub fn lineage(pid: Pid) -> impl Iterator<Item = ProcessId> {
+    std::iter::successors(stat(pid), |child| stat(Pid(child.ppid as u32)))
+        .map(|stat| ProcessId { pid: Pid(stat.pid as u32), start_ticks: stat.starttime })
+        .take(1024)
+}
+
+/// The processes of this name whose real uid is root's.
+pub fn roots_named(name: &str) -> Vec<ProcessId> {
+    let pids = fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .map(Pid);
+    let named = pids.filter(|pid| {
+        fs::read(format!("/proc/{pid}/comm"))
+            .is_ok_and(|comm| comm.trim_ascii_end() == name.as_bytes())
+    });
+    named.filter_map(identify).filter(|found| found.owner.is_root()).map(|found| found.id).collect()
+}
