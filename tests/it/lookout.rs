@@ -161,3 +161,36 @@ fn a_lookout_whose_probe_fails_or_hangs_keeps_nobody_from_an_idle_gpu() {
         assert_eq!(lookout.line(), "0");
     }
 }
+
+/// GPU 0 is to be kept for a large request, which the lookout's `view` cannot serve.
+fn assert_a_kept_gpu_is_not_given_away_by_a_lookout_that_sees(view: Rig) {
+    let rig = Rig::new(2);
+    view.record_calls();
+    let older = rig.holder("-d 0", "0");
+    let _lookout = rig.job_that_sees(&view, "--gate false").waiting();
+    let mut large = rig.waiter("-n 2");
+    let passer = rig.holder("-d 1", "1");
+    let mut small = rig.waiter("");
+    view.record_calls();
+    older.finish().ok();
+    let mut has_started = false;
+    eventually("the lookout has made its rounds", || {
+        has_started = small.line_so_far().is_some();
+        has_started || view.readings_of(0) > 3
+    });
+    assert!(!has_started, "the small request got the GPU that is kept");
+    passer.finish().ok();
+    assert_eq!(large.line(), "0,1");
+}
+
+#[test]
+fn a_lookout_that_sees_fewer_gpus_gives_away_none_that_is_kept() {
+    assert_a_kept_gpu_is_not_given_away_by_a_lookout_that_sees(Rig::new(1));
+}
+
+#[test]
+fn a_lookout_that_cannot_read_one_gpu_gives_away_no_other_that_is_kept() {
+    let view = Rig::new(2);
+    view.scene(|scene| scene.gpus[1].fault = Some(Fault::NoProcessList));
+    assert_a_kept_gpu_is_not_given_away_by_a_lookout_that_sees(view);
+}

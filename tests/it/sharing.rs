@@ -161,3 +161,18 @@ fn a_probe_outlives_the_job_that_started_it_only_while_another_needs_it() {
     guest.finish().ok();
     eventually("no probe is left", || rig.probes().is_empty());
 }
+
+#[test]
+fn a_probe_that_could_not_start_the_driver_serves_no_later_job() {
+    let rig = Rig::new(1);
+    rig.record_calls();
+    rig.scene(|scene| (scene.init_hangs, scene.init) = (true, 9));
+    let suspended = rig.job("");
+    eventually("its probe has begun", || !rig.calls("nvmlInit").is_empty());
+    // While this client is stopped, its probe is never left without one.
+    suspended.signal(Signal::SIGSTOP);
+    rig.scene(|scene| scene.init_hangs = false);
+    assert_eq!(rig.tool("gpu-exec true").run().code(), 125);
+    rig.scene(|scene| scene.init = 0);
+    assert_eq!(rig.ok(&format!("gpu-exec {DEVICES}")), "0");
+}

@@ -37,7 +37,7 @@ fn lingering_memory_is_watched_closely_however_many_wait_for_other_gpus() {
     rig.scene(|scene| scene.linger = Some(Linger { listed: false, millis: None }));
     rig.ok("gpu-claim -d 1 --for 1h");
     let running = rig.tool(&format!("gpu-exec use-gpu 30000 {HOLD}")).start().ready();
-    let _others = rig.crowd(["-d 1"; 300]);
+    let _others = rig.crowd((0..300).map(|number| format!("-d 1 -m {}M", 1000 + number)));
     rig.await_tickets(300);
     let mut next = rig.waiter("-d 0");
     running.finish().ok();
