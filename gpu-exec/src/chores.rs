@@ -1,4 +1,8 @@
 //! A supervisor's chores: keeping the claim's file in place, and providing for its own death.
+//!
+//! Every two seconds the supervisor stamps the claim's file, and puts it back if somebody has
+//! deleted it. The job's lock is then on the old file, so a keeper is started to share the new one.
+//! A tenth of a second after the command, the supervisor also starts a standby (see `standby`).
 
 use crate::standby::{self, Standby};
 use gpu_core::keeper::{self, Helper, UPKEEP};
@@ -7,14 +11,14 @@ use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::{OwnClaim, Site, Upkeep, cli};
 
-/// Dropping it ends the processes that it has started.
+/// Dropping this ends the helper processes that it has started.
 pub struct Chores {
     upkeep_due: Deadline,
     upkeep_failed: bool,
     standby_due: Deadline,
     standby: Option<Helper>,
     /// After the claim's file has vanished, the job's copy of the lock is of the old file. In case
-    /// we are killed, this process holds the new one for as long as the command runs.
+    /// we are killed, this process keeps the new one locked for as long as the command runs.
     keeper: Option<Helper>,
 }
 
@@ -33,7 +37,7 @@ impl Chores {
         self.upkeep_due.min(self.standby_due)
     }
 
-    /// Our children that are no part of the job.
+    /// Returns our children that are no part of the job.
     pub fn helpers(&self) -> impl Iterator<Item = Pid> {
         self.standby.iter().chain(&self.keeper).map(Helper::pid)
     }

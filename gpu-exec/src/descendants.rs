@@ -7,7 +7,8 @@ use gpu_core::sys::Pid;
 use gpu_core::sys::process::{self, Listed, ProcessId};
 
 pub struct Descendants {
-    /// Children that we inherited through exec, which are not the job's to kill or wait for.
+    /// These are children that we inherited through exec. They are not the job's to kill or wait
+    /// for.
     exempt: Vec<ProcessId>,
 }
 
@@ -33,7 +34,7 @@ impl Descendants {
             .any(|ancestor| ancestor.pid == Pid::this())
     }
 
-    /// The job's processes that have not been reaped. `helpers` are children that we started.
+    /// Lists the job's processes that have not been reaped. `helpers` are children that we started.
     pub fn list(&self, helpers: &[Pid]) -> Vec<Listed> {
         // The usual case, nothing left, is told without reading the whole process table.
         if process::own_children()
@@ -50,7 +51,7 @@ impl Descendants {
     }
 }
 
-/// The processes that `is_top` accepts, and all that are below them.
+/// Returns the processes that `is_top` accepts, and all that are below them.
 pub fn with_descendants(all: &[Listed], is_top: impl Fn(&Listed) -> bool) -> Vec<Listed> {
     let (mut found, mut rest): (Vec<Listed>, Vec<Listed>) = all.iter().copied().partition(is_top);
     let mut next = 0;
@@ -61,7 +62,7 @@ pub fn with_descendants(all: &[Listed], is_top: impl Fn(&Listed) -> bool) -> Vec
     found
 }
 
-/// A probe that we or a nested request started may be serving other jobs by now.
+/// Leaves out the probes. One that we or a nested request started may be serving other jobs by now.
 pub fn without_probes(mut processes: Vec<Listed>) -> Vec<Listed> {
     processes.retain(|one| !Probe::is_probe(one.id.pid));
     processes

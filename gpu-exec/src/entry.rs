@@ -1,5 +1,6 @@
 //! The state that we were started in, captured before Rust's runtime changes it.
-//! It ignores SIGPIPE, and opens /dev/null over any of descriptors 0 to 2 that are closed.
+//! That runtime ignores SIGPIPE, and opens /dev/null over any of descriptors 0 to 2 that are
+//! closed.
 #![allow(unsafe_code)]
 
 use gpu_core::sys::Signal;
@@ -7,7 +8,7 @@ use std::mem::zeroed;
 use std::sync::OnceLock;
 
 pub struct Entry {
-    /// Bit n − 1 for signal n.
+    /// Bit n − 1 is set if signal n was ignored.
     ignored: u64,
     pub blocked: libc::sigset_t,
     pub closed: [bool; 3],

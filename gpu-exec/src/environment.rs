@@ -12,7 +12,7 @@ pub fn of_job(
     until: Deadline,
 ) -> Vec<(OsString, OsString)> {
     let mut ours = job_variables(claim, host, by_uuid).to_vec();
-    // Rounded up: to timeout(1) and its kin, 0 would mean no limit at all.
+    // The time is rounded up, because 0 would mean no limit at all to timeout(1) and its kin.
     ours.extend(
         until.left().map(|left| ("GPU_TIME_LEFT", left.as_secs_f64().ceil().max(1.0).to_string())),
     );

@@ -1,4 +1,9 @@
 //! One job from start to end: wait, claim, run, release.
+//!
+//! The wrapper waits for a claim, starts the command with a copy of the claim's lock, and
+//! supervises it. If nothing of the job is left when the command exits, the wrapper releases the
+//! claim. Otherwise it forks a keeper, which takes over the claim and the time limit, so that the
+//! caller gets the command's status at once.
 
 use crate::args::Args;
 use crate::chores::Chores;
@@ -28,8 +33,8 @@ pub struct Report {
     pub was_told_to_end: bool,
 }
 
-/// `listener` hears of the wait in place of stderr. `begin` is called once the claim is ours, and
-/// may call the job off with an error.
+/// Runs one job. `listener` hears of the wait in place of stderr. `begin` is called once the claim
+/// is ours, and may call the job off with an error.
 pub fn run(
     mut site: Site,
     mut ask: Ask,
@@ -86,7 +91,8 @@ pub fn run(
             }
         }
     }
-    // Only now, because somebody may have been waiting for the devices.
+    // The helpers are ended only after the release, because somebody may have been waiting for the
+    // devices.
     drop(chores);
     Ok(report)
 }
@@ -124,7 +130,8 @@ fn start_and_supervise(
     };
     let variables = environment::of_job(&held.claim, host, args.uuid, until);
     descendants.adopt_orphans()?;
-    // Before the fork, so that no signal falls between it and the loop.
+    // Signals are blocked before the command starts, so that none is lost before the supervisor's
+    // loop.
     let signals = Signals::take(until)?;
     let command = match spawn::spawn(&words, variables, held.lock())? {
         Ok(command) => command,

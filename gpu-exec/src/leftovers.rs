@@ -30,7 +30,7 @@ pub struct Leftovers {
 }
 
 impl Leftovers {
-    /// To be called in the wrapper, when the command has exited.
+    /// Call this in the wrapper, when the command has exited.
     pub fn new(command: Pid, startup_time: Duration) -> Self {
         Self {
             sessions: [Listed::of(Pid::this()).map(|wrapper| wrapper.session), Some(command)],
@@ -70,7 +70,7 @@ impl Leftovers {
                 .any(|name| self.doubtful_files.iter().any(|file| names_device(name, file)))
     }
 
-    /// Those of the job's processes that keep the claim, as far as the last reading tells.
+    /// Returns those of the job's processes that keep the claim, as far as the last reading tells.
     pub fn keeping_the_claim(&mut self, job: Vec<Listed>) -> Vec<Listed> {
         let (mut keeping, others): (Vec<_>, Vec<_>) =
             job.into_iter().partition(|one| self.is_on_device(one));
@@ -84,12 +84,12 @@ impl Leftovers {
         keeping
     }
 
-    /// When the claim may end although no process has.
+    /// Returns when the claim may end even though no process has ended.
     pub fn next_change(&self) -> Deadline {
         if self.was_on_device { Deadline::Never } else { self.startup_ends }
     }
 
-    /// The warning that names the processes that keep the claim.
+    /// Words the warning that names the processes that keep the claim.
     pub fn warning(&self, keeping: &[Listed], claim: &Claim, will_be_ended: bool) -> String {
         let name = |one: &Listed| {
             let name = process::identify(one.id.pid).map(|who| who.name).unwrap_or_default();
@@ -125,7 +125,8 @@ fn has_unexplained_use(device: &Device, max_used: Size) -> bool {
     unlisted || device.processes.iter().any(|found| found.identity.is_none())
 }
 
-/// `nvidia1` is not `nvidia10`, and `nvidiactl` is no device.
+/// Whether an open file's name is that of the device file. `nvidia1` is not `nvidia10`, and
+/// `nvidiactl` is no device.
 fn names_device(name: &str, file: &str) -> bool {
     let Some(rest) = name.strip_prefix(file) else { return false };
     let digit_follows = rest.starts_with(|next: char| next.is_ascii_digit());

@@ -11,7 +11,7 @@ use std::time::Duration;
 /// Only our own children's ends wake us, so other processes are looked for this often.
 const ROUND: Duration = Duration::from_millis(100);
 
-/// As for timeout(1), zero is no limit.
+/// Returns the end of a limit that starts now. Zero means no limit, as it does for timeout(1).
 pub fn limit(span: impl Into<Option<Duration>>) -> Deadline {
     Deadline::after(span.into().filter(|span| !span.is_zero()))
 }

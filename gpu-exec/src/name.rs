@@ -5,7 +5,8 @@ use gpu_core::sys::text;
 use std::ffi::OsString;
 use std::path::Path;
 
-/// What others see of the command: a program or script's name, and never an argument.
+/// Returns what others see of the command. That is a program or script's name, and never an
+/// argument.
 pub fn command_name(args: &Args) -> Option<String> {
     let lossy = |word: &OsString| word.to_string_lossy().into_owned();
     let mut words: Vec<String> = args.command.iter().take(16).map(lossy).collect();
@@ -23,17 +24,19 @@ pub fn command_name(args: &Args) -> Option<String> {
             .collect();
         words.resize(words.len().max(1), "sh".into());
     } else if words[0].contains(char::is_whitespace) && !Path::new(&args.command[0]).exists() {
-        // A whole command line, given without --shell.
+        // This is a whole command line that was given without --shell.
         words = words[0].split_whitespace().take(2).map(String::from).collect();
     }
     let base = |word: &String| word.rsplit('/').next().and_then(text::first_line);
-    let program = words
-        .first()
-        .map(|word| if word.contains('=') { Some("sh".into()) } else { base(word) })??;
+    let first = words.first()?;
+    let program = if first.contains('=') { "sh".into() } else { base(first)? };
     let script = words
         .get(1)
         .filter(|word| !word.starts_with('-') && (word.ends_with(".py") || word.ends_with(".sh")));
     let interprets =
         program.starts_with("python") || ["sh", "bash", "torchrun"].contains(&program.as_str());
-    script.filter(|_| interprets).and_then(base).or(Some(program))
+    if interprets && let Some(script) = script.and_then(base) {
+        return Some(script);
+    }
+    Some(program)
 }

@@ -26,7 +26,7 @@ pub struct Orphans {
 }
 
 impl Orphans {
-    /// To be called in the wrapper, with the processes of the job that it knows of.
+    /// Call this in the wrapper, with the processes of the job that it knows of.
     pub fn new(claim: &Claim, known: Vec<Listed>) -> Self {
         Self {
             claim: claim.id.clone(),
@@ -37,7 +37,7 @@ impl Orphans {
         }
     }
 
-    /// The job's running processes.
+    /// Lists the job's running processes.
     pub fn list(&mut self) -> Vec<Listed> {
         let mut found = self.look();
         // A process that forks and ends while the table is being read can hide its child once.

@@ -2,6 +2,11 @@
 //!
 //! The command stays in our process group, so the terminal treats it as if we were not there.
 //! For the same reason we never signal the group: it also holds our caller and pipeline.
+//!
+//! A signal that a process sent to us is passed on, since the command has not had it. One that the
+//! terminal sent is not, since it went to the whole group: Ctrl-C would otherwise arrive twice. Nor
+//! is one that the job itself sent. On Ctrl-Z we stop only after the command has, so that the shell
+//! does not take the terminal back while the command is still tidying the screen.
 
 use crate::entry;
 use crate::status::Ending;
@@ -16,7 +21,7 @@ const STOP_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct Relay {
     pub pid: Pid,
-    /// Set once the command has been reaped, after which its PID is not ours to signal.
+    /// This is set once the command has been reaped, after which its PID is not ours to signal.
     pub ending: Option<Ending>,
     /// Signals that came after the command's end, for the processes that we still wait for.
     pub undelivered: Vec<Signal>,
@@ -46,7 +51,7 @@ impl Relay {
         }
     }
 
-    /// For a keeper, which begins when the command has ended.
+    /// Makes the relay of a keeper, which begins when the command has already ended.
     pub fn ended(pid: Pid, ending: Ending) -> Self {
         Self { ending: Some(ending), ..Self::new(pid, false) }
     }
@@ -61,7 +66,8 @@ impl Relay {
         self.called_off || self.got_term
     }
 
-    /// Many programs take HUP to mean "reload", so here it does matter how the command ended.
+    /// Whether a hang-up came and ended the command. Many programs take HUP to mean "reload", so
+    /// the signal alone does not tell.
     pub fn died_of_hang_up(&self) -> bool {
         let of_hang_up = Ending::Signalled(Signal::HUP).code(0);
         self.got_hang_up && self.ending.is_some_and(|ending| ending.code(0) == of_hang_up)

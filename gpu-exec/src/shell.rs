@@ -13,7 +13,7 @@ pub struct Prelude {
     pub script_name: Option<PathBuf>,
 }
 
-/// The program and arguments that run `words` as one command line.
+/// Returns the program and arguments that run `words` as one command line.
 pub fn command(config: &Config, prelude: Option<&Prelude>, words: &[OsString]) -> Vec<OsString> {
     let shell = config.shell().map_or_else(default, PathBuf::from);
     let mut line = prelude.map(|prelude| prelude.script.clone()).unwrap_or_default();
@@ -33,7 +33,7 @@ pub fn command(config: &Config, prelude: Option<&Prelude>, words: &[OsString]) -
     command
 }
 
-/// bash where it is installed, since people write their command lines in it.
+/// Returns bash where it is installed, since people write their command lines in it.
 fn default() -> PathBuf {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());

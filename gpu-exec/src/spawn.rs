@@ -12,19 +12,20 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStringExt;
 
-/// Above the numbers that shells and make choose for themselves.
+/// The job gets the lock on a descriptor from here up, above the numbers that shells and make
+/// choose for themselves.
 const HIGH_DESCRIPTOR: c_int = 300;
 
 struct Launch {
     argv: Vec<*const c_char>,
     envp: Vec<*const c_char>,
     lock: c_int,
-    /// Set by the child, which shares our memory until it has called exec.
+    /// This is set by the child, which shares our memory until it has called exec.
     errno: c_int,
 }
 
-/// The outer error is ours. The inner one is the command's: it could not be executed.
-/// The caller has blocked signals, and the child unblocks them.
+/// Starts the command. The outer error is ours. The inner one is the command's: it could not be
+/// executed. The caller has blocked signals, and the child unblocks them.
 pub fn spawn(
     words: &[OsString],
     variables: Vec<(OsString, OsString)>,

@@ -69,7 +69,8 @@ impl Standby<'_> {
         }
     }
 
-    /// The command gets `first`, and with it the first chance to end its children in good order.
+    /// Ends the job. The command gets the signal `first`, and with it the first chance to end its
+    /// children in good order.
     fn end_job(&mut self, first: Signal, stamper: &Stamper) {
         let mut termination = Termination::begin(self.args.signal, self.args.kill_after);
         self.job.list();

@@ -40,7 +40,7 @@ impl Ending {
         Self::Exited(126)
     }
 
-    /// The status as a shell would give it.
+    /// Returns the status as a shell would give it.
     pub fn code(self, not_obtained: u8) -> u8 {
         match self {
             Self::Exited(code) => code,
@@ -63,7 +63,7 @@ impl Ending {
     /// Otherwise, and as PID 1, which no signal kills, returns the code to exit with.
     pub fn exit_like(self, not_obtained: u8) -> u8 {
         if let Self::Signalled(signal) = self {
-            // Our core would overwrite the job's.
+            // A core dump of ours would overwrite the job's.
             let _ = nix::sys::prctl::set_dumpable(false);
             signal.raise_with_default_action();
         }

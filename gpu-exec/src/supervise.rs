@@ -35,9 +35,9 @@ const DRIVER_ANSWERS_WITHIN: Duration = Duration::from_secs(3);
 
 /// How a supervisor finds the job's processes.
 pub enum Tree {
-    /// In the wrapper.
+    /// The wrapper adopts orphans, so the job's processes are those below it.
     Below(Descendants),
-    /// In a keeper.
+    /// A keeper is no ancestor of the job's processes, and has to track them.
     Orphaned(Orphans),
 }
 
@@ -69,7 +69,8 @@ impl<'a> Supervisor<'a> {
         Self { site, held, args, until, tree, signals, command, chores, sampler, reading: None }
     }
 
-    /// The first part. Returns how the command ended, and its leftovers if they keep the claim.
+    /// Supervises the command until it has ended. Returns how the command ended, and its leftovers
+    /// if they keep the claim.
     pub fn see_command_out(&mut self) -> (Ending, Option<Leftovers>) {
         while self.command.ending.is_none() && !self.until.passed() && !self.command.called_off {
             self.step(self.until, None);
@@ -114,7 +115,8 @@ impl<'a> Supervisor<'a> {
         (ending, None)
     }
 
-    /// The second part. Returns an ending only if a limit or TERM ended the leftovers.
+    /// Supervises the leftovers while they keep the claim. Returns an ending only if a limit or
+    /// TERM ended the leftovers.
     pub fn see_leftovers_out(&mut self, mut leftovers: Leftovers) -> Option<Ending> {
         loop {
             let mut keeping = self.keeping(&mut leftovers);
@@ -140,7 +142,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// The job's processes, for a process that cannot find them below itself.
+    /// Describes the job's processes for a process that cannot find them below itself.
     pub fn orphans(&mut self) -> Orphans {
         let known = self.processes();
         Orphans::new(&self.held.claim, known)
@@ -222,7 +224,8 @@ impl<'a> Supervisor<'a> {
         leftovers.keeping_the_claim(self.processes())
     }
 
-    /// Asks the driver first, and goes on taking signals meanwhile.
+    /// Returns the processes that keep the claim by a new reading. It goes on taking signals while
+    /// it waits for the driver.
     fn keeping_by_new_reading(&mut self, leftovers: &mut Leftovers) -> Vec<Listed> {
         if self.processes().is_empty() {
             return Vec::new();

@@ -1,11 +1,16 @@
 //! The last check before a signal. Only this file can make a `Confirmed`.
+//!
+//! A suspect may exit, and its PID be reused, between a look and the signal. So each suspect's
+//! handle is opened first, and only then does a fresh look ask the driver and every source again. A
+//! process that still offends, and that has a device open, is confirmed. The signal goes through
+//! the handle, so it reaches the process that was judged or none at all.
 
 use crate::inquiry::Inquiry;
 use crate::usage::Use;
 use anyhow::{Result, anyhow, bail};
 use gpu_core::sys::process::{self, Handle, ProcessId};
 
-/// A process that was seen to offend after we had taken hold of it.
+/// A process that was seen to offend after we had opened its handle.
 pub struct Confirmed {
     handle: Handle,
     pub used: Use,
@@ -18,7 +23,7 @@ impl Confirmed {
     }
 }
 
-/// For each suspect that still offends: the proof, or the doubt that spares it.
+/// Returns each suspect that still offends, with the proof or with the doubt that spares it.
 pub fn confirm(
     inquiry: &mut Inquiry,
     suspects: &[ProcessId],

@@ -24,7 +24,7 @@ const FIRST_RECHECK: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Traces {
     pub folder_made: Option<Timestamp>,
-    /// Both live and expired ones, each with no file.
+    /// These leases have no file. Some of them may have expired.
     pub leases: Vec<Record>,
 }
 
@@ -39,7 +39,7 @@ pub struct TraceFinder {
 }
 
 impl TraceFinder {
-    /// The deleted lock claims that are still held. Call it before [`Self::traces`].
+    /// Returns the deleted lock claims that are still held. Call it before [`Self::traces`].
     pub fn locks(
         &mut self,
         site: &Site,
@@ -76,7 +76,8 @@ impl TraceFinder {
         Traces { folder_made, leases: self.leases.clone() }
     }
 
-    /// A process that offends again after a break may have had a lease in between.
+    /// Makes the next suspects count as new. A process that offends again after a break may have
+    /// had a lease in between.
     pub fn forget_suspects(&mut self) {
         self.suspects.clear();
     }

@@ -70,7 +70,7 @@ impl<'a> Enforcer<'a> {
         self.stages.get(&id)
     }
 
-    /// When the next signal is due.
+    /// Returns when the next signal is due.
     pub fn due(&self, now: Instant) -> Deadline {
         let signals = self.stages.keys().filter_map(|id| self.next_signal(*id, now));
         signals.map(|(_, at)| at).min().unwrap_or(Deadline::Never)
@@ -138,7 +138,7 @@ impl<'a> Enforcer<'a> {
             cleared.remove(&id);
             self.stages.insert(id, stage);
         }
-        // For these the fresh look was a break in the offence.
+        // The fresh look did not find these offending, which is a break in their offence.
         for id in cleared {
             self.offences.forget(&id);
             self.stages.remove(&id);

@@ -38,7 +38,8 @@ impl<'a> Inquiry<'a> {
         Self { site, sources, finder: TraceFinder::default(), settings }
     }
 
-    /// With `afresh`, nothing that an earlier look learned is reused.
+    /// Looks at the host and judges each use. With `afresh`, nothing that an earlier look learned
+    /// is reused.
     pub fn look(&mut self, afresh: bool) -> Result<Findings> {
         ensure!(
             self.site.probe.is_real(),
@@ -94,7 +95,7 @@ impl<'a> Inquiry<'a> {
         })
     }
 
-    /// Says whether any claim was added.
+    /// Adds the lock claims whose files were deleted, and says whether any claim was added.
     fn add_deleted_locks(
         &mut self,
         host: &mut Host,

@@ -24,7 +24,7 @@ pub enum Verdict {
     Covered(String),
     Spared(String),
     Unknown(String),
-    /// Unreserved, but not to be signalled.
+    /// The use is unreserved, but is not to be signalled.
     Reported(String),
     Offends(String),
 }
@@ -46,14 +46,14 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// The process, if it is one that `--kill` ends.
+    /// Returns the process, if it is one that `--kill` ends.
     pub fn offender(&self) -> Option<ProcessId> {
         if matches!(self.verdict, Verdict::Offends(_)) { self.used.id() } else { None }
     }
 }
 
 pub struct Case<'a> {
-    /// It has no claims in it, unless they are a source.
+    /// The host has no claims in it, unless claims are one of the sources.
     pub host: &'a Host,
     pub uses: &'a [Use],
     pub answers: &'a Answers,
@@ -61,7 +61,7 @@ pub struct Case<'a> {
     pub exemptions: &'a Exemptions,
 }
 
-/// The verdicts, in the order of the uses.
+/// Returns the verdicts, in the order of the uses.
 pub fn judge(case: &Case) -> Vec<Verdict> {
     let mut verdicts: Vec<Option<Verdict>> =
         case.uses.iter().map(|used| settled_alone(case, used)).collect();
@@ -133,7 +133,7 @@ fn spread_excuses(uses: &[Use], verdicts: &mut [Verdict]) {
     }
 }
 
-/// The verdict that needs no counting, if there is one.
+/// Returns the verdict that needs no counting, if there is one.
 fn settled_alone(case: &Case, used: &Use) -> Option<Verdict> {
     if let Some(owner) = used.process.owner()
         && let Some(device) = case.host.gpus.device(&used.uuid)
@@ -168,8 +168,8 @@ fn belongs(used: &Use, grantee: &Grantee) -> bool {
     }
 }
 
-/// The devices in use, longest-used first. One that only holds a stray context comes last, or it
-/// would take the place of a device on which a newer process really works.
+/// Returns the devices in use, longest-used first. One that only holds a stray context comes last,
+/// or it would take the place of a device on which a newer process really works.
 fn by_seniority<'a>(uses: impl Iterator<Item = &'a Use>) -> Vec<Index> {
     let mut uses: Vec<&Use> = uses.collect();
     uses.sort_by_key(|used| {

@@ -20,7 +20,7 @@ impl KillSignal {
     }
 }
 
-/// Returns false if the process had already gone.
+/// Sends the signal, and returns false if the process had already gone.
 pub fn send_signal(confirmed: &Confirmed, signal: KillSignal) -> Result<bool> {
     let handle = confirmed.handle();
     match handle.send(if signal == KillSignal::Term { Signal::TERM } else { Signal::KILL }) {

@@ -48,14 +48,14 @@ impl Address {
 }
 
 pub struct Notice {
-    /// `kill`, `release` or `died`.
+    /// This is `kill`, `release` or `died`.
     pub event: &'static str,
     /// This goes in a mail header, so it holds nothing that a user wrote.
     pub subject: String,
     pub message: String,
     pub owner: Option<Uid>,
     pub mailed: bool,
-    /// A JSON object.
+    /// This is a JSON object, which `--notify-command` gets.
     pub evidence: Value,
 }
 
@@ -90,7 +90,7 @@ pub enum Outgoing {
 }
 
 impl Outgoing {
-    /// This may take as long as a helper is given.
+    /// Sends the notice, which may take as long as a helper is given to run.
     pub fn deliver(self) -> Result<()> {
         match self {
             Self::Syslog { socket, line } => {

@@ -1,8 +1,8 @@
 //! A queue with a thread of its own, for output that may block for a long time.
 //!
-//! The main thread forks the probe process at any moment, and a lock that another thread holds
-//! then stays locked in the child for good. So these threads only write to descriptors and run
-//! helpers. They must not look up users, which loads libraries and takes the C library's locks.
+//! The main thread forks the probe process at any moment, and a lock that another thread has then
+//! stays locked in the child for good. So these threads only write to descriptors and run helpers.
+//! They must not look up users, which loads libraries and takes the C library's locks.
 
 use anyhow::{Context, Result};
 use gpu_core::sys::signal;
@@ -48,7 +48,8 @@ impl<T: Send + 'static> Outbox<T> {
         Ok(Self { sender, backlog, capacity })
     }
 
-    /// Never waits. Returns false, and drops the item, if the backlog has reached the capacity.
+    /// Queues the item without waiting. Returns false, and drops the item, if the backlog has
+    /// reached the capacity.
     pub fn push(&self, item: T, size: usize) -> bool {
         let mut backlog = self.backlog.size();
         let taken = *backlog < self.capacity && self.sender.send((item, size)).is_ok();

@@ -43,7 +43,7 @@ pub struct PinnedMemory {
     device_file: Option<String>,
 }
 
-/// The devices on which more than `max_used` is pinned, and not covered by a reservation.
+/// Finds the devices on which more than `max_used` is pinned, and not covered by a reservation.
 pub fn find(host: &Host, uses: &[Finding], max_used: Size) -> Vec<PinnedMemory> {
     let on_device = |device: &Device| {
         let (gone, living): (Vec<_>, Vec<_>) = device
@@ -86,7 +86,8 @@ fn reserved_room(host: &Host, device: &Device, uses: &[Finding]) -> Mib {
     };
     let mut covered = uses.iter().filter(is_covered);
     if !host.is_claimed(device) {
-        // A scheduler grants whole devices, and the only sign of which is a job's process on one.
+        // A scheduler grants whole devices, and only a job's process on a device shows that this is
+        // one of them.
         return if covered.next().is_some() { ALL } else { Mib(0) };
     }
     let outermost = host
@@ -110,7 +111,7 @@ impl PinnedWatch {
         self.reasons.retain(|uuid, _| self.streaks.length(uuid, now).is_some());
     }
 
-    /// The rows for the memory that has stayed, and when to look again at the rest.
+    /// Returns the rows for the memory that has stayed, and when to look again at the rest.
     pub fn rows(
         &mut self,
         pinned: Vec<PinnedMemory>,
@@ -155,8 +156,8 @@ fn explain(memory: &PinnedMemory, listed: &BTreeSet<ProcessId>) -> String {
     format!("{} is held by {whose}; {open}", memory.size)
 }
 
-/// The processes that have the device open for no reason that we know, likeliest first. CUDA opens
-/// every device, so the `listed` processes of other GPUs and their children have a reason.
+/// Lists the processes that have the device open for no reason that we know, likeliest first. CUDA
+/// opens every device, so the `listed` processes of other GPUs and their children have a reason.
 fn openers(memory: &PinnedMemory, listed: &BTreeSet<ProcessId>) -> Vec<Identity> {
     let mut openers: Vec<Identity> = process::all()
         .into_iter()

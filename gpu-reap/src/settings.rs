@@ -63,7 +63,8 @@ impl Settings {
             unused: args.unused.or(file.one("unused", positive_duration)?),
             exemptions: Exemptions {
                 first_ordinary_user: first_ordinary_user(),
-                // These add up: a flag must not take away the protection that the config gives.
+                // The flags and the config add up, since a flag must not take away the protection
+                // that the config gives.
                 users: [
                     args.spare_user.clone(),
                     file.many("spare_users", user::parse)?.unwrap_or_default(),

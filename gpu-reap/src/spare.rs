@@ -42,7 +42,8 @@ impl Exemptions {
         }
     }
 
-    /// Why an unreserved use is not to be ended. `reserved` says that the device may be somebody's.
+    /// Returns why an unreserved use is not to be ended. `reserved` says that the device may be
+    /// somebody's.
     pub fn excuses(
         &self,
         used: &Use,
@@ -89,7 +90,7 @@ impl Exemptions {
     }
 }
 
-/// The end of the last claim that the process ran under, and what to call that claim.
+/// Returns the end of the last claim that the process ran under, and what to call that claim.
 fn overstayed_claim(
     used: &Use,
     who: &Identity,

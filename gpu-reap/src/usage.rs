@@ -39,7 +39,7 @@ pub fn list(gpus: &Inventory) -> Vec<Use> {
     on_devices.map(to_use).collect()
 }
 
-/// Reads /proc only for the processes whose verdict could depend on it.
+/// Fills in what /proc can add, but only for the processes whose verdict could depend on it.
 pub fn look_closer(uses: &mut [Use], host: &Host) {
     let our_depth = process::namespace_depth(Pid::this());
     let our_runtime = container_cgroup(Pid::this());
@@ -66,7 +66,8 @@ fn claim_in_environment(pid: Pid) -> Option<ClaimId> {
     id.to_str()?.parse().ok()
 }
 
-/// Finds the containers that share the host's PIDs.
+/// Returns the mark of a container runtime in the process's cgroups. This finds even the containers
+/// that share the host's PIDs.
 fn container_cgroup(pid: Pid) -> Option<&'static str> {
     let groups = process::cgroups(pid);
     [

@@ -26,7 +26,7 @@ fn is_shown(row: &Row, args: &Args) -> bool {
     args.all || row.action > Action::Spared
 }
 
-/// Returns the exit status.
+/// Repeats the pass until its first findings are dealt with, and returns the exit status.
 pub fn once(mut reaper: Reaper, args: &Args, settings: &Settings, outlets: &Outlets) -> Result<u8> {
     let mut rows = BTreeMap::<Key, Row>::new();
     let (mut doubt, mut announced) = (None, false);
@@ -71,7 +71,7 @@ pub fn once(mut reaper: Reaper, args: &Args, settings: &Settings, outlets: &Outl
     Ok(rows.values().any(|row| row.action > Action::Spared).into())
 }
 
-/// Returns only by an error or a signal, and sends a last notice first.
+/// Watches until an error or a signal ends it, and sends a last notice before it returns.
 pub fn forever(reaper: Reaper, args: &Args, settings: &Settings, outlets: &Outlets) -> Result<u8> {
     let (notifier, watcher) = (settings.notifier.clone(), Pid::this());
     std::panic::set_hook(Box::new(move |panic| {
@@ -130,7 +130,8 @@ fn until_signalled(
     }
 }
 
-/// The signals that would end us. One that we were started to ignore, as under nohup, is left out.
+/// Returns the signals that would end us. One that we were started to ignore, as under nohup, is
+/// left out.
 fn fatal_signals() -> Vec<Signal> {
     let mut fatal = vec![
         Signal::HUP,

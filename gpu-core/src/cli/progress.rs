@@ -25,10 +25,8 @@ pub(crate) struct Progress {
 
 impl Progress {
     pub fn new(quiet: bool) -> Self {
-        Self {
-            began: Instant::now(),
-            next_line: Deadline::after((!quiet).then_some(Duration::ZERO)),
-        }
+        let next_line = if quiet { Deadline::Never } else { Deadline::after(Duration::ZERO) };
+        Self { began: Instant::now(), next_line }
     }
 
     fn show(&mut self, reason: &str) {
@@ -73,7 +71,7 @@ pub fn is_waiting_line(message: &str) -> bool {
     message.starts_with(WAITING)
 }
 
-/// Replaces the live line. False if stderr is no place for one.
+/// Replaces the live line. Returns false if stderr is no place for one.
 pub fn draw(line: impl FnOnce() -> String) -> bool {
     let Some(width) = terminal_width() else { return false };
     DRAWN_BY.store(std::process::id(), Ordering::Relaxed);
@@ -87,14 +85,14 @@ pub fn clear() {
     let _ = io::stderr().write_all(wipe().as_bytes());
 }
 
-/// What to write to take the live line off the screen.
+/// Returns what to write to take the live line off the screen.
 pub(super) fn wipe() -> &'static str {
     let drawn_by = DRAWN_BY.swap(0, Ordering::Relaxed);
     if drawn_by != 0 && drawn_by == std::process::id() { CLEAR_LINE } else { "" }
 }
 
-/// `None` unless stderr is a terminal that we have in the foreground: a background job must not
-/// redraw over somebody's typing.
+/// Returns `None` unless stderr is a terminal that we have in the foreground: a background job must
+/// not redraw over somebody's typing.
 fn terminal_width() -> Option<usize> {
     if !terminal::is_in_foreground_of(io::stderr())
         || std::env::var_os("TERM").is_some_and(|term| term == "dumb")

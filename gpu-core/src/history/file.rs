@@ -76,7 +76,7 @@ impl HistoryFile {
         (self.skipped.count > 0).then_some(self.skipped)
     }
 
-    /// Returns false at the end of the file.
+    /// Reads the next line, and returns false at the end of the file.
     fn read_line(&mut self) -> bool {
         self.line.clear();
         let mut limited = self.reader.by_ref().take(LONGEST_LINE);
@@ -88,7 +88,7 @@ impl HistoryFile {
         length > 0
     }
 
-    /// Only root's files may speak of other users.
+    /// Whether to believe a record. Only root's files may speak of other users.
     fn is_credible(&self, record: &Record) -> bool {
         record.version == VERSION
             && (record.uid == self.writer || self.writer.is_root())

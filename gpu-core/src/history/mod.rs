@@ -63,7 +63,7 @@ pub struct Record {
     pub tag: Option<Tag>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
-    /// `None` while the claim lasts.
+    /// This is `None` while the claim lasts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fate: Option<Fate>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -111,7 +111,7 @@ pub struct History {
     keep: Option<Duration>,
 }
 
-/// The month in a file's name, `UID.YYYY-MM[.N].jsonl`, as its first day.
+/// Returns the month in a file's name, `UID.YYYY-MM[.N].jsonl`, as its first day.
 fn month_of(name: &str) -> Option<Date> {
     format!("{}-01", name.strip_suffix(".jsonl")?.split('.').nth(1)?).parse().ok()
 }

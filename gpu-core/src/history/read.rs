@@ -18,7 +18,7 @@ use std::collections::{BinaryHeap, HashMap};
 const LATE: SignedDuration = SignedDuration::from_secs(5);
 
 impl History {
-    /// Like [`History::read`], for a caller that has no use for the skipped lines.
+    /// Does as [`History::read`] does, for a caller that has no use for the skipped lines.
     pub fn each(
         &self,
         until: Timestamp,

@@ -1,7 +1,7 @@
 //! The time that each claim is charged for.
 //!
 //! A nested claim divides its parent's devices, so it is charged only for the time after all of
-//! its ancestors have ended. If a lease from 9:00 to 10:00 holds a job from 9:30 to 12:00, the
+//! its ancestors have ended. If a lease from 9:00 to 10:00 contains a job from 9:30 to 12:00, the
 //! lease is charged one hour and the job two.
 //!
 //! A record names only its direct parent, and ends are not written in order: a killed parent's
@@ -112,7 +112,8 @@ impl<Visit: FnMut(Charge)> Nesting<Visit> {
         self.open.insert(key, OpenClaim { position, below: BTreeSet::new(), waiting });
     }
 
-    /// Only root can divide another user's claim.
+    /// Returns the key of the parent, which has the same owner unless the child is root's. Only
+    /// root can divide another user's claim.
     fn key_of_parent(&self, child_owner: Uid, parent: &ClaimId) -> Key {
         let own = (child_owner, parent.clone());
         if !child_owner.is_root() || self.open.contains_key(&own) {

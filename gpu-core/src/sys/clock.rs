@@ -29,7 +29,7 @@ pub(crate) fn since_boot() -> BootTime {
     BootTime(ClockId::CLOCK_BOOTTIME.now().map(Duration::from).unwrap_or_default())
 }
 
-/// The same for all processes that share a boot clock.
+/// Returns a name that is the same for all processes that share a boot clock.
 pub(crate) fn this_boot() -> Fingerprint {
     static BOOT: OnceLock<Fingerprint> = OnceLock::new();
     *BOOT.get_or_init(|| {
@@ -43,7 +43,7 @@ impl ClockSetting {
         Self::with_time().0
     }
 
-    /// The present setting, and the time by it.
+    /// Returns the present setting, and the time by it.
     pub fn with_time() -> (Self, Timestamp) {
         loop {
             let (before, time, after) = (since_boot().0, Timestamp::now(), since_boot().0);
@@ -55,8 +55,9 @@ impl ClockSetting {
         }
     }
 
-    /// The same moment as `time`, which is by this setting, on a clock that is set as `other`.
-    /// The settings of different boots cannot be compared, so the time then stands as it is.
+    /// Returns the same moment as `time`, which is by this setting, on a clock that is set as
+    /// `other`. The settings of different boots cannot be compared, so the time then stands as it
+    /// is.
     pub fn convert(self, time: Timestamp, other: Self) -> Timestamp {
         let step = other.booted.duration_since(self.booted);
         if self.boot != other.boot || step.abs() <= NOISE {

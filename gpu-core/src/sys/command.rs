@@ -18,7 +18,7 @@ pub struct Finished {
 }
 
 impl Finished {
-    /// What the helper had to say, or else how it ended.
+    /// Returns what the helper had to say, or else how it ended.
     pub fn complaint(&self) -> String {
         let said = |bytes| text::first_line(&text::decode(bytes));
         said(&self.stderr).unwrap_or_else(|| match self.status.signal() {

@@ -35,7 +35,8 @@ pub(crate) unsafe fn start(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> 
     child
 }
 
-/// A helper that stayed in its caller's folder would keep that file system from being unmounted.
+/// Changes to the root folder. A helper that stayed in its caller's folder would keep that file
+/// system from being unmounted.
 pub(crate) fn leave_working_folder() {
     let _ = std::env::set_current_dir("/");
 }

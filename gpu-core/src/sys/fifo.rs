@@ -27,13 +27,13 @@ pub(crate) fn make(folder: &Folder, name: &str, owner: Uid, mode: u32) -> Option
     Some(file)
 }
 
-/// `None` unless it is a pipe of `owner` that somebody has open for reading.
+/// Returns `None` unless it is a pipe of `owner` that somebody has open for reading.
 pub(crate) fn open_to_write(folder: &Folder, name: &str, owner: Uid) -> Option<File> {
     open(folder, name, OFlag::O_WRONLY, owner)
 }
 
-/// `None` unless it is an empty pipe of `owner` that somebody has open for writing.
-/// It becomes readable when they no longer have.
+/// Returns `None` unless it is an empty pipe of `owner` that somebody has open for writing. It
+/// becomes readable when they no longer have.
 pub(crate) fn open_while_written(folder: &Folder, name: &str, owner: Uid) -> Option<File> {
     let mut file = open(folder, name, OFlag::O_RDONLY, owner)?;
     let is_written = file.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock);

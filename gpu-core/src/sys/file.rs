@@ -54,7 +54,8 @@ pub fn set_modified(file: &File, time: Timestamp) -> io::Result<()> {
     file.set_modified(time.try_into().map_err(io::Error::other)?)
 }
 
-/// Unlike [`set_modified`], this wakes nobody who watches the folder for writes.
+/// Sets both of the times. Unlike [`set_modified`], this wakes nobody who watches the folder for
+/// writes.
 pub(crate) fn set_times(file: &File, time: Timestamp) -> io::Result<()> {
     let time = time.try_into().map_err(io::Error::other)?;
     file.set_times(std::fs::FileTimes::new().set_accessed(time).set_modified(time))
@@ -68,7 +69,7 @@ pub(crate) fn is_deleted(file: &File) -> bool {
     file.metadata().is_ok_and(|metadata| std::os::unix::fs::MetadataExt::nlink(&metadata) == 0)
 }
 
-/// A file that has no name and lies on no disk.
+/// Makes a file that has no name and lies on no disk.
 pub(crate) fn in_memory() -> io::Result<File> {
     Ok(nix::sys::memfd::memfd_create("gpuutils", nix::sys::memfd::MFdFlags::MFD_CLOEXEC)?.into())
 }

@@ -1,4 +1,9 @@
 //! A sticky, world-writable folder, used only through its descriptor.
+//!
+//! Any user can put anything in such a folder. So names are opened relative to the folder's
+//! descriptor, without following links or blocking, and what was opened is checked afterwards. A
+//! new file is written under a private draft name, locked, and only then renamed. Others therefore
+//! see it whole and locked, or not at all.
 
 use super::{Uid, file, lock};
 use crate::model::location::Location;
@@ -24,7 +29,7 @@ pub(crate) struct Folder {
 }
 
 impl Location {
-    /// The folders that exist, the one to write in first.
+    /// Returns the folders that exist, the one to write in first.
     pub(crate) fn existing(&self) -> Result<Vec<Folder>> {
         match self {
             Self::Given(path) => Ok(Folder::open(path, true)?.into_iter().collect()),
@@ -40,7 +45,7 @@ impl Location {
         }
     }
 
-    /// The folder to write in, made if need be.
+    /// Returns the folder to write in, and makes it if need be.
     pub(crate) fn home(&self) -> Result<Folder> {
         match self {
             Self::Given(path) => Folder::make(path, true),
@@ -52,7 +57,8 @@ impl Location {
 }
 
 impl Folder {
-    /// A link is followed only where a person named the path: anybody could plant one in /tmp.
+    /// Returns `None` if there is no such folder. A link is followed only where a person named the
+    /// path: anybody could plant one in /tmp.
     pub fn open(path: &Path, follow: bool) -> Result<Option<Self>> {
         let flags = OFlag::O_DIRECTORY
             | OFlag::O_CLOEXEC
@@ -150,7 +156,7 @@ impl Folder {
         Some(file)
     }
 
-    /// The owner and mtime of an entry, without opening it.
+    /// Returns the owner and mtime of an entry, without opening it.
     pub fn stat(&self, name: &str) -> Option<(Uid, Timestamp)> {
         let stat = fstatat(&self.handle, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok()?;
         Some((Uid(stat.st_uid), Timestamp::new(stat.st_mtime, stat.st_mtime_nsec as i32).ok()?))

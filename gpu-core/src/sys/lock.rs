@@ -22,7 +22,8 @@ pub fn release(file: &File) {
     drop(RwLock::new(file).try_write());
 }
 
-/// Tests with a shared lock, so that two testers never take each other for the owner.
+/// Whether anybody has the exclusive lock. The test takes a shared lock, so that two testers never
+/// take each other for the owner.
 pub fn is_held(file: &File) -> io::Result<bool> {
     match RwLock::new(file).try_read() {
         Ok(_) => Ok(false),

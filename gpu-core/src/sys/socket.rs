@@ -26,7 +26,7 @@ pub(crate) fn listen(bound: OwnedFd) -> io::Result<UnixListener> {
     Ok(bound.into())
 }
 
-/// Fails, rather than waits, if the listener has too many others waiting.
+/// Connects to the name. It fails, rather than waits, if the listener has too many others waiting.
 pub(crate) fn connect(name: &str) -> io::Result<UnixStream> {
     let stream = UnixStream::from(new_socket()?);
     socket::connect(stream.as_raw_fd(), &UnixAddr::new_abstract(name.as_bytes())?)?;
@@ -34,7 +34,7 @@ pub(crate) fn connect(name: &str) -> io::Result<UnixStream> {
     Ok(stream)
 }
 
-/// Who is at the other end, as the kernel tells it.
+/// Returns who is at the other end, as the kernel tells it.
 pub(crate) fn peer(stream: &UnixStream) -> io::Result<(Pid, Uid)> {
     let credentials = socket::getsockopt(stream, PeerCredentials)?;
     Ok((Pid(credentials.pid() as u32), Uid(credentials.uid())))

@@ -6,7 +6,7 @@ use nix::unistd::User;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-/// The login name, or the number where there is none.
+/// Returns the login name, or the number where there is none.
 pub fn name(uid: Uid) -> String {
     thread_local!(static NAMES: RefCell<BTreeMap<Uid, String>> = RefCell::default());
     let look_up = || account(uid).map_or_else(|| uid.to_string(), |user| user.name);

@@ -20,7 +20,7 @@ pub(crate) enum Change {
 pub(crate) struct FolderWatch(Option<Inotify>);
 
 impl FolderWatch {
-    /// `None` where the user has no inotify instance left.
+    /// Returns `None` if the user has no inotify instance left.
     pub fn new(folders: &[Folder]) -> Option<Self> {
         let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok()?;
         let flags = Flags::IN_MOVE
@@ -40,7 +40,8 @@ impl FolderWatch {
         self.0.as_ref().map(AsFd::as_fd)
     }
 
-    /// What has changed since the last call, or a good part of it if the changes never stop.
+    /// Returns what has changed since the last call, or a good part of it if the changes never
+    /// stop.
     pub fn changes(&self) -> Vec<Change> {
         let batches = std::iter::from_fn(|| self.0.as_ref()?.read_events().ok()).take(64);
         let changes = batches.flatten().map(|event| {
@@ -60,7 +61,8 @@ impl FolderWatch {
 
 impl Drop for FolderWatch {
     fn drop(&mut self) {
-        // Closing it waits on the kernel for several milliseconds, which must not delay a job.
+        // Closing an inotify descriptor waits on the kernel for several milliseconds, which must
+        // not delay a job.
         let inotify = self.0.take();
         let _ = wait::background(move || drop(inotify));
     }

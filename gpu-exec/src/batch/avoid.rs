@@ -8,7 +8,7 @@ use gpu_core::{Ask, Host, List, Selector, Site, Uuid, resolve};
 pub struct Avoid {
     pub dropped: Vec<Uuid>,
     pub in_doubt: Vec<Uuid>,
-    /// Where this line itself has failed, the latest first.
+    /// This line itself has failed on these devices. The latest comes first.
     pub failed_on: Vec<Uuid>,
 }
 
@@ -40,7 +40,8 @@ impl Avoid {
     }
 }
 
-/// Does nothing unless the request can still be met, with `to_leave` devices to choose from.
+/// Excludes the device only if the request can then still be met, with `to_leave` devices to choose
+/// from.
 fn exclude(ask: &mut Ask, device: &Uuid, host: &Host, to_leave: usize) {
     let Some(device) = host.gpus.device(device) else { return };
     let mut narrower = ask.selection.clone();

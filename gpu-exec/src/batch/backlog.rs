@@ -60,8 +60,10 @@ impl Backlog {
 
     /// Takes back the tasks whose earlier copy has ended.
     pub fn check_inherited(&mut self, site: &Site, tally: &mut Tally) -> Result<()> {
-        let due = !self.inherited.is_empty() && self.next_check.passed();
-        let Some(journal) = self.journal.as_mut().filter(|_| due) else { return Ok(()) };
+        if self.inherited.is_empty() || !self.next_check.passed() {
+            return Ok(());
+        }
+        let Some(journal) = &mut self.journal else { return Ok(()) };
         self.next_check = Deadline::after(CHECK_EVERY);
         let claims = site.ledger.snapshot(Timestamp::now())?.claims;
         // The claim outlives a killed wrapper, and the wrapper outlives the claim to write the end.

@@ -24,7 +24,7 @@ pub struct Child {
     startup_time: Duration,
     pub inbox: Inbox,
     pub output: Output,
-    // The rest is what its events have told us.
+    // The fields below are what the child's events have told us.
     pub waiting_for: Option<String>,
     pub run: Option<Run>,
     pub found_no_room: bool,
@@ -46,7 +46,7 @@ impl Run {
 }
 
 pub enum Output {
-    /// With how long stdout and stderr were at first.
+    /// Output goes to log files. The numbers are how long stdout and stderr were before this try.
     Files(Log, [u64; 2]),
     Pipes([LinePipe; 2]),
 }
@@ -64,7 +64,8 @@ impl Child {
         let keep = [wrapper.fds(), vec![early_stderr.as_raw_fd()]].concat();
         let runner = Pid::this();
         let work = move || {
-            // Out of the terminal's reach: the runner decides what a Ctrl-C means.
+            // The child leaves the terminal's session, because the runner decides what a Ctrl-C
+            // means.
             setsid()?;
             // Until its job starts, a waiter is of no use without its runner.
             die_with_parent();
@@ -102,7 +103,7 @@ impl Child {
         self.run.is_some()
     }
 
-    /// Ends a child that still waits. False if it is too late for that.
+    /// Ends a child that still waits. Returns false if its job has already started.
     pub fn call_off(&self) -> bool {
         let in_time = self.token.take();
         if in_time {
@@ -111,12 +112,12 @@ impl Child {
         in_time
     }
 
-    /// The child has not been reaped, so the PID is still its own.
+    /// This is safe because the child has not been reaped, so the PID is still its own.
     pub fn signal(&self, signal: Signal) {
         self.pid.signal_child(signal);
     }
 
-    /// Takes in its events. With `last`, it has ended.
+    /// Takes in the child's events. `last` says that the child has ended.
     pub fn listen(&mut self, last: bool) {
         for event in self.inbox.read(last) {
             match event {
@@ -146,7 +147,7 @@ impl Child {
 }
 
 impl Output {
-    /// With the job's ends for stdout and stderr.
+    /// Also returns the descriptors that become the job's stdout and stderr.
     fn new(log: Option<Log>) -> Result<(Self, [OwnedFd; 2])> {
         let Some(log) = log else {
             let ((stdout, stdout_end), (stderr, stderr_end)) = (LinePipe::new()?, LinePipe::new()?);
@@ -172,7 +173,7 @@ impl Output {
         pipes.iter().filter_map(LinePipe::fd)
     }
 
-    /// The ends of the job's stdout and stderr.
+    /// Returns the last of what the job wrote to stdout and to stderr.
     pub fn tails(&self) -> [Tail; 2] {
         match self {
             Self::Files(log, [stdout, stderr]) => {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 #[derive(Serialize, Deserialize)]
 pub enum Event {
-    /// It waits in the queue, for this.
+    /// The child waits in the queue, for the reason given.
     Waiting(String),
     /// The job starts on these devices.
     Started(Vec<Uuid>),
@@ -28,7 +28,7 @@ pub enum Event {
 /// How often a waiting child renews its reason, which the runner may be showing.
 const REASON_REFRESH: Duration = Duration::from_secs(10);
 
-/// The child's end.
+/// The child's end of the pipe for events.
 #[derive(Clone)]
 pub struct Reporter(Arc<File>);
 
@@ -65,17 +65,18 @@ impl AsRawFd for Reporter {
     }
 }
 
-/// The runner's end.
+/// The runner's end of a child's pipes.
 pub struct Inbox {
     events: LinePipe,
     /// The child's stderr until its job starts.
     stderr: LinePipe,
-    /// What has come there, each line once. It is for the user, and decides nothing.
+    /// These are the lines of that stderr, each kept once. They are for the user, and decide
+    /// nothing.
     pub warnings: Vec<String>,
 }
 
 impl Inbox {
-    /// With the child's ends for events and for stderr.
+    /// Also returns the child's ends of the pipes for events and for stderr.
     pub fn new() -> io::Result<(Self, Reporter, OwnedFd)> {
         let ((events, events_end), (stderr, stderr_end)) = (LinePipe::new()?, LinePipe::new()?);
         let reporter = Reporter(Arc::new(events_end.into()));
@@ -86,7 +87,7 @@ impl Inbox {
         self.events.fd().into_iter().chain(self.stderr.fd())
     }
 
-    /// The events that have come. With `last`, the child has ended.
+    /// Returns the events that have come. `last` says that the child has ended.
     pub fn read(&mut self, last: bool) -> Vec<Event> {
         let events = self.events.read(last);
         for line in String::from_utf8_lossy(&self.stderr.read(last)).lines().map(cli::unprefixed) {

@@ -15,7 +15,7 @@ const FOR_THE_WHOLE_BATCH: [&str; 7] =
 /// The batch's flags, which are each line's defaults.
 pub struct BatchFlags {
     pub args: Args,
-    /// Kept from line to line, since clap takes longer to build a parser than to use it.
+    /// This is kept from line to line, since clap takes longer to build a parser than to use it.
     parser: RefCell<clap::Command>,
 }
 

@@ -14,12 +14,12 @@ const CHUNK: usize = 4096;
 
 #[derive(Default)]
 pub struct Input {
-    /// A pipe, until it ends.
+    /// This is the pipe, until it ends. A file has none.
     source: Option<File>,
     /// The rest of a file. It stays one block of bytes: every job forks the runner, and a heap
     /// full of parsed lines would slow each launch.
     stored: VecDeque<u8>,
-    /// How many jobs that is. Whoever parses the lines counts them off.
+    /// This many jobs are left in `stored`. Whoever parses the lines counts them off.
     pub jobs_stored: usize,
     splitter: Splitter,
 }
@@ -63,7 +63,7 @@ impl Input {
         Ok(())
     }
 
-    /// A file's next few lines, until it has ended.
+    /// Returns a file's next few lines, or `None` once it has ended.
     pub fn next_stored(&mut self) -> Option<Vec<Line>> {
         let mut chunk = [0; CHUNK];
         let length = self.stored.read(&mut chunk).ok().filter(|length| *length > 0)?;
@@ -78,7 +78,7 @@ impl Input {
         self.source.as_ref().map(AsFd::as_fd)
     }
 
-    /// A pipe's next lines. Call when the descriptor is readable.
+    /// Returns a pipe's next lines. Call it when the descriptor is readable.
     pub fn read(&mut self) -> Result<Vec<Line>> {
         let Some(mut source) = self.source.take() else { return Ok(Vec::new()) };
         let mut chunk = [0; CHUNK];

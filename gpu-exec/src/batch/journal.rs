@@ -1,4 +1,10 @@
 //! The log folder: each job's output, and a journal of starts and ends that outlives the runner.
+//!
+//! A job's own wrapper appends one line before the job starts, and another with its status when it
+//! ends. Both carry the job's key, which is the same in every run. The last line with a key thus
+//! tells a later run what to do. With status 0, `--resume` skips the job. With another status, or
+//! with no line, the job runs. With a start but no end it may still be running, so the later run
+//! waits until its wrapper and its claim have gone, and then reads the journal again.
 
 use super::task::Task;
 use anyhow::{Context, Result, bail, ensure};
@@ -16,7 +22,7 @@ const VERSION: u32 = 1;
 const NAME: &str = "journal.jsonl";
 const LONGEST_LINE: u64 = 16 << 10;
 
-/// Written by a job's own wrapper as it starts, and again with `status` as it ends.
+/// A job's own wrapper writes this as the job starts, and again with `status` as it ends.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JournalLine {
     version: u32,
@@ -32,7 +38,8 @@ pub struct JournalLine {
 
 pub struct Journal {
     pub folder: PathBuf,
-    /// Locked for as long as the runner lives. No child keeps this descriptor.
+    /// The journal is locked through this for as long as the runner lives. No child keeps this
+    /// descriptor.
     reader: BufReader<File>,
     last: HashMap<Fingerprint, JournalLine>,
     logs: HashMap<String, Fingerprint>,
@@ -111,7 +118,7 @@ impl Journal {
                     self.logs.insert(known.log.clone(), known.job);
                     self.last.insert(known.job, known);
                 }
-                // Perhaps still being written, so it is read again next time.
+                // The line may be only half written yet, so it is read again next time.
                 None if !line.ends_with(b"\n") && (line.len() as u64) < LONGEST_LINE => {
                     self.reader.seek(std::io::SeekFrom::Current(-(line.len() as i64)))?;
                     return Ok(torn + 1);
@@ -123,7 +130,7 @@ impl Journal {
         Ok(torn)
     }
 
-    /// The last that earlier runs wrote of this task.
+    /// Returns the last line that an earlier run wrote about this task.
     pub fn last(&self, task: &Task) -> Option<&JournalLine> {
         self.last.get(&task.key)
     }
@@ -159,7 +166,8 @@ fn file_name(name: &str) -> String {
 }
 
 impl Log {
-    /// What the task's wrapper has to write: without a status as the job starts, and later with it.
+    /// Makes the line that the task's wrapper writes: without a status as the job starts, and later
+    /// with it.
     pub fn line(&self, task: &Task, claim: &ClaimId, status: Option<u8>) -> JournalLine {
         JournalLine {
             version: VERSION,

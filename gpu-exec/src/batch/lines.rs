@@ -2,13 +2,13 @@
 
 use anyhow::{Result, anyhow};
 
-/// Linux refuses an argument of twice this, and the line becomes one for the shell.
+/// A line and its set-up become one argument of the shell, which Linux limits to twice this.
 pub const LONGEST_LINE: usize = 64 << 10;
 const BOM: &[u8] = b"\xEF\xBB\xBF";
 
 #[derive(Debug)]
 pub struct Line {
-    /// Of the first physical line.
+    /// A line that is continued has the number of its first part.
     pub number: usize,
     pub text: Result<Vec<u8>>,
 }
@@ -38,7 +38,7 @@ impl Splitter {
     }
 
     pub fn finish(&mut self) -> Vec<Line> {
-        // The second closes a continuation that the last line left open.
+        // The second call closes a continuation that the last line left open.
         [self.end_physical(), self.end_physical()].into_iter().flatten().collect()
     }
 

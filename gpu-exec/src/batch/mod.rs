@@ -1,4 +1,10 @@
 //! `--batch`: a shell command a line, as many at once as fit.
+//!
+//! One process, the runner, reads the lines and forks a child for each job. The child goes through
+//! the same steps as a single gpu-exec, so every line queues and claims for itself, and it reports
+//! to the runner in events. Of the lines that ask for the same thing, only one waits in the queue
+//! at a time. When that one starts, the runner forks the next, which joins the queue behind other
+//! users.
 
 mod avoid;
 mod backlog;
@@ -53,7 +59,7 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
     }
     let journal = args.log_dir.as_deref().map(Journal::open).transpose()?;
 
-    // Trouble with the host would otherwise fail each line in turn.
+    // The host is checked once here, since trouble with it would otherwise fail each line in turn.
     let mut site = Site::new(config.clone());
     // The lines join this probe, so the batch starts the driver once.
     site.probe.share();

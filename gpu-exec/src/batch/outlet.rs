@@ -64,7 +64,7 @@ impl Outlet {
         }
     }
 
-    /// Like [`cli::warn`], but through the queue.
+    /// Warns as [`cli::warn`] does, but through the queue.
     pub fn warn(&mut self, message: impl Display) {
         let line = format!("gpu-exec: {}\n", printable(&message.to_string()));
         self.push(Channel::Messages, line.into_bytes());
@@ -126,8 +126,8 @@ impl Outlet {
     }
 }
 
-/// As much as a pipe with any room takes at once. It ends with a line where it can, in case
-/// another process writes to the same place.
+/// Returns as much of `bytes` as a pipe with any room takes at once. It ends with a line where it
+/// can, in case another process writes to the same place.
 fn piece(bytes: &[u8]) -> &[u8] {
     let most = &bytes[..bytes.len().min(libc::PIPE_BUF)];
     most.iter().rposition(|byte| *byte == b'\n').map_or(most, |end| &most[..=end])

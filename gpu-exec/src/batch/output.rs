@@ -9,7 +9,8 @@ use std::os::unix::fs::FileExt;
 
 /// A longer line goes out in pieces, so that any amount of output fits in memory.
 const LONGEST_LINE: usize = 1 << 20;
-/// Enough for the traceback that torchrun prints after the error itself.
+/// This much of a stream is kept, which is enough for the traceback that torchrun prints after the
+/// error itself.
 const TAIL: usize = 32 << 10;
 const SUMMARY_LINES: usize = 5;
 
@@ -26,12 +27,12 @@ const OUT_OF_MEMORY: [&str; 9] = [
     "resource_exhausted",
 ];
 
-/// The last of a stream.
+/// The last bytes of a stream.
 #[derive(Clone, Default)]
 pub struct Tail(Vec<u8>);
 
 impl Tail {
-    /// Of what was written to `file` after it had `from` bytes.
+    /// Reads the tail of what was written to `file` after it had `from` bytes.
     pub fn of_file(file: &File, from: u64) -> Self {
         let length = file.metadata().map_or(0, |metadata| metadata.len());
         let start = from.max(length.saturating_sub(TAIL as u64));
@@ -55,7 +56,7 @@ impl Tail {
 
     pub fn last_lines(&self) -> Vec<String> {
         let text = String::from_utf8_lossy(&self.0);
-        // Of a progress bar, only what was drawn last.
+        // A progress bar redraws its line, and only what it drew last is kept.
         let lines = text
             .lines()
             .rev()
@@ -69,14 +70,14 @@ impl Tail {
 
 /// Our end of a pipe from a child, read in whole lines.
 pub struct LinePipe {
-    /// `None` once it has closed.
+    /// This is `None` once the pipe has closed.
     pipe: Option<File>,
     partial: Vec<u8>,
     pub tail: Tail,
 }
 
 impl LinePipe {
-    /// With the end for the child to write to.
+    /// Also returns the end that the child writes to.
     pub fn new() -> io::Result<(Self, OwnedFd)> {
         let (reader, writer) = io::pipe()?;
         fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
@@ -94,8 +95,8 @@ impl LinePipe {
         self.pipe.as_ref().map(AsFd::as_fd)
     }
 
-    /// The whole lines that have come, each ending in a newline. With `last`, the rest too:
-    /// a daemon that keeps the pipe open is not waited for.
+    /// Returns the whole lines that have come, each ending in a newline. With `last` it returns the
+    /// rest too, so that a daemon that keeps the pipe open is not waited for.
     pub fn read(&mut self, last: bool) -> Vec<u8> {
         let known = self.partial.len();
         if let Some(pipe) = &self.pipe {
@@ -105,7 +106,9 @@ impl LinePipe {
                 .take(limit)
                 .read_to_end(&mut self.partial)
                 .is_ok_and(|length| (length as u64) < limit);
-            self.pipe.take_if(|_| ended || last);
+            if ended || last {
+                self.pipe = None;
+            }
         }
         self.tail.push(&self.partial[known..]);
         let whole = self.partial[known..]

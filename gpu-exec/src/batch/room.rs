@@ -16,7 +16,7 @@ pub struct Room {
     folder: PathBuf,
     /// What the batch waits for while the folder is full.
     reason: String,
-    /// While the folder is full, when to look again.
+    /// While the folder is full, this is when to look again.
     full_until: Option<Deadline>,
     has_warned: bool,
     /// The ends of jobs that their wrappers could not write.

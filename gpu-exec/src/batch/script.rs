@@ -19,7 +19,7 @@ pub enum Role {
     Job,
     /// It runs as a job, but cannot be using its GPUs. `mkdir logs` is one.
     Chore,
-    /// A `wait` and nothing else.
+    /// It is a `wait` and nothing else.
     Wait,
     /// It does nothing but change its shell, as `cd runs` does, so later lines run it again.
     SetUp,
@@ -28,9 +28,9 @@ pub enum Role {
     Skipped,
     /// It ends in set-up but does more, so it runs once as a job. `mkdir x && cd x` is one.
     PartlySetUp,
-    /// The first line of something longer, such as a `for` loop.
+    /// It is the first line of something longer, such as a `for` loop.
     Opening,
-    /// A later line of that, such as `done`.
+    /// It is a later line of something longer, such as `done`.
     Continuing,
 }
 
@@ -38,7 +38,7 @@ pub struct Reading {
     pub role: Role,
     /// The line starts with `wait`.
     pub waits: bool,
-    /// What to give the shell.
+    /// This is what the shell is given.
     pub command: Vec<u8>,
     /// Where the steps of a set-up line lie in it.
     pub steps: Vec<Range<usize>>,
@@ -126,7 +126,7 @@ fn defines_function(commands: &[Command]) -> bool {
     starts && open == 1 && last.is("}")
 }
 
-/// The line without its last `&`, if no real work follows that.
+/// Returns the line without its last `&`, if no real work follows that.
 fn in_foreground(line: &[u8], commands: &[Command]) -> Option<Vec<u8>> {
     let last = commands.iter().rposition(|command| command.operator == "&")?;
     let (job, after) = (&commands[last], &commands[last + 1..]);
@@ -194,7 +194,7 @@ fn role(commands: &[Command]) -> Role {
     }
 }
 
-/// How many more loops, conditions and groups the line opens than it closes.
+/// Counts how many more loops, conditions and `{` groups the line opens than it closes.
 fn blocks_opened(commands: &[Command]) -> isize {
     let mut depth = 0;
     for command in commands {

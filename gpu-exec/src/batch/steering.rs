@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 pub struct Steering {
     suspects: Suspects,
-    /// Only for the devices' names.
+    /// This is used only for the devices' names.
     gpus: Inventory,
     /// The devices of each job that is still within its start-up time.
     on_trial: Vec<Uuid>,
@@ -93,7 +93,7 @@ impl Steering {
         }
     }
 
-    /// What the summary says of the devices that have been dropped.
+    /// Returns what the summary says of the devices that have been dropped.
     pub fn findings(&self) -> Vec<String> {
         let describe = |group: &Vec<Uuid>| {
             let mut names: Vec<_> = group.iter().map(|device| self.name(device)).collect();

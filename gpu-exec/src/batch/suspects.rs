@@ -29,7 +29,7 @@ struct QuickFailure {
 
 #[derive(Default)]
 struct TrackRecord {
-    /// Since the last line that ran well, and each of another line.
+    /// These are the failures since a line last ran well here. No line is among them twice.
     failures: Vec<QuickFailure>,
     last_ran_well: Option<Instant>,
     is_dropped: bool,
@@ -118,8 +118,8 @@ impl Suspects {
         dropped.map(|(device, _)| device.clone()).collect()
     }
 
-    /// The dropped devices, in groups that only ever failed together, so that any one of a group
-    /// may be to blame for the rest.
+    /// Returns the dropped devices, in groups that only ever failed together, so that any one of a
+    /// group may be to blame for the rest.
     pub fn dropped_groups(&self) -> Vec<Vec<Uuid>> {
         let mut groups = BTreeMap::<Vec<Instant>, Vec<Uuid>>::new();
         for (device, record) in self.records.iter().filter(|(_, record)| record.is_dropped) {
@@ -129,8 +129,9 @@ impl Suspects {
         groups.into_values().collect()
     }
 
-    /// The suspects, and the devices that become suspects if their lines on trial fail. A waiting
-    /// line would take such a device as it came free, before the runner had heard of the failure.
+    /// Returns the suspects, and the devices that become suspects if their lines on trial fail. A
+    /// waiting line would take such a device as it came free, before the runner had heard of the
+    /// failure.
     pub fn in_doubt(&self, on_trial: &[Uuid]) -> Vec<Uuid> {
         let in_doubt = self.records.iter().filter(|(device, record)| {
             let trials = on_trial.iter().filter(|tried| tried == device).count();

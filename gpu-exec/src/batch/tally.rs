@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 const BAR: usize = 20;
 
 pub struct Failure {
-    /// Such as `lr3 (line 7)`.
+    /// This names the job, as in `lr3 (line 7)`.
     pub job: String,
-    /// `None` for a line that could not be read or started.
+    /// This is `None` for a line that could not be read or started.
     pub status: Option<u8>,
-    /// Something of it still holds its devices.
+    /// Some process of the job still keeps its claim.
     pub lives_on: bool,
     pub log: Option<PathBuf>,
     pub last_lines: Vec<String>,
@@ -60,8 +60,8 @@ impl Tally {
         }
     }
 
-    /// `waiting` is why the next job waits. Off a terminal, only that is said, and only while
-    /// nothing runs.
+    /// Draws the progress bar. `waiting` is why the next job waits. Off a terminal, only that is
+    /// said, and only while nothing runs.
     pub fn show(
         &mut self,
         running: usize,
@@ -73,8 +73,10 @@ impl Tally {
         if self.quiet || !self.outlet.is_empty() || !Channel::Messages.has_room() {
             return;
         }
-        let waiting =
-            waiting.filter(|_| running == 0).map(|reason| format!("waiting for {reason}"));
+        let waiting = match waiting {
+            Some(reason) if running == 0 => Some(format!("waiting for {reason}")),
+            _ => None,
+        };
         let finished = self.succeeded + self.failures.len();
         let bar = || {
             let (done, total) =
@@ -99,14 +101,15 @@ impl Tally {
             )
         };
         if !cli::progress::draw(bar)
-            && let Some(reason) = waiting.filter(|_| self.next_note.passed())
+            && self.next_note.passed()
+            && let Some(reason) = waiting
         {
             self.outlet.warn(reason);
             self.next_note = Deadline::after(Duration::from_secs(60));
         }
     }
 
-    /// What one job is warned of, most of the others will be too.
+    /// Gives each warning only once, since most jobs will have the same ones.
     pub fn warn_once(&mut self, warning: &str) {
         if self.warned.insert(warning.into()) {
             self.outlet.warn(warning);
@@ -121,7 +124,7 @@ impl Tally {
         }
     }
 
-    /// `findings` are about the devices that the batch stopped using.
+    /// Queues the summary. `findings` are about the devices that the batch stopped using.
     pub fn summarise(&mut self, not_run: usize, findings: &[String]) {
         if Channel::Messages.has_room() {
             cli::progress::clear();

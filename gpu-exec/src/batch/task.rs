@@ -24,9 +24,9 @@ const LONGEST_QUOTE: usize = 40;
 #[derive(Clone)]
 pub struct Task {
     pub line: usize,
-    /// The same in every run, wherever the line has moved to.
+    /// This is the same in every run, wherever the line has moved to.
     pub key: Fingerprint,
-    /// The line's own: the batch's would give every job the same name.
+    /// This is the line's own tag, since the batch's would give every job the same name.
     tag: Option<Tag>,
     pub command: OsString,
     /// The set-up that its shell runs before the command.
@@ -35,9 +35,9 @@ pub struct Task {
     /// How many `wait` lines come before it. It starts once every earlier stage has ended.
     pub stage: usize,
     batch: Rc<BatchFlags>,
-    /// Parsed again when needed, so that a line that waits stays small.
+    /// These are parsed again when needed, so that a line that waits stays small.
     flags: Vec<OsString>,
-    /// Its share proved too small.
+    /// Its share proved too small, so it now asks for whole devices.
     whole: bool,
     pub class: Class,
     pub retried: u32,
@@ -61,7 +61,7 @@ impl Class {
 }
 
 impl Task {
-    /// Its tag, or else its line.
+    /// Returns the task's tag, or else a name made from its line number.
     pub fn name(&self) -> String {
         self.tag.as_ref().map_or_else(|| format!("line-{}", self.line), ToString::to_string)
     }
@@ -87,7 +87,8 @@ impl Task {
         Ok(args)
     }
 
-    /// The try that follows a failure on `devices`. One that `needs_whole` devices takes no share.
+    /// Returns the try that follows a failure on `devices`. One that `needs_whole` devices takes no
+    /// share.
     pub fn next_try(&self, devices: &[Uuid], needs_whole: bool) -> Result<Self> {
         let mut next = self.clone();
         next.retried += 1;
@@ -108,7 +109,7 @@ impl Task {
 }
 
 pub struct Parsed {
-    /// `None` for a line that is no job, such as `wait`.
+    /// This is `None` for a line that is no job, such as `wait`.
     pub task: Option<Task>,
     /// A warning that the line will not do what it did in a script.
     pub advice: Option<String>,
@@ -212,7 +213,8 @@ impl Parser {
         Ok(Parsed { task: Some(task), advice })
     }
 
-    /// Journals store this, so it must never change. It takes the command as it was written.
+    /// Returns what identifies a job from run to run. Journals store this, so the way it is made
+    /// must never change. It takes the command as it was written.
     fn key(
         &mut self,
         flags: Option<&LineFlags>,
@@ -221,7 +223,7 @@ impl Parser {
     ) -> Result<Fingerprint> {
         let mut identity = Vec::new();
         if let Some(LineFlags { own, .. }) = flags {
-            // These make another experiment of the same command. Memory and limits do not.
+            // These flags make another experiment of the same command. Memory and limits do not.
             let devices = own.select.devices.as_ref().map(ListArg::read).transpose()?;
             let experiment = (&own.tag, own.select.count, devices, &own.select.model);
             if experiment != (&None, None, None, &None) {

@@ -16,11 +16,11 @@ const SETTERS: &str = "alias cd deactivate declare export popd pushd readonly se
 
 #[derive(Default)]
 pub struct Command<'a> {
-    /// Empty where two operators meet, as in `&;`.
+    /// There are none where two operators meet, as in `&;`.
     pub words: Vec<&'a [u8]>,
     /// Where it lies in the line, up to its operator.
     pub span: Range<usize>,
-    /// Empty at the end of the line.
+    /// The operator follows the command, and is empty at the end of the line.
     pub operator: &'static str,
 }
 
@@ -105,7 +105,8 @@ pub fn is_among(word: &[u8], names: &str) -> bool {
     names.split(' ').any(|name| name.as_bytes() == word)
 }
 
-/// The line's commands without its comment, or `None` if a quote or substitution is left open.
+/// Returns the line's commands without its comment, or `None` if a quote or substitution is left
+/// open.
 pub fn commands(line: &[u8]) -> Option<Vec<Command<'_>>> {
     let (mut commands, mut current, mut at) = (Vec::new(), Command::default(), 0);
     while at < line.len() && line[at] != b'#' {

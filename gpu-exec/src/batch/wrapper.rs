@@ -1,4 +1,9 @@
 //! What a child does: it takes one task through the path of a single job.
+//!
+//! The runner may want a waiting child back, after Ctrl-C for example, just as the child is granted
+//! its claim. A token settles that race. It is an eventfd that can be read once. The child takes it
+//! before it starts the job, and the runner before it kills the child. So a job that has started is
+//! never killed as a waiter, and one that was called off never starts.
 
 use super::avoid::Avoid;
 use super::events::{Event, Reporter};
@@ -48,7 +53,7 @@ pub struct Wrapper<'a> {
 }
 
 impl Wrapper<'_> {
-    /// The descriptors that it needs.
+    /// Returns the descriptors that the child has to keep.
     pub fn fds(&self) -> Vec<RawFd> {
         let mut fds = vec![
             self.token.0.as_raw_fd(),
@@ -83,7 +88,7 @@ impl Wrapper<'_> {
         let status = report.ending.code(args.conflict_exit_code);
         if let (Some(log), Some(claim)) = (self.log, claim) {
             let line = log.line(self.task, &claim, Some(status));
-            // The job's status stands, even on a full disk.
+            // On a full disk the job's status still stands, and the runner writes the line later.
             if line.append_to(&log.journal).is_err() {
                 self.reporter.send(&Event::Unrecorded(line));
             }

@@ -29,7 +29,8 @@ pub fn ask(line: &str, limit: Duration) -> Result<Vec<Allotment>> {
     ask().context("the exec source")
 }
 
-/// Allows a header, comments, blank rows, and a spreadsheet's semicolons or tabs.
+/// Reads rows of a user and a count. It allows a header, comments, blank rows, and a spreadsheet's
+/// semicolons or tabs.
 pub fn parse_rows(bytes: &[u8]) -> Result<Vec<(String, usize)>> {
     // The CSV reader ends a comment only at a newline, and would take every row for a part of it.
     let content = text::with_unix_newlines(&text::decode(bytes));

@@ -148,7 +148,8 @@ impl Tally<'_> {
         self.doubt(job, why, processes);
     }
 
-    /// A job that has processes but is not listed is starting, ending, or hidden from us.
+    /// Puts the processes of unlisted jobs in doubt. Such a job is starting, ending, or hidden from
+    /// us.
     fn doubt_unlisted_jobs(self) {
         for (job, processes) in &self.members {
             let name = self.name(*job);

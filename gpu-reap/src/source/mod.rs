@@ -40,7 +40,7 @@ impl FromStr for Source {
     }
 }
 
-/// A number of devices, though not which ones.
+/// A grant of some number of devices, which does not say which ones.
 #[derive(Clone, Debug)]
 pub struct Allotment {
     /// What to call it in a report, such as `Slurm job 12`.
@@ -88,7 +88,8 @@ impl Sources {
         }
     }
 
-    /// The last answers, unless `afresh`, their age or a change of processes calls for new ones.
+    /// Returns the last answers, unless `afresh`, their age or a change of processes calls for new
+    /// ones.
     pub fn answers(&mut self, uses: &[Use], afresh: bool) -> &Answers {
         let processes: BTreeSet<ProcessId> = uses.iter().filter_map(Use::id).collect();
         // While a source is failing, only the back-off decides when it is asked again.

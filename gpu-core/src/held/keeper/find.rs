@@ -8,17 +8,18 @@ use crate::model::ids::ClaimId;
 use crate::sys::Pid;
 use crate::sys::process::{self, Identity};
 
-/// `gpu:` and the start of the claim's ID, in the 15 bytes that the kernel keeps.
+/// Returns the name of the process in charge: `gpu:` and the start of the claim's ID, in the 15
+/// bytes that the kernel keeps.
 pub(super) fn name_in_charge(claim: &ClaimId) -> String {
     format!("gpu:{:.11}", claim.as_str())
 }
 
-/// Whether the process has taken or inherited the claim's lock. False if we may not look.
+/// Whether the process has taken or inherited the claim's lock. It is false if we may not look.
 pub fn has_lock(pid: Pid, claim: &ClaimId) -> bool {
     process::has_locked(pid, claim.as_str())
 }
 
-/// The running process that stands for the claim's job, if one can be seen.
+/// Returns the running process that stands for the claim's job, if one can be seen.
 pub fn pid_in_charge(claim: &Claim) -> Option<Pid> {
     let first = claim.process?;
     if claim.origin != Origin::Exec || first.is_running() {

@@ -112,7 +112,7 @@ impl Helper {
         Self::adopt(child).context("it ended at once")
     }
 
-    /// `None` if the child has already ended.
+    /// Returns `None` if the child has already ended.
     pub fn adopt(child: Pid) -> Option<Self> {
         ProcessId::of(child).map(Self)
     }

@@ -1,4 +1,4 @@
-//! Noting that a lock claim is still held, without holding it.
+//! Noting that a lock claim is still alive, without keeping it alive.
 
 use crate::held::{OwnClaim, stamp};
 use crate::sys::clock::ClockSetting;
@@ -22,8 +22,8 @@ impl Stamper {
         self.0.as_fd()
     }
 
-    /// Stamps the file if anybody holds its lock, and says whether anybody does. History takes
-    /// the last stamp for the end of a claim that nobody was left to release.
+    /// Stamps the file if anybody has its lock, and says whether anybody does. History takes the
+    /// last stamp for the end of a claim that nobody was left to release.
     pub fn stamp_if_held(&self) -> bool {
         let is_held = lock::is_held(&self.0).unwrap_or(false);
         if is_held {

@@ -45,7 +45,7 @@ pub fn has_children() -> bool {
     rustix::process::waitid(WaitId::All, peek).is_ok()
 }
 
-/// The children of our main thread, which is the one that inherits orphans.
+/// Lists the children of our main thread, which is the one that inherits orphans.
 pub fn own_children() -> Vec<Pid> {
     match fs::read_to_string("/proc/thread-self/children") {
         Ok(list) => list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect(),
@@ -78,7 +78,8 @@ thread_local! {
     static UNREAPED: std::cell::RefCell<Vec<ProcessId>> = const { std::cell::RefCell::new(Vec::new()) };
 }
 
-/// Reaps a child once it has ended, which is at a later call of [`reap_ended`] if not `within`.
+/// Reaps a child once it has ended, if that is `within` this long. Otherwise a later call of
+/// [`reap_ended`] does it.
 pub(crate) fn reap(child: ProcessId, within: Duration) {
     if !within.is_zero() {
         Handle::open(child).map(|handle| handle.ends_by(Deadline::after(within)));
@@ -96,7 +97,7 @@ pub(crate) fn reap_ended() {
     UNREAPED.with_borrow_mut(|children| children.retain(|child| is_there(child) && runs_on(child)));
 }
 
-/// The ID of a child that has not been reaped, even if it has already ended.
+/// Returns the ID of a child that has not been reaped, even if it has already ended.
 pub(crate) fn of_child(pid: Pid) -> ProcessId {
     Listed::of(pid).map_or(ProcessId { pid, start_ticks: 0 }, |listed| listed.id)
 }

@@ -4,7 +4,7 @@ use crate::sys::Pid;
 use std::ffi::OsString;
 use std::{fs, io};
 
-/// Each descriptor's number, and the name of its file without the folder.
+/// Lists each descriptor's number, and the name of its file without the folder.
 fn open_files(pid: Pid) -> io::Result<impl Iterator<Item = (OsString, String)>> {
     Ok(fs::read_dir(format!("/proc/{pid}/fd"))?.flatten().filter_map(|fd| {
         let name = fs::read_link(fd.path()).ok()?.file_name()?.to_string_lossy().into_owned();
@@ -12,7 +12,7 @@ fn open_files(pid: Pid) -> io::Result<impl Iterator<Item = (OsString, String)>> 
     }))
 }
 
-/// The names of the files that the process has open, or none if we may not look.
+/// Lists the names of the files that the process has open, or none if we may not look.
 pub fn open_file_names(pid: Pid) -> Vec<String> {
     open_files(pid).into_iter().flatten().map(|(_, name)| name).collect()
 }

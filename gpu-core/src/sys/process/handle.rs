@@ -15,7 +15,7 @@ pub struct Handle {
 }
 
 impl Handle {
-    /// `None` once the process has ended.
+    /// Returns `None` once the process has ended.
     pub fn open(id: ProcessId) -> Option<Self> {
         let pidfd = rustix::process::pidfd_open(id.pid.to_rustix()?, PidfdFlags::empty()).ok();
         // This is checked after the open, so the pidfd is of this process and not of a successor.
@@ -26,7 +26,7 @@ impl Handle {
         self.id
     }
 
-    /// Readable once the process has ended. `None` on a kernel without pidfds.
+    /// The descriptor is readable once the process has ended. A kernel without pidfds has none.
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.pidfd.as_ref().map(AsFd::as_fd)
     }

@@ -46,8 +46,8 @@ impl ProcessId {
     }
 }
 
-/// The numbers on one line of /proc/PID/status, such as `Uid` or `Groups`.
-/// The file is read as bytes, since procfs's parser gives up on a process whose name is not UTF-8.
+/// Returns the numbers on one line of /proc/PID/status, such as `Uid` or `Groups`. The file is read
+/// as bytes, since procfs's parser gives up on a process whose name is not UTF-8.
 pub fn status_numbers(pid: Pid, field: &str) -> Option<Vec<u32>> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);

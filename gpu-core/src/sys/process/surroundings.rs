@@ -7,12 +7,12 @@ use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-/// How many PID namespaces it is in, or 0 if that cannot be read.
+/// Returns how many PID namespaces the process is in, or 0 if that cannot be read.
 pub fn namespace_depth(pid: Pid) -> usize {
     status_numbers(pid, "NSpid").map_or(0, |pids| pids.len())
 }
 
-/// The text of /proc/PID/cgroup, or none if that cannot be read.
+/// Returns the text of /proc/PID/cgroup, or none if that cannot be read.
 pub fn cgroups(pid: Pid) -> String {
     fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default()
 }
@@ -26,7 +26,8 @@ pub(crate) fn in_host_pid_namespace() -> bool {
     fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == PROC_PID_INIT_INO)
 }
 
-/// What limits this process's view of devices and other processes: its namespaces, cgroups and groups.
+/// Returns what limits this process's view of devices and other processes: its namespaces, cgroups
+/// and groups.
 pub(crate) fn own_confinement() -> impl serde::Serialize {
     let namespace = |kind| fs::metadata(format!("/proc/self/ns/{kind}")).map(|it| it.ino()).ok();
     let groups = nix::unistd::getgroups().unwrap_or_default();
@@ -35,7 +36,7 @@ pub(crate) fn own_confinement() -> impl serde::Serialize {
     (["pid", "mnt", "user"].map(namespace), cgroups(Pid::this()), groups)
 }
 
-/// The variables that a process was started with, if we may read them.
+/// Returns the variables that a process was started with, if we may read them.
 pub fn environment(pid: Pid) -> Vec<(OsString, OsString)> {
     let variables =
         i32::try_from(pid.0).ok().and_then(|pid| Process::new(pid).ok()?.environ().ok());

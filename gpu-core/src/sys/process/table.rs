@@ -12,7 +12,7 @@ pub struct Listed {
     pub id: ProcessId,
     pub parent: Pid,
     pub session: Pid,
-    /// It only waits to be reaped.
+    /// The process has ended, and only waits to be reaped.
     pub has_ended: bool,
 }
 
@@ -31,25 +31,25 @@ impl Listed {
     }
 }
 
-/// Every process that /proc shows.
+/// Lists every process that /proc shows.
 pub fn all() -> Vec<Listed> {
     let processes = procfs::process::all_processes().into_iter().flatten().flatten();
     processes.filter_map(|process| process.stat().ok()).map(Listed::from_stat).collect()
 }
 
-/// Every process that /proc shows, with its parent.
+/// Lists every process that /proc shows, with its parent.
 pub fn all_with_parents() -> Vec<(ProcessId, Pid)> {
     all().into_iter().map(|process| (process.id, process.parent)).collect()
 }
 
-/// The process itself, its parent, and so on up to init.
+/// Lists the process itself, its parent, and so on up to init.
 pub fn lineage(pid: Pid) -> impl Iterator<Item = ProcessId> {
     std::iter::successors(stat(pid), |child| stat(Pid(child.ppid as u32)))
         .map(|stat| ProcessId { pid: Pid(stat.pid as u32), start_ticks: stat.starttime })
         .take(1024)
 }
 
-/// The processes of this name whose real uid is root's.
+/// Lists the processes of this name whose real uid is root's.
 pub fn roots_named(name: &str) -> Vec<ProcessId> {
     let pids = fs::read_dir("/proc")
         .into_iter()

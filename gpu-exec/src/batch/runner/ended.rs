@@ -10,7 +10,8 @@ use gpu_core::Claim;
 use gpu_core::sys::text::join;
 use jiff::Timestamp;
 
-/// A time limit, a failure of the wrapper, and a command that cannot be run or found.
+/// These statuses mean a time limit, a failure of the wrapper or of set-up, and a command that
+/// cannot be run or found.
 const NOT_THE_DEVICES_FAULT: std::ops::RangeInclusive<u8> = 124..=127;
 
 impl Runner {
@@ -26,7 +27,8 @@ impl Runner {
             self.tally.succeeded += 1;
             return;
         }
-        // In doubt, start no second copy.
+        // If we cannot tell whether the job still runs, it is not tried again, or it could run
+        // twice.
         let lives_on = self.left_its_job_running(&child).ok();
         let failed_by_itself = lives_on == Some(false) && !child.was_told_to_end && !self.ending;
         let cramped = outgrew_its_share(&child);
@@ -51,7 +53,8 @@ impl Runner {
         });
     }
 
-    /// Its status means nothing: with `-E 0`, a job that never got its devices ends with 0.
+    /// Deals with a child whose job never started. Its status means nothing: with `-E 0`, a job
+    /// that never got its devices ends with 0.
     fn conclude_unstarted(&mut self, child: Child) {
         if child.found_no_room {
             self.room.iter_mut().for_each(|room| room.note_full());
@@ -69,7 +72,8 @@ impl Runner {
         }
     }
 
-    /// A wrapper that is killed leaves its job running, and the claim with it.
+    /// Whether the child's claim is still there. A wrapper that is killed leaves its job running,
+    /// and the claim with it.
     fn left_its_job_running(&self, child: &Child) -> Result<bool> {
         let is_its = |claim: &Claim| claim.process.is_some_and(|wrapper| wrapper.pid == child.pid);
         Ok(self.site.ledger.snapshot(Timestamp::now())?.claims.iter().any(is_its))

@@ -161,7 +161,7 @@ impl Runner {
                     self.room.iter_mut().for_each(Room::note_full);
                     return self.backlog.pending.push_front(task);
                 }
-                // Out of processes or descriptors, perhaps: try again once a job has ended.
+                // We may be out of processes or descriptors, so we try again once a job has ended.
                 Err(_) if !self.children.is_empty() => {
                     return self.backlog.pending.push_front(task);
                 }
@@ -185,8 +185,8 @@ impl Runner {
         // A job that has to end must not be kept waiting in a write.
         let takes_output =
             !self.tally.outlet.is_backed_up() || self.ending || self.common.deadline.passed();
-        let input =
-            self.input.fd().filter(|_| self.launching && self.backlog.pending.len() < MOST_PENDING);
+        let takes_lines = self.launching && self.backlog.pending.len() < MOST_PENDING;
+        let input = if takes_lines { self.input.fd() } else { None };
         let mut fds: Vec<_> = input.into_iter().chain([self.signals.fd()]).collect();
         fds.extend(self.children.iter().flat_map(|child| child.inbox.fds()));
         if takes_output {
@@ -241,7 +241,7 @@ impl Runner {
         }
     }
 
-    /// Returns what the user should hear of the line.
+    /// Adds the line to the backlog if it is a job, and returns any warning about it.
     fn admit(&mut self, line: Line) -> Option<String> {
         let number = line.number;
         match self.parser.parse(line) {

@@ -31,7 +31,7 @@ impl Runner {
             }
             Signal::INT | Signal::TERM | Signal::HUP | Signal::QUIT => self.end_jobs(signal),
             Signal::TSTP | Signal::TTIN | Signal::TTOU => signal.raise_with_default_action(),
-            // Such as a scheduler's warning to save a checkpoint.
+            // A scheduler may send these to tell jobs to save a checkpoint.
             Signal::USR1 | Signal::USR2 => {
                 self.children
                     .iter()
@@ -57,7 +57,7 @@ impl Runner {
     pub(super) fn flush(&mut self) {
         let Err(error) = self.tally.outlet.flush() else { return };
         if error.kind() == io::ErrorKind::BrokenPipe {
-            // Run alone, each job would die of SIGPIPE.
+            // The jobs are ended, since each would die of SIGPIPE if it ran alone.
             if !self.ending {
                 self.end_jobs(Signal::PIPE);
             }
