@@ -10,8 +10,7 @@ use super::words::{Command, commands, is_among};
 use std::ops::Range;
 
 /// Commands that succeed as well on a broken GPU as on a good one.
-const CHORES: &str =
-    "[ [[ cp date echo hostname ln mkdir mv printf pwd rm sleep test touch wait which";
+const CHORES: &str = "cp date echo hostname ln mkdir mv printf pwd rm sleep touch wait which";
 
 /// What a line is there for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -182,12 +181,12 @@ fn role(commands: &[Command]) -> Role {
     if commands.len() == 1 && first.is("wait") {
         return Role::Wait;
     }
-    let may_set = |command: &Command| command.sets_up() || command.is("eval exit trap");
+    let may_set = |command: &Command| command.sets_up() || command.is("[ [[ eval exit test trap");
     if !commands.iter().all(|command| may_set(command) || command.is(CHORES)) {
         Role::Job
     } else if last.sets_up() || last.is("trap") {
         Role::PartlySetUp
-    } else if commands.iter().any(|command| command.is("source . eval exit")) {
+    } else if commands.iter().any(|command| command.is("[ [[ . eval exit source test")) {
         Role::Job
     } else {
         Role::Chore
