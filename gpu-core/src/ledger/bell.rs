@@ -23,10 +23,18 @@ const LONGEST_RING: usize = 4096;
 pub(crate) enum Ring {
     /// The waiter's row says to start on these devices.
     Start(Vec<Uuid>),
+    /// So it does as far as the sender can tell, but the waiter is to read the queue for itself.
+    MayStart(Vec<Uuid>),
     /// Devices are kept for the waiter, whose turn is this.
     Keep(Timestamp),
     /// Something has changed that the waiter should see for itself.
     Look,
+}
+
+impl Ring {
+    pub fn is_to_start(&self) -> bool {
+        matches!(self, Self::Start(_) | Self::MayStart(_))
+    }
 }
 
 fn name_of(id: TicketId) -> String {

@@ -56,12 +56,14 @@ const RECHECK_TIME: Duration = Duration::from_secs(1);
 struct Settings {
     timeout: Duration,
     display_processes: Vec<String>,
+    /// Where the notes are, which makes no difference to the view.
+    #[serde(skip)]
+    state: Location,
 }
 
 pub struct Probe {
     declared: Option<Inventory>,
     settings: Settings,
-    state: Location,
     /// The start of the names under which to share. `None` keeps the probe to ourselves.
     shared_as: Option<String>,
     connection: Option<Connection>,
@@ -78,8 +80,8 @@ impl Probe {
             settings: Settings {
                 timeout: config.probe_timeout,
                 display_processes: config.display_processes.clone(),
+                state: config.state.clone(),
             },
-            state: config.state.clone(),
             shared_as: None,
             connection: None,
             abandoned: None,
@@ -92,7 +94,7 @@ impl Probe {
     pub fn share(&mut self) {
         if self.is_real() && self.shared_as.is_none() {
             let view = view::of_this_process(&self.settings);
-            self.notes.get_or_insert_with(|| NotesFile::new(self.state.clone(), view));
+            self.notes.get_or_insert_with(|| NotesFile::new(self.settings.state.clone(), view));
             self.shared_as = Some(format!("gpuutils.probe.{view}"));
         }
     }
@@ -232,7 +234,7 @@ impl Probe {
 
     fn notes(&mut self) -> &mut NotesFile {
         self.notes.get_or_insert_with(|| {
-            NotesFile::new(self.state.clone(), view::of_this_process(&self.settings))
+            NotesFile::new(self.settings.state.clone(), view::of_this_process(&self.settings))
         })
     }
 
@@ -240,13 +242,13 @@ impl Probe {
         self.notes().reload();
         let stuck: Vec<u32> = self.notes().notes.stuck.keys().copied().collect();
         self.rechecks.retain(|gpu, _| stuck.contains(gpu));
+        let view = self.notes().view;
         for gpu in stuck {
             let now = || Recheck::Due(Deadline::after(Duration::ZERO));
             let recheck = self.rechecks.entry(gpu).or_insert_with(now);
-            if recheck.succeeds(gpu, &self.settings, self.shared_as.as_deref(), deadline) {
+            if recheck.succeeds(gpu, view, &self.settings, self.shared_as.as_deref(), deadline) {
                 self.rechecks.remove(&gpu);
-                self.notes().change(|notes| _ = notes.stuck.remove(&gpu));
-                self.notes().store();
+                self.notes().clear_stuck(gpu);
             }
         }
     }

@@ -64,6 +64,7 @@ impl Notes {
 
 pub(super) struct NotesFile {
     pub notes: Notes,
+    pub view: Fingerprint,
     location: Location,
     name: String,
     /// The mtime of the file that `notes` came from.
@@ -79,6 +80,7 @@ impl NotesFile {
     pub fn new(location: Location, view: Fingerprint) -> Self {
         Self {
             notes: Notes::default(),
+            view,
             location,
             name: format!("{}{view}", prefix()),
             loaded: None,
@@ -114,6 +116,11 @@ impl NotesFile {
         let before = self.notes.clone();
         change(&mut self.notes);
         self.has_changed |= self.notes != before;
+    }
+
+    pub fn clear_stuck(&mut self, gpu: u32) {
+        self.change(|notes| _ = notes.stuck.remove(&gpu));
+        self.store();
     }
 
     pub fn store(&mut self) {

@@ -1,6 +1,7 @@
 //! What a probe process and its clients say to each other: a line of JSON each way.
 
 use crate::model::device::{Details, Device, Fault, Inventory, Links};
+use crate::model::ids::Fingerprint;
 use crate::model::ids::Index;
 use crate::model::time::BootTime;
 use crate::model::units::Mib;
@@ -27,6 +28,9 @@ pub(super) enum Question {
     },
     Gpus(Vec<Wanted>),
     Links(Vec<u32>),
+    /// Reads a GPU that hung. The probe itself strikes it from the list in this view's notes if it
+    /// answers, since whoever asked may have gone by then.
+    Recheck(u32, Fingerprint),
 }
 
 #[derive(Serialize, Deserialize)]

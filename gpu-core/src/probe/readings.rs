@@ -49,7 +49,8 @@ pub(crate) struct Readings {
 impl Readings {
     /// The GPUs by the readings that were still good at `time`, and by the notes otherwise. It is
     /// empty until every GPU has been read once, by us or by another process with our view.
-    pub fn inventory(&self, probe: &mut Probe, time: BootTime) -> Inventory {
+    /// With `takes_old`, any reading will do of a GPU that worked then and still does.
+    pub fn inventory(&self, probe: &mut Probe, time: BootTime, takes_old: bool) -> Inventory {
         if let Some(declared) = &probe.declared {
             return declared.clone();
         }
@@ -65,7 +66,14 @@ impl Readings {
             .map(|gpu| Reading::of_unreadable(gpu, "it has not answered yet"))
             .collect();
         let best = |gpu: u32| {
-            let current = self.taken.get(&gpu).filter(|taken| taken.good_until > time);
+            let works = |reading: &Reading| !reading.devices.is_empty();
+            let will_do = |taken: &&Taken| {
+                taken.good_until > time
+                    || (takes_old
+                        && works(&taken.reading)
+                        && notes.gpus.get(&gpu).is_some_and(works))
+            };
+            let current = self.taken.get(&gpu).filter(will_do);
             let known = current.map(|taken| &taken.reading).or(notes.gpus.get(&gpu));
             let is_it = |reading: &&Reading| reading.gpu == gpu;
             stuck.iter().find(is_it).or(known).or(unknown.iter().find(is_it))

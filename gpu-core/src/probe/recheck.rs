@@ -3,7 +3,7 @@
 use super::Settings;
 use super::connection::{Connection, Trouble, Unshared};
 use super::protocol::{Answer, Question};
-use crate::sys::clock;
+use crate::model::ids::Fingerprint;
 use crate::sys::wait::Deadline;
 use std::time::Duration;
 
@@ -25,6 +25,7 @@ impl Recheck {
     pub fn succeeds(
         &mut self,
         gpu: u32,
+        view: Fingerprint,
         settings: &Settings,
         name: Option<&str>,
         deadline: Deadline,
@@ -39,7 +40,7 @@ impl Recheck {
             };
             *self = connection.map_or_else(Self::after_a_pause, Self::Asked);
             if let Self::Asked(connection) = self {
-                connection.ask(&Question::Gpus(vec![(gpu, clock::since_boot())]));
+                connection.ask(&Question::Recheck(gpu, view));
             }
             patience = deadline;
         }

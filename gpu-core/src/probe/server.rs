@@ -2,6 +2,7 @@
 //! ends when the last of them has gone.
 
 use super::Settings;
+use super::notes::NotesFile;
 use super::nvidia::Nvidia;
 use super::protocol::{Answer, Progress, Question, Reading, Step, Wanted, send};
 use crate::model::time::BootTime;
@@ -26,6 +27,7 @@ struct Server<'a> {
     progress: Progress,
     /// The latest reading of each GPU, and when it began.
     latest: BTreeMap<u32, (BootTime, Reading)>,
+    has_failed: bool,
 }
 
 /// Serves `first`, and with a `name` also whoever of the same user connects to that.
@@ -36,11 +38,12 @@ pub(super) fn serve(
     progress_file: &File,
 ) -> io::Result<()> {
     let progress = Progress { clients: 1, ..Progress::default() };
-    let mut server = Server { settings, progress_file, progress, latest: BTreeMap::new() };
+    let mut server =
+        Server { settings, progress_file, progress, latest: BTreeMap::new(), has_failed: false };
     server.begin(Step::Driver);
     // Clients find the progress file as our stdin, so it must be there before they can connect.
     detach::replace_stdin(progress_file)?;
-    let listener = name.map(socket::listen).transpose()?;
+    let mut listener = name.map(socket::listen).transpose()?;
     let nvidia = Nvidia::load(&settings.display_processes);
     // Not sooner, since the library's path may be relative.
     detach::leave_working_folder();
@@ -54,6 +57,8 @@ pub(super) fn serve(
         clients
             .retain(|client| ready.next() != Some(true) || server.reply(client, &nvidia).is_ok());
         clients.extend(listener.iter().flat_map(accept_all));
+        // The driver may be back or reloaded, which only a new process would find.
+        listener.take_if(|_| server.has_failed || nvidia.is_err());
         if clients.len() != server.progress.clients {
             server.progress.clients = clients.len();
             server.progress.write(progress_file);
@@ -83,6 +88,7 @@ impl Server<'_> {
             Ok(nvidia) => self.answer(question, nvidia),
             Err(error) => Err(anyhow::anyhow!("{error}")),
         };
+        self.has_failed |= answer.is_err();
         self.begin(Step::Idle);
         send(client, &answer.unwrap_or_else(|error| Answer::Failed(error.to_string())))
     }
@@ -93,6 +99,12 @@ impl Server<'_> {
         let wanted: Vec<Wanted> = match question {
             Question::Links(gpus) => return Ok(Answer::Links(nvidia.links(&gpus))),
             Question::Gpus(wanted) => wanted,
+            Question::Recheck(gpu, view) => {
+                let answer =
+                    self.answer(Question::Gpus(vec![(gpu, clock::since_boot())]), nvidia)?;
+                NotesFile::new(self.settings.state.clone(), view).clear_stuck(gpu);
+                return Ok(answer);
+            }
             Question::AllGpus { since, skip } => {
                 (0..driver.gpus).filter(|gpu| !skip.contains(gpu)).map(|gpu| (gpu, since)).collect()
             }

@@ -5,7 +5,6 @@ use super::lookout::Lookout;
 use super::plan::{self, Plan};
 use super::waiter::Waiter;
 use super::{Event, claim};
-use crate::ledger::bell::Ring;
 use crate::model::Host;
 use crate::model::claim::{Claim, Extent, Slot};
 use crate::model::device::Device;
@@ -30,8 +29,9 @@ const MOST_ROUNDS: usize = 16;
 pub(super) enum Cue {
     /// It finds its own row, and reads the other tickets only if they could matter.
     Own,
-    /// The lookout has told it to start on these devices, and it takes that for its row.
-    Rung(Vec<Uuid>),
+    /// The lookout has told it to start on these devices. If the lookout is sure, it takes that for
+    /// its row.
+    Rung { devices: Vec<Uuid>, is_sure: bool },
     /// It works out the whole schedule, as the lookout.
     Lead,
     /// It does the lookout's work once, in case the lookout does not.
@@ -85,7 +85,7 @@ impl Waiter<'_> {
             lookout.begin_look(&self.site.ledger);
         }
         loop {
-            let mut host = self.survey(&round)?;
+            let mut host = self.survey(cue, &round)?;
             match self.judge(&mut host, cue, &mut round)? {
                 Step::Done(verdict) => {
                     self.finish_look(&mut host, cue, &round, &verdict);
@@ -105,15 +105,17 @@ impl Waiter<'_> {
     }
 
     /// The host without its tickets, and with a guess for each GPU that has no current reading.
-    fn survey(&mut self, round: &Round) -> Result<Host> {
+    fn survey(&mut self, cue: &Cue, round: &Round) -> Result<Host> {
         let site = &mut *self.site;
         let mut snapshot = site.ledger.snapshot_of_claims(round.now)?;
         let deleted = self.seen.missing_from(&snapshot.claims, &site.ledger, round.now)?;
         snapshot.claims.extend(deleted);
-        let gpus = self.readings.inventory(&mut site.probe, round.began);
+        // A glance only puts the wait into words, for which an old reading is better than a guess.
+        let takes_old = *cue == Cue::Glance;
+        let gpus = self.readings.inventory(&mut site.probe, round.began, takes_old);
         let mut host = site.host_of(snapshot, gpus, round.now);
         if round.number < PATIENT_ROUNDS && self.readings.forget_released(&host) {
-            host.gpus = self.readings.inventory(&mut site.probe, round.began);
+            host.gpus = self.readings.inventory(&mut site.probe, round.began, takes_old);
         }
         host.links = site.probe.known_links();
         Ok(host)
@@ -222,7 +224,7 @@ impl Waiter<'_> {
         let for_all = matches!(cue, Cue::Lead | Cue::Audit) && self.place.bell.is_some();
         let is_gated = !for_all && self.gates.shut.is_some();
         // The driver stays closed while the host is drained, or it could not be unloaded.
-        if matches!(cue, Cue::Rung(_)) || is_gated || is_on_hold(selection, host) {
+        if matches!(cue, Cue::Rung { .. }) || is_gated || is_on_hold(selection, host) {
             return Vec::new();
         }
         let is_watched = |device: &&Device| {
@@ -265,7 +267,7 @@ impl Waiter<'_> {
     fn plan(&mut self, host: &mut Host, cue: &Cue) -> Result<Plan> {
         let site = &mut *self.site;
         let mut own = self.place.ticket.clone();
-        if let Cue::Rung(devices) = cue {
+        if let Cue::Rung { devices, .. } = cue {
             own.plea.request.candidates.retain(|uuid| devices.contains(uuid));
         }
         if let Some(lookout) = &mut self.lookout {
@@ -275,9 +277,9 @@ impl Waiter<'_> {
         }
         let alone = plan::make(&site.ledger, host, &own);
         let needs_the_queue = match cue {
-            Cue::Own => matches!(alone.own, Action::Start(_)),
+            Cue::Own | Cue::Rung { is_sure: false, .. } => matches!(alone.own, Action::Start(_)),
             Cue::Audit => matches!(alone.own, Action::Start(_)) || has_room(host),
-            Cue::Rung(_) | Cue::Lead | Cue::Observe | Cue::Glance => false,
+            Cue::Rung { .. } | Cue::Lead | Cue::Observe | Cue::Glance => false,
         };
         if !needs_the_queue || site.listing.tickets.iter().all(|id| *id == own.id()) {
             return Ok(alone);
@@ -324,8 +326,7 @@ impl Waiter<'_> {
             Some(lookout) => lookout.end_look(ledger, host, calls, self.place.id()),
             None if *cue == Cue::Audit => {
                 calls.iter().for_each(|call| _ = ledger.ring(call.to, &call.ring, true));
-                self.timers
-                    .note_audit(calls.iter().any(|call| matches!(call.ring, Ring::Start(_))));
+                self.timers.note_audit(calls.iter().any(|call| call.ring.is_to_start()));
             }
             None => {}
         }

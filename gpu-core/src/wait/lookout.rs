@@ -125,12 +125,12 @@ impl Lookout {
 
     fn ring_calls(&mut self, ledger: &Ledger, mut calls: Vec<Call>) {
         let mut before = std::mem::take(&mut self.rung);
-        calls.sort_by_key(|call| !matches!(call.ring, Ring::Start(_)));
+        calls.sort_by_key(|call| !call.ring.is_to_start());
         for Call { to, ring, can_wait, has_bell } in calls {
             let earlier = before.remove(&to).filter(|(earlier, _)| *earlier == ring);
             let since = earlier.as_ref().map_or_else(Instant::now, |(_, since)| *since);
             let is_due = self.is_round || (earlier.is_none() && !can_wait);
-            if !has_bell && matches!(ring, Ring::Start(_)) && since.elapsed() > PATIENCE {
+            if !has_bell && ring.is_to_start() && since.elapsed() > PATIENCE {
                 self.passed_over.insert(to, Instant::now());
                 self.next_round = Deadline::after(Duration::ZERO);
             }

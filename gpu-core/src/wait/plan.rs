@@ -43,7 +43,7 @@ pub(super) fn make(ledger: &Ledger, host: &mut Host, own: &Ticket) -> Plan {
         let is_absent =
             |ticket: &Ticket| !checked.contains(&ticket.id()) && !ledger.would_answer(ticket);
         if !acting.any(is_absent) {
-            return Plan::of(&schedule, own.id());
+            return Plan::of(&schedule, own.id(), sees_all_that_is_wanted(host));
         }
         // Waiters tend to be stopped or killed together, so one that is absent casts doubt on all.
         for ticket in host.tickets.iter_mut().filter(|ticket| checked.insert(ticket.id())) {
@@ -52,8 +52,15 @@ pub(super) fn make(ledger: &Ledger, host: &mut Host, own: &Ticket) -> Plan {
     }
 }
 
+/// False in a container, for example. A request for devices that we cannot see or read keeps none in
+/// our schedule, though it may in that of others.
+fn sees_all_that_is_wanted(host: &Host) -> bool {
+    let mut wanted = host.tickets.iter().flat_map(|ticket| &ticket.request().candidates);
+    wanted.all(|uuid| host.gpus.device(uuid).is_some())
+}
+
 impl Plan {
-    fn of(schedule: &Schedule, own: TicketId) -> Self {
+    fn of(schedule: &Schedule, own: TicketId, is_sure: bool) -> Self {
         let mut plan = Self {
             own: Action::Out,
             shortfall: Shortfall::default(),
@@ -64,7 +71,7 @@ impl Plan {
         for row in schedule.rows() {
             plan.wants_links |= matches!(&row.action, Action::Start(grant) if grant.had_choice);
             if row.ticket.id() != own {
-                plan.calls.extend(call_for(row));
+                plan.calls.extend(call_for(row, is_sure));
                 continue;
             }
             plan.own = row.action.clone();
@@ -78,10 +85,11 @@ impl Plan {
     }
 }
 
-fn call_for(row: &Row) -> Option<Call> {
+fn call_for(row: &Row, is_sure: bool) -> Option<Call> {
     let (ring, can_wait) = match &row.action {
         Action::Start(grant) => {
-            (Ring::Start(grant.slots.iter().map(|slot| slot.uuid.clone()).collect()), false)
+            let devices = grant.slots.iter().map(|slot| slot.uuid.clone()).collect();
+            (if is_sure { Ring::Start(devices) } else { Ring::MayStart(devices) }, false)
         }
         Action::Keep { devices, turn } => (Ring::Keep(*turn), devices.len() < 2),
         Action::Wait | Action::Out => return None,

@@ -81,7 +81,7 @@ impl Waiter<'_> {
             drop(old);
             return Ok(next);
         }
-        self.post.take_if(|post| was_deleted || !post.is_kept_up());
+        self.post.take_if(|post| was_deleted || !can_be_rung || !post.is_kept_up());
         if self.lookout.is_none()
             && self.post.is_none()
             && self.timers.succeed.is_none()
@@ -170,6 +170,9 @@ impl Waiter<'_> {
         if let Some(cue) = self.answer_the_bell() {
             return Ok(State::Looking(cue));
         }
+        if self.place.bell.as_ref().is_some_and(Bell::is_deleted) {
+            return Ok(State::Looking(Cue::Own));
+        }
         if self.post.as_ref().is_some_and(|post| ready.last() == Some(&true) || !post.is_kept_up())
         {
             let spread = SUCCESSION * crowd;
@@ -200,7 +203,8 @@ impl Waiter<'_> {
         let mut cue = None;
         for ring in self.place.bell.as_mut()?.rings() {
             match ring {
-                Ring::Start(devices) => cue = Some(Cue::Rung(devices)),
+                Ring::Start(devices) => cue = Some(Cue::Rung { devices, is_sure: true }),
+                Ring::MayStart(devices) => cue = Some(Cue::Rung { devices, is_sure: false }),
                 Ring::Keep(turn) => {
                     self.observations.note_kept(turn);
                     cue = Some(if self.timers.observe.is_some() {
@@ -213,7 +217,7 @@ impl Waiter<'_> {
                     if self.gates.shut.is_some() {
                         self.gates.due = Deadline::after(Duration::ZERO);
                     }
-                    cue = cue.filter(|cue| matches!(cue, Cue::Rung(_))).or(Some(Cue::Observe));
+                    cue = cue.filter(|cue| matches!(cue, Cue::Rung { .. })).or(Some(Cue::Observe));
                 }
             }
         }
@@ -249,7 +253,7 @@ impl Waiter<'_> {
             // We work out our own row. But if an auditor thinks that we could start and we do not,
             // we must say so, or it would wait for us for ever.
             if let Some(Ring::Start(devices)) = rings.last() {
-                return Ok(State::Looking(Cue::Rung(devices.clone())));
+                return Ok(State::Looking(Cue::Rung { devices: devices.clone(), is_sure: true }));
             }
             if lookout.watch.has_news(own) || !rings.is_empty() || until.passed() {
                 return Ok(State::Looking(Cue::Lead));

@@ -198,7 +198,7 @@ impl<'a> Waiter<'a> {
                 if let Action::Keep { turn, .. } = own {
                     self.observations.note_kept(*turn);
                 }
-                if let Cue::Rung(devices) = &cue {
+                if let Cue::Rung { devices, .. } = &cue {
                     self.decline(privately_blocked(&plan, &host, devices));
                 }
                 self.describe(&plan, &host, &cue);
@@ -222,7 +222,7 @@ impl<'a> Waiter<'a> {
             self.place.set_kept_out(Some(self.reason.clone()));
         } else if self.like_ahead() > 0 && !self.give_up.passed() && host.holds.is_empty() {
             self.reason = following(host, request, user::name);
-        } else if !matches!(cue, Cue::Rung(_)) && !plan.shortfall.is_declined() {
+        } else if !matches!(cue, Cue::Rung { .. }) && !plan.shortfall.is_declined() {
             self.reason = plan.shortfall.describe(host, request, user::name);
         }
     }
