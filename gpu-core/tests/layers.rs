@@ -165,3 +165,17 @@ fn no_two_modules_of_a_tool_import_each_other() {
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
+
+#[test]
+fn only_sys_uses_rustix() {
+    let mut wrong = Vec::new();
+    for package in TOOLS.into_iter().chain(["gpu-core"]) {
+        for file in sources(package) {
+            let is_sys = package == "gpu-core" && file.module == "sys";
+            if !is_sys && words(&file.code).any(|word| word == "rustix") {
+                wrong.push(format!("{package}: {}", file.path.display()));
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
