@@ -151,13 +151,6 @@ fn no_two_modules_of_a_tool_import_each_other() {
         let files = sources(tool);
         let imports = imports(&files);
         for (file, module) in &imports {
-            // gpu-reap's `pinned` builds rows of `report`, which in turn shows pinned memory.
-            if tool == "gpu-reap"
-                && [file.module.as_str(), module].contains(&"pinned")
-                && [file.module.as_str(), module].contains(&"report")
-            {
-                continue;
-            }
             if imports.iter().any(|(other, back)| other.module == *module && *back == file.module) {
                 wrong.insert(format!("{tool}: {} imports {module}", file.path.display()));
             }

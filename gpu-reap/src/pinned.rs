@@ -6,7 +6,6 @@
 
 use crate::grace::Streaks;
 use crate::judge::{Finding, Verdict};
-use crate::report::{Action, Row, RowSubject};
 use gpu_core::sys::process::{self, Identity, ProcessId};
 use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
@@ -111,14 +110,14 @@ impl PinnedWatch {
         self.reasons.retain(|uuid, _| self.streaks.length(uuid, now).is_some());
     }
 
-    /// Returns the rows for the memory that has stayed, and when to look again at the rest.
-    pub fn rows(
+    /// Returns the memory that has stayed, each with its reason, and when to look again at the rest.
+    pub fn lasting(
         &mut self,
         pinned: Vec<PinnedMemory>,
         listed: &BTreeSet<ProcessId>,
         now: Instant,
-    ) -> (Vec<Row>, Deadline) {
-        let (mut rows, mut due) = (Vec::new(), Deadline::Never);
+    ) -> (Vec<(PinnedMemory, String)>, Deadline) {
+        let (mut lasting, mut due) = (Vec::new(), Deadline::Never);
         for memory in pinned {
             let seen_for = self.streaks.length(&memory.uuid, now).unwrap_or_default();
             if seen_for < LINGERS_FOR {
@@ -127,9 +126,9 @@ impl PinnedWatch {
             }
             let known = self.reasons.entry(memory.uuid.clone());
             let reason = known.or_insert_with(|| explain(&memory, listed)).clone();
-            rows.push(Row::new(RowSubject::Memory(memory), Action::Reported, reason));
+            lasting.push((memory, reason));
         }
-        (rows, due)
+        (lasting, due)
     }
 }
 

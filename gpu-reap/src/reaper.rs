@@ -71,7 +71,10 @@ impl<'a> Reaper<'a> {
             doubt = Some(format!("{error:#}"));
             self.observe(&Findings::default(), now);
         }
-        let (memory_rows, memory_due) = self.pinned.rows(pinned, &listed, now);
+        let (lasting, memory_due) = self.pinned.lasting(pinned, &listed, now);
+        let memory_rows = lasting
+            .into_iter()
+            .map(|(memory, reason)| Row::new(RowSubject::Memory(memory), Action::Reported, reason));
         let rows = uses.into_iter().map(|finding| self.row(finding)).chain(memory_rows).collect();
         let mut pass = Pass { rows, doubt, due: self.enforcer.due(now).min(memory_due) };
         if let Some(limit) = self.settings.unused {
