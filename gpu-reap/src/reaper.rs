@@ -144,12 +144,8 @@ impl<'a> Reaper<'a> {
         } else {
             "has no process, and is older than"
         };
-        let mut reason = format!(
-            "claim {} on GPU {} {span} {}",
-            claim.id,
-            claim.indices(),
-            show_duration(limit)
-        );
+        let mut reason =
+            format!("claim {} on {} {span} {}", claim.id, claim.name_gpus(), show_duration(limit));
         let mut action = Action::Reported;
         if may_end && left.is_zero() {
             match self.inquiry.site.release(&claim) {

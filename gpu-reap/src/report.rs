@@ -199,7 +199,7 @@ pub fn release_notice(claim: &Claim, reason: &str) -> Notice {
     let owner = user::name(claim.owner);
     Notice {
         event: "release",
-        subject: format!("ended the unused lease on GPU {}", claim.indices()),
+        subject: format!("ended the unused lease on {}", claim.name_gpus()),
         message: format!("ended a lease of {owner}: {reason}"),
         owner: Some(claim.owner),
         mailed: true,

@@ -2,6 +2,7 @@
 
 use super::nesting::{Occupant, Scope};
 use crate::model::Host;
+use crate::model::claim::Claim;
 use crate::model::device::GpuProcess;
 use crate::model::ids::Index;
 use crate::model::process::Uid;
@@ -146,6 +147,13 @@ pub(super) fn gpus(count: usize) -> String {
 /// Gives `GPU 0` or `GPUs 0,1`.
 pub(super) fn name_gpus(indices: &[Index]) -> String {
     format!("GPU{} {}", if indices.len() == 1 { "" } else { "s" }, join(indices, ","))
+}
+
+impl Claim {
+    /// Gives `GPU 0` or `GPUs 0,1`.
+    pub fn name_gpus(&self) -> String {
+        name_gpus(&self.devices.iter().map(|slot| slot.index).collect::<Vec<_>>())
+    }
 }
 
 fn describe_occupant(occupant: &Occupant, host: &Host, names: Names) -> String {
