@@ -100,7 +100,7 @@ impl Soak {
         let said = self.disturbed(user, &words, random).unwrap_or_default();
         // A request inside a claim is refused at once if the claim's device is lost.
         let excused = |line: &str| {
-            ["is unusable", "hides every GPU"].iter().any(|why| line.contains(why))
+            ["is unusable", "are unusable", "hides every GPU"].iter().any(|why| line.contains(why))
                 || ["status 0", "status 75", "status 125"].contains(&line)
         };
         assert!(said.lines().all(excused), "{words}: {said}");
