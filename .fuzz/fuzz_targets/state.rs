@@ -54,7 +54,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
                     taken.extend(grant.slots.iter().map(|slot| &slot.uuid));
                 }
             }
-            Action::Keep { devices, .. } => taken.extend(devices),
+            Action::Keep(keep) => taken.extend(&keep.devices),
             _ => {}
         }
     }

@@ -20,7 +20,7 @@ impl Site {
         Self {
             probe: Probe::new(&config),
             history: History::new(&config),
-            ledger: Ledger::new(config.state.clone()),
+            ledger: Ledger::new(config.state.clone(), config.history.clone()),
             config,
             listing: Listing::default(),
         }

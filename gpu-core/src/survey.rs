@@ -5,6 +5,7 @@ use crate::ledger::{Snapshot, getgpu};
 use crate::model::Host;
 use crate::model::claim::{Claim, Slot};
 use crate::model::device::Inventory;
+use crate::policy::booking;
 use crate::probe::declared::is_declared;
 use crate::site::Site;
 use crate::sys::wait::Deadline;
@@ -52,7 +53,8 @@ impl Site {
         }
         claims.extend(getgpu::claims(&self.config.getgpu_dir, &gpus, now));
         claims.sort_by(|a, b| (a.started, &a.id).cmp(&(b.started, &b.id)));
-        Host { now, gpus, claims, ..Host::default() }
+        let (claims, bookings) = booking::sort_out(claims, now);
+        Host { now, gpus, claims, bookings, planning: self.config.planning(), ..Host::default() }
     }
 }
 

@@ -21,12 +21,14 @@ static DRAWN_BY: AtomicU32 = AtomicU32::new(0);
 pub(crate) struct Progress {
     began: Instant,
     next_line: Deadline,
+    /// The place in line that goes with the next reason.
+    place: Option<String>,
 }
 
 impl Progress {
     pub fn new(quiet: bool) -> Self {
         let next_line = if quiet { Deadline::Never } else { Deadline::after(Duration::ZERO) };
-        Self { began: Instant::now(), next_line }
+        Self { began: Instant::now(), next_line, place: None }
     }
 
     fn show(&mut self, reason: &str) {
@@ -34,10 +36,15 @@ impl Progress {
             return;
         }
         let waited = show_duration(Duration::from_secs(self.began.elapsed().as_secs()));
-        if !draw(|| prefixed(format_args!("{WAITING}{reason} [{waited}]")))
-            && self.next_line.passed()
-        {
+        let place = self.place.take();
+        let line = || match &place {
+            Some(place) => prefixed(format_args!("{place}")),
+            None => prefixed(format_args!("{WAITING}{reason} [{waited}]")),
+        };
+        if !draw(line) && self.next_line.passed() {
+            // Scripts look for this line, so in a log the place in line only follows it.
             warn(format_args!("{WAITING}{reason}"));
+            place.into_iter().for_each(warn);
             self.next_line = Deadline::after(REPEAT);
         }
     }
@@ -47,8 +54,13 @@ impl Listener for Progress {
     fn hear(&mut self, event: Event) {
         match event {
             Event::Waiting(reason) => self.show(&reason),
+            Event::Place(place) => self.place = Some(place),
             Event::Warning(warning) => warn(warning),
         }
+    }
+
+    fn wants_place(&self) -> bool {
+        self.next_line.passed()
     }
 
     fn wants_news_in(&self) -> Option<Duration> {

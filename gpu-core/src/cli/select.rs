@@ -2,9 +2,10 @@
 
 use super::warn;
 use crate::config::{Config, variable};
-use crate::model::ids::ClaimId;
+use crate::model::ids::{ClaimId, Tag};
 use crate::model::list::List;
 use crate::model::request::{Cap, Count, ExistingUse, Selection, Terms};
+use crate::model::timing::Timing;
 use crate::model::units::{Fraction, Mib, Size, parse_duration};
 use crate::sys::wait::Deadline;
 use crate::sys::{Uid, file, text};
@@ -57,8 +58,11 @@ pub struct SelectArgs {
     /// Wait at most this long: 90, 1.5h, 1h30m; 0 is one try
     #[arg(short, long, value_name = "DUR", value_parser = parse_duration)]
     pub wait: Option<Duration>,
-    /// Choose within this claim of yours [env: GPU_CLAIM]
-    #[arg(long, value_name = "ID")]
+    /// Choose within this claim of yours, by ID or tag [env: GPU_CLAIM]
+    #[arg(id = "claim", long = "claim", value_name = "ID")]
+    pub claim_name: Option<Tag>,
+    /// The same by ID alone, for a caller that has no command line.
+    #[arg(skip)]
     pub claim: Option<ClaimId>,
 }
 
@@ -108,7 +112,7 @@ impl SelectArgs {
         let mut ask = self.ask_without_environment(config, owner)?;
         let visible = std::env::var_os("CUDA_VISIBLE_DEVICES");
         ask.selection.visible = visible.map(|value| value.to_string_lossy().into_owned());
-        if self.claim.is_none() {
+        if self.claim.is_none() && self.claim_name.is_none() {
             ask.selection.parent = variable("GPU_CLAIM", str::parse).unwrap_or_else(|_| {
                 warn("GPU_CLAIM is not a claim ID; this is an ordinary request");
                 None
@@ -131,7 +135,8 @@ impl SelectArgs {
             exclude: read(&self.exclude)?,
             visible: None,
             model: self.model.clone(),
-            parent: self.claim.clone(),
+            parent: self.claim.clone().or_else(|| self.claim_name.as_ref()?.as_str().parse().ok()),
+            parent_tag: self.claim_name.clone(),
             terms: Terms {
                 owner,
                 mem: self.mem,
@@ -140,6 +145,7 @@ impl SelectArgs {
                 max_util: self.max_util,
                 max_used: self.max_used.unwrap_or(config.max_used),
                 existing_use: ExistingUse::Avoid,
+                timing: Timing::default(),
                 passes_holds: owner.is_root(),
                 caps: cap.map(|devices| Cap { devices, group: None }).into_iter().collect(),
             },

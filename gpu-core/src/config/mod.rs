@@ -13,6 +13,7 @@ pub use values::{absolute_path, positive_duration};
 use crate::model::declared::Declared;
 use crate::model::list::List;
 use crate::model::location::Location;
+use crate::model::timing::Planning;
 use crate::model::units::{Mib, Size};
 use crate::sys::file::read_text;
 use anyhow::{Context, Result, anyhow};
@@ -85,6 +86,18 @@ pub struct Config {
     #[serde(deserialize_with = "values::time")]
     pub max_lease: Option<Duration>,
     #[serde(deserialize_with = "values::time")]
+    pub max_booking_ahead: Duration,
+    #[serde(deserialize_with = "values::time")]
+    pub default_timeout: Option<Duration>,
+    #[serde(deserialize_with = "values::time")]
+    pub max_timeout: Option<Duration>,
+    #[serde(deserialize_with = "values::time")]
+    pub max_grace: Duration,
+    #[serde(deserialize_with = "values::time")]
+    backfill: Duration,
+    #[serde(deserialize_with = "values::time")]
+    collect_for: Duration,
+    #[serde(deserialize_with = "values::time")]
     pub scheduler_timeout: Duration,
     #[serde(deserialize_with = "values::assignments")]
     pub(crate) scheduler_environment: Vec<(String, String)>,
@@ -99,6 +112,7 @@ pub struct Config {
 /// The settings of a host that has no config file.
 impl Default for Config {
     fn default() -> Self {
+        let Planning { backfill, collect_for, max_grace } = Planning::default();
         Self {
             path: DEFAULT_PATH.into(),
             state: Location::Default { system: "/run/gpuutils", public: "/tmp/gpuutils" },
@@ -115,6 +129,12 @@ impl Default for Config {
             gate_timeout: Duration::from_secs(10),
             max_gpus_per_user: None,
             max_lease: None,
+            max_booking_ahead: Duration::from_secs(7 * 24 * 3600),
+            default_timeout: None,
+            max_timeout: None,
+            max_grace,
+            backfill,
+            collect_for,
             scheduler_timeout: Duration::from_secs(30),
             scheduler_environment: Vec::new(),
             sge_resource: "gpu".into(),
@@ -182,6 +202,14 @@ impl Config {
     /// The shell for gpu-exec's command lines, if one is set.
     pub fn shell(&self) -> Option<&Path> {
         self.shell.as_deref()
+    }
+
+    pub(crate) fn planning(&self) -> Planning {
+        Planning {
+            backfill: self.backfill,
+            collect_for: self.collect_for,
+            max_grace: self.max_grace,
+        }
     }
 
     pub(crate) fn folder(&self) -> &Path {

@@ -35,10 +35,14 @@ impl Site {
 
     /// Ends a claim from outside. Ending one that has already gone succeeds.
     pub fn release(&self, claim: &Claim) -> Result<()> {
-        let Some((file, folder)) = self.ledger.open(claim)? else { return Ok(()) };
-        // The mode tells the claim's keeper that the file's going is no accident.
-        file::set_mode(&file, UNCONFIRMED).map_err(|error| folder.trouble(&error))?;
-        if folder.remove(&claims::name_of(&claim.id)) {
+        let mut removed = false;
+        // A booking's copy goes first, since it would count without its original.
+        for (file, folder) in self.ledger.open_with_copies(claim)?.iter().rev() {
+            // The mode tells the claim's keeper that the file's going is no accident.
+            file::set_mode(file, UNCONFIRMED).map_err(|error| folder.trouble(&error))?;
+            removed |= folder.remove(&claims::name_of(&claim.id));
+        }
+        if removed {
             self.record(claim, Timestamp::now(), ended(Fate::Released));
         }
         Ok(())

@@ -1,14 +1,19 @@
 //! A claim's life, from publishing to history.
 
+mod book;
 mod end;
+mod give_way;
 pub mod keeper;
+mod limit;
 mod publish;
 mod renew;
 mod upkeep;
 
+pub use book::Booked;
 pub use upkeep::Upkeep;
 
 use crate::history::Record;
+use crate::ledger::bell::Bell;
 use crate::model::account::Account;
 use crate::model::claim::Claim;
 use crate::model::ids::ClaimId;
@@ -19,8 +24,7 @@ use crate::sys::folder::Folder;
 use jiff::Timestamp;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 /// The mode of a claim's file while the claim counts.
 const CONFIRMED: u32 = 0o644;
@@ -39,6 +43,10 @@ pub struct OwnClaim {
     overlaps: Vec<ClaimId>,
     /// The setting by which the file's mtime is written.
     clock: ClockSetting,
+    /// The job's limit, by that setting.
+    stored_limit: Option<Timestamp>,
+    /// Only a pre-emptible claim has one.
+    bell: Option<Bell>,
     file: File,
     folder: Folder,
 }
@@ -54,16 +62,17 @@ impl OwnClaim {
         &self.overlaps
     }
 
-    fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
-        [self.file.as_fd(), self.folder.handle.as_fd()]
+    fn descriptors(&self) -> Vec<RawFd> {
+        let bell = self.bell.iter().flat_map(Bell::descriptors);
+        bell.chain([self.file.as_fd(), self.folder.handle.as_fd()])
+            .map(|fd| fd.as_raw_fd())
+            .collect()
     }
 }
 
-/// Sets the mtime of a file that goes by `clock` to `span` from now, and returns that time.
-fn stamp(file: &File, clock: ClockSetting, span: Duration) -> io::Result<Timestamp> {
-    let (today, now) = ClockSetting::with_time();
-    file::set_modified(file, today.convert(now + span, clock))?;
-    Ok(now + span)
+/// Sets the mtime of a file that goes by `clock`.
+fn stamp(file: &File, clock: ClockSetting, time: Timestamp) -> io::Result<()> {
+    file::set_modified(file, ClockSetting::now().convert(time, clock))
 }
 
 impl Site {

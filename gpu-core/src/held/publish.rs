@@ -14,6 +14,7 @@
 //! such as the queue or a reading, is needed for two claims never to overlap.
 
 use super::{CONFIRMED, OwnClaim, UNCONFIRMED, stamp};
+use crate::ledger::bell::Bell;
 use crate::ledger::claims;
 use crate::ledger::format::{ClaimFile, encode};
 use crate::model::Host;
@@ -42,18 +43,38 @@ impl Site {
         host: &Host,
     ) -> Result<Option<OwnClaim>> {
         let mut own = self.publish(claim)?;
-        let verified = self.verify(&own.claim, request, host).and_then(|fits| {
+        if own.claim.timing.preemptible {
+            // Whoever sees the claim must find its bell.
+            own.bell = Bell::of_claim(&own.folder, &own.claim);
+        }
+        let end = || lease.map(|span| Timestamp::now() + span);
+        let fits =
+            |claim: &Claim, others: &Host| still_fits(others, request, claim, Timestamp::now());
+        if !self.verify_and_confirm(&mut own, host, end, fits)? {
+            return Ok(None);
+        }
+        self.record(&own.claim, own.claim.stamp, Account::default());
+        Ok(Some(own))
+    }
+
+    /// The second and third steps. A lease is stamped with `end`. False if it has been withdrawn.
+    pub(super) fn verify_and_confirm(
+        &self,
+        own: &mut OwnClaim,
+        host: &Host,
+        end: impl FnOnce() -> Option<Timestamp>,
+        fits: impl FnOnce(&Claim, &Host) -> bool,
+    ) -> Result<bool> {
+        let verified = self.verify(&own.claim, host, fits).and_then(|fits| {
             if fits {
-                own.confirm(lease).map_err(|error| own.folder.trouble(&error))?;
+                own.confirm(end()).map_err(|error| own.folder.trouble(&error))?;
             }
             Ok(fits)
         });
         if !matches!(verified, Ok(true)) {
             own.release();
-            return verified.map(|_| None);
         }
-        self.record(&own.claim, own.claim.stamp, Account::default());
-        Ok(Some(own))
+        verified
     }
 
     /// The first step alone. The claim does not count until it has been verified.
@@ -61,7 +82,18 @@ impl Site {
         let clock = ClockSetting::now();
         let (file, folder) = self.write_claim(&claim, clock, UNCONFIRMED)?;
         let (recorded, account) = (claim.started, Account::default());
-        Ok(OwnClaim { claim, account, recorded, overlaps: Vec::new(), clock, file, folder })
+        let (stored_limit, overlaps) = (claim.timing.limit, Vec::new());
+        Ok(OwnClaim {
+            claim,
+            account,
+            recorded,
+            overlaps,
+            clock,
+            stored_limit,
+            bell: None,
+            file,
+            folder,
+        })
     }
 
     pub(super) fn write_claim(
@@ -77,7 +109,12 @@ impl Site {
         Ok((folder.publish(&claims::name_of(&claim.id), &content, claim.owner, mode)?, folder))
     }
 
-    fn verify(&self, claim: &Claim, request: &Request, host: &Host) -> Result<bool> {
+    pub(super) fn verify(
+        &self,
+        claim: &Claim,
+        host: &Host,
+        fits: impl FnOnce(&Claim, &Host) -> bool,
+    ) -> Result<bool> {
         let Some(mut others) = self.ledger.all_claims(host.now)? else { return Ok(false) };
         // If our own file has been deleted, it has kept nobody out.
         let Some(ours) = others.iter().position(|other| other.id == claim.id) else {
@@ -88,15 +125,15 @@ impl Site {
             other.owner == claim.owner && other.name().is_some() && other.name() == claim.name()
         };
         let reread = self.host_of_claims(others, host.gpus.clone(), host.now);
-        Ok(!reread.claims.iter().any(has_our_name)
-            && still_fits(&reread, request, claim, Timestamp::now()))
+        Ok(!reread.claims.iter().chain(&reread.bookings).any(has_our_name) && fits(claim, &reread))
     }
 }
 
 impl OwnClaim {
-    fn confirm(&mut self, lease: Option<Duration>) -> io::Result<()> {
-        if let Some(span) = lease {
-            self.claim.stamp = stamp(&self.file, self.clock, span)?;
+    fn confirm(&mut self, end: Option<Timestamp>) -> io::Result<()> {
+        if let Some(end) = end {
+            stamp(&self.file, self.clock, end)?;
+            self.claim.stamp = end;
         }
         file::set_mode(&self.file, CONFIRMED)?;
         if self.claim.kind == Kind::Lease {

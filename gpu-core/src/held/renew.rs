@@ -6,16 +6,23 @@
 //! same devices, nested in the lease. While the lease lives the guard hides inside it. If the lease
 //! expires, the guard stands alone and keeps others out until the stamp is made. If the renewal is
 //! killed, the guard dies with it and no stamp follows.
+//!
+//! A booking's guard is itself a booking, up to the new end, and is verified like one. So a renewal
+//! and a new booking of the time that follows cannot both succeed.
 
 use crate::ledger::Found;
 use crate::ledger::claims::{self, is_confirmed};
+use crate::model::Host;
 use crate::model::account::Account;
 use crate::model::claim::{Claim, Kind, Origin};
 use crate::model::ids::ClaimId;
+use crate::model::timing::ClaimTiming;
+use crate::policy::booking::clashing;
 use crate::site::Site;
 use crate::sys::clock::ClockSetting;
 use crate::sys::file;
-use anyhow::Result;
+use crate::sys::folder::Folder;
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use std::fs::File;
 use std::io;
@@ -23,23 +30,59 @@ use std::io;
 impl Site {
     /// False if the lease had ended by then, since somebody else may have its devices.
     pub fn renew(&self, lease: &mut Claim, until: Timestamp) -> Result<bool> {
-        let Some((file, folder)) = self.ledger.open(lease)? else { return Ok(false) };
+        let files = self.ledger.open_with_copies(lease)?;
+        let is_booking = lease.timing.is_booking;
         let id = ClaimId::from_random(fastrand::u64(..));
         let guard = self.publish(Claim {
             origin: Origin::Exec,
             extent: lease.extent,
             ancestors: lease.lineage(),
+            timing: if is_booking {
+                ClaimTiming::of_booking(until)
+            } else {
+                ClaimTiming::default()
+            },
             ..Claim::bare(id, lease.owner, lease.devices.clone(), lease.started)
         })?;
-        let renewed = stamp_if_live(&file, &lease.id, until);
+        let renewed = self
+            .check_against_bookings(&guard.claim, lease.stamp..until)
+            .and_then(|()| stamp_all(&files, &lease.id, until));
         guard.release();
-        let renewed = renewed.map_err(|error| folder.trouble(&error))?;
+        let renewed = renewed?;
         if renewed {
             lease.stamp = until;
             self.record(lease, until, Account::default());
         }
         Ok(renewed)
     }
+
+    fn check_against_bookings(
+        &self,
+        guard: &Claim,
+        added: std::ops::Range<Timestamp>,
+    ) -> Result<()> {
+        if !guard.timing.is_booking || added.is_empty() {
+            return Ok(());
+        }
+        let host = Host { now: Timestamp::now(), ..Host::default() };
+        let fits = |guard: &Claim, others: &Host| clashing(others, guard, added).next().is_none();
+        ensure!(
+            self.verify(guard, &host, fits)?,
+            "another booking of that time came first; choose an earlier end"
+        );
+        Ok(())
+    }
+}
+
+fn stamp_all(files: &[(File, Folder)], id: &ClaimId, until: Timestamp) -> Result<bool> {
+    let Some(((file, folder), copies)) = files.split_first() else { return Ok(false) };
+    if !stamp_if_live(file, id, until).map_err(|error| folder.trouble(&error))? {
+        return Ok(false);
+    }
+    for (copy, folder) in copies {
+        file::set_modified(copy, until).map_err(|error| folder.trouble(&error))?;
+    }
+    Ok(true)
 }
 
 fn stamp_if_live(file: &File, id: &ClaimId, until: Timestamp) -> io::Result<bool> {

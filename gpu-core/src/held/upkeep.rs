@@ -9,7 +9,6 @@ use crate::site::Site;
 use crate::sys::{file, lock};
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
-use std::time::Duration;
 
 /// A reboot wipes the claims, so this is the most of a job that history can lose.
 const CHECKPOINT: SignedDuration = SignedDuration::from_hours(1);
@@ -38,12 +37,15 @@ impl Site {
                 .with_context(|| format!("the file of claim {} has vanished", own.claim.id))?;
         }
         // If we are killed, this is how history learns about when the claim ended.
-        let _ = stamp(&own.file, own.clock, Duration::ZERO);
+        let _ = stamp(&own.file, own.clock, Timestamp::now());
         Ok(if is_deleted { Upkeep::Republished } else { Upkeep::Intact })
     }
 
     fn republish(&self, own: &mut OwnClaim) -> Result<()> {
-        let (file, folder) = self.write_claim(&own.claim, own.clock, CONFIRMED)?;
+        own.limit();
+        let mut stored = own.claim.clone();
+        stored.timing.limit = own.stored_limit;
+        let (file, folder) = self.write_claim(&stored, own.clock, CONFIRMED)?;
         lock::release(&own.file);
         (own.file, own.folder) = (file, folder);
         // Like any claim that is published, it may have raced. But its job is already running, so

@@ -70,6 +70,8 @@ pub struct Record {
     pub status: Option<u8>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peak_mem_mib: Option<Mib>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preempted_by: Option<Uid>,
 }
 
 impl Record {
@@ -89,7 +91,7 @@ impl Record {
             gpus: claim.gpus(),
             started: claim.started,
             until,
-            clock: (claim.kind == Kind::Lease).then(ClockSetting::now),
+            clock: (claim.kind == Kind::Lease && !claim.timing.is_booking).then(ClockSetting::now),
             waited_ms: claim.waited_ms,
             mem_mib: claim.mem_mib(),
             parent: claim.ancestors.last().cloned(),
@@ -98,6 +100,7 @@ impl Record {
             fate: account.fate,
             status: account.status,
             peak_mem_mib: account.peak,
+            preempted_by: account.preempted_by,
         }
     }
 

@@ -1,11 +1,13 @@
 //! Waking a waiter. Each has a named pipe in the subfolder `queue`, to which anybody may write.
+//! So has each pre-emptible claim.
 
-use super::tickets::{self, OwnTicket, make_queue_in, queue_in};
-use super::{Found, Ledger};
-use crate::model::ids::Uuid;
-use crate::model::ticket::{Ticket, TicketId};
+use super::Ledger;
+use super::tickets::{OwnTicket, make_queue_in, queue_in};
+use crate::model::claim::Claim;
+use crate::model::ids::{ClaimId, Uuid};
+use crate::model::ticket::{Keeping, Ticket, TicketId};
 use crate::sys::folder::Folder;
-use crate::sys::{fifo, file, process};
+use crate::sys::{Uid, fifo, file, process};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::fs::File;
@@ -25,8 +27,10 @@ pub(crate) enum Ring {
     Start(Vec<Uuid>),
     /// So it does as far as the sender can tell, but the waiter is to read the queue for itself.
     MayStart(Vec<Uuid>),
-    /// Devices are kept for the waiter, whose turn is this.
-    Keep(Timestamp),
+    /// Devices are kept for the waiter.
+    Keep(Keeping),
+    /// To a pre-emptible claim: this ticket asks it to yield.
+    Yield(#[serde(with = "as_name")] TicketId),
     /// Something has changed that the waiter should see for itself.
     Look,
 }
@@ -41,6 +45,24 @@ fn name_of(id: TicketId) -> String {
     format!("{BELL}{id}")
 }
 
+pub(super) fn name_of_claims(id: &ClaimId) -> String {
+    format!("{BELL}claim.{id}")
+}
+
+mod as_name {
+    use super::TicketId;
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(id: &TicketId, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(id)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<TicketId, D::Error> {
+        TicketId::parse(&String::deserialize(from)?)
+            .ok_or_else(|| Error::custom("no ticket's name"))
+    }
+}
+
 pub(super) fn id_in(name: &str) -> Option<TicketId> {
     TicketId::parse(name.strip_prefix(BELL)?)
 }
@@ -48,15 +70,27 @@ pub(super) fn id_in(name: &str) -> Option<TicketId> {
 pub(crate) struct Bell {
     pipe: File,
     queue: Folder,
-    id: TicketId,
+    name: String,
 }
 
 impl Bell {
     /// `None` where there is no room for it, or somebody has spoilt the subfolder.
     pub fn new(ticket: &OwnTicket) -> Option<Self> {
-        let (queue, id) = (make_queue_in(&ticket.home)?, ticket.id);
-        let pipe = fifo::make(&queue, &name_of(id), id.owner, 0o622)?;
-        Some(Self { pipe, queue, id })
+        Self::make(&ticket.home, name_of(ticket.id), ticket.id.owner)
+    }
+
+    pub fn of_claim(home: &Folder, claim: &Claim) -> Option<Self> {
+        Self::make(home, name_of_claims(&claim.id), claim.owner)
+    }
+
+    fn make(home: &Folder, name: String, owner: Uid) -> Option<Self> {
+        let queue = make_queue_in(home)?;
+        let pipe = fifo::make(&queue, &name, owner, 0o622)?;
+        Some(Self { pipe, queue, name })
+    }
+
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        [self.pipe.as_fd(), self.queue.handle.as_fd()]
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
@@ -83,36 +117,49 @@ impl Bell {
 
 impl Drop for Bell {
     fn drop(&mut self) {
-        self.queue.remove(&name_of(self.id));
+        self.queue.remove(&self.name);
     }
+}
+
+fn send(mut bell: File, ring: &Ring) -> bool {
+    let line = |ring| format!("{}\n", serde_json::json!((Timestamp::now(), ring)));
+    let line = Some(line(ring))
+        .filter(|line| line.len() <= LONGEST_RING)
+        .unwrap_or_else(|| line(&Ring::Look));
+    bell.write_all(line.as_bytes()).is_ok()
 }
 
 impl Ledger {
     fn bell_of(&self, id: TicketId) -> Option<File> {
+        self.bell_named(&name_of(id), id.owner)
+    }
+
+    fn bell_named(&self, name: &str, owner: Uid) -> Option<File> {
         let folders = self.location.existing().ok()?;
         let mut queues = folders.iter().filter_map(queue_in);
-        queues.find_map(|queue| fifo::open_to_write(&queue, &name_of(id), id.owner))
+        queues.find_map(|queue| fifo::open_to_write(&queue, name, owner))
+    }
+
+    pub(crate) fn ask_to_yield(&self, claim: &Claim, asker: TicketId) {
+        if let Some(bell) = self.bell_named(&name_of_claims(&claim.id), claim.owner) {
+            send(bell, &Ring::Yield(asker));
+        }
     }
 
     /// False if the waiter has no bell. With `is_repeat`, one that has yet to read its last ring
     /// is not rung again, so that the pipe's mtime goes on showing for how long it has not.
     pub(crate) fn ring(&self, id: TicketId, ring: &Ring, is_repeat: bool) -> bool {
-        let Some(mut bell) = self.bell_of(id) else { return false };
+        let Some(bell) = self.bell_of(id) else { return false };
         if is_repeat && fifo::has_unread(&bell).unwrap_or(false) {
             return true;
         }
-        let line = |ring| format!("{}\n", serde_json::json!((Timestamp::now(), ring)));
-        let line = Some(line(ring))
-            .filter(|line| line.len() <= LONGEST_RING)
-            .unwrap_or_else(|| line(&Ring::Look));
-        bell.write_all(line.as_bytes()).is_ok()
+        send(bell, ring)
     }
 
     /// Whether the ticket's waiter is there to act on its row. All can see what decides this, so
     /// they agree on it: the lock, the process's state, and any ring that lies unread.
     pub(crate) fn would_answer(&self, ticket: &Ticket) -> bool {
-        let folders = self.location.existing().unwrap_or_default();
-        let Ok(Found::Live(ticket)) = tickets::read(&folders, ticket.id()) else { return false };
+        let Some(ticket) = self.ticket(ticket.id()) else { return false };
         let Some(waiter) = ticket.body().waiter else { return ticket.fresh };
         if waiter.process.is_some_and(|it| process::is_stopped(it.pid) && it.is_running()) {
             return false;

@@ -1,6 +1,6 @@
 //! Reading claims, and telling whether each is live.
 
-use super::format::{ClaimFile, devices_of_unknown_claim};
+use super::format::{ClaimFile, LARGEST_FILE, devices_of_unknown_claim};
 use super::{Found, Inspected, Ledger, inspect};
 use crate::model::claim::{Claim, Kind, VERSION};
 use crate::model::ids::ClaimId;
@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use std::collections::BTreeSet;
 use std::fs::{File, Metadata};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::Duration;
 
 pub(super) const CLAIM: &str = "claim.";
@@ -33,6 +33,13 @@ pub(crate) fn is_confirmed(metadata: &Metadata) -> bool {
 pub(crate) fn clock_of(file: &File) -> io::Result<Option<ClockSetting>> {
     let stored = serde_json::from_slice::<ClaimFile>(&inspect(file)?.content);
     Ok(stored.ok().and_then(|stored| stored.clock))
+}
+
+/// Leaves alone the file's offset, which a job's processes share.
+pub(crate) fn content_of(file: &File) -> io::Result<Vec<u8>> {
+    let mut content = vec![0; file.metadata()?.len().min(LARGEST_FILE as u64) as usize];
+    file.read_exact_at(&mut content, 0)?;
+    Ok(content)
 }
 
 pub(super) fn read(folder: &Folder, name: &str, now: Timestamp) -> Result<Found<Claim>> {
@@ -59,6 +66,7 @@ pub(crate) fn read_open(file: &File, name: &str, now: Timestamp) -> io::Result<F
     let today = |time| written.map_or(time, |written| written.convert(time, clock));
     let mut claim = stored.into_claim(owner, today(stamp));
     claim.filling_until = claim.filling_until.map(today);
+    claim.timing.limit = claim.timing.limit.map(today);
     claim.tentative = !is_confirmed(metadata);
     let goes_by_its_stamp = claim.kind == Kind::Lease && !claim.tentative;
     let is_live = if goes_by_its_stamp { claim.stamp > now } else { *locked };
@@ -93,14 +101,23 @@ fn of_unknown_format(id: &str, inspected: &Inspected, now: Timestamp) -> Found<C
 impl Ledger {
     /// The claim's file and the folder that it is in.
     pub(crate) fn open(&self, claim: &Claim) -> Result<Option<(File, Folder)>> {
+        Ok(self.open_with_copies(claim)?.into_iter().next())
+    }
+
+    /// The same, and then a booking's copy.
+    pub(crate) fn open_with_copies(&self, claim: &Claim) -> Result<Vec<(File, Folder)>> {
         let is_its_owners =
             |file: &File| file.metadata().is_ok_and(|found| found.uid() == claim.owner.0);
-        for folder in self.location.existing()? {
+        let (mut folders, mut found) = (self.location.existing()?, Vec::new());
+        if claim.timing.is_booking {
+            folders.extend(self.folders_of_copies());
+        }
+        for folder in folders {
             if let Some(file) = folder.file(&name_of(&claim.id))?.filter(is_its_owners) {
-                return Ok(Some((file, folder)));
+                found.push((file, folder));
             }
         }
-        Ok(None)
+        Ok(found)
     }
 
     /// The live claims, none missed. A claim that ends while we read may leave a nested claim that
@@ -126,6 +143,7 @@ impl Ledger {
                 }
             }
             if complete {
+                self.add_copies(&mut claims, &mut Vec::new(), now)?;
                 return Ok(Some(claims));
             }
         }

@@ -10,12 +10,15 @@ use crate::model::ids::{ClaimId, Fingerprint, Index, Note, Tag, Uuid};
 use crate::model::process::{Pid, ProcessId, Uid};
 use crate::model::request::{Request, Terms};
 use crate::model::ticket::{Outlook, TicketBody, WaiterInfo};
+use crate::model::timing::ClaimTiming;
 use crate::sys::clock::ClockSetting;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use std::collections::BTreeSet;
+use std::ops::Not;
+use std::time::Duration;
 
 /// The largest claim or ticket that is read.
 pub(super) const LARGEST_FILE: usize = 64 << 10;
@@ -56,11 +59,51 @@ pub(crate) struct ClaimFile {
     /// The setting by which the file's times are to be read. The first release wrote none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clock: Option<ClockSetting>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    limit_us: Option<StoredLimit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    grace_ms: Option<u64>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    preemptible: bool,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    loan: bool,
+    /// An older reader takes a booking for a lease that has begun.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    booking: bool,
+}
+
+/// A job's limit in microseconds since 1970, or zero for none. It is text of a fixed width, so that
+/// it can be overwritten in place.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub(crate) struct StoredLimit(pub Option<Timestamp>);
+
+impl StoredLimit {
+    /// Where its digits begin in a claim's file. In a user's text, the quotes would be escaped.
+    pub fn offset_in(content: &[u8]) -> Option<u64> {
+        let key = br#""limit_us":""#;
+        let start = content.windows(key.len()).position(|window| window == key)?;
+        Some((start + key.len()) as u64)
+    }
+}
+
+impl From<String> for StoredLimit {
+    fn from(digits: String) -> Self {
+        let microseconds = digits.parse().ok().filter(|count| *count > 0);
+        Self(microseconds.and_then(|count| Timestamp::from_microsecond(count).ok()))
+    }
+}
+
+impl From<StoredLimit> for String {
+    fn from(limit: StoredLimit) -> Self {
+        format!("{:018}", limit.0.map_or(0, |time| time.as_microsecond().max(1)))
+    }
 }
 
 impl ClaimFile {
     pub fn of(claim: &Claim, clock: Option<ClockSetting>) -> Self {
-        let claim = claim.clone();
+        let (claim, timing) = (claim.clone(), claim.timing);
+        let can_have_limit = claim.origin == Origin::Exec || timing.limit.is_some();
         Self {
             version: claim.version,
             id: claim.id,
@@ -78,12 +121,29 @@ impl ClaimFile {
             process: claim.process,
             request: claim.request,
             group: claim.group,
-            clock,
+            // A booking is for a time of day, and so goes by the wall clock however that is set.
+            clock: clock.filter(|_| !timing.is_booking),
+            limit_us: can_have_limit.then_some(StoredLimit(timing.limit)),
+            grace_ms: timing.grace.map(|grace| grace.as_millis() as u64),
+            preemptible: timing.preemptible,
+            loan: timing.is_loan,
+            booking: timing.is_booking,
         }
+    }
+
+    pub fn limit(&self) -> Option<Timestamp> {
+        self.limit_us?.0
     }
 
     pub fn into_claim(self, owner: Uid, stamp: Timestamp) -> Claim {
         Claim {
+            timing: ClaimTiming {
+                limit: self.limit(),
+                grace: self.grace_ms.map(Duration::from_millis),
+                preemptible: self.preemptible,
+                is_loan: self.loan,
+                is_booking: self.booking,
+            },
             version: self.version,
             id: self.id,
             kind: self.kind,
@@ -169,12 +229,24 @@ struct StoredWaiter {
     holds: Vec<Hold>,
     declined: Vec<Uuid>,
     kept_since: Option<Timestamp>,
+    collecting_since: Option<Timestamp>,
+    let_go: Option<(Timestamp, u32)>,
+    asked: Vec<(ClaimId, Timestamp)>,
 }
 
 impl From<TicketBody> for TicketFile {
     fn from(TicketBody { request, kept_out, pid, label, outlook, waiter }: TicketBody) -> Self {
         let Request { min, max, candidates, ordered, ancestors, terms } = request;
-        let Outlook { holds, unsettled, declined, recently_claimed, kept_since } = outlook;
+        let Outlook {
+            holds,
+            unsettled,
+            declined,
+            recently_claimed,
+            kept_since,
+            collecting_since,
+            let_go,
+            asked,
+        } = outlook;
         Self {
             version: VERSION,
             request: StoredRequest {
@@ -198,6 +270,9 @@ impl From<TicketBody> for TicketFile {
                 holds: holds.unwrap_or_default(),
                 declined,
                 kept_since,
+                collecting_since,
+                let_go,
+                asked,
             }),
         }
     }
@@ -222,6 +297,8 @@ impl From<TicketFile> for TicketBody {
         let waiter = file.waiter.map(|stored| {
             outlook.holds = Some(stored.holds);
             (outlook.declined, outlook.kept_since) = (stored.declined, stored.kept_since);
+            (outlook.collecting_since, outlook.let_go) = (stored.collecting_since, stored.let_go);
+            outlook.asked = stored.asked;
             WaiterInfo { process: stored.process, busy_until: stored.busy_until }
         });
         Self {

@@ -2,6 +2,7 @@
 
 pub(crate) mod bell;
 pub(crate) mod claims;
+mod copies;
 mod deleted;
 mod evidence;
 pub(crate) mod format;
@@ -30,6 +31,8 @@ const ABANDONED: SignedDuration = SignedDuration::from_secs(60);
 
 pub struct Ledger {
     pub(crate) location: Location,
+    /// The history's, which outlives a reboot.
+    lasting: Location,
 }
 
 #[derive(Default)]
@@ -83,8 +86,8 @@ pub(crate) fn may_remove(owner: Uid) -> bool {
 }
 
 impl Ledger {
-    pub(crate) fn new(location: Location) -> Self {
-        Self { location }
+    pub(crate) fn new(location: Location, lasting: Location) -> Self {
+        Self { location, lasting }
     }
 
     /// Every claim and ticket, with leases judged as of `now`.
@@ -110,6 +113,7 @@ impl Ledger {
                 snapshot.add(&folder, name, now)?;
             }
         }
+        self.add_copies(&mut snapshot.claims, &mut snapshot.ended, now)?;
         Ok(snapshot)
     }
 

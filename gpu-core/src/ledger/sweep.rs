@@ -22,7 +22,20 @@ impl Ledger {
         self.sweep_turns(host, &listing.tickets);
         let is_unneeded = |claim: &&Claim| may_remove(claim.owner) && !is_evidence(host, claim);
         let unneeded = host.ended.iter().filter(is_unneeded);
-        unneeded.filter(|claim| self.remove(&claims::name_of(&claim.id))).collect()
+        unneeded.filter(|claim| self.remove_claim(claim)).collect()
+    }
+
+    fn remove_claim(&self, claim: &Claim) -> bool {
+        let name = claims::name_of(&claim.id);
+        if claim.timing.is_booking {
+            self.folders_of_copies().iter().for_each(|folder| _ = folder.remove(&name));
+        }
+        if claim.timing.preemptible {
+            let homes = self.location.existing().unwrap_or_default();
+            let bell = bell::name_of_claims(&claim.id);
+            homes.iter().filter_map(queue_in).for_each(|queue| _ = queue.remove(&bell));
+        }
+        self.remove(&name)
     }
 
     /// Whether this call was the one that removed it.

@@ -81,6 +81,14 @@ impl Ledger {
         Ok(tickets)
     }
 
+    /// The ticket, if it is live.
+    pub(crate) fn ticket(&self, id: TicketId) -> Option<Ticket> {
+        match read(&self.location.existing().ok()?, id) {
+            Ok(Found::Live(ticket)) => Some(ticket),
+            _ => None,
+        }
+    }
+
     /// The waiters of the first release that stand behind a like request. They have no say yet.
     pub fn followers(&self, _now: Timestamp) -> Result<Vec<Ticket>> {
         let queues: Vec<Folder> = self.location.existing()?.iter().filter_map(queue_in).collect();
@@ -132,9 +140,8 @@ impl OwnTicket {
     }
 
     /// Leaves the queue, and the file behind as the record of this grant.
-    pub fn leave_as_turn(self, at: Timestamp) {
-        let turn = name_of_turn(&Turn { served: self.id, at });
-        let _ = self.home.rename(&name_of(self.id), &turn);
+    pub fn leave_as_turn(self, turn: &Turn) {
+        let _ = self.home.rename(&name_of(self.id), &name_of_turn(turn));
     }
 }
 

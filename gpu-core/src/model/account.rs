@@ -1,5 +1,6 @@
 //! How a claim ended, as history tells it.
 
+use super::process::Uid;
 use super::units::Mib;
 use serde::{Deserialize, Serialize};
 
@@ -23,4 +24,6 @@ pub struct Account {
     pub status: Option<u8>,
     /// The most memory that the job used on any one device, which is what `--mem` should ask for.
     pub peak: Option<Mib>,
+    /// The user to whom a pre-emptible job yielded.
+    pub preempted_by: Option<Uid>,
 }

@@ -5,12 +5,17 @@ use super::ids::{ClaimId, Fingerprint, Index, Note, Tag, Uuid};
 use super::process::ProcessId;
 use super::process::Uid;
 use super::text::join;
+use super::timing::{ClaimTiming, after};
 use super::units::{Fraction, Mib};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 /// The format of claims and tickets. Adding a field that old readers may ignore does not raise it.
 pub(crate) const VERSION: u32 = 1;
+
+/// A job that is still there this long after it should have been killed has nobody to kill it.
+const OVERDUE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub struct Claim {
@@ -33,6 +38,7 @@ pub struct Claim {
     pub request: Option<Fingerprint>,
     /// Claims of one group share a cap on the devices that they take.
     pub group: Option<Fingerprint>,
+    pub timing: ClaimTiming,
 
     /// The file's owner.
     pub owner: Uid,
@@ -48,6 +54,15 @@ pub struct Label {
     pub note: Option<Note>,
     /// The command's name. Its arguments may hold secrets, and these files are world-readable.
     pub command: Option<String>,
+}
+
+impl Label {
+    /// The one thing to call a claim by.
+    pub(crate) fn shortest(&self) -> &str {
+        let (tag, note) =
+            (self.tag.as_ref().map(Tag::as_str), self.note.as_ref().map(Note::as_str));
+        self.command.as_deref().or(tag).or(note).unwrap_or("a claim")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -143,6 +158,7 @@ impl Claim {
             process: None,
             request: None,
             group: None,
+            timing: ClaimTiming::default(),
             owner,
             stamp: started,
             tentative: false,
@@ -160,6 +176,29 @@ impl Claim {
 
     pub fn expires(&self) -> Option<Timestamp> {
         (self.kind == Kind::Lease).then_some(self.stamp)
+    }
+
+    /// A lease's expiry, or a job's limit.
+    pub fn end(&self) -> Option<Timestamp> {
+        self.expires().or(self.timing.limit)
+    }
+
+    /// When it will have gone at the latest, if that can be relied on.
+    pub(crate) fn expected_end(&self, now: Timestamp) -> Option<Timestamp> {
+        if self.kind == Kind::Lease && !self.tentative {
+            return Some(self.stamp);
+        }
+        let killed = after(self.timing.limit?, self.timing.grace?);
+        (now <= after(killed, OVERDUE)).then_some(killed)
+    }
+
+    /// The end of a booking. One that is not yet verified has no stamp to go by.
+    pub(crate) fn booked_until(&self) -> Timestamp {
+        self.timing.limit.filter(|_| self.tentative).unwrap_or(self.stamp)
+    }
+
+    pub(crate) fn has_device(&self, uuid: &Uuid) -> bool {
+        self.devices.iter().any(|slot| slot.uuid == *uuid)
     }
 
     /// The size of a share on each device, or the largest where the devices differ.

@@ -12,6 +12,7 @@ pub mod request;
 pub mod text;
 pub mod ticket;
 pub mod time;
+pub mod timing;
 pub mod units;
 pub mod visible;
 
@@ -21,6 +22,7 @@ use ids::{ClaimId, Uuid};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use ticket::{Ticket, Turn};
+use timing::Planning;
 
 /// Everything that a decision depends on, as of one moment.
 #[derive(Clone, Debug, Default)]
@@ -32,11 +34,14 @@ pub struct Host {
     /// The topology is read only when there is a choice of devices to make.
     pub(crate) links: Option<Links>,
     pub claims: Vec<Claim>,
+    /// Every booking. One that has begun is also among the claims, with the devices that it has got.
+    pub bookings: Vec<Claim>,
     /// Dead claims that nobody has swept yet.
     pub ended: Vec<Claim>,
     pub tickets: Vec<Ticket>,
     pub(crate) turns: Vec<Turn>,
     pub(crate) holds: Vec<Hold>,
+    pub(crate) planning: Planning,
 }
 
 /// An administrator's stop on new claims.
@@ -50,6 +55,10 @@ pub(crate) struct Hold {
 impl Host {
     pub fn claim(&self, id: &ClaimId) -> Option<&Claim> {
         self.claims.iter().find(|claim| claim.id == *id)
+    }
+
+    pub(crate) fn booking(&self, id: &ClaimId) -> Option<&Claim> {
+        self.bookings.iter().find(|booking| booking.id == *id)
     }
 
     pub fn claims_on<'a>(&'a self, device: &Device) -> impl Iterator<Item = &'a Claim> {

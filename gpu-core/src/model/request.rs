@@ -1,8 +1,9 @@
 //! What somebody asks for: a `Selection` as typed, and a `Request` once resolved on a host.
 
-use super::ids::{ClaimId, Fingerprint, Uuid};
+use super::ids::{ClaimId, Fingerprint, Tag, Uuid};
 use super::list::List;
 use super::process::Uid;
+use super::timing::Timing;
 use super::units::{Fraction, Size};
 use anyhow::{Context, Error, Result};
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,8 @@ pub struct Selection {
     pub visible: Option<String>,
     pub model: Option<String>,
     pub parent: Option<ClaimId>,
+    /// The claim to divide is the owner's with this tag, if none has the ID in `parent`.
+    pub parent_tag: Option<Tag>,
     pub terms: Terms,
 }
 
@@ -36,6 +39,8 @@ pub struct Terms {
     pub existing_use: ExistingUse,
     pub passes_holds: bool,
     pub caps: Vec<Cap>,
+    #[serde(default)]
+    pub timing: Timing,
 }
 
 /// What a request for whole devices makes of the processes that are already there.
@@ -71,6 +76,13 @@ pub struct Request {
 impl Terms {
     pub fn group(&self) -> Option<Fingerprint> {
         self.caps.iter().find_map(|cap| cap.group)
+    }
+
+    /// A nested request adds nothing to what its owner has, and a pre-emptible one takes nothing
+    /// from others. So only the cap of their own group binds those.
+    pub(crate) fn binding_caps(&self, is_nested: bool) -> impl Iterator<Item = &Cap> {
+        let is_exempt = is_nested || self.timing.preemptible;
+        self.caps.iter().filter(move |cap| cap.group.is_some() || !is_exempt)
     }
 }
 

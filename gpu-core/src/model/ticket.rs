@@ -2,11 +2,14 @@
 
 use super::Hold;
 use super::claim::Label;
-use super::ids::{Fingerprint, Uuid};
+use super::ids::{ClaimId, Fingerprint, Uuid};
 use super::process::{Pid, ProcessId, Uid};
 use super::request::Request;
+use super::timing::after;
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::time::Duration;
 
 /// A ticket's file name, so that the queue can be counted without opening anything.
 /// They sort in order of arrival.
@@ -68,6 +71,67 @@ pub(crate) struct Outlook {
     pub recently_claimed: Vec<Uuid>,
     /// When devices were first kept for it, which shows that others have passed it.
     pub kept_since: Option<Timestamp>,
+    /// Since when those devices have idled behind a claim that has no end.
+    pub collecting_since: Option<Timestamp>,
+    /// When it last gave up its kept devices and its turn, and how often it has.
+    pub let_go: Option<(Timestamp, u32)>,
+    /// The pre-emptible claims that it has asked to yield, and when it first did.
+    pub asked: Vec<(ClaimId, Timestamp)>,
+}
+
+/// What a waiter is told when devices are kept for it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Keeping {
+    pub turn: Timestamp,
+    /// Some of them idle, and the rest are behind a claim that has no end.
+    pub idles_without_end: bool,
+}
+
+impl Outlook {
+    pub fn asked_at(&self, claim: &ClaimId) -> Option<Timestamp> {
+        self.asked.iter().find(|(id, _)| id == claim).map(|(_, time)| *time)
+    }
+
+    pub fn note_asked(&mut self, claims: &[ClaimId], now: Timestamp) {
+        for claim in claims {
+            if self.asked_at(claim).is_none() {
+                self.asked.push((claim.clone(), now));
+            }
+        }
+    }
+
+    /// Notes that devices are being kept, and lets go of them once they have idled for too long.
+    pub fn note_kept(&mut self, keeping: Keeping, now: Timestamp, collect_for: Duration) {
+        let Keeping { turn, idles_without_end } = keeping;
+        if self.let_go.is_some_and(|(time, _)| turn < time) {
+            return;
+        }
+        if self.kept_since.is_none_or(|since| since < turn) {
+            (self.kept_since, self.collecting_since) = (Some(now.max(turn)), None);
+        }
+        self.collecting_since = idles_without_end.then(|| self.collecting_since.unwrap_or(now));
+        if self.lets_go_at(collect_for).is_some_and(|time| time <= now) {
+            self.let_go = Some((now, self.times_let_go().saturating_add(1)));
+            (self.kept_since, self.collecting_since) = (None, None);
+        }
+    }
+
+    /// Each try lasts twice as long as the one before, so that it outlasts any job in the end.
+    pub fn lets_go_at(&self, collect_for: Duration) -> Option<Timestamp> {
+        let span = collect_for.saturating_mul(2u32.saturating_pow(self.times_let_go()));
+        Some(after(self.collecting_since?, span))
+    }
+
+    fn times_let_go(&self) -> u32 {
+        self.let_go.map_or(0, |(_, times)| times)
+    }
+}
+
+impl TicketBody {
+    /// A single try and gpu-idle take no ticket, and so make nobody yield.
+    pub(crate) fn can_ask_to_yield(&self) -> bool {
+        self.waiter.is_some() && !self.request.terms.timing.preemptible
+    }
 }
 
 /// What tells whether a waiter would answer a ring.
@@ -115,4 +179,14 @@ impl Ticket {
 pub(crate) struct Turn {
     pub served: TicketId,
     pub at: Timestamp,
+}
+
+impl Turn {
+    /// A pre-emptible job costs its owner no turn. One that went `--first` has used the turn of its
+    /// owner's oldest ticket, and so sends all of them to the back.
+    pub fn after_serving(ticket: &Ticket, at: Timestamp) -> Option<Self> {
+        let (id, timing) = (ticket.id(), ticket.request().terms.timing);
+        let arrival = if timing.first { Timestamp::UNIX_EPOCH } else { id.arrival };
+        (!timing.preemptible).then_some(Self { served: TicketId { arrival, ..id }, at })
+    }
 }

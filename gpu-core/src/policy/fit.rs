@@ -1,8 +1,8 @@
 //! Whether one device can take one request.
 
-use super::memory;
 use super::nesting::{Allocation, Scope};
 use super::reason::Obstacle;
+use super::{booking, memory};
 use crate::model::Hold;
 use crate::model::claim::{Claim, Extent, Slot};
 use crate::model::device::Device;
@@ -19,10 +19,19 @@ pub(super) struct Fit {
     pub rank: Preference,
 }
 
+impl Fit {
+    pub fn lent(mut self, is_loan: bool) -> Self {
+        self.rank.is_loan = is_loan;
+        self
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Preference {
     /// A device with a repair pending is chosen last.
     cautioned: bool,
+    /// A device that is kept for somebody else is borrowed only if need be.
+    pub is_loan: bool,
     /// A stack or an adoption prefers a device that its owner already uses.
     fresh_device: bool,
     /// A device that comes earlier in `--among` is preferred.
@@ -33,13 +42,25 @@ pub(super) struct Preference {
 
 pub(super) fn fit(scope: &Scope, device: &Device, body: &TicketBody) -> Result<Fit, Obstacle> {
     let found = fit_beside(scope, device, &scope.on(device), body)?;
-    if let Some(ticket) = scope.kept_for(device) {
-        return Err(Obstacle::Kept(ticket));
+    Ok(found.lent(check_access(scope, device, body)?))
+}
+
+/// Whether the queue lets the request have the device, and if so whether only as a loan.
+pub(super) fn check_access(
+    scope: &Scope,
+    device: &Device,
+    body: &TicketBody,
+) -> Result<bool, Obstacle> {
+    let kept = scope.kept(device);
+    if let Some(kept) =
+        kept.filter(|kept| !kept.lending.admits(&body.request.terms.timing, scope.host))
+    {
+        return Err(Obstacle::Kept(kept.ticket));
     }
     if body.outlook.declined.contains(&device.uuid) {
         return Err(Obstacle::Declined);
     }
-    Ok(found)
+    Ok(kept.is_some())
 }
 
 /// Judges the device as if `allocations` were all that is claimed on it.
@@ -53,6 +74,7 @@ pub(super) fn fit_beside(
     // The first check that fails gives the reason that the user sees.
     candidate.check_holds()?;
     candidate.check_claims()?;
+    candidate.check_bookings()?;
     let available = candidate.available();
     let size = candidate.size(available)?;
     candidate.check_stack_limit(available)?;
@@ -118,6 +140,17 @@ impl<'a> Candidate<'a> {
         } else {
             Err(self.claimed())
         }
+    }
+
+    fn check_bookings(&self) -> Result<(), Obstacle> {
+        if self.scope.parent.is_none()
+            && !self.allotted
+            && let Some(booking) =
+                booking::in_the_way(self.scope.host, self.device, &self.terms.timing)
+        {
+            return Err(Obstacle::Booked { owner: booking.owner, from: booking.started });
+        }
+        Ok(())
     }
 
     fn can_share_with(&self, other: &Allocation) -> bool {
@@ -245,6 +278,7 @@ impl<'a> Candidate<'a> {
         }
         Preference {
             cautioned: self.scope.host.gpus.caution(uuid).is_some(),
+            is_loan: false,
             fresh_device: unused && joins_own_use,
             position: position.unwrap_or_default(),
             room,

@@ -38,6 +38,7 @@ pub fn request(host: &Host, owner: u32, count: usize, gib: Option<u64>) -> Reque
         ordered: false,
         ancestors: Vec::new(),
         terms: Terms {
+            timing: Default::default(),
             owner: Uid(owner),
             mem: gib.map(|gib| Size::Mib(Mib(gib << 10))),
             stack: None,

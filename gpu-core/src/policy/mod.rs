@@ -1,16 +1,21 @@
 //! Pure rules: a `Host` in, a decision out. Every tool judges by these.
 #![forbid(unsafe_code)]
 
+pub mod advice;
+pub mod booking;
 pub mod coverage;
 mod fit;
 #[cfg(test)]
 pub(crate) mod fixtures;
-mod keep;
+pub mod forecast;
+pub mod keep;
 mod memory;
 pub mod nesting;
 pub mod order;
 pub mod placement;
+pub mod preempt;
 pub mod reason;
+pub mod renewal;
 pub mod resolve;
 pub mod schedule;
 #[cfg(test)]

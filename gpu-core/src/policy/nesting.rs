@@ -1,5 +1,6 @@
 //! The part of the host that a request competes in: all of it, or one claim to divide.
 
+use super::keep::Lending;
 use crate::model::Host;
 use crate::model::claim::{Claim, Extent, Slot};
 use crate::model::device::Device;
@@ -7,6 +8,7 @@ use crate::model::ids::{ClaimId, Fingerprint, Uuid};
 use crate::model::process::Uid;
 use crate::model::request::Request;
 use crate::model::ticket::TicketId;
+use crate::model::timing::ClaimTiming;
 use crate::model::units::Fraction;
 use jiff::Timestamp;
 use std::collections::BTreeMap;
@@ -16,10 +18,27 @@ pub(super) struct Scope<'a> {
     pub host: &'a Host,
     pub parent: Option<&'a Claim>,
     pub allocations: Vec<Allocation>,
-    /// The devices that are kept, each with the ticket that it is kept for.
-    pub kept: Vec<(Uuid, TicketId)>,
-    /// For each device that is not kept, when the oldest claim on the whole of it began.
-    taken_since: Vec<Option<Timestamp>>,
+    pub kept: Vec<Kept>,
+    /// The claims that earlier tickets ask to yield.
+    pub yielding: Vec<ClaimId>,
+    summaries: Vec<Summary>,
+}
+
+#[derive(Clone)]
+pub(super) struct Kept {
+    device: Uuid,
+    pub ticket: TicketId,
+    pub lending: Lending,
+}
+
+/// Enough about one device to count those that a ticket could hope for.
+#[derive(Clone)]
+struct Summary {
+    is_kept: bool,
+    /// Some claim has the whole of it.
+    is_taken: bool,
+    /// When the oldest such claim began that is not pre-emptible.
+    taken_since: Option<Timestamp>,
 }
 
 /// One device's part in a claim, or in a grant that an earlier ticket is about to get.
@@ -30,6 +49,9 @@ pub(super) struct Allocation {
     pub extent: Extent,
     pub slot: Slot,
     pub started: Timestamp,
+    /// When it will have gone, if that is known.
+    pub end: Option<Timestamp>,
+    pub timing: ClaimTiming,
     pub filling: bool,
     pub group: Option<Fingerprint>,
 }
@@ -42,7 +64,8 @@ pub enum Occupant {
 
 /// The nearest ancestor that is still live. Only its owner and root may divide a claim.
 pub fn live_parent<'a>(host: &'a Host, owner: Uid, ancestors: &[ClaimId]) -> Option<&'a Claim> {
-    let mut live = ancestors.iter().rev().filter_map(|id| host.claim(id));
+    let mut live =
+        ancestors.iter().rev().filter_map(|id| host.claim(id).or_else(|| host.booking(id)));
     live.find(|parent| !parent.tentative && (parent.owner == owner || owner.is_root()))
 }
 
@@ -63,19 +86,22 @@ impl<'a> Scope<'a> {
                 extent: claim.extent,
                 slot: slot.clone(),
                 started: claim.started,
+                end: claim.expected_end(host.now),
+                timing: claim.timing,
                 filling: claim.filling_until.is_some_and(|until| until > host.now),
                 group: claim.group,
             })
         });
-        let (allocations, kept) = (allocations.collect(), Vec::new());
-        Self { host, parent, allocations, kept, taken_since: Vec::new() }.recounted()
+        let (kept, yielding, summaries) = Default::default();
+        Self { host, parent, allocations: allocations.collect(), kept, yielding, summaries }
+            .recounted()
     }
 
     /// The scope when it had only so many allocations and kept devices.
     pub fn as_it_was(&self, allocations: usize, kept: usize) -> Self {
         let (allocations, kept) =
             (self.allocations[..allocations].into(), self.kept[..kept].into());
-        Self { allocations, kept, taken_since: Vec::new(), ..*self }.recounted()
+        Self { allocations, kept, yielding: Vec::new(), summaries: Vec::new(), ..*self }.recounted()
     }
 
     pub fn allocate(&mut self, allocations: impl IntoIterator<Item = Allocation>) {
@@ -83,8 +109,8 @@ impl<'a> Scope<'a> {
         self.recount();
     }
 
-    pub fn keep(&mut self, devices: &[Uuid], ticket: TicketId) {
-        self.kept.extend(devices.iter().map(|uuid| (uuid.clone(), ticket)));
+    pub fn keep(&mut self, devices: &[Uuid], ticket: TicketId, lending: Lending) {
+        self.kept.extend(devices.iter().map(|uuid| Kept { device: uuid.clone(), ticket, lending }));
         self.recount();
     }
 
@@ -94,21 +120,45 @@ impl<'a> Scope<'a> {
     }
 
     fn recount(&mut self) {
-        let open = self.devices().filter(|device| self.kept_for(device).is_none());
-        let taken_since = |device| {
-            let whole = self.on(device).into_iter().filter(|it| it.extent == Extent::Whole);
-            whole.map(|allocation| allocation.started).min()
+        let summary = |device| {
+            let mut whole = self.on(device);
+            whole.retain(|allocation| allocation.extent == Extent::Whole);
+            let firm = whole.iter().filter(|allocation| !allocation.timing.preemptible);
+            Summary {
+                is_kept: self.kept(device).is_some(),
+                is_taken: !whole.is_empty(),
+                taken_since: firm.map(|allocation| allocation.started).min(),
+            }
         };
-        self.taken_since = open.map(taken_since).collect();
+        self.summaries = self.devices().map(summary).collect();
+    }
+
+    /// How many devices are not taken whole. Kept ones count only for a request that `may_borrow`.
+    pub fn free_devices(&self, may_borrow: bool) -> usize {
+        self.summaries.iter().filter(|it| !it.is_taken && (may_borrow || !it.is_kept)).count()
+    }
+
+    /// The same, if every pre-emptible claim yielded. It is zero where there is none.
+    pub fn free_devices_after_yielding(&self, may_borrow: bool) -> usize {
+        if self.allocations.iter().all(|allocation| !allocation.timing.preemptible) {
+            return 0;
+        }
+        let open = self.summaries.iter().filter(|it| may_borrow || !it.is_kept);
+        open.filter(|it| it.taken_since.is_none()).count()
     }
 
     /// How many devices are neither kept, nor taken whole by a claim as old as `turn`.
     pub fn open_devices(&self, turn: Timestamp) -> usize {
-        self.taken_since.iter().filter(|since| since.is_none_or(|since| since > turn)).count()
+        let open = self.summaries.iter().filter(|it| !it.is_kept);
+        open.filter(|it| it.taken_since.is_none_or(|since| since > turn)).count()
     }
 
+    /// A booking has nothing to divide until it is among the claims.
     fn includes(&self, device: &Device) -> bool {
-        self.parent.is_none_or(|parent| parent.slot(device).is_some())
+        self.parent.is_none_or(|parent| {
+            let is_in_effect = !parent.timing.is_booking || self.host.claim(&parent.id).is_some();
+            is_in_effect && parent.slot(device).is_some()
+        })
     }
 
     fn devices(&self) -> impl Iterator<Item = &'a Device> {
@@ -124,15 +174,18 @@ impl<'a> Scope<'a> {
         self.allocations.iter().filter(|allocation| device.is(&allocation.slot.uuid)).collect()
     }
 
-    pub fn kept_for(&self, device: &Device) -> Option<TicketId> {
-        self.kept.iter().find(|(uuid, _)| *uuid == device.uuid).map(|(_, ticket)| *ticket)
+    /// The last word on a device counts.
+    pub fn kept(&self, device: &Device) -> Option<&Kept> {
+        self.kept.iter().rfind(|kept| kept.device == device.uuid)
     }
 
-    /// How many GPUs each user has, with shares added up and the sum rounded down.
-    pub fn whole_gpus_by_user(&self) -> BTreeMap<Uid, u64> {
+    /// How many GPUs each user has in claims that are `preemptible`, or in those that are not.
+    /// Shares are added up, and the sum is rounded down.
+    pub fn whole_gpus_by_user(&self, preemptible: bool) -> BTreeMap<Uid, u64> {
         let whole = u64::from(Fraction::WHOLE.0);
         let mut parts = BTreeMap::<_, u64>::new();
-        for allocation in &self.allocations {
+        for allocation in self.allocations.iter().filter(|it| it.timing.preemptible == preemptible)
+        {
             *parts.entry((allocation.owner, &allocation.slot.uuid)).or_default() +=
                 u64::from(allocation.slot.fraction().0);
         }

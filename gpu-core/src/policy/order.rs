@@ -1,11 +1,12 @@
 //! Who goes first among the tickets of one scope.
 
 use super::nesting::Scope;
+use crate::model::Host;
 use crate::model::process::Uid;
 use crate::model::ticket::{Ticket, TicketId, Turn};
 use crate::model::units::between;
 use jiff::Timestamp;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 /// A turn this old goes first, however much its owner holds.
@@ -14,6 +15,7 @@ const OVERDUE: Duration = Duration::from_secs(24 * 3600);
 /// A ticket's standing. The lesser goes first, and the fields are compared in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
+    pub is_preemptible: bool,
     /// How many like requests of its owner wait before it. Each of those goes first, and sends it
     /// to the back when it starts, so it stands behind everybody's first.
     pub like_ahead: usize,
@@ -26,8 +28,24 @@ pub(super) struct Rank {
 /// The later of a ticket's arrival and the last grant to an earlier ticket of the same user.
 /// So a sweep goes to the back after each of its jobs, and a large request keeps its turn while
 /// its owner's later, smaller ones pass it.
-fn turn(turns: &[Turn], id: TicketId) -> Timestamp {
-    last_turn(turns, id.owner, id.arrival).map_or(id.arrival, |turn| turn.at.max(id.arrival))
+/// A ticket that has let go of its kept devices counts as having arrived then.
+fn turn(turns: &[Turn], ticket: &Ticket) -> Timestamp {
+    let id = ticket.id();
+    let served = last_turn(turns, id.owner, id.arrival).map(|turn| turn.at);
+    let let_go = ticket.body().outlook.let_go.map(|(time, _)| time);
+    [served, let_go].into_iter().flatten().fold(id.arrival, Timestamp::max)
+}
+
+impl Host {
+    /// Drops the turns that no ticket goes by, whether it waits already or is yet to arrive.
+    pub(crate) fn forget_needless_turns(&mut self) {
+        let waiting = self.tickets.iter().map(|ticket| (ticket.id().owner, ticket.id().arrival));
+        let coming = self.turns.iter().map(|turn| (turn.served.owner, Timestamp::MAX));
+        let last =
+            waiting.chain(coming).filter_map(|(owner, time)| last_turn(&self.turns, owner, time));
+        let needed: BTreeSet<_> = last.map(|turn| turn.served).collect();
+        self.turns.retain(|turn| needed.contains(&turn.served));
+    }
 }
 
 pub(crate) fn last_turn(turns: &[Turn], owner: Uid, arrival: Timestamp) -> Option<&Turn> {
@@ -47,19 +65,42 @@ pub(super) fn ranked<'a>(
     turns: &[Turn],
     mut tickets: Vec<&'a Ticket>,
 ) -> Vec<(Rank, &'a Ticket)> {
-    let gpus_by_user = scope.whole_gpus_by_user();
+    let (firm, lent) = (scope.whole_gpus_by_user(false), scope.whole_gpus_by_user(true));
     let mut like_requests = HashMap::new();
     tickets.sort_by_key(|ticket| ticket.id());
     let rank = |ticket: &'a Ticket| {
         let id = ticket.id();
         let like: &mut usize = like_requests.entry((id.owner, id.chain)).or_default();
-        let (like_ahead, turn) = (*like, turn(turns, id));
+        let (like_ahead, turn) = (*like, turn(turns, ticket));
         *like += usize::from(contends(ticket));
         let is_overdue = between(turn, scope.host.now) > OVERDUE;
-        let gpus = gpus_by_user.get(&id.owner).copied().unwrap_or_default();
-        (Rank { like_ahead, gpus_of_owner: (!is_overdue).then_some(gpus), turn, id }, ticket)
+        let is_preemptible = ticket.request().terms.timing.preemptible;
+        let gpus_by_user = if is_preemptible { &lent } else { &firm };
+        let gpus_of_owner =
+            (!is_overdue).then(|| gpus_by_user.get(&id.owner).copied().unwrap_or(0));
+        (Rank { is_preemptible, like_ahead, gpus_of_owner, turn, id }, ticket)
     };
     let mut ranked: Vec<_> = tickets.into_iter().map(rank).collect();
     ranked.sort_by_key(|(rank, _)| *rank);
+    put_first(&mut ranked);
     ranked
+}
+
+/// Gives a ticket that is to go `--first` its owner's best rank, and moves their others back by
+/// one. The ranks themselves stay where they are, so nobody else loses a place.
+fn put_first(ranked: &mut [(Rank, &Ticket)]) {
+    let is_first = |ticket: &Ticket| {
+        ticket.request().terms.timing.first && ticket.body().outlook.let_go.is_none()
+    };
+    let group = |(rank, ticket): &(Rank, &Ticket)| (ticket.id().owner, rank.is_preemptible);
+    let groups: BTreeSet<_> = ranked.iter().filter(|(_, it)| is_first(it)).map(group).collect();
+    for wanted in groups {
+        let mut places: Vec<_> =
+            ranked.iter_mut().filter(|it| group(it) == wanted && contends(it.1)).collect();
+        let mut tickets: Vec<&Ticket> = places.iter().map(|(_, ticket)| *ticket).collect();
+        tickets.sort_by_key(|ticket| !is_first(ticket));
+        for (place, ticket) in places.iter_mut().zip(tickets) {
+            place.1 = ticket;
+        }
+    }
 }

@@ -3,10 +3,12 @@
 use super::fit::{Fit, fit};
 use super::nesting::Scope;
 use super::reason::Shortfall;
-use crate::model::claim::{Extent, Slot};
+use crate::model::claim::{Claim, Extent, Slot};
 use crate::model::device::{Link, Links};
+use crate::model::ids::ClaimId;
 use crate::model::request::Request;
 use crate::model::ticket::TicketBody;
+use jiff::Timestamp;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
@@ -20,6 +22,31 @@ pub struct Grant {
     pub extent: Extent,
     /// Other devices were just as good, so the topology could change the answer.
     pub(crate) had_choice: bool,
+    /// Some of the devices are kept for an earlier ticket.
+    pub(crate) is_loan: bool,
+}
+
+impl Grant {
+    pub(super) fn of(fits: Vec<Fit>, had_choice: bool) -> Option<Self> {
+        let (extent, is_loan) = (fits.first()?.extent, fits.iter().any(|fit| fit.rank.is_loan));
+        Some(Self {
+            slots: fits.into_iter().map(|fit| fit.slot).collect(),
+            extent,
+            had_choice,
+            is_loan,
+        })
+    }
+
+    /// The claim, with all that the schedule goes by.
+    pub(crate) fn into_claim(self, id: ClaimId, request: &Request, now: Timestamp) -> Claim {
+        Claim {
+            extent: self.extent,
+            ancestors: request.ancestors.clone(),
+            group: request.terms.group(),
+            timing: request.terms.timing.granted(now, self.is_loan),
+            ..Claim::bare(id, request.terms.owner, self.slots, now)
+        }
+    }
 }
 
 /// The devices that the ticket would get in this scope, or why it would get none.
@@ -37,16 +64,17 @@ pub(super) fn choose(scope: &Scope, body: &TicketBody) -> Result<Grant, Shortfal
     let fits = within_caps(scope, request, fits);
     // Another user's ticket may ask for any number, even none.
     if fits.len() < request.min.max(1) {
-        let tightest = request.terms.caps.iter().min_by_key(|cap| cap.devices).copied();
+        let tightest = request
+            .terms
+            .binding_caps(scope.parent.is_some())
+            .min_by_key(|cap| cap.devices)
+            .copied();
         let cap = if free >= request.min { tightest } else { None };
         return Err(Shortfall { free, obstacles, cap });
     }
     let (chosen, tied) = best(scope, fits, request.max.max(1));
-    Ok(Grant {
-        extent: chosen[0].extent,
-        slots: chosen.into_iter().map(|chosen| chosen.slot).collect(),
-        had_choice: tied || (free > request.max && !request.terms.caps.is_empty()),
-    })
+    let had_choice = tied || (free > request.max && !request.terms.caps.is_empty());
+    Grant::of(chosen, had_choice).ok_or_else(Shortfall::default)
 }
 
 /// Keeps the devices that can be in one claim together. CUDA gives a process one MIG instance,
@@ -67,12 +95,13 @@ pub(super) fn compatible(fits: Vec<Fit>, request: &Request) -> Vec<Fit> {
 
 /// Drops the worst of the devices that would take the owner over a cap.
 pub(super) fn within_caps(scope: &Scope, request: &Request, mut fits: Vec<Fit>) -> Vec<Fit> {
-    // A nested request adds nothing to the devices that its owner has.
-    for cap in request.terms.caps.iter().filter(|cap| cap.group.is_some() || scope.parent.is_none())
-    {
+    for cap in request.terms.binding_caps(scope.parent.is_some()) {
         let own =
             scope.allocations.iter().filter(|allocation| allocation.owner == request.terms.owner);
-        let counted = own.filter(|allocation| cap.group.is_none() || allocation.group == cap.group);
+        let counted = own.filter(|allocation| match cap.group {
+            Some(_) => allocation.group == cap.group,
+            None => !allocation.timing.preemptible,
+        });
         let owned: BTreeSet<_> = counted.map(|allocation| &allocation.slot.uuid).collect();
         let (kept, new): (Vec<_>, Vec<_>) =
             fits.into_iter().partition(|fit| owned.contains(&fit.slot.uuid));

@@ -10,6 +10,7 @@ use crate::model::request::{Cap, Request};
 use crate::model::text::join;
 use crate::model::ticket::TicketId;
 use crate::model::units::{Fraction, Mib, between, show_duration};
+use jiff::Timestamp;
 use std::time::Duration;
 
 /// Gives a user's name. It is passed in, because looking one up is I/O.
@@ -21,6 +22,11 @@ pub enum Obstacle {
     Hold(String),
     Claimed(Vec<Occupant>),
     Kept(TicketId),
+    /// The job might still be running when a booking begins.
+    Booked {
+        owner: Uid,
+        from: Timestamp,
+    },
     Process(GpuProcess),
     /// This much is in use, though no compute process shows.
     Used(Mib),
@@ -54,6 +60,10 @@ impl Obstacle {
             Self::Kept(ticket) => {
                 format!("kept for {}, who is ahead in the queue", names(ticket.owner))
             }
+            Self::Booked { owner, from } if *from > host.now => {
+                format!("booked by {} in {}", names(*owner), in_seconds(host.now, *from))
+            }
+            Self::Booked { owner, .. } => format!("booked by {}", names(*owner)),
             Self::Process(process) => match &process.identity {
                 Some(who) => format!(
                     "used without a claim by {} ({}, pid {})",
@@ -162,19 +172,16 @@ fn describe_occupant(occupant: &Occupant, host: &Host, names: Names) -> String {
         Occupant::Claim(id) => id,
     };
     let Some(claim) = host.claim(id) else { return format!("claim {id}") };
-    let label = &claim.label;
-    let what = label
-        .command
-        .as_deref()
-        .or(label.tag.as_ref().map(|tag| tag.as_str()))
-        .or(label.note.as_ref().map(|note| note.as_str()));
-    let what: String = what.unwrap_or("a claim").chars().take(40).collect();
-    let seconds = |from, to| show_duration(Duration::from_secs(between(from, to).as_secs()));
+    let what: String = claim.label.shortest().chars().take(40).collect();
     let time = match claim.expires() {
-        Some(expires) => format!("for {} more", seconds(host.now, expires)),
-        None => format!("for {}", seconds(claim.started, host.now)),
+        Some(expires) => format!("for {} more", in_seconds(host.now, expires)),
+        None => format!("for {}", in_seconds(claim.started, host.now)),
     };
     format!("{} ({what} on {} {time})", names(claim.owner), claim.indices())
+}
+
+fn in_seconds(from: Timestamp, to: Timestamp) -> String {
+    show_duration(Duration::from_secs(between(from, to).as_secs()))
 }
 
 /// The first three distinct items, and a count of the rest.

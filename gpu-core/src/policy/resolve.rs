@@ -82,8 +82,7 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
         );
         bail!(filter.too_few(min, permitted.len(), &refusals));
     }
-    let mut binding = terms.caps.iter().filter(|cap| cap.group.is_some() || parent.is_none());
-    if let Some(cap) = binding.find(|cap| min > cap.devices) {
+    if let Some(cap) = terms.binding_caps(parent.is_some()).find(|cap| min > cap.devices) {
         let limit =
             if cap.group.is_some() { "--max-gpus" } else { "this host's max_gpus_per_user" };
         bail!("asked for {min} GPUs, but {limit} is {}; ask for fewer", cap.devices);
@@ -108,7 +107,15 @@ fn heeds_holds(selection: &Selection, host: &Host) -> bool {
 }
 
 fn parent<'a>(selection: &Selection, host: &'a Host) -> Option<&'a Claim> {
-    live_parent(host, selection.terms.owner, selection.parent.as_slice())
+    let owner = selection.terms.owner;
+    let by_tag = || {
+        let tag = selection.parent_tag.as_ref()?;
+        let mut own = host.claims.iter().chain(&host.bookings).filter(|it| it.owner == owner);
+        own.find(|claim| claim.name() == Some(tag) && !claim.tentative)
+    };
+    let found = live_parent(host, owner, selection.parent.as_slice()).or_else(by_tag)?;
+    // A request may wait for those of a booking's devices that it has yet to get.
+    host.booking(&found.id).or(Some(found))
 }
 
 fn find_all(list: &List, gpus: &Inventory, exactly: bool) -> Result<Vec<Index>> {
@@ -275,6 +282,7 @@ mod tests {
             visible: Some("3".into()),
             model: None,
             parent: None,
+            parent_tag: None,
             terms: request(&host, 1000, 2, None).terms,
         };
         assert_eq!(

@@ -5,9 +5,11 @@
 //!
 //! 1. A ticket that fits *starts*. Its devices count as taken from then on, its owner holds more
 //!    and has had a turn, and the remaining tickets are ranked again.
-//! 2. A ticket that would fit but for claims that have passed it *keeps* its devices. No later
-//!    ticket may have them, so it starts once those claims have ended.
-//! 3. Any other ticket *waits*, and lets later ones pass.
+//! 2. A ticket that would fit but for pre-emptible claims asks them to *yield*. It counts as having
+//!    started.
+//! 3. A ticket that would fit but for claims that have passed it *keeps* its devices. A later
+//!    ticket may at most borrow them, so it starts once those claims have ended.
+//! 4. Any other ticket *waits*, and lets later ones pass.
 //!
 //! Rank alone would starve a large request of a user who holds something, since smaller requests of
 //! those who hold less would take each device as it came free. So before a ticket is dealt with,
@@ -20,10 +22,11 @@
 //!
 //! Requests that divide a claim queue only against each other, so each claim is scheduled apart.
 
-use super::keep::devices_to_keep;
+use super::keep::{Keep, Lending, devices_to_keep};
 use super::nesting::{Allocation, Occupant, Scope, live_parent};
 use super::order::{Rank, contends, ranked};
 use super::placement::{Grant, choose};
+use super::preempt::{Yield, claims_to_yield};
 use super::reason::{Obstacle, Shortfall};
 use super::{fit, size};
 use crate::model::Host;
@@ -31,18 +34,16 @@ use crate::model::claim::{Claim, Extent, Slot};
 use crate::model::ids::{Index, Uuid};
 use crate::model::request::ExistingUse;
 use crate::model::ticket::{Ticket, TicketId, Turn};
-use jiff::Timestamp;
 use std::collections::VecDeque;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Action {
     Start(Grant),
-    /// These devices are kept for it. `turn` is the ticket's own.
-    Keep {
-        devices: Vec<Uuid>,
-        turn: Timestamp,
-    },
+    /// It starts once these pre-emptible claims have gone.
+    Yield(Yield),
+    /// These devices are kept for it.
+    Keep(Keep),
     /// [`Schedule::shortfall`] says for what.
     Wait,
     /// Its waiter is stopped, or says that it is kept out. It stands in nobody's way.
@@ -126,6 +127,7 @@ impl<'a> Pass<'a, '_> {
         while let Some(&(next_rank, next)) = queue.front() {
             let goes_first = |(rank, large): &(Rank, &Ticket)| {
                 rank.turn < next_rank.turn
+                    && rank.is_preemptible <= next_rank.is_preemptible
                     && contends(next)
                     && size::is_larger(self.scope.host, large.request(), next.request())
             };
@@ -140,7 +142,7 @@ impl<'a> Pass<'a, '_> {
             }
             passed.retain(|(_, other)| other.id() != ticket.id());
             queue.remove(queue.iter().position(|(other, _)| *other == rank).unwrap_or_default());
-            let starts = matches!(action, Action::Start(_));
+            let starts = matches!(action, Action::Start(_) | Action::Yield(_));
             self.record(rank, ticket, action);
             if starts {
                 break;
@@ -165,42 +167,59 @@ impl<'a> Pass<'a, '_> {
             return Action::Out;
         }
         // Counting the open devices first spares most tickets of a long queue a closer look.
-        let wanted = ticket.request().min;
-        if self.scope.open_devices(Timestamp::MAX) >= wanted
+        let (wanted, timing) = (ticket.request().min, ticket.request().terms.timing);
+        let may_borrow = timing.preemptible || timing.end(self.scope.host.now).is_some();
+        if self.scope.free_devices(may_borrow) >= wanted
             && let Ok(grant) = choose(&self.scope, ticket.body())
         {
             return Action::Start(grant);
         }
+        if ticket.body().can_ask_to_yield()
+            && self.scope.free_devices_after_yielding(may_borrow) >= wanted.max(1)
+            && let Some(asked) = claims_to_yield(&self.scope, ticket.body())
+        {
+            return Action::Yield(asked);
+        }
         if rank.like_ahead == 0
             && self.scope.open_devices(rank.turn) >= wanted
-            && let Some(devices) = devices_to_keep(&self.scope, ticket.body(), rank.turn)
+            && let Some(keep) = devices_to_keep(&self.scope, ticket.body(), rank.turn)
         {
-            return Action::Keep { devices, turn: rank.turn };
+            return Action::Keep(keep);
         }
         Action::Wait
     }
 
     fn record(&mut self, rank: Rank, ticket: &'a Ticket, action: Action) {
         let (allocated, kept) = (self.scope.allocations.len(), self.scope.kept.len());
-        let (id, now) = (ticket.id(), self.scope.host.now);
         match &action {
-            Action::Start(grant) => {
-                self.turns.push(Turn { served: id, at: now });
-                self.scope.allocate(grant.slots.iter().map(|slot| Allocation {
-                    occupant: Occupant::Ticket(id),
-                    owner: id.owner,
-                    extent: grant.extent,
-                    filling: grant.extent == Extent::Stack && slot.mem_mib.is_none(),
-                    slot: slot.clone(),
-                    started: now,
-                    group: ticket.request().terms.group(),
-                }));
+            Action::Start(grant) => self.allocate(ticket, grant),
+            Action::Yield(Yield { grant, claims }) => {
+                self.allocate(ticket, grant);
+                let devices: Vec<Uuid> = grant.slots.iter().map(|slot| slot.uuid.clone()).collect();
+                self.scope.keep(&devices, ticket.id(), Lending::Never);
+                self.scope.yielding.extend_from_slice(claims);
             }
-            Action::Keep { devices, .. } => self.scope.keep(devices, id),
+            Action::Keep(keep) => self.scope.keep(&keep.devices, ticket.id(), keep.lending),
             Action::Wait | Action::Out => {}
         }
         let like_ahead = rank.like_ahead;
         self.rows.push(Row { ticket, action, like_ahead, scope: self.number, allocated, kept });
+    }
+
+    fn allocate(&mut self, ticket: &Ticket, grant: &Grant) {
+        let (id, terms, now) = (ticket.id(), &ticket.request().terms, self.scope.host.now);
+        self.turns.extend(Turn::after_serving(ticket, now));
+        self.scope.allocate(grant.slots.iter().map(|slot| Allocation {
+            occupant: Occupant::Ticket(id),
+            owner: id.owner,
+            extent: grant.extent,
+            filling: grant.extent == Extent::Stack && slot.mem_mib.is_none(),
+            slot: slot.clone(),
+            started: now,
+            end: terms.timing.gone_by(now),
+            timing: terms.timing.granted(now, grant.is_loan),
+            group: terms.group(),
+        }));
     }
 }
 
@@ -216,8 +235,10 @@ impl<'a> Schedule<'a> {
     /// The ticket that a device is kept for, or that is about to start on it.
     pub fn reserved_for(&self, device: &Uuid) -> Option<&'a Ticket> {
         let reserves = |row: &&Row| match &row.action {
-            Action::Start(grant) => grant.slots.iter().any(|slot| slot.uuid == *device),
-            Action::Keep { devices, .. } => devices.contains(device),
+            Action::Start(grant) | Action::Yield(Yield { grant, .. }) => {
+                grant.slots.iter().any(|slot| slot.uuid == *device)
+            }
+            Action::Keep(keep) => keep.devices.contains(device),
             Action::Wait | Action::Out => false,
         };
         self.rows.iter().filter(|row| row.scope == 0).find(reserves).map(|row| row.ticket)

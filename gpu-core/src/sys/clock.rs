@@ -29,6 +29,18 @@ pub(crate) fn since_boot() -> BootTime {
     BootTime(ClockId::CLOCK_BOOTTIME.now().map(Duration::from).unwrap_or_default())
 }
 
+/// In local time, as briefly as is clear: `19:26` today, `Sat 09:00` within six days, or in full.
+pub fn show_time(time: Timestamp) -> String {
+    let local = |time: Timestamp| jiff::tz::TimeZone::system().to_datetime(time);
+    let (time, today) = (local(time), local(Timestamp::now()).date());
+    let format = match today.duration_until(time.date()).as_hours() / 24 {
+        0 => "%H:%M",
+        1..=6 => "%a %H:%M",
+        _ => "%Y-%m-%d %H:%M",
+    };
+    time.strftime(format).to_string()
+}
+
 /// Returns a name that is the same for all processes that share a boot clock.
 pub(crate) fn this_boot() -> Fingerprint {
     static BOOT: OnceLock<Fingerprint> = OnceLock::new();

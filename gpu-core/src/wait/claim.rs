@@ -1,6 +1,7 @@
 //! The claim that a grant becomes, and the one that a repeated request already has.
 
 use super::{Ask, Purpose};
+use crate::model::Host;
 use crate::model::claim::{Claim, Extent, Kind};
 use crate::model::ids::{ClaimId, Fingerprint, Tag};
 use crate::model::request::Request;
@@ -21,15 +22,12 @@ pub(super) fn draft(
     Claim {
         kind: if purpose.lease.is_some() { Kind::Lease } else { Kind::Lock },
         origin: purpose.origin,
-        extent: grant.extent,
         waited_ms: waited.as_millis() as u64,
         filling_until: fills.then(|| now + purpose.startup_time),
-        ancestors: request.ancestors.clone(),
         label: purpose.label.clone(),
         process: purpose.process,
         request: name(purpose).map(|_| fingerprint(ask, purpose)),
-        group: request.terms.group(),
-        ..Claim::bare(id, request.terms.owner, grant.slots, now)
+        ..grant.into_claim(id, request, now)
     }
 }
 
@@ -48,14 +46,14 @@ fn fingerprint(ask: &Ask, purpose: &Purpose) -> Fingerprint {
 }
 
 /// The claim that an earlier run of the same tagged request obtained.
-pub(super) fn repeated(ask: &Ask, purpose: &Purpose, claims: &[Claim]) -> Result<Option<Claim>> {
+pub(super) fn repeated(ask: &Ask, purpose: &Purpose, host: &Host) -> Result<Option<Claim>> {
     let Some(tag) = name(purpose) else { return Ok(None) };
     let is_it = |claim: &&Claim| {
         // The survey may be seconds old, and a lease that has expired since is nobody's.
         let is_live = !claim.tentative && claim.expires().is_none_or(|end| end > Timestamp::now());
         is_live && claim.owner == ask.selection.terms.owner && claim.name() == Some(tag)
     };
-    let Some(claim) = claims.iter().find(is_it) else { return Ok(None) };
+    let Some(claim) = host.claims.iter().chain(&host.bookings).find(is_it) else { return Ok(None) };
     let mut excluded = ask.selection.exclude.iter().flat_map(|list| &list.0);
     let is_excluded = excluded.any(|selector| {
         claim.devices.iter().any(|slot| selector.matches(slot.index, Some(&slot.uuid)))

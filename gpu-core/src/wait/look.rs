@@ -16,7 +16,7 @@ use crate::policy::resolve::{is_on_hold, names_nothing, resolve};
 use crate::policy::schedule::Action;
 use crate::probe::readings::POLL;
 use crate::sys::clock;
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
 
 /// A look that has read this often takes no more notice of claims that end meanwhile.
@@ -155,13 +155,15 @@ impl Waiter<'_> {
         if can_read_all && (is_unknown || checks_notes || (wants_all && self.is_first_look)) {
             return Ok(Step::Read(Need::All));
         }
-        let repeated = self.purpose.map(|purpose| claim::repeated(self.ask, purpose, &host.claims));
+        let repeated = self.purpose.map(|purpose| claim::repeated(self.ask, purpose, host));
         let resolved = if let Some(claim) = repeated.transpose()?.flatten() {
             Err(Verdict::Existing(Box::new(claim)))
         } else if let Some(reason) = names_nothing(selection, &host.gpus) {
             Err(Verdict::Nothing(reason))
         } else {
-            resolve(selection, host).map_err(Verdict::Failed)
+            resolve(selection, host)
+                .and_then(|request| self.check_tag(request))
+                .map_err(Verdict::Failed)
         };
         // A request is refused only on a reading of every GPU. One that waits reads the broken ones.
         let is_final = self.is_first_look || matches!(resolved, Err(Verdict::Existing(_)));
@@ -201,13 +203,27 @@ impl Waiter<'_> {
         }))
     }
 
+    /// A tag that names nothing is probably a typing error. A claim that ends during the wait is not.
+    fn check_tag(&self, request: Request) -> Result<Request> {
+        let selection = &self.ask.selection;
+        if let (None, Some(tag)) = (&selection.parent, &selection.parent_tag)
+            && self.is_first_look
+            && request.ancestors.is_empty()
+        {
+            bail!("you have no claim with the tag `{tag}`; `gpu-ls claims` lists them");
+        }
+        Ok(request)
+    }
+
     /// Makes this the request in our ticket.
     fn adopt(&mut self, request: Request, host: &Host, round: &Round) {
         let is_read =
             |device: &Device| self.readings.is_read(&self.site.probe, device, round.began);
         let outlook = self.observations.take_in(host, &request, is_read);
-        let parent = self.ask.selection.parent.as_ref();
-        if let Some(parent) = parent.filter(|parent| request.ancestors.last() != Some(parent))
+        let selection = &self.ask.selection;
+        let tag = selection.parent_tag.as_ref().map(|tag| tag.as_str());
+        let parent = tag.or(selection.parent.as_ref().map(|id| id.as_str()));
+        if let Some(parent) = parent.filter(|_| request.ancestors.is_empty())
             && !std::mem::replace(&mut self.has_warned_of_parent, true)
         {
             let warning =
@@ -276,9 +292,10 @@ impl Waiter<'_> {
             return Ok(plan::make(&site.ledger, host, &own));
         }
         let alone = plan::make(&site.ledger, host, &own);
+        let would_act = matches!(alone.own, Action::Start(_) | Action::Yield(_));
         let needs_the_queue = match cue {
-            Cue::Own | Cue::Rung { is_sure: false, .. } => matches!(alone.own, Action::Start(_)),
-            Cue::Audit => matches!(alone.own, Action::Start(_)) || has_room(host),
+            Cue::Own | Cue::Rung { is_sure: false, .. } => would_act,
+            Cue::Audit => would_act || has_room(host),
             Cue::Rung { .. } | Cue::Lead | Cue::Observe | Cue::Glance => false,
         };
         if !needs_the_queue || site.listing.tickets.iter().all(|id| *id == own.id()) {
@@ -298,9 +315,19 @@ impl Waiter<'_> {
         round: &Round,
     ) -> Option<Need> {
         let wanted = match &plan.own {
-            Action::Start(_) if *cue == Cue::Observe => Vec::new(),
+            Action::Start(_) | Action::Yield(_) if *cue == Cue::Observe => Vec::new(),
+            // Nobody is to yield for the sake of a guess about the other devices.
+            Action::Yield(asked) => {
+                let unclaimed = asked.grant.slots.iter().filter(|slot| {
+                    host.claims
+                        .iter()
+                        .all(|claim| claim.extent != Extent::Whole || !claim.has_device(&slot.uuid))
+                });
+                let gpus = unclaimed.map(|slot| (slot.index.gpu, round.began));
+                gpus.filter(|(gpu, since)| !self.readings.was_read_since(*gpu, *since)).collect()
+            }
             Action::Start(grant) => self.unread_for(&grant.slots, host, round),
-            Action::Keep { .. } | Action::Wait | Action::Out => stale,
+            Action::Keep(_) | Action::Wait | Action::Out => stale,
         };
         if !wanted.is_empty() {
             return Some(Need::Gpus(wanted));
@@ -363,8 +390,8 @@ fn faulty_gpus(host: &Host) -> impl Iterator<Item = u32> {
     host.gpus.faults.iter().map(|fault| fault.index.gpu)
 }
 
-/// False if each device is taken whole.
+/// False if each device is taken whole, by a claim that would not yield.
 fn has_room(host: &Host) -> bool {
-    let is_whole = |claim: &Claim| claim.extent == Extent::Whole;
+    let is_whole = |claim: &Claim| claim.extent == Extent::Whole && !claim.timing.preemptible;
     host.gpus.devices.iter().any(|device| !host.claims_on(device).any(is_whole))
 }

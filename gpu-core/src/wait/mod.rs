@@ -2,6 +2,7 @@
 
 mod claim;
 mod gates;
+mod line;
 mod look;
 mod lookout;
 mod observations;
@@ -41,7 +42,10 @@ impl Ask {
         // A gate may give another answer in another folder.
         let folder = if self.gates.is_empty() { None } else { std::env::current_dir().ok() };
         let folder = folder.map(|folder| folder.into_os_string());
-        let essence = (&self.selection, &self.gates, folder, self.settle);
+        // The same `--deadline 1h` is another time for each request.
+        let mut selection = self.selection.clone();
+        selection.terms.timing.deadline = None;
+        let essence = (&selection, &self.gates, folder, self.settle);
         Fingerprint::of(&serde_json::to_vec(&essence).unwrap_or_default())
     }
 }
@@ -81,6 +85,8 @@ pub enum Taken {
 pub enum Event {
     /// The request waits for this, such as `2 GPUs, 1 free; behind bob`.
     Waiting(String),
+    /// Its place in line and expected start, where those can be told. `Waiting` follows.
+    Place(String),
     Warning(String),
 }
 
@@ -90,6 +96,11 @@ pub trait Listener {
     /// How soon it wants to hear the reason for the wait again, even if nothing happens.
     fn wants_news_in(&self) -> Option<Duration> {
         None
+    }
+
+    /// Whether it would show an [`Event::Place`] now, which takes some work to find out.
+    fn wants_place(&self) -> bool {
+        false
     }
 }
 

@@ -9,7 +9,6 @@ use crate::model::ticket::Outlook;
 use crate::policy::state::{has_lingering_memory, has_unclaimed_use};
 use crate::probe::readings::POLL;
 use crate::sys::wait::Deadline;
-use jiff::Timestamp;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -31,7 +30,8 @@ pub(super) struct Observations {
     last_declined: Option<Instant>,
     declined_for: Duration,
     declined_until: Deadline,
-    kept_since: Option<Timestamp>,
+    /// The part of the outlook that comes from its rows: what is kept for it, and whom it has asked.
+    pub standing: Outlook,
 }
 
 impl Observations {
@@ -46,7 +46,7 @@ impl Observations {
             last_declined: None,
             declined_for: Duration::ZERO,
             declined_until: Deadline::Never,
-            kept_since: None,
+            standing: Outlook::default(),
         }
     }
 
@@ -61,11 +61,11 @@ impl Observations {
         if self.declined_until.passed() {
             (self.declined, self.declined_until) = (Vec::new(), Deadline::Never);
         }
+        self.standing.asked.retain(|(id, _)| host.claim(id).is_some());
         let mut outlook = Outlook {
             holds: Some(host.holds.clone()),
             declined: self.declined.clone(),
-            kept_since: self.kept_since,
-            ..Outlook::default()
+            ..self.standing.clone()
         };
         for device in request.candidates.iter().filter_map(|uuid| host.gpus.device(uuid)) {
             let uuid = &device.uuid;
@@ -156,13 +156,6 @@ impl Observations {
 
     pub fn declined_until(&self) -> Deadline {
         self.declined_until
-    }
-
-    /// Notes that devices are being kept for this waiter, whose turn is `turn`.
-    pub fn note_kept(&mut self, turn: Timestamp) {
-        if self.kept_since.is_none_or(|since| since < turn) {
-            self.kept_since = Some(Timestamp::now().max(turn));
-        }
     }
 
     /// Even a single try watches for the time that `--settle` names, and waits out lingering memory.

@@ -7,7 +7,7 @@ use crate::model::claim::Label;
 use crate::model::ids::Fingerprint;
 use crate::model::process::{Pid, ProcessId};
 use crate::model::request::{Request, Terms};
-use crate::model::ticket::{Outlook, Ticket, TicketBody, TicketId, WaiterInfo};
+use crate::model::ticket::{Outlook, Ticket, TicketBody, TicketId, Turn, WaiterInfo};
 use crate::sys::folder::DiskFull;
 use anyhow::Result;
 use jiff::Timestamp;
@@ -119,8 +119,10 @@ impl Place {
     /// Leaves the queue with a grant. The ticket stays as a turn if it could matter to another.
     pub fn leave_served(&mut self, others_wait: bool) {
         let has_slept = self.bell.take().is_some();
-        if let Some(file) = self.file.take().filter(|_| has_slept || others_wait) {
-            file.leave_as_turn(Timestamp::now());
+        if let Some(file) = self.file.take().filter(|_| has_slept || others_wait)
+            && let Some(turn) = Turn::after_serving(&self.ticket, Timestamp::now())
+        {
+            file.leave_as_turn(&turn);
         }
     }
 }

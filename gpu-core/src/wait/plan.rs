@@ -5,6 +5,8 @@ use crate::ledger::bell::Ring;
 use crate::model::Host;
 use crate::model::claim::Slot;
 use crate::model::ticket::{Ticket, TicketId};
+use crate::policy::placement::Grant;
+use crate::policy::preempt::Yield;
 use crate::policy::reason::Shortfall;
 use crate::policy::schedule::{Action, Row, Schedule, schedule_with};
 use std::collections::BTreeSet;
@@ -15,7 +17,7 @@ pub(super) struct Plan {
     pub shortfall: Shortfall,
     /// Every device that we could have, if we are to start.
     pub choice: Vec<Slot>,
-    /// The other waiters whose rows say start or keep.
+    /// The other waiters whose rows say start, yield or keep.
     pub calls: Vec<Call>,
     /// The topology could change some ticket's devices.
     pub wants_links: bool,
@@ -38,7 +40,7 @@ pub(super) fn make(ledger: &Ledger, host: &mut Host, own: &Ticket) -> Plan {
     let mut checked = BTreeSet::from([own.id()]);
     loop {
         let schedule = schedule_with(host, own);
-        let acts = |row: &&Row| matches!(row.action, Action::Start(_) | Action::Keep { .. });
+        let acts = |row: &&Row| !matches!(row.action, Action::Wait | Action::Out);
         let mut acting = schedule.rows().iter().filter(acts).map(|row| row.ticket);
         let is_absent =
             |ticket: &Ticket| !checked.contains(&ticket.id()) && !ledger.would_answer(ticket);
@@ -86,12 +88,14 @@ impl Plan {
 }
 
 fn call_for(row: &Row, is_sure: bool) -> Option<Call> {
+    let devices = |grant: &Grant| grant.slots.iter().map(|slot| slot.uuid.clone()).collect();
     let (ring, can_wait) = match &row.action {
-        Action::Start(grant) => {
-            let devices = grant.slots.iter().map(|slot| slot.uuid.clone()).collect();
-            (if is_sure { Ring::Start(devices) } else { Ring::MayStart(devices) }, false)
+        Action::Start(grant) if is_sure && !grant.is_loan => (Ring::Start(devices(grant)), false),
+        // Only the queue shows that a grant is a loan, or whom earlier tickets have asked to yield.
+        Action::Start(grant) | Action::Yield(Yield { grant, .. }) => {
+            (Ring::MayStart(devices(grant)), false)
         }
-        Action::Keep { devices, turn } => (Ring::Keep(*turn), devices.len() < 2),
+        Action::Keep(keep) => (Ring::Keep(keep.keeping), keep.devices.len() < 2),
         Action::Wait | Action::Out => return None,
     };
     let has_bell = row.ticket.body().waiter.is_some();

@@ -42,7 +42,7 @@ pub(super) struct Timers {
     glance: Option<Deadline>,
     /// When to try for the post of a lookout that has gone.
     succeed: Option<Deadline>,
-    /// When a lease ends or a stack stops counting as full, of which no file tells.
+    /// When a lease ends, a booking begins or a stack stops counting as full, of which no file tells.
     host_changes: Option<Deadline>,
 }
 
@@ -89,7 +89,7 @@ impl Waiter<'_> {
         {
             return Ok(self.take_the_post());
         }
-        self.listener.hear(Event::Waiting(self.reason.clone()));
+        self.tell_of_the_wait(host);
         // The reason is shown only once a minute, and somebody has to act on this one.
         if let Some(error) = self.place.full_disk.take()
             && !std::mem::replace(&mut self.has_warned_of_disk, true)
@@ -103,7 +103,8 @@ impl Waiter<'_> {
     fn set_timers(&mut self, host: &Host) {
         let crowd = self.site.listing.tickets.len().max(1) as u32;
         let ends = host.claims.iter().flat_map(|claim| [claim.expires(), claim.filling_until]);
-        let next_end = ends.flatten().filter(|end| *end > host.now).min();
+        let bookings = host.bookings.iter().map(|booking| Some(booking.started));
+        let next_end = ends.chain(bookings).flatten().filter(|end| *end > host.now).min();
         let soon = |span: Option<Duration>| Some(Deadline::after(span?));
         self.timers.host_changes = soon(next_end.map(|end| between(Timestamp::now(), end)));
         if self.timers.audit.is_none_or(Deadline::passed) {
@@ -205,8 +206,9 @@ impl Waiter<'_> {
             match ring {
                 Ring::Start(devices) => cue = Some(Cue::Rung { devices, is_sure: true }),
                 Ring::MayStart(devices) => cue = Some(Cue::Rung { devices, is_sure: false }),
-                Ring::Keep(turn) => {
-                    self.observations.note_kept(turn);
+                Ring::Yield(_) => {}
+                Ring::Keep(keeping) => {
+                    self.note_kept(keeping);
                     cue = Some(if self.timers.observe.is_some() {
                         Cue::Observe
                     } else {
@@ -252,7 +254,7 @@ impl Waiter<'_> {
             let rings = self.place.bell.as_mut().map(Bell::rings).unwrap_or_default();
             // We work out our own row. But if an auditor thinks that we could start and we do not,
             // we must say so, or it would wait for us for ever.
-            if let Some(Ring::Start(devices)) = rings.last() {
+            if let Some(Ring::Start(devices) | Ring::MayStart(devices)) = rings.last() {
                 return Ok(State::Looking(Cue::Rung { devices: devices.clone(), is_sure: true }));
             }
             if lookout.watch.has_news(own) || !rings.is_empty() || until.passed() {

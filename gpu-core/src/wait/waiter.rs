@@ -13,8 +13,8 @@ use crate::ledger::post::Post;
 use crate::ledger::seen::SeenClaims;
 use crate::model::Host;
 use crate::model::claim::{Extent, Slot};
-use crate::model::ids::{Fingerprint, Uuid};
-use crate::model::ticket::TicketId;
+use crate::model::ids::{ClaimId, Fingerprint, Uuid};
+use crate::model::ticket::{Keeping, TicketId};
 use crate::model::time::BootTime;
 use crate::model::units::between;
 use crate::policy::placement::Grant;
@@ -90,6 +90,7 @@ pub(super) struct Waiter<'a> {
     pub is_first_look: bool,
     pub has_warned_of_parent: bool,
     pub has_warned_of_disk: bool,
+    pub has_advised: bool,
     arrival: Timestamp,
     lost_races: u32,
 }
@@ -125,6 +126,7 @@ impl<'a> Waiter<'a> {
             is_first_look: true,
             has_warned_of_parent: false,
             has_warned_of_disk: false,
+            has_advised: false,
             arrival: Timestamp::now(),
             lost_races: 0,
         })
@@ -181,10 +183,19 @@ impl<'a> Waiter<'a> {
         let has_gates = !gates::commands(self.ask, &request, &self.site.config).is_empty();
         match plan.own {
             // Such a look has not seen the queue. The lookout rings if it is indeed our turn.
-            Action::Start(_)
+            Action::Start(_) | Action::Yield(_)
                 if self.lookout.is_none() && matches!(cue, Cue::Glance | Cue::Observe) => {}
             Action::Start(_) if has_gates && !self.gates.are_just_open => {
                 return Ok(State::Gating(cue));
+            }
+            // Nobody yields to a request that its gates would stop, or that is about to give up.
+            Action::Yield(ref asked) if !self.give_up.passed() => {
+                let is_new = |id| self.observations.standing.asked_at(id).is_none();
+                if has_gates && !self.gates.are_just_open && asked.claims.iter().any(is_new) {
+                    return Ok(State::Gating(cue));
+                }
+                self.ask_to_yield(&asked.claims, &host)?;
+                self.reason = format!("{}; a pre-emptible job is yielding", wanted(&request));
             }
             Action::Start(grant) => {
                 return Ok(State::Publishing(Box::new(Start {
@@ -195,8 +206,8 @@ impl<'a> Waiter<'a> {
                 })));
             }
             ref own => {
-                if let Action::Keep { turn, .. } = own {
-                    self.observations.note_kept(*turn);
+                if let Action::Keep(keep) = own {
+                    self.note_kept(keep.keeping);
                 }
                 if let Cue::Rung { devices, .. } = &cue {
                     self.decline(privately_blocked(&plan, &host, devices));
@@ -212,6 +223,25 @@ impl<'a> Waiter<'a> {
             return Ok(State::Gating(if is_on_its_own { cue } else { Cue::Glance }));
         }
         self.give_up_or_rest(&host, plan.shortfall.only_needs_to_settle(&request))
+    }
+
+    /// The ticket comes first, since each wrapper reads there that it is indeed asked.
+    fn ask_to_yield(&mut self, claims: &[ClaimId], host: &Host) -> Result<()> {
+        let (ledger, standing) = (&self.site.ledger, &mut self.observations.standing);
+        standing.note_asked(claims, Timestamp::now());
+        if self.place.ticket.plea.outlook.asked != standing.asked {
+            self.place.ticket.plea.outlook.asked = standing.asked.clone();
+            self.place.announce_work(ledger, Duration::ZERO)?;
+        }
+        for claim in claims.iter().filter_map(|id| host.claim(id)) {
+            ledger.ask_to_yield(claim, self.place.id());
+        }
+        Ok(())
+    }
+
+    pub fn note_kept(&mut self, keeping: Keeping) {
+        let collect_for = self.site.config.planning().collect_for;
+        self.observations.standing.note_kept(keeping, Timestamp::now(), collect_for);
     }
 
     /// Puts into words why the request waits.

@@ -38,7 +38,7 @@ pub fn detach(
     mut ends_by: impl FnMut(Deadline) -> bool,
 ) -> Result<()> {
     site.probe.stop();
-    let keep = held.descriptors().map(|fd| fd.as_raw_fd());
+    let keep = held.descriptors();
     let keep_claim = || {
         while !ends_by(Deadline::after(UPKEEP))
             && !matches!(site.keep_up(&mut held), Ok(Upkeep::Released))
@@ -84,7 +84,7 @@ pub unsafe fn hand_over(
     supervise: impl FnOnce(&mut Site, OwnClaim),
 ) -> Result<Pid> {
     site.probe.stop();
-    let keep = held.descriptors().map(|fd| fd.as_raw_fd());
+    let keep = held.descriptors();
     let name = CString::new(find::name_in_charge(&held.claim.id))?;
     // SAFETY: the caller answers for `supervise`.
     unsafe { start(&name, &keep, || supervise(site, held)) }

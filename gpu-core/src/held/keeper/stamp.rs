@@ -27,7 +27,7 @@ impl Stamper {
     pub fn stamp_if_held(&self) -> bool {
         let is_held = lock::is_held(&self.0).unwrap_or(false);
         if is_held {
-            let _ = stamp(&self.0, self.1, std::time::Duration::ZERO);
+            let _ = stamp(&self.0, self.1, jiff::Timestamp::now());
         }
         is_held
     }

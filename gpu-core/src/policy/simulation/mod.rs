@@ -112,8 +112,8 @@ impl Simulation<'_> {
         for row in schedule(&self.host).rows() {
             match &row.action {
                 Action::Start(grant) => starts.push((row.ticket.clone(), grant.clone())),
-                Action::Keep { turn, .. } => _ = keepers.insert(row.ticket.id(), *turn),
-                Action::Wait | Action::Out => {}
+                Action::Keep(keep) => _ = keepers.insert(row.ticket.id(), keep.keeping.turn),
+                Action::Yield(_) | Action::Wait | Action::Out => {}
             }
         }
         for ticket in &mut self.host.tickets {
@@ -172,7 +172,7 @@ impl Simulation<'_> {
         let schedule = schedule(&self.host);
         let mut unkept = Host { tickets: Vec::new(), ..self.host.clone() };
         for row in schedule.rows() {
-            if let Action::Keep { devices, .. } = &row.action {
+            if let Action::Keep(super::keep::Keep { devices, .. }) = &row.action {
                 unkept.gpus.devices.retain(|device| !devices.contains(&device.uuid));
             }
         }

@@ -1,0 +1,106 @@
+//! Making a booking. It is published and verified as any claim is, but only other bookings can
+//! conflict with it. A copy beside the history lets it outlive a reboot, which empties /run.
+
+use super::{CONFIRMED, OwnClaim, stamp};
+use crate::ledger::claims;
+use crate::ledger::format::{ClaimFile, encode};
+use crate::model::Host;
+use crate::model::account::Account;
+use crate::model::claim::{Claim, Kind, Label, Origin};
+use crate::model::ids::ClaimId;
+use crate::model::request::{Request, Selection};
+use crate::model::timing::ClaimTiming;
+use crate::policy::booking;
+use crate::policy::resolve::{names_nothing, resolve};
+use crate::site::Site;
+use crate::sys::wait::Deadline;
+use anyhow::Result;
+use jiff::Timestamp;
+use std::ops::Range;
+use std::time::Duration;
+
+/// Two who race withdraw together only by chance, so this many tries are plenty.
+const MOST_TRIES: u32 = 40;
+
+#[non_exhaustive]
+pub struct Booked {
+    pub claim: Claim,
+    /// The host as it was seen for the choice.
+    pub host: Host,
+    /// The claims that may still be on its devices when it begins.
+    pub in_the_way: Vec<Claim>,
+    /// Why it will not outlive a reboot, if it will not.
+    pub not_copied: Option<anyhow::Error>,
+}
+
+impl Site {
+    /// Books whole devices for `span`. The inner error says why none can be had for that time.
+    pub fn book(
+        &mut self,
+        selection: &Selection,
+        label: &Label,
+        span: Range<Timestamp>,
+    ) -> Result<Result<Booked, String>> {
+        let selection = Selection { parent: None, parent_tag: None, ..selection.clone() };
+        let gpus = self.probe.read(Deadline::Never)?;
+        if let Some(reason) = names_nothing(&selection, &gpus) {
+            return Ok(Err(reason));
+        }
+        let mut refusal = String::new();
+        for tries in 1..=MOST_TRIES {
+            let host = self.survey_with(gpus.clone(), Timestamp::now())?;
+            let request = resolve(&selection, &host)?;
+            match booking::choose(&host, &request, span.clone()) {
+                // A booking that is not verified yet may be withdrawn.
+                Err(why) if host.bookings.iter().any(|other| other.tentative) => refusal = why,
+                Err(why) => return Ok(Err(why)),
+                Ok(slots) => {
+                    let id = ClaimId::from_random(fastrand::u64(..));
+                    let claim = Claim {
+                        kind: Kind::Lease,
+                        origin: Origin::Claim,
+                        label: label.clone(),
+                        timing: ClaimTiming::of_booking(span.end),
+                        ..Claim::bare(id, request.terms.owner, slots, span.start)
+                    };
+                    if let Some(booked) = self.take_booking(claim, &request, host)? {
+                        return Ok(Ok(booked));
+                    }
+                    refusal =
+                        "another claim with this tag, or booking for that time, came first".into();
+                }
+            }
+            std::thread::sleep(Duration::from_micros(fastrand::u64(..250 << tries.min(7))));
+        }
+        Ok(Err(refusal))
+    }
+
+    fn take_booking(&self, claim: Claim, request: &Request, host: Host) -> Result<Option<Booked>> {
+        let span = claim.started..claim.booked_until();
+        let mut own = self.publish(claim)?;
+        let fits = |claim: &Claim, others: &Host| {
+            booking::clashing(others, claim, span.clone()).next().is_none()
+                && booking::over_the_cap(others, &request.terms, &claim.devices, span.clone())
+                    .is_none()
+        };
+        if !self.verify_and_confirm(&mut own, &host, || Some(span.end), fits)? {
+            return Ok(None);
+        }
+        self.record(&own.claim, span.end, Account::default());
+        let late =
+            own.claim.devices.iter().flat_map(|slot| booking::outlasting(&host, slot, span.start));
+        let mut in_the_way: Vec<Claim> = late.cloned().collect();
+        in_the_way.sort_by(|a, b| a.id.cmp(&b.id));
+        in_the_way.dedup_by(|a, b| a.id == b.id);
+        let not_copied = self.copy_beside_history(&own).err();
+        Ok(Some(Booked { claim: own.claim, host, in_the_way, not_copied }))
+    }
+
+    fn copy_beside_history(&self, own: &OwnClaim) -> Result<()> {
+        let (claim, folder) = (&own.claim, self.ledger.make_folder_of_copies()?);
+        let content = encode(&ClaimFile::of(claim, Some(own.clock)))?;
+        let copy = folder.publish(&claims::name_of(&claim.id), &content, claim.owner, CONFIRMED)?;
+        stamp(&copy, own.clock, claim.stamp)?;
+        Ok(copy.sync_all().and(folder.handle.sync_all())?)
+    }
+}

@@ -1,0 +1,53 @@
+//! A running job's limit, which its owner can move from outside.
+//!
+//! The job holds the lock of its claim's file, so that file cannot be replaced. Instead the limit is
+//! stored as a fixed number of digits, which are overwritten in place. A reader who catches that
+//! half-done sees a wrong time for a moment, but never a claim that cannot be read.
+
+use super::OwnClaim;
+use crate::ledger::claims;
+use crate::ledger::format::{ClaimFile, StoredLimit};
+use crate::model::claim::Claim;
+use crate::site::Site;
+use crate::sys::clock::ClockSetting;
+use crate::sys::file;
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use std::os::unix::fs::FileExt;
+
+impl OwnClaim {
+    /// When the job is to be told to end, as the file now has it.
+    pub fn limit(&mut self) -> Option<Timestamp> {
+        let read = || {
+            let content = claims::content_of(&self.file).ok()?;
+            serde_json::from_slice::<ClaimFile>(&content).ok().map(|stored| stored.limit())
+        };
+        // Two readings that agree did not fall in the middle of a write.
+        if let Some(limit) = read().filter(|limit| read() == Some(*limit)) {
+            self.stored_limit = limit;
+        }
+        let today = |limit| self.clock.convert(limit, ClockSetting::now());
+        self.claim.timing.limit = self.stored_limit.map(today);
+        self.claim.timing.limit
+    }
+}
+
+impl Site {
+    /// Moves the limit of a gpu-exec job. False if the job has ended.
+    pub fn move_limit(&self, claim: &mut Claim, until: Timestamp) -> Result<bool> {
+        let Some((file, folder)) = self.ledger.open(claim)? else { return Ok(false) };
+        let content = claims::content_of(&file).map_err(|error| folder.trouble(&error))?;
+        let offset = StoredLimit::offset_in(&content).with_context(|| {
+            format!("claim {} was made by another release, whose limit cannot be moved", claim.id)
+        })?;
+        let write = || {
+            let today = ClockSetting::now();
+            let until = today.convert(until, claims::clock_of(&file)?.unwrap_or(today));
+            let digits = String::from(StoredLimit(Some(until)));
+            file::reopen_to_write(&file)?.write_all_at(digits.as_bytes(), offset)
+        };
+        write().map_err(|error| folder.trouble(&error))?;
+        claim.timing.limit = Some(until);
+        Ok(!file::is_deleted(&file))
+    }
+}

@@ -1,0 +1,50 @@
+//! What a waiter could change about its request in order to start at once.
+
+use super::keep::Lending;
+use super::schedule::{Action, schedule_with};
+use crate::model::Host;
+use crate::model::ticket::Ticket;
+use crate::model::timing::Timing;
+use crate::model::units::between;
+use std::time::Duration;
+
+#[derive(Default)]
+pub(crate) struct Advice {
+    /// The longest limit, in whole minutes, with which it would.
+    pub limit: Option<Duration>,
+    pub preemptible: bool,
+}
+
+pub(crate) fn to_start_now(host: &Host, own: &Ticket) -> Advice {
+    let timing = own.request().terms.timing;
+    let starts_with = |timing: Timing| {
+        let mut changed = own.clone();
+        changed.plea.request.terms.timing = timing;
+        let schedule = schedule_with(host, &changed);
+        schedule.row(own.id()).is_some_and(|row| matches!(row.action, Action::Start(_)))
+    };
+    if timing.preemptible || starts_with(timing) {
+        return Advice::default();
+    }
+    let grace = timing.grace.unwrap_or_default();
+    let until = |time| between(host.now, time).saturating_sub(grace);
+    let mut limits: Vec<Duration> = host.bookings.iter().map(|it| until(it.started)).collect();
+    for row in schedule_with(host, own).rows() {
+        match &row.action {
+            Action::Keep(keep) if let Lending::Until(start) = keep.lending => {
+                limits.push(until(start))
+            }
+            Action::Keep(_) => limits.push(host.planning.backfill),
+            _ => {}
+        }
+    }
+    let mut minutes: Vec<u64> = limits.iter().map(|limit| limit.as_secs() / 60).collect();
+    minutes.sort_unstable();
+    minutes.dedup();
+    let longest_first = minutes.into_iter().rev().filter(|minutes| *minutes > 0);
+    let mut limits = longest_first.map(|minutes| Duration::from_secs(60 * minutes));
+    Advice {
+        limit: limits.find(|limit| starts_with(Timing { limit: Some(*limit), ..timing })),
+        preemptible: starts_with(Timing { preemptible: true, ..timing }),
+    }
+}

@@ -1,0 +1,155 @@
+//! Bookings: leases that begin later.
+//!
+//! Until it begins, a booking holds nothing. It only keeps off its devices every new job that is
+//! neither pre-emptible nor over in time. It never ends a job that was there first. So once it has
+//! begun, it counts as a claim on each of its devices only from the moment that no other claim is
+//! left there, and a booking and a job never hold a device at once.
+
+use super::nesting::live_parent;
+use super::reason::gpus;
+use crate::model::Host;
+use crate::model::claim::{Claim, Slot};
+use crate::model::device::Device;
+use crate::model::request::{Request, Terms};
+use crate::model::timing::{Timing, after};
+use jiff::Timestamp;
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+/// Sorts the live claims into those that hold devices as of `now`, and the bookings.
+/// A booking that has begun is in both, among the first with only the devices that it has got.
+pub(crate) fn sort_out(claims: Vec<Claim>, now: Timestamp) -> (Vec<Claim>, Vec<Claim>) {
+    let (bookings, mut claims): (Vec<Claim>, Vec<Claim>) =
+        claims.into_iter().partition(|claim| claim.timing.is_booking);
+    let has_begun = |booking: &&Claim| booking.started <= now && !booking.tentative;
+    for booking in bookings.iter().filter(has_begun) {
+        let is_in_the_way = |other: &&Claim| {
+            // A claim that was published after the booking began will find it, and withdraw.
+            !other.ancestors.contains(&booking.id)
+                && (!other.tentative || other.started < booking.started)
+        };
+        let is_free = |slot: &&Slot| {
+            claims.iter().filter(is_in_the_way).all(|other| !other.has_device(&slot.uuid))
+        };
+        let devices: Vec<Slot> = booking.devices.iter().filter(is_free).cloned().collect();
+        if !devices.is_empty() {
+            claims.push(Claim { devices, ..booking.clone() });
+        }
+    }
+    (claims, bookings)
+}
+
+/// The booking that keeps a job with this timing from starting on the device now, if any.
+pub(super) fn in_the_way<'a>(
+    host: &'a Host,
+    device: &Device,
+    timing: &Timing,
+) -> Option<&'a Claim> {
+    let gone_by = if timing.preemptible { Some(host.now) } else { timing.gone_by(host.now) };
+    let is_reached = |booking: &&Claim| {
+        booking.started <= host.now || gone_by.is_none_or(|gone| gone > booking.started)
+    };
+    let here = host.bookings.iter().filter(|booking| booking.slot(device).is_some());
+    here.filter(is_reached).min_by_key(|booking| booking.started)
+}
+
+/// The other bookings that share a device and some of `span` with `claim`.
+pub(crate) fn clashing<'a>(
+    host: &'a Host,
+    claim: &'a Claim,
+    span: Range<Timestamp>,
+) -> impl Iterator<Item = &'a Claim> {
+    during(host, span).filter(|other| {
+        let is_itself = other.id == claim.id
+            || other.ancestors.contains(&claim.id)
+            || claim.ancestors.contains(&other.id);
+        !is_itself && claim.devices.iter().any(|slot| other.has_device(&slot.uuid))
+    })
+}
+
+fn during(host: &Host, span: Range<Timestamp>) -> impl Iterator<Item = &Claim> {
+    let overlaps =
+        move |other: &&Claim| other.started < span.end && other.booked_until() > span.start;
+    host.bookings.iter().filter(overlaps)
+}
+
+/// The claims on a device that may still be there at `time`, and would not yield.
+pub(crate) fn outlasting<'a>(host: &'a Host, slot: &Slot, time: Timestamp) -> Vec<&'a Claim> {
+    let outlasts = |claim: &&Claim| {
+        let is_outermost = live_parent(host, claim.owner, &claim.ancestors).is_none();
+        let gives_way = claim.timing.preemptible || claim.timing.is_booking;
+        is_outermost && !gives_way && claim.expected_end(host.now).is_none_or(|end| end > time)
+    };
+    host.claims.iter().filter(|claim| claim.has_device(&slot.uuid)).filter(outlasts).collect()
+}
+
+/// The devices to book for `span`, or why there are not enough.
+pub(crate) fn choose(
+    host: &Host,
+    request: &Request,
+    span: Range<Timestamp>,
+) -> Result<Vec<Slot>, String> {
+    let devices = request.candidates.iter().filter_map(|uuid| host.gpus.device(uuid));
+    // A process can use only one MIG instance.
+    let devices = devices.filter(|device| request.max == 1 || device.index.mig.is_none());
+    let is_unbooked =
+        |device: &&Device| during(host, span.clone()).all(|other| other.slot(device).is_none());
+    let mut unbooked: Vec<&Device> = devices.filter(is_unbooked).collect();
+    if unbooked.len() < request.min {
+        let (wanted, free) = (gpus(request.min), unbooked.len());
+        return Err(format!("asked for {wanted}, but only {free} not yet booked for that time"));
+    }
+    // Those that will be free in time come first, and of the others those that will be soonest.
+    unbooked.sort_by_cached_key(|device| {
+        let late = outlasting(host, &Slot::on(device, None), span.start);
+        let free_at =
+            late.iter().map(|claim| claim.expected_end(host.now).unwrap_or(Timestamp::MAX));
+        let is_doubtful =
+            host.hold_on(device).is_some() || host.gpus.caution(&device.uuid).is_some();
+        (free_at.max(), is_doubtful, device.workers().next().is_some() && !host.is_claimed(device))
+    });
+    let mut slots: Vec<Slot> = unbooked.into_iter().map(|device| Slot::on(device, None)).collect();
+    slots.truncate(request.max);
+    while let Some(why) = over_the_cap(host, &request.terms, &slots, span.clone()) {
+        if slots.len() == request.min {
+            return Err(why);
+        }
+        slots.pop();
+    }
+    slots.sort_by_key(|slot| slot.index);
+    Ok(slots)
+}
+
+/// Why the owner may not have these devices too for `span`, if they may not.
+pub(crate) fn over_the_cap(
+    host: &Host,
+    terms: &Terms,
+    slots: &[Slot],
+    span: Range<Timestamp>,
+) -> Option<String> {
+    let most = terms.caps.iter().find(|cap| cap.group.is_none())?.devices;
+    let is_own = |claim: &&Claim| claim.owner == terms.owner && !claim.timing.preemptible;
+    let own: Vec<&Claim> = host.claims.iter().chain(&host.bookings).filter(is_own).collect();
+    let had_at = |time: Timestamp| {
+        let lasts = |claim: &&&Claim| {
+            let end = if claim.timing.is_booking {
+                Some(claim.booked_until())
+            } else {
+                claim.expected_end(host.now)
+            };
+            claim.started <= time && end.is_none_or(|end| end > time)
+        };
+        let held = own.iter().filter(lasts).flat_map(|claim| &claim.devices);
+        held.chain(slots).map(|slot| &slot.uuid).collect::<BTreeSet<_>>().len()
+    };
+    let starts = own.iter().map(|claim| claim.started).filter(|start| span.contains(start));
+    let peak = starts.chain([span.start]).map(had_at).max()?;
+    (peak > most)
+        .then(|| format!("you would have {} then, but max_gpus_per_user is {most}", gpus(peak)))
+}
+
+/// The booking to which a pre-emptible claim must give way, now that it has begun.
+pub(crate) fn displacing<'a>(host: &'a Host, claim: &'a Claim) -> Option<&'a Claim> {
+    let moment = host.now..after(host.now, std::time::Duration::from_nanos(1));
+    clashing(host, claim, moment).find(|booking| !booking.tentative)
+}

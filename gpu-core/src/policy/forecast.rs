@@ -1,0 +1,179 @@
+//! When each request will start and each device will be free, if every limit is used in full and
+//! nobody new goes ahead. It runs the one schedule forward, from each expected end to the next.
+
+use super::schedule::{Action, schedule};
+use super::state::{State, status};
+use super::{booking, memory};
+use crate::model::Host;
+use crate::model::claim::{Claim, Extent, Origin};
+use crate::model::ids::{ClaimId, Uuid};
+use crate::model::ticket::{Ticket, TicketId, Turn};
+use crate::model::timing::after;
+use crate::model::units::Size;
+use jiff::{SignedDuration, Timestamp};
+use std::collections::BTreeMap;
+
+/// Whatever lies more steps ahead than this is left unknown.
+const MOST_STEPS: usize = 4000;
+/// The clock moves by this much at each step, since the rules tell older claims from younger.
+const TICK: SignedDuration = SignedDuration::from_micros(1);
+
+#[derive(Default)]
+pub struct Forecast {
+    starts: BTreeMap<TicketId, Timestamp>,
+    free: BTreeMap<Uuid, Timestamp>,
+}
+
+impl Forecast {
+    /// `None` if a claim in its way has no end, or if it waits for something other than claims.
+    pub fn starts_by(&self, ticket: &Ticket) -> Option<Timestamp> {
+        self.starts.get(&ticket.id()).copied()
+    }
+
+    /// When no claim is on the device, and no waiter is due it.
+    pub fn free_by(&self, device: &Uuid) -> Option<Timestamp> {
+        self.free.get(device).copied()
+    }
+}
+
+struct Future {
+    host: Host,
+    /// The claims and the bookings together, each with when it will end.
+    claims: Vec<(Claim, Option<Timestamp>)>,
+    max_used: Size,
+    forecast: Forecast,
+}
+
+/// A device counts as free if it has at most `max_used` in use.
+pub fn forecast(host: &Host, max_used: Size) -> Forecast {
+    let claims = host.claims.iter().filter(|claim| !claim.timing.is_booking).chain(&host.bookings);
+    let claims = claims.map(|claim| (claim.clone(), end_of(claim, host))).collect();
+    let mut future = Future { host: host.clone(), claims, max_used, forecast: Forecast::default() };
+    for ticket in &mut future.host.tickets {
+        // These pass within seconds.
+        ticket.plea.outlook.declined.clear();
+    }
+    for _ in 0..MOST_STEPS {
+        let has_started = future.act();
+        let next = if has_started { Some(future.host.now) } else { future.next_event() };
+        let Some(next) = next else { break };
+        future.move_to(next);
+    }
+    future.forecast
+}
+
+/// A claim inside a job ends with that job at the latest, since a limit ends the whole process tree.
+fn end_of(claim: &Claim, host: &Host) -> Option<Timestamp> {
+    let parents = claim.ancestors.iter().filter_map(|id| host.claim(id));
+    let jobs =
+        parents.filter(|parent| parent.origin == Origin::Exec && claim.origin == Origin::Exec);
+    jobs.chain([claim]).filter_map(|claim| claim.expected_end(host.now)).min()
+}
+
+impl Future {
+    /// Does what the rows say, and tells whether any said start.
+    fn act(&mut self) -> bool {
+        let (host, mut actions) = (&self.host, Vec::new());
+        let schedule = schedule(host);
+        for row in
+            schedule.rows().iter().filter(|row| !matches!(row.action, Action::Wait | Action::Out))
+        {
+            actions.push((row.ticket.clone(), row.action.clone()));
+        }
+        for device in &host.gpus.devices {
+            if !self.forecast.free.contains_key(&device.uuid)
+                && status(host, device, self.max_used).state == State::Idle
+                && schedule.reserved_for(&device.uuid).is_none()
+            {
+                self.forecast.free.insert(device.uuid.clone(), host.now);
+            }
+        }
+        let has_started = actions.iter().any(|(_, action)| matches!(action, Action::Start(_)));
+        for (ticket, action) in actions {
+            self.apply(&ticket, action);
+        }
+        has_started
+    }
+
+    fn apply(&mut self, ticket: &Ticket, action: Action) {
+        let (now, planning, id) = (self.host.now, self.host.planning, ticket.id());
+        let Some(position) = self.host.tickets.iter().position(|other| other.id() == id) else {
+            return;
+        };
+        let outlook = &mut self.host.tickets[position].plea.outlook;
+        match action {
+            Action::Start(grant) => {
+                let claim_id = ClaimId::from_random((self.forecast.starts.len() as u64) << 12);
+                let claim = grant.into_claim(claim_id, ticket.request(), now);
+                self.forecast.starts.insert(id, now);
+                self.host.turns.extend(Turn::after_serving(ticket, now));
+                self.host.tickets.remove(position);
+                let end = claim.expected_end(now);
+                self.claims.push((claim, end));
+            }
+            Action::Yield(asked) => {
+                outlook.note_asked(&asked.claims, now);
+                for victim in &asked.claims {
+                    let since = self.host.tickets[position].body().outlook.asked_at(victim);
+                    self.make_yield(victim, since.unwrap_or(now));
+                }
+            }
+            Action::Keep(keep) => outlook.note_kept(keep.keeping, now, planning.collect_for),
+            Action::Wait | Action::Out => {}
+        }
+    }
+
+    fn make_yield(&mut self, victim: &ClaimId, asked: Timestamp) {
+        let most = self.host.planning.max_grace;
+        let Some((claim, _)) = self.claims.iter().find(|(claim, _)| claim.id == *victim) else {
+            return;
+        };
+        let gone = after(asked, claim.timing.grace.map_or(most, |grace| grace.min(most)));
+        let gone = gone.max(self.host.now + TICK);
+        for (claim, end) in &mut self.claims {
+            if claim.id == *victim || claim.ancestors.contains(victim) {
+                *end = Some(end.map_or(gone, |end| end.min(gone)));
+            }
+        }
+    }
+
+    fn next_event(&self) -> Option<Timestamp> {
+        let host = &self.host;
+        let claims =
+            self.claims.iter().flat_map(|(claim, end)| [*end, claim.filling_until]).flatten();
+        let bookings = host.bookings.iter().map(|booking| booking.started);
+        let outlooks = host.tickets.iter().map(|ticket| &ticket.body().outlook);
+        let letting_go =
+            outlooks.filter_map(|outlook| outlook.lets_go_at(host.planning.collect_for));
+        let is_due = self.claims.iter().any(|(_, end)| end.is_some_and(|end| end <= host.now));
+        let later = claims.chain(bookings).chain(letting_go).filter(|time| *time > host.now);
+        if is_due { Some(host.now) } else { later.min() }
+    }
+
+    fn move_to(&mut self, time: Timestamp) {
+        self.host.now = time.checked_add(TICK).unwrap_or(time);
+        let has_ended =
+            |(_, end): &mut (Claim, Option<Timestamp>)| end.is_some_and(|end| end <= time);
+        for (ended, _) in self.claims.extract_if(.., has_ended) {
+            for device in
+                self.host.gpus.devices.iter_mut().filter(|device| ended.slot(device).is_some())
+            {
+                *device = memory::vacated(device, |user| {
+                    ended.extent == Extent::Whole || user == ended.owner
+                });
+            }
+        }
+        let claims = self.claims.iter().map(|(claim, _)| claim.clone()).collect();
+        (self.host.claims, self.host.bookings) = booking::sort_out(claims, self.host.now);
+        let displaced = self.host.claims.iter().filter(|claim| claim.timing.preemptible);
+        let displaced: Vec<_> = displaced
+            .filter_map(|claim| {
+                Some((claim.id.clone(), booking::displacing(&self.host, claim)?.started))
+            })
+            .collect();
+        for (victim, since) in displaced {
+            self.make_yield(&victim, since);
+        }
+        self.host.forget_needless_turns();
+    }
+}

@@ -1,0 +1,142 @@
+//! Which pre-emptible claims a waiter asks to yield: the fewest that let it start, youngest first.
+//!
+//! The waiter only names them, in its ticket. Each one's own wrapper ends it, so no signal crosses
+//! from one user to another. A claim that is still there when its grace has passed has no wrapper
+//! to do that, and the waiter chooses anew without it.
+
+use super::fit::{Fit, check_access};
+use super::keep::fit_without;
+use super::nesting::{Allocation, Occupant, Scope};
+use super::placement::{self, Grant};
+use crate::model::device::Device;
+use crate::model::ids::ClaimId;
+use crate::model::ticket::TicketBody;
+use crate::model::timing::after;
+use jiff::Timestamp;
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// How long after its grace a wrapper may take to end its job and release the claim.
+const LEEWAY: Duration = Duration::from_secs(2);
+/// The search for the fewest starts from so many devices, which bounds its cost.
+const MOST_SEEDS: usize = 32;
+
+#[derive(Clone, Debug)]
+pub struct Yield {
+    /// What the waiter will have once they have gone.
+    pub grant: Grant,
+    pub claims: Vec<ClaimId>,
+}
+
+/// A claim to ask. Sets of these sort the youngest first.
+type Victim<'a> = (Reverse<Timestamp>, &'a ClaimId);
+
+/// A device that would fit if these claims yielded.
+struct Offer<'a> {
+    fit: Fit,
+    victims: BTreeSet<Victim<'a>>,
+}
+
+/// Whether the allocation is pre-emptible, and this ticket's waiter could ask it and has not given up.
+pub(super) fn can_be_asked(scope: &Scope, allocation: &Allocation, body: &TicketBody) -> bool {
+    let Occupant::Claim(id) = &allocation.occupant else { return false };
+    let has_ignored_us = || {
+        let most = scope.host.planning.max_grace;
+        let grace = allocation.timing.grace.map_or(most, |grace| grace.min(most));
+        body.outlook.asked_at(id).is_some_and(|asked| scope.host.now > after(asked, grace + LEEWAY))
+    };
+    allocation.timing.preemptible && body.can_ask_to_yield() && !has_ignored_us()
+}
+
+pub(super) fn claims_to_yield(scope: &Scope, body: &TicketBody) -> Option<Yield> {
+    let request = &body.request;
+    let is_asked =
+        |id: &ClaimId| body.outlook.asked_at(id).is_some() || scope.yielding.contains(id);
+    let mut offers: Vec<Offer> = scope
+        .candidates(request)
+        .filter_map(|device| offer(scope, device, body, &is_asked))
+        .collect();
+    let fits = offers.iter().map(|offer| offer.fit.clone()).collect();
+    let allowed = placement::within_caps(scope, request, placement::compatible(fits, request));
+    offers.retain(|offer| allowed.iter().any(|fit| fit.slot.uuid == offer.fit.slot.uuid));
+    if offers.len() < request.min {
+        return None;
+    }
+    // Those that have been asked already are going anyway, and so cost nothing.
+    let cost = |victims: &BTreeSet<Victim<'_>>| {
+        (victims.iter().filter(|(_, id)| !is_asked(id)).count(), victims.len())
+    };
+    offers
+        .sort_by_cached_key(|offer| (cost(&offer.victims), offer.victims.clone(), offer.fit.rank));
+    let served_by = |victims: &BTreeSet<Victim>| {
+        offers.iter().filter(|offer| offer.victims.is_subset(victims)).count()
+    };
+    // One claim may free several devices, so each device is tried as the first choice.
+    let grown = offers.iter().take(MOST_SEEDS).filter_map(|seed| {
+        let mut victims = seed.victims.clone();
+        while served_by(&victims) < request.min {
+            let unserved = offers.iter().filter(|offer| !offer.victims.is_subset(&victims));
+            victims = unserved.map(|offer| &victims | &offer.victims).min_by_key(cost)?;
+        }
+        for victim in victims.clone().into_iter().rev() {
+            victims.remove(&victim);
+            if served_by(&victims) < request.min {
+                victims.insert(victim);
+            }
+        }
+        Some(victims)
+    });
+    let victims = grown.min_by_key(|victims| (cost(victims), victims.clone()))?;
+    let chosen = offers.iter().filter(|offer| offer.victims.is_subset(&victims)).take(request.min);
+    let grant = Grant::of(chosen.map(|offer| offer.fit.clone()).collect(), false)?;
+    let claims: Vec<ClaimId> = victims.into_iter().map(|(_, id)| id.clone()).collect();
+    // With nobody to ask, the devices are only on their way to being free.
+    (!claims.is_empty()).then_some(Yield { grant, claims })
+}
+
+/// The fewest claims on one device whose going would let the request fit there.
+fn offer<'a>(
+    scope: &'a Scope,
+    device: &Device,
+    body: &TicketBody,
+    is_asked: &impl Fn(&ClaimId) -> bool,
+) -> Option<Offer<'a>> {
+    let is_loan = check_access(scope, device, body).ok()?;
+    let here = scope.on(device);
+    let fit_if_gone = |leaving: &[&Allocation]| {
+        let stays = |other: &&&Allocation| !leaving.iter().any(|gone| std::ptr::eq(*gone, **other));
+        let staying: Vec<&Allocation> = here.iter().filter(stays).copied().collect();
+        fit_without(scope, device, leaving, &staying, body)
+    };
+    let mut leaving = here.clone();
+    leaving.retain(|allocation| can_be_asked(scope, allocation, body));
+    fit_if_gone(&leaving)?;
+    let was_asked =
+        |allocation: &Allocation| victim(allocation).is_some_and(|(_, id)| is_asked(id));
+    leaving.sort_by_key(|allocation| (!was_asked(allocation), Reverse(allocation.started)));
+    if fit_if_gone(&[]).is_some() {
+        leaving.clear();
+    } else if let Some(enough) = leaving.iter().find(|one| fit_if_gone(&[one]).is_some()) {
+        leaving = vec![enough];
+    } else {
+        // All go but those that can be spared, which are likeliest to be the smallest.
+        leaving.sort_by_key(|it| (was_asked(it), it.slot.mem_mib, it.started));
+        for spared in leaving.clone() {
+            let mut rest = leaving.clone();
+            rest.retain(|other| !std::ptr::eq(*other, spared));
+            if fit_if_gone(&rest).is_some() {
+                leaving = rest;
+            }
+        }
+    }
+    let fit = fit_if_gone(&leaving)?.lent(is_loan);
+    Some(Offer { fit, victims: leaving.into_iter().filter_map(victim).collect() })
+}
+
+fn victim(allocation: &Allocation) -> Option<Victim<'_>> {
+    match &allocation.occupant {
+        Occupant::Claim(id) => Some((Reverse(allocation.started), id)),
+        Occupant::Ticket(_) => None,
+    }
+}

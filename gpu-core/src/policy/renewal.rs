@@ -1,0 +1,55 @@
+//! Whether the end of a claim may be moved, given what has been planned around it.
+
+use super::booking;
+use super::schedule::{Action, schedule};
+use crate::model::Host;
+use crate::model::claim::Claim;
+use crate::model::process::Uid;
+use crate::model::timing::{Timing, after};
+use crate::model::units::between;
+use jiff::Timestamp;
+
+/// What a later end would run into.
+#[non_exhaustive]
+pub enum Conflict<'a> {
+    Booking(&'a Claim),
+    /// Its devices were only lent, and are kept for a waiter of this user.
+    Loan(Uid),
+}
+
+/// Why the claim may not end at `until` instead, if it may not. It may always end sooner.
+pub fn renewal_conflict<'a>(
+    host: &'a Host,
+    claim: &'a Claim,
+    until: Timestamp,
+) -> Option<Conflict<'a>> {
+    let end = claim.end().filter(|end| until > *end)?;
+    // A pre-emptible job gives way by itself, and a nested one is its parent's affair.
+    if claim.timing.preemptible || claim.ancestors.iter().any(|id| host.claim(id).is_some()) {
+        return None;
+    }
+    let grace = claim.timing.grace.unwrap_or_default();
+    if let Some(booking) = booking::clashing(host, claim, end..after(until, grace)).next() {
+        return Some(Conflict::Booking(booking));
+    }
+    if claim.timing.is_loan {
+        keeper_it_would_delay(host, claim, until).map(Conflict::Loan)
+    } else {
+        None
+    }
+}
+
+/// A loan may be prolonged as far as its devices would be lent anew.
+fn keeper_it_would_delay(host: &Host, loan: &Claim, until: Timestamp) -> Option<Uid> {
+    let limit = Some(between(host.now, until));
+    let timing = Timing { limit, grace: loan.timing.grace, ..Timing::default() };
+    let schedule = schedule(host);
+    let keeper = schedule.rows().iter().find(|row| match &row.action {
+        Action::Keep(keep) => {
+            keep.devices.iter().any(|uuid| loan.has_device(uuid))
+                && !keep.lending.admits(&timing, host)
+        }
+        _ => false,
+    });
+    keeper.map(|row| row.ticket.id().owner)
+}

@@ -1,0 +1,135 @@
+//! A waiter's place in line and its expected start, in words that fit on one line.
+
+use super::Event;
+use super::waiter::Waiter;
+use crate::model::Host;
+use crate::model::claim::{Claim, Origin};
+use crate::model::ticket::Ticket;
+use crate::model::units::show_duration;
+use crate::policy::advice::to_start_now;
+use crate::policy::forecast::forecast;
+use crate::policy::nesting::{Occupant, live_parent};
+use crate::policy::reason::{Obstacle, Shortfall};
+use crate::policy::schedule::{Action, schedule};
+use crate::sys::clock::show_time;
+use crate::sys::user;
+use jiff::Timestamp;
+
+/// Each waiter would read every ticket and plan for all of them, which a longer queue cannot afford.
+/// `gpu-ls queue` still has the figures then.
+const LONGEST_QUEUE: usize = 100;
+/// With the tool's name before it, the line fits 80 columns.
+const WIDTH: usize = 68;
+
+struct Line {
+    /// `2nd in line, starts by 19:26; behind bob (train.py, ends 19:26)`
+    pub place: Option<String>,
+    pub advice: Option<String>,
+}
+
+impl Waiter<'_> {
+    pub(super) fn tell_of_the_wait(&mut self, host: &Host) {
+        let line = if self.listener.wants_place() { self.line(host) } else { None };
+        let Line { place, advice } = line.unwrap_or(Line { place: None, advice: None });
+        if let Some(place) = place {
+            self.listener.hear(Event::Place(place));
+        }
+        self.listener.hear(Event::Waiting(self.reason.clone()));
+        if let Some(advice) = advice.filter(|_| !self.has_advised) {
+            self.has_advised = true;
+            self.listener.hear(Event::Warning(advice));
+        }
+    }
+
+    fn line(&mut self, host: &Host) -> Option<Line> {
+        let (site, own) = (&mut *self.site, &self.place.ticket);
+        let is_queued = self.place.bell.is_some() && own.body().kept_out.is_none();
+        if !is_queued || site.listing.tickets.len() > LONGEST_QUEUE {
+            return None;
+        }
+        let mut tickets = site.ledger.read_tickets(&mut site.listing).ok()?;
+        tickets.retain(|other| other.id() != own.id() && site.ledger.would_answer(other));
+        tickets.push(own.clone());
+        let host = Host { tickets, ..host.clone() };
+        let start = forecast(&host, site.config.max_used).starts_by(own);
+        let is_a_job = self.purpose.is_some_and(|purpose| purpose.origin == Origin::Exec);
+        Some(Line { place: place(&host, own, start), advice: advice(&host, own, is_a_job) })
+    }
+}
+
+/// `None` if the request waits for something other than claims and other requests.
+fn place(host: &Host, own: &Ticket, start: Option<Timestamp>) -> Option<String> {
+    let parent = |ticket: &Ticket| {
+        live_parent(host, ticket.id().owner, &ticket.request().ancestors).map(|claim| &claim.id)
+    };
+    let schedule = schedule(host);
+    let rows = schedule.rows().iter().filter(|row| !matches!(row.action, Action::Out));
+    let mut rows = rows.filter(|row| parent(row.ticket) == parent(own)).zip(1..);
+    let (row, position) = rows.find(|(row, _)| row.ticket.id() == own.id())?;
+    let behind = match &row.action {
+        Action::Yield(_) => "a pre-emptible job is yielding".into(),
+        _ => obstacle(host, own, &schedule.shortfall(row)?)?,
+    };
+    let start = start.map(|start| format!(", starts by {}", show_time(start))).unwrap_or_default();
+    let line = format!("{} in line{start}; {behind}", ordinal(position));
+    Some(console::truncate_str(&line, WIDTH, "…").into_owned())
+}
+
+/// The one thing in the way that matters most: the claim whose end would let the request start.
+fn obstacle(host: &Host, own: &Ticket, shortfall: &Shortfall) -> Option<String> {
+    let request = own.request();
+    let mut parents = host.bookings.iter().filter(|it| request.ancestors.last() == Some(&it.id));
+    if let Some(booking) = parents.find(|booking| booking.started > host.now) {
+        return Some(format!("your booking begins {}", show_time(booking.started)));
+    }
+    let end = |claim: &Claim| claim.expected_end(host.now).unwrap_or(Timestamp::MAX);
+    let (mut claims, mut other) = (Vec::new(), None);
+    for (_, obstacle) in &shortfall.obstacles {
+        match obstacle {
+            Obstacle::Claimed(occupants) => {
+                let found = occupants.iter().filter_map(|occupant| match occupant {
+                    Occupant::Claim(id) => host.claim(id),
+                    Occupant::Ticket(_) => None,
+                });
+                claims.extend(found.min_by_key(|claim| end(claim)));
+            }
+            Obstacle::Kept(ticket) => other = Some(format!("behind {}", user::name(ticket.owner))),
+            Obstacle::Booked { owner, from } => {
+                other =
+                    Some(format!("{} has booked from {}", user::name(*owner), show_time(*from)));
+            }
+            _ => {}
+        }
+    }
+    claims.sort_by_key(|claim| end(claim));
+    let missing = request.min.saturating_sub(shortfall.free).max(1);
+    let Some(claim) = claims.get(missing - 1).or(claims.last()).filter(|_| shortfall.cap.is_none())
+    else {
+        return other;
+    };
+    let what: String = claim.label.shortest().chars().take(16).collect();
+    let ends = claim
+        .expected_end(host.now)
+        .map_or("no limit".into(), |end| format!("ends {}", show_time(end)));
+    Some(format!("behind {} ({what}, {ends})", user::name(claim.owner)))
+}
+
+fn advice(host: &Host, own: &Ticket, is_a_job: bool) -> Option<String> {
+    let advice = to_start_now(host, own);
+    let flag = if is_a_job { "-t" } else { "--for" };
+    let limit = advice.limit.map(|limit| format!("{flag} {} or less", show_duration(limit)));
+    let preemptible = (advice.preemptible && is_a_job).then(|| "--preemptible".to_owned());
+    let ways: Vec<String> = limit.into_iter().chain(preemptible).collect();
+    (!ways.is_empty()).then(|| format!("it could start now with {}", ways.join(", or with ")))
+}
+
+fn ordinal(number: usize) -> String {
+    let suffix = match (number % 10, number % 100) {
+        (_, 11..=13) => "th",
+        (1, _) => "st",
+        (2, _) => "nd",
+        (3, _) => "rd",
+        _ => "th",
+    };
+    format!("{number}{suffix}")
+}
