@@ -3,7 +3,7 @@
 //! Calls go through nix. rustix is used only here, and only for what nix lacks: pidfds, real-time
 //! signals, a few ioctls, getrandom, and listing a folder without allocating.
 
-pub(crate) mod clock;
+pub mod clock;
 pub mod command;
 pub(crate) mod detach;
 pub(crate) mod fifo;
