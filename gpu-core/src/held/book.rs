@@ -78,7 +78,12 @@ impl Site {
     fn take_booking(&self, claim: Claim, request: &Request, host: Host) -> Result<Option<Booked>> {
         let span = claim.started..claim.booked_until();
         let mut own = self.publish(claim)?;
+        let mut in_the_way: Vec<Claim> = Vec::new();
         let fits = |claim: &Claim, others: &Host| {
+            // Only this second reading shows the claims that were made or renewed since the choice.
+            let late =
+                claim.devices.iter().flat_map(|slot| booking::outlasting(others, slot, span.start));
+            in_the_way.extend(late.filter(|other| !other.tentative).cloned());
             booking::clashing(others, claim, span.clone()).next().is_none()
                 && booking::over_the_cap(others, &request.terms, &claim.devices, span.clone())
                     .is_none()
@@ -87,9 +92,6 @@ impl Site {
             return Ok(None);
         }
         self.record(&own.claim, span.end, Account::default());
-        let late =
-            own.claim.devices.iter().flat_map(|slot| booking::outlasting(&host, slot, span.start));
-        let mut in_the_way: Vec<Claim> = late.cloned().collect();
         in_the_way.sort_by(|a, b| a.id.cmp(&b.id));
         in_the_way.dedup_by(|a, b| a.id == b.id);
         let not_copied = self.copy_beside_history(&own).err();
@@ -101,6 +103,10 @@ impl Site {
         let content = encode(&ClaimFile::of(claim, Some(own.clock)))?;
         let copy = folder.publish(&claims::name_of(&claim.id), &content, claim.owner, CONFIRMED)?;
         stamp(&copy, own.clock, claim.stamp)?;
+        // A release since the booking was confirmed has found no copy to remove.
+        if !claims::is_confirmed(&own.file.metadata()?) {
+            folder.remove(&claims::name_of(&claim.id));
+        }
         Ok(copy.sync_all().and(folder.handle.sync_all())?)
     }
 }

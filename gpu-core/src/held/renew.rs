@@ -17,7 +17,7 @@ use crate::model::account::Account;
 use crate::model::claim::{Claim, Kind, Origin};
 use crate::model::ids::ClaimId;
 use crate::model::timing::ClaimTiming;
-use crate::policy::booking::clashing;
+use crate::policy::booking::{clashing, peak_holding};
 use crate::site::Site;
 use crate::sys::clock::ClockSetting;
 use crate::sys::file;
@@ -29,6 +29,7 @@ use std::io;
 
 impl Site {
     /// False if the lease had ended by then, since somebody else may have its devices.
+    /// For a booking, also if another booking has taken some of the time.
     pub fn renew(&self, lease: &mut Claim, until: Timestamp) -> Result<bool> {
         let files = self.ledger.open_with_copies(lease)?;
         let is_booking = lease.timing.is_booking;
@@ -44,9 +45,8 @@ impl Site {
             },
             ..Claim::bare(id, lease.owner, lease.devices.clone(), lease.started)
         })?;
-        let renewed = self
-            .check_against_bookings(&guard.claim, lease.stamp..until)
-            .and_then(|()| stamp_all(&files, &lease.id, until));
+        let may = if is_booking { self.has_its_time(&guard.claim, lease.stamp) } else { Ok(true) };
+        let renewed = may.and_then(|may| Ok(may && stamp_all(&files, &lease.id, until)?));
         guard.release();
         let renewed = renewed?;
         if renewed {
@@ -56,21 +56,26 @@ impl Site {
         Ok(renewed)
     }
 
-    fn check_against_bookings(
-        &self,
-        guard: &Claim,
-        added: std::ops::Range<Timestamp>,
-    ) -> Result<()> {
-        if !guard.timing.is_booking || added.is_empty() {
-            return Ok(());
+    /// Whether the guard of a booking has all of its time to itself. The whole span is checked,
+    /// because the booking may have been shortened since the caller read it.
+    fn has_its_time(&self, guard: &Claim, old_end: Timestamp) -> Result<bool> {
+        let (host, until) =
+            (Host { now: Timestamp::now(), ..Host::default() }, guard.booked_until());
+        let mut peak = 0;
+        let is_alone = self.verify(guard, &host, |guard, others| {
+            peak = peak_holding(others, guard.owner, &guard.devices, old_end..until);
+            clashing(others, guard, guard.started..until).next().is_none()
+        })?;
+        if let Some(most) = self.config.max_gpus_per_user
+            && !guard.owner.is_root()
+            && until > old_end
+        {
+            ensure!(
+                peak <= most,
+                "you would have {peak} GPUs then, but max_gpus_per_user is {most}; ask for less"
+            );
         }
-        let host = Host { now: Timestamp::now(), ..Host::default() };
-        let fits = |guard: &Claim, others: &Host| clashing(others, guard, added).next().is_none();
-        ensure!(
-            self.verify(guard, &host, fits)?,
-            "another booking of that time came first; choose an earlier end"
-        );
-        Ok(())
+        Ok(is_alone)
     }
 }
 

@@ -10,6 +10,7 @@ use super::reason::gpus;
 use crate::model::Host;
 use crate::model::claim::{Claim, Slot};
 use crate::model::device::Device;
+use crate::model::process::Uid;
 use crate::model::request::{Request, Terms};
 use crate::model::timing::{Timing, after};
 use jiff::Timestamp;
@@ -62,7 +63,9 @@ pub(crate) fn clashing<'a>(
     during(host, span).filter(|other| {
         let is_itself = other.id == claim.id
             || other.ancestors.contains(&claim.id)
-            || claim.ancestors.contains(&other.id);
+            || claim.ancestors.contains(&other.id)
+            // The guards of two renewals of one booking are both nested in it.
+            || claim.ancestors.iter().any(|id| other.ancestors.contains(id));
         !is_itself && claim.devices.iter().any(|slot| other.has_device(&slot.uuid))
     })
 }
@@ -128,7 +131,19 @@ pub(crate) fn over_the_cap(
     span: Range<Timestamp>,
 ) -> Option<String> {
     let most = terms.caps.iter().find(|cap| cap.group.is_none())?.devices;
-    let is_own = |claim: &&Claim| claim.owner == terms.owner && !claim.timing.preemptible;
+    let peak = peak_holding(host, terms.owner, slots, span);
+    (peak > most)
+        .then(|| format!("you would have {} then, but max_gpus_per_user is {most}", gpus(peak)))
+}
+
+/// The most devices that the owner would have at once during `span`, if they had these too.
+pub(crate) fn peak_holding(
+    host: &Host,
+    owner: Uid,
+    slots: &[Slot],
+    span: Range<Timestamp>,
+) -> usize {
+    let is_own = |claim: &&Claim| claim.owner == owner && !claim.timing.preemptible;
     let own: Vec<&Claim> = host.claims.iter().chain(&host.bookings).filter(is_own).collect();
     let had_at = |time: Timestamp| {
         let lasts = |claim: &&&Claim| {
@@ -143,9 +158,7 @@ pub(crate) fn over_the_cap(
         held.chain(slots).map(|slot| &slot.uuid).collect::<BTreeSet<_>>().len()
     };
     let starts = own.iter().map(|claim| claim.started).filter(|start| span.contains(start));
-    let peak = starts.chain([span.start]).map(had_at).max()?;
-    (peak > most)
-        .then(|| format!("you would have {} then, but max_gpus_per_user is {most}", gpus(peak)))
+    starts.chain([span.start]).map(had_at).max().unwrap_or_default()
 }
 
 /// The booking to which a pre-emptible claim must give way, now that it has begun.
