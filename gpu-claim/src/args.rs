@@ -1,5 +1,7 @@
 //! The command line.
 
+use crate::lease::Length;
+use crate::when::When;
 use gpu_core::cli::select::SelectArgs;
 use gpu_core::config::{ConfigArgs, positive_duration};
 use gpu_core::sys::Pid;
@@ -11,8 +13,9 @@ const AFTER_HELP: &str = "\
 Examples:
   eval \"$(gpu-claim -n 2 --pid $$ --format env)\"    two GPUs until this shell ends
   gpu-claim --for 2h --tag debug                    a lease
-  gpu-claim --renew --tag debug --for 1h
+  gpu-claim --renew --tag debug --for +1h           an hour more, for a gpu-exec job too
   gpu-claim --release --tag debug
+  gpu-claim -n 4 --from 09:00 --for 2h --tag demo   a booking
 
 Exit status: 0 done, 1 not obtained (or -E), 2 error.";
 
@@ -20,9 +23,12 @@ Exit status: 0 done, 1 not obtained (or -E), 2 error.";
 #[derive(clap::Parser)]
 #[command(name = "gpu-claim", version, after_help = AFTER_HELP, args_override_self = true)]
 pub struct Args {
-    /// Hold the claim for this long
-    #[arg(long = "for", value_name = "DUR", value_parser = positive_duration, conflicts_with = "pid")]
-    pub lease: Option<Duration>,
+    /// Hold the claim for this long; with --renew, +DUR adds to what is left
+    #[arg(long = "for", value_name = "DUR", conflicts_with = "pid")]
+    pub lease: Option<Length>,
+    /// Book from then: 09:00, 'tomorrow 09:00', '2027-03-01 09:00' or +2h
+    #[arg(long, value_name = "WHEN", conflicts_with_all = NOT_FOR_A_BOOKING)]
+    pub from: Option<When>,
     /// Hold it while the job starts up [default: 30s]
     #[arg(short, long, value_name = "DUR", value_parser = positive_duration)]
     pub startup_time: Option<Duration>,
@@ -47,7 +53,7 @@ pub struct Args {
     /// End the claim named by ID, --tag or -d
     #[arg(long, value_name = "ID", conflicts_with_all = ["renew", "lease", "startup_time"], conflicts_with_all = NEW_CLAIM_ONLY)]
     pub release: Option<Option<ClaimId>>,
-    /// Make that lease end --for DUR from now
+    /// Make that lease or job end --for DUR from now
     #[arg(long, value_name = "ID", conflicts_with_all = NEW_CLAIM_ONLY)]
     pub renew: Option<Option<ClaimId>>,
     /// list (0,1), uuid, id, env, vars or json
@@ -67,6 +73,24 @@ pub struct Args {
 
 const NEW_CLAIM_ONLY: [&str; 9] =
     ["pid", "note", "adopt", "count", "among", "exclude", "mem", "stack", "model"];
+
+/// A booking takes whole devices, does not wait, and cannot know how they will be used by then.
+const NOT_FOR_A_BOOKING: [&str; 14] = [
+    "startup_time",
+    "pid",
+    "adopt",
+    "job",
+    "release",
+    "renew",
+    "mem",
+    "stack",
+    "max_util",
+    "max_used",
+    "settle",
+    "gate",
+    "wait",
+    "claim",
+];
 
 const JOB_DECIDES: [&str; 12] = [
     "lease", "pid", "tag", "adopt", "user", "renew", "count", "devices", "mem", "stack", "wait",

@@ -1,12 +1,16 @@
-//! gpu-claim: take, renew and release claims.
+//! gpu-claim: take, book, renew and release claims.
 
-mod amend;
 mod args;
+mod book;
 mod job;
 mod lease;
 mod mode;
+mod named;
+mod release;
+mod renew;
 mod show;
 mod take;
+mod when;
 
 use anyhow::{Result, ensure};
 use args::{Args, Scheduler};
@@ -58,8 +62,9 @@ fn act(args: &Args) -> Result<bool> {
     ensure!(owner == us || us.is_root(), "only root may act for another user; leave out --user");
     match mode {
         Mode::Take(lifetime) => take::take(site, args, lifetime, owner),
-        Mode::Release(target) => amend::release(site, &target, owner).map(|()| true),
-        Mode::Renew(target, span) => amend::renew(site, &target, span, owner, args.format),
+        Mode::Book(from, length) => book::book(site, args, from, length, owner),
+        Mode::Release(target) => release::release(site, &target, owner).map(|()| true),
+        Mode::Renew(target, length) => renew::renew(site, args, &target, length, owner),
         Mode::Job(Scheduler::Sge, hook) => job::sge::act(site, args, hook),
         Mode::Job(Scheduler::Slurm, hook) => job::slurm::act(site, args, hook),
     }

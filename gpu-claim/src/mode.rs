@@ -1,7 +1,9 @@
 //! What the flags ask gpu-claim to do. Working that out has no side effects.
 
-use crate::args::{Args, Scheduler};
-use anyhow::{Result, bail, ensure};
+use crate::args::{Args, Format, Scheduler};
+use crate::lease::Length;
+use crate::when::When;
+use anyhow::{Context, Result, bail, ensure};
 use gpu_core::cli::select::ListArg;
 use gpu_core::sys::Pid;
 use gpu_core::{ClaimId, Tag};
@@ -9,17 +11,20 @@ use std::time::Duration;
 
 pub enum Mode {
     Take(Lifetime),
+    Book(When, Duration),
     Release(Target),
-    /// The lease is to end this long from now. Without a time it gets at least the start-up time.
-    Renew(Target, Option<Duration>),
+    /// Without a length, a lease gets at least the start-up time.
+    Renew(Target, Option<Length>),
     Job(Scheduler, Hook),
 }
 
 /// How long a new claim lasts.
 #[derive(Clone, Copy)]
 pub enum Lifetime {
-    /// Without a time, the lease lasts for the config's start-up time.
-    Lease(Option<Duration>),
+    Lease(Duration),
+    /// A lease that only lets a job start up, and so says nothing of when the job will end.
+    /// Without a time, it lasts for the config's start-up time.
+    StartUp(Option<Duration>),
     UntilExit(Pid),
 }
 
@@ -47,15 +52,27 @@ impl Mode {
             let hook = if args.release.is_some() { Hook::Epilog } else { Hook::Prolog };
             return Ok(Self::Job(scheduler, hook));
         }
-        let span = args.lease.or(args.startup_time);
+        if let Some(from) = args.from {
+            let length = args.lease.context("a booking needs an end; add --for DUR")?;
+            ensure!(
+                args.format != Format::Env,
+                "--format env would use the devices before they are yours; run the job with `gpu-exec --claim TAG`"
+            );
+            return Ok(Self::Book(from, length.span()));
+        }
         Ok(if let Some(id) = &args.release {
             Self::Release(Target::of(id, args)?)
         } else if let Some(id) = &args.renew {
-            Self::Renew(Target::of(id, args)?, span)
+            Self::Renew(
+                Target::of(id, args)?,
+                args.lease.or(args.startup_time.map(Length::Exactly)),
+            )
         } else if let Some(pid) = args.pid {
             Self::Take(Lifetime::UntilExit(pid))
+        } else if let Some(length) = args.lease {
+            Self::Take(Lifetime::Lease(length.span()))
         } else {
-            Self::Take(Lifetime::Lease(span))
+            Self::Take(Lifetime::StartUp(args.startup_time))
         })
     }
 }

@@ -31,8 +31,9 @@ pub fn print(claim: &Claim, host: &Host, format: Format) -> Result<()> {
             "tag": claim.label.tag,
             "note": claim.label.note,
             "started": format!("{:.0}", claim.started),
-            "expires": claim.expires().map(|expires| format!("{expires:.0}")),
+            "expires": claim.end().map(|expires| format!("{expires:.0}")),
             "parent": claim.ancestors.last(),
+            "from": claim.timing.is_booking.then(|| format!("{:.0}", claim.started)),
         })),
     };
     // Here even a closed pipe is a failure: nobody has learnt which devices are theirs.

@@ -15,7 +15,8 @@ use std::time::Duration;
 /// Returns false if the devices were not obtained.
 pub fn take(site: &mut Site, args: &Args, lifetime: Lifetime, owner: Uid) -> Result<bool> {
     let (lease, process) = match lifetime {
-        Lifetime::Lease(asked) => (Some(lease::span(asked, &site.config)?), None),
+        Lifetime::Lease(span) => (Some(lease::span(Some(span), &site.config)?), None),
+        Lifetime::StartUp(asked) => (Some(lease::span(asked, &site.config)?), None),
         Lifetime::UntilExit(pid) => {
             let process = ProcessId::of(pid)
                 .with_context(|| format!("no process {pid} is running; check --pid"))?;
@@ -32,6 +33,11 @@ pub fn take(site: &mut Site, args: &Args, lifetime: Lifetime, owner: Uid) -> Res
     let mut ask = args.select.ask(&site.config, owner)?;
     ask.quiet = args.quiet;
     ask.selection.terms.passes_holds &= args.user.is_none();
+    if let Lifetime::Lease(span) = lifetime {
+        let timing = &mut ask.selection.terms.timing;
+        timing.limit = Some(span);
+        timing.grace = Some(Duration::ZERO);
+    }
     if args.adopt {
         ask.selection.terms.existing_use = ExistingUse::Adopt;
         ask.selection.count.get_or_insert(Count::AS_MANY_AS_FREE);

@@ -1,0 +1,152 @@
+//! `--from`: books devices for a later time, and prints them.
+
+use crate::args::Args;
+use crate::named::all_claims;
+use crate::when::When;
+use crate::{lease, show};
+use anyhow::{Context, Result, ensure};
+use gpu_core::config::Config;
+use gpu_core::sys::clock::show_time;
+use gpu_core::sys::wait::Deadline;
+use gpu_core::sys::{Uid, user};
+use gpu_core::{Ask, Booked, Claim, Label, Site, between, cli, resolve, show_duration};
+use jiff::{SignedDuration, Timestamp, ZonedDateTime};
+use std::time::Duration;
+
+/// Returns false if the devices were not obtained.
+pub fn book(
+    site: &mut Site,
+    args: &Args,
+    from: When,
+    length: Duration,
+    owner: Uid,
+) -> Result<bool> {
+    let now = ZonedDateTime::now();
+    let start = from.resolve(&now)?;
+    let mut ask = args.select.ask(&site.config, owner)?;
+    // A booking stands alone, even if it is made from inside a claim.
+    ask.selection.parent = None;
+    if repeats_a_booking(site, args, &ask, from, start)? {
+        return Ok(true);
+    }
+    check_start(start, now.timestamp(), &site.config)?;
+    let end = start.checked_add(lease::span(Some(length), &site.config)?).ok();
+    let end = end.context("the booking's end is too far off; check the year")?;
+    let label = Label { tag: args.tag.clone(), note: args.note.clone(), command: None };
+    match site.book(&ask.selection, &label, start..end)? {
+        Ok(booked) => announce(site, args, &booked).map(|()| true),
+        // The same request may have been made twice at once, and the other has won.
+        Err(_) if repeats_a_booking(site, args, &ask, from, start)? => Ok(true),
+        Err(why) => {
+            if !args.quiet {
+                cli::warn(format_args!("not booked: {why}; `gpu-ls claims` lists the bookings"));
+            }
+            Ok(false)
+        }
+    }
+}
+
+/// `max_booking_ahead` binds everybody but root.
+fn check_start(start: Timestamp, now: Timestamp, config: &Config) -> Result<()> {
+    ensure!(
+        start > now,
+        "{} is in the past; give a later time, or leave out --from to claim now",
+        show_time(start)
+    );
+    let ahead = between(now, start);
+    ensure!(
+        ahead <= config.max_booking_ahead || Uid::effective().is_root(),
+        "{} is {} ahead, but this host's max_booking_ahead is {}; book nearer the time",
+        show_time(start),
+        show_duration(ahead),
+        show_duration(config.max_booking_ahead)
+    );
+    Ok(())
+}
+
+/// Prints the booking that an earlier run of this tagged request made, and returns whether there is
+/// one. As with a lease, the length is not compared, since a renewal may have changed it.
+fn repeats_a_booking(
+    site: &mut Site,
+    args: &Args,
+    ask: &Ask,
+    from: When,
+    start: Timestamp,
+) -> Result<bool> {
+    let Some(tag) = &args.tag else { return Ok(false) };
+    let has_the_tag = |claim: &&Claim| {
+        claim.owner == ask.selection.terms.owner
+            && claim.origin.is_gpu_claim()
+            && claim.label.tag.as_ref() == Some(tag)
+    };
+    let Some(claim) = all_claims(&site.survey_claims()?).find(has_the_tag).cloned() else {
+        return Ok(false);
+    };
+    let host = site.survey(Deadline::Never)?;
+    let request = resolve(&ask.selection, &host)?;
+    let has_the_devices = (request.min..=request.max).contains(&claim.devices.len())
+        && claim.devices.iter().all(|slot| request.candidates.contains(&slot.uuid));
+    // A run at the same moment, or a small step of the clock, gives a start that is a little off.
+    let (off_by, minute) = (claim.started.duration_since(start), SignedDuration::from_mins(1));
+    let has_the_start = match from {
+        // `+2h` means a later time at each run.
+        When::In(_) => off_by < minute,
+        _ => off_by.abs() < minute,
+    };
+    ensure!(
+        claim.timing.is_booking && has_the_devices && has_the_start,
+        "the tag `{tag}` names claim {}, which was asked for differently; release it, or choose another tag",
+        claim.id
+    );
+    show::print(&claim, &host, args.format)?;
+    if !args.quiet {
+        cli::warn(format_args!("already booked {}", describe(&claim)));
+    }
+    Ok(true)
+}
+
+fn announce(site: &Site, args: &Args, booked: &Booked) -> Result<()> {
+    let booking = &booked.claim;
+    if let Err(error) = show::print(booking, &booked.host, args.format) {
+        site.release(booking)?;
+        return Err(error);
+    }
+    if !args.quiet {
+        cli::warn(format_args!("booked {}", describe(booking)));
+    }
+    for other in &booked.in_the_way {
+        cli::warn(whom_to_ask(booking, other));
+    }
+    if let Some(error) = &booked.not_copied {
+        cli::warn(format_args!("the booking will not outlive a reboot: {error:#}"));
+    }
+    Ok(())
+}
+
+fn describe(booking: &Claim) -> String {
+    let name = booking.label.tag.as_ref().map_or(booking.id.to_string(), ToString::to_string);
+    format!(
+        "from {} until {}; use it with gpu-exec --claim {name}",
+        show_time(booking.started),
+        show_time(booking.stamp)
+    )
+}
+
+fn whom_to_ask(booking: &Claim, other: &Claim) -> String {
+    let is_shared = |uuid| other.devices.iter().any(|slot| slot.uuid == uuid);
+    let shared = booking.devices.iter().filter(|slot| is_shared(slot.uuid.clone()));
+    let shared: Vec<String> = shared.map(|slot| slot.index.to_string()).collect();
+    let end = other.end().map_or("no limit".into(), |end| format!("until {}", show_time(end)));
+    let what = other.label.command.as_deref().or(other.label.tag.as_ref().map(|tag| tag.as_str()));
+    let what = what.map(|what| format!("{what}, ")).unwrap_or_default();
+    let ask = if other.owner == booking.owner {
+        "that claim is yours".into()
+    } else {
+        format!("ask {}", user::name(other.owner))
+    };
+    format!(
+        "you get GPU {} only when claim {} ends ({what}{end}); {ask}",
+        shared.join(","),
+        other.id
+    )
+}

@@ -1,0 +1,185 @@
+//! `--renew`: moves the end of a lease or a booking, or the limit of a running job.
+
+use crate::args::Args;
+use crate::lease::{self, Length};
+use crate::mode::Target;
+use crate::named::{self, Named};
+use crate::show;
+use anyhow::{Context, Result, bail, ensure};
+use gpu_core::config::Config;
+use gpu_core::sys::clock::show_time;
+use gpu_core::sys::wait::Deadline;
+use gpu_core::sys::{Uid, user};
+use gpu_core::{
+    Claim, Conflict, Host, Kind, Origin, Site, between, cli, renewal_conflict, show_duration,
+};
+use jiff::Timestamp;
+use std::io::IsTerminal;
+
+const ENDED: &str = "there is no such lease or job, or it has ended; make a new claim";
+const OVERTAKEN: &str = "not renewed: a booking of that time came first; ask for less";
+
+/// Returns false if there is nothing to renew, or if somebody else's plans are in the way.
+pub fn renew(
+    site: &mut Site,
+    args: &Args,
+    target: &Target,
+    length: Option<Length>,
+    owner: Uid,
+) -> Result<bool> {
+    let Named { mut host, claims, .. } = named::find(site, target, owner)?;
+    let claims = renewable(claims)?;
+    if claims.is_empty() {
+        return refuse(ENDED);
+    }
+    // For whom a device is kept follows from the schedule, and that needs the driver.
+    if claims.iter().any(|claim| claim.timing.is_loan) {
+        host = site.survey(Deadline::Never)?;
+    }
+    // All are checked before any is changed, so that a refusal leaves them all as they were.
+    let mut renewals = Vec::new();
+    for claim in claims {
+        let until = match claim.kind {
+            Kind::Lease => end_of_lease(&claim, length, &site.config)?,
+            Kind::Lock => limit_of_job(&claim, length, &site.config)?,
+        };
+        if let Some(why) = obstacle(&host, &claim, until) {
+            return refuse(&why);
+        }
+        renewals.push((claim, until));
+    }
+    for (claim, until) in &mut renewals {
+        if let Some(why) = apply(site, claim, *until)? {
+            return refuse(&why);
+        }
+    }
+    for (claim, until) in &renewals {
+        show::print(claim, &host, args.format)?;
+        // A script that renews in a loop has no use for this line.
+        if !args.quiet && std::io::stderr().is_terminal() {
+            cli::warn(format_args!("claim {} now lasts until {}", claim.id, show_time(*until)));
+        }
+    }
+    Ok(true)
+}
+
+/// Moves the claim's end, or returns why it has stayed.
+///
+/// A booking may be made between our check and the move. It then takes the claim to end in time, and
+/// tells nobody otherwise. So we look again after the move, and take it back if there is one.
+fn apply(site: &mut Site, claim: &mut Claim, until: Timestamp) -> Result<Option<String>> {
+    let before = claim.clone();
+    let is_moved = move_end(site, claim, until)?;
+    let host = site.survey_claims()?;
+    if !is_moved {
+        let is_live = host.bookings.iter().any(|booking| booking.id == claim.id);
+        return Ok(Some(if is_live { OVERTAKEN } else { ENDED }.into()));
+    }
+    // gpu-core has settled the race between two bookings.
+    if let Some(end) = before.end()
+        && !before.timing.is_booking
+        && let Some(Conflict::Booking(_)) = renewal_conflict(&host, &before, until)
+    {
+        move_end(site, claim, end)?;
+        return Ok(Some(OVERTAKEN.into()));
+    }
+    Ok(None)
+}
+
+fn move_end(site: &Site, claim: &mut Claim, until: Timestamp) -> Result<bool> {
+    match claim.kind {
+        Kind::Lease => site.renew(claim, until),
+        Kind::Lock => site.move_limit(claim, until),
+    }
+}
+
+fn refuse(why: &str) -> Result<bool> {
+    cli::warn(why);
+    Ok(false)
+}
+
+/// A tag or a device may name a lease together with the jobs that run in it, or a job together with
+/// those nested in it. It then means gpu-claim's own claims, or else the outermost jobs.
+fn renewable(named: Vec<Claim>) -> Result<Vec<Claim>> {
+    let (ours, others): (Vec<Claim>, Vec<Claim>) =
+        named.into_iter().partition(|claim| claim.origin.is_gpu_claim());
+    if let Some(lock) = ours.iter().find(|claim| claim.kind == Kind::Lock) {
+        bail!("claim {} is no lease, and lasts as long as its process; leave it as it is", lock.id);
+    }
+    if !ours.is_empty() {
+        return Ok(ours);
+    }
+    let jobs = || others.iter().filter(|claim| claim.origin == Origin::Exec);
+    let is_outermost = |job: &&Claim| jobs().all(|other| !job.ancestors.contains(&other.id));
+    let outermost: Vec<Claim> = jobs().filter(is_outermost).cloned().collect();
+    match others.first() {
+        Some(claim) if outermost.is_empty() => Err(named::foreign(claim)),
+        _ => Ok(outermost),
+    }
+}
+
+fn end_of_lease(lease: &Claim, length: Option<Length>, config: &Config) -> Result<Timestamp> {
+    let now = Timestamp::now();
+    let from = if lease.timing.is_booking { lease.started.max(now) } else { now };
+    let asked = length.map(|length| match length {
+        Length::Exactly(span) => span,
+        Length::More(more) => between(from, lease.stamp) + more,
+    });
+    let until = from.saturating_add(lease::span(asked, config)?)?;
+    // Without a time, a renewal must not cut a long lease down to the start-up time.
+    Ok(if asked.is_some() { until } else { until.max(lease.stamp) })
+}
+
+/// As in gpu-exec, `max_timeout` bounds a job's whole run, with any grace beyond `max_grace`, and
+/// binds neither root nor a pre-emptible job. A limit can always be lowered.
+fn limit_of_job(job: &Claim, length: Option<Length>, config: &Config) -> Result<Timestamp> {
+    let id = &job.id;
+    let until = match length {
+        None => bail!("claim {id} belongs to a running gpu-exec; move its limit with --for DUR"),
+        Some(Length::Exactly(span)) => Timestamp::now().saturating_add(span)?,
+        Some(Length::More(more)) => {
+            let advice =
+                || format!("claim {id} has no limit to add to; leave out the + to set one");
+            job.end().with_context(advice)?.saturating_add(more)?
+        }
+    };
+    if let Some(most) = config.max_timeout
+        && !Uid::effective().is_root()
+        && !job.timing.preemptible
+        && job.end().is_some_and(|end| until > end)
+    {
+        let overtime = job.timing.grace.unwrap_or_default().saturating_sub(config.max_grace);
+        let run = between(job.started, until).saturating_add(overtime);
+        // A job's limit counts from a moment after its claim began, so only whole seconds count.
+        ensure!(
+            run.as_secs() <= most.as_secs(),
+            "the job would run for {}, but this host's max_timeout is {}; ask for less, or ask root",
+            show_duration(run),
+            show_duration(most)
+        );
+    }
+    Ok(until)
+}
+
+/// Why the claim may not last until then, if it may not.
+fn obstacle(host: &Host, claim: &Claim, until: Timestamp) -> Option<String> {
+    let id = &claim.id;
+    if claim.kind == Kind::Lock && claim.end().is_some_and(|limit| limit <= host.now) {
+        return Some(format!(
+            "not renewed: the job of claim {id} is past its limit, and is being ended"
+        ));
+    }
+    let why = match renewal_conflict(host, claim, until)? {
+        Conflict::Booking(booking) => format!(
+            "would run into {}'s booking of GPU {} from {}",
+            user::name(booking.owner),
+            booking.indices(),
+            show_time(booking.started)
+        ),
+        Conflict::Loan(waiter) => {
+            format!("only borrows devices that are kept for {}, who is waiting", user::name(waiter))
+        }
+        _ => "would run into somebody else's plans".into(),
+    };
+    Some(format!("not renewed: claim {id} {why}; ask for less"))
+}
