@@ -4,6 +4,7 @@ mod rig;
 pub mod terminal;
 
 mod batch;
+mod bookings;
 mod broken;
 mod claim;
 mod clusters;
@@ -27,6 +28,7 @@ mod overlaps;
 mod queue;
 mod races;
 mod reap;
+mod renewals;
 mod schedulers;
 mod shares;
 mod sharing;
