@@ -1,4 +1,5 @@
-complete -c gpu-claim -l for -d 'Hold the claim for this long' -r
+complete -c gpu-claim -l for -d 'Hold the claim for this long; with --renew, +DUR adds to what is left' -r
+complete -c gpu-claim -l from -d 'Book from then: 09:00, \'tomorrow 09:00\', \'2027-03-01 09:00\' or +2h' -r
 complete -c gpu-claim -s s -l startup-time -d 'Hold it while the job starts up [default: 30s]' -r
 complete -c gpu-claim -l pid -d 'Hold it until this process ends' -r
 complete -c gpu-claim -l tag -d 'Name the claim; the same request again returns it' -r
@@ -7,7 +8,7 @@ complete -c gpu-claim -l user -d 'Act for this user (root only)' -r
 complete -c gpu-claim -l job -d 'Act for the job whose prolog or epilog this is: sge or slurm' -r -f -a "sge\t''
 slurm\t''"
 complete -c gpu-claim -l release -d 'End the claim named by ID, --tag or -d' -r
-complete -c gpu-claim -l renew -d 'Make that lease end --for DUR from now' -r
+complete -c gpu-claim -l renew -d 'Make that lease or job end --for DUR from now' -r
 complete -c gpu-claim -l format -d 'list (0,1), uuid, id, env, vars or json' -r -f -a "list\t''
 uuid\t''
 id\t''
@@ -28,7 +29,7 @@ complete -c gpu-claim -l max-used -d 'An idle device has at most this in use [de
 complete -c gpu-claim -l settle -d 'Only devices seen free of unclaimed use for this long' -r
 complete -c gpu-claim -l gate -d 'Go on only when this shell command exits 0; repeatable' -r
 complete -c gpu-claim -s w -l wait -d 'Wait at most this long: 90, 1.5h, 1h30m; 0 is one try' -r
-complete -c gpu-claim -l claim -d 'Choose within this claim of yours [env: GPU_CLAIM]' -r
+complete -c gpu-claim -l claim -d 'Choose within this claim of yours, by ID or tag [env: GPU_CLAIM]' -r
 complete -c gpu-claim -l config -d 'The config file; hold files lie beside it [env: GPU_CONFIG]' -r -F
 complete -c gpu-claim -l state-dir -d 'The folder of claims [env: GPU_STATE_DIR]' -r -F
 complete -c gpu-claim -l adopt -d 'Claim the devices that only your own processes use'
