@@ -22,6 +22,7 @@ use anyhow::{Context, Result, ensure};
 use claims::CLAIM;
 use format::LARGEST_FILE;
 use jiff::{SignedDuration, Timestamp};
+use std::collections::BTreeSet;
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Seek};
 use std::os::unix::fs::MetadataExt;
@@ -42,6 +43,34 @@ pub struct Snapshot {
     pub tickets: Vec<Ticket>,
     pub(crate) turns: Vec<Turn>,
     pub(crate) listing: Listing,
+}
+
+/// What is in the state folders.
+#[derive(Default)]
+pub(crate) struct Names {
+    tickets: Vec<TicketId>,
+    others: BTreeSet<String>,
+}
+
+impl Names {
+    fn add(&mut self, name: &str) {
+        match tickets::id_in(name) {
+            Some(id) => self.tickets.push(id),
+            None => _ = self.others.insert(name.to_owned()),
+        }
+    }
+
+    fn remove(&mut self, name: &str) {
+        match tickets::id_in(name) {
+            Some(id) => self.tickets.retain(|other| *other != id),
+            None => _ = self.others.remove(name),
+        }
+    }
+
+    fn has(&self, name: &str) -> bool {
+        tickets::id_in(name)
+            .map_or_else(|| self.others.contains(name), |id| self.tickets.contains(&id))
+    }
 }
 
 /// What can be told from the names in the folder, and the files that are to be swept.
@@ -102,15 +131,24 @@ impl Ledger {
 
     /// Opens no ticket, and so costs little however long the queue is.
     pub(crate) fn snapshot_of_claims(&self, now: Timestamp) -> Result<Snapshot> {
-        let mut snapshot = Snapshot::default();
+        self.snapshot_of(&self.names()?, now)
+    }
+
+    pub(crate) fn names(&self) -> Result<Names> {
+        let mut names = Names::default();
         for folder in self.location.existing()? {
-            let mut others = Vec::new();
-            folder.each_name(|name| match tickets::id_in(name) {
-                Some(id) => snapshot.listing.tickets.push(id),
-                None => others.push(name.to_owned()),
-            })?;
-            for name in others {
-                snapshot.add(&folder, name, now)?;
+            folder.each_name(|name| names.add(name))?;
+        }
+        Ok(names)
+    }
+
+    /// Reads the files of a listing, which may have been made a moment ago.
+    pub(crate) fn snapshot_of(&self, names: &Names, now: Timestamp) -> Result<Snapshot> {
+        let mut snapshot = Snapshot::default();
+        snapshot.listing.tickets.clone_from(&names.tickets);
+        for folder in self.location.existing()? {
+            for name in &names.others {
+                snapshot.add(&folder, name.clone(), now)?;
             }
         }
         self.add_copies(&mut snapshot.claims, &mut snapshot.ended, now)?;

@@ -1,11 +1,12 @@
 //! Keeping up with the state folder without reading all of it at each change.
 
 use super::claims::CLAIM;
-use super::{Found, Ledger, Listing, may_remove, post, tickets};
+use super::{Found, Ledger, Listing, Names, Snapshot, may_remove, post, tickets};
 use crate::model::ticket::{Ticket, TicketId};
 use crate::sys::wait::Deadline;
 use crate::sys::watch::{Change, FolderWatch};
 use anyhow::Result;
+use jiff::Timestamp;
 use std::collections::{BTreeSet, HashSet};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -17,8 +18,20 @@ const WITHOUT_INOTIFY: Duration = Duration::from_millis(100);
 /// How often every ticket is read again, in case a change was missed.
 const FULL_READ: Duration = Duration::from_secs(60);
 
+/// What the changes in the folder amount to.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum News {
+    Nothing,
+    /// A ticket or a new claim could change the schedule.
+    Change,
+    /// Devices may have come free.
+    Release,
+}
+
 pub(crate) struct LedgerWatch {
     folders: Option<FolderWatch>,
+    /// The last listing with the changes since, or `None` if the folder is to be listed anew.
+    names: Option<Names>,
     /// The tickets as last read. The caller may borrow them, and must put them back.
     pub tickets: Vec<Ticket>,
     /// Those that have been read, live or not, and have not changed since.
@@ -36,6 +49,7 @@ impl LedgerWatch {
         let folders = ledger.location.existing().unwrap_or_default();
         Self {
             folders: FolderWatch::new(&folders).filter(|_| !folders.is_empty()),
+            names: None,
             tickets: Vec::new(),
             known: HashSet::new(),
             closing: BTreeSet::new(),
@@ -45,7 +59,7 @@ impl LedgerWatch {
         }
     }
 
-    /// Readable when [`LedgerWatch::has_news`] is worth calling.
+    /// Readable when [`LedgerWatch::news`] is worth calling.
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.folders.as_ref()?.fd()
     }
@@ -55,32 +69,66 @@ impl LedgerWatch {
         if self.folders.is_some() { self.look_again } else { Deadline::after(WITHOUT_INOTIFY) }
     }
 
-    /// Takes in the changes, and says whether any could change the schedule.
-    pub fn has_news(&mut self, own: TicketId) -> bool {
-        let mut has_news = false;
-        for change in self.folders.as_ref().map(FolderWatch::changes).unwrap_or_default() {
-            let (Change::Entry(name) | Change::Content(name) | Change::Closed(name)) = &change
-            else {
+    /// Takes in the changes.
+    pub fn news(&mut self, own: TicketId) -> News {
+        let changes = self.folders.as_ref().map(FolderWatch::changes).unwrap_or_default();
+        changes.iter().map(|change| self.take_in(change, own)).max().unwrap_or(News::Nothing)
+    }
+
+    fn take_in(&mut self, change: &Change, own: TicketId) -> News {
+        let name = match change {
+            Change::Added(name)
+            | Change::Removed(name)
+            | Change::Content(name)
+            | Change::Closed(name) => name,
+            Change::Unknown => {
                 self.known.clear();
-                has_news = true;
-                continue;
-            };
-            let has_closed = matches!(change, Change::Closed(_));
-            if let Some(id) = tickets::id_in(name).filter(|id| *id != own) {
-                self.known.remove(&id);
-                self.closing.extend(has_closed.then_some(id));
-            } else if post::is_post(name) && matches!(change, Change::Entry(_)) {
-                self.posts_changed = true;
-            } else if !name.starts_with(CLAIM) || matches!(change, Change::Content(_)) {
-                // A running job stamps its claim every two seconds, which changes nothing.
-                continue;
+                self.names = None;
+                return News::Release;
             }
-            has_news = true;
-            if has_closed {
-                self.look_again = Deadline::after(AFTER_A_CLOSE);
-            }
+        };
+        match (change, &mut self.names) {
+            (Change::Added(_), Some(names)) if !names.has(name) => names.add(name),
+            (Change::Removed(_), Some(names)) => names.remove(name),
+            // We have heard of its removal already.
+            (Change::Closed(_), Some(names)) if !names.has(name) => return News::Nothing,
+            _ => {}
         }
-        has_news
+        let has_closed = matches!(change, Change::Closed(_));
+        let news = if let Some(id) = tickets::id_in(name).filter(|id| *id != own) {
+            self.known.remove(&id);
+            self.closing.extend(has_closed.then_some(id));
+            News::Change
+        } else if post::is_post(name) && matches!(change, Change::Added(_) | Change::Removed(_)) {
+            self.posts_changed = true;
+            News::Change
+        } else if !name.starts_with(CLAIM) || matches!(change, Change::Content(_)) {
+            // A running job stamps its claim every two seconds, which changes nothing.
+            return News::Nothing;
+        } else if matches!(change, Change::Added(_)) {
+            News::Change
+        } else {
+            News::Release
+        };
+        if has_closed {
+            self.look_again = Deadline::after(AFTER_A_CLOSE);
+        }
+        news
+    }
+
+    /// Makes the next snapshot list the folder, in case a change was missed.
+    pub fn forget_listing(&mut self) {
+        self.names = None;
+    }
+
+    /// The claims, without the cost of listing a long queue.
+    pub fn snapshot(&mut self, ledger: &Ledger, own: TicketId, now: Timestamp) -> Result<Snapshot> {
+        self.news(own);
+        let names = match self.names.take() {
+            Some(names) if self.folders.is_some() => names,
+            _ => ledger.names()?,
+        };
+        ledger.snapshot_of(self.names.insert(names), now)
     }
 
     /// Brings `tickets` into line with the listing, reading only what is new or has changed.

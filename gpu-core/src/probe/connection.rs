@@ -185,6 +185,13 @@ impl Connection {
         })
     }
 
+    pub fn leave_running(mut self) {
+        if self.role != Role::OnlyClient && !self.is_awaiting() {
+            self.ask(&Question::Stay);
+            self.role = Role::Guest;
+        }
+    }
+
     pub fn is_awaiting(&self) -> bool {
         self.awaited.is_some()
     }

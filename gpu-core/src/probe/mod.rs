@@ -4,7 +4,8 @@
 //! calls. It holds no lock and none of its client's pipes. Starting the driver is slow, and slower
 //! when many start it at once, so the processes of one user that have the same view of the host
 //! share a probe. The first to need one binds a socket named after that view and forks the probe;
-//! the others connect. The probe ends, and lets go of the driver, when its last client has gone.
+//! the others connect. The probe ends, and lets go of the driver, when its last client has gone,
+//! or two seconds later if that one left a queue behind.
 //!
 //! Each question names the GPUs to read, and how recently each reading must have begun. The probe
 //! answers from a reading that it took for another client if that is recent enough. So when a
@@ -169,6 +170,20 @@ impl Probe {
                 Trouble::Gone if restarts < MOST_RESTARTS => restarts += 1,
                 _ => return Err(error),
             }
+        }
+    }
+
+    /// Finds or starts the process ahead of a question, which will report any failure.
+    pub(crate) fn warm_up(&mut self) {
+        if self.connection.is_none() {
+            self.connection = self.connect().ok();
+        }
+    }
+
+    /// Asks a shared process to outlast us by a moment, since others are about to need it.
+    pub(crate) fn leave_for_others(&mut self) {
+        if let Some(connection) = self.connection.take() {
+            connection.leave_running();
         }
     }
 

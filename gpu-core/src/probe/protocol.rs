@@ -31,6 +31,8 @@ pub(super) enum Question {
     /// Reads a GPU that hung. The probe itself strikes it from the list in this view's notes if it
     /// answers, since whoever asked may have gone by then.
     Recheck(u32, Fingerprint),
+    /// The client is leaving, but others will come.
+    Stay,
 }
 
 #[derive(Serialize, Deserialize)]

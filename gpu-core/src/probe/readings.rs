@@ -82,8 +82,8 @@ impl Readings {
     }
 
     /// Drops the readings of the GPUs on which a claim has ended since the last call, and says
-    /// whether there were any.
-    pub fn forget_released(&mut self, host: &Host) -> bool {
+    /// whether there were any. Their next readings must begin after `seen`.
+    pub fn forget_released(&mut self, host: &Host, seen: BootTime) -> bool {
         let mut live = BTreeMap::new();
         for claim in &host.claims {
             let gpus = self.claims.remove(&claim.id);
@@ -93,7 +93,7 @@ impl Readings {
         }
         let mut forgot = false;
         for gpu in std::mem::replace(&mut self.claims, live).into_values().flatten() {
-            self.released.insert(gpu, clock::since_boot());
+            self.released.insert(gpu, seen);
             forgot |= self.taken.remove(&gpu).is_some();
         }
         forgot

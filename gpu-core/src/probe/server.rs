@@ -18,6 +18,8 @@ use std::time::Duration;
 
 /// A client that is stopped must not hold up the others for longer than this.
 const CLIENT_TIME: Duration = Duration::from_secs(1);
+/// How long the process stays without a client when it has been asked to.
+const STAY: Duration = Duration::from_secs(2);
 /// How long after its time limit a step ends the process, if no client has by then.
 pub(super) const OVERTIME: Duration = Duration::from_secs(5);
 
@@ -28,6 +30,7 @@ struct Server<'a> {
     /// The latest reading of each GPU, and when it began.
     latest: BTreeMap<u32, (BootTime, Reading)>,
     has_failed: bool,
+    stays_until: Deadline,
 }
 
 /// Serves `first`, and with a `name` also whoever of the same user connects to that.
@@ -38,8 +41,14 @@ pub(super) fn serve(
     progress_file: &File,
 ) -> io::Result<()> {
     let progress = Progress { clients: 1, ..Progress::default() };
-    let mut server =
-        Server { settings, progress_file, progress, latest: BTreeMap::new(), has_failed: false };
+    let mut server = Server {
+        settings,
+        progress_file,
+        progress,
+        latest: BTreeMap::new(),
+        has_failed: false,
+        stays_until: Deadline::after(Duration::ZERO),
+    };
     server.begin(Step::Driver);
     // Clients find the progress file as our stdin, so it must be there before they can connect.
     detach::replace_stdin(progress_file)?;
@@ -50,10 +59,11 @@ pub(super) fn serve(
     server.begin(Step::Idle);
 
     let mut clients = vec![first];
-    while !clients.is_empty() {
+    while !clients.is_empty() || (listener.is_some() && !server.stays_until.passed()) {
+        let until = if clients.is_empty() { server.stays_until } else { Deadline::Never };
         let mut fds: Vec<_> = clients.iter().map(AsFd::as_fd).collect();
         fds.extend(listener.as_ref().map(AsFd::as_fd));
-        let mut ready = readable(&fds, Deadline::Never).into_iter();
+        let mut ready = readable(&fds, until).into_iter();
         clients
             .retain(|client| ready.next() != Some(true) || server.reply(client, &nvidia).is_ok());
         clients.extend(listener.iter().flat_map(accept_all));
@@ -84,6 +94,10 @@ impl Server<'_> {
         let mut line = String::new();
         BufReader::new(client).read_line(&mut line)?;
         let question = serde_json::from_str(&line)?;
+        if matches!(question, Question::Stay) {
+            self.stays_until = Deadline::after(STAY);
+            return Err(io::ErrorKind::ConnectionAborted.into());
+        }
         let answer = match nvidia {
             Ok(nvidia) => self.answer(question, nvidia),
             Err(error) => Err(anyhow::anyhow!("{error}")),
@@ -99,6 +113,7 @@ impl Server<'_> {
         let wanted: Vec<Wanted> = match question {
             Question::Links(gpus) => return Ok(Answer::Links(nvidia.links(&gpus))),
             Question::Gpus(wanted) => wanted,
+            Question::Stay => Vec::new(),
             Question::Recheck(gpu, view) => {
                 let answer =
                     self.answer(Question::Gpus(vec![(gpu, clock::since_boot())]), nvidia)?;

@@ -22,7 +22,8 @@ use std::time::Duration;
 #[allow(unsafe_code)]
 pub(crate) unsafe fn start(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> io::Result<Pid> {
     // The child inherits its name, so that it can be found by it from its first moment.
-    let own_name = prctl::get_name()?;
+    // nix's `get_name` lets the kernel write to a constant, which an optimised build reads as empty.
+    let own_name = rustix::thread::name()?;
     prctl::set_name(name)?;
     let detached = || {
         let _ = nix::unistd::setsid();

@@ -6,8 +6,8 @@ use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 pub(crate) enum Change {
-    /// The entry has appeared or gone.
-    Entry(String),
+    Added(String),
+    Removed(String),
     /// The file has been written to, or has had its mtime set.
     Content(String),
     /// The last descriptor of a file that was open for writing is being closed. Any lock on it
@@ -51,8 +51,10 @@ impl FolderWatch {
                 Change::Content(name)
             } else if event.mask.contains(Flags::IN_CLOSE_WRITE) {
                 Change::Closed(name)
+            } else if event.mask.intersects(Flags::IN_CREATE | Flags::IN_MOVED_TO) {
+                Change::Added(name)
             } else {
-                Change::Entry(name)
+                Change::Removed(name)
             }
         });
         changes.collect()

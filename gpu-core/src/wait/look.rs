@@ -5,6 +5,7 @@ use super::lookout::Lookout;
 use super::plan::{self, Plan};
 use super::waiter::Waiter;
 use super::{Event, claim};
+use crate::ledger::Names;
 use crate::model::Host;
 use crate::model::claim::{Claim, Extent, Slot};
 use crate::model::device::Device;
@@ -18,11 +19,15 @@ use crate::probe::readings::POLL;
 use crate::sys::clock;
 use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
+use std::time::Duration;
 
 /// A look that has read this often takes no more notice of claims that end meanwhile.
 const PATIENT_ROUNDS: usize = 4;
 /// Only GPUs that keep changing under us could make a look read this often.
 const MOST_ROUNDS: usize = 16;
+
+/// The lookout reads a GPU just before it rings for it. A reading of this age will do for the waiter.
+const LOOKOUTS_READING: Duration = Duration::from_millis(50);
 
 /// Why a waiter looks, which decides how much the look may cost.
 #[derive(Clone, PartialEq)]
@@ -59,6 +64,10 @@ struct Round {
     /// Leases are judged as of this moment, before any GPU was read.
     now: Timestamp,
     began: BootTime,
+    /// How much earlier than that a reading may have begun, and still serve for a grant.
+    leeway: Duration,
+    /// The listing that a waiter who was rung goes by. Its verification finds any newer claim.
+    names: Option<Names>,
     number: usize,
     has_read_all: bool,
     /// Why the GPUs cannot be read. The look then goes on with what it has.
@@ -80,7 +89,11 @@ enum Step {
 impl Waiter<'_> {
     pub(super) fn look(&mut self, cue: &Cue) -> Result<(Host, Verdict)> {
         let (now, began) = (Timestamp::now(), clock::since_boot());
-        let mut round = Round { now, began, number: 0, has_read_all: false, failure: None };
+        let is_rung = matches!(cue, Cue::Rung { .. });
+        let leeway = if is_rung { LOOKOUTS_READING } else { Duration::ZERO };
+        let names = is_rung.then(|| self.site.ledger.names()).transpose()?;
+        let mut round =
+            Round { now, began, leeway, names, number: 0, has_read_all: false, failure: None };
         if let Some(lookout) = &mut self.lookout {
             lookout.begin_look(&self.site.ledger);
         }
@@ -107,14 +120,21 @@ impl Waiter<'_> {
     /// The host without its tickets, and with a guess for each GPU that has no current reading.
     fn survey(&mut self, cue: &Cue, round: &Round) -> Result<Host> {
         let site = &mut *self.site;
-        let mut snapshot = site.ledger.snapshot_of_claims(round.now)?;
+        let mut snapshot = match (&mut self.lookout, &round.names) {
+            (Some(lookout), _) => {
+                lookout.watch.snapshot(&site.ledger, self.place.id(), round.now)?
+            }
+            (None, Some(names)) => site.ledger.snapshot_of(names, round.now)?,
+            (None, None) => site.ledger.snapshot_of_claims(round.now)?,
+        };
         let deleted = self.seen.missing_from(&snapshot.claims, &site.ledger, round.now)?;
         snapshot.claims.extend(deleted);
         // A glance only puts the wait into words, for which an old reading is better than a guess.
         let takes_old = *cue == Cue::Glance;
         let gpus = self.readings.inventory(&mut site.probe, round.began, takes_old);
         let mut host = site.host_of(snapshot, gpus, round.now);
-        if round.number < PATIENT_ROUNDS && self.readings.forget_released(&host) {
+        let seen = clock::since_boot() - round.leeway;
+        if round.number < PATIENT_ROUNDS && self.readings.forget_released(&host, seen) {
             host.gpus = self.readings.inventory(&mut site.probe, round.began, takes_old);
         }
         host.links = site.probe.known_links();
@@ -122,7 +142,8 @@ impl Waiter<'_> {
     }
 
     fn read(&mut self, need: Need, host: &Host, round: &mut Round) -> Result<()> {
-        // The ticket comes first, so that a slow driver costs nobody their place.
+        // The ticket is written while the driver starts, so that a slow one costs nobody their place.
+        self.site.probe.warm_up();
         self.place.announce_work(&self.site.ledger, self.site.config.probe_timeout)?;
         let (probe, deadline) = (&mut self.site.probe, self.ask.deadline);
         let read = match need {
@@ -342,7 +363,7 @@ impl Waiter<'_> {
         let is_granted = |gpu: u32| granted.iter().any(|slot| slot.index.gpu == gpu);
         let last = granted.iter().map(|slot| slot.index.gpu).max().unwrap_or_default();
         let gpus = (0..=last).chain(faulty_gpus(host).filter(|gpu| *gpu > last));
-        gpus.map(|gpu| (gpu, if is_granted(gpu) { round.began } else { round.began - POLL }))
+        gpus.map(|gpu| (gpu, round.began - if is_granted(gpu) { round.leeway } else { POLL }))
             .filter(|(gpu, since)| !self.readings.was_read_since(*gpu, *since))
             .collect()
     }

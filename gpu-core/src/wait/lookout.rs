@@ -84,6 +84,7 @@ impl Lookout {
             return;
         }
         self.next_round = Deadline::after(POLL);
+        self.watch.forget_listing();
         self.post.iter().for_each(OwnPost::stamp);
         self.passed_over.retain(|_, since| since.elapsed() < PATIENCE * 10);
         // Nothing tells us when a stopped waiter is continued.

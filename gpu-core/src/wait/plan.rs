@@ -45,7 +45,10 @@ pub(super) fn make(ledger: &Ledger, host: &mut Host, own: &Ticket) -> Plan {
         let is_absent =
             |ticket: &Ticket| !checked.contains(&ticket.id()) && !ledger.would_answer(ticket);
         if !acting.any(is_absent) {
-            return Plan::of(&schedule, own.id(), sees_all_that_is_wanted(host));
+            let has_a_start =
+                schedule.rows().iter().any(|row| matches!(row.action, Action::Start(_)));
+            let is_sure = has_a_start && sees_all_that_is_wanted(host);
+            return Plan::of(&schedule, own.id(), is_sure);
         }
         // Waiters tend to be stopped or killed together, so one that is absent casts doubt on all.
         for ticket in host.tickets.iter_mut().filter(|ticket| checked.insert(ticket.id())) {

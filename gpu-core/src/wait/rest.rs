@@ -6,6 +6,7 @@ use super::lookout::Lookout;
 use super::waiter::{State, Waiter};
 use crate::ledger::bell::{Bell, Ring};
 use crate::ledger::post::Post;
+use crate::ledger::watch::News;
 use crate::model::Host;
 use crate::model::units::between;
 use crate::policy::resolve::is_on_hold;
@@ -27,6 +28,9 @@ const POST_CHECK: Duration = Duration::from_secs(3);
 const LONGEST_SLEEP: Duration = Duration::from_secs(1800);
 /// When the lookout goes, the waiters spread their tries for its post by this much each.
 const SUCCESSION: Duration = Duration::from_millis(1);
+/// A look costs more the more tickets there are. So after each one, the lookout lets changes that free
+/// no device gather for this long a ticket, and stays ready for those that do.
+const GATHERING: Duration = Duration::from_micros(20);
 /// A lookout that has read nothing for this long lets go of the driver, so that a GPU can be reset.
 const IDLE_PROBE: Duration = Duration::from_secs(3);
 
@@ -242,7 +246,8 @@ impl Waiter<'_> {
         let Timers { observe, glance, host_changes, .. } = self.timers;
         let reading = self.readings.next_due(&self.watched).map(Deadline::after);
         let until = [observe, glance, host_changes, reading].into_iter().flatten();
-        let until = until.fold(lookout.next_round.min(lookout.watch.due()), Deadline::min);
+        let gathered = Deadline::after(GATHERING * lookout.watch.tickets.len() as u32);
+        let mut until = until.fold(lookout.next_round.min(lookout.watch.due()), Deadline::min);
         loop {
             let fds: Vec<_> = lookout
                 .watch
@@ -257,7 +262,11 @@ impl Waiter<'_> {
             if let Some(Ring::Start(devices) | Ring::MayStart(devices)) = rings.last() {
                 return Ok(State::Looking(Cue::Rung { devices: devices.clone(), is_sure: true }));
             }
-            if lookout.watch.has_news(own) || !rings.is_empty() || until.passed() {
+            let news = lookout.watch.news(own);
+            if news == News::Change {
+                until = until.min(gathered);
+            }
+            if news == News::Release || !rings.is_empty() || until.passed() {
                 return Ok(State::Looking(Cue::Lead));
             }
         }

@@ -310,6 +310,9 @@ impl<'a> Waiter<'a> {
             Ok(Some(own)) => {
                 let others_wait = self.site.listing.tickets.iter().any(|id| *id != self.place.id());
                 self.place.leave_served(others_wait);
+                if others_wait {
+                    self.site.probe.leave_for_others();
+                }
                 self.warn_of_worn_devices(&own.claim.devices, &host);
                 let taken = Got::Taken(Box::new(Taken::New(own)));
                 return Ok(State::Done(Outcome::Obtained(taken, Box::new(host))));
