@@ -28,6 +28,11 @@ fn a_launch_on_eight_idle_gpus_touches_one() {
 }
 
 #[test]
+fn a_wrapper_keeps_its_name_after_starting_a_probe() {
+    assert_eq!(Rig::new(1).ok("gpu-exec sh -c 'cat /proc/$PPID/comm'"), "gpu-exec");
+}
+
+#[test]
 fn a_batch_starts_nvml_once() {
     let rig = Rig::with_witness(4);
     rig.record_calls();

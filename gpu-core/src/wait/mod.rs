@@ -5,6 +5,7 @@ mod gates;
 mod line;
 mod look;
 mod lookout;
+mod needs;
 mod observations;
 mod place;
 mod plan;
@@ -75,6 +76,7 @@ pub struct Available {
     pub all: Vec<Slot>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "callers match on the released variants")]
 pub enum Taken {
     New(OwnClaim),
     /// The same tagged request had already been granted.
