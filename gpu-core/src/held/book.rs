@@ -63,7 +63,7 @@ impl Site {
                         timing: ClaimTiming::of_booking(span.end),
                         ..Claim::bare(id, request.terms.owner, slots, span.start)
                     };
-                    if let Some(booked) = self.take_booking(claim, &request, host)? {
+                    if let Some(booked) = self.take_booking(claim, span.clone(), &request, host)? {
                         return Ok(Ok(booked));
                     }
                     refusal =
@@ -75,8 +75,13 @@ impl Site {
         Ok(Err(refusal))
     }
 
-    fn take_booking(&self, claim: Claim, request: &Request, host: Host) -> Result<Option<Booked>> {
-        let span = claim.started..claim.booked_until();
+    fn take_booking(
+        &self,
+        claim: Claim,
+        span: Range<Timestamp>,
+        request: &Request,
+        host: Host,
+    ) -> Result<Option<Booked>> {
         let mut own = self.publish(claim)?;
         let mut in_the_way: Vec<Claim> = Vec::new();
         let fits = |claim: &Claim, others: &Host| {

@@ -45,7 +45,8 @@ impl Site {
             },
             ..Claim::bare(id, lease.owner, lease.devices.clone(), lease.started)
         })?;
-        let may = if is_booking { self.has_its_time(&guard.claim, lease.stamp) } else { Ok(true) };
+        let may =
+            if is_booking { self.has_its_time(&guard.claim, lease.stamp, until) } else { Ok(true) };
         let renewed = may.and_then(|may| Ok(may && stamp_all(&files, &lease.id, until)?));
         guard.release();
         let renewed = renewed?;
@@ -58,9 +59,8 @@ impl Site {
 
     /// Whether the guard of a booking has all of its time to itself. The whole span is checked,
     /// because the booking may have been shortened since the caller read it.
-    fn has_its_time(&self, guard: &Claim, old_end: Timestamp) -> Result<bool> {
-        let (host, until) =
-            (Host { now: Timestamp::now(), ..Host::default() }, guard.booked_until());
+    fn has_its_time(&self, guard: &Claim, old_end: Timestamp, until: Timestamp) -> Result<bool> {
+        let host = Host { now: Timestamp::now(), ..Host::default() };
         let mut peak = 0;
         let is_alone = self.verify(guard, &host, |guard, others| {
             peak = peak_holding(others, guard.owner, &guard.devices, old_end..until);
