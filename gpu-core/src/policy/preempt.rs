@@ -8,10 +8,12 @@ use super::fit::{Fit, check_access};
 use super::keep::fit_without;
 use super::nesting::{Allocation, Occupant, Scope};
 use super::placement::{self, Grant};
+use crate::model::claim::Extent;
 use crate::model::device::Device;
 use crate::model::ids::ClaimId;
 use crate::model::ticket::TicketBody;
 use crate::model::timing::after;
+use crate::model::units::between;
 use jiff::Timestamp;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -42,20 +44,67 @@ struct Offer<'a> {
 pub(super) fn can_be_asked(scope: &Scope, allocation: &Allocation, body: &TicketBody) -> bool {
     let Occupant::Claim(id) = &allocation.occupant else { return false };
     let has_ignored_us = || {
-        let most = scope.host.planning.max_grace;
-        let grace = allocation.timing.grace.map_or(most, |grace| grace.min(most));
-        body.outlook.asked_at(id).is_some_and(|asked| scope.host.now > after(asked, grace + LEEWAY))
+        let patience = grace(scope, allocation) + LEEWAY;
+        body.outlook.asked_at(id).is_some_and(|asked| scope.host.now > after(asked, patience))
     };
     allocation.timing.preemptible && body.can_ask_to_yield() && !has_ignored_us()
 }
 
+fn grace(scope: &Scope, allocation: &Allocation) -> Duration {
+    let most = scope.host.planning.max_grace;
+    allocation.timing.grace.map_or(most, |grace| grace.min(most))
+}
+
+/// The job starts only once its victims have gone. If it must be over in time for a booking or for
+/// the end of a loan, it must be so from then, or they would have yielded for nothing.
 pub(super) fn claims_to_yield(scope: &Scope, body: &TicketBody) -> Option<Yield> {
+    let mut asked = fewest(scope, body)?;
+    let Some(limit) = body.request.terms.timing.limit else { return Some(asked) };
+    let (mut delayed, mut allowed_for) = (body.clone(), Duration::ZERO);
+    loop {
+        let delay = time_to_go(scope, body, &asked.claims);
+        if delay <= allowed_for {
+            return Some(asked);
+        }
+        allowed_for = delay;
+        delayed.request.terms.timing.limit = Some(limit.saturating_add(delay));
+        asked = fewest(scope, &delayed)?;
+    }
+}
+
+/// How much longer the slowest of these claims may take to yield.
+fn time_to_go(scope: &Scope, body: &TicketBody, claims: &[ClaimId]) -> Duration {
+    let now = scope.host.now;
+    let left = |allocation: &Allocation| {
+        let (_, id) = victim(allocation).filter(|(_, id)| claims.contains(id))?;
+        let asked = body.outlook.asked_at(id).unwrap_or(now);
+        Some(grace(scope, allocation).saturating_sub(between(asked, now)))
+    };
+    scope.allocations.iter().filter_map(left).max().unwrap_or_default()
+}
+
+/// Each device's victims are chosen apart. So a share that must leave one device may free enough of
+/// another too, and that one's own victim can then be spared.
+fn fewest(scope: &Scope, body: &TicketBody) -> Option<Yield> {
+    let mut asked = choose(scope, body, &|_| true)?;
+    if asked.grant.extent != Extent::Whole && asked.grant.slots.len() > 1 {
+        for spared in asked.claims.clone().iter().rev() {
+            let may_go = |id: &ClaimId| id != spared && asked.claims.contains(id);
+            if let Some(fewer) = choose(scope, body, &may_go) {
+                asked = fewer;
+            }
+        }
+    }
+    Some(asked)
+}
+
+fn choose(scope: &Scope, body: &TicketBody, may_go: &dyn Fn(&ClaimId) -> bool) -> Option<Yield> {
     let request = &body.request;
     let is_asked =
         |id: &ClaimId| body.outlook.asked_at(id).is_some() || scope.yielding.contains(id);
     let mut offers: Vec<Offer> = scope
         .candidates(request)
-        .filter_map(|device| offer(scope, device, body, &is_asked))
+        .filter_map(|device| offer(scope, device, body, may_go, &is_asked))
         .collect();
     let fits = offers.iter().map(|offer| offer.fit.clone()).collect();
     let allowed = placement::within_caps(scope, request, placement::compatible(fits, request));
@@ -100,6 +149,7 @@ fn offer<'a>(
     scope: &'a Scope,
     device: &Device,
     body: &TicketBody,
+    may_go: &dyn Fn(&ClaimId) -> bool,
     is_asked: &impl Fn(&ClaimId) -> bool,
 ) -> Option<Offer<'a>> {
     let is_loan = check_access(scope, device, body).ok()?;
@@ -111,6 +161,7 @@ fn offer<'a>(
     };
     let mut leaving = here.clone();
     leaving.retain(|allocation| can_be_asked(scope, allocation, body));
+    leaving.retain(|allocation| victim(allocation).is_some_and(|(_, id)| may_go(id)));
     fit_if_gone(&leaving)?;
     let was_asked =
         |allocation: &Allocation| victim(allocation).is_some_and(|(_, id)| is_asked(id));

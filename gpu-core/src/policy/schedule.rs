@@ -22,7 +22,7 @@
 //!
 //! Requests that divide a claim queue only against each other, so each claim is scheduled apart.
 
-use super::keep::{Keep, Lending, devices_to_keep};
+use super::keep::{Keep, devices_to_keep};
 use super::nesting::{Allocation, Occupant, Scope, live_parent};
 use super::order::{Rank, contends, ranked};
 use super::placement::{Grant, choose};
@@ -195,8 +195,6 @@ impl<'a> Pass<'a, '_> {
             Action::Start(grant) => self.allocate(ticket, grant),
             Action::Yield(Yield { grant, claims }) => {
                 self.allocate(ticket, grant);
-                let devices: Vec<Uuid> = grant.slots.iter().map(|slot| slot.uuid.clone()).collect();
-                self.scope.keep(&devices, ticket.id(), Lending::Never);
                 self.scope.yielding.extend_from_slice(claims);
             }
             Action::Keep(keep) => self.scope.keep(&keep.devices, ticket.id(), keep.lending),
