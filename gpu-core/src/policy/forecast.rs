@@ -54,8 +54,8 @@ pub fn forecast(host: &Host, max_used: Size) -> Forecast {
         ticket.plea.outlook.declined.clear();
     }
     for _ in 0..MOST_STEPS {
-        let has_started = future.act();
-        let next = if has_started { Some(future.host.now) } else { future.next_event() };
+        let has_changed = future.act();
+        let next = if has_changed { Some(future.host.now) } else { future.next_event() };
         let Some(next) = next else { break };
         future.move_to(next);
     }
@@ -71,7 +71,7 @@ fn end_of(claim: &Claim, host: &Host) -> Option<Timestamp> {
 }
 
 impl Future {
-    /// Does what the rows say, and tells whether any said start.
+    /// Does what the rows say, and tells whether that may have changed them.
     fn act(&mut self) -> bool {
         let (host, mut actions) = (&self.host, Vec::new());
         let schedule = schedule(host);
@@ -88,11 +88,21 @@ impl Future {
                 self.forecast.free.insert(device.uuid.clone(), host.now);
             }
         }
-        let has_started = actions.iter().any(|(_, action)| matches!(action, Action::Start(_)));
-        for (ticket, action) in actions {
+        // Waiters start one at a time, and each start is a younger claim to all who are left.
+        let (starts, rest): (Vec<_>, Vec<_>) =
+            actions.into_iter().partition(|(_, action)| matches!(action, Action::Start(_)));
+        let has_started = !starts.is_empty();
+        let (now, collect_for) = (host.now, host.planning.collect_for);
+        let lets_go = |(ticket, action): &(Ticket, Action)| {
+            let is_due =
+                ticket.body().outlook.lets_go_at(collect_for).is_some_and(|time| time <= now);
+            is_due && matches!(action, Action::Keep(_))
+        };
+        let has_let_go = rest.iter().any(lets_go);
+        for (ticket, action) in rest.into_iter().chain(starts.into_iter().take(1)) {
             self.apply(&ticket, action);
         }
-        has_started
+        has_started || has_let_go
     }
 
     fn apply(&mut self, ticket: &Ticket, action: Action) {
