@@ -31,7 +31,10 @@ impl History {
         replay(&mut Merge::of_lines_with("\"lease\"", months), |event| {
             let Event::Closed(record) = event else { return Ok(()) };
             let today = |time| record.clock.map_or(time, |written| written.convert(time, clock));
-            if record.kind == Kind::Lease && record.fate.is_none() && today(record.at) >= since {
+            // A booking that is still to come entitles nobody to a device.
+            let has_begun = today(record.started) <= now;
+            let is_unreleased = record.kind == Kind::Lease && record.fate.is_none();
+            if is_unreleased && has_begun && today(record.at) >= since {
                 visit(Record { until: today(record.until), ..record });
             }
             Ok(())
