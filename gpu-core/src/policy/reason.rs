@@ -95,6 +95,17 @@ impl Shortfall {
             return format!("{}; {limit} allows you {} at a time", parts[0], gpus(cap.devices));
         }
         let (mut ahead, mut others) = (Vec::new(), Vec::new());
+        if let Some(booking) = request.ancestors.last().and_then(|id| host.booking(id)) {
+            if booking.started > host.now {
+                let wait = in_seconds(host.now, booking.started);
+                return format!("{}; your booking begins in {wait}", wanted(request));
+            }
+            let earlier = host.claims.iter().filter(|claim| {
+                let is_part = claim.id == booking.id || claim.ancestors.contains(&booking.id);
+                !is_part && booking.devices.iter().any(|slot| claim.has_device(&slot.uuid))
+            });
+            ahead.extend(earlier.map(|claim| Occupant::Claim(claim.id.clone())));
+        }
         for (index, obstacle) in &self.obstacles {
             match obstacle {
                 Obstacle::Claimed(occupants) => ahead.extend(occupants.iter().cloned()),
