@@ -72,6 +72,9 @@ pub struct Record {
     pub peak_mem_mib: Option<Mib>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preempted_by: Option<Uid>,
+    /// A booking is recorded when it is made, before its `started`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    booking: bool,
 }
 
 impl Record {
@@ -101,7 +104,13 @@ impl Record {
             status: account.status,
             peak_mem_mib: account.peak,
             preempted_by: account.preempted_by,
+            booking: claim.timing.is_booking,
         }
+    }
+
+    /// Whether this concluded record is of a booking that lies ahead, or was given up while it did.
+    fn has_not_begun(&self) -> bool {
+        self.booking && self.until < self.started
     }
 
     fn key(&self) -> Key {

@@ -28,7 +28,8 @@ impl History {
         self.read(until, ledger, visit).map(drop)
     }
 
-    /// Gives each claim's last record once, oldest month first, leaving out months after `until`.
+    /// Gives each claim's last record once, oldest month first, leaving out months after `until`
+    /// and bookings that have not begun.
     /// `ledger` tells what has become of the claims whose end was not written.
     pub fn read(
         &self,
@@ -41,9 +42,10 @@ impl History {
         let mut skipped = Vec::new();
         for month in months(&folders, until)? {
             let mut records = Merge::new(Months::from([month]));
-            replay(&mut records, |event| match event {
-                Event::Opened(_) => Ok(()),
-                Event::Closed(record) => visit(present.conclude(record)),
+            replay(&mut records, |event| {
+                let Event::Closed(record) = event else { return Ok(()) };
+                let record = present.conclude(record);
+                if record.has_not_begun() { Ok(()) } else { visit(record) }
             })?;
             skipped.append(&mut records.skipped);
         }
@@ -125,6 +127,9 @@ impl Present {
         }
         let (fate, until) = match record.kind {
             Kind::Lease if record.until <= now => (Fate::Expired, record.until),
+            Kind::Lease if record.booking && record.started <= now => {
+                (Fate::Lost, record.at.max(record.started))
+            }
             Kind::Lease => (Fate::Lost, record.at),
             Kind::Lock => {
                 let dead = self.snapshot.ended.iter().find(|claim| is_it(claim));

@@ -149,7 +149,9 @@ impl<Visit: FnMut(Charge)> Nesting<Visit> {
             until: record.until,
             waited: record.parent.is_none().then(|| Duration::from_millis(record.waited_ms)),
         };
-        self.pass_up(charge, above.as_ref());
+        if !record.has_not_begun() {
+            self.pass_up(charge, above.as_ref());
+        }
 
         let covered_until = covered_until.max(record.until);
         for charge in waiting {
