@@ -1,6 +1,8 @@
 //! gpu-ls: list the state of the host.
 
 mod args;
+mod claims;
+mod estimates;
 mod metrics;
 mod now;
 mod past;
@@ -43,7 +45,7 @@ fn list(mut args: Args) -> Result<u8> {
         Listing::Usage => past::usage(&site, &args),
         Listing::Devices => now::devices(&mut site, &args),
         Listing::Procs => now::procs(&mut site, &args),
-        Listing::Claims => now::claims(&mut site, &args),
+        Listing::Claims => claims::list(&mut site, &args),
         Listing::Queue => queue::list(&mut site, &args),
     }?;
     Ok(0)

@@ -1,16 +1,16 @@
-//! The present: devices, procs and claims.
+//! The present: devices and procs.
 
 use crate::args::Args;
+use crate::estimates::Estimates;
 use crate::state::DeviceState;
 use anyhow::Result;
 use gpu_core::cli::table::Shown::{Always, Picture, Wide};
 use gpu_core::cli::table::{Cell, Table};
+use gpu_core::sys::clock::show_time;
 use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{host_name, process, user};
-use gpu_core::{
-    Device, Fraction, Host, Mib, Site, State, cli, covering, keeper, schedule, show_uuids, status,
-};
+use gpu_core::{Device, Fraction, Host, Mib, Site, State, cli, covering, schedule, status};
 use jiff::Timestamp;
 
 pub fn mib(size: Option<Mib>) -> Cell {
@@ -29,6 +29,7 @@ pub fn memory_used(site: &Site, device: &Device) -> Option<Mib> {
 /// Leaves out the claims that are not yet verified, since they may overlap others.
 pub fn confirmed(mut host: Host) -> Host {
     host.claims.retain(|claim| !claim.tentative);
+    host.bookings.retain(|booking| !booking.tentative);
     host
 }
 
@@ -57,7 +58,10 @@ pub fn devices(site: &mut Site, args: &Args) -> Result<()> {
         ("users", Wide),
         ("reason", Always),
         ("mig", if split { Always } else { Wide }),
+        ("free_by", if host.claims.is_empty() { Wide } else { Always }),
     ];
+    let mut table = Table::new(&args.output, &columns)?;
+    let estimates = Estimates::for_column("free_by", &table, &host, site);
     let (schedule, mut rows) = (schedule(&host), Vec::new());
     for device in &host.gpus.devices {
         let status = status(&host, device, site.config.max_used);
@@ -77,6 +81,7 @@ pub fn devices(site: &mut Site, args: &Args) -> Result<()> {
             DeviceState::Reserved(user) => Some(format!("kept for {}", user::name(user))),
             DeviceState::Plain(_) => status.reason.map(|why| why.describe(&host, user::name)),
         };
+        let reason = reason.or_else(|| next_booking(&host, device));
         let cells = [
             Cell::text(host_name()),
             count(device.index.gpu),
@@ -91,6 +96,7 @@ pub fn devices(site: &mut Site, args: &Args) -> Result<()> {
             Cell::text(join(status.users.iter().copied().map(user::name), ",")),
             Cell::maybe(reason, Cell::text),
             count(device.index.mig),
+            estimates.free_by(device),
         ];
         rows.push((device.index, cells));
     }
@@ -110,9 +116,15 @@ pub fn devices(site: &mut Site, args: &Args) -> Result<()> {
         rows.push((fault.index, cells));
     }
     rows.sort_by_key(|(index, _)| *index);
-    let mut table = Table::new(&args.output, &columns)?;
     rows.iter().try_for_each(|(_, cells)| table.row(cells))?;
     table.finish()
+}
+
+/// Tells why an idle device is refused to a job that would not be over in time.
+fn next_booking(host: &Host, device: &Device) -> Option<String> {
+    let bookings = host.bookings.iter().filter(|booking| booking.slot(device).is_some());
+    let next = bookings.min_by_key(|booking| booking.started)?;
+    Some(format!("booked by {} from {}", user::name(next.owner), show_time(next.started)))
 }
 
 pub fn procs(site: &mut Site, args: &Args) -> Result<()> {
@@ -154,49 +166,6 @@ pub fn procs(site: &mut Site, args: &Args) -> Result<()> {
                 Cell::maybe(who, |who| Cell::text(&who.name)),
             ])?;
         }
-    }
-    table.finish()
-}
-
-pub fn claims(site: &mut Site, args: &Args) -> Result<()> {
-    let columns = [
-        ("host", Wide),
-        ("id", Always),
-        ("kind", Always),
-        ("user", Always),
-        ("devices", Always),
-        ("mem_mib", Always),
-        ("tag", Always),
-        ("note", Always),
-        ("started", Wide),
-        ("expires", Always),
-        ("pid", Wide),
-        ("parent", Wide),
-        ("in_use", Always),
-        ("command", Always),
-        ("uuids", Wide),
-    ];
-    let host = survey_even_without_nvml(site)?;
-    let mut table = Table::new(&args.output, &columns)?;
-    for claim in host.claims.iter().filter(|claim| args.includes(claim.owner)) {
-        let in_use = if site.probe.is_real() { gpu_core::in_use(&host, claim) } else { None };
-        table.row(&[
-            Cell::text(host_name()),
-            Cell::text(&claim.id),
-            Cell::text(claim.kind.name()),
-            Cell::text(user::name(claim.owner)),
-            Cell::text(claim.indices()),
-            mib(claim.mem_mib()),
-            Cell::maybe(claim.label.tag.as_ref(), Cell::text),
-            Cell::maybe(claim.label.note.as_ref(), Cell::text),
-            Cell::Time(claim.started),
-            Cell::maybe(claim.expires(), Cell::Time),
-            count(keeper::pid_in_charge(claim).map(|pid| pid.0)),
-            Cell::maybe(claim.ancestors.iter().rfind(|id| host.claim(id).is_some()), Cell::text),
-            Cell::maybe(in_use, Cell::Flag),
-            Cell::maybe(claim.label.command.as_ref(), Cell::text),
-            Cell::text(show_uuids(&claim.devices)),
-        ])?;
     }
     table.finish()
 }

@@ -55,6 +55,7 @@ pub fn history(site: &Site, args: &Args) -> Result<()> {
         ("kind", Wide),
         ("mem_mib", Wide),
         ("parent", Wide),
+        ("preempted_by", Wide),
     ];
     let (window, host) = (Window::of(args)?, host_name());
     let mut table = Table::new(&args.output, &columns)?;
@@ -64,6 +65,7 @@ pub fn history(site: &Site, args: &Args) -> Result<()> {
         }
         let outcome = match record.fate {
             None => Cell::Tinted("running", Color::Blue),
+            Some(_) if record.preempted_by.is_some() => Cell::Tinted("preempted", Color::Yellow),
             Some(Fate::Exited) => Cell::Tinted(
                 "exited",
                 if record.status == Some(0) { Color::Green } else { Color::Red },
@@ -90,6 +92,7 @@ pub fn history(site: &Site, args: &Args) -> Result<()> {
             Cell::Tinted(record.kind.name(), Color::White),
             mib(record.mem_mib),
             Cell::maybe(record.parent, Cell::text),
+            Cell::maybe(record.preempted_by.map(user::name), Cell::text),
         ])
     })?;
     skipped.iter().for_each(cli::warn);

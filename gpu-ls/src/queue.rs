@@ -1,6 +1,7 @@
 //! The queue: a row of the schedule for each ticket.
 
 use crate::args::Args;
+use crate::estimates::Estimates;
 use crate::now::{count, mib, survey_even_without_nvml};
 use anyhow::Result;
 use gpu_core::cli::table::Shown::{Always, Wide};
@@ -28,12 +29,14 @@ pub fn list(site: &mut Site, args: &Args) -> Result<()> {
         ("pid", Wide),
         ("tag", Wide),
         ("command", Wide),
+        ("starts_by", Always),
     ];
     let host = survey_even_without_nvml(site)?;
     let (schedule, followers) = (schedule(&host), followers(site, &host)?);
     let scheduled = schedule.rows().iter().map(|row| (row.ticket, Some(row)));
     let all = scheduled.chain(followers.iter().map(|ticket| (ticket, None)));
     let mut table = Table::new(&args.output, &columns)?;
+    let estimates = Estimates::for_column("starts_by", &table, &host, site);
     for ((ticket, row), position) in all.zip(1..) {
         if !args.includes(ticket.place.owner) {
             continue;
@@ -60,6 +63,7 @@ pub fn list(site: &mut Site, args: &Args) -> Result<()> {
             count(plea.pid.0),
             Cell::maybe(plea.label.tag.as_ref(), Cell::text),
             Cell::maybe(plea.label.command.as_ref(), Cell::text),
+            estimates.starts_by(ticket),
         ])?;
     }
     table.finish()

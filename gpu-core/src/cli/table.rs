@@ -134,6 +134,7 @@ pub struct Table {
     /// Each printed column's position in a row, and its name.
     picked: Vec<(usize, &'static str)>,
     sink: Sink,
+    is_at_a_glance: bool,
 }
 
 impl Table {
@@ -161,7 +162,17 @@ impl Table {
             }
             Sink::Aligned { grid, zone: TimeZone::system(), colour }
         };
-        Ok(Self { picked, sink })
+        Ok(Self { picked, sink, is_at_a_glance: terminal && args.columns.is_empty() })
+    }
+
+    /// Lets the caller skip the work for a column that will not be printed.
+    pub fn shows(&self, column: &str) -> bool {
+        self.picked.iter().any(|(_, name)| *name == column)
+    }
+
+    /// Whether this is the short form that a terminal gets when no columns are asked for.
+    pub fn is_at_a_glance(&self) -> bool {
+        self.is_at_a_glance
     }
 
     /// Takes a cell for each of the columns that the table was made with.

@@ -1,0 +1,71 @@
+//! The claims, and the bookings among them.
+
+use crate::args::Args;
+use crate::now::{count, mib, survey_even_without_nvml};
+use anyhow::Result;
+use gpu_core::cli::table::Shown::{Always, Wide};
+use gpu_core::cli::table::{Cell, Table};
+use gpu_core::sys::{host_name, user};
+use gpu_core::{Claim, Host, Site, keeper, show_uuids};
+
+pub fn list(site: &mut Site, args: &Args) -> Result<()> {
+    let host = survey_even_without_nvml(site)?;
+    // A booking that has begun is among the host's claims too, but only with the devices it has got.
+    let others = host.claims.iter().filter(|claim| !claim.timing.is_booking);
+    let mut claims: Vec<&Claim> = others.chain(&host.bookings).collect();
+    claims.retain(|claim| args.includes(claim.owner));
+    claims.sort_by_key(|claim| (claim.started, &claim.id));
+    let any_booking = claims.iter().any(|claim| claim.timing.is_booking);
+    let any_preemptible = claims.iter().any(|claim| claim.timing.preemptible);
+    let columns = [
+        ("host", Wide),
+        ("id", Always),
+        ("kind", Always),
+        ("user", Always),
+        ("devices", Always),
+        ("mem_mib", Always),
+        ("tag", Always),
+        ("note", Always),
+        ("started", Wide),
+        ("expires", Always),
+        ("pid", Wide),
+        ("parent", Wide),
+        ("in_use", Always),
+        ("command", Always),
+        ("uuids", Wide),
+        ("from", if any_booking { Always } else { Wide }),
+        ("preemptible", if any_preemptible { Always } else { Wide }),
+    ];
+    let mut table = Table::new(&args.output, &columns)?;
+    for claim in claims {
+        let in_use = if site.probe.is_real() { in_use(&host, claim) } else { None };
+        table.row(&[
+            Cell::text(host_name()),
+            Cell::text(&claim.id),
+            Cell::text(claim.kind.name()),
+            Cell::text(user::name(claim.owner)),
+            Cell::text(claim.indices()),
+            mib(claim.mem_mib()),
+            Cell::maybe(claim.label.tag.as_ref(), Cell::text),
+            Cell::maybe(claim.label.note.as_ref(), Cell::text),
+            Cell::Time(claim.started),
+            Cell::maybe(claim.end(), Cell::Time),
+            count(keeper::pid_in_charge(claim).map(|pid| pid.0)),
+            Cell::maybe(claim.ancestors.iter().rfind(|id| host.claim(id).is_some()), Cell::text),
+            Cell::maybe(in_use, Cell::Flag),
+            Cell::maybe(claim.label.command.as_ref(), Cell::text),
+            Cell::text(show_uuids(&claim.devices)),
+            Cell::maybe(claim.timing.is_booking.then_some(claim.started), Cell::Time),
+            Cell::Flag(claim.timing.preemptible),
+        ])?;
+    }
+    table.finish()
+}
+
+/// Whatever runs on a device that a booking has not got yet is somebody else's.
+fn in_use(host: &Host, claim: &Claim) -> Option<bool> {
+    if !claim.timing.is_booking {
+        return gpu_core::in_use(host, claim);
+    }
+    host.claim(&claim.id).map_or(Some(false), |so_far| gpu_core::in_use(host, so_far))
+}
