@@ -13,21 +13,31 @@ use crate::sys::clock::ClockSetting;
 use crate::sys::file;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use std::fs::File;
 use std::os::unix::fs::FileExt;
+
+/// Brings `known`, which goes by `clock` as the file does, up to date, and returns it as on today's
+/// clock. A file that cannot be read leaves it as it was.
+pub(super) fn reread(
+    file: &File,
+    clock: ClockSetting,
+    known: &mut Option<Timestamp>,
+) -> Option<Timestamp> {
+    let read = || {
+        let content = claims::content_of(file).ok()?;
+        serde_json::from_slice::<ClaimFile>(&content).ok().map(|stored| stored.limit())
+    };
+    // Two readings that agree did not fall in the middle of a write.
+    if let Some(limit) = read().filter(|limit| read() == Some(*limit)) {
+        *known = limit;
+    }
+    known.map(|limit| clock.convert(limit, ClockSetting::now()))
+}
 
 impl OwnClaim {
     /// When the job is to be told to end, as the file now has it.
     pub fn limit(&mut self) -> Option<Timestamp> {
-        let read = || {
-            let content = claims::content_of(&self.file).ok()?;
-            serde_json::from_slice::<ClaimFile>(&content).ok().map(|stored| stored.limit())
-        };
-        // Two readings that agree did not fall in the middle of a write.
-        if let Some(limit) = read().filter(|limit| read() == Some(*limit)) {
-            self.stored_limit = limit;
-        }
-        let today = |limit| self.clock.convert(limit, ClockSetting::now());
-        self.claim.timing.limit = self.stored_limit.map(today);
+        self.claim.timing.limit = reread(&self.file, self.clock, &mut self.stored_limit);
         self.claim.timing.limit
     }
 }

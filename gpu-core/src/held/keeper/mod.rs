@@ -16,6 +16,7 @@ pub use find::{has_lock, pid_in_charge};
 pub use stamp::Stamper;
 
 use super::{OwnClaim, Upkeep};
+use crate::ledger::bell::Bell;
 use crate::model::ids::ClaimId;
 use crate::site::Site;
 use crate::sys::process::{self, Handle, ProcessId};
@@ -80,14 +81,22 @@ pub fn share_lock_until_exit(held: &OwnClaim, process: ProcessId) -> Result<Pid>
 /// `supervise` may use only the claim's.
 pub unsafe fn hand_over(
     site: &mut Site,
-    held: OwnClaim,
+    mut held: OwnClaim,
     supervise: impl FnOnce(&mut Site, OwnClaim),
 ) -> Result<Pid> {
     site.probe.stop();
+    // The keeper makes a bell of its own, since our copy would take the name away when dropped.
+    let had_bell = held.bell.take().is_some();
     let keep = held.descriptors();
     let name = CString::new(find::name_in_charge(&held.claim.id))?;
-    // SAFETY: the caller answers for `supervise`.
-    unsafe { start(&name, &keep, || supervise(site, held)) }
+    let take_over = || {
+        if had_bell {
+            held.bell = Bell::of_claim(&held.folder, &held.claim);
+        }
+        supervise(site, held);
+    };
+    // SAFETY: making a bell takes no lock, and the caller answers for `supervise`.
+    unsafe { start(&name, &keep, take_over) }
 }
 
 /// Makes this the process that [`pid_in_charge`] finds.
