@@ -1,7 +1,7 @@
-complete -c gpu-exec -s t -l timeout -d 'Limit the run; 0 is no limit' -r
+complete -c gpu-exec -s t -l timeout -d 'Limit the run, which may let it start sooner; 0 is no limit' -r
 complete -c gpu-exec -l deadline -d 'Limit the wait and the run together' -r
-complete -c gpu-exec -l signal -d 'The signal to send at a limit' -r
-complete -c gpu-exec -s k -l kill-after -d 'Send KILL this long after it; 0 is never' -r
+complete -c gpu-exec -l signal -d 'The signal to send at a limit, or to yield' -r
+complete -c gpu-exec -s k -l kill-after -d 'Send KILL this long after it; 0 is never [default: 30s]' -r
 complete -c gpu-exec -l tag -d 'Label the claim' -r
 complete -c gpu-exec -l note -d 'Tell others what it is for' -r
 complete -c gpu-exec -s s -l startup-time -d 'How long the job may take to reach its GPUs [default: 30s]' -r
@@ -23,9 +23,12 @@ complete -c gpu-exec -l max-used -d 'An idle device has at most this in use [def
 complete -c gpu-exec -l settle -d 'Only devices seen free of unclaimed use for this long' -r
 complete -c gpu-exec -l gate -d 'Go on only when this shell command exits 0; repeatable' -r
 complete -c gpu-exec -s w -l wait -d 'Wait at most this long: 90, 1.5h, 1h30m; 0 is one try' -r
-complete -c gpu-exec -l claim -d 'Choose within this claim of yours [env: GPU_CLAIM]' -r
+complete -c gpu-exec -l claim -d 'Choose within this claim of yours, by ID or tag [env: GPU_CLAIM]' -r
 complete -c gpu-exec -l config -d 'The config file; hold files lie beside it [env: GPU_CONFIG]' -r -F
 complete -c gpu-exec -l state-dir -d 'The folder of claims [env: GPU_STATE_DIR]' -r -F
+complete -c gpu-exec -l preemptible -d 'Run on whatever is free or kept, and yield to ordinary requests'
+complete -c gpu-exec -l requeue -d 'After yielding, wait again and rerun the command'
+complete -c gpu-exec -l first -d 'Go ahead of your own other requests'
 complete -c gpu-exec -l kill-leftovers -d 'End what the command leaves that would keep its claim'
 complete -c gpu-exec -l shell -d 'Run the words as one command line, in bash by default'
 complete -c gpu-exec -l uuid -d 'Put UUIDs in CUDA_VISIBLE_DEVICES'

@@ -19,24 +19,34 @@ Examples:
 
 Exit status: the command's own, or
   75 not obtained (or -E)   124 time limit   125 gpu-exec failed
-  126 cannot be run         127 not found    1 a line of the batch failed";
+  126 cannot be run         127 not found    1 a line of the batch failed
+  76 pre-empted";
 
 /// Wait for GPUs, run a command on them, and release them
 #[derive(Clone, clap::Parser)]
 #[command(name = "gpu-exec", version, after_help = AFTER_HELP, args_override_self = true)]
 pub struct Args {
-    /// Limit the run; 0 is no limit
+    /// Limit the run, which may let it start sooner; 0 is no limit
     #[arg(short, long, value_name = "DUR", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
     /// Limit the wait and the run together
     #[arg(long, value_name = "DUR", value_parser = parse_duration)]
     pub deadline: Option<Duration>,
-    /// The signal to send at a limit
+    /// The signal to send at a limit, or to yield
     #[arg(long, value_name = "SIG", value_parser = str::parse::<Signal>, default_value = "TERM")]
     pub signal: Signal,
-    /// Send KILL this long after it; 0 is never
-    #[arg(short, long, value_name = "DUR", value_parser = parse_duration, default_value = "30s")]
-    pub kill_after: Duration,
+    /// Send KILL this long after it; 0 is never [default: 30s]
+    #[arg(short, long, value_name = "DUR", value_parser = parse_duration)]
+    pub kill_after: Option<Duration>,
+    /// Run on whatever is free or kept, and yield to ordinary requests
+    #[arg(long)]
+    pub preemptible: bool,
+    /// After yielding, wait again and rerun the command
+    #[arg(long)]
+    pub requeue: bool,
+    /// Go ahead of your own other requests
+    #[arg(long)]
+    pub first: bool,
     /// End what the command leaves that would keep its claim
     #[arg(long)]
     pub kill_leftovers: bool,
@@ -88,6 +98,9 @@ pub struct Args {
     /// Only a line of a batch has this, from the set-up lines above it.
     #[arg(skip)]
     pub prelude: Option<Rc<Prelude>>,
+    /// How often the job has been pre-empted and requeued.
+    #[arg(skip)]
+    pub restarts: u32,
     #[command(flatten)]
     pub select: SelectArgs,
     #[command(flatten)]

@@ -52,10 +52,11 @@ impl Chores {
         self.standby = standby.start(held).ok();
     }
 
-    pub fn keep_up_if_due(&mut self, site: &Site, held: &mut OwnClaim, command: Option<ProcessId>) {
-        if !self.upkeep_due.passed() {
-            return;
-        }
+    pub fn needs_upkeep(&self) -> bool {
+        self.upkeep_due.passed()
+    }
+
+    pub fn keep_up(&mut self, site: &Site, held: &mut OwnClaim, command: Option<ProcessId>) {
         self.upkeep_due = Deadline::after(UPKEEP);
         let kept = site.keep_up(held);
         match &kept {

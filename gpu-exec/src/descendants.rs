@@ -51,6 +51,10 @@ impl Descendants {
     }
 }
 
+pub fn stop_adopting_orphans() -> Result<()> {
+    nix::sys::prctl::set_child_subreaper(false).context("cannot stop being a subreaper")
+}
+
 /// Returns the processes that `is_top` accepts, and all that are below them.
 pub fn with_descendants(all: &[Listed], is_top: impl Fn(&Listed) -> bool) -> Vec<Listed> {
     let (mut found, mut rest): (Vec<Listed>, Vec<Listed>) = all.iter().copied().partition(is_top);

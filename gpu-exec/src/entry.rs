@@ -47,6 +47,11 @@ pub fn state() -> &'static Entry {
 }
 
 impl Entry {
+    pub fn restore_signal_mask(&self) {
+        // SAFETY: the set is a valid one, and we install no handler that an unblocked signal runs.
+        unsafe { libc::sigprocmask(libc::SIG_SETMASK, &self.blocked, std::ptr::null_mut()) };
+    }
+
     pub fn ignores(&self, signal: Signal) -> bool {
         (1..=64).contains(&signal.number()) && self.ignored >> (signal.number() - 1) & 1 == 1
     }

@@ -5,8 +5,10 @@
 //! claim. Otherwise it forks a keeper, which takes over the claim and the time limit, so that the
 //! caller gets the command's status at once.
 
+use crate::allowance::Allowance;
 use crate::args::Args;
 use crate::chores::Chores;
+use crate::countdown::{Countdown, deadline_at};
 use crate::descendants::Descendants;
 use crate::leftovers::Leftovers;
 use crate::limit::{limit, signal_each};
@@ -25,6 +27,11 @@ use gpu_core::{
     Ask, Claim, Host, Label, Listener, Origin, Outcome, OwnClaim, Purpose, Site, Taken, acquire,
     acquire_with, cli, keeper,
 };
+use jiff::Timestamp;
+use std::time::Duration;
+
+/// A published limit that is further off than this was worked out before the clock was set.
+const CLOCK_STEP: Duration = Duration::from_secs(1);
 
 /// What became of a job.
 pub struct Report {
@@ -33,17 +40,44 @@ pub struct Report {
     pub was_told_to_end: bool,
 }
 
-/// Runs one job. `listener` hears of the wait in place of stderr. `begin` is called once the claim
+/// Puts the job's limits into its request. `--deadline` runs from this call.
+pub fn plan(site: &mut Site, ask: &mut Ask, args: &Args) -> Result<Allowance> {
+    // Only the default depends on nesting, so most launches are spared this look at the claims.
+    let is_nested = site.config.default_timeout.is_some() && is_nested(site, ask)?;
+    let allowance = Allowance::of(args, &site.config, is_nested)?;
+    if let Some(warning) = &allowance.warning {
+        cli::warn(warning);
+    }
+    allowance.announce(args, &mut ask.selection.terms.timing);
+    ask.deadline = limit(args.deadline).min(ask.deadline);
+    ask.quiet = args.quiet;
+    Ok(allowance)
+}
+
+/// GPU_CLAIM can outlive its claim in a shell's environment, and then means nothing.
+fn is_nested(site: &mut Site, ask: &Ask) -> Result<bool> {
+    let (id, tag) = (&ask.selection.parent, &ask.selection.parent_tag);
+    if id.is_none() && tag.is_none() {
+        return Ok(false);
+    }
+    let is_named = |claim: &Claim| {
+        let is_own = claim.owner == ask.selection.terms.owner && claim.origin.is_gpu_claim();
+        Some(&claim.id) == id.as_ref() || (is_own && tag.is_some() && claim.label.tag == *tag)
+    };
+    let host = site.survey_claims()?;
+    Ok(host.claims.iter().chain(&host.bookings).any(is_named))
+}
+
+/// Runs a job that has been planned. `listener` hears of the wait in place of stderr. `begin` is called once the claim
 /// is ours, and may call the job off with an error.
 pub fn run(
-    mut site: Site,
-    mut ask: Ask,
+    site: &mut Site,
+    ask: &Ask,
+    allowance: &Allowance,
     args: &Args,
     listener: Option<&mut dyn Listener>,
     begin: impl FnOnce(&Claim) -> Result<()>,
 ) -> Result<Report> {
-    ask.deadline = limit(args.deadline).min(ask.deadline);
-    ask.quiet = args.quiet;
     let purpose = Purpose {
         origin: Origin::Exec,
         lease: None,
@@ -57,8 +91,8 @@ pub fn run(
     };
     let descendants = Descendants::before_the_job();
     let outcome = match listener {
-        Some(listener) => acquire_with(&mut site, &ask, &purpose, listener)?,
-        None => acquire(&mut site, &ask, &purpose)?,
+        Some(listener) => acquire_with(site, ask, &purpose, listener)?,
+        None => acquire(site, ask, &purpose)?,
     };
     let (mut held, host) = match outcome {
         Outcome::Obtained(Taken::New(held), host) => (held, host),
@@ -72,9 +106,10 @@ pub fn run(
             return Ok(Report { ending: Ending::NotObtained, was_told_to_end: false });
         }
     };
-    let until = limit(args.timeout).min(ask.deadline);
+    correct_limit(site, &mut held, ask);
+    let first_limit = held.limit();
     let supervised = begin(&held.claim)
-        .and_then(|()| start_and_supervise(&mut site, &mut held, &host, descendants, until, args));
+        .and_then(|()| start_and_supervise(site, &mut held, &host, descendants, args));
     let Supervised { report, remains, chores } = match supervised {
         Ok(supervised) => supervised,
         Err(error) => {
@@ -83,10 +118,11 @@ pub fn run(
         }
     };
     note_ending(&mut held, report.ending, args);
+    let is_first_limit = held.claim.timing.limit == first_limit && !ask.deadline.passed();
     match remains {
         None => site.finish(held),
         Some(remains) => {
-            if let Err(error) = hand_over(&mut site, held, remains, report.ending, until, args) {
+            if let Err(error) = hand_over(site, held, remains, report.ending, args) {
                 cli::warn(format_args!("{error:#}"));
             }
         }
@@ -94,7 +130,30 @@ pub fn run(
     // The helpers are ended only after the release, because somebody may have been waiting for the
     // devices.
     drop(chores);
+    if report.ending == Ending::TimedOut {
+        match &allowance.explanation {
+            Some(why) if is_first_limit => {
+                cli::warn(format_args!("the time limit ended the job: {why}"));
+            }
+            _ => cli::warn("the time limit ended the job"),
+        }
+    }
     Ok(report)
+}
+
+/// The request has its deadline by the wall clock, which may have been set during the wait.
+fn correct_limit(site: &Site, held: &mut OwnClaim, ask: &Ask) {
+    if ask.deadline == Deadline::Never {
+        return;
+    }
+    let meant = limit(ask.selection.terms.timing.limit).min(ask.deadline);
+    if let (Some(meant), Some(published)) = (meant.left(), deadline_at(held.limit()).left())
+        && meant.abs_diff(published) > CLOCK_STEP
+        && let Ok(until) = Timestamp::now().checked_add(meant)
+        && let Err(error) = site.move_limit(&mut held.claim, until)
+    {
+        cli::warn(format_args!("{error:#}"));
+    }
 }
 
 struct Supervised {
@@ -112,6 +171,9 @@ struct Remains {
 
 fn note_ending(held: &mut OwnClaim, ending: Ending, args: &Args) {
     held.account.fate = Some(ending.fate());
+    if let Ending::Preempted(asker) = ending {
+        held.account.preempted_by = Some(asker);
+    }
     held.account.status = Some(ending.code(args.conflict_exit_code));
 }
 
@@ -120,7 +182,6 @@ fn start_and_supervise(
     held: &mut OwnClaim,
     host: &Host,
     mut descendants: Descendants,
-    until: Deadline,
     args: &Args,
 ) -> Result<Supervised> {
     let words = if args.shell {
@@ -128,11 +189,12 @@ fn start_and_supervise(
     } else {
         args.command.clone()
     };
-    let variables = environment::of_job(&held.claim, host, args.uuid, until);
+    let countdown = Countdown::to(held.claim.timing.limit);
+    let variables = environment::of_job(&held.claim, host, args, countdown.until);
     descendants.adopt_orphans()?;
     // Signals are blocked before the command starts, so that none is lost before the supervisor's
     // loop.
-    let signals = Signals::take(until)?;
+    let signals = Signals::take(countdown.until)?;
     let command = match spawn::spawn(&words, variables, held.lock())? {
         Ok(command) => command,
         Err(error) => {
@@ -145,7 +207,7 @@ fn start_and_supervise(
     site.probe.stop();
     let in_batch = args.batch.is_some();
     let (tree, relay) = (Tree::Below(descendants), Relay::new(command, in_batch));
-    let mut supervisor = Supervisor::new(site, held, args, until, tree, signals, relay);
+    let mut supervisor = Supervisor::new(site, held, args, countdown, tree, signals, relay);
     let (mut ending, leftovers) = supervisor.see_command_out();
     let mut remains = None;
     if let Some(leftovers) = leftovers {
@@ -167,14 +229,15 @@ fn hand_over(
     held: OwnClaim,
     Remains { command, leftovers, job }: Remains,
     ending: Ending,
-    until: Deadline,
     args: &Args,
 ) -> Result<()> {
     let supervise = |site: &mut Site, mut held: OwnClaim| {
         // On failure we release nothing, so the claim lasts as long as the job's copy of the lock.
         let Ok(signals) = Signals::take(Deadline::Never) else { return };
         let (tree, relay) = (Tree::Orphaned(job), Relay::ended(command, ending));
-        let mut supervisor = Supervisor::new(site, &mut held, args, until, tree, signals, relay);
+        let countdown = Countdown::to(held.limit());
+        let mut supervisor =
+            Supervisor::new(site, &mut held, args, countdown, tree, signals, relay);
         let ending = supervisor.see_leftovers_out(leftovers).unwrap_or(ending);
         let (_, chores) = supervisor.finish();
         note_ending(&mut held, ending, args);

@@ -1,8 +1,10 @@
 //! gpu-exec: run a command under a claim.
 
+mod allowance;
 mod args;
 mod batch;
 mod chores;
+mod countdown;
 mod descendants;
 mod entry;
 mod environment;
@@ -13,6 +15,7 @@ mod name;
 mod orphans;
 mod peak;
 mod relay;
+mod requeue;
 mod shell;
 mod spawn;
 mod standby;
@@ -25,9 +28,8 @@ pub use {args::Args, batch::lines::Splitter, batch::task::Parser};
 use anyhow::{Result, ensure};
 #[cfg(not(fuzzing))]
 use args::Args;
+use gpu_core::cli;
 use gpu_core::config::Config;
-use gpu_core::sys::Uid;
-use gpu_core::{Site, cli};
 use std::process::ExitCode;
 
 pub fn run() -> ExitCode {
@@ -46,7 +48,10 @@ fn execute(args: Args) -> Result<u8> {
     let for_batches = args.max_gpus.is_some() || args.log_dir.is_some() || args.retries > 0;
     ensure!(!for_batches, "--max-gpus, --log-dir and --retries are for batches; add --batch FILE");
     ensure!(!args.command.is_empty(), "no command; give one, as in `gpu-exec -- python train.py`");
-    let ask = args.select.ask(&config, Uid::effective())?;
-    let ending = job::run(Site::new(config), ask, &args, None, |_| Ok(()))?.ending;
-    Ok(ending.exit_like(args.conflict_exit_code))
+    ensure!(
+        args.preemptible || !args.requeue,
+        "--requeue reruns a job that has yielded; add --preemptible"
+    );
+    let not_obtained = args.conflict_exit_code;
+    Ok(requeue::run(args, config)?.exit_like(not_obtained))
 }

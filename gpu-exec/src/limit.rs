@@ -25,10 +25,11 @@ pub struct Termination {
 }
 
 impl Termination {
-    pub fn begin(signal: Signal, kill_after: Duration) -> Self {
+    /// With no `grace`, KILL is never sent.
+    pub fn begin(signal: Signal, grace: Option<Duration>) -> Self {
         Self {
             signal,
-            kill_at: limit(kill_after),
+            kill_at: Deadline::after(grace),
             signalled: BTreeSet::new(),
             out_of_reach: BTreeSet::new(),
         }

@@ -142,12 +142,13 @@ impl Relay {
         }
     }
 
-    pub fn stop_if_it_has(&mut self) {
-        if self.ending.is_none()
-            && let Some((signal, _)) =
-                self.stop.take_if(|(_, by)| !by.passed() && process::is_stopped(self.pid))
-        {
-            signal.raise_with_default_action();
+    /// Returns the signal with which we should now stop, because the command has.
+    pub fn take_stop(&mut self) -> Option<Signal> {
+        if self.ending.is_some() {
+            return None;
         }
+        let (signal, _) =
+            self.stop.take_if(|(_, by)| !by.passed() && process::is_stopped(self.pid))?;
+        Some(signal)
     }
 }

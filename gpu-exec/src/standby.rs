@@ -4,9 +4,10 @@
 //! would then tell history how long it lasted, enforce its time limit, or end it on request.
 //! The standby sleeps until the supervisor has gone, and does those three things for as long as
 //! the lock is held. It has no part in the lock, so it never prolongs a claim, and it leaves the
-//! dead claim's file for gpu-reap to see.
+//! dead claim's file for gpu-reap to see. It never yields, since nobody is left to requeue the job
+//! or to record why it ended.
 
-use crate::args::Args;
+use crate::countdown::deadline_at;
 use crate::descendants::ids;
 use crate::limit::{Termination, signal_each};
 use crate::orphans::Orphans;
@@ -25,14 +26,14 @@ pub const START_AFTER: Duration = Duration::from_millis(100);
 /// This is the most of a job's time that history can miss.
 const STAMP_EVERY: Duration = Duration::from_secs(1);
 
-pub struct Standby<'a> {
-    pub args: &'a Args,
-    pub until: Deadline,
+pub struct Standby {
+    pub signal: Signal,
+    pub grace: Option<Duration>,
     pub command: Option<ProcessId>,
     pub job: Orphans,
 }
 
-impl Standby<'_> {
+impl Standby {
     #[allow(unsafe_code)]
     pub fn start(self, held: &OwnClaim) -> Result<Helper> {
         let supervisor = ProcessId::of(Pid::this()).context("cannot read /proc")?;
@@ -53,10 +54,11 @@ impl Standby<'_> {
     fn watch(mut self, stamper: &Stamper, signals: &Signals) {
         while stamper.stamp_if_held() {
             let job = self.job.list();
-            if self.until.passed() {
-                return self.end_job(self.args.signal, stamper);
+            let until = deadline_at(stamper.limit());
+            if until.passed() {
+                return self.end_job(self.signal, stamper);
             }
-            is_readable(signals.fd(), Deadline::after(STAMP_EVERY).min(self.until));
+            is_readable(signals.fd(), Deadline::after(STAMP_EVERY).min(until));
             while let Some(received) = signals.next() {
                 if received.signal == Signal::TERM {
                     return self.end_job(Signal::TERM, stamper);
@@ -72,7 +74,7 @@ impl Standby<'_> {
     /// Ends the job. The command gets the signal `first`, and with it the first chance to end its
     /// children in good order.
     fn end_job(&mut self, first: Signal, stamper: &Stamper) {
-        let mut termination = Termination::begin(self.args.signal, self.args.kill_after);
+        let mut termination = Termination::begin(self.signal, self.grace);
         self.job.list();
         if let Some(command) = self.command.and_then(Handle::open) {
             let _ = command.send(first).and_then(|()| command.send(Signal::CONT));

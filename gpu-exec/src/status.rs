@@ -1,7 +1,7 @@
 //! How a job ended, and ending the same way.
 
-use gpu_core::sys::Signal;
 use gpu_core::sys::process::ChildEvent;
+use gpu_core::sys::{Signal, Uid};
 use gpu_core::{Fate, cli};
 use std::ffi::OsStr;
 use std::io;
@@ -13,6 +13,8 @@ pub enum Ending {
     Exited(u8),
     Signalled(Signal),
     TimedOut,
+    /// The job was ended in order to yield to this user.
+    Preempted(Uid),
     NotObtained,
 }
 
@@ -46,6 +48,7 @@ impl Ending {
             Self::Exited(code) => code,
             Self::Signalled(signal) => 128 + signal.number() as u8,
             Self::TimedOut => 124,
+            Self::Preempted(_) => 76,
             Self::NotObtained => not_obtained,
         }
     }
@@ -53,7 +56,7 @@ impl Ending {
     pub fn fate(self) -> Fate {
         match self {
             Self::Exited(_) => Fate::Exited,
-            Self::Signalled(_) => Fate::Signalled,
+            Self::Signalled(_) | Self::Preempted(_) => Fate::Signalled,
             Self::TimedOut => Fate::Timeout,
             Self::NotObtained => Fate::Released,
         }

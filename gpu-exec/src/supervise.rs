@@ -5,11 +5,13 @@
 //! supervises both parts. A single gpu-exec must return when the command exits, so it forks a
 //! detached keeper, which runs the second part with a supervisor of its own.
 //!
-//! A time limit ends the whole job in either part. So does TERM, but a command that is running
-//! gets it first and may take as long as it likes.
+//! A time limit ends the whole job in either part, and a request to yield does so in the same way.
+//! So does TERM, but a command that is running gets it first and may take as long as it likes.
 
+use crate::allowance::longest_run;
 use crate::args::Args;
 use crate::chores::Chores;
+use crate::countdown::Countdown;
 use crate::descendants::{Descendants, ids};
 use crate::leftovers::Leftovers;
 use crate::limit::{Termination, signal_each};
@@ -19,10 +21,10 @@ use crate::relay::Relay;
 use crate::standby::Standby;
 use crate::status::Ending;
 use gpu_core::keeper::UPKEEP;
-use gpu_core::sys::Signal;
 use gpu_core::sys::process::{self, Handle, Listed};
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, readable};
+use gpu_core::sys::{Signal, Uid};
 use gpu_core::{Inventory, OwnClaim, Site, cli};
 use std::time::Duration;
 
@@ -45,7 +47,9 @@ pub struct Supervisor<'a> {
     site: &'a mut Site,
     held: &'a mut OwnClaim,
     args: &'a Args,
-    until: Deadline,
+    countdown: Countdown,
+    /// The user who has asked a pre-emptible job to yield.
+    asked_by: Option<Uid>,
     tree: Tree,
     signals: Signals,
     command: Relay,
@@ -60,20 +64,33 @@ impl<'a> Supervisor<'a> {
         site: &'a mut Site,
         held: &'a mut OwnClaim,
         args: &'a Args,
-        until: Deadline,
+        countdown: Countdown,
         tree: Tree,
         signals: Signals,
         command: Relay,
     ) -> Self {
         let (sampler, chores) = (Sampler::new(site), Chores::new());
-        Self { site, held, args, until, tree, signals, command, chores, sampler, reading: None }
+        Self {
+            site,
+            held,
+            args,
+            countdown,
+            asked_by: None,
+            tree,
+            signals,
+            command,
+            chores,
+            sampler,
+            reading: None,
+        }
     }
 
     /// Supervises the command until it has ended. Returns how the command ended, and its leftovers
     /// if they keep the claim.
     pub fn see_command_out(&mut self) -> (Ending, Option<Leftovers>) {
-        while self.command.ending.is_none() && !self.until.passed() && !self.command.called_off {
-            self.step(self.until, None);
+        while self.command.ending.is_none() && !self.must_give_up() && !self.command.called_off {
+            self.warn_if_due();
+            self.step(self.countdown.until.min(self.countdown.warning_due), None);
         }
         self.command.reap();
         let Some(ending) = self.command.ending else { return (self.cut_short(), None) };
@@ -81,6 +98,8 @@ impl<'a> Supervisor<'a> {
             return (ending, None);
         }
         if self.command.must_end_job() {
+            // The command has ended by itself, so it is too late to call it pre-empted.
+            self.asked_by = None;
             self.cut_short();
             return (ending, None);
         }
@@ -100,6 +119,9 @@ impl<'a> Supervisor<'a> {
         if keeping.is_empty() {
             return (ending, None);
         }
+        if self.asked_by.is_some() && !self.args.kill_leftovers {
+            return (self.cut_short(), None);
+        }
         cli::warn(leftovers.warning(&keeping, &self.held.claim, self.args.kill_leftovers));
         if !self.args.kill_leftovers {
             return (ending, Some(leftovers));
@@ -115,8 +137,8 @@ impl<'a> Supervisor<'a> {
         (ending, None)
     }
 
-    /// Supervises the leftovers while they keep the claim. Returns an ending only if a limit or
-    /// TERM ended the leftovers.
+    /// Supervises the leftovers while they keep the claim. Returns an ending only if a limit, a
+    /// request to yield or TERM ended the leftovers.
     pub fn see_leftovers_out(&mut self, mut leftovers: Leftovers) -> Option<Ending> {
         loop {
             let mut keeping = self.keeping(&mut leftovers);
@@ -128,7 +150,7 @@ impl<'a> Supervisor<'a> {
                 return Some(self.cut_short());
             }
             let first = keeping.first()?.id;
-            if self.until.passed() {
+            if self.must_give_up() {
                 return Some(self.cut_short());
             }
             for signal in self.command.undelivered.drain(..) {
@@ -137,7 +159,7 @@ impl<'a> Supervisor<'a> {
             // The claim lasts while any of them does, so it is enough to watch one.
             if let Some(first) = Handle::open(first) {
                 let look_again = Deadline::after(UPKEEP).min(leftovers.next_change());
-                self.step(look_again.min(self.until), Some(&first));
+                self.step(look_again.min(self.countdown.until), Some(&first));
             }
         }
     }
@@ -154,10 +176,58 @@ impl<'a> Supervisor<'a> {
         (self.command.was_told_to_end, self.chores)
     }
 
-    /// Ends the whole job, because its time is up or we were told to.
+    /// Whether the job has to give up its devices, because it was asked to or its time is up.
+    fn must_give_up(&mut self) -> bool {
+        self.asked_by.is_some() || self.time_is_up()
+    }
+
+    fn time_is_up(&mut self) -> bool {
+        // The limit may have been moved since the last upkeep.
+        if self.countdown.until.passed() {
+            self.follow_limit();
+        }
+        self.countdown.until.passed()
+    }
+
+    fn follow_limit(&mut self) {
+        // The timer that wakes a suspended job has to move too.
+        if self.countdown.follow(self.held.limit())
+            && let Ok(signals) = Signals::take(self.countdown.until)
+        {
+            self.signals = signals;
+        }
+    }
+
+    fn warn_if_due(&mut self) {
+        if self.countdown.warning_due.passed() {
+            self.follow_limit();
+        }
+        if self.countdown.warning_due.passed() {
+            self.countdown.warn(&self.held.claim, longest_run(self.args, &self.site.config));
+        }
+    }
+
+    fn listen_for_requests(&mut self) {
+        if self.asked_by.is_none() {
+            self.asked_by = self.site.who_needs_the_devices(self.held);
+        }
+    }
+
+    /// Stops us until we are continued. The timer that does so at the limit may be out of date by
+    /// then, and a job that has been renewed must stay suspended.
+    fn suspend(&mut self, signal: Signal) {
+        signal.raise_with_default_action();
+        while self.countdown.until.passed() && !self.time_is_up() {
+            signal.raise_with_default_action();
+        }
+    }
+
+    /// Ends the whole job, because its time is up, it has to yield, or we were told to.
     fn cut_short(&mut self) -> Ending {
         let ending = if self.command.called_off {
             Ending::Signalled(self.args.signal)
+        } else if let Some(asker) = self.asked_by {
+            Ending::Preempted(asker)
         } else if self.command.must_end_job() {
             Ending::Signalled(Signal::TERM)
         } else {
@@ -170,9 +240,6 @@ impl<'a> Supervisor<'a> {
             self.end_command(termination.kill_at);
         }
         self.end(&mut termination, |_| true);
-        if ending == Ending::TimedOut {
-            cli::warn("the time limit ended the job");
-        }
         ending
     }
 
@@ -191,7 +258,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn termination(&self) -> Termination {
-        Termination::begin(self.args.signal, self.args.kill_after)
+        Termination::begin(self.args.signal, self.held.claim.timing.grace)
     }
 
     /// Ends those of the job's processes that `is_chosen` accepts, and waits until they have gone.
@@ -253,12 +320,17 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Sleeps until a signal comes, `watched` ends or `until`, and does what is due.
+    /// Sleeps until a signal comes, the claim's bell rings, `watched` ends or `until`, and does what
+    /// is due.
     fn step(&mut self, until: Deadline, watched: Option<&Handle>) {
+        let bell = if self.asked_by.is_none() { self.held.bell() } else { None };
         let mut fds = vec![self.signals.fd()];
+        fds.extend(bell);
         fds.extend(self.site.probe.pending());
         fds.extend(watched.and_then(Handle::fd));
-        if readable(&fds, until.min(self.chores.due()).min(self.sampler.due))[0] {
+        let ready = readable(&fds, until.min(self.chores.due()).min(self.sampler.due));
+        let has_rung = bell.is_some() && ready[1];
+        if ready[0] {
             while let Some(received) = self.signals.next() {
                 self.command.relay(&received, |sender| match &self.tree {
                     Tree::Below(descendants) => descendants.is_ours(sender),
@@ -267,7 +339,16 @@ impl<'a> Supervisor<'a> {
             }
             self.command.reap();
         }
-        self.command.stop_if_it_has();
+        if has_rung {
+            self.listen_for_requests();
+            if self.asked_by.is_some() {
+                // Somebody is waiting, so the job's signal goes before any chore.
+                return;
+            }
+        }
+        if let Some(signal) = self.command.take_stop() {
+            self.suspend(signal);
+        }
         if let Some(gpus) = self.sampler.step(self.site, self.held) {
             self.reading = Some(gpus);
         }
@@ -278,14 +359,20 @@ impl<'a> Supervisor<'a> {
 
     fn do_chores(&mut self) {
         let command = self.command.running();
-        self.chores.keep_up_if_due(self.site, self.held, command.map(|command| command.id));
+        if self.chores.needs_upkeep() {
+            // The limit is read first, so that a file that has to be put back gets the latest one.
+            self.follow_limit();
+            self.chores.keep_up(self.site, self.held, command.map(|command| command.id));
+            self.listen_for_requests();
+        }
         if self.chores.needs_standby() {
             let job = match &self.tree {
                 Tree::Below(_) => Orphans::new(&self.held.claim, command.into_iter().collect()),
                 Tree::Orphaned(orphans) => orphans.clone(),
             };
             let command = command.map(|command| command.id);
-            let standby = Standby { args: self.args, until: self.until, command, job };
+            let (signal, grace) = (self.args.signal, self.held.claim.timing.grace);
+            let standby = Standby { signal, grace, command, job };
             self.chores.start_standby(standby, self.held);
         }
     }

@@ -25,6 +25,8 @@ mod metrics;
 mod nesting;
 mod notices;
 mod overlaps;
+mod preemption;
+mod public_limits;
 mod queue;
 mod races;
 mod reap;

@@ -9,7 +9,7 @@ use super::task::Task;
 use super::wrapper::{Common, Token, Wrapper};
 use crate::status::OUR_FAILURE;
 use anyhow::{Result, ensure};
-use gpu_core::sys::{Pid, Signal, die_with_parent, fork};
+use gpu_core::sys::{Pid, Signal, Uid, die_with_parent, fork};
 use gpu_core::{Uuid, cli};
 use nix::unistd::{dup2_stderr, setsid};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
@@ -29,6 +29,7 @@ pub struct Child {
     pub run: Option<Run>,
     pub found_no_room: bool,
     pub was_told_to_end: bool,
+    pub preempted_by: Option<Uid>,
     pub unrecorded: Option<JournalLine>,
 }
 
@@ -95,6 +96,7 @@ impl Child {
             run: None,
             found_no_room: false,
             was_told_to_end: false,
+            preempted_by: None,
             unrecorded: None,
         })
     }
@@ -129,6 +131,7 @@ impl Child {
                 }
                 Event::NoRoom => self.found_no_room = true,
                 Event::ToldToEnd => self.was_told_to_end = true,
+                Event::Preempted(asker) => self.preempted_by = Some(asker),
                 Event::Unrecorded(line) => self.unrecorded = Some(line),
             }
         }

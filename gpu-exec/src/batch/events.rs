@@ -2,7 +2,7 @@
 
 use super::journal::JournalLine;
 use super::output::LinePipe;
-use gpu_core::sys::has_unread;
+use gpu_core::sys::{Uid, has_unread};
 use gpu_core::{Listener, Uuid, cli};
 use serde::{Deserialize, Serialize};
 use std::fs::File;
@@ -21,6 +21,8 @@ pub enum Event {
     NoRoom,
     /// Somebody told the wrapper to end the job.
     ToldToEnd,
+    /// The job was ended in order to yield to this user.
+    Preempted(Uid),
     /// The job has ended, but the journal could not take the line that says so.
     Unrecorded(JournalLine),
 }

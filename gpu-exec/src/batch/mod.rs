@@ -28,6 +28,7 @@ mod variables;
 mod words;
 mod wrapper;
 
+use crate::allowance;
 use crate::args::Args;
 use crate::limit::limit;
 use anyhow::{Context, Result, ensure};
@@ -52,9 +53,11 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
     {
         *list = ListArg::Given(list.read()?);
     }
+    allowance::check(&args, &config)?;
+    let public_deadline = allowance::deadline_from_now(&args);
     let deadline = limit(args.deadline.take());
     let mut input = Input::open(path)?;
-    for advice in check(&mut input, &args).with_context(|| path.display().to_string())? {
+    for advice in check(&mut input, &args, &config).with_context(|| path.display().to_string())? {
         cli::warn(format_args!("{}: {advice}", path.display()));
     }
     let journal = args.log_dir.as_deref().map(Journal::open).transpose()?;
@@ -75,15 +78,22 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
     let cap = args
         .max_gpus
         .map(|devices| Cap { devices: devices.get().into(), group: Some(Fingerprint::of(&group)) });
-    Runner::new(&args, Common { config, cap, deadline }, site, gpus, input, journal)?.run()
+    let common = Common { config, cap, deadline, public_deadline };
+    Runner::new(&args, common, site, gpus, input, journal)?.run()
 }
 
 /// Reads a file's lines before any of them starts, and returns the advice on them.
-fn check(input: &mut Input, args: &Args) -> Result<Vec<String>> {
+fn check(input: &mut Input, args: &Args, config: &Config) -> Result<Vec<String>> {
     let (mut parser, mut advice) = (Parser::new(args.clone()), Vec::new());
     input.check(|line| {
         let parsed = parser.parse(line)?;
         advice.extend(parsed.advice);
+        if config.max_timeout.is_some()
+            && let Some(task) = &parsed.task
+        {
+            allowance::check(&task.args()?, config)
+                .with_context(|| format!("line {}", task.line))?;
+        }
         Ok(parsed.task.is_some())
     })?;
     advice.extend(parser.finish());

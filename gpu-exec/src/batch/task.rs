@@ -8,7 +8,7 @@ use super::variables::LostVariables;
 use crate::args::Args;
 use crate::shell::Prelude;
 use anyhow::{Context, Result};
-use gpu_core::cli::select::{ListArg, SelectArgs};
+use gpu_core::cli::select::ListArg;
 use gpu_core::config::Config;
 use gpu_core::sys::Uid;
 use gpu_core::{Fingerprint, Tag, Uuid};
@@ -41,6 +41,8 @@ pub struct Task {
     whole: bool,
     pub class: Class,
     pub retried: u32,
+    /// How often it has been pre-empted, which spends no retry.
+    pub restarts: u32,
     /// The devices of its earlier tries, the latest first.
     pub failed_on: Vec<Uuid>,
     /// It ran out of time while it waited for a better device.
@@ -52,11 +54,14 @@ pub struct Task {
 pub struct Class(Fingerprint);
 
 impl Class {
-    fn of(select: &SelectArgs, failed_on: &[Uuid]) -> Result<Self> {
+    fn of(args: &Args, failed_on: &[Uuid]) -> Result<Self> {
         // The config and the environment are the same for every line, and so tell none apart.
-        let ask =
-            select.ask_without_environment(&Config::parse("".as_ref(), "")?, Uid::effective())?;
-        Ok(Self(Fingerprint::of(&serde_json::to_vec(&(ask.class(), ask.wait, failed_on))?)))
+        let config = Config::parse("".as_ref(), "")?;
+        let ask = args.select.ask_without_environment(&config, Uid::effective())?;
+        // A short or pre-emptible line may borrow a device that the lines above it may not.
+        let timing = (args.timeout, args.deadline, args.kill_after, args.preemptible, args.first);
+        let essence = (ask.class(), ask.wait, timing, failed_on);
+        Ok(Self(Fingerprint::of(&serde_json::to_vec(&essence)?)))
     }
 }
 
@@ -99,8 +104,12 @@ impl Task {
             next.failed_on.retain(|device| !devices.contains(device));
             next.failed_on.splice(..0, devices.iter().cloned());
         }
-        next.class = Class::of(&next.args()?.select, &next.failed_on)?;
+        next.class = Class::of(&next.args()?, &next.failed_on)?;
         Ok(next)
+    }
+
+    pub fn restarted(self) -> Self {
+        Self { restarts: self.restarts + 1, ..self }
     }
 
     pub fn on_any_device(self) -> Self {
@@ -197,7 +206,7 @@ impl Parser {
         let task = Task {
             line,
             key,
-            class: Class::of(&args.select, &[])?,
+            class: Class::of(args, &[])?,
             tag: line_flags.and_then(|flags| flags.own.tag),
             command: OsString::from_vec(reading.command),
             prelude: set_up.map(|set_up| set_up.prelude),
@@ -207,6 +216,7 @@ impl Parser {
             flags,
             whole: false,
             retried: 0,
+            restarts: 0,
             failed_on: Vec::new(),
             takes_any_device: false,
         };

@@ -11,11 +11,13 @@ use super::journal::{Log, is_out_of_room};
 use super::task::Task;
 use crate::args::Args;
 use crate::job;
+use crate::status::Ending;
 use anyhow::{Result, ensure};
 use gpu_core::config::Config;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, outlive_parent};
 use gpu_core::{Cap, Claim, Site};
+use jiff::Timestamp;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::unistd::{dup2_stderr, dup2_stdout};
 use std::io;
@@ -26,6 +28,8 @@ pub struct Common {
     pub config: Config,
     pub cap: Option<Cap>,
     pub deadline: Deadline,
+    /// The same by the wall clock. It is worked out once, so that like lines make like requests.
+    pub public_deadline: Option<Timestamp>,
 }
 
 /// The child takes this to start its job, and the runner to call the job off. Only one of them can.
@@ -69,21 +73,28 @@ impl Wrapper<'_> {
     pub fn run(&self) -> Result<u8> {
         let command = vec![self.task.command.clone()];
         let prelude = self.task.prelude.clone();
-        let args = Args { command, prelude, shell: true, quiet: false, ..self.task.args()? };
+        let mut args = Args { command, prelude, shell: true, quiet: false, ..self.task.args()? };
+        (args.requeue, args.restarts) = (args.preemptible, self.task.restarts);
         let mut site = Site::new(self.common.config.clone());
         let mut ask = args.select.ask(&site.config, Uid::effective())?;
         ask.selection.terms.caps.extend(self.common.cap);
         ask.deadline = self.common.deadline;
+        ask.selection.terms.timing.deadline = self.common.public_deadline;
+        let allowance = job::plan(&mut site, &mut ask, &args)?;
         site.probe.share();
         self.avoid.narrow(&mut ask, &mut site)?;
         let mut claim = None;
-        let report = job::run(site, ask, &args, Some(&mut self.reporter.clone()), |granted| {
+        let listener = &mut self.reporter.clone();
+        let report = job::run(&mut site, &ask, &allowance, &args, Some(listener), |granted| {
             self.begin(granted)?;
             claim = Some(granted.id.clone());
             Ok(())
         })?;
         if report.was_told_to_end {
             self.reporter.send(&Event::ToldToEnd);
+        }
+        if let Ending::Preempted(asker) = report.ending {
+            self.reporter.send(&Event::Preempted(asker));
         }
         let status = report.ending.code(args.conflict_exit_code);
         if let (Some(log), Some(claim)) = (self.log, claim) {

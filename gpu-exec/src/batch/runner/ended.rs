@@ -8,6 +8,7 @@ use crate::batch::task::Task;
 use anyhow::Result;
 use gpu_core::Claim;
 use gpu_core::sys::text::join;
+use gpu_core::sys::{Uid, user};
 use jiff::Timestamp;
 
 /// These statuses mean a time limit, a failure of the wrapper or of set-up, and a command that
@@ -26,6 +27,11 @@ impl Runner {
             self.steering.note_end(&child.task, &run, true);
             self.tally.succeeded += 1;
             return;
+        }
+        if let Some(asker) = child.preempted_by
+            && !child.was_told_to_end
+        {
+            return self.requeue(child.task, asker);
         }
         // If we cannot tell whether the job still runs, it is not tried again, or it could run
         // twice.
@@ -51,6 +57,16 @@ impl Runner {
             log: child.output.log().map(|log| log.stderr_path.clone()),
             last_lines: stderr.last_lines(),
         });
+    }
+
+    /// A batch that starts no more jobs counts the line among those that it did not run.
+    fn requeue(&mut self, task: Task, asker: Uid) {
+        if task.args().is_ok_and(|args| !args.quiet) {
+            let (title, asker) = (task.title(), user::name(asker));
+            let next = if self.launching { ", and waits again" } else { "" };
+            self.tally.outlet.warn(format_args!("{title} was pre-empted by {asker}{next}"));
+        }
+        self.backlog.pending.push_front(task.restarted());
     }
 
     /// Deals with a child whose job never started. Its status means nothing: with `-E 0`, a job
