@@ -3,12 +3,14 @@
 mod rig;
 pub mod terminal;
 
+mod backfill;
 mod batch;
 mod bookings;
 mod broken;
 mod claim;
 mod clusters;
 mod driver;
+mod estimates;
 mod examples;
 mod exec;
 mod fake_driver;
