@@ -30,12 +30,17 @@ pub(crate) enum Lending {
 
 impl Lending {
     pub(super) fn admits(self, timing: &Timing, host: &Host) -> bool {
-        let is_brief = |end| end <= after(host.now, host.planning.backfill);
+        let soon = after(host.now, host.planning.backfill);
         match self {
             Self::Never => false,
             _ if timing.preemptible => true,
             Self::Until(start) => timing.gone_by(host.now).is_some_and(|gone| gone <= start),
-            Self::Briefly => timing.grace.is_some() && timing.end(host.now).is_some_and(is_brief),
+            Self::Briefly => {
+                // A short limit with a long grace would hold the device as long as a long limit.
+                let latest = after(soon, host.planning.max_grace);
+                timing.end(host.now).is_some_and(|end| end <= soon)
+                    && timing.gone_by(host.now).is_some_and(|gone| gone <= latest)
+            }
         }
     }
 }
