@@ -68,7 +68,7 @@ fn place(host: &Host, own: &Ticket, start: Option<Timestamp>) -> Option<String> 
     let (row, position) = rows.find(|(row, _)| row.ticket.id() == own.id())?;
     let behind = match &row.action {
         Action::Yield(_) => "a pre-emptible job is yielding".into(),
-        _ => obstacle(host, own, &schedule.shortfall(row)?)?,
+        _ => obstacle(host, own, &schedule.shortfall(row)?, start)?,
     };
     let start = start.map(|start| format!(", starts by {}", show_time(start))).unwrap_or_default();
     let line = format!("{} in line{start}; {behind}", ordinal(position));
@@ -76,7 +76,12 @@ fn place(host: &Host, own: &Ticket, start: Option<Timestamp>) -> Option<String> 
 }
 
 /// The one thing in the way that matters most: the claim whose end would let the request start.
-fn obstacle(host: &Host, own: &Ticket, shortfall: &Shortfall) -> Option<String> {
+fn obstacle(
+    host: &Host,
+    own: &Ticket,
+    shortfall: &Shortfall,
+    start: Option<Timestamp>,
+) -> Option<String> {
     let request = own.request();
     let mut parents = host.bookings.iter().filter(|it| request.ancestors.last() == Some(&it.id));
     if let Some(booking) = parents.find(|booking| booking.started > host.now) {
@@ -107,7 +112,12 @@ fn obstacle(host: &Host, own: &Ticket, shortfall: &Shortfall) -> Option<String> 
     else {
         return other;
     };
-    let what: String = claim.label.shortest().chars().take(16).collect();
+    // A request that will start before that claim ends is not waiting for it.
+    if other.is_some() && start.is_some_and(|start| start < end(claim)) {
+        return other;
+    }
+    let name = claim.label.shortest();
+    let what = console::truncate_str(&name, 16, "…");
     let ends = claim
         .expected_end(host.now)
         .map_or("no limit".into(), |end| format!("ends {}", show_time(end)));
