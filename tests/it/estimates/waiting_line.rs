@@ -19,9 +19,8 @@ fn a_waiter_tells_its_place_its_start_and_whom_it_is_behind() {
     let _first = rig.waiter("-t 1h");
     let mut second = waiter(&rig, &midday, "");
     let line = second.says("in line");
-    let claim = &rig.ls("claims")[0];
-    let (user, ends) = (claim["user"].as_str().unwrap(), midday.clock(&claim["expires"]));
-    let start = midday.clock(&rig.ls("queue")[1]["starts_by"]);
+    let (user, queue) = (rig.column("claims", "user"), rig.ls("queue"));
+    let [ends, start] = [0, 1].map(|place| midday.clock(&queue[place]["starts_by"]));
     assert_eq!(
         line,
         format!("gpu-exec: 2nd in line, starts by {start}; behind {user} (train.sh, ends {ends})")
@@ -35,6 +34,15 @@ fn behind_a_job_with_no_limit_a_waiter_promises_no_start() {
     let user = rig.column("claims", "user");
     let line = rig.job("").says("in line");
     assert_eq!(line, format!("gpu-exec: 1st in line; behind {user} (serve.sh, no limit)"));
+}
+
+#[test]
+fn a_waiter_that_will_start_before_a_claim_ends_does_not_say_that_it_is_behind_that_claim() {
+    let rig = Rig::new(2);
+    let _kept = Kept::behind(&rig, "");
+    let line = rig.job("").says("in line");
+    let user = rig.column("claims", "user");
+    assert!(line.contains("starts by") && line.ends_with(&format!("; behind {user}")), "{line}");
 }
 
 #[test]
@@ -53,7 +61,7 @@ fn a_terminal_of_80_columns_shows_the_whole_line() {
     command.env("TZ", midday.zone());
     let mut terminal = Terminal::start(command, 80);
     terminal.shows("gpu-exec: 1st in line, starts by ");
-    terminal.shows(&format!("(train.sh, ends {})", midday.clock(&rig.ls("claims")[0]["expires"])));
+    terminal.shows(&format!("(train.sh, ends {})", midday.clock(&rig.ls("queue")[0]["starts_by"])));
 }
 
 #[test]
