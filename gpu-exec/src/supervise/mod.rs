@@ -8,7 +8,8 @@
 //! A time limit ends the whole job in either part, and a request to yield does so in the same way.
 //! So does TERM, but a command that is running gets it first and may take as long as it likes.
 
-use crate::allowance::longest_run;
+mod give_up;
+
 use crate::args::Args;
 use crate::chores::Chores;
 use crate::countdown::Countdown;
@@ -174,52 +175,6 @@ impl<'a> Supervisor<'a> {
     /// ended only once the devices have been released.
     pub fn finish(self) -> (bool, Chores) {
         (self.command.was_told_to_end, self.chores)
-    }
-
-    /// Whether the job has to give up its devices, because it was asked to or its time is up.
-    fn must_give_up(&mut self) -> bool {
-        self.asked_by.is_some() || self.time_is_up()
-    }
-
-    fn time_is_up(&mut self) -> bool {
-        // The limit may have been moved since the last upkeep.
-        if self.countdown.until.passed() {
-            self.follow_limit();
-        }
-        self.countdown.until.passed()
-    }
-
-    fn follow_limit(&mut self) {
-        // The timer that wakes a suspended job has to move too.
-        if self.countdown.follow(self.held.limit())
-            && let Ok(signals) = Signals::take(self.countdown.until)
-        {
-            self.signals = signals;
-        }
-    }
-
-    fn warn_if_due(&mut self) {
-        if self.countdown.warning_due.passed() {
-            self.follow_limit();
-        }
-        if self.countdown.warning_due.passed() {
-            self.countdown.warn(&self.held.claim, longest_run(self.args, &self.site.config));
-        }
-    }
-
-    fn listen_for_requests(&mut self) {
-        if self.asked_by.is_none() {
-            self.asked_by = self.site.who_needs_the_devices(self.held);
-        }
-    }
-
-    /// Stops us until we are continued. The timer that does so at the limit may be out of date by
-    /// then, and a job that has been renewed must stay suspended.
-    fn suspend(&mut self, signal: Signal) {
-        signal.raise_with_default_action();
-        while self.countdown.until.passed() && !self.time_is_up() {
-            signal.raise_with_default_action();
-        }
     }
 
     /// Ends the whole job, because its time is up, it has to yield, or we were told to.

@@ -1,0 +1,54 @@
+//! When a job has to give up its devices: at a limit that may move, or when it is asked to yield.
+
+use super::Supervisor;
+use crate::allowance::longest_run;
+use gpu_core::sys::Signal;
+use gpu_core::sys::signal::Signals;
+
+impl Supervisor<'_> {
+    /// Whether the job has to give up its devices, because it was asked to or its time is up.
+    pub(super) fn must_give_up(&mut self) -> bool {
+        self.asked_by.is_some() || self.time_is_up()
+    }
+
+    fn time_is_up(&mut self) -> bool {
+        // The limit may have been moved since the last upkeep.
+        if self.countdown.until.passed() {
+            self.follow_limit();
+        }
+        self.countdown.until.passed()
+    }
+
+    pub(super) fn follow_limit(&mut self) {
+        // The timer that wakes a suspended job has to move too.
+        if self.countdown.follow(self.held.limit())
+            && let Ok(signals) = Signals::take(self.countdown.until)
+        {
+            self.signals = signals;
+        }
+    }
+
+    pub(super) fn warn_if_due(&mut self) {
+        if self.countdown.warning_due.passed() {
+            self.follow_limit();
+        }
+        if self.countdown.warning_due.passed() {
+            self.countdown.warn(&self.held.claim, longest_run(self.args, &self.site.config));
+        }
+    }
+
+    pub(super) fn listen_for_requests(&mut self) {
+        if self.asked_by.is_none() {
+            self.asked_by = self.site.who_needs_the_devices(self.held);
+        }
+    }
+
+    /// Stops us until we are continued. The timer that does so at the limit may be out of date by
+    /// then, and a job that has been renewed must stay suspended.
+    pub(super) fn suspend(&mut self, signal: Signal) {
+        signal.raise_with_default_action();
+        while self.countdown.until.passed() && !self.time_is_up() {
+            signal.raise_with_default_action();
+        }
+    }
+}
