@@ -100,7 +100,7 @@ pub(crate) fn choose(
     let mut unbooked: Vec<&Device> = devices.filter(is_unbooked).collect();
     if unbooked.len() < request.min {
         let (wanted, free) = (gpus(request.min), unbooked.len());
-        return Err(format!("asked for {wanted}, but only {free} not yet booked for that time"));
+        return Err(format!("asked for {wanted}, but other bookings leave {free} for that time"));
     }
     // Those that will be free in time come first, and of the others those that will be soonest.
     unbooked.sort_by_cached_key(|device| {
