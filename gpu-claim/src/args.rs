@@ -1,7 +1,6 @@
 //! The command line.
 
 use crate::lease::Length;
-use crate::when::When;
 use gpu_core::cli::select::SelectArgs;
 use gpu_core::config::{ConfigArgs, positive_duration};
 use gpu_core::sys::Pid;
@@ -26,9 +25,10 @@ pub struct Args {
     /// Hold the claim for this long; with --renew, +DUR adds to what is left
     #[arg(long = "for", value_name = "DUR", conflicts_with = "pid")]
     pub lease: Option<Length>,
-    /// Book from then: 09:00, 'tomorrow 09:00', '2027-03-01 09:00' or +2h
-    #[arg(long, value_name = "WHEN", conflicts_with_all = NOT_FOR_A_BOOKING)]
-    pub from: Option<When>,
+    /// Book from then: 09:00, tomorrow 09:00, 2027-03-01 09:00 or +2h
+    // The day and the time may come as two words, so that they need no quotes.
+    #[arg(long, value_name = "WHEN", num_args = 1..=2, action = clap::ArgAction::Set, conflicts_with_all = NOT_FOR_A_BOOKING)]
+    pub from: Option<Vec<String>>,
     /// Hold it while the job starts up [default: 30s]
     #[arg(short, long, value_name = "DUR", value_parser = positive_duration)]
     pub startup_time: Option<Duration>,

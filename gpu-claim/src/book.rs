@@ -9,7 +9,7 @@ use gpu_core::config::Config;
 use gpu_core::sys::clock::show_time;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, user};
-use gpu_core::{Ask, Booked, Claim, Label, Site, between, cli, resolve, show_duration};
+use gpu_core::{Ask, Booked, Claim, Label, Site, Slot, Tag, between, cli, resolve, show_duration};
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 use std::time::Duration;
 
@@ -124,7 +124,12 @@ fn announce(site: &Site, args: &Args, booked: &Booked) -> Result<()> {
 }
 
 fn describe(booking: &Claim) -> String {
-    let name = booking.label.tag.as_ref().map_or(booking.id.to_string(), ToString::to_string);
+    // The command must work as it is shown, so a tag that would need quotes gives way to the ID.
+    let is_one_word = |tag: &&str| {
+        !tag.starts_with('-') && tag.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
+    };
+    let tag = booking.label.tag.as_ref().map(Tag::as_str);
+    let name = tag.filter(is_one_word).unwrap_or(booking.id.as_str());
     format!(
         "from {} until {}; use it with gpu-exec --claim {name}",
         show_time(booking.started),
@@ -133,8 +138,8 @@ fn describe(booking: &Claim) -> String {
 }
 
 fn whom_to_ask(booking: &Claim, other: &Claim) -> String {
-    let is_shared = |uuid| other.devices.iter().any(|slot| slot.uuid == uuid);
-    let shared = booking.devices.iter().filter(|slot| is_shared(slot.uuid.clone()));
+    let is_shared = |slot: &&Slot| other.devices.iter().any(|theirs| theirs.uuid == slot.uuid);
+    let shared = booking.devices.iter().filter(is_shared);
     let shared: Vec<String> = shared.map(|slot| slot.index.to_string()).collect();
     let end = other.end().map_or("no limit".into(), |end| format!("until {}", show_time(end)));
     let what = other.label.command.as_deref().or(other.label.tag.as_ref().map(|tag| tag.as_str()));

@@ -52,7 +52,9 @@ impl Mode {
             let hook = if args.release.is_some() { Hook::Epilog } else { Hook::Prolog };
             return Ok(Self::Job(scheduler, hook));
         }
-        if let Some(from) = args.from {
+        if let Some(words) = &args.from {
+            let text = words.join(" ");
+            let from = text.parse().with_context(|| format!("--from '{text}'"))?;
             let length = args.lease.context("a booking needs an end; add --for DUR")?;
             ensure!(
                 args.format != Format::Env,

@@ -34,9 +34,7 @@ impl FromStr for When {
             return positive_duration(span).map(Self::In);
         }
         let when = text.parse().ok().map(Self::At).or_else(|| local(text));
-        when.context(
-            "not a time; give one such as 09:00, 'tomorrow 09:00', '2027-03-01 09:00' or +2h",
-        )
+        when.context("not a time; give one such as 09:00, tomorrow 09:00, 2027-03-01 09:00 or +2h")
     }
 }
 

@@ -44,8 +44,8 @@ fn a_booking_prints_its_devices_and_holds_none_until_it_begins() {
 #[test]
 fn a_booking_takes_other_devices_or_another_time_or_is_refused() {
     let rig = with_clock(2);
-    assert_eq!(rig.ok("gpu-claim --from 'tomorrow 09:00' --for 2h"), "0");
-    rig.sh("gpu-claim -n 2 --from 'tomorrow 10:00' --for 2h").run().fails(1, "only 1");
+    assert_eq!(rig.ok("gpu-claim --from tomorrow 09:00 --for 2h"), "0");
+    rig.sh("gpu-claim -n 2 --from 'tomorrow 10:00' --for 2h").run().fails(1, "leave 1");
     rig.sh("gpu-claim -d 0 --from 'tomorrow 08:00' --for 61m -E 9").run().fails(9, "not booked");
     rig.sh("gpu-claim -n 3 --from 'tomorrow 15:00' --for 2h").run().fails(2, "only 2");
     rig.sh("gpu-claim -d 7 --from 'tomorrow 15:00' --for 2h").run().fails(2, "no GPU 7");
@@ -226,6 +226,17 @@ fn a_booking_and_its_renewal_survive_a_reboot_and_so_does_its_release() {
     assert_eq!(rig.ok("gpu-idle"), "0");
     reboot(&rig);
     assert_eq!((rig.ok("gpu-idle"), rig.ls("claims").len()), ("0".into(), 0));
+}
+
+#[test]
+fn a_waiter_starts_when_a_booking_from_before_the_reboot_is_released() {
+    let rig = Rig::new(1);
+    rig.ok("gpu-claim --from +2h --for 1h --tag t");
+    reboot(&rig);
+    let mut job = rig.job("");
+    job.says("booked");
+    rig.ok("gpu-claim --release --tag t");
+    assert_eq!(job.line(), "0");
 }
 
 #[test]

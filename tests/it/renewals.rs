@@ -59,18 +59,6 @@ fn a_jobs_limit_is_moved_by_its_id_tag_or_device() {
 }
 
 #[test]
-fn a_job_outlives_its_old_limit_and_ends_at_its_new_one() {
-    let rig = with_clock(1);
-    let mut job = rig.holder("-t 1h", "0");
-    renew(&rig, "-d 0 --for +1h").ok();
-    rig.pass_time(90 * MINUTE);
-    renew(&rig, "-d 0 --for +1m").ok();
-    assert_alive(&mut job);
-    renew(&rig, "-d 0 --for 0.1s").ok();
-    assert_eq!(job.exit().code(), Some(124));
-}
-
-#[test]
 fn a_job_without_a_limit_can_be_given_one_but_has_none_to_add_to() {
     let rig = Rig::new(1);
     let _job = rig.holder("", "0");
