@@ -116,8 +116,7 @@ fn obstacle(
     if other.is_some() && start.is_some_and(|start| start < end(claim)) {
         return other;
     }
-    let name = claim.label.shortest();
-    let what = console::truncate_str(&name, 16, "…");
+    let what = console::truncate_str(claim.label.shortest(), 16, "…");
     let ends = claim
         .expected_end(host.now)
         .map_or("no limit".into(), |end| format!("ends {}", show_time(end)));
