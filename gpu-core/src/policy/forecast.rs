@@ -15,6 +15,9 @@ use std::collections::BTreeMap;
 
 /// Whatever lies more steps ahead than this is left unknown.
 const MOST_STEPS: usize = 4000;
+/// Each step schedules every ticket that is left, so the work grows with the square of the queue.
+/// This many rows in all are enough for some 450 tickets. A longer queue gets its first starts only.
+const MOST_ROWS: usize = 250_000;
 /// The clock moves by this much at each step, since the rules tell older claims from younger.
 const TICK: SignedDuration = SignedDuration::from_micros(1);
 
@@ -53,7 +56,12 @@ pub fn forecast(host: &Host, max_used: Size) -> Forecast {
         // These pass within seconds.
         ticket.plea.outlook.declined.clear();
     }
+    let mut rows = 0;
     for _ in 0..MOST_STEPS {
+        rows += future.host.tickets.len();
+        if rows > MOST_ROWS {
+            break;
+        }
         let has_changed = future.act();
         let next = if has_changed { Some(future.host.now) } else { future.next_event() };
         let Some(next) = next else { break };
