@@ -155,7 +155,11 @@ impl<'a> Pass<'a, '_> {
     /// Once those claims have ended, only its own note shows that there were any.
     fn was_passed(&self, (rank, ticket): &(Rank, &Ticket)) -> bool {
         let noted = ticket.body().outlook.kept_since.is_some_and(|since| since >= rank.turn);
-        let is_younger = |allocation: &Allocation| allocation.started > rank.turn;
+        // A job that would yield to it has not passed it, or a sweep would reorder the queue.
+        let is_younger = |allocation: &Allocation| {
+            let yields = allocation.timing.preemptible && ticket.body().can_ask_to_yield();
+            allocation.started > rank.turn && !yields
+        };
         contends(ticket)
             && rank.like_ahead == 0
             && self.scope.open_devices(rank.turn) >= ticket.request().min
