@@ -42,6 +42,9 @@ pub use policy::reason::following;
 pub use policy::renewal::{Conflict, renewal_conflict};
 pub use policy::resolve::{refusal, resolve};
 pub use policy::schedule::{Action, Row, Schedule, schedule};
+#[cfg(any(test, feature = "simulation"))]
+#[doc(hidden)]
+pub use policy::simulation::week;
 pub use policy::state::{State, status};
 pub use policy::trial::{Decision, decide, explain, in_order};
 pub use probe::Probe;

@@ -1,4 +1,4 @@
-//! Hosts and requests for the policy's tests.
+//! Hosts and requests for the policy's tests and the simulation.
 
 use super::placement::Grant;
 use crate::model::Host;
@@ -53,16 +53,17 @@ pub fn request(host: &Host, owner: u32, count: usize, gib: Option<u64>) -> Reque
 }
 
 pub fn claim(host: &Host, request: &Request, grant: Grant) -> Claim {
-    let id = ClaimId::from_random(fastrand::u64(..));
-    Claim {
-        extent: grant.extent,
-        ancestors: request.ancestors.clone(),
-        ..Claim::bare(id, request.terms.owner, grant.slots, host.now)
-    }
+    grant.into_claim(ClaimId::from_random(fastrand::u64(..)), request, host.now)
 }
 
 pub fn ticket(host: &Host, request: Request) -> Ticket {
-    let class = (request.min, request.terms.mem, &request.ancestors, &request.candidates);
+    let class = (
+        request.min,
+        request.terms.mem,
+        &request.ancestors,
+        &request.candidates,
+        request.terms.timing,
+    );
     let chain = Fingerprint::of(&serde_json::to_vec(&class).unwrap());
     let place = TicketId { arrival: host.now, owner: request.terms.owner, chain, nonce: 0 };
     Ticket { place, ..Ticket::trial(request) }

@@ -5,7 +5,7 @@ pub mod advice;
 pub mod booking;
 pub mod coverage;
 mod fit;
-#[cfg(test)]
+#[cfg(any(test, feature = "simulation"))]
 pub(crate) mod fixtures;
 pub mod forecast;
 pub mod keep;
@@ -18,8 +18,8 @@ pub mod reason;
 pub mod renewal;
 pub mod resolve;
 pub mod schedule;
-#[cfg(test)]
-mod simulation;
+#[cfg(any(test, feature = "simulation"))]
+pub mod simulation;
 mod size;
 pub mod state;
 #[cfg(test)]

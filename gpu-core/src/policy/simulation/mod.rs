@@ -1,45 +1,48 @@
-//! Whole workloads run through `schedule` on a pretend clock, with the promises checked at each step.
+//! Whole workloads run through `schedule` on a pretend clock.
+//!
+//! The simulation stands in for the waiters, the wrappers and the ledger, and decides nothing. At
+//! each step it lets whatever is due happen, computes the schedule, and does what the rows say: it
+//! notes kept devices in tickets, tells victims to go, and lets one waiter start. When no row says
+//! start, the clock jumps to the next event. The tests watch each step for broken promises, and the
+//! benchmark adds up the runs. It shares no code with the forecast, so that it can check that too.
 
+mod job;
+#[cfg(test)]
+mod properties;
+#[cfg(test)]
 mod tests;
+pub mod week;
 
+use super::booking;
 use super::fixtures::{claim, host, request, ticket};
-use super::schedule::{Action, schedule};
-use super::tests::assert_nothing_overlaps;
-use super::trial::{Decision, decide};
+use super::placement::Grant;
+use super::schedule::{Action, Schedule, schedule};
 use super::verify::still_fits;
 use crate::model::Host;
 use crate::model::claim::{Claim, Kind};
 use crate::model::ids::ClaimId;
-use crate::model::ticket::{TicketId, Turn};
+use crate::model::ticket::{Ticket, TicketId, Turn, WaiterInfo};
+use crate::model::timing::ClaimTiming;
 use jiff::{SignedDuration, Timestamp};
+use job::{Job, Run, at, seconds};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Times are in seconds.
-#[derive(Clone, Copy, Default)]
-struct Job {
-    /// For a nested job, this counts from its parent's start.
-    arrives: i64,
-    owner: u32,
-    count: usize,
-    gib: Option<u64>,
-    runs: i64,
-    /// Its claim ends by expiring rather than by being released.
-    is_lease: bool,
-    /// The earlier job whose claim it divides.
-    parent: Option<usize>,
-    /// For this long after its arrival, its gate is shut.
-    gated_for: i64,
-}
+/// The clock moves by this much at each step, since the rules tell older claims from younger.
+const TICK: SignedDuration = SignedDuration::from_micros(1);
 
+/// Jobs are known by their positions in `jobs`.
 struct Simulation<'a> {
     jobs: &'a [Job],
     host: Host,
     random: fastrand::Rng,
-    /// Each job that something is due to happen to, by the second.
-    events: BTreeSet<(i64, Event, usize)>,
+    /// Whether waiters that may start together do so in any order, as real ones can.
+    races: bool,
+    events: BTreeSet<(Timestamp, Event, usize)>,
     waiting: BTreeMap<TicketId, usize>,
-    claims: BTreeMap<usize, ClaimId>,
-    starts: Vec<Option<i64>>,
+    /// The live claims and bookings.
+    claims: BTreeMap<usize, Claim>,
+    /// Each job's runs so far. The last may end in the future.
+    runs: Vec<Vec<Run>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,136 +52,195 @@ enum Event {
     Arrives,
 }
 
-/// When each job starts, on four GPUs.
-fn simulate(jobs: &[Job], seed: u64) -> Vec<i64> {
-    let outermost = jobs.iter().enumerate().filter(|(_, job)| job.parent.is_none());
-    let mut simulation = Simulation {
-        jobs,
-        host: host(4),
-        random: fastrand::Rng::with_seed(seed),
-        events: outermost.map(|(number, job)| (job.arrives, Event::Arrives, number)).collect(),
-        waiting: BTreeMap::new(),
-        claims: BTreeMap::new(),
-        starts: vec![None; jobs.len()],
-    };
-    while let Some(&(second, ..)) = simulation.events.first() {
-        simulation.advance_to(second);
-        while simulation.act(second) {}
-        simulation.assert_nothing_idles();
-    }
-    simulation.starts.into_iter().map(|start| start.expect("a job was never served")).collect()
-}
-
-impl Simulation<'_> {
-    fn advance_to(&mut self, second: i64) {
-        self.host.now = Timestamp::from_second(second).unwrap();
-        // A lease ends by the clock alone, as it does in the ledger.
-        self.host.claims.retain(|claim| claim.expires().is_none_or(|end| end > self.host.now));
-        while self.events.first().is_some_and(|(at, ..)| *at == second) {
-            let (_, event, number) = self.events.pop_first().unwrap();
-            self.host.now += SignedDuration::from_micros(1);
-            match event {
-                Event::Ends if self.jobs[number].is_lease => {}
-                Event::Ends => self.host.claims.retain(|claim| claim.id != self.claims[&number]),
-                Event::GateOpens => {
-                    let is_its = |ticket: &&mut crate::Ticket| self.waiting[&ticket.id()] == number;
-                    self.host.tickets.iter_mut().find(is_its).unwrap().plea.kept_out = None;
-                }
-                Event::Arrives => self.arrive(number, second),
-            }
+impl<'a> Simulation<'a> {
+    fn new(gpus: u32, jobs: &'a [Job], seed: u64) -> Self {
+        let is_timed = |(_, job): &(usize, &Job)| job.parent.or(job.follows).is_none();
+        let timed = jobs.iter().enumerate().filter(is_timed);
+        Self {
+            jobs,
+            host: host(gpus),
+            random: fastrand::Rng::with_seed(seed),
+            races: true,
+            events: timed.map(|(number, job)| (at(job.arrives), Event::Arrives, number)).collect(),
+            waiting: BTreeMap::new(),
+            claims: BTreeMap::new(),
+            runs: vec![Vec::new(); jobs.len()],
         }
     }
 
-    fn arrive(&mut self, number: usize, second: i64) {
+    /// Runs until nothing more can happen, and shows `watch` each schedule before acting on it.
+    fn run(mut self, mut watch: impl FnMut(&Self, &Schedule)) -> Vec<Vec<Run>> {
+        loop {
+            self.catch_up();
+            let schedule = schedule(&self.host);
+            watch(&self, &schedule);
+            let rows = schedule.rows().iter();
+            let rows = rows.filter(|row| !matches!(row.action, Action::Wait | Action::Out));
+            let rows = rows.map(|row| (row.ticket.clone(), row.action.clone())).collect();
+            if !self.act(rows) {
+                let Some(next) = self.next_event() else { break };
+                self.host.now = self.host.now.max(next);
+            }
+        }
+        assert!(self.waiting.is_empty(), "a job was never served");
+        self.runs
+    }
+
+    fn next_event(&self) -> Option<Timestamp> {
+        let Host { now, planning, tickets, bookings, .. } = &self.host;
+        let outlooks = tickets.iter().map(|ticket| &ticket.body().outlook);
+        let letting_go = outlooks.filter_map(|outlook| outlook.lets_go_at(planning.collect_for));
+        let timers = bookings.iter().map(|booking| booking.started).chain(letting_go);
+        timers.filter(|time| time > now).chain(self.events.first().map(|(time, ..)| *time)).min()
+    }
+
+    /// Lets everything happen that is due.
+    fn catch_up(&mut self) {
+        while self.events.first().is_some_and(|(time, ..)| *time <= self.host.now) {
+            let (_, event, number) = self.events.pop_first().unwrap();
+            self.host.now += TICK;
+            match event {
+                Event::Ends => self.end(number),
+                Event::GateOpens => {
+                    let is_its = |ticket: &&mut Ticket| self.waiting[&ticket.id()] == number;
+                    self.host.tickets.iter_mut().find(is_its).unwrap().plea.kept_out = None;
+                }
+                Event::Arrives => match self.jobs[number].books_ahead {
+                    Some(ahead) => self.book(number, self.host.now + seconds(ahead)),
+                    None => self.queue(number),
+                },
+            }
+        }
+        self.host.now += TICK;
+        self.read_claims();
+        let is_displaced = |claim: &&Claim| {
+            claim.timing.preemptible && booking::displacing(&self.host, claim).is_some()
+        };
+        let displaced = self.host.claims.iter().filter(is_displaced);
+        for victim in displaced.map(|claim| claim.id.clone()).collect::<Vec<_>>() {
+            self.preempt(&victim);
+        }
+    }
+
+    fn read_claims(&mut self) {
+        let claims = self.claims.values().cloned().collect();
+        (self.host.claims, self.host.bookings) = booking::sort_out(claims, self.host.now);
+    }
+
+    fn queue(&mut self, number: usize) {
         let job = self.jobs[number];
         let mut request = request(&self.host, job.owner, job.count, job.gib);
-        if let Some(parent) = job.parent.and_then(|parent| self.host.claim(&self.claims[&parent])) {
+        request.terms.timing = job.timing();
+        if job.never_borrows {
+            request.terms.timing.limit = None;
+        }
+        if let Some(parent) = job.parent.and_then(|parent| self.claims.get(&parent)) {
             request.ancestors = parent.lineage();
         }
         let mut ticket = ticket(&self.host, request);
+        ticket.plea.waiter = Some(WaiterInfo { process: None, busy_until: None });
         if job.gated_for > 0 {
             ticket.plea.kept_out = Some("its gate".into());
-            self.events.insert((second + job.gated_for, Event::GateOpens, number));
+            self.events.insert((self.host.now + seconds(job.gated_for), Event::GateOpens, number));
         }
         self.waiting.insert(ticket.id(), number);
         self.host.tickets.push(ticket);
     }
 
-    /// Lets one waiter whose row says start do so, chosen at random since real ones race.
-    /// False if there is none.
-    fn act(&mut self, second: i64) -> bool {
-        self.host.now += SignedDuration::from_micros(1);
-        let (mut starts, mut keepers) = (Vec::new(), BTreeMap::new());
-        for row in schedule(&self.host).rows() {
-            match &row.action {
-                Action::Start(grant) => starts.push((row.ticket.clone(), grant.clone())),
-                Action::Keep(keep) => _ = keepers.insert(row.ticket.id(), keep.keeping.turn),
-                Action::Yield(_) | Action::Wait | Action::Out => {}
+    /// A booking that is refused has no run.
+    fn book(&mut self, number: usize, from: Timestamp) {
+        self.read_claims();
+        let (job, id) = (self.jobs[number], ClaimId::from_random(fastrand::u64(..)));
+        let request = request(&self.host, job.owner, job.count, None);
+        let until = from + seconds(job.runs);
+        if let Ok(slots) = booking::choose(&self.host, &request, from..until) {
+            let bare = Claim::bare(id, request.terms.owner, slots, from);
+            let timing = ClaimTiming::of_booking(until);
+            self.hold(number, Claim { kind: Kind::Lease, stamp: until, timing, ..bare });
+        }
+    }
+
+    /// Does what the rows say. Of those that say start, only one does so. False if that
+    /// has changed no ticket, so that the schedule would be the same again.
+    fn act(&mut self, rows: Vec<(Ticket, Action)>) -> bool {
+        let (now, collect_for) = (self.host.now, self.host.planning.collect_for);
+        let mut racers: Vec<(Ticket, Grant)> = Vec::new();
+        let mut has_changed = false;
+        for (ticket, action) in rows {
+            let stored = self.host.tickets.iter_mut().find(|other| other.id() == ticket.id());
+            let outlook = &mut stored.unwrap().plea.outlook;
+            match action {
+                // Like requests of one user are rung in order, and are in no race with each other.
+                Action::Start(_) if racers.iter().any(|(it, _)| it.id().is_like(&ticket.id())) => {}
+                Action::Start(grant) => racers.push((ticket, grant)),
+                Action::Keep(keep) => {
+                    outlook.note_kept(keep.keeping, now, collect_for);
+                    has_changed |= *outlook != ticket.body().outlook;
+                }
+                Action::Yield(asked) => {
+                    outlook.note_asked(&asked.claims, now);
+                    asked.claims.iter().for_each(|victim| self.preempt(victim));
+                }
+                Action::Wait | Action::Out => {}
             }
         }
-        for ticket in &mut self.host.tickets {
-            let (turn, noted) = (keepers.get(&ticket.place), &mut ticket.plea.outlook.kept_since);
-            if turn.is_some_and(|turn| noted.is_none_or(|since| since < *turn)) {
-                *noted = Some(self.host.now);
-            }
+        if !self.races {
+            racers.truncate(1);
         }
-        // Like requests of one user are rung in order, and are in no race with each other.
-        let first_of_its_kind = |position: &usize| {
-            let id = starts[*position].0.id();
-            starts[..*position].iter().all(|(earlier, _)| !earlier.id().is_like(&id))
-        };
-        let racers: Vec<usize> = (0..starts.len()).filter(first_of_its_kind).collect();
-        let Some(winner) = self.random.choice(racers) else { return false };
-        let (ticket, grant) = starts.swap_remove(winner);
-        let claim = claim(&self.host, ticket.request(), grant);
-        assert!(still_fits(&self.host, ticket.request(), &claim, self.host.now));
-        self.start(ticket.id(), claim, second);
-        assert_nothing_overlaps(&self.host);
+        let Some((ticket, grant)) = self.random.choice(racers) else { return has_changed };
+        self.start(&ticket, grant);
         true
     }
 
-    fn start(&mut self, id: TicketId, mut claim: Claim, second: i64) {
-        let number = self.waiting.remove(&id).unwrap();
+    fn start(&mut self, ticket: &Ticket, grant: Grant) {
+        let (now, number) = (self.host.now, self.waiting.remove(&ticket.id()).unwrap());
         let job = self.jobs[number];
+        let mut request = ticket.request().clone();
+        request.terms.timing = job.timing();
+        let mut claim = claim(&self.host, &request, grant);
         if job.is_lease {
-            claim.kind = Kind::Lease;
-            claim.stamp = Timestamp::from_second(second + job.runs).unwrap();
+            (claim.kind, claim.stamp) = (Kind::Lease, now + seconds(job.runs));
         }
-        self.starts[number] = Some(second);
-        self.claims.insert(number, claim.id.clone());
-        self.events.insert((second + job.runs, Event::Ends, number));
-        let nested = self.jobs.iter().enumerate().filter(|(_, job)| job.parent == Some(number));
-        self.events.extend(nested.map(|(n, job)| (second + 1 + job.arrives, Event::Arrives, n)));
-        let host = &mut self.host;
-        host.claims.push(claim);
-        host.tickets.retain(|ticket| ticket.id() != id);
-        host.turns.retain(|turn| turn.served.owner != id.owner || turn.served.arrival < id.arrival);
-        host.turns.push(Turn { served: id, at: host.now });
-        // A turn matters only until a later one comes before every ticket that it affects.
-        let oldest =
-            host.tickets.iter().map(|ticket| ticket.id().arrival).min().unwrap_or(host.now);
-        let turns = host.turns.clone();
-        host.turns.retain(|turn| {
-            !turns.iter().any(|later| {
-                later.served.owner == turn.served.owner
-                    && later.at > turn.at
-                    && later.served.arrival < oldest
-            })
-        });
-    }
-
-    /// A waiter may be left beside devices that it could use only if they are kept for another.
-    fn assert_nothing_idles(&self) {
-        let schedule = schedule(&self.host);
-        let mut unkept = Host { tickets: Vec::new(), ..self.host.clone() };
-        for row in schedule.rows() {
-            if let Action::Keep(super::keep::Keep { devices, .. }) = &row.action {
-                unkept.gpus.devices.retain(|device| !devices.contains(&device.uuid));
+        assert!(still_fits(&self.host, &request, &claim, now));
+        if self.runs[number].is_empty() {
+            for (later, job) in self.jobs.iter().enumerate() {
+                if job.parent.or(job.follows) == Some(number) {
+                    self.events.insert((now + seconds(job.arrives), Event::Arrives, later));
+                }
             }
         }
-        let waits = schedule.rows().iter().filter(|row| matches!(row.action, Action::Wait));
-        for row in waits.filter(|row| row.like_ahead == 0) {
-            assert!(matches!(decide(&unkept, row.ticket.request(), None), Decision::Wait(_)));
+        self.hold(number, claim);
+        self.host.tickets.retain(|other| other.id() != ticket.id());
+        self.host.turns.extend(Turn::after_serving(ticket, now));
+        self.host.forget_needless_turns();
+    }
+
+    fn hold(&mut self, number: usize, claim: Claim) {
+        let span = claim.started..claim.started + seconds(self.jobs[number].runs);
+        self.events.insert((span.end, Event::Ends, number));
+        self.runs[number].push(Run { span, was_preempted: false });
+        self.claims.insert(number, claim);
+    }
+
+    fn job_with(&self, id: &ClaimId) -> usize {
+        *self.claims.iter().find(|(_, claim)| claim.id == *id).expect("a live claim").0
+    }
+
+    /// Telling a job a second time changes nothing, since it is gone sooner anyway.
+    fn preempt(&mut self, victim: &ClaimId) {
+        let number = self.job_with(victim);
+        let run = self.runs[number].last_mut().unwrap();
+        let gone = run.span.end.min(self.host.now + seconds(self.jobs[number].grace));
+        self.events.remove(&(run.span.end, Event::Ends, number));
+        self.events.insert((gone, Event::Ends, number));
+        (run.span.end, run.was_preempted) = (gone, true);
+    }
+
+    fn end(&mut self, number: usize) {
+        self.claims.remove(&number);
+        let was_preempted = self.runs[number].last().is_some_and(|run| run.was_preempted);
+        if was_preempted && self.jobs[number].requeues {
+            self.queue(number);
         }
     }
 }
