@@ -22,8 +22,10 @@ mod handover;
 mod history;
 mod idle;
 mod launch;
+mod preemption;
 mod reap;
 mod sweep;
+mod week;
 
 use report::Row;
 use std::process::ExitCode;
@@ -42,6 +44,8 @@ const MEASURES: &[(&str, Measure)] = &[
     ("typical-launch", launch::typical),
     ("typical-sweep", sweep::typical),
     ("slow-sweep", sweep::slow),
+    ("yield", preemption::measure),
+    ("week", week::measure),
     ("calls", calls::measure),
     ("reap-pass", reap::one_pass),
     ("reap-memory", reap::watcher_memory),
@@ -57,6 +61,7 @@ fn main() -> ExitCode {
     match words.first().map(String::as_str) {
         Some(job::FLAG) => job::run(&words[1..]),
         Some(reading::FLAG) => reading::run(),
+        Some(preemption::FLAG) => preemption::run(),
         _ => {}
     }
     // cargo adds `--bench`.

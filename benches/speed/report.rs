@@ -5,6 +5,7 @@ use std::time::Duration;
 #[derive(Clone, Copy)]
 pub enum Unit {
     Milliseconds,
+    Minutes,
     Percent,
     Megabytes,
     Count,
@@ -16,6 +17,7 @@ impl Unit {
         match self {
             Self::Milliseconds if value >= 100.0 => format!("{value:.0} ms"),
             Self::Milliseconds => format!("{value:.2} ms"),
+            Self::Minutes => format!("{value:.1} min"),
             Self::Percent => format!("{value:.2}%"),
             Self::Megabytes => format!("{value:.0} MB"),
             Self::Count => format!("{value:.0}"),
@@ -25,12 +27,18 @@ impl Unit {
     }
 }
 
-/// Upper bounds.
 struct Target {
     unit: Unit,
     reached: f64,
     must: f64,
     aim: f64,
+    more_is_better: bool,
+}
+
+impl Target {
+    fn meets(&self, bound: f64) -> bool {
+        if self.more_is_better { self.reached >= bound } else { self.reached <= bound }
+    }
 }
 
 #[derive(Default)]
@@ -87,13 +95,21 @@ impl Figure {
     }
 
     pub fn at_most(self, must: f64, aim: f64) -> Row {
-        let target = Target { unit: self.unit, reached: self.value, must, aim };
+        let target =
+            Target { unit: self.unit, reached: self.value, must, aim, more_is_better: false };
+        Row { target: Some(target), ..self.row() }
+    }
+
+    pub fn at_least(self, must: f64, aim: f64) -> Row {
+        let target =
+            Target { unit: self.unit, reached: self.value, must, aim, more_is_better: true };
         Row { target: Some(target), ..self.row() }
     }
 
     pub fn ratio_at_most(self, must: f64, aim: f64) -> Row {
         let reached = self.ratio().expect("a figure to compare with");
-        Row { target: Some(Target { unit: Unit::Times, reached, must, aim }), ..self.row() }
+        let target = Target { unit: Unit::Times, reached, must, aim, more_is_better: false };
+        Row { target: Some(target), ..self.row() }
     }
 }
 
@@ -122,13 +138,13 @@ impl Row {
     }
 
     pub fn misses(&self) -> bool {
-        self.failed || self.target.as_ref().is_some_and(|target| target.reached > target.must)
+        self.failed || self.target.as_ref().is_some_and(|target| !target.meets(target.must))
     }
 
     fn verdict(&self) -> &'static str {
         match &self.target {
             _ if self.misses() => "MISSED",
-            Some(target) if target.reached <= target.aim => "aim met",
+            Some(target) if target.meets(target.aim) => "aim met",
             Some(_) => "reached",
             None => "",
         }
