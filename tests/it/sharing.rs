@@ -33,6 +33,14 @@ fn a_wrapper_keeps_its_name_after_starting_a_probe() {
 }
 
 #[test]
+fn a_batch_and_its_lookout_touch_no_gpu_that_is_not_wanted() {
+    let rig = with_notes(8);
+    rig.write("work/batch", "sleep 0.1\n".repeat(6));
+    rig.ok("gpu-exec --among 0,1 --batch batch");
+    assert_eq!(rig.gpus_touched(), [0, 1]);
+}
+
+#[test]
 fn a_batch_starts_nvml_once() {
     let rig = Rig::with_witness(4);
     rig.record_calls();

@@ -110,6 +110,16 @@ impl Probe {
         Ok(protocol::inventory(&driver, &readings))
     }
 
+    /// Starts the driver and says which devices there are, but not what is running on them. It
+    /// touches no GPU if the notes describe them all.
+    pub fn list(&mut self, deadline: Deadline) -> Result<Inventory> {
+        if self.is_real() {
+            self.read_gpus(Some(&[]), deadline)?;
+            self.store_notes();
+        }
+        Ok(readings::Readings::default().inventory(self, clock::since_boot(), false))
+    }
+
     /// Reads the GPUs that are `wanted`, or all. It reads all anyway if they turn out not to be the
     /// ones in the notes, as after a driver was reloaded.
     fn read_gpus(

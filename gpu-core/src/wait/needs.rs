@@ -7,7 +7,7 @@ use super::waiter::Waiter;
 use crate::model::Host;
 use crate::model::claim::{Extent, Slot};
 use crate::model::device::Device;
-use crate::model::request::ExistingUse;
+use crate::model::request::{ExistingUse, Request};
 use crate::model::time::BootTime;
 use crate::policy::resolve::is_on_hold;
 use crate::policy::schedule::Action;
@@ -32,7 +32,14 @@ impl Waiter<'_> {
         }
         let is_watched = |device: &&Device| {
             let is_taken = host.claims_on(device).any(|claim| claim.extent == Extent::Whole);
-            let is_wanted = for_all || request.candidates.contains(&device.uuid);
+            let wants_it = |request: &Request| request.candidates.contains(&device.uuid);
+            let is_wanted = match &self.lookout {
+                _ if wants_it(request) => true,
+                Some(lookout) if for_all => {
+                    lookout.watch.tickets.iter().any(|it| wants_it(it.request()))
+                }
+                _ => for_all,
+            };
             (is_wanted && !is_taken) || self.observations.lingering().any(|it| *it == device.uuid)
         };
         let devices = host.gpus.devices.iter().filter(is_watched).map(|device| device.index.gpu);

@@ -66,7 +66,7 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
     let mut site = Site::new(config.clone());
     // The lines join this probe, so the batch starts the driver once.
     site.probe.share();
-    let gpus = site.probe.read(deadline)?;
+    let gpus = site.probe.list(deadline)?;
     site.ledger.snapshot(jiff::Timestamp::now())?;
 
     // Jobs that an earlier run left in the same log folder count against the cap too.
