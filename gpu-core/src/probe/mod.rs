@@ -32,7 +32,7 @@ use crate::model::ids::Index;
 use crate::model::location::Location;
 use crate::model::units::show_duration;
 use crate::sys::process::{self, ProcessId};
-use crate::sys::wait::Deadline;
+use crate::sys::wait::{Deadline, is_readable};
 use crate::sys::{Pid, clock};
 use anyhow::{Result, anyhow, bail};
 use connection::{Connection, Trouble};
@@ -52,6 +52,8 @@ const NAMES: usize = 3;
 const MOST_RESTARTS: usize = 20;
 /// How long a reading of every GPU waits to see whether one that hung has recovered.
 const RECHECK_TIME: Duration = Duration::from_secs(1);
+
+const MOMENT: Duration = Duration::from_millis(10);
 
 #[derive(Serialize)]
 struct Settings {
@@ -105,7 +107,7 @@ impl Probe {
         if let Some(declared) = &self.declared {
             return Ok(declared.clone());
         }
-        let (driver, readings) = self.read_gpus(None, deadline)?;
+        let (driver, readings) = self.read_gpus(None, deadline, &mut || ())?;
         self.store_notes();
         Ok(protocol::inventory(&driver, &readings))
     }
@@ -114,7 +116,7 @@ impl Probe {
     /// touches no GPU if the notes describe them all.
     pub fn list(&mut self, deadline: Deadline) -> Result<Inventory> {
         if self.is_real() {
-            self.read_gpus(Some(&[]), deadline)?;
+            self.read_gpus(Some(&[]), deadline, &mut || ())?;
             self.store_notes();
         }
         Ok(readings::Readings::default().inventory(self, clock::since_boot(), false))
@@ -126,13 +128,15 @@ impl Probe {
         &mut self,
         wanted: Option<&[Wanted]>,
         deadline: Deadline,
+        if_slow: &mut dyn FnMut(),
     ) -> Result<(Driver, Vec<Reading>)> {
         let patience = if wanted.is_none() { RECHECK_TIME } else { Duration::ZERO };
         self.recheck_stuck_gpus(Deadline::after(patience).min(deadline));
-        let (driver, readings) = self.put(|probe| probe.question(wanted), deadline)?.gpus()?;
+        let (driver, readings) =
+            self.put(|probe| probe.question(wanted), deadline, if_slow)?.gpus()?;
         let notes = &self.notes().notes;
         if wanted.is_some() && !notes.describe(&driver, &readings) {
-            return self.read_gpus(None, deadline);
+            return self.read_gpus(None, deadline, if_slow);
         }
         self.notes().change(|notes| notes.update(&driver, &readings));
         Ok((driver, self.with_stuck_gpus(readings)))
@@ -161,16 +165,22 @@ impl Probe {
     }
 
     /// Asks until there is an answer, with a new process each time that one fails.
+    /// `if_slow` is called before any wait of more than a moment.
     fn put(
         &mut self,
         question: impl Fn(&mut Self) -> Question,
         deadline: Deadline,
+        if_slow: &mut dyn FnMut(),
     ) -> Result<Answer> {
         let mut restarts = 0;
         let mut asked = question(self);
         loop {
             let limit = self.settings.timeout;
-            let trouble = match self.send(&asked)?.answer(limit, deadline) {
+            let connection = self.send(&asked)?;
+            if !is_readable(connection.fd(), Deadline::after(MOMENT).min(deadline)) {
+                if_slow();
+            }
+            let trouble = match connection.answer(limit, deadline) {
                 Ok(answer) => return Ok(self.note_failure(answer)),
                 Err(trouble) => trouble,
             };
@@ -180,13 +190,6 @@ impl Probe {
                 Trouble::Gone if restarts < MOST_RESTARTS => restarts += 1,
                 _ => return Err(error),
             }
-        }
-    }
-
-    /// Finds or starts the process ahead of a question, which will report any failure.
-    pub(crate) fn warm_up(&mut self) {
-        if self.connection.is_none() {
-            self.connection = self.connect().ok();
         }
     }
 
@@ -324,7 +327,7 @@ impl Probe {
     pub(crate) fn read_links(&mut self, gpus: &Inventory, deadline: Deadline) {
         let whole = gpus.devices.iter().filter(|device| device.index.mig.is_none());
         let question = Question::Links(whole.map(|device| device.index.gpu).collect());
-        let links = match self.put(|_| question.clone(), deadline) {
+        let links = match self.put(|_| question.clone(), deadline, &mut || ()) {
             Ok(Answer::Links(links)) => links,
             _ => Links::default(),
         };

@@ -120,12 +120,13 @@ impl Readings {
         Some(due.min()?.since(clock::since_boot()))
     }
 
-    /// Reads the GPUs that are `wanted`, or all of them.
+    /// Reads the GPUs that are `wanted`, or all of them. `if_slow` is called if that takes a while.
     pub fn refresh(
         &mut self,
         probe: &mut Probe,
         wanted: Option<&[Wanted]>,
         deadline: Deadline,
+        if_slow: &mut dyn FnMut(),
     ) -> Result<()> {
         let asked = clock::since_boot();
         // Another client's reading is of no use if it began before the GPU was released.
@@ -134,7 +135,7 @@ impl Readings {
         };
         let wanted: Option<Vec<Wanted>> =
             wanted.map(|wanted| wanted.iter().map(after_release).collect());
-        let (_, readings) = probe.read_gpus(wanted.as_deref(), deadline)?;
+        let (_, readings) = probe.read_gpus(wanted.as_deref(), deadline, if_slow)?;
         let now = clock::since_boot();
         for reading in readings {
             let least = wanted.iter().flatten().find(|(gpu, _)| *gpu == reading.gpu);

@@ -74,6 +74,8 @@ pub(super) fn serve(
             server.progress.write(progress_file);
         }
     }
+    // The kernel lets go of the driver as the process ends, and sooner than the library would.
+    std::mem::forget(nvidia);
     Ok(())
 }
 

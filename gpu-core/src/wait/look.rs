@@ -16,6 +16,7 @@ use crate::model::time::BootTime;
 use crate::model::visible::names_uuid;
 use crate::policy::resolve::{is_on_hold, names_nothing, resolve};
 use crate::policy::schedule::Action;
+use crate::site::Site;
 use crate::sys::clock;
 use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
@@ -135,17 +136,24 @@ impl Waiter<'_> {
     }
 
     fn read(&mut self, need: Need, host: &Host, round: &mut Round) -> Result<()> {
-        // The ticket is written while the driver starts, so that a slow one costs nobody their place.
-        self.site.probe.warm_up();
-        self.place.announce_work(&self.site.ledger, self.site.config.probe_timeout)?;
-        let (probe, deadline) = (&mut self.site.probe, self.ask.deadline);
+        // A slow driver must cost nobody their place, so the ticket says that we are at work. A
+        // prompt answer saves that write, unless we have yet to join others in the queue.
+        let is_joining = self.is_first_look && !self.site.listing.tickets.is_empty();
+        let Site { probe, ledger, config, .. } = &mut *self.site;
+        let (deadline, mut announced) = (self.ask.deadline, Ok(()));
+        let mut announce = || announced = self.place.announce_work(ledger, config.probe_timeout);
+        if is_joining || !matches!(need, Need::Gpus(_)) {
+            announce();
+        }
         let read = match need {
             _ if round.number >= MOST_ROUNDS => Err(anyhow!("the GPUs keep changing; try again")),
             Need::All => {
                 round.has_read_all = true;
-                self.readings.refresh(probe, None, deadline)
+                self.readings.refresh(probe, None, deadline, &mut announce)
             }
-            Need::Gpus(wanted) => self.readings.refresh(probe, Some(&wanted), deadline),
+            Need::Gpus(wanted) => {
+                self.readings.refresh(probe, Some(&wanted), deadline, &mut announce)
+            }
             Need::Links => {
                 probe.read_links(&host.gpus, deadline);
                 Ok(())
@@ -153,7 +161,7 @@ impl Waiter<'_> {
         };
         self.last_reading = clock::since_boot();
         round.failure = read.err();
-        Ok(())
+        announced
     }
 
     fn judge(&mut self, host: &mut Host, cue: &Cue, round: &mut Round) -> Result<Step> {
