@@ -15,7 +15,7 @@ complete -c gpu-idle -l max-used -d 'An idle device has at most this in use [def
 complete -c gpu-idle -l settle -d 'Only devices seen free of unclaimed use for this long' -r
 complete -c gpu-idle -l gate -d 'Go on only when this shell command exits 0; repeatable' -r
 complete -c gpu-idle -s w -l wait -d 'Wait at most this long: 90, 1.5h, 1h30m; 0 is one try' -r
-complete -c gpu-idle -l claim -d 'Choose within this claim of yours [env: GPU_CLAIM]' -r
+complete -c gpu-idle -l claim -d 'Choose within this claim of yours, by ID or tag [env: GPU_CLAIM]' -r
 complete -c gpu-idle -l config -d 'The config file; hold files lie beside it [env: GPU_CONFIG]' -r -F
 complete -c gpu-idle -l state-dir -d 'The folder of claims [env: GPU_STATE_DIR]' -r -F
 complete -c gpu-idle -s q -l quiet -d 'Print nothing; only set the exit status'

@@ -127,7 +127,7 @@ fn devices(page: &mut Page, host: &Host, site: &Site) {
     gauge("device_memory_used_bytes", "Memory in use.", &|device| {
         memory_used(site, device).map(bytes)
     });
-    gauge("device_memory_available_bytes", "Memory that a new share could book.", &|device| {
+    gauge("device_memory_available_bytes", "Memory that a new share could have.", &|device| {
         gpu_core::status(host, device, site.config.max_used).available.map(bytes)
     });
     gauge("device_utilization_ratio", "The part of the time in which a kernel ran.", &|device| {

@@ -91,7 +91,7 @@ fn leases_with_no_file(site: &Site, host: &Host, folder_made: Option<Timestamp>)
         let is_it = |claim: &Claim| claim.id == lease.id && claim.owner == lease.uid;
         // A lease that expired before any of these processes began can excuse none of them.
         if oldest_worker.is_some_and(|started| started <= lease.until)
-            && !host.claims.iter().chain(&host.ended).any(is_it)
+            && !host.claims.iter().chain(&host.bookings).chain(&host.ended).any(is_it)
         {
             leases.push(lease);
         }

@@ -363,7 +363,7 @@ fn waiting_line_is_live_on_a_terminal_fits_it_and_is_wiped() {
     assert_eq!(terminal.shows(WIPE), "");
     for _ in 0..2 {
         let line = terminal.shows(WIPE);
-        assert!(line.starts_with("gpu-exec: waiting for") && line.chars().count() < 30, "{line:?}");
+        assert!(line.starts_with("gpu-exec: 1st in line") && line.chars().count() < 30, "{line:?}");
     }
     holder.finish().ok();
     let (status, output) = terminal.finish();
@@ -383,7 +383,7 @@ fn ctrl_c_while_waiting_runs_nothing_and_blocks_nobody() {
     let rig = Rig::new(1);
     let holder = rig.holder("", "0");
     let mut terminal = Terminal::start(rig.tool("gpu-exec touch ran"), 80);
-    terminal.shows("waiting for");
+    terminal.shows("1st in line");
     terminal.types(CTRL_C);
     assert_eq!(terminal.finish().0.signal(), Some(libc::SIGINT));
     holder.finish().ok();

@@ -70,7 +70,7 @@ pub fn act(site: &mut Site, args: &Args, hook: Hook) -> Result<bool> {
     let node = variable("SLURMD_NODENAME").unwrap_or_else(|_| host_name());
     let share = slurm::share_of_job(&hurried, job, &node).unwrap_or_else(|error| {
         cli::warn(format_args!(
-            "cannot tell whether job {job} shares its GPUs, so it books a share of 100%: {error:#}"
+            "cannot tell whether job {job} shares its GPUs, so it takes a share of 100%: {error:#}"
         ));
         Some(Fraction::WHOLE)
     });
