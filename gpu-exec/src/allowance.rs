@@ -75,9 +75,10 @@ impl Allowance {
             grace = Some(longest);
             if args.kill_after.is_some() {
                 warning = Some(format!(
-                    "-k is cut to {}, since this host's max_grace is {}",
+                    "-k is cut to {}, since this host's max_grace is {}{}",
                     show_duration(longest),
-                    show_duration(config.max_grace)
+                    show_duration(config.max_grace),
+                    if longest > config.max_grace { " beyond its max_timeout" } else { "" }
                 ));
             }
         }

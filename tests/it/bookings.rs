@@ -1,6 +1,7 @@
 //! gpu-claim --from: making, repeating, renewing and cancelling bookings.
 
 mod effect;
+mod nested;
 mod races;
 mod when;
 

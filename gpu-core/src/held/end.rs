@@ -26,10 +26,22 @@ impl OwnClaim {
 impl Site {
     /// Ends a claim that this process has taken.
     pub fn finish(&self, own: OwnClaim) {
+        if own.account.preempted_by.is_some() {
+            self.release_leases_inside(&own.claim);
+        }
         // The devices go first, since somebody may be waiting for them.
         if own.release() {
             let fate = own.account.fate.or(Some(Fate::Released));
             self.record(&own.claim, Timestamp::now(), Account { fate, ..own.account });
+        }
+    }
+
+    /// They would keep the devices of a job that has yielded from whoever asked for them.
+    fn release_leases_inside(&self, job: &Claim) {
+        let claims = self.ledger.snapshot_of_claims(Timestamp::now()).unwrap_or_default().claims;
+        let is_inside = |it: &&Claim| it.owner == job.owner && it.ancestors.contains(&job.id);
+        for lease in claims.iter().filter(is_inside).filter(|it| it.kind == Kind::Lease) {
+            let _ = self.release(lease);
         }
     }
 

@@ -16,7 +16,7 @@ pub mod timing;
 pub mod units;
 pub mod visible;
 
-use claim::Claim;
+use claim::{Claim, Origin};
 use device::{Device, Inventory, Links};
 use ids::{ClaimId, Uuid};
 use jiff::Timestamp;
@@ -55,6 +55,19 @@ pub(crate) struct Hold {
 impl Host {
     pub fn claim(&self, id: &ClaimId) -> Option<&Claim> {
         self.claims.iter().find(|claim| claim.id == *id)
+    }
+
+    /// Those of a claim's ancestors that are live.
+    pub(crate) fn enclosing<'a>(
+        &'a self,
+        ancestors: &'a [ClaimId],
+    ) -> impl Iterator<Item = &'a Claim> {
+        ancestors.iter().filter_map(|id| self.claim(id))
+    }
+
+    /// Whether one of the ancestors is a job. Its limit ends any job inside it, but no lease.
+    pub(crate) fn is_inside_a_job(&self, ancestors: &[ClaimId]) -> bool {
+        self.enclosing(ancestors).any(|parent| parent.origin == Origin::Exec)
     }
 
     pub(crate) fn booking(&self, id: &ClaimId) -> Option<&Claim> {

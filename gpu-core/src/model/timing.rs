@@ -51,6 +51,11 @@ impl Timing {
         Some(after(self.end(start)?, self.grace?))
     }
 
+    /// A lease of a stated length ends by itself, and so is the only claim that needs no grace.
+    pub(crate) fn is_of_a_lease(&self) -> bool {
+        self.grace == Some(Duration::ZERO)
+    }
+
     pub(crate) fn granted(&self, start: Timestamp, is_loan: bool) -> ClaimTiming {
         let (limit, grace, preemptible) = (self.end(start), self.grace, self.preemptible);
         ClaimTiming { limit, grace, preemptible, is_loan, is_booking: false }

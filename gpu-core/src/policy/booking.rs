@@ -5,14 +5,14 @@
 //! begun, it counts as a claim on each of its devices only from the moment that no other claim is
 //! left there, and a booking and a job never hold a device at once.
 
-use super::nesting::live_parent;
+use super::nesting::Scope;
 use super::reason::gpus;
 use crate::model::Host;
-use crate::model::claim::{Claim, Slot};
+use crate::model::claim::{Claim, Origin, Slot};
 use crate::model::device::Device;
 use crate::model::process::Uid;
 use crate::model::request::{Request, Terms};
-use crate::model::timing::{Timing, after};
+use crate::model::timing::after;
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -40,18 +40,30 @@ pub(crate) fn sort_out(claims: Vec<Claim>, now: Timestamp) -> (Vec<Claim>, Vec<C
     (claims, bookings)
 }
 
-/// The booking that keeps a job with this timing from starting on the device now, if any.
+/// The booking that keeps a request from starting on the device now, if any.
+///
+/// A nested claim stands alone once its parent has ended. So it is kept off by the bookings that
+/// begin after that, unless it is sure to end with its parent.
 pub(super) fn in_the_way<'a>(
-    host: &'a Host,
+    scope: &Scope<'a>,
     device: &Device,
-    timing: &Timing,
+    request: &Request,
 ) -> Option<&'a Claim> {
+    let (host, timing) = (scope.host, &request.terms.timing);
+    let parent_ends = match scope.parent {
+        None => Timestamp::MIN,
+        Some(_) if host.is_inside_a_job(&request.ancestors) && !timing.is_of_a_lease() => {
+            return None;
+        }
+        Some(parent) => parent.expected_end(host.now)?,
+    };
     let gone_by = if timing.preemptible { Some(host.now) } else { timing.gone_by(host.now) };
     let is_reached = |booking: &&Claim| {
         booking.started <= host.now || gone_by.is_none_or(|gone| gone > booking.started)
     };
     let here = host.bookings.iter().filter(|booking| booking.slot(device).is_some());
-    here.filter(is_reached).min_by_key(|booking| booking.started)
+    let later = here.filter(|booking| booking.started >= parent_ends);
+    later.filter(is_reached).min_by_key(|booking| booking.started)
 }
 
 /// The other bookings that share a device and some of `span` with `claim`.
@@ -79,9 +91,12 @@ fn during(host: &Host, span: Range<Timestamp>) -> impl Iterator<Item = &Claim> {
 /// The claims on a device that may still be there at `time`, and would not yield.
 pub(crate) fn outlasting<'a>(host: &'a Host, slot: &Slot, time: Timestamp) -> Vec<&'a Claim> {
     let outlasts = |claim: &&Claim| {
-        let is_outermost = live_parent(host, claim.owner, &claim.ancestors).is_none();
-        let gives_way = claim.timing.preemptible || claim.timing.is_booking;
-        is_outermost && !gives_way && claim.expected_end(host.now).is_none_or(|end| end > time)
+        let ends_with_a_job =
+            claim.origin == Origin::Exec && host.is_inside_a_job(&claim.ancestors);
+        let yields =
+            host.enclosing(&claim.ancestors).chain([*claim]).any(|it| it.timing.preemptible);
+        let gives_way = ends_with_a_job || yields || claim.timing.is_booking;
+        !gives_way && claim.expected_end(host.now).is_none_or(|end| end > time)
     };
     host.claims.iter().filter(|claim| claim.has_device(&slot.uuid)).filter(outlasts).collect()
 }

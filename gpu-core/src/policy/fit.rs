@@ -143,10 +143,8 @@ impl<'a> Candidate<'a> {
     }
 
     fn check_bookings(&self) -> Result<(), Obstacle> {
-        if self.scope.parent.is_none()
-            && !self.allotted
-            && let Some(booking) =
-                booking::in_the_way(self.scope.host, self.device, &self.terms.timing)
+        if !self.allotted
+            && let Some(booking) = booking::in_the_way(self.scope, self.device, &self.body.request)
         {
             return Err(Obstacle::Booked { owner: booking.owner, from: booking.started });
         }

@@ -1,5 +1,6 @@
 //! Which of the devices that fit to take: packing first, then topology.
 
+use super::booking::peak_holding;
 use super::fit::{Fit, fit};
 use super::nesting::Scope;
 use super::reason::Shortfall;
@@ -105,7 +106,14 @@ pub(super) fn within_caps(scope: &Scope, request: &Request, mut fits: Vec<Fit>) 
         let owned: BTreeSet<_> = counted.map(|allocation| &allocation.slot.uuid).collect();
         let (kept, new): (Vec<_>, Vec<_>) =
             fits.into_iter().partition(|fit| owned.contains(&fit.slot.uuid));
-        let room = cap.devices.saturating_sub(owned.len());
+        let mut held = owned.len();
+        if cap.group.is_none() && !scope.host.bookings.is_empty() {
+            // The owner's bookings that begin while the job may still run count too.
+            let (now, terms) = (scope.host.now, &request.terms);
+            let span = now..terms.timing.gone_by(now).unwrap_or(Timestamp::MAX);
+            held = held.max(peak_holding(scope.host, terms.owner, &[], span));
+        }
+        let room = cap.devices.saturating_sub(held);
         fits = kept;
         fits.extend(if room >= request.max { new } else { best(scope, new, room).0 });
     }

@@ -3,7 +3,7 @@
 use super::booking;
 use super::schedule::{Action, schedule};
 use crate::model::Host;
-use crate::model::claim::Claim;
+use crate::model::claim::{Claim, Origin};
 use crate::model::process::Uid;
 use crate::model::timing::{Timing, after};
 use crate::model::units::between;
@@ -24,19 +24,17 @@ pub fn renewal_conflict<'a>(
     until: Timestamp,
 ) -> Option<Conflict<'a>> {
     let end = claim.end().filter(|end| until > *end)?;
-    // A pre-emptible job gives way by itself, and a nested one is its parent's affair.
-    if claim.timing.preemptible || claim.ancestors.iter().any(|id| host.claim(id).is_some()) {
+    // A pre-emptible job gives way by itself, and a job inside a job ends with that one.
+    let ends_with_a_job = claim.origin == Origin::Exec && host.is_inside_a_job(&claim.ancestors);
+    if claim.timing.preemptible || ends_with_a_job {
         return None;
     }
     let grace = claim.timing.grace.unwrap_or_default();
     if let Some(booking) = booking::clashing(host, claim, end..after(until, grace)).next() {
         return Some(Conflict::Booking(booking));
     }
-    if claim.timing.is_loan {
-        keeper_it_would_delay(host, claim, until).map(Conflict::Loan)
-    } else {
-        None
-    }
+    let mut loans = host.enclosing(&claim.ancestors).chain([claim]).filter(|it| it.timing.is_loan);
+    loans.find_map(|loan| keeper_it_would_delay(host, loan, until)).map(Conflict::Loan)
 }
 
 /// A loan may be prolonged as far as its devices would be lent anew.

@@ -9,9 +9,11 @@ use crate::model::ids::Index;
 use crate::model::list::{List, Selector};
 use crate::model::request::{Count, Request, Selection};
 use crate::model::text::join;
-use crate::model::units::{Mib, Size};
+use crate::model::timing::Timing;
+use crate::model::units::{Mib, Size, between, show_duration};
 use crate::model::visible::parse_visible;
 use anyhow::{Result, bail, ensure};
+use std::time::Duration;
 
 /// A claim lists all that enclose it, so a script that calls itself must be stopped somewhere.
 const DEEPEST_NESTING: usize = 64;
@@ -42,6 +44,9 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
         selection.model.as_ref().is_none_or(|model| model.len() <= LONGEST_MODEL),
         "--model takes at most {LONGEST_MODEL} bytes; give a part of a name that `gpu-ls` shows"
     );
+    if let Some(parent) = parent {
+        check_within_loan(host, parent, &terms.timing)?;
+    }
     let named = selection.exactly.as_ref().or(selection.among.as_ref());
     let listed = match named {
         Some(list) => find_all(list, gpus, selection.exactly.is_some())?,
@@ -95,6 +100,23 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
         ancestors: parent.map(Claim::lineage).unwrap_or_default(),
         terms: terms.clone(),
     })
+}
+
+/// A lease outlives the claim that it was taken in, which must not prolong a loan.
+fn check_within_loan(host: &Host, parent: &Claim, timing: &Timing) -> Result<()> {
+    let lineage = host.enclosing(&parent.ancestors).chain([parent]);
+    let loans = lineage.filter(|it| it.timing.is_loan && !it.timing.preemptible);
+    if timing.is_of_a_lease()
+        && let Some(due) = loans.filter_map(|loan| loan.expected_end(host.now)).min()
+        && timing.gone_by(host.now).is_some_and(|gone| gone > due)
+    {
+        let left = show_duration(Duration::from_secs(between(host.now, due).as_secs()));
+        bail!(
+            "the devices of claim {} are only lent, for {left} more; ask for less time",
+            parent.id
+        );
+    }
+    Ok(())
 }
 
 /// Whether a hold on the whole host keeps the request out, whatever the devices are doing.
