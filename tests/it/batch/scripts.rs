@@ -12,7 +12,7 @@ fn lines_that_end_in_an_ampersand_run_as_many_at_once_as_fit() {
     assert_eq!((rig.started(2).as_str(), rig.ls("claims").len()), ("a b", 2));
     rig.let_go("a b c d e f");
     let end = assert_ends(batch, 0, "6 succeeded, 0 failed");
-    assert_eq!((end.stderr.lines().count(), rig.ls("history").len()), (1, 6), "{end:?}");
+    assert_eq!((messages(&end), rig.ls("history").len()), (1, 6), "{end:?}");
 }
 
 #[test]
@@ -127,5 +127,5 @@ fn advice_on_a_long_batch_stays_short() {
     let rig = host(1);
     let end =
         assert_ends(rig.batch("", "export X=$(date)\n".repeat(500)), 0, "0 succeeded, 0 failed");
-    assert!(end.stderr.lines().count() == 12 && end.stderr.contains("not listed"), "{end:?}");
+    assert!(messages(&end) == 12 && end.stderr.contains("not listed"), "{end:?}");
 }

@@ -12,7 +12,7 @@ fn later_lines_run_after_the_set_up_above_them() {
                  cd a || { echo no; exit 1; }\nLR=2\nunset FROM\nshow ${PWD##*/} ${FROM-} $LR &\n";
     let end = assert_ends(rig.batch("", lines), 0, "3 succeeded, 0 failed");
     assert_eq!(end.stdout, "[line-1] []\n[line-6] runs/tmp runs file 1\n[line-10] a 2\n");
-    assert_eq!(end.stderr.lines().count(), 1, "{end:?}");
+    assert_eq!(messages(&end), 1, "{end:?}");
 }
 
 #[test]
