@@ -6,7 +6,7 @@ use gpu_core::config::{ConfigArgs, positive_duration};
 use gpu_core::sys::Signal;
 use gpu_core::{Note, Tag, parse_duration};
 use std::ffi::OsString;
-use std::num::NonZeroU16;
+use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -27,7 +27,7 @@ Exit status: the command's own, or
 #[command(name = "gpu-exec", version, after_help = AFTER_HELP, args_override_self = true)]
 pub struct Args {
     /// Limit the run, which may let it start sooner; 0 is no limit
-    #[arg(short, long, value_name = "DUR", value_parser = parse_duration)]
+    #[arg(short, long, alias = "time", value_name = "DUR", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
     /// Limit the wait and the run together
     #[arg(long, value_name = "DUR", value_parser = parse_duration)]
@@ -50,14 +50,17 @@ pub struct Args {
     /// End what the command leaves that would keep its claim
     #[arg(long)]
     pub kill_leftovers: bool,
+    /// End the job if it outgrows its share or uses another GPU
+    #[arg(long)]
+    pub enforce: bool,
     /// Run the words as one command line, in bash by default
     #[arg(long)]
     pub shell: bool,
     /// Put UUIDs in CUDA_VISIBLE_DEVICES
     #[arg(long)]
     pub uuid: bool,
-    /// Label the claim
-    #[arg(long)]
+    /// Name the job
+    #[arg(long, alias = "name")]
     pub tag: Option<Tag>,
     /// Tell others what it is for
     #[arg(long, value_name = "TEXT")]
@@ -71,18 +74,30 @@ pub struct Args {
     /// Do not say why it waits
     #[arg(short, long)]
     pub quiet: bool,
+    /// Print the job's ID and return; it survives a logout
+    #[arg(long)]
+    pub detach: bool,
+    /// Keep the output here, and a batch's statuses
+    #[arg(long, value_name = "DIR")]
+    pub log_dir: Option<PathBuf>,
+    /// Run this shell command at the end, with JSON on its stdin
+    #[arg(long, value_name = "CMD")]
+    pub notify_command: Option<String>,
     /// Run a shell command a line, as many at once as fit; `-` is stdin
     #[arg(long, value_name = "FILE", conflicts_with = "command", help_heading = "Batches")]
     pub batch: Option<PathBuf>,
     /// Hold at most this many devices at once
     #[arg(long, value_name = "N", help_heading = "Batches")]
     pub max_gpus: Option<NonZeroU16>,
-    /// Keep each line's output and status here
-    #[arg(long, value_name = "DIR", help_heading = "Batches")]
-    pub log_dir: Option<PathBuf>,
-    /// Skip the lines that succeeded there
+    /// Skip the lines that succeeded in --log-dir
     #[arg(long, requires = "log_dir", help_heading = "Batches")]
     pub resume: bool,
+    /// Keep reading the file as lines are appended
+    #[arg(long, help_heading = "Batches")]
+    pub follow: bool,
+    /// Start no more lines once N have failed
+    #[arg(long, value_name = "N", help_heading = "Batches")]
+    pub halt: Option<NonZeroU32>,
     /// Rerun a line that fails, up to N times
     #[arg(
         long,

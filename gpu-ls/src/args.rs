@@ -34,6 +34,9 @@ pub struct Args {
     /// History and usage before then
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     pub until: Option<Timestamp>,
+    /// The folder of the batch to list
+    #[arg(long, value_name = "DIR")]
+    pub log_dir: Option<std::path::PathBuf>,
     /// table, csv, json, or prometheus for the whole host
     #[arg(long, value_enum, hide_possible_values = true, conflicts_with_all = ["csv", "json"])]
     pub format: Option<Format>,
@@ -51,6 +54,7 @@ pub enum Listing {
     Queue,
     History,
     Usage,
+    Batch,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

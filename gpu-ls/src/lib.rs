@@ -1,6 +1,7 @@
 //! gpu-ls: list the state of the host.
 
 mod args;
+mod batch;
 mod claims;
 mod estimates;
 mod metrics;
@@ -46,6 +47,7 @@ fn list(mut args: Args) -> Result<u8> {
         Listing::Devices => now::devices(&mut site, &args),
         Listing::Procs => now::procs(&mut site, &args),
         Listing::Claims => claims::list(&mut site, &args),
+        Listing::Batch => batch::list(&mut site, &args),
         Listing::Queue => queue::list(&mut site, &args),
     }?;
     Ok(0)

@@ -72,6 +72,38 @@ impl ClaimId {
     pub fn from_random(bits: u64) -> Self {
         Self(format!("c{:013x}", bits >> 12))
     }
+
+    /// The ID of a batch's line, or of a job's second or later run: `c1a2b3c4d5e6f7-2`.
+    pub fn part(&self, number: usize) -> Self {
+        Self(format!("{self}-{number}"))
+    }
+
+    /// The ID that was given to the request: without what [`Self::part`] has added.
+    pub fn root(&self) -> Self {
+        Self(self.0.split('-').next().unwrap_or_default().into())
+    }
+
+    /// Whether `name` is this ID or that of a whole of which it is a part. What comes before the
+    /// first dash may be cut short, so `c1a2-7` names `c1a2b3c4d5e6f7-7` and its second run.
+    pub fn is_named_by(&self, name: &str) -> bool {
+        let (mut ours, mut given) = (self.0.split('-'), name.split('-'));
+        let starts_alike = ours.next().zip(given.next()).is_some_and(|(root, start)| {
+            root == start || (start.len() >= Self::SHORTEST_PREFIX && root.starts_with(start))
+        });
+        starts_alike && given.all(|part| ours.next() == Some(part))
+    }
+
+    /// The form for a narrow table, which [`Self::is_named_by`] accepts.
+    pub fn short(&self) -> String {
+        let root = self.root();
+        match root.0.strip_prefix('c').filter(|digits| digits.len() == 13) {
+            Some(digits) => format!("c{}{}", &digits[..5], &self.0[root.0.len()..]),
+            None => self.0.clone(),
+        }
+    }
+
+    /// Anything shorter is likelier a slip than a name.
+    const SHORTEST_PREFIX: usize = 3;
 }
 
 /// nvidia-smi's number for a GPU and, for a MIG instance, its slot there: `0` or `0:1`.

@@ -9,8 +9,19 @@ use std::cell::RefCell;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-const FOR_THE_WHOLE_BATCH: [&str; 7] =
-    ["batch", "max-gpus", "log-dir", "resume", "conflict-exit-code", "config", "state-dir"];
+const FOR_THE_WHOLE_BATCH: [&str; 11] = [
+    "batch",
+    "max-gpus",
+    "log-dir",
+    "resume",
+    "follow",
+    "halt",
+    "detach",
+    "notify-command",
+    "conflict-exit-code",
+    "config",
+    "state-dir",
+];
 
 /// The batch's flags, which are each line's defaults.
 pub struct BatchFlags {
