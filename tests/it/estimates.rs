@@ -153,8 +153,11 @@ fn a_terminal_shows_estimates_as_a_clock_does_unless_columns_are_asked_for() {
         let mut command = rig.tool(&format!("gpu-ls {words}"));
         command.env("TZ", midday.zone()).env("NO_COLOR", "1");
         let (_, shown) = Terminal::start(command, 200).finish();
-        let cells = shown.lines().filter_map(|line| line.split_whitespace().last());
-        cells.map(String::from).collect::<Vec<_>>()
+        // At a glance, the reason follows the estimate.
+        let end = shown.find("REASON").unwrap_or(usize::MAX);
+        let lines = shown.lines().map(|line| line.chars().take(end).collect::<String>());
+        let cells = lines.map(|line| line.split_whitespace().last().unwrap().to_owned());
+        cells.collect::<Vec<_>>()
     };
     let free_by = &rig.ls("devices")[0]["free_by"];
     assert_eq!(last_cells("devices"), ["FREE_BY", &midday.clock(free_by), "now"]);
