@@ -12,7 +12,7 @@ const LAYERS: [&[&str]; 13] = [
     &["policy"],
     &["probe"],
     &["ledger"],
-    &["history", "scheduler"],
+    &["history", "journal", "scheduler"],
     &["site"],
     &["survey"],
     &["held"],

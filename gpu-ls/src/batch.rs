@@ -1,9 +1,79 @@
-//! The lines of a batch.
+//! The lines of a batch, from its log folder.
 
 use crate::args::Args;
+use crate::now::mib;
 use anyhow::{Result, bail};
 use gpu_core::Site;
+use gpu_core::cli::table::Shown::{Always, Wide};
+use gpu_core::cli::table::{Cell, Color, Table};
+use gpu_core::journal::{self, LineState};
+use gpu_core::sys::Uid;
+use gpu_core::sys::text::join;
+use std::path::PathBuf;
 
-pub fn list(_site: &mut Site, _args: &Args) -> Result<()> {
-    bail!("batches cannot be listed yet")
+pub fn list(site: &mut Site, args: &Args) -> Result<()> {
+    let folder = match &args.log_dir {
+        Some(folder) => folder.clone(),
+        None => folder_of_only_batch(site)?,
+    };
+    let columns = [
+        ("line", Always),
+        ("tag", Always),
+        ("state", Always),
+        ("status", Always),
+        ("devices", Always),
+        ("elapsed_s", Always),
+        ("peak_mem_mib", Always),
+        ("log", Always),
+        ("command", Always),
+        ("id", Wide),
+        ("started", Wide),
+        ("runs", Wide),
+    ];
+    let mut lines = journal::list(&folder, &site.ledger)?;
+    lines.retain(|line| args.includes(line.owner));
+    let mut table = Table::new(&args.output, &columns)?;
+    // On a terminal, the folder would take the room that the command needs.
+    let folder = if table.is_at_a_glance() { PathBuf::new() } else { folder };
+    for line in lines {
+        let log = line.log.map(|name| folder.join(format!("{name}.out")));
+        table.row(&[
+            Cell::Count(line.line as u64),
+            Cell::maybe(line.tag, Cell::text),
+            state(line.state),
+            Cell::maybe(line.status, |status| Cell::Count(status.into())),
+            Cell::maybe(line.devices, Cell::text),
+            Cell::maybe(line.elapsed, |elapsed| Cell::Count(elapsed.as_secs())),
+            mib(line.peak),
+            Cell::maybe(log, |log| Cell::text(log.display())),
+            Cell::maybe(line.command, Cell::text),
+            Cell::text(line.id),
+            Cell::maybe(line.started, Cell::Time),
+            Cell::Count(line.runs as u64),
+        ])?;
+    }
+    table.finish()
+}
+
+/// Somebody with one batch running need not say where it keeps its logs.
+fn folder_of_only_batch(site: &Site) -> Result<PathBuf> {
+    let own = site.ledger.batches()?.into_iter().filter(|it| it.owner == Uid::effective());
+    let folders: Vec<_> = own.filter_map(|batch| batch.log_dir).collect();
+    match &folders[..] {
+        [only] => Ok(only.clone()),
+        [] => bail!("none of your running batches has a log folder; name one with --log-dir DIR"),
+        _ => bail!(
+            "several of your batches are running; give --log-dir with one of {}",
+            join(folders.iter().map(|folder| folder.display()), ", ")
+        ),
+    }
+}
+
+fn state(state: LineState) -> Cell {
+    match state {
+        LineState::Running => Cell::Tinted(state.name(), Color::Blue),
+        LineState::Succeeded => Cell::Tinted(state.name(), Color::Green),
+        LineState::Failed => Cell::Tinted(state.name(), Color::Red),
+        _ => Cell::text(state.name()),
+    }
 }

@@ -1,5 +1,6 @@
 //! The state folder: one file for each claim and each waiter, and no lock over the whole.
 
+pub(crate) mod batches;
 pub(crate) mod bell;
 pub(crate) mod claims;
 mod copies;
@@ -193,6 +194,8 @@ impl Snapshot {
             }
         } else if let Some(turn) = tickets::read_turn(folder, &name) {
             self.turns.push(turn);
+        } else if name.starts_with(batches::BATCH) {
+            is_stale = is_abandoned() && batches::is_left_over(folder, &name);
         } else if name.starts_with(DRAFT) {
             let is_unlocked = |file: File| matches!(lock::is_held(&file), Ok(false));
             is_stale = is_abandoned() && folder.file(&name).ok().flatten().is_some_and(is_unlocked);

@@ -1,0 +1,136 @@
+//! What a batch keeps in its log folder, beside its jobs' output. gpu-exec writes it, and gpu-ls
+//! lists it.
+//!
+//! The *journal* has each start and end of a job, from every batch that has used the folder. The
+//! jobs' own wrappers append to it, so it stays true when the runner is killed. The *roster* has
+//! what only the runner knows: the lines of the latest batch, and what became of those that did not
+//! run. They are two files because the first release takes any other kind of line in a journal for
+//! a torn one, and because commands may hold secrets, so that only its owner may read the roster.
+
+mod listing;
+mod roster;
+
+pub use listing::{LineReport, list};
+pub use roster::{LineState, Roster};
+
+use crate::model::claim::Claim;
+use crate::model::ids::{ClaimId, Fingerprint, Tag};
+use crate::model::process::{Pid, ProcessId};
+use crate::model::units::Mib;
+use crate::sys::file;
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek};
+
+pub const FILE_NAME: &str = "journal.jsonl";
+const VERSION: u32 = 1;
+const LONGEST_LINE: u64 = 16 << 10;
+
+/// A job's own wrapper writes this as the job starts, and again with `status` as it ends.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JournalLine {
+    version: u32,
+    time: Timestamp,
+    /// The job's key, which is the same in every run.
+    pub job: Fingerprint,
+    pub line: usize,
+    /// Its output is in `LOG.out` and `LOG.err`.
+    pub log: String,
+    pub claim: ClaimId,
+    wrapper: Option<ProcessId>,
+    pub status: Option<u8>,
+    // The first release wrote none of the fields below.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tag: Option<Tag>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    devices: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak_mem_mib: Option<Mib>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    cancelled: bool,
+}
+
+impl JournalLine {
+    /// Says that this process is starting a job under `claim`.
+    pub fn start(job: Fingerprint, line: usize, log: String, claim: &Claim) -> Self {
+        Self {
+            version: VERSION,
+            time: Timestamp::now(),
+            job,
+            line,
+            log,
+            claim: claim.id.clone(),
+            wrapper: ProcessId::of(Pid::this()),
+            status: None,
+            tag: claim.label.tag.clone(),
+            devices: Some(claim.indices()),
+            peak_mem_mib: None,
+            cancelled: false,
+        }
+    }
+
+    /// Turns the line of a start into that of its end.
+    pub fn ended(self, status: u8, peak_mem_mib: Option<Mib>, cancelled: bool) -> Self {
+        Self { time: Timestamp::now(), status: Some(status), peak_mem_mib, cancelled, ..self }
+    }
+
+    /// The claim outlives a killed wrapper, and the wrapper outlives the claim to write the end.
+    pub fn is_running(&self, claims: &[Claim]) -> bool {
+        self.wrapper.is_some_and(|wrapper| wrapper.is_running())
+            || claims.iter().any(|claim| claim.id == self.claim)
+    }
+
+    pub fn append_to(&self, journal: &File) -> Result<()> {
+        file::append_line(journal, &serde_json::to_vec(self)?).context("cannot write the journal")
+    }
+}
+
+/// Reads a journal that may still be growing.
+pub struct Reader(BufReader<File>);
+
+impl Reader {
+    pub fn new(journal: File) -> Self {
+        Self(BufReader::new(journal))
+    }
+
+    /// Returns how many bytes have been read.
+    pub fn position(&mut self) -> Result<u64> {
+        Ok(self.0.stream_position()?)
+    }
+
+    /// Visits the lines that have been written since the last call, each with its position, and
+    /// counts those that made no sense.
+    pub fn catch_up(&mut self, mut visit: impl FnMut(JournalLine, u64)) -> Result<usize> {
+        let (mut line, mut torn, mut position) = (Vec::new(), 0, self.position()?);
+        while self.0.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
+            let value: serde_json::Value = serde_json::from_slice(&line).unwrap_or_default();
+            let newer = value["version"].as_u64().is_some_and(|version| version > VERSION.into());
+            ensure!(!newer, "it is of a later release; use that, or another --log-dir");
+            match serde_json::from_value::<JournalLine>(value)
+                .ok()
+                .filter(|known| known.log == log_name(&known.log))
+            {
+                Some(known) => visit(known, position),
+                // The line may be only half written yet, so it is read again next time.
+                None if !line.ends_with(b"\n") && (line.len() as u64) < LONGEST_LINE => {
+                    self.0.seek_relative(-(line.len() as i64))?;
+                    return Ok(torn + 1);
+                }
+                None => torn += usize::from(!line.trim_ascii().is_empty()),
+            }
+            position += line.len() as u64;
+            line.clear();
+        }
+        Ok(torn)
+    }
+}
+
+/// A tag may hold anything, but its file must lie in the folder and be easy to type.
+pub fn log_name(name: &str) -> String {
+    let safe = |(position, c): (usize, char)| {
+        if c.is_alphanumeric() || (position > 0 && "._-=+,@".contains(c)) { c } else { '_' }
+    };
+    name.chars().enumerate().map(safe).collect()
+}

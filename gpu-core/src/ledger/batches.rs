@@ -1,0 +1,252 @@
+//! The batches that are running, and asking one to cancel lines.
+//!
+//! A runner keeps a record, `batch.ID`, which is live while it is locked and belongs to the file's
+//! owner. Beside it lies a named pipe, `batch.ID.in`, to which only that owner and root can write.
+//!
+//! Only the runner knows its pending lines, so it is the runner that looks a name up:
+//!
+//! 1. The asker makes a pipe for the answer, `batch.ID.TOKEN`, and gives it to the batch's owner.
+//! 2. It writes the name and the token to the runner's pipe.
+//! 3. The runner cancels what has that name, and answers with what that was.
+//!
+//! No process is signalled on a record's word, no call blocks, and the asker waits only until its
+//! deadline. So a forged record can cost root that much time, and nothing else.
+
+use super::{Ledger, inspect, may_remove};
+use crate::model::claim::{Label, VERSION};
+use crate::model::ids::{ClaimId, Fingerprint};
+use crate::model::process::{Pid, ProcessId};
+use crate::sys::folder::Folder;
+use crate::sys::wait::{Deadline, is_readable};
+use crate::sys::{Uid, fifo, lock};
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+
+pub(super) const BATCH: &str = "batch.";
+
+/// A batch whose runner lives.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Batch {
+    version: u32,
+    /// This is the [`ClaimId::root`] of its lines' tickets and claims.
+    pub id: ClaimId,
+    #[serde(skip)]
+    pub owner: Uid,
+    /// The tag is the batch's `--tag`, or else its file's name. The command is the file's name.
+    #[serde(flatten)]
+    pub label: Label,
+    pub log_dir: Option<PathBuf>,
+    pub process: Option<ProcessId>,
+    pub started: Timestamp,
+    /// The lines that have yet to start, those with a ticket included.
+    #[serde(with = "fixed_width")]
+    pub pending: usize,
+}
+
+/// The count is overwritten in place, so a reader must find the same layout at any moment.
+mod fixed_width {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(count: &usize, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(&format_args!("{count:010}"))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
+        String::deserialize(from)?.parse().map_err(Error::custom)
+    }
+}
+
+/// What a runner has cancelled.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CancelledLines {
+    /// The name was that of the batch itself.
+    pub whole: bool,
+    pub running: usize,
+    pub pending: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Request {
+    cancel: String,
+    token: Fingerprint,
+}
+
+fn name_of(id: &ClaimId) -> String {
+    format!("{BATCH}{id}")
+}
+
+fn name_of_pipe(id: &ClaimId, ending: impl std::fmt::Display) -> String {
+    format!("{BATCH}{id}.{ending}")
+}
+
+fn read(folder: &Folder, name: &str) -> Option<Batch> {
+    let found = inspect(&folder.file(name).ok()??).ok().filter(|found| found.locked)?;
+    let batch: Batch = serde_json::from_slice(&found.content).ok()?;
+    let is_genuine = batch.version == VERSION && name == name_of(&batch.id);
+    is_genuine.then(|| Batch { owner: Uid(found.metadata.uid()), ..batch })
+}
+
+/// Whether this record or pipe is of a batch whose runner has gone.
+pub(super) fn is_left_over(folder: &Folder, name: &str) -> bool {
+    let id = name.split('.').nth(1).unwrap_or_default();
+    match folder.file(&format!("{BATCH}{id}")) {
+        Ok(Some(record)) => matches!(lock::is_held(&record), Ok(false)),
+        Ok(None) => true,
+        Err(_) => false,
+    }
+}
+
+impl Ledger {
+    /// Returns the live batches, the oldest first.
+    pub fn batches(&self) -> Result<Vec<Batch>> {
+        let mut batches = Vec::new();
+        for folder in self.location.existing()? {
+            let names = folder.names_starting(BATCH)?;
+            let records = names.iter().filter(|name| name.matches('.').count() == 1);
+            batches.extend(records.filter_map(|name| read(&folder, name)));
+        }
+        batches.sort_by(|a, b| (a.started, &a.id).cmp(&(b.started, &b.id)));
+        Ok(batches)
+    }
+
+    /// Makes this process known as the runner of a batch.
+    pub fn announce_batch(
+        &self,
+        id: ClaimId,
+        label: Label,
+        log_dir: Option<PathBuf>,
+    ) -> Result<OwnBatch> {
+        let (home, owner) = (self.location.home()?, Uid::effective());
+        for name in home.names_starting(BATCH)? {
+            if home.stat(&name).is_some_and(|(its, _)| may_remove(its))
+                && is_left_over(&home, &name)
+            {
+                home.remove(&name);
+            }
+        }
+        let batch = Batch {
+            version: VERSION,
+            id,
+            owner,
+            label,
+            // JSON holds only Unicode.
+            log_dir: log_dir.filter(|folder| folder.to_str().is_some()),
+            process: ProcessId::of(Pid::this()),
+            started: Timestamp::now(),
+            pending: 0,
+        };
+        // The record comes first, or a sweep could take the pipe for a dead batch's.
+        let record =
+            home.publish(&name_of(&batch.id), &serde_json::to_vec(&batch)?, owner, 0o644)?;
+        let pipe = fifo::make(&home, &name_of_pipe(&batch.id, "in"), owner, 0o600);
+        Ok(OwnBatch { batch, home, record, pipe })
+    }
+
+    /// Asks a batch to cancel whatever `name` names in it.
+    pub fn ask_batch_to_cancel(&self, batch: &Batch, name: &str) -> Result<AwaitedAnswer> {
+        let found = self.location.existing()?.into_iter().find_map(|folder| {
+            let pipe = fifo::open_to_write(&folder, &name_of_pipe(&batch.id, "in"), batch.owner)?;
+            Some((folder, pipe))
+        });
+        let (folder, mut runner) = found.context("its pipe in the state folder has gone")?;
+        let token = Fingerprint::of(&fastrand::u64(..).to_ne_bytes());
+        let pipe_name = name_of_pipe(&batch.id, token);
+        let pipe = fifo::make(&folder, &pipe_name, batch.owner, 0o600)
+            .with_context(|| format!("cannot make a pipe in {}", folder.path.display()))?;
+        let answer = AwaitedAnswer { pipe, folder, name: pipe_name };
+        let mut request = serde_json::to_vec(&Request { cancel: name.into(), token })?;
+        request.push(b'\n');
+        runner.write_all(&request).context("it does not read its pipe")?;
+        Ok(answer)
+    }
+}
+
+pub struct AwaitedAnswer {
+    pipe: File,
+    folder: Folder,
+    name: String,
+}
+
+impl AwaitedAnswer {
+    /// Returns `None` if no answer comes in time. The runner still acts on the request later.
+    pub fn wait(self, deadline: Deadline) -> Option<CancelledLines> {
+        is_readable(self.pipe.as_fd(), deadline);
+        let mut answer = [0; 512];
+        let length = (&self.pipe).read(&mut answer).ok()?;
+        serde_json::from_slice(&answer[..length]).ok()
+    }
+}
+
+impl Drop for AwaitedAnswer {
+    fn drop(&mut self) {
+        self.folder.remove(&self.name);
+    }
+}
+
+/// The runner's own record. Dropping it removes the files.
+pub struct OwnBatch {
+    batch: Batch,
+    home: Folder,
+    record: File,
+    /// This is `None` on a file system that has no named pipes.
+    pipe: Option<File>,
+}
+
+/// A name that somebody wants cancelled. They wait for [`OwnBatch::answer`].
+pub struct CancelRequest(Request);
+
+impl CancelRequest {
+    pub fn name(&self) -> &str {
+        &self.0.cancel
+    }
+}
+
+impl OwnBatch {
+    pub fn set_pending(&mut self, pending: usize) {
+        if std::mem::replace(&mut self.batch.pending, pending) != pending
+            && let Ok(content) = serde_json::to_vec(&self.batch)
+        {
+            // The count is only for show, and the next change tries again.
+            let _ = self.record.write_all_at(&content, 0);
+        }
+    }
+
+    /// This becomes readable when a request has come.
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.pipe.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn requests(&self) -> Vec<CancelRequest> {
+        let mut bytes = Vec::new();
+        if let Some(pipe) = &self.pipe {
+            // The read ends with an error once the pipe is empty.
+            let _ = pipe.take(1 << 16).read_to_end(&mut bytes);
+        }
+        let lines = bytes.split(|byte| *byte == b'\n');
+        lines.filter_map(|line| serde_json::from_slice(line).ok()).map(CancelRequest).collect()
+    }
+
+    pub fn answer(&self, request: CancelRequest, cancelled: CancelledLines) {
+        let name = name_of_pipe(&self.batch.id, request.0.token);
+        if let Some(mut asker) = fifo::open_to_write(&self.home, &name, self.batch.owner)
+            && let Ok(answer) = serde_json::to_vec(&cancelled)
+        {
+            let _ = asker.write_all(&answer);
+        }
+    }
+}
+
+impl Drop for OwnBatch {
+    fn drop(&mut self) {
+        self.home.remove(&name_of(&self.batch.id));
+        self.home.remove(&name_of_pipe(&self.batch.id, "in"));
+    }
+}
