@@ -1,7 +1,8 @@
 //! The job's variables.
 
 use crate::args::Args;
-use gpu_core::cli::job_variables;
+use gpu_core::cli::{MemoryVariables, job_variables};
+use gpu_core::config::Config;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::{Claim, Host};
 use std::ffi::OsString;
@@ -10,9 +11,17 @@ pub fn of_job(
     claim: &Claim,
     host: &Host,
     args: &Args,
+    config: &Config,
+    command: &[OsString],
     until: Deadline,
 ) -> Vec<(OsString, OsString)> {
     let mut ours = job_variables(claim, host, args.uuid).to_vec();
+    let memory = if args.enforce || config.enforce {
+        MemoryVariables::with_caps(claim, command)
+    } else {
+        MemoryVariables::of(claim)
+    };
+    ours.extend(memory.set);
     if args.requeue {
         ours.push(("GPU_RESTARTS", args.restarts.to_string()));
     }
@@ -21,8 +30,10 @@ pub fn of_job(
         until.left().map(|left| ("GPU_TIME_LEFT", left.as_secs_f64().ceil().max(1.0).to_string())),
     );
     // An enclosing job's GPU_TIME_LEFT dates from its start, and would promise too much.
-    let replaced =
-        |name: &OsString| name == "GPU_TIME_LEFT" || ours.iter().any(|(our, _)| name == our);
+    let mut dropped = vec!["GPU_TIME_LEFT"];
+    dropped.extend(memory.stale);
+    dropped.extend(ours.iter().map(|(name, _)| name));
+    let replaced = |name: &OsString| dropped.iter().any(|dropped| name == dropped);
     let mut variables: Vec<_> = std::env::vars_os().filter(|(name, _)| !replaced(name)).collect();
     variables.extend(ours.into_iter().map(|(name, value)| (name.into(), value.into())));
     variables

@@ -5,13 +5,12 @@ pub mod progress;
 pub mod select;
 pub mod table;
 mod usage;
+mod variables;
 pub(crate) mod waiting;
 
 pub use usage::usage_error;
+pub use variables::{MemoryVariables, job_variables};
 
-use crate::model::Host;
-use crate::model::claim::Claim;
-use crate::model::visible::{show_uuids, show_visible};
 use crate::sys::text::printable;
 use anyhow::{Context, Result};
 use clap::error::ErrorKind;
@@ -78,19 +77,4 @@ pub fn print(text: &str) -> Result<()> {
         .write_all(text.as_bytes())
         .and_then(|()| stdout.flush())
         .context("cannot write the output")
-}
-
-/// The variables that put a program under a claim.
-pub fn job_variables(claim: &Claim, host: &Host, by_uuid: bool) -> [(&'static str, String); 5] {
-    let uuids = show_uuids(&claim.devices);
-    [
-        (
-            "CUDA_VISIBLE_DEVICES",
-            if by_uuid { uuids.clone() } else { show_visible(&claim.devices, &host.gpus) },
-        ),
-        ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
-        ("GPU_CLAIM", claim.id.to_string()),
-        ("GPU_COUNT", claim.devices.len().to_string()),
-        ("GPU_UUIDS", uuids),
-    ]
 }

@@ -8,7 +8,7 @@ mod tests;
 mod values;
 
 pub use section::Section;
-pub use values::{absolute_path, positive_duration};
+pub use values::{absolute_path, positive_duration, truth};
 
 use crate::model::declared::Declared;
 use crate::model::list::List;
@@ -93,6 +93,9 @@ pub struct Config {
     pub max_timeout: Option<Duration>,
     #[serde(deserialize_with = "values::time")]
     pub max_grace: Duration,
+    /// Every job runs as with gpu-exec's `--enforce`.
+    #[serde(deserialize_with = "values::switch")]
+    pub enforce: bool,
     #[serde(deserialize_with = "values::time")]
     backfill: Duration,
     #[serde(deserialize_with = "values::time")]
@@ -133,6 +136,7 @@ impl Default for Config {
             default_timeout: None,
             max_timeout: None,
             max_grace,
+            enforce: false,
             backfill,
             collect_for,
             scheduler_timeout: Duration::from_secs(30),

@@ -20,6 +20,14 @@ pub fn absolute_path(text: &str) -> Result<PathBuf> {
     Ok(text.into())
 }
 
+pub fn truth(text: &str) -> Result<bool> {
+    text.to_lowercase().parse().ok().context("give true or false")
+}
+
+pub(super) fn switch<'de, D: Deserializer<'de>>(value: D) -> Result<bool, D::Error> {
+    parse_with(value, truth)
+}
+
 /// Any type that parses itself, such as a size.
 pub(super) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err = Error>>(
     value: D,

@@ -1,0 +1,139 @@
+//! The variables that put a program under a claim, and that fit it into a share.
+//!
+//! A framework's variable is set only if the user has set no spelling of it. One that an earlier
+//! claim exported is not the user's, and describes the wrong share. To tell the two apart, each
+//! claim lists what it has set in `GPU_MEM_EXPORTED`. So a 10G share inside a 40G one replaces the
+//! 40G cap, but keeps a cap that the job's script has changed since.
+
+use crate::model::Host;
+use crate::model::claim::{Claim, Extent, Slot};
+use crate::model::text::join;
+use crate::model::visible::{show_uuids, show_visible};
+use std::ffi::OsString;
+
+const MIB: &str = "GPU_MEM_MIB";
+const FRACTION: &str = "GPU_MEM_FRACTION";
+const EXPORTED: &str = "GPU_MEM_EXPORTED";
+
+/// A framework's setting: the name that we give it, and then its other spellings.
+type Setting = &'static [&'static str];
+
+const JAX_PREALLOCATES: Setting = &["XLA_PYTHON_CLIENT_PREALLOCATE"];
+const TENSORFLOW_GROWS: Setting = &["TF_FORCE_GPU_ALLOW_GROWTH"];
+/// Old versions of JAX know only the first name, and new ones refuse to start with both.
+const JAX_CAP: Setting = &["XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"];
+/// Before 2.10 PyTorch has no such cap, and raises an error if it finds one under the second name.
+const PYTORCH_CAP: Setting = &["PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"];
+const CUPY_CAP: Setting = &["CUPY_GPU_MEMORY_LIMIT"];
+const SETTINGS: [Setting; 5] = [JAX_PREALLOCATES, TENSORFLOW_GROWS, JAX_CAP, PYTORCH_CAP, CUPY_CAP];
+
+/// The variables that put a program under a claim.
+pub fn job_variables(claim: &Claim, host: &Host, by_uuid: bool) -> [(&'static str, String); 5] {
+    let uuids = show_uuids(&claim.devices);
+    [
+        (
+            "CUDA_VISIBLE_DEVICES",
+            if by_uuid { uuids.clone() } else { show_visible(&claim.devices, &host.gpus) },
+        ),
+        ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
+        ("GPU_CLAIM", claim.id.to_string()),
+        ("GPU_COUNT", claim.devices.len().to_string()),
+        ("GPU_UUIDS", uuids),
+    ]
+}
+
+/// The changes to this process's environment that fit a program into a claim's memory.
+#[non_exhaustive]
+pub struct MemoryVariables {
+    /// No value contains anything that a shell would act on.
+    pub set: Vec<(&'static str, String)>,
+    /// These were inherited from another claim, and do not apply to this one.
+    pub stale: Vec<&'static str>,
+}
+
+impl MemoryVariables {
+    /// The variables that describe a share, and stop frameworks from taking the whole device.
+    pub fn of(claim: &Claim) -> Self {
+        Self::new(claim, false, &[])
+    }
+
+    /// The same, with the frameworks' hard caps. `command` may set variables of its own.
+    pub fn with_caps(claim: &Claim, command: &[OsString]) -> Self {
+        Self::new(claim, true, command)
+    }
+
+    /// The value that does least, for a stale variable that cannot be unset.
+    pub fn neutral_value(name: &str) -> &'static str {
+        // CuPy cannot read an empty limit, and takes 0 for none.
+        if CUPY_CAP.contains(&name) { "0" } else { "" }
+    }
+
+    fn new(claim: &Claim, has_caps: bool, command: &[OsString]) -> Self {
+        let (mut set, mut settings) = (Vec::new(), Vec::<(Setting, String)>::new());
+        // One value serves all of the devices, so it is the one that fits each.
+        let size = claim.devices.iter().filter_map(|slot| slot.mem_mib).min();
+        if size.is_some() || claim.extent != Extent::Whole {
+            settings.push((JAX_PREALLOCATES, "false".into()));
+            settings.push((TENSORFLOW_GROWS, "true".into()));
+        }
+        if let Some(size) = size {
+            set.push((MIB, size.0.to_string()));
+            if has_caps {
+                settings.push((CUPY_CAP, size.0.saturating_mul(1 << 20).to_string()));
+            }
+        }
+        if let Some(fraction) = smallest_fraction(claim) {
+            if has_caps {
+                settings.push((JAX_CAP, fraction.clone()));
+                settings.push((PYTORCH_CAP, format!("per_process_memory_fraction:{fraction}")));
+            }
+            set.push((FRACTION, fraction));
+        }
+
+        let inherited = exported_earlier();
+        let is_users = |name: &&str| is_set(name) && !inherited.contains(name);
+        settings.retain(|(names, _)| {
+            !names.iter().any(is_users) && !names[1..].iter().any(|name| assigns(command, name))
+        });
+        if !settings.is_empty() {
+            let list = settings.iter().map(|(names, value)| format!("{}={value}", names[0]));
+            let list = join(list, ",");
+            set.extend(settings.into_iter().map(|(names, value)| (names[0], value)));
+            set.push((EXPORTED, list));
+        }
+
+        let mut stale = inherited;
+        stale.extend([MIB, FRACTION, EXPORTED].into_iter().filter(|name| is_set(name)));
+        stale.retain(|name| set.iter().all(|(replaced, _)| replaced != name));
+        Self { set, stale }
+    }
+}
+
+/// Returns `None` unless the claim is a share of devices whose sizes are known.
+fn smallest_fraction(claim: &Claim) -> Option<String> {
+    let fraction = |slot: &Slot| slot.mem_mib.and(slot.capacity_mib).map(|_| slot.fraction());
+    // `None` is the least of all, so one unknown size leaves the whole unknown.
+    let smallest = claim.devices.iter().map(fraction).min()??;
+    Some(smallest.as_f64().to_string())
+}
+
+fn is_set(name: &str) -> bool {
+    std::env::var_os(name).is_some_and(|value| !value.is_empty())
+}
+
+/// The frameworks' variables that still have the value which an earlier claim gave them.
+fn exported_earlier() -> Vec<&'static str> {
+    let Ok(list) = std::env::var(EXPORTED) else { return Vec::new() };
+    let is_listed = |name: &&str| {
+        std::env::var(name).is_ok_and(|value| {
+            list.split(',').any(|entry| entry.split_once('=') == Some((name, &value)))
+        })
+    };
+    SETTINGS.iter().map(|names| names[0]).filter(is_listed).collect()
+}
+
+/// Whether the command's text sets the variable, as `env NAME=1 train` or a batch's `export` does.
+fn assigns(command: &[OsString], name: &str) -> bool {
+    let assignment = format!("{name}=");
+    command.iter().any(|word| word.to_string_lossy().contains(&assignment))
+}
