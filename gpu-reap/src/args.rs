@@ -57,10 +57,13 @@ pub struct Args {
     /// Report claims unused for this long; --kill ends such leases
     #[arg(long, value_name = "DUR", value_parser = positive_duration)]
     pub unused: Option<Duration>,
+    /// Watch for claims that hold memory at 0% utilisation this long
+    #[arg(long, value_name = "DUR", value_parser = positive_duration)]
+    pub idle: Option<Duration>,
     /// Grid Engine's complex for GPUs [default: gpu]
     #[arg(long, value_name = "NAME")]
     pub sge_resource: Option<String>,
-    /// Mail each kill here; repeatable
+    /// Mail each notice here; repeatable
     #[arg(long, value_name = "ADDRESS")]
     pub notify_email: Vec<Address>,
     /// Give each notice to this shell command, as JSON on stdin

@@ -1,6 +1,7 @@
 //! One look at the host: probe, ask the sources, judge.
 
 use crate::deleted::{TraceFinder, Traces};
+use crate::idle::{self, IdleClaim};
 use crate::judge::{Case, Finding, Verdict, judge};
 use crate::pinned::{self, PinnedMemory};
 use crate::settings::Settings;
@@ -9,7 +10,7 @@ use crate::usage::{self, Use};
 use anyhow::{Result, ensure};
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Claim, Host, Inventory, Site};
+use gpu_core::{Claim, ClaimId, Host, Inventory, Site};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 
@@ -25,7 +26,10 @@ pub struct Findings {
     pub uses: Vec<Finding>,
     pub pinned: Vec<PinnedMemory>,
     /// The claims that nothing uses, whether or not claims are a source.
-    pub idle_claims: Vec<Claim>,
+    pub unused_claims: Vec<Claim>,
+    /// The claims whose devices hold memory and do no work. Only `--idle` looks for them.
+    pub idle_claims: Vec<IdleClaim>,
+    pub live_claims: BTreeSet<ClaimId>,
     /// Why nothing may be ended.
     pub doubt: Option<String>,
     /// Why some use may have gone unseen. What was seen is still judged.
@@ -55,9 +59,11 @@ impl<'a> Inquiry<'a> {
         let mut answers = self.sources.answers(&uses, afresh).clone();
         // The claims are read last: a scheduler may take seconds, and somebody may claim meanwhile.
         let mut host = self.site.survey_with(gpus, now)?;
-        let is_idle =
+        let is_unused =
             |claim: &&Claim| !claim.tentative && gpu_core::in_use(&host, claim) == Some(false);
-        let idle_claims = host.claims.iter().filter(is_idle).cloned().collect();
+        let unused_claims = host.claims.iter().filter(is_unused).cloned().collect();
+        let idle_claims = if self.settings.idle.is_some() { idle::find(&host) } else { Vec::new() };
+        let live_claims = host.claims.iter().map(|claim| claim.id.clone()).collect();
         if self.settings.kill {
             self.site.sweep(&host);
         }
@@ -89,7 +95,9 @@ impl<'a> Inquiry<'a> {
         Ok(Findings {
             pinned: pinned::find(&host, &uses, self.site.config.max_used),
             uses,
+            unused_claims,
             idle_claims,
+            live_claims,
             doubt: answers.failure,
             unseen: unseen(&host.gpus),
         })

@@ -6,6 +6,7 @@ mod confirm;
 mod deleted;
 mod enforce;
 mod grace;
+mod idle;
 mod inquiry;
 mod judge;
 mod kill;

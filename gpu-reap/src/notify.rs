@@ -48,7 +48,7 @@ impl Address {
 }
 
 pub struct Notice {
-    /// This is `kill`, `release` or `died`.
+    /// This is `kill`, `release`, `idle` or `died`.
     pub event: &'static str,
     /// This goes in a mail header, so it holds nothing that a user wrote.
     pub subject: String,

@@ -7,6 +7,7 @@ use crate::notify::{Notice, Notifier, Outgoing, Way};
 use crate::outbox::Outbox;
 use anyhow::Result;
 use gpu_core::cli;
+use gpu_core::sys::Uid;
 use gpu_core::sys::wait::Deadline;
 use std::fmt::Display;
 use std::sync::Arc;
@@ -40,6 +41,11 @@ impl Outlets {
 
     pub fn warn(&self, message: impl Display) {
         self.stderr.push(message.to_string(), 1);
+    }
+
+    /// Writes on those of the user's terminals that will take it at once.
+    pub fn tell_user(&self, user: Uid, message: &str) {
+        self.notifier.warn_user(user, message);
     }
 
     pub fn notify(&self, notice: Notice) {

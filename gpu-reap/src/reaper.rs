@@ -2,6 +2,7 @@
 
 use crate::enforce::{Enforcer, Stage};
 use crate::grace::Streaks;
+use crate::idle::IdleWatch;
 use crate::inquiry::{Findings, Inquiry};
 use crate::judge::{Finding, Verdict};
 use crate::outlets::Outlets;
@@ -21,7 +22,8 @@ pub struct Reaper<'a> {
     outlets: &'a Outlets,
     enforcer: Enforcer<'a>,
     pinned: PinnedWatch,
-    idle: Streaks<ClaimId>,
+    unused: Streaks<ClaimId>,
+    idle: Option<IdleWatch>,
     /// What the first pass found. A run that is not watching deals with nothing else.
     first_found: Option<BTreeSet<Key>>,
     watching: bool,
@@ -48,7 +50,8 @@ impl<'a> Reaper<'a> {
             outlets,
             enforcer: Enforcer::new(settings, outlets, watching),
             pinned: PinnedWatch::default(),
-            idle: Streaks::default(),
+            unused: Streaks::default(),
+            idle: settings.idle.map(|limit| IdleWatch::new(limit, watching)),
             first_found: None,
             watching,
         }
@@ -58,13 +61,17 @@ impl<'a> Reaper<'a> {
         let looked = self.inquiry.look(false);
         let now = Instant::now();
         // A look that fails is a break in every offence.
-        let mut findings = looked.inspect_err(|_| self.observe(&Findings::default(), now))?;
+        let mut findings = looked.inspect_err(|_| {
+            self.observe(&Findings::default(), now);
+            self.idle.iter_mut().for_each(IdleWatch::interrupt);
+        })?;
         let listed = findings.uses.iter().filter_map(|finding| finding.used.id()).collect();
         if !self.watching {
             self.keep_first_found(&mut findings);
         }
         self.observe(&findings, now);
-        let Findings { uses, pinned, idle_claims, mut doubt, unseen } = findings;
+        let Findings { uses, pinned, unused_claims, idle_claims, live_claims, mut doubt, unseen } =
+            findings;
         if self.settings.kill
             && let Err(error) = self.enforcer.act(&uses, &mut self.inquiry, now)
         {
@@ -78,9 +85,12 @@ impl<'a> Reaper<'a> {
         let rows = uses.into_iter().map(|finding| self.row(finding)).chain(memory_rows).collect();
         let mut pass = Pass { rows, doubt, due: self.enforcer.due(now).min(memory_due) };
         if let Some(limit) = self.settings.unused {
-            for claim in idle_claims {
+            for claim in unused_claims {
                 self.end_if_unused(claim, limit, &mut pass, now);
             }
+        }
+        if let Some(idle) = &mut self.idle {
+            idle.report(idle_claims, &live_claims, &mut pass, self.outlets, now);
         }
         pass.doubt = pass.doubt.or(unseen);
         Ok(pass)
@@ -94,18 +104,18 @@ impl<'a> Reaper<'a> {
         let first_found = self.first_found.get_or_insert_with(|| {
             let uses = findings.uses.iter().map(|finding| Key::of_use(&finding.used));
             let pinned = findings.pinned.iter().map(|memory| Key::Memory(memory.index));
-            let claims = findings.idle_claims.iter().filter(is_old_enough);
+            let claims = findings.unused_claims.iter().filter(is_old_enough);
             uses.chain(pinned).chain(claims.map(|claim| Key::Claim(claim.id.clone()))).collect()
         });
         findings.uses.retain(|finding| first_found.contains(&Key::of_use(&finding.used)));
         findings.pinned.retain(|memory| first_found.contains(&Key::Memory(memory.index)));
-        findings.idle_claims.retain(|claim| first_found.contains(&Key::Claim(claim.id.clone())));
+        findings.unused_claims.retain(|claim| first_found.contains(&Key::Claim(claim.id.clone())));
     }
 
     fn observe(&mut self, findings: &Findings, now: Instant) {
         self.enforcer.observe(&findings.uses, now);
         self.pinned.observe(&findings.pinned, now);
-        self.idle.observe(findings.idle_claims.iter().map(|claim| claim.id.clone()), now);
+        self.unused.observe(findings.unused_claims.iter().map(|claim| claim.id.clone()), now);
     }
 
     fn row(&self, finding: Finding) -> Row {
@@ -133,7 +143,7 @@ impl<'a> Reaper<'a> {
     }
 
     fn end_if_unused(&self, claim: Claim, limit: Duration, pass: &mut Pass, now: Instant) {
-        let left = limit.saturating_sub(self.idle.length(&claim.id, now).unwrap_or_default());
+        let left = limit.saturating_sub(self.unused.length(&claim.id, now).unwrap_or_default());
         let may_end = self.settings.kill
             && pass.doubt.is_none()
             && claim.kind == Kind::Lease

@@ -1,6 +1,7 @@
 //! What was found and done, as table rows and as notices.
 
 use crate::confirm::Confirmed;
+use crate::idle::IdleClaim;
 use crate::kill::KillSignal;
 use crate::notify::Notice;
 use crate::pinned::PinnedMemory;
@@ -204,5 +205,29 @@ pub fn release_notice(claim: &Claim, reason: &str) -> Notice {
         owner: Some(claim.owner),
         mailed: true,
         evidence: json!({ "claim": claim.id, "uid": claim.owner, "user": owner, "devices": claim.indices(), "reason": reason }),
+    }
+}
+
+pub fn idle_notice(IdleClaim { claim, held }: &IdleClaim, reason: &str, span: Duration) -> Notice {
+    let owner = user::name(claim.owner);
+    let command = claim.label.command.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+    Notice {
+        event: "idle",
+        subject: format!("the claim on {} is idle", claim.name_gpus()),
+        message: format!(
+            "a job of {owner}{command} is idle: {reason}; nothing has been ended, so please end it if it is no longer needed"
+        ),
+        owner: Some(claim.owner),
+        mailed: true,
+        evidence: json!({
+            "claim": claim.id,
+            "uid": claim.owner,
+            "user": owner,
+            "command": claim.label.command,
+            "devices": claim.indices(),
+            "mem_mib": held,
+            "reason": reason,
+            "seen_s": span.as_secs(),
+        }),
     }
 }

@@ -5,7 +5,7 @@ use crate::notify::Notifier;
 use crate::source::Source;
 use crate::spare::Exemptions;
 use anyhow::{Context, Result, ensure};
-use gpu_core::config::{Config, absolute_path, positive_duration};
+use gpu_core::config::{Config, absolute_path, positive_duration, truth};
 use gpu_core::parse_duration;
 use gpu_core::sys::{Uid, user};
 use std::time::Duration;
@@ -17,6 +17,7 @@ pub struct Settings {
     pub grace: Duration,
     pub kill_after: Duration,
     pub unused: Option<Duration>,
+    pub idle: Option<Duration>,
     pub exemptions: Exemptions,
     pub notifier: Notifier,
 }
@@ -39,7 +40,6 @@ impl Settings {
         let mut file = config.reap.clone();
         let seconds = Duration::from_secs;
         let text = |text: &str| Ok(text.to_owned());
-        let truth = |text: &str| text.to_lowercase().parse().context("give true or false");
         let mut path = |key, default: &str| {
             anyhow::Ok(file.one(key, absolute_path)?.unwrap_or_else(|| default.into()))
         };
@@ -61,6 +61,8 @@ impl Settings {
                 .or(file.one("kill_after", duration_or_never)?)
                 .unwrap_or(seconds(30)),
             unused: args.unused.or(file.one("unused", positive_duration)?),
+            // A single run has to watch for that long, so the setting must not hold up a listing.
+            idle: args.idle.or(file.one("idle", positive_duration)?.filter(|_| args.watch)),
             exemptions: Exemptions {
                 first_ordinary_user: first_ordinary_user(),
                 // The flags and the config add up, since a flag must not take away the protection
