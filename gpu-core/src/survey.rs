@@ -25,6 +25,12 @@ impl Site {
         self.survey_with(Inventory::default(), Timestamp::now())
     }
 
+    /// The reason for a hold on the whole host, if there is one. This needs no NVML.
+    pub fn host_wide_hold(&self) -> Option<String> {
+        let holds = holds::read(&self.config, &Inventory::default());
+        holds.into_iter().find(|hold| hold.device.is_none()).map(|hold| hold.reason)
+    }
+
     /// For a probe that began at `now`.
     pub fn survey_with(&mut self, gpus: Inventory, now: Timestamp) -> Result<Host> {
         let snapshot = self.ledger.snapshot(now)?;

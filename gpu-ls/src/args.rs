@@ -1,17 +1,18 @@
 //! The command line.
 
-use anyhow::{Context, Result};
+use crate::when::moment;
+use clap::ColorChoice;
+use gpu_core::Tag;
 use gpu_core::cli::table::OutputArgs;
 use gpu_core::config::ConfigArgs;
-use gpu_core::parse_duration;
 use gpu_core::sys::{Uid, user};
 use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
 
 const AFTER_HELP: &str = "\
 Examples:
   gpu-ls                                   the devices
+  gpu-ls --watch                           the devices, claims and queue, live
+  gpu-ls history --me --since yesterday
   gpu-ls procs --csv
   gpu-ls claims --user alice -o id,devices,expires
   gpu-ls usage --since 2026-11 --until 2026-12     who used what in November
@@ -25,10 +26,19 @@ pub struct Args {
     /// What to list
     #[arg(value_enum, default_value = "devices")]
     pub table: Listing,
+    /// Redraw every second, until q or Ctrl-C
+    #[arg(long)]
+    pub watch: bool,
     /// Only this user's rows
     #[arg(long, value_name = "NAME", value_parser = user::parse)]
     pub user: Option<Uid>,
-    /// History and usage from then: 2026-11-01, 2026-11-01T08:00, or 7d ago
+    /// Only your own rows
+    #[arg(long, conflicts_with = "user")]
+    pub me: bool,
+    /// Only rows with this tag; FILE also matches a batch's FILE:LINE
+    #[arg(long)]
+    pub tag: Option<Tag>,
+    /// History and usage from then: 2026-11-01T08:00, yesterday, or 7d ago
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     pub since: Option<Timestamp>,
     /// History and usage before then
@@ -40,6 +50,9 @@ pub struct Args {
     /// table, csv, json, or prometheus for the whole host
     #[arg(long, value_enum, hide_possible_values = true, conflicts_with_all = ["csv", "json"])]
     pub format: Option<Format>,
+    /// auto, always or never
+    #[arg(long, value_enum, value_name = "WHEN", hide_possible_values = true, num_args = 0..=1, default_missing_value = "always")]
+    pub color: Option<ColorChoice>,
     #[command(flatten)]
     pub output: OutputArgs,
     #[command(flatten)]
@@ -65,27 +78,20 @@ pub enum Format {
     Prometheus,
 }
 
-/// A date or time is local unless it has an offset, and a duration counts back from now.
-fn moment(text: &str) -> Result<Timestamp> {
-    let local = |text: &str| TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
-    let ago = || {
-        // A bare number such as 2026 is likelier a year than a count of seconds.
-        if !text.ends_with(char::is_alphabetic) {
-            return None;
-        }
-        Timestamp::now().checked_sub(parse_duration(text).ok()?).ok()
-    };
-    let read = text
-        .parse()
-        .ok()
-        .or_else(|| local(text))
-        .or_else(|| local(&format!("{text}-01")))
-        .or_else(ago);
-    read.context("not a time; give one such as 2026-11, 2026-11-01, 2026-11-01T08:00 or 7d")
-}
-
 impl Args {
     pub fn includes(&self, user: Uid) -> bool {
         self.user.is_none_or(|wanted| wanted == user)
+    }
+
+    pub fn includes_tag(&self, tag: &Option<Tag>) -> bool {
+        let Some(wanted) = &self.tag else { return true };
+        let Some(tag) = tag else { return false };
+        let is_line = |line: &str| line.parse::<usize>().is_ok();
+        let of_line = tag.as_str().rsplit_once(':').filter(|(_, line)| is_line(line));
+        tag == wanted || of_line.is_some_and(|(file, _)| file == wanted.as_str())
+    }
+
+    pub fn is_filtered(&self) -> bool {
+        self.user.is_some() || self.tag.is_some()
     }
 }

@@ -1,19 +1,19 @@
 //! The claims, and the bookings among them.
 
 use crate::args::Args;
-use crate::now::{count, mib, survey_even_without_nvml};
+use crate::memory::MemoryInUse;
+use crate::now::{count, mib};
 use anyhow::Result;
-use gpu_core::cli::table::Shown::{Always, Wide};
+use gpu_core::cli::table::Shown::{Always, Picture, Wide};
 use gpu_core::cli::table::{Cell, Table};
 use gpu_core::sys::{host_name, user};
-use gpu_core::{Claim, Host, Site, keeper, show_uuids};
+use gpu_core::{Claim, Host, Site, between, keeper, show_uuids};
 
-pub fn list(site: &mut Site, args: &Args) -> Result<()> {
-    let host = survey_even_without_nvml(site)?;
+pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
     // A booking that has begun is among the host's claims too, but only with the devices it has got.
     let others = host.claims.iter().filter(|claim| !claim.timing.is_booking);
     let mut claims: Vec<&Claim> = others.chain(&host.bookings).collect();
-    claims.retain(|claim| args.includes(claim.owner));
+    claims.retain(|claim| args.includes(claim.owner) && args.includes_tag(&claim.label.tag));
     claims.sort_by_key(|claim| (claim.started, &claim.id));
     let any_booking = claims.iter().any(|claim| claim.timing.is_booking);
     let any_preemptible = claims.iter().any(|claim| claim.timing.preemptible);
@@ -35,10 +35,29 @@ pub fn list(site: &mut Site, args: &Args) -> Result<()> {
         ("uuids", Wide),
         ("from", if any_booking { Always } else { Wide }),
         ("preemptible", if any_preemptible { Always } else { Wide }),
+        ("mem_used_mib", Always),
+        ("running_s", Picture),
     ];
     let mut table = Table::new(&args.output, &columns)?;
+    table.put_first(&[
+        "id",
+        "kind",
+        "user",
+        "devices",
+        "mem_mib",
+        "mem_used_mib",
+        "running_s",
+        "from",
+        "expires",
+        "in_use",
+        "preemptible",
+    ]);
+    table.may_leave_out(&["in_use", "kind", "preemptible", "running_s", "note"]);
+    let memory =
+        (site.probe.is_real() && table.shows("mem_used_mib")).then(|| MemoryInUse::on(host));
     for claim in claims {
-        let in_use = if site.probe.is_real() { in_use(&host, claim) } else { None };
+        let running = (claim.started <= host.now).then(|| between(claim.started, host.now));
+        let in_use = if site.probe.is_real() { in_use(host, claim) } else { None };
         table.row(&[
             Cell::text(host_name()),
             Cell::text(&claim.id),
@@ -57,9 +76,11 @@ pub fn list(site: &mut Site, args: &Args) -> Result<()> {
             Cell::text(show_uuids(&claim.devices)),
             Cell::maybe(claim.timing.is_booking.then_some(claim.started), Cell::Time),
             Cell::Flag(claim.timing.preemptible),
+            mib(memory.as_ref().and_then(|memory| memory.of(claim))),
+            Cell::maybe(running, |span| Cell::Count(span.as_secs())),
         ])?;
     }
-    table.finish()
+    Ok(table)
 }
 
 /// Whatever runs on a device that a booking has not got yet is somebody else's.

@@ -3,16 +3,24 @@
 mod args;
 mod batch;
 mod claims;
+mod devices;
 mod estimates;
+mod memory;
 mod metrics;
 mod now;
 mod past;
+mod procs;
 mod queue;
 mod state;
+mod watch;
+mod when;
 
 use anyhow::{Result, ensure};
 use args::{Args, Format, Listing};
+use clap::ColorChoice;
 use gpu_core::config::Config;
+use gpu_core::sys::Uid;
+use gpu_core::sys::wait::Deadline;
 use gpu_core::{Site, cli};
 use std::process::ExitCode;
 
@@ -30,25 +38,52 @@ fn list(mut args: Args) -> Result<u8> {
         is_past || args.since.or(args.until).is_none(),
         "--since and --until are for the past; add `history` or `usage`"
     );
+    ensure!(
+        args.table != Listing::Usage || args.tag.is_none(),
+        "usage is counted by user and not by tag; `gpu-ls history --tag TAG` lists a tag's jobs"
+    );
+    if args.me {
+        args.user = Some(Uid::effective());
+    }
+    match args.color {
+        Some(ColorChoice::Always) => cli::table::force_colour(true),
+        Some(ColorChoice::Never) => cli::table::force_colour(false),
+        Some(ColorChoice::Auto) | None => {}
+    }
     args.output.csv |= args.format == Some(Format::Csv);
     args.output.json |= args.format == Some(Format::Json);
     let mut site = Site::new(Config::load(&args.files)?);
     match args.table {
         _ if args.format == Some(Format::Prometheus) => {
-            let whole = !is_past && args.user.is_none() && args.output.columns.is_empty();
+            let whole =
+                !is_past && !args.is_filtered() && !args.watch && args.output.columns.is_empty();
             ensure!(
                 whole,
                 "the metrics describe the whole host as it is now; give --format prometheus alone"
             );
             metrics::print(&mut site)
         }
+        _ if args.watch => watch::run(&mut site, &mut args),
         Listing::History => past::history(&site, &args),
         Listing::Usage => past::usage(&site, &args),
-        Listing::Devices => now::devices(&mut site, &args),
-        Listing::Procs => now::procs(&mut site, &args),
-        Listing::Claims => claims::list(&mut site, &args),
         Listing::Batch => batch::list(&mut site, &args),
-        Listing::Queue => queue::list(&mut site, &args),
+        Listing::Devices => {
+            let host = now::confirmed(site.survey(Deadline::Never)?);
+            devices::table(&site, &host, &args)?.finish()
+        }
+        Listing::Procs => {
+            let host = now::confirmed(site.survey(Deadline::Never)?);
+            procs::left_out(&host).for_each(cli::warn);
+            procs::table(&host, &args)?.finish()
+        }
+        Listing::Claims => {
+            let host = now::survey_even_without_nvml(&mut site)?;
+            claims::table(&site, &host, &args)?.finish()
+        }
+        Listing::Queue => {
+            let host = now::survey_even_without_nvml(&mut site)?;
+            queue::table(&site, &host, &args)?.finish()
+        }
     }?;
     Ok(0)
 }

@@ -41,7 +41,7 @@ impl Window {
 pub fn history(site: &Site, args: &Args) -> Result<()> {
     let columns = [
         ("host", Wide),
-        ("id", Wide),
+        ("id", Always),
         ("user", Always),
         ("devices", Always),
         ("tag", Always),
@@ -56,11 +56,29 @@ pub fn history(site: &Site, args: &Args) -> Result<()> {
         ("mem_mib", Wide),
         ("parent", Wide),
         ("preempted_by", Wide),
+        ("ran_s", Picture),
     ];
     let (window, host) = (Window::of(args)?, host_name());
     let mut table = Table::new(&args.output, &columns)?;
+    table.put_first(&[
+        "id",
+        "user",
+        "devices",
+        "started",
+        "ended",
+        "waited_s",
+        "ran_s",
+        "outcome",
+        "status",
+        "peak_mem_mib",
+    ]);
+    table.may_leave_out(&["ended", "waited_s", "peak_mem_mib", "status"]);
+    let now = Timestamp::now();
     let skipped = site.history.read(window.until, &site.ledger, |record| {
-        if !args.includes(record.uid) || !window.touches(record.started, record.until) {
+        if !args.includes(record.uid)
+            || !args.includes_tag(&record.tag)
+            || !window.touches(record.started, record.until)
+        {
             return Ok(());
         }
         let outcome = match record.fate {
@@ -76,6 +94,7 @@ pub fn history(site: &Site, args: &Args) -> Result<()> {
             Some(Fate::Expired) => Cell::Tinted("expired", Color::Green),
             Some(Fate::Lost) => Cell::Tinted("lost", Color::Magenta),
         };
+        let ran = between(record.started, record.until.min(now));
         table.row(&[
             Cell::Text(host.clone()),
             Cell::Text(record.id.as_str().into()),
@@ -93,6 +112,7 @@ pub fn history(site: &Site, args: &Args) -> Result<()> {
             mib(record.mem_mib),
             Cell::maybe(record.parent, Cell::text),
             Cell::maybe(record.preempted_by.map(user::name), Cell::text),
+            Cell::Count(ran.as_secs()),
         ])
     })?;
     skipped.iter().for_each(cli::warn);

@@ -2,12 +2,14 @@
 
 use crate::args::Args;
 use crate::estimates::Estimates;
-use crate::now::{count, mib, survey_even_without_nvml};
+use crate::now::{count, mib};
 use anyhow::Result;
 use gpu_core::cli::table::Shown::{Always, Wide};
 use gpu_core::cli::table::{Cell, Table};
 use gpu_core::sys::{host_name, user};
 use gpu_core::{Action, Host, Row, Schedule, Site, Size, Ticket, between, following, schedule};
+
+const FOLLOWING: &str = "behind a like request";
 
 /// The waiters of the first release that are not in the schedule yet, in order of arrival.
 pub fn followers(site: &Site, host: &Host) -> Result<Vec<Ticket>> {
@@ -17,7 +19,7 @@ pub fn followers(site: &Site, host: &Host) -> Result<Vec<Ticket>> {
     Ok(tickets)
 }
 
-pub fn list(site: &mut Site, args: &Args) -> Result<()> {
+pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
     let columns = [
         ("host", Wide),
         ("position", Always),
@@ -27,24 +29,41 @@ pub fn list(site: &mut Site, args: &Args) -> Result<()> {
         ("waiting_s", Always),
         ("reason", Always),
         ("pid", Wide),
-        ("tag", Wide),
-        ("command", Wide),
+        ("tag", Always),
+        ("command", Always),
         ("starts_by", Always),
+        ("id", Always),
+        ("note", Always),
+        ("pending", Always),
     ];
-    let host = survey_even_without_nvml(site)?;
-    let (schedule, followers) = (schedule(&host), followers(site, &host)?);
+    let (schedule, followers) = (schedule(host), followers(site, host)?);
     let scheduled = schedule.rows().iter().map(|row| (row.ticket, Some(row)));
     let all = scheduled.chain(followers.iter().map(|ticket| (ticket, None)));
     let mut table = Table::new(&args.output, &columns)?;
-    let estimates = Estimates::for_column("starts_by", &table, &host, site);
+    table.put_first(&[
+        "position",
+        "id",
+        "user",
+        "count",
+        "mem_mib",
+        "pending",
+        "waiting_s",
+        "starts_by",
+        "tag",
+        "note",
+    ]);
+    table.may_leave_out(&["position", "reason", "waiting_s"]);
+    let is_brief = table.is_at_a_glance();
+    let estimates = Estimates::for_column("starts_by", &table, host, site);
     for ((ticket, row), position) in all.zip(1..) {
-        if !args.includes(ticket.place.owner) {
+        if !args.includes(ticket.place.owner) || !args.includes_tag(&ticket.plea.label.tag) {
             continue;
         }
         let (plea, request) = (&ticket.plea, &ticket.plea.request);
         let reason = match row {
-            Some(row) => reason(row, &schedule, &host),
-            None => following(&host, request, user::name),
+            Some(row) => reason(row, &schedule, host, is_brief),
+            None if is_brief => FOLLOWING.into(),
+            None => following(host, request, user::name),
         };
         let capacity =
             request.candidates.iter().filter_map(|uuid| host.gpus.device(uuid)?.capacity()).max();
@@ -64,12 +83,15 @@ pub fn list(site: &mut Site, args: &Args) -> Result<()> {
             Cell::maybe(plea.label.tag.as_ref(), Cell::text),
             Cell::maybe(plea.label.command.as_ref(), Cell::text),
             estimates.starts_by(ticket),
+            Cell::Unknown,
+            Cell::maybe(plea.label.note.as_ref(), Cell::text),
+            Cell::Unknown,
         ])?;
     }
-    table.finish()
+    Ok(table)
 }
 
-fn reason(row: &Row, schedule: &Schedule, host: &Host) -> String {
+fn reason(row: &Row, schedule: &Schedule, host: &Host, is_brief: bool) -> String {
     let (ticket, request) = (row.ticket, &row.ticket.plea.request);
     if !ticket.fresh {
         return "stopped".into();
@@ -79,7 +101,11 @@ fn reason(row: &Row, schedule: &Schedule, host: &Host) -> String {
     }
     match row.action {
         Action::Start(_) => "starting".into(),
+        _ if row.like_ahead > 0 && is_brief => FOLLOWING.into(),
         _ if row.like_ahead > 0 => following(host, request, user::name),
+        _ if is_brief => {
+            schedule.shortfall(row).unwrap_or_default().describe_briefly(host, request, user::name)
+        }
         _ => schedule.shortfall(row).unwrap_or_default().describe(host, request, user::name),
     }
 }

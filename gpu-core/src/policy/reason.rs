@@ -10,6 +10,7 @@ use crate::model::request::{Cap, Request};
 use crate::model::text::join;
 use crate::model::ticket::TicketId;
 use crate::model::units::{Fraction, Mib, between, show_duration};
+use crate::sys::clock::show_time;
 use jiff::Timestamp;
 use std::time::Duration;
 
@@ -50,6 +51,19 @@ pub struct Shortfall {
 }
 
 impl Obstacle {
+    /// For a table's row that already says which device it is, and when it will be free.
+    pub fn describe_briefly(&self, host: &Host, names: Names) -> String {
+        let Self::Claimed(occupants) = self else { return self.describe(host, names) };
+        few(occupants.iter().map(|occupant| {
+            if let Occupant::Claim(id) = occupant
+                && let Some(claim) = host.claim(id)
+            {
+                return format!("{} ({})", names(claim.owner), what_runs(claim));
+            }
+            describe_occupant(occupant, host, names)
+        }))
+    }
+
     pub fn describe(&self, host: &Host, names: Names) -> String {
         match self {
             Self::Hold(reason) => format!("on hold: {reason}"),
@@ -87,7 +101,7 @@ impl Obstacle {
 }
 
 impl Shortfall {
-    /// For example: `2 GPUs, 1 free; behind bob (train.py on 0,1 for 2h14m)`
+    /// For example: `2 GPUs, 1 free; behind bob (train.py on 0,1, running 2h14m, ends 17:30)`
     pub fn describe(&self, host: &Host, request: &Request, names: Names) -> String {
         let mut parts = vec![format!("{}, {} free", wanted(request), self.free)];
         if let Some(cap) = self.cap {
@@ -126,6 +140,27 @@ impl Shortfall {
                 .map(|(indices, why)| format!("{}: {why}", name_gpus(&indices))),
         );
         parts.join("; ")
+    }
+
+    /// For a table that shows the request and the claims elsewhere: `1 free; behind bob, carol`.
+    pub fn describe_briefly(&self, host: &Host, request: &Request, names: Names) -> String {
+        let mut ahead = Vec::new();
+        for (_, obstacle) in &self.obstacles {
+            match obstacle {
+                Obstacle::Claimed(occupants) => {
+                    ahead.extend(occupants.iter().filter_map(|occupant| match occupant {
+                        Occupant::Claim(id) => host.claim(id).map(|claim| claim.owner),
+                        Occupant::Ticket(ticket) => Some(ticket.owner),
+                    }));
+                }
+                Obstacle::Kept(ticket) => ahead.push(ticket.owner),
+                _ => {}
+            }
+        }
+        if ahead.is_empty() || self.cap.is_some() || !request.ancestors.is_empty() {
+            return self.describe(host, request, names);
+        }
+        format!("{} free; behind {}", self.free, few(ahead.into_iter().map(names)))
     }
 
     pub(crate) fn is_declined(&self) -> bool {
@@ -183,12 +218,19 @@ fn describe_occupant(occupant: &Occupant, host: &Host, names: Names) -> String {
         Occupant::Claim(id) => id,
     };
     let Some(claim) = host.claim(id) else { return format!("claim {id}") };
-    let what: String = claim.label.shortest().chars().take(40).collect();
-    let time = match claim.expires() {
-        Some(expires) => format!("for {} more", in_seconds(host.now, expires)),
-        None => format!("for {}", in_seconds(claim.started, host.now)),
-    };
-    format!("{} ({what} on {} {time})", names(claim.owner), claim.indices())
+    let (what, running) = (what_runs(claim), elapsed(claim.started, host.now));
+    let ends = claim.end().map(|end| format!(", ends {}", show_time(end))).unwrap_or_default();
+    format!("{} ({what} on {}, running {running}{ends})", names(claim.owner), claim.indices())
+}
+
+fn what_runs(claim: &Claim) -> String {
+    claim.label.shortest().chars().take(40).collect()
+}
+
+/// Seconds matter only in the first minute.
+fn elapsed(from: Timestamp, to: Timestamp) -> String {
+    let seconds = between(from, to).as_secs();
+    show_duration(Duration::from_secs(if seconds < 60 { seconds } else { seconds / 60 * 60 }))
 }
 
 fn in_seconds(from: Timestamp, to: Timestamp) -> String {

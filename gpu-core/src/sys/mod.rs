@@ -14,6 +14,7 @@ pub mod lock;
 mod pid;
 pub mod process;
 pub(crate) mod rlimit;
+pub mod screen;
 pub mod signal;
 pub(crate) mod socket;
 pub mod terminal;

@@ -61,11 +61,7 @@ pub(super) fn fit(
     for place in &mut places {
         place.width = columns[place.column].narrowed_to(columns[place.column].readable);
     }
-    for name in spare.unwrap_or_default() {
-        if total(&places) > room {
-            places.retain(|place| columns[place.column].name != *name);
-        }
-    }
+    places = leave_out(&places, columns, spare.unwrap_or_default(), room);
     while total(&places) > room {
         let can_shrink =
             |place: &&mut Place| place.width > columns[place.column].narrowed_to(SHORTEST);
@@ -90,4 +86,23 @@ pub(super) fn fit(
         }
     }
     Some(places)
+}
+
+/// Starts without any spare column, and takes back each one that fits, the dearest first.
+fn leave_out(places: &[Place], columns: &[Measure], spare: &[&str], room: usize) -> Vec<Place> {
+    let without = |names: &[&str]| -> Vec<Place> {
+        places
+            .iter()
+            .filter(|place| !names.contains(&columns[place.column].name))
+            .copied()
+            .collect()
+    };
+    let mut left_out = spare.to_vec();
+    for name in spare.iter().rev() {
+        let fewer: Vec<&str> = left_out.iter().copied().filter(|other| other != name).collect();
+        if total(&without(&fewer)) <= room {
+            left_out = fewer;
+        }
+    }
+    without(&left_out)
 }

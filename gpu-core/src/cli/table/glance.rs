@@ -16,7 +16,7 @@ pub(super) enum Squeeze {
     Never,
     CutEnd,
     CutMiddle,
-    /// It goes on in the lines below.
+    /// It goes on in the lines below. If the column is left out, all of it goes there.
     Wrap,
     /// A bar is drawn at half its width.
     Halve,
@@ -38,6 +38,7 @@ pub(super) fn heading(column: &str) -> &str {
         "index" => "gpu",
         "devices" | "count" => "gpus",
         "position" => "#",
+        "expires" => "ends",
         "mem_available_mib" => "avail",
         "mem_used_mib" => "used",
         "peak_mem_mib" => "peak",

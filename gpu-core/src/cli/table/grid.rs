@@ -89,7 +89,7 @@ impl Grid {
 
     /// Hands each line to `emit`. Without a window, a line is as long as it needs to be.
     pub fn lines(&self, window: Option<Window>, emit: Emit) -> io::Result<()> {
-        let Some(window) = window else { return self.side_by_side(&self.places(), false, emit) };
+        let Some(window) = window else { return self.side_by_side(&self.places(), None, emit) };
         let mut places = self.places();
         if self.is_at_a_glance {
             // Wrapped text is easiest to read at the right edge.
@@ -100,11 +100,11 @@ impl Grid {
             });
             let spare = self.spare.as_deref();
             if let Some(places) = fit::fit(places.clone(), &self.columns, spare, window.width) {
-                return self.side_by_side(&places, window.wraps, emit);
+                return self.side_by_side(&places, window.wraps.then_some(window.width), emit);
             }
         } else if fit::total(&places) <= window.width || (window.wraps && !self.has_header) {
             // With `-o` and `--no-header`, the reader is likely a script that was given a terminal.
-            return self.side_by_side(&places, false, emit);
+            return self.side_by_side(&places, None, emit);
         }
         self.in_blocks(&places, window.width, emit)
     }
@@ -130,7 +130,13 @@ impl Grid {
         Style::new().bold().force_styling(self.colour).apply_to(text).to_string()
     }
 
-    fn side_by_side(&self, places: &[Place], wraps: bool, emit: Emit) -> io::Result<()> {
+    /// With `wrap_at`, a row may go on in further lines of at most that width.
+    fn side_by_side(&self, places: &[Place], wrap_at: Option<usize>, emit: Emit) -> io::Result<()> {
+        const INDENT: &str = "    ";
+        let beneath = (0..self.columns.len()).find(|column| {
+            self.columns[*column].squeeze == Squeeze::Wrap
+                && places.iter().all(|place| place.column != *column)
+        });
         let mut line = String::new();
         if self.has_header {
             for place in places {
@@ -144,7 +150,7 @@ impl Grid {
             let mut indent = 0;
             for place in places {
                 let text = row[place.column];
-                if wraps && self.columns[place.column].squeeze == Squeeze::Wrap {
+                if wrap_at.is_some() && self.columns[place.column].squeeze == Squeeze::Wrap {
                     let parts = wrap(text, place.width);
                     self.pad(&mut line, parts[0], place);
                     below.extend(parts[1..].iter().map(|part| " ".repeat(indent) + part));
@@ -152,6 +158,13 @@ impl Grid {
                     self.pad(&mut line, &self.squeezed(text, place), place);
                 }
                 indent += place.width + GAP;
+            }
+            if let Some((column, room)) = beneath.zip(wrap_at)
+                && row[column] != UNKNOWN
+            {
+                let dim = Style::new().dim().force_styling(self.colour);
+                let parts = wrap(row[column], room.saturating_sub(INDENT.len()));
+                below.extend(parts.iter().map(|part| format!("{INDENT}{}", dim.apply_to(part))));
             }
             emit(line.trim_end())?;
             below.iter().try_for_each(|line| emit(line))

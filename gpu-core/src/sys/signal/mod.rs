@@ -32,6 +32,7 @@ impl Signal {
     pub const USR1: Self = Self(libc::SIGUSR1);
     pub const USR2: Self = Self(libc::SIGUSR2);
     pub const VTALRM: Self = Self(libc::SIGVTALRM);
+    pub const WINCH: Self = Self(libc::SIGWINCH);
     pub const XCPU: Self = Self(libc::SIGXCPU);
 
     pub(super) fn from_number(number: i32) -> Option<Self> {
