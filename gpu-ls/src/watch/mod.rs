@@ -16,6 +16,8 @@ use std::time::Duration;
 
 /// A new reading brings the next frame. Without one, the claims and the queue still move on.
 const LONGEST_PAUSE: Duration = INTERVAL.saturating_mul(2);
+/// A quick driver has answered by then, so the first frame is complete.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
 
 pub fn run(site: &mut Site, args: &mut Args) -> Result<()> {
     ensure!(
@@ -82,10 +84,12 @@ fn draw_until_told(
     reader: &mut Reader,
     signals: &Signals,
 ) -> Result<Option<Signal>> {
+    let mut pause = FIRST_PAUSE;
     loop {
         let fds: Vec<_> =
             [reader.bell(), signals.fd()].into_iter().chain(screen.keyboard()).collect();
-        let ready = readable(&fds, Deadline::after(LONGEST_PAUSE));
+        let ready = readable(&fds, Deadline::after(pause));
+        pause = LONGEST_PAUSE;
         if ready[0] {
             reader.silence_bell()?;
         }
