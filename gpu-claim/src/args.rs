@@ -5,7 +5,7 @@ use gpu_core::cli::select::SelectArgs;
 use gpu_core::config::{ConfigArgs, positive_duration};
 use gpu_core::sys::Pid;
 use gpu_core::sys::{Uid, user};
-use gpu_core::{ClaimId, Note, Tag};
+use gpu_core::{Note, Tag};
 use std::time::Duration;
 
 const AFTER_HELP: &str = "\
@@ -13,10 +13,11 @@ Examples:
   eval \"$(gpu-claim -n 2 --pid $$ --format env)\"    two GPUs until this shell ends
   gpu-claim --for 2h --tag debug                    a lease
   gpu-claim --renew --tag debug --for +1h           an hour more, for a gpu-exec job too
-  gpu-claim --release --tag debug
+  gpu-claim --release debug
+  gpu-claim --cancel c4f1a9                         end a job, waiting or running
   gpu-claim -n 4 --from 09:00 --for 2h --tag demo   a booking
 
-Exit status: 0 done, 1 not obtained (or -E), 2 error.";
+Exit status: 0 done, 1 not obtained or no such job (or -E), 2 error.";
 
 /// Wait for GPUs, claim them and print them
 #[derive(clap::Parser)]
@@ -50,12 +51,15 @@ pub struct Args {
     /// Act for the job whose prolog or epilog this is: sge or slurm
     #[arg(long, value_enum, value_name = "KIND", hide_possible_values = true, conflicts_with_all = JOB_DECIDES)]
     pub job: Option<Scheduler>,
-    /// End the claim named by ID, --tag or -d
+    /// End the claim named by ID (or a prefix, or a tag), --tag or -d
     #[arg(long, value_name = "ID", conflicts_with_all = ["renew", "lease", "startup_time"], conflicts_with_all = NEW_CLAIM_ONLY)]
-    pub release: Option<Option<ClaimId>>,
+    pub release: Option<Option<Tag>>,
     /// Make that lease or job end --for DUR from now
     #[arg(long, value_name = "ID", conflicts_with_all = NEW_CLAIM_ONLY)]
-    pub renew: Option<Option<ClaimId>>,
+    pub renew: Option<Option<Tag>>,
+    /// End that job or batch, or take it out of the queue
+    #[arg(long, value_name = "ID", conflicts_with_all = ["release", "renew", "lease", "startup_time", "from", "job"], conflicts_with_all = NEW_CLAIM_ONLY)]
+    pub cancel: Option<Option<Tag>>,
     /// list (0,1), uuid, id, env, vars or json
     #[arg(long, value_enum, default_value = "list", hide_possible_values = true)]
     pub format: Format,

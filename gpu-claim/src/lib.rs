@@ -1,7 +1,8 @@
-//! gpu-claim: take, book, renew and release claims.
+//! gpu-claim: take, book, renew and release claims, and cancel jobs.
 
 mod args;
 mod book;
+mod cancel;
 mod job;
 mod lease;
 mod mode;
@@ -63,7 +64,8 @@ fn act(args: &Args) -> Result<bool> {
     match mode {
         Mode::Take(lifetime) => take::take(site, args, lifetime, owner),
         Mode::Book(from, length) => book::book(site, args, from, length, owner),
-        Mode::Release(target) => release::release(site, &target, owner).map(|()| true),
+        Mode::Release(target) => release::release(site, &target, owner, args.quiet).map(|()| true),
+        Mode::Cancel(target) => cancel::cancel(site, &target, owner, args.quiet),
         Mode::Renew(target, length) => renew::renew(site, args, &target, length, owner),
         Mode::Job(Scheduler::Sge, hook) => job::sge::act(site, args, hook),
         Mode::Job(Scheduler::Slurm, hook) => job::slurm::act(site, args, hook),

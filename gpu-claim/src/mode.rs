@@ -4,15 +4,16 @@ use crate::args::{Args, Format, Scheduler};
 use crate::lease::Length;
 use crate::when::When;
 use anyhow::{Context, Result, bail, ensure};
+use gpu_core::Tag;
 use gpu_core::cli::select::ListArg;
 use gpu_core::sys::Pid;
-use gpu_core::{ClaimId, Tag};
 use std::time::Duration;
 
 pub enum Mode {
     Take(Lifetime),
     Book(When, Duration),
     Release(Target),
+    Cancel(Target),
     /// Without a length, a lease gets at least the start-up time.
     Renew(Target, Option<Length>),
     Job(Scheduler, Hook),
@@ -28,9 +29,10 @@ pub enum Lifetime {
     UntilExit(Pid),
 }
 
-/// Which claims to release or renew.
+/// Which claims to release, renew or cancel.
 pub enum Target {
-    Id(ClaimId),
+    /// An ID, the start of one, or a tag.
+    Name(Tag),
     Tag(Tag),
     Devices(ListArg),
 }
@@ -64,6 +66,8 @@ impl Mode {
         }
         Ok(if let Some(id) = &args.release {
             Self::Release(Target::of(id, args)?)
+        } else if let Some(id) = &args.cancel {
+            Self::Cancel(Target::of(id, args)?)
         } else if let Some(id) = &args.renew {
             Self::Renew(
                 Target::of(id, args)?,
@@ -80,9 +84,9 @@ impl Mode {
 }
 
 impl Target {
-    fn of(id: &Option<ClaimId>, args: &Args) -> Result<Self> {
+    fn of(id: &Option<Tag>, args: &Args) -> Result<Self> {
         match (id, &args.tag, &args.select.devices) {
-            (Some(id), None, None) => Ok(Self::Id(id.clone())),
+            (Some(id), None, None) => Ok(Self::Name(id.clone())),
             (None, Some(tag), None) => Ok(Self::Tag(tag.clone())),
             (None, None, Some(devices)) => Ok(Self::Devices(devices.clone())),
             _ => bail!("say which claim; give one of an ID, --tag TAG or -d LIST"),

@@ -1,12 +1,16 @@
-//! Finds the claims that `--release` or `--renew` names.
+//! Finds the claims that `--release`, `--renew` or `--cancel` names.
 
 use crate::mode::Target;
 use anyhow::{Error, Result, anyhow, ensure};
+use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, user};
-use gpu_core::{Claim, Host, Index, List, Site};
+use gpu_core::{Claim, Host, Index, List, Named, Site, named_by};
 
-pub struct Named {
+/// So many of the caller's claims are listed when a name matches none.
+const MOST_LISTED: usize = 4;
+
+pub struct Found {
     pub host: Host,
     /// The devices that the target lists, if it is a list.
     pub devices: Vec<Index>,
@@ -15,23 +19,67 @@ pub struct Named {
 
 /// A tag or a device names only the owner's claims. It is an error if an ID names one that the
 /// caller may not change.
-pub fn find(site: &mut Site, target: &Target, owner: Uid) -> Result<Named> {
+pub fn find(site: &mut Site, target: &Target, owner: Uid) -> Result<Found> {
     let (host, devices) = survey(site, target)?;
-    let is_named = |claim: &&Claim| match target {
-        Target::Id(id) => claim.id == *id,
-        Target::Tag(tag) => claim.owner == owner && claim.label.tag.as_ref() == Some(tag),
+    let claims = if let Target::Devices(_) = target {
         // Giving back today's GPU must not cancel tomorrow's booking of it.
-        Target::Devices(_) => {
-            let is_to_come = claim.timing.is_booking && claim.started > host.now;
-            claim.owner == owner && is_on(claim, &devices) && !is_to_come
-        }
+        let is_to_come = |claim: &Claim| claim.timing.is_booking && claim.started > host.now;
+        let is_named = |it: &&Claim| it.owner == owner && is_on(it, &devices) && !is_to_come(it);
+        all_claims(&host).filter(is_named).collect()
+    } else {
+        by_name(target, owner, all_claims(&host))?
     };
-    let claims: Vec<Claim> = all_claims(&host).filter(is_named).cloned().collect();
-    for claim in &claims {
-        let may = claim.owner == owner || Uid::effective().is_root();
-        ensure!(may, "claim {} belongs to {}; ask them or root", claim.id, user::name(claim.owner));
+    let claims = claims.into_iter().cloned().collect();
+    Ok(Found { host, devices, claims })
+}
+
+/// Those of `all` that a name or a tag stands for, if the caller may change them.
+pub fn by_name<'a, T: Named + ?Sized>(
+    target: &Target,
+    owner: Uid,
+    all: impl IntoIterator<Item = &'a T>,
+) -> Result<Vec<&'a T>> {
+    let named = match target {
+        Target::Name(name) => named_by(name, owner, all)?,
+        Target::Tag(tag) => {
+            all.into_iter().filter(|it| it.owner() == owner && it.tag() == Some(tag)).collect()
+        }
+        Target::Devices(_) => Vec::new(),
+    };
+    for one in &named {
+        let may = one.owner() == owner || Uid::effective().is_root();
+        ensure!(may, "claim {} belongs to {}; ask them or root", one.id(), user::name(one.owner()));
     }
-    Ok(Named { host, devices, claims })
+    Ok(named)
+}
+
+/// Says why a target names none of `all`, and what the caller could have meant.
+pub fn nothing_matches(target: &Target, owner: Uid, all: &[&dyn Named]) -> String {
+    let (mut message, name) = match target {
+        Target::Name(name) => (format!("you have nothing with the ID or tag `{name}`"), Some(name)),
+        Target::Tag(tag) => (format!("you have nothing with the tag `{tag}`"), Some(tag)),
+        Target::Devices(_) => ("you have no claim on those GPUs".into(), None),
+    };
+    if let Some(other) = all.iter().find(|it| name.is_some() && it.tag() == name) {
+        let other = user::name(other.owner());
+        return format!("{message}, but {other} has; ask them, or as root add --user {other}");
+    }
+    if let Target::Name(name) = target
+        && name.as_str().bytes().all(|byte| byte.is_ascii_digit() || b",:".contains(&byte))
+    {
+        message += &format!(" (for a GPU's index, give -d {name})");
+    }
+    let describe = |it: &&dyn Named| match it.tag() {
+        Some(tag) => format!("{} ({tag})", it.id()),
+        None => it.id().to_string(),
+    };
+    let own: Vec<String> = all.iter().filter(|it| it.owner() == owner).map(describe).collect();
+    let listed = join(own.iter().take(MOST_LISTED), ", ");
+    match own.len() {
+        0 => format!("{message}; you hold nothing"),
+        1..=MOST_LISTED => format!("{message}; you hold {listed}"),
+        count => format!("{message}; you hold {listed} and {} more", count - MOST_LISTED),
+    }
 }
 
 /// Every verified claim once. A booking comes with all its devices, even those it has yet to get.

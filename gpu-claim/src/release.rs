@@ -1,21 +1,24 @@
 //! `--release`.
 
 use crate::mode::Target;
-use crate::named::{self, Named, all_claims, is_on};
+use crate::named::{self, Found, all_claims, is_on};
 use anyhow::{Result, bail};
 use gpu_core::sys::{Uid, user};
-use gpu_core::{Claim, Origin, Site, cli};
+use gpu_core::{Claim, Named, Origin, Site, cli};
 
-pub fn release(site: &mut Site, target: &Target, owner: Uid) -> Result<()> {
+pub fn release(site: &mut Site, target: &Target, owner: Uid, quiet: bool) -> Result<()> {
     let named = named::find(site, target, owner)?;
     let Some(first) = named.claims.first() else {
-        warn_of_what_stays(&named, owner);
+        if !quiet {
+            cli::warn(format_args!("nothing released: {}", what_stays(&named, target, owner)));
+        }
         return Ok(());
     };
     let ours: Vec<&Claim> = named.claims.iter().filter(|it| it.origin.is_gpu_claim()).collect();
     if ours.is_empty() {
         if first.origin == Origin::Exec {
-            bail!("claim {} belongs to a running gpu-exec; end that job instead", first.id);
+            let id = &first.id;
+            bail!("claim {id} belongs to a running gpu-exec; end that job with --cancel {id}");
         }
         return Err(named::foreign(first));
     }
@@ -24,17 +27,19 @@ pub fn release(site: &mut Site, target: &Target, owner: Uid) -> Result<()> {
 
 /// Naming no claim is no error, since a second release may find the device taken again. It gets a
 /// warning all the same, because the caller may believe that the device is now free.
-fn warn_of_what_stays(Named { host, devices, .. }: &Named, owner: Uid) {
+fn what_stays(Found { host, devices, .. }: &Found, target: &Target, owner: Uid) -> String {
     if let Some(booking) = all_claims(host).find(|it| it.owner == owner && is_on(it, devices)) {
-        cli::warn(format_args!(
-            "nothing released: booking {} has not begun; to cancel it, give its ID or tag",
-            booking.id
-        ));
+        format!("booking {} has not begun; to cancel it, give its ID or tag", booking.id)
     } else if let Some(other) = host.claims.iter().find(|claim| is_on(claim, devices)) {
-        cli::warn(format_args!(
-            "nothing released: claim {} belongs to {}; ask them, or as root add --user",
-            other.id,
-            user::name(other.owner)
-        ));
+        let user = user::name(other.owner);
+        format!("claim {} belongs to {user}; ask them, or as root add --user", other.id)
+    } else if let Some(ticket) =
+        named::by_name(target, owner, &host.tickets).unwrap_or_default().first()
+    {
+        let id = ticket.claim_id();
+        format!("request {id} is still waiting; take it out of the queue with --cancel {id}")
+    } else {
+        let claims: Vec<&dyn Named> = all_claims(host).map(|claim| claim as &dyn Named).collect();
+        named::nothing_matches(target, owner, &claims)
     }
 }

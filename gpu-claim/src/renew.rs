@@ -3,7 +3,7 @@
 use crate::args::Args;
 use crate::lease::{self, Length};
 use crate::mode::Target;
-use crate::named::{self, Named};
+use crate::named::{self, Found};
 use crate::show;
 use anyhow::{Context, Result, bail, ensure};
 use gpu_core::config::Config;
@@ -27,7 +27,7 @@ pub fn renew(
     length: Option<Length>,
     owner: Uid,
 ) -> Result<bool> {
-    let Named { mut host, claims, .. } = named::find(site, target, owner)?;
+    let Found { mut host, claims, .. } = named::find(site, target, owner)?;
     let claims = renewable(claims)?;
     if claims.is_empty() {
         return refuse(ENDED);

@@ -21,18 +21,19 @@ mod survey;
 pub mod sys;
 mod wait;
 
-pub use cli::waiting::{acquire, look};
+pub use cli::waiting::{acquire, acquire_as, look};
 #[doc(hidden)]
 pub use held::keeper as holder;
 pub use held::{Booked, OwnClaim, Upkeep, keeper};
 pub use history::Record;
 pub use ledger::batches::{Batch, CancelledLines, OwnBatch};
 pub use model::Host;
-pub use model::account::Fate;
+pub use model::account::{Cause, Fate};
 pub use model::claim::{Claim, Extent, Kind, Label, Origin, Slot};
 pub use model::device::{Device, GpuProcess, Inventory, Role};
 pub use model::ids::{ClaimId, Fingerprint, Index, Note, Tag, Uuid};
 pub use model::list::{List, Selector};
+pub use model::name::{Named, named_by};
 pub use model::request::{Cap, Count, ExistingUse};
 pub use model::ticket::Ticket;
 pub use model::timing::{ClaimTiming, Timing};
@@ -53,7 +54,7 @@ pub use probe::Probe;
 #[doc(hidden)]
 pub use released::Held;
 pub use site::Site;
-pub use wait::{Ask, Available, Event, Listener, Outcome, Purpose, Taken, acquire_with};
+pub use wait::{Ask, Available, Cancelled, Event, Listener, Outcome, Purpose, Taken, acquire_with};
 #[cfg(fuzzing)]
 pub use {
     model::declared::Declared,

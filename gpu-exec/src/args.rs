@@ -20,7 +20,7 @@ Examples:
 Exit status: the command's own, or
   75 not obtained (or -E)   124 time limit   125 gpu-exec failed
   126 cannot be run         127 not found    1 a line of the batch failed
-  76 pre-empted";
+  76 pre-empted             77 --enforce     143 cancelled";
 
 /// Wait for GPUs, run a command on them, and release them
 #[derive(Clone, clap::Parser)]

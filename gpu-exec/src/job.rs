@@ -12,6 +12,7 @@ use crate::countdown::{Countdown, deadline_at};
 use crate::descendants::Descendants;
 use crate::leftovers::Leftovers;
 use crate::limit::{limit, signal_each};
+use crate::log::JobLog;
 use crate::name::command_name;
 use crate::orphans::Orphans;
 use crate::relay::Relay;
@@ -24,8 +25,8 @@ use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, Signal};
 use gpu_core::{
-    Ask, Claim, Host, Label, Listener, Origin, Outcome, OwnClaim, Purpose, Site, Taken, acquire,
-    acquire_with, cli, keeper,
+    Ask, Cancelled, Cause, Claim, ClaimId, Host, Label, Listener, Mib, Origin, Outcome, OwnClaim,
+    Purpose, Site, Taken, acquire_as, between, cli, keeper, show_duration,
 };
 use jiff::Timestamp;
 use std::time::Duration;
@@ -33,11 +34,29 @@ use std::time::Duration;
 /// A published limit that is further off than this was worked out before the clock was set.
 const CLOCK_STEP: Duration = Duration::from_secs(1);
 
+/// One run of a command.
+pub struct Job<'a> {
+    pub id: ClaimId,
+    pub ask: &'a Ask,
+    pub allowance: &'a Allowance,
+    pub args: &'a Args,
+    /// Where the command's output goes, if not where ours does.
+    pub log: Option<&'a JobLog>,
+}
+
 /// What became of a job.
 pub struct Report {
     pub ending: Ending,
     /// Somebody asked the wrapper to end the job, so it must not be tried again.
     pub was_told_to_end: bool,
+    /// The most memory that it was seen to use on any one device.
+    pub peak: Option<Mib>,
+}
+
+impl Report {
+    fn of_unstarted(ending: Ending) -> Self {
+        Self { ending, was_told_to_end: ending == Ending::Stopped(Cause::Cancelled), peak: None }
+    }
 }
 
 /// Puts the job's limits into its request. `--deadline` runs from this call.
@@ -56,28 +75,26 @@ pub fn plan(site: &mut Site, ask: &mut Ask, args: &Args) -> Result<Allowance> {
 
 /// GPU_CLAIM can outlive its claim in a shell's environment, and then means nothing.
 fn is_nested(site: &mut Site, ask: &Ask) -> Result<bool> {
-    let (id, tag) = (&ask.selection.parent, &ask.selection.parent_tag);
-    if id.is_none() && tag.is_none() {
+    let selection = &ask.selection;
+    if selection.parent.is_none() && selection.parent_tag.is_none() {
         return Ok(false);
     }
-    let is_named = |claim: &Claim| {
-        let is_own = claim.owner == ask.selection.terms.owner && claim.origin.is_gpu_claim();
-        Some(&claim.id) == id.as_ref() || (is_own && tag.is_some() && claim.label.tag == *tag)
-    };
     let host = site.survey_claims()?;
-    Ok(host.claims.iter().chain(&host.bookings).any(is_named))
+    if let Some(name) = &selection.parent_tag {
+        return Ok(host.claim_named(name, selection.terms.owner)?.is_some());
+    }
+    Ok(host.claims.iter().chain(&host.bookings).any(|it| Some(&it.id) == selection.parent.as_ref()))
 }
 
-/// Runs a job that has been planned. `listener` hears of the wait in place of stderr. `begin` is called once the claim
-/// is ours, and may call the job off with an error.
+/// Runs a job that has been planned. `listener` hears of the wait in place of stderr. `begin` is
+/// called once the claim is ours, and may call the job off with an error.
 pub fn run(
     site: &mut Site,
-    ask: &Ask,
-    allowance: &Allowance,
-    args: &Args,
+    job: &Job,
     listener: Option<&mut dyn Listener>,
     begin: impl FnOnce(&Claim) -> Result<()>,
 ) -> Result<Report> {
+    let Job { ask, allowance, args, .. } = *job;
     let purpose = Purpose {
         origin: Origin::Exec,
         lease: None,
@@ -90,9 +107,11 @@ pub fn run(
         startup_time: args.startup_time.unwrap_or(site.config.startup_time),
     };
     let descendants = Descendants::before_the_job();
-    let outcome = match listener {
-        Some(listener) => acquire_with(site, ask, &purpose, listener)?,
-        None => acquire(site, ask, &purpose)?,
+    let outcome = match acquire_as(site, job.id.clone(), ask, &purpose, listener) {
+        Err(error) if error.is::<Cancelled>() => {
+            return Ok(Report::of_unstarted(Ending::Stopped(Cause::Cancelled)));
+        }
+        outcome => outcome?,
     };
     let (mut held, host) = match outcome {
         Outcome::Obtained(Taken::New(held), host) => (held, host),
@@ -103,13 +122,13 @@ pub fn run(
             if !args.quiet {
                 cli::warn(format_args!("not obtained: {reason}"));
             }
-            return Ok(Report { ending: Ending::NotObtained, was_told_to_end: false });
+            return Ok(Report::of_unstarted(Ending::NotObtained));
         }
     };
     correct_limit(site, &mut held, ask);
     let first_limit = held.limit();
     let supervised = begin(&held.claim)
-        .and_then(|()| start_and_supervise(site, &mut held, &host, descendants, args));
+        .and_then(|()| start_and_supervise(site, &mut held, &host, descendants, job));
     let Supervised { report, remains, chores } = match supervised {
         Ok(supervised) => supervised,
         Err(error) => {
@@ -119,6 +138,7 @@ pub fn run(
     };
     note_ending(&mut held, report.ending, args);
     let is_first_limit = held.claim.timing.limit == first_limit && !ask.deadline.passed();
+    let allowed = time_allowed(&held.claim, args, ask);
     match remains {
         None => site.finish(held),
         Some(remains) => {
@@ -131,14 +151,23 @@ pub fn run(
     // devices.
     drop(chores);
     if report.ending == Ending::TimedOut {
-        match &allowance.explanation {
-            Some(why) if is_first_limit => {
-                cli::warn(format_args!("the time limit ended the job: {why}"));
-            }
-            _ => cli::warn("the time limit ended the job"),
-        }
+        let why = match &allowance.explanation {
+            Some(why) if is_first_limit => why.clone(),
+            _ => format!("it reached the limit of {}", show_duration(allowed)),
+        };
+        cli::warn(format_args!("the time limit ended the job: {why}"));
     }
     Ok(report)
+}
+
+/// How long the job was given. Its limit counts from a moment after its claim began.
+fn time_allowed(claim: &Claim, args: &Args, ask: &Ask) -> Duration {
+    if let Some(deadline) = args.deadline.filter(|_| ask.deadline.passed()) {
+        return deadline;
+    }
+    let span = between(claim.started, claim.timing.limit.unwrap_or_else(Timestamp::now));
+    let asked = ask.selection.terms.timing.limit.filter(|it| it.abs_diff(span) < CLOCK_STEP);
+    asked.unwrap_or(Duration::from_secs(span.as_secs().max(1)))
 }
 
 /// The request has its deadline by the wall clock, which may have been set during the wait.
@@ -171,8 +200,10 @@ struct Remains {
 
 fn note_ending(held: &mut OwnClaim, ending: Ending, args: &Args) {
     held.account.fate = Some(ending.fate());
-    if let Ending::Preempted(asker) = ending {
-        held.account.preempted_by = Some(asker);
+    match ending {
+        Ending::Preempted(asker) => held.account.preempted_by = Some(asker),
+        Ending::Stopped(cause) => held.account.cause = Some(cause),
+        _ => {}
     }
     held.account.status = Some(ending.code(args.conflict_exit_code));
 }
@@ -182,8 +213,9 @@ fn start_and_supervise(
     held: &mut OwnClaim,
     host: &Host,
     mut descendants: Descendants,
-    args: &Args,
+    job: &Job,
 ) -> Result<Supervised> {
+    let args = job.args;
     let words = if args.shell {
         shell::command(&site.config, args.prelude.as_deref(), &args.command)
     } else {
@@ -196,11 +228,14 @@ fn start_and_supervise(
     // Signals are blocked before the command starts, so that none is lost before the supervisor's
     // loop.
     let signals = Signals::take(countdown.until)?;
-    let command = match spawn::spawn(&words, variables, held.lock())? {
+    let redirected = job.log.map(JobLog::redirect_for_now).transpose()?;
+    let spawned = spawn::spawn(&words, variables, held.lock());
+    drop(redirected);
+    let command = match spawned? {
         Ok(command) => command,
         Err(error) => {
             let ending = Ending::not_started(&words[0], &error);
-            let report = Report { ending, was_told_to_end: false };
+            let report = Report::of_unstarted(ending);
             return Ok(Supervised { report, remains: None, chores: None });
         }
     };
@@ -212,14 +247,16 @@ fn start_and_supervise(
     let (mut ending, leftovers) = supervisor.see_command_out();
     let mut remains = None;
     if let Some(leftovers) = leftovers {
-        if in_batch {
+        // No caller is waiting for these to return.
+        if in_batch || args.detach {
             ending = supervisor.see_leftovers_out(leftovers).unwrap_or(ending);
         } else {
             remains = Some(Remains { command, leftovers, job: supervisor.orphans() });
         }
     }
     let (was_told_to_end, chores) = supervisor.finish();
-    Ok(Supervised { report: Report { ending, was_told_to_end }, remains, chores: Some(chores) })
+    let report = Report { ending, was_told_to_end, peak: held.account.peak };
+    Ok(Supervised { report, remains, chores: Some(chores) })
 }
 
 /// Leaves the claim and the limit with a detached keeper. History gets the command's ending,

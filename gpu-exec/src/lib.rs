@@ -6,17 +6,20 @@ mod batch;
 mod chores;
 mod countdown;
 mod descendants;
+mod detach;
 mod entry;
 mod environment;
 mod job;
 mod leftovers;
 mod limit;
+mod log;
 mod name;
+mod notify;
 mod orphans;
 mod peak;
 mod relay;
-mod requeue;
 mod shell;
+mod single;
 mod spawn;
 mod standby;
 mod status;
@@ -25,7 +28,7 @@ mod supervise;
 #[cfg(fuzzing)]
 pub use {args::Args, batch::lines::Splitter, batch::task::Parser};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 #[cfg(not(fuzzing))]
 use args::Args;
 use gpu_core::cli;
@@ -45,13 +48,20 @@ fn execute(args: Args) -> Result<u8> {
     if let Some(path) = args.batch.clone() {
         return batch::run(&path, args, config);
     }
-    let for_batches = args.max_gpus.is_some() || args.log_dir.is_some() || args.retries > 0;
-    ensure!(!for_batches, "--max-gpus, --log-dir and --retries are for batches; add --batch FILE");
+    let for_batches = [
+        ("--max-gpus", args.max_gpus.is_some()),
+        ("--retries", args.retries > 0),
+        ("--resume", args.resume),
+        ("--follow", args.follow),
+        ("--halt", args.halt.is_some()),
+    ];
+    if let Some((flag, _)) = for_batches.iter().find(|(_, is_given)| *is_given) {
+        bail!("{flag} is for batches; add --batch FILE");
+    }
     ensure!(!args.command.is_empty(), "no command; give one, as in `gpu-exec -- python train.py`");
     ensure!(
         args.preemptible || !args.requeue,
         "--requeue reruns a job that has yielded; add --preemptible"
     );
-    let not_obtained = args.conflict_exit_code;
-    Ok(requeue::run(args, config)?.exit_like(not_obtained))
+    single::run(args, config)
 }

@@ -55,7 +55,7 @@ impl Standby {
         while stamper.stamp_if_held() {
             let job = self.job.list();
             let until = deadline_at(stamper.limit());
-            if until.passed() {
+            if until.passed() || stamper.is_cancelled() {
                 return self.end_job(self.signal, stamper);
             }
             is_readable(signals.fd(), Deadline::after(STAMP_EVERY).min(until));

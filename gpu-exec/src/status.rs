@@ -2,7 +2,7 @@
 
 use gpu_core::sys::process::ChildEvent;
 use gpu_core::sys::{Signal, Uid};
-use gpu_core::{Fate, cli};
+use gpu_core::{Cause, Fate, cli};
 use std::ffi::OsStr;
 use std::io;
 
@@ -15,6 +15,8 @@ pub enum Ending {
     TimedOut,
     /// The job was ended in order to yield to this user.
     Preempted(Uid),
+    /// The job was cancelled, or ended for breaking a rule.
+    Stopped(Cause),
     NotObtained,
 }
 
@@ -49,14 +51,29 @@ impl Ending {
             Self::Signalled(signal) => 128 + signal.number() as u8,
             Self::TimedOut => 124,
             Self::Preempted(_) => 76,
+            // This is what `kill` on the wrapper gives, too.
+            Self::Stopped(Cause::Cancelled) => Self::Signalled(Signal::TERM).code(not_obtained),
+            Self::Stopped(_) => 77,
             Self::NotObtained => not_obtained,
+        }
+    }
+
+    /// The same words as history's `outcome`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Exited(_) => "exited",
+            Self::Signalled(_) => "signalled",
+            Self::TimedOut => "timeout",
+            Self::Preempted(_) => "preempted",
+            Self::Stopped(cause) => cause.name(),
+            Self::NotObtained => "not_obtained",
         }
     }
 
     pub fn fate(self) -> Fate {
         match self {
             Self::Exited(_) => Fate::Exited,
-            Self::Signalled(_) | Self::Preempted(_) => Fate::Signalled,
+            Self::Signalled(_) | Self::Preempted(_) | Self::Stopped(_) => Fate::Signalled,
             Self::TimedOut => Fate::Timeout,
             Self::NotObtained => Fate::Released,
         }

@@ -172,3 +172,16 @@ fn devices_are_kept_for_a_large_request_of_either_release_against_the_other() {
         assert_eq!(large.line(), "0,1");
     }
 }
+
+#[test]
+#[ignore = "needs root and tests/last-release.sh"]
+fn jobs_and_waiters_of_the_last_release_can_be_cancelled() {
+    let rig = mixed_host(1);
+    let running = job(&rig, OLD, ALICE, "--tag old").ready();
+    let waiting = [(); 2].map(|()| job(&rig, OLD, ALICE, "--tag old").waiting());
+    rig.tool("gpu-claim --cancel old").user(ALICE).run().ok();
+    for mut job in waiting.into_iter().chain([running]) {
+        job.exit();
+        assert_eq!(job.finish().code(), 143);
+    }
+}

@@ -26,7 +26,7 @@ impl OwnClaim {
 impl Site {
     /// Ends a claim that this process has taken.
     pub fn finish(&self, own: OwnClaim) {
-        if own.account.preempted_by.is_some() {
+        if own.account.preempted_by.is_some() || own.account.cause.is_some() {
             self.release_leases_inside(&own.claim);
         }
         // The devices go first, since somebody may be waiting for them.
@@ -36,7 +36,7 @@ impl Site {
         }
     }
 
-    /// They would keep the devices of a job that has yielded from whoever asked for them.
+    /// They would keep the devices of a job that has been made to give them up.
     fn release_leases_inside(&self, job: &Claim) {
         let claims = self.ledger.snapshot_of_claims(Timestamp::now()).unwrap_or_default().claims;
         let is_inside = |it: &&Claim| it.owner == job.owner && it.ancestors.contains(&job.id);

@@ -1,6 +1,7 @@
 //! A claim's life, from publishing to history.
 
 mod book;
+mod cancel;
 mod end;
 mod give_way;
 pub mod keeper;

@@ -30,6 +30,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 impl Site {
@@ -72,7 +73,7 @@ impl Site {
             Ok(fits)
         });
         if !matches!(verified, Ok(true)) {
-            own.release();
+            own.withdraw();
         }
         verified
     }
@@ -130,6 +131,18 @@ impl Site {
 }
 
 impl OwnClaim {
+    /// The request tries again under the same name. Whoever has just opened this file must not find
+    /// it dead, and then sweep its successor. Every release passes over a claim with no devices.
+    fn withdraw(&self) {
+        self.folder.remove(&claims::name_of(&self.claim.id));
+        let empty = Claim { devices: Vec::new(), ..self.claim.clone() };
+        if let Ok(content) = encode(&ClaimFile::of(&empty, None)) {
+            let written = self.file.write_all_at(&content, 0);
+            let _ = written.and_then(|()| self.file.set_len(content.len() as u64));
+        }
+        self.release();
+    }
+
     fn confirm(&mut self, end: Option<Timestamp>) -> io::Result<()> {
         if let Some(end) = end {
             stamp(&self.file, self.clock, end)?;

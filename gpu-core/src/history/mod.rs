@@ -11,7 +11,7 @@ mod usage;
 
 use crate::config::Config;
 use crate::ledger::may_remove;
-use crate::model::account::{Account, Fate};
+use crate::model::account::{Account, Cause, Fate};
 use crate::model::claim::{Claim, Kind};
 use crate::model::ids::{ClaimId, Tag, Uuid};
 use crate::model::location::Location;
@@ -72,6 +72,8 @@ pub struct Record {
     pub peak_mem_mib: Option<Mib>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preempted_by: Option<Uid>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
     /// A booking is recorded when it is made, before its `started`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     booking: bool,
@@ -104,6 +106,7 @@ impl Record {
             status: account.status,
             peak_mem_mib: account.peak,
             preempted_by: account.preempted_by,
+            cause: account.cause,
             booking: claim.timing.is_booking,
         }
     }

@@ -104,6 +104,10 @@ impl Ledger {
         Ok(self.open_with_copies(claim)?.into_iter().next())
     }
 
+    pub(crate) fn is_name_taken(&self, id: &ClaimId) -> bool {
+        self.location.home().is_ok_and(|home| home.stat(&name_of(id)).is_some())
+    }
+
     /// The same, and then a booking's copy.
     pub(crate) fn open_with_copies(&self, claim: &Claim) -> Result<Vec<(File, Folder)>> {
         let is_its_owners =

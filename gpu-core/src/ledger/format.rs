@@ -205,7 +205,8 @@ pub(super) struct TicketFile {
     tag: Option<Tag>,
     note: Option<Note>,
     command: Option<String>,
-    /// The first release wrote none.
+    /// The first release wrote neither of these.
+    id: Option<ClaimId>,
     waiter: Option<StoredWaiter>,
 }
 
@@ -235,7 +236,7 @@ struct StoredWaiter {
 }
 
 impl From<TicketBody> for TicketFile {
-    fn from(TicketBody { request, kept_out, pid, label, outlook, waiter }: TicketBody) -> Self {
+    fn from(TicketBody { request, kept_out, pid, label, id, outlook, waiter }: TicketBody) -> Self {
         let Request { min, max, candidates, ordered, ancestors, terms } = request;
         let Outlook {
             holds,
@@ -264,6 +265,7 @@ impl From<TicketBody> for TicketFile {
             tag: label.tag,
             note: label.note,
             command: label.command,
+            id,
             waiter: waiter.map(|WaiterInfo { process, busy_until }| StoredWaiter {
                 process,
                 busy_until,
@@ -306,6 +308,7 @@ impl From<TicketFile> for TicketBody {
             kept_out: file.kept_out,
             pid: file.pid,
             label: Label { tag: file.tag, note: file.note, command: file.command },
+            id: file.id,
             outlook,
             waiter,
         }

@@ -8,6 +8,7 @@ mod deleted;
 mod evidence;
 pub(crate) mod format;
 pub(crate) mod getgpu;
+pub(crate) mod mark;
 pub(crate) mod post;
 pub(crate) mod seen;
 mod sweep;

@@ -5,7 +5,7 @@
 //! They keep all but the first of their own like requests in the subfolder `queue`.
 
 use super::format::{TicketFile, encode};
-use super::{Found, Inspected, Ledger, Listing, inspect, may_remove};
+use super::{Found, Inspected, Ledger, Listing, inspect, mark, may_remove};
 use crate::model::ticket::{Ticket, TicketBody, TicketId, Turn};
 use crate::sys::folder::Folder;
 use crate::sys::{Uid, file, lock};
@@ -18,7 +18,7 @@ const TICKET: &str = "ticket.";
 const TURN: &str = "turn.";
 const QUEUE: &str = "queue";
 
-pub(super) fn name_of(id: TicketId) -> String {
+pub(crate) fn name_of(id: TicketId) -> String {
     format!("{TICKET}{id}")
 }
 
@@ -89,6 +89,20 @@ impl Ledger {
         }
     }
 
+    /// The ticket's file and the folder that it is in.
+    pub(crate) fn open_ticket(&self, id: TicketId) -> Result<Option<(File, Folder)>> {
+        let homes = self.location.existing()?;
+        let queues: Vec<Folder> = homes.iter().filter_map(queue_in).collect();
+        for folder in homes.into_iter().chain(queues) {
+            if let Some(file) = folder.file(&name_of(id))?
+                && file.metadata()?.uid() == id.owner.0
+            {
+                return Ok(Some((file, folder)));
+            }
+        }
+        Ok(None)
+    }
+
     /// The waiters of the first release that stand behind a like request. They have no say yet.
     pub fn followers(&self, _now: Timestamp) -> Result<Vec<Ticket>> {
         let queues: Vec<Folder> = self.location.existing()?.iter().filter_map(queue_in).collect();
@@ -124,6 +138,10 @@ pub(crate) struct OwnTicket {
 impl OwnTicket {
     pub fn is_deleted(&self) -> bool {
         file::is_deleted(&self.file)
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        mark::is_set(&self.file)
     }
 
     /// Rewrites the file in place, which needs no space on a full disk. A reader who catches it

@@ -16,6 +16,32 @@ pub enum Fate {
     Lost,
 }
 
+/// Why a job's own wrapper ended it before its time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Cause {
+    Cancelled,
+    /// It used more memory than its share.
+    OverShare,
+    /// It was on a device that it had not claimed.
+    StrayDevice,
+    /// A later release wrote a cause that this one does not know.
+    #[serde(other)]
+    Other,
+}
+
+impl Cause {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cancelled => "cancelled",
+            Self::OverShare => "over_share",
+            Self::StrayDevice => "stray_device",
+            Self::Other => "stopped",
+        }
+    }
+}
+
 /// What a claim's wrapper or keeper has learnt about its job.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Account {
@@ -26,4 +52,5 @@ pub struct Account {
     pub peak: Option<Mib>,
     /// The user to whom a pre-emptible job yielded.
     pub preempted_by: Option<Uid>,
+    pub cause: Option<Cause>,
 }

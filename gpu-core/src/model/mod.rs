@@ -7,6 +7,7 @@ pub mod device;
 pub mod ids;
 pub mod list;
 pub mod location;
+pub mod name;
 pub mod process;
 pub mod request;
 pub mod text;
@@ -16,10 +17,12 @@ pub mod timing;
 pub mod units;
 pub mod visible;
 
+use anyhow::{Result, bail};
 use claim::{Claim, Origin};
 use device::{Device, Inventory, Links};
-use ids::{ClaimId, Uuid};
+use ids::{ClaimId, Tag, Uuid};
 use jiff::Timestamp;
+use process::Uid;
 use serde::{Deserialize, Serialize};
 use ticket::{Ticket, Turn};
 use timing::Planning;
@@ -55,6 +58,25 @@ pub(crate) struct Hold {
 impl Host {
     pub fn claim(&self, id: &ClaimId) -> Option<&Claim> {
         self.claims.iter().find(|claim| claim.id == *id)
+    }
+
+    /// The claim that `owner` means by `--claim NAME`. A tag that a lease shares with the jobs in it,
+    /// or a job with those nested in it, means the outermost.
+    pub fn claim_named(&self, name: &Tag, owner: Uid) -> Result<Option<&Claim>> {
+        let is_own = |claim: &&Claim| claim.owner == owner && !claim.tentative;
+        let own = || self.bookings.iter().chain(&self.claims).filter(is_own);
+        if let Some(claim) = own().find(|claim| claim.name() == Some(name)) {
+            return Ok(Some(claim));
+        }
+        let named = name::named_by(name, owner, own())?;
+        let is_outermost =
+            |it: &&&Claim| named.iter().all(|other| !it.ancestors.contains(&other.id));
+        let mut outermost = named.iter().filter(is_outermost);
+        let Some(first) = outermost.next() else { return Ok(None) };
+        if let Some(second) = outermost.find(|other| other.id != first.id) {
+            bail!("`{name}` names both claim {} and claim {}; give one ID", first.id, second.id);
+        }
+        Ok(Some(first))
     }
 
     /// Those of a claim's ancestors that are live.

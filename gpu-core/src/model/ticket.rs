@@ -53,6 +53,8 @@ pub struct TicketBody {
     pub kept_out: Option<String>,
     pub pid: Pid,
     pub label: Label,
+    /// The ID that its claim will have. The first release wrote none.
+    pub(crate) id: Option<ClaimId>,
     pub(crate) outlook: Outlook,
     /// `None` for a waiter of the first release, which cannot be rung.
     pub(crate) waiter: Option<WaiterInfo>,
@@ -156,9 +158,23 @@ impl Ticket {
         let (owner, chain) = (request.terms.owner, Fingerprint::of(b"trial"));
         let place = TicketId { arrival: Timestamp::MAX, owner, chain, nonce: 0 };
         let (label, outlook) = Default::default();
-        let plea =
-            TicketBody { request, kept_out: None, pid: Pid(0), label, outlook, waiter: None };
+        let plea = TicketBody {
+            request,
+            kept_out: None,
+            pid: Pid(0),
+            label,
+            id: None,
+            outlook,
+            waiter: None,
+        };
         Self { place, plea, fresh: true }
+    }
+
+    /// The request's ID, which its claim will have too. A waiter of the first release has none, and
+    /// is given one that lasts only while it waits.
+    pub fn claim_id(&self) -> ClaimId {
+        let made_up = || ClaimId::standing_for(Fingerprint::of(self.place.to_string().as_bytes()));
+        self.plea.id.clone().unwrap_or_else(made_up)
     }
 
     pub(crate) fn id(&self) -> TicketId {

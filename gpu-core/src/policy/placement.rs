@@ -6,7 +6,7 @@ use super::nesting::Scope;
 use super::reason::Shortfall;
 use crate::model::claim::{Claim, Extent, Slot};
 use crate::model::device::{Link, Links};
-use crate::model::ids::ClaimId;
+use crate::model::ids::{ClaimId, Uuid};
 use crate::model::request::Request;
 use crate::model::ticket::TicketBody;
 use jiff::Timestamp;
@@ -28,6 +28,10 @@ pub struct Grant {
 }
 
 impl Grant {
+    pub(crate) fn uuids(&self) -> Vec<Uuid> {
+        self.slots.iter().map(|slot| slot.uuid.clone()).collect()
+    }
+
     pub(super) fn of(fits: Vec<Fit>, had_choice: bool) -> Option<Self> {
         let (extent, is_loan) = (fits.first()?.extent, fits.iter().any(|fit| fit.rank.is_loan));
         Some(Self {

@@ -35,6 +35,10 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
     let gpus = &host.gpus;
     ensure!(gpus.names().next().is_some(), "the driver reports no GPU; check `nvidia-smi -L`");
     let terms = &selection.terms;
+    if let Some(name) = &selection.parent_tag {
+        // A name that could mean several claims is an error, and no ordinary request.
+        host.claim_named(name, terms.owner)?;
+    }
     let parent = parent(selection, host);
     ensure!(
         parent.is_none_or(|parent| parent.ancestors.len() + 1 < DEEPEST_NESTING),
@@ -130,11 +134,7 @@ fn heeds_holds(selection: &Selection, host: &Host) -> bool {
 
 fn parent<'a>(selection: &Selection, host: &'a Host) -> Option<&'a Claim> {
     let owner = selection.terms.owner;
-    let by_tag = || {
-        let tag = selection.parent_tag.as_ref()?;
-        let mut own = host.claims.iter().chain(&host.bookings).filter(|it| it.owner == owner);
-        own.find(|claim| claim.name() == Some(tag) && !claim.tentative)
-    };
+    let by_tag = || host.claim_named(selection.parent_tag.as_ref()?, owner).ok()?;
     let found = live_parent(host, owner, selection.parent.as_slice()).or_else(by_tag)?;
     // A request may wait for those of a booking's devices that it has yet to get.
     host.booking(&found.id).or(Some(found))

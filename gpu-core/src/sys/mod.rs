@@ -53,3 +53,8 @@ pub(crate) fn return_free_memory() {
     // SAFETY: it touches only memory that the allocator knows to be free.
     unsafe { libc::malloc_trim(0) };
 }
+
+/// Draws the ID of a new request or claim.
+pub fn new_id() -> crate::model::ids::ClaimId {
+    crate::model::ids::ClaimId::from_random(fastrand::u64(..))
+}

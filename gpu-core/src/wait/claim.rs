@@ -11,13 +11,14 @@ use jiff::Timestamp;
 use std::time::Duration;
 
 pub(super) fn draft(
+    id: ClaimId,
     ask: &Ask,
     purpose: &Purpose,
     request: &Request,
     grant: Grant,
     waited: Duration,
 ) -> Claim {
-    let (id, now) = (ClaimId::from_random(fastrand::u64(..)), Timestamp::now());
+    let now = Timestamp::now();
     let fills = grant.extent == Extent::Stack && request.terms.mem.is_none();
     Claim {
         kind: if purpose.lease.is_some() { Kind::Lease } else { Kind::Lock },

@@ -35,7 +35,7 @@ impl Waiter<'_> {
             self.listener.hear(Event::Place(place));
         }
         self.listener.hear(Event::Waiting(self.reason.clone()));
-        if let Some(advice) = advice.filter(|_| !self.has_advised) {
+        if let Some(advice) = advice {
             self.has_advised = true;
             self.listener.hear(Event::Warning(advice));
         }
@@ -53,7 +53,8 @@ impl Waiter<'_> {
         let host = Host { tickets, ..host.clone() };
         let start = forecast(&host, site.config.max_used).starts_by(own);
         let is_a_job = self.purpose.is_some_and(|purpose| purpose.origin == Origin::Exec);
-        Some(Line { place: place(&host, own, start), advice: advice(&host, own, is_a_job) })
+        let advice = if self.has_advised { None } else { advice(&host, own, is_a_job) };
+        Some(Line { place: place(&host, own, start), advice })
     }
 }
 

@@ -15,10 +15,11 @@ mod waiter;
 use crate::held::OwnClaim;
 use crate::model::Host;
 use crate::model::claim::{Claim, Label, Origin, Slot};
-use crate::model::ids::Fingerprint;
+use crate::model::ids::{ClaimId, Fingerprint};
 use crate::model::process::ProcessId;
 use crate::model::request::Selection;
 use crate::site::Site;
+use crate::sys::new_id;
 use crate::sys::wait::Deadline;
 use anyhow::{Result, bail};
 use std::time::Duration;
@@ -83,6 +84,19 @@ pub enum Taken {
     Existing(Claim),
 }
 
+/// The error of a request that was cancelled while it waited.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Cancelled;
+
+impl std::fmt::Display for Cancelled {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the request was cancelled")
+    }
+}
+
+impl std::error::Error for Cancelled {}
+
 #[non_exhaustive]
 pub enum Event {
     /// The request waits for this, such as `2 GPUs, 1 free; behind bob`.
@@ -112,22 +126,35 @@ pub(crate) fn look(
     ask: &Ask,
     listener: &mut dyn Listener,
 ) -> Result<Outcome<Available>> {
-    Ok(match Waiter::new(site, ask, None, listener)?.run()? {
+    Ok(match Waiter::new(site, new_id(), ask, None, listener)?.run()? {
         Outcome::Obtained(Got::Available(found), host) => Outcome::Obtained(found, host),
         Outcome::Obtained(Got::Taken(_), _) => bail!("a claim was taken without being asked for"),
         Outcome::Refused(reason) => Outcome::Refused(reason),
     })
 }
 
-/// Waits in the queue, and claims.
+/// Waits in the queue, and claims. A request that is cancelled counts as refused.
 pub fn acquire_with(
     site: &mut Site,
     ask: &Ask,
     purpose: &Purpose,
     listener: &mut dyn Listener,
 ) -> Result<Outcome<Taken>> {
+    match acquire(site, new_id(), ask, purpose, listener) {
+        Err(error) if error.is::<Cancelled>() => Ok(Outcome::Refused(error.to_string())),
+        outcome => outcome,
+    }
+}
+
+pub(crate) fn acquire(
+    site: &mut Site,
+    id: ClaimId,
+    ask: &Ask,
+    purpose: &Purpose,
+    listener: &mut dyn Listener,
+) -> Result<Outcome<Taken>> {
     site.probe.share();
-    Ok(match Waiter::new(site, ask, Some(purpose), listener)?.run()? {
+    Ok(match Waiter::new(site, id, ask, Some(purpose), listener)?.run()? {
         Outcome::Obtained(Got::Taken(taken), host) => Outcome::Obtained(*taken, host),
         Outcome::Obtained(Got::Available(_), _) => bail!("the devices were found but not claimed"),
         Outcome::Refused(reason) => Outcome::Refused(reason),

@@ -4,7 +4,7 @@ use crate::ledger::Ledger;
 use crate::ledger::bell::Bell;
 use crate::ledger::tickets::OwnTicket;
 use crate::model::claim::Label;
-use crate::model::ids::Fingerprint;
+use crate::model::ids::{ClaimId, Fingerprint};
 use crate::model::process::{Pid, ProcessId};
 use crate::model::request::{Request, Terms};
 use crate::model::ticket::{Outlook, Ticket, TicketBody, TicketId, Turn, WaiterInfo};
@@ -30,8 +30,8 @@ pub(super) struct Place {
 }
 
 impl Place {
-    /// With a `label`, the request is to queue. It has no ticket until it first writes one.
-    pub fn new(terms: &Terms, class: Fingerprint, label: Option<Label>) -> Result<Self> {
+    /// With an ID and a label, the request is to queue. It has no ticket until it first writes one.
+    pub fn new(terms: &Terms, class: Fingerprint, name: Option<(ClaimId, Label)>) -> Result<Self> {
         let request = Request {
             min: 1,
             max: 1,
@@ -40,16 +40,21 @@ impl Place {
             ancestors: Vec::new(),
             terms: terms.clone(),
         };
-        let (mut ticket, queues) = (Ticket::trial(request), label.is_some());
+        let (mut ticket, queues) = (Ticket::trial(request), name.is_some());
         ticket.plea.kept_out = Some("reading the GPUs".into());
-        if let Some(label) = label {
+        if let Some((id, label)) = name {
             // A file's name holds whole microseconds.
             let arrival = Timestamp::from_microsecond(Timestamp::now().as_microsecond())?;
             let nonce = fastrand::u32(..);
             ticket.place = TicketId { arrival, owner: terms.owner, chain: class, nonce };
             let waiter = WaiterInfo { process: ProcessId::of(Pid::this()), busy_until: None };
-            ticket.plea =
-                TicketBody { pid: Pid::this(), label, waiter: Some(waiter), ..ticket.plea };
+            ticket.plea = TicketBody {
+                pid: Pid::this(),
+                label,
+                id: Some(id),
+                waiter: Some(waiter),
+                ..ticket.plea
+            };
         }
         Ok(Self { ticket, queues, file: None, bell: None, full_disk: None })
     }
@@ -114,6 +119,10 @@ impl Place {
     /// Whether somebody has deleted the ticket since it was last written.
     pub fn is_deleted(&self) -> bool {
         self.file.as_ref().is_some_and(OwnTicket::is_deleted)
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.file.as_ref().is_some_and(OwnTicket::is_cancelled)
     }
 
     /// Leaves the queue with a grant. The ticket stays as a turn if it could matter to another.

@@ -5,7 +5,6 @@ use crate::ledger::bell::Ring;
 use crate::model::Host;
 use crate::model::claim::Slot;
 use crate::model::ticket::{Ticket, TicketId};
-use crate::policy::placement::Grant;
 use crate::policy::preempt::Yield;
 use crate::policy::reason::Shortfall;
 use crate::policy::schedule::{Action, Row, Schedule, schedule_with};
@@ -91,12 +90,11 @@ impl Plan {
 }
 
 fn call_for(row: &Row, is_sure: bool) -> Option<Call> {
-    let devices = |grant: &Grant| grant.slots.iter().map(|slot| slot.uuid.clone()).collect();
     let (ring, can_wait) = match &row.action {
-        Action::Start(grant) if is_sure && !grant.is_loan => (Ring::Start(devices(grant)), false),
+        Action::Start(grant) if is_sure && !grant.is_loan => (Ring::Start(grant.uuids()), false),
         // Only the queue shows that a grant is a loan, or whom earlier tickets have asked to yield.
         Action::Start(grant) | Action::Yield(Yield { grant, .. }) => {
-            (Ring::MayStart(devices(grant)), false)
+            (Ring::MayStart(grant.uuids()), false)
         }
         Action::Keep(keep) => (Ring::Keep(keep.keeping), keep.devices.len() < 2),
         Action::Wait | Action::Out => return None,

@@ -7,7 +7,7 @@ use super::observations::Observations;
 use super::place::Place;
 use super::plan::{Call, Plan};
 use super::rest::Timers;
-use super::{Ask, Available, Event, Listener, Outcome, Purpose, Taken, claim};
+use super::{Ask, Available, Cancelled, Event, Listener, Outcome, Purpose, Taken, claim};
 use crate::ledger::bell::Ring;
 use crate::ledger::post::Post;
 use crate::ledger::seen::SeenClaims;
@@ -60,6 +60,7 @@ pub(super) struct Start {
 
 pub(super) struct Waiter<'a> {
     pub site: &'a mut Site,
+    id: ClaimId,
     pub ask: &'a Ask,
     /// `None` for gpu-idle, which only looks.
     pub purpose: Option<&'a Purpose>,
@@ -98,19 +99,21 @@ pub(super) struct Waiter<'a> {
 impl<'a> Waiter<'a> {
     pub fn new(
         site: &'a mut Site,
+        id: ClaimId,
         ask: &'a Ask,
         purpose: Option<&'a Purpose>,
         listener: &'a mut dyn Listener,
     ) -> Result<Self> {
         let give_up = Deadline::after(ask.wait).min(ask.deadline);
-        let label = purpose.filter(|_| !give_up.passed()).map(|purpose| purpose.label.clone());
+        let name = purpose.filter(|_| !give_up.passed()).map(|it| (id.clone(), it.label.clone()));
         Ok(Self {
             site,
+            id,
             ask,
             purpose,
             listener,
             give_up,
-            place: Place::new(&ask.selection.terms, ask.class(), label)?,
+            place: Place::new(&ask.selection.terms, ask.class(), name)?,
             gates: Gates::new(),
             readings: Readings::default(),
             last_reading: BootTime::default(),
@@ -136,12 +139,13 @@ impl<'a> Waiter<'a> {
         let mut state = State::Looking(Cue::Own);
         loop {
             state = match state {
+                State::Done(outcome) => return Ok(outcome),
+                _ if self.place.is_cancelled() => return Err(Cancelled.into()),
                 State::Looking(cue) => self.look_and_decide(cue)?,
                 State::Gating(cue) => self.ask_gates(cue)?,
                 State::Publishing(start) => self.publish(*start)?,
                 State::Following => self.follow()?,
                 State::Leading => self.lead()?,
-                State::Done(outcome) => return Ok(outcome),
             };
         }
     }
@@ -302,11 +306,15 @@ impl<'a> Waiter<'a> {
             let found = Got::Available(Available { chosen: grant.slots, all: choice });
             return Ok(State::Done(Outcome::Obtained(found, Box::new(host))));
         };
-        let devices: Vec<_> = grant.slots.iter().map(|slot| slot.uuid.clone()).collect();
+        let devices = grant.uuids();
         let (request, waited) =
             (self.place.ticket.request(), between(self.arrival, Timestamp::now()));
-        let claim = claim::draft(self.ask, purpose, request, grant, waited);
+        let claim = claim::draft(self.id.clone(), self.ask, purpose, request, grant, waited);
         match self.site.take(claim, purpose.lease, request, &host) {
+            Ok(Some(own)) if self.place.is_cancelled() => {
+                self.site.finish(own);
+                return Err(Cancelled.into());
+            }
             Ok(Some(own)) => {
                 let others_wait = self.site.listing.tickets.iter().any(|id| *id != self.place.id());
                 self.place.leave_served(others_wait);
@@ -325,6 +333,11 @@ impl<'a> Waiter<'a> {
             {
                 self.reason = format!("space: {error}");
                 self.place.full_disk = Some(error);
+            }
+            // The ticket shows the ID to all, so another user may have made a file of that name.
+            Err(_) if self.site.ledger.is_name_taken(&self.id) => {
+                self.id = self.id.part(fastrand::u32(..) as usize);
+                return Ok(State::Looking(cue));
             }
             Err(error) => return Err(error),
         }

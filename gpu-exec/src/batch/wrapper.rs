@@ -85,7 +85,14 @@ impl Wrapper<'_> {
         self.avoid.narrow(&mut ask, &mut site)?;
         let mut claim = None;
         let listener = &mut self.reporter.clone();
-        let report = job::run(&mut site, &ask, &allowance, &args, Some(listener), |granted| {
+        let job = job::Job {
+            id: gpu_core::sys::new_id(),
+            ask: &ask,
+            allowance: &allowance,
+            args: &args,
+            log: None,
+        };
+        let report = job::run(&mut site, &job, Some(listener), |granted| {
             self.begin(granted)?;
             claim = Some(granted.id.clone());
             Ok(())

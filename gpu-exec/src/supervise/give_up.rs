@@ -1,14 +1,16 @@
-//! When a job has to give up its devices: at a limit that may move, or when it is asked to yield.
+//! When a job has to give up its devices: at a limit that may move, or when it is cancelled or
+//! asked to yield.
 
 use super::Supervisor;
 use crate::allowance::longest_run;
+use gpu_core::Cause;
 use gpu_core::sys::Signal;
 use gpu_core::sys::signal::Signals;
 
 impl Supervisor<'_> {
     /// Whether the job has to give up its devices, because it was asked to or its time is up.
     pub(super) fn must_give_up(&mut self) -> bool {
-        self.asked_by.is_some() || self.time_is_up()
+        self.stopped_for.is_some() || self.asked_by.is_some() || self.time_is_up()
     }
 
     fn time_is_up(&mut self) -> bool {
@@ -37,6 +39,13 @@ impl Supervisor<'_> {
         }
     }
 
+    /// Whoever cancels the job wakes us with a signal. The upkeep serves where that cannot reach us.
+    pub(super) fn look_for_cancel(&mut self) {
+        if self.held.is_cancelled() {
+            self.stopped_for = Some(Cause::Cancelled);
+        }
+    }
+
     pub(super) fn listen_for_requests(&mut self) {
         if self.asked_by.is_none() {
             self.asked_by = self.site.who_needs_the_devices(self.held);
@@ -47,7 +56,7 @@ impl Supervisor<'_> {
     /// then, and a job that has been renewed must stay suspended.
     pub(super) fn suspend(&mut self, signal: Signal) {
         signal.raise_with_default_action();
-        while self.countdown.until.passed() && !self.time_is_up() {
+        while self.countdown.until.passed() && !self.time_is_up() && !self.held.is_cancelled() {
             signal.raise_with_default_action();
         }
     }

@@ -5,7 +5,8 @@
 //! supervises both parts. A single gpu-exec must return when the command exits, so it forks a
 //! detached keeper, which runs the second part with a supervisor of its own.
 //!
-//! A time limit ends the whole job in either part, and a request to yield does so in the same way.
+//! A time limit ends the whole job in either part, and a cancel or a request to yield does so
+//! in the same way.
 //! So does TERM, but a command that is running gets it first and may take as long as it likes.
 
 mod give_up;
@@ -26,7 +27,7 @@ use gpu_core::sys::process::{self, Handle, Listed};
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, readable};
 use gpu_core::sys::{Signal, Uid};
-use gpu_core::{Inventory, OwnClaim, Site, cli};
+use gpu_core::{Cause, Inventory, OwnClaim, Site, cli};
 use std::time::Duration;
 
 /// Helpers such as a `tee` end a moment after the command, and are no leftovers.
@@ -51,6 +52,8 @@ pub struct Supervisor<'a> {
     countdown: Countdown,
     /// The user who has asked a pre-emptible job to yield.
     asked_by: Option<Uid>,
+    /// Once this is set, the job is ended as at its limit.
+    stopped_for: Option<Cause>,
     tree: Tree,
     signals: Signals,
     command: Relay,
@@ -77,6 +80,7 @@ impl<'a> Supervisor<'a> {
             args,
             countdown,
             asked_by: None,
+            stopped_for: None,
             tree,
             signals,
             command,
@@ -120,7 +124,7 @@ impl<'a> Supervisor<'a> {
         if keeping.is_empty() {
             return (ending, None);
         }
-        if self.asked_by.is_some() && !self.args.kill_leftovers {
+        if self.stopped_for.is_some() || (self.asked_by.is_some() && !self.args.kill_leftovers) {
             return (self.cut_short(), None);
         }
         cli::warn(leftovers.warning(&keeping, &self.held.claim, self.args.kill_leftovers));
@@ -174,12 +178,14 @@ impl<'a> Supervisor<'a> {
     /// Returns whether anybody asked us to end the job, and the chores, whose helpers should be
     /// ended only once the devices have been released.
     pub fn finish(self) -> (bool, Chores) {
-        (self.command.was_told_to_end, self.chores)
+        (self.command.was_told_to_end || self.held.is_cancelled(), self.chores)
     }
 
     /// Ends the whole job, because its time is up, it has to yield, or we were told to.
     fn cut_short(&mut self) -> Ending {
-        let ending = if self.command.called_off {
+        let ending = if let Some(cause) = self.stopped_for {
+            Ending::Stopped(cause)
+        } else if self.command.called_off {
             Ending::Signalled(self.args.signal)
         } else if let Some(asker) = self.asked_by {
             Ending::Preempted(asker)
@@ -195,7 +201,12 @@ impl<'a> Supervisor<'a> {
             self.end_command(termination.kill_at);
         }
         self.end(&mut termination, |_| true);
-        ending
+        // A job that is cancelled while it yields must not wait again.
+        self.look_for_cancel();
+        match (ending, self.stopped_for) {
+            (Ending::Preempted(_), Some(Cause::Cancelled)) => Ending::Stopped(Cause::Cancelled),
+            _ => ending,
+        }
     }
 
     /// The command gets the first chance to end its own children in good order.
@@ -293,6 +304,7 @@ impl<'a> Supervisor<'a> {
                 });
             }
             self.command.reap();
+            self.look_for_cancel();
         }
         if has_rung {
             self.listen_for_requests();
@@ -317,6 +329,7 @@ impl<'a> Supervisor<'a> {
         if self.chores.needs_upkeep() {
             // The limit is read first, so that a file that has to be put back gets the latest one.
             self.follow_limit();
+            self.look_for_cancel();
             self.chores.keep_up(self.site, self.held, command.map(|command| command.id));
             self.listen_for_requests();
         }

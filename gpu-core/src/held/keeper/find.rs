@@ -6,12 +6,17 @@
 use crate::model::claim::{Claim, Origin};
 use crate::model::ids::ClaimId;
 use crate::sys::Pid;
-use crate::sys::process::{self, Identity};
+use crate::sys::process::{self, Identity, ProcessId};
 
-/// Returns the name of the process in charge: `gpu:` and the start of the claim's ID, in the 15
-/// bytes that the kernel keeps.
+/// The kernel keeps 15 bytes of a process's name, and `gpu:` takes four.
+const ROOM_FOR_ID: usize = 11;
+
+/// Returns the name of the process in charge: `gpu:` and the start of the claim's ID. The lines of
+/// a batch have IDs that start alike, so it is the end of theirs.
 pub(super) fn name_in_charge(claim: &ClaimId) -> String {
-    format!("gpu:{:.11}", claim.as_str())
+    let id = claim.as_str();
+    let skipped = if *claim == claim.root() { 0 } else { id.len().saturating_sub(ROOM_FOR_ID) };
+    format!("gpu:{:.ROOM_FOR_ID$}", &id[skipped..])
 }
 
 /// Whether the process has taken or inherited the claim's lock. It is false if we may not look.
@@ -25,16 +30,38 @@ pub fn pid_in_charge(claim: &Claim) -> Option<Pid> {
     if claim.origin != Origin::Exec || first.is_running() {
         return Some(first.pid);
     }
+    // With nobody in charge, the oldest process that has the lock is the top of the job.
+    supervisor_of(claim).or_else(|| holders_of(claim).into_iter().next()).map(|id| id.pid)
+}
+
+/// Returns the job's wrapper, or the keeper or standby that has taken over from it.
+pub(crate) fn supervisor_of(claim: &Claim) -> Option<ProcessId> {
+    if let Some(wrapper) = claim.process.filter(|wrapper| wrapper.is_running()) {
+        return Some(wrapper);
+    }
+    let name = name_in_charge(&claim.id);
+    // A wrapper in a container has another PID here than the one that it wrote.
+    let is_wrapper = |who: &Identity| who.is_named("gpu-exec") && has_lock(who.id.pid, &claim.id);
+    let found =
+        owners_processes(claim).into_iter().find(|who| who.is_named(&name) || is_wrapper(who));
+    found.map(|who| who.id)
+}
+
+/// Returns the owner's processes that have the claim's lock, oldest first.
+pub(crate) fn holders_of(claim: &Claim) -> Vec<ProcessId> {
+    let all = owners_processes(claim).into_iter().map(|who| who.id);
+    all.filter(|id| has_lock(id.pid, &claim.id)).collect()
+}
+
+/// Returns the owner's processes that are no older than the wrapper, oldest first.
+fn owners_processes(claim: &Claim) -> Vec<Identity> {
+    let earliest = claim.process.map_or(0, |wrapper| wrapper.start_ticks);
     let mut owners: Vec<Identity> = process::all_with_parents()
         .into_iter()
-        .filter(|(id, _)| id.start_ticks >= first.start_ticks)
+        .filter(|(id, _)| id.start_ticks >= earliest)
         .filter_map(|(id, _)| process::identify(id.pid))
         .filter(|who| who.owner == claim.owner)
         .collect();
     owners.sort_by_key(|who| (who.id.start_ticks, who.id.pid));
-    let name = name_in_charge(&claim.id);
-    let in_charge = owners.iter().find(|who| who.is_named(&name));
-    // With nobody in charge, the oldest process that has the lock is the top of the job.
-    let top = || owners.iter().find(|who| has_lock(who.id.pid, &claim.id));
-    in_charge.or_else(top).map(|who| who.id.pid)
+    owners
 }

@@ -13,6 +13,7 @@ mod find;
 mod stamp;
 
 pub use find::{has_lock, pid_in_charge};
+pub(crate) use find::{holders_of, supervisor_of};
 pub use stamp::Stamper;
 
 use super::{OwnClaim, Upkeep};

@@ -1,6 +1,7 @@
 //! Noting that a lock claim is still alive, without keeping it alive.
 
 use crate::held::{OwnClaim, limit, stamp};
+use crate::ledger::mark;
 use crate::sys::clock::ClockSetting;
 use crate::sys::lock;
 use jiff::Timestamp;
@@ -37,6 +38,10 @@ impl Stamper {
         let limit = limit::reread(&self.file, self.clock, &mut stored);
         self.stored_limit.set(stored);
         limit
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        mark::is_set(&self.file)
     }
 
     /// Stamps the file if anybody has its lock, and says whether anybody does. History takes the

@@ -1,0 +1,74 @@
+//! Cancelling a job from outside, while it waits or runs.
+//!
+//! The job's file gets a mark (see `ledger::mark`), and whoever supervises the job is woken with
+//! SIGCONT to find it. That signal harms nothing, and also reaches a job that has been suspended.
+//! The first release knows no marks, and a job whose supervisors have all been killed has nobody
+//! to read one, so those get SIGTERM.
+//!
+//! Users write their own files, so the process that a file names may be anybody's. None is
+//! signalled unless it belongs to the file's owner.
+
+use super::{OwnClaim, keeper};
+use crate::ledger::bell::Ring;
+use crate::ledger::{claims, mark, tickets};
+use crate::model::claim::Claim;
+use crate::model::ticket::Ticket;
+use crate::site::Site;
+use crate::sys::process::{self, Handle, ProcessId};
+use crate::sys::{Signal, Uid};
+use anyhow::Result;
+
+impl OwnClaim {
+    pub fn is_cancelled(&self) -> bool {
+        mark::is_set(&self.file)
+    }
+}
+
+impl Site {
+    /// Takes a request out of the queue. The caller must then look for a claim with its ID.
+    pub fn cancel_request(&self, ticket: &Ticket) -> Result<()> {
+        let (id, body) = (ticket.id(), ticket.body());
+        let Some((file, folder)) = self.ledger.open_ticket(id)? else { return Ok(()) };
+        if body.id.is_none() {
+            let waiter = ProcessId::of(body.pid);
+            let has_ticket = process::has_locked(body.pid, &tickets::name_of(id));
+            terminate(waiter.filter(|_| has_ticket), id.owner);
+            return Ok(());
+        }
+        mark::set(&file).map_err(|error| folder.trouble(&error))?;
+        self.ledger.ring(id, &Ring::Look, false);
+        signal(body.waiter.and_then(|waiter| waiter.process), id.owner, &[Signal::CONT]);
+        Ok(())
+    }
+
+    /// Has the job of a gpu-exec ended, as its time limit would.
+    pub fn cancel_job(&self, claim: &Claim) -> Result<()> {
+        let Some((file, folder)) = self.ledger.open(claim)? else { return Ok(()) };
+        let knows_marks = claims::clock_of(&file)?.is_some();
+        if knows_marks {
+            mark::set(&file).map_err(|error| folder.trouble(&error))?;
+        }
+        match keeper::supervisor_of(claim) {
+            Some(supervisor) if knows_marks => signal([supervisor], claim.owner, &[Signal::CONT]),
+            Some(supervisor) if keeper::has_lock(supervisor.pid, &claim.id) => {
+                terminate([supervisor], claim.owner);
+            }
+            _ => terminate(keeper::holders_of(claim), claim.owner),
+        }
+        Ok(())
+    }
+}
+
+fn terminate(processes: impl IntoIterator<Item = ProcessId>, owner: Uid) {
+    signal(processes, owner, &[Signal::TERM, Signal::CONT]);
+}
+
+fn signal(processes: impl IntoIterator<Item = ProcessId>, owner: Uid, signals: &[Signal]) {
+    for handle in processes.into_iter().filter_map(Handle::open) {
+        // The owner is read after the open, so the answer is about the process that is signalled.
+        let found = process::identify(handle.id().pid);
+        if found.is_some_and(|found| found.id == handle.id() && found.owner == owner) {
+            signals.iter().for_each(|signal| _ = handle.send(*signal));
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! A single command: its ID, its log, its runs, and the notice of its end.
+//!
+//! With `--requeue` the command waits again each time that it is pre-empted. Its second run has the
+//! ID with `-2` added, and so on, and the plain ID names them all.
+
+use crate::allowance::Allowance;
+use crate::args::Args;
+use crate::detach::{self, Caller, Side};
+use crate::job::{self, Job, Report};
+use crate::log::{self, JobLog};
+use crate::name::command_name;
+use crate::status::{Ending, OUR_FAILURE};
+use crate::{descendants, entry, notify};
+use anyhow::Result;
+use gpu_core::config::Config;
+use gpu_core::sys::{Uid, new_id, user};
+use gpu_core::{Ask, Cause, Claim, ClaimId, Event, Listener, Site, between, cli};
+use jiff::Timestamp;
+use serde_json::json;
+use std::time::Duration;
+
+struct Single {
+    id: ClaimId,
+    args: Args,
+    ask: Ask,
+    allowance: Allowance,
+    site: Site,
+    log: Option<JobLog>,
+    /// Whoever gave `--detach`.
+    caller: Option<Caller>,
+    /// The claim of the latest run.
+    claim: Option<Claim>,
+}
+
+pub fn run(args: Args, config: Config) -> Result<u8> {
+    let mut ask = args.select.ask(&config, Uid::effective())?;
+    let mut site = Site::new(config);
+    // The deadline is fixed here, so that it covers all of the runs.
+    let allowance = job::plan(&mut site, &mut ask, &args)?;
+    let id = new_id();
+    let log = match &args.log_dir {
+        Some(folder) => Some(JobLog::create(folder, &id)?),
+        None if args.detach => Some(JobLog::create(&log::default_folder()?, &id)?),
+        None => None,
+    };
+    let mut caller = None;
+    if args.detach
+        && let Some(log) = &log
+    {
+        let note = format!("its output goes to {}", log.describe());
+        match detach::fork(&id, (!args.quiet).then_some(&note))? {
+            Side::Caller(status) => return Ok(status),
+            Side::Job(waiting) => caller = Some(waiting),
+        }
+    }
+    Single { id, args, ask, allowance, site, log, caller, claim: None }.finish()
+}
+
+impl Single {
+    fn finish(mut self) -> Result<u8> {
+        let report = self.run_until_done();
+        let is_refused = self.caller.as_ref().is_some_and(Caller::is_waiting);
+        if is_refused && let Some(log) = self.log.take() {
+            // The caller has been told why, and was never told the ID.
+            log.remove();
+        }
+        if !is_refused && let Some(command) = &self.args.notify_command {
+            self.site.probe.stop();
+            self.notify(command, &report);
+        }
+        Ok(report?.ending.exit_like(self.args.conflict_exit_code))
+    }
+
+    fn run_until_done(&mut self) -> Result<Report> {
+        let mut preempted = None;
+        loop {
+            let report = self.run_once()?;
+            let asker = match report.ending {
+                Ending::Preempted(asker) => user::name(asker),
+                // The status for "not obtained" would say that nothing has run.
+                Ending::NotObtained => return Ok(preempted.unwrap_or(report)),
+                Ending::Stopped(Cause::Cancelled) => {
+                    cli::warn("the job was cancelled");
+                    return Ok(report);
+                }
+                _ => return Ok(report),
+            };
+            if !self.args.requeue || report.was_told_to_end || self.ask.deadline.passed() {
+                cli::warn(format_args!("the job was pre-empted by {asker}"));
+                return Ok(report);
+            }
+            if !self.args.quiet {
+                cli::warn(format_args!("the job was pre-empted by {asker}, and waits again"));
+            }
+            preempted = Some(report);
+            self.args.restarts += 1;
+            // As in the first wait, Ctrl-C must end us, and what a gate leaves is no part of the job.
+            descendants::stop_adopting_orphans()?;
+            entry::state().restore_signal_mask();
+        }
+    }
+
+    fn run_once(&mut self) -> Result<Report> {
+        let (args, ask, allowance) = (&self.args, &self.ask, &self.allowance);
+        let (log, caller) = (self.log.as_ref(), self.caller.as_ref());
+        let id = match args.restarts {
+            0 => self.id.clone(),
+            restarts => self.id.part(restarts as usize + 1),
+        };
+        let mut detached =
+            caller.zip(log).map(|(caller, log)| Detached { caller, log, has_said_why: args.quiet });
+        let listener = detached.as_mut().map(|it| it as &mut dyn Listener);
+        let job = Job { id, ask, allowance, args, log };
+        job::run(&mut self.site, &job, listener, |claim| {
+            self.claim = Some(claim.clone());
+            let Some(log) = log else { return Ok(()) };
+            log.begin_run(claim, &log::command_line(args))?;
+            caller.map_or(Ok(()), |caller| caller.let_go(&log.stderr, &log.stderr))
+        })
+    }
+
+    fn notify(&self, command: &str, report: &Result<Report>) {
+        let (status, outcome) = match report {
+            Ok(Report { ending, .. }) => (ending.code(self.args.conflict_exit_code), ending.name()),
+            Err(_) => (OUR_FAILURE, "failed"),
+        };
+        let name = command_name(&self.args);
+        let title = self.args.tag.as_ref().map(ToString::to_string).or(name.clone());
+        let claim = self.claim.as_ref();
+        let details = json!({
+            "id": self.id,
+            "tag": self.args.tag,
+            "note": self.args.note,
+            "command": name,
+            "status": status,
+            "outcome": outcome,
+            "error": report.as_ref().err().map(|error| format!("{error:#}")),
+            "devices": claim.map(Claim::indices),
+            "waited_s": claim.map(|it| Duration::from_millis(it.waited_ms).as_secs()),
+            "ran_s": claim.map(|it| between(it.started, Timestamp::now()).as_secs()),
+            "peak_mem_mib": report.as_ref().ok().and_then(|report| report.peak),
+            "log": self.log.as_ref().map(|log| log.stdout_path().display().to_string()),
+        });
+        let message = format!(
+            "job {} ({}) has ended with status {status}: {}",
+            self.id,
+            title.unwrap_or_default(),
+            outcome.replace('_', " ")
+        );
+        notify::send(command, "job_ended", &message, details);
+    }
+}
+
+/// Hears of a detached job's wait. A request that has had to wait has been checked, and is in the
+/// queue for `gpu-ls` and `--cancel` to find.
+struct Detached<'a> {
+    caller: &'a Caller,
+    log: &'a JobLog,
+    has_said_why: bool,
+}
+
+impl Listener for Detached<'_> {
+    fn hear(&mut self, event: Event) {
+        match event {
+            Event::Waiting(reason) => {
+                // The log is to start with the run's heading, so only the caller is told.
+                if self.caller.is_waiting() && !std::mem::replace(&mut self.has_said_why, true) {
+                    cli::warn(format_args!("waiting for {reason}"));
+                }
+                if let Err(error) = self.caller.let_go(&self.log.stderr, &self.log.stderr) {
+                    cli::warn(format_args!("{error:#}"));
+                }
+            }
+            Event::Warning(warning) => cli::warn(warning),
+            _ => {}
+        }
+    }
+}
