@@ -49,6 +49,24 @@ impl Descendants {
                 && !self.exempt.contains(&one.id)
         }))
     }
+
+    /// Lists the job's running processes without reading the whole process table, and so cheaply
+    /// enough to do every second. It may miss one whose parent or sibling is just ending.
+    pub fn running(&self, helpers: &[Pid]) -> Vec<ProcessId> {
+        let Some(mut unvisited) = process::children_of(Pid::this()) else {
+            return ids(self.list(helpers).iter().filter(|one| !one.has_ended));
+        };
+        let mut found = Vec::new();
+        while let Some(pid) = unvisited.pop() {
+            if let Some(id) = ProcessId::of(pid)
+                && !(helpers.contains(&pid) || self.exempt.contains(&id) || Probe::is_probe(pid))
+            {
+                found.push(id);
+                unvisited.extend(process::children_of(pid).into_iter().flatten());
+            }
+        }
+        found
+    }
 }
 
 pub fn stop_adopting_orphans() -> Result<()> {

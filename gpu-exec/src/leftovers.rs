@@ -15,7 +15,7 @@ use std::time::Duration;
 /// A warning names no more processes than this.
 const MOST_NAMED: usize = 8;
 /// How the file of any GPU begins, for a device whose own file we do not know.
-const ANY_DEVICE: &str = "nvidia";
+pub const ANY_DEVICE: &str = "nvidia";
 
 pub struct Leftovers {
     /// The wrapper's session, and the one that the command leads if it made one.
@@ -127,7 +127,7 @@ fn has_unexplained_use(device: &Device, max_used: Size) -> bool {
 
 /// Whether an open file's name is that of the device file. `nvidia1` is not `nvidia10`, and
 /// `nvidiactl` is no device.
-fn names_device(name: &str, file: &str) -> bool {
+pub fn names_device(name: &str, file: &str) -> bool {
     let Some(rest) = name.strip_prefix(file) else { return false };
     let digit_follows = rest.starts_with(|next: char| next.is_ascii_digit());
     if file == ANY_DEVICE { digit_follows } else { !digit_follows }

@@ -18,6 +18,7 @@ mod notify;
 mod orphans;
 mod peak;
 mod relay;
+mod rules;
 mod shell;
 mod single;
 mod spawn;

@@ -2,7 +2,7 @@
 
 use gpu_core::sys::wait::{Deadline, is_readable};
 use gpu_core::sys::{Pid, process};
-use gpu_core::{Device, Extent, GpuProcess, Inventory, Mib, OwnClaim, Site};
+use gpu_core::{Device, Extent, GpuProcess, Index, Inventory, Mib, OwnClaim, Site};
 use std::time::Duration;
 
 const FIRST: Duration = Duration::from_millis(500);
@@ -10,60 +10,75 @@ const FIRST: Duration = Duration::from_millis(500);
 /// keeps GPUs open, and an administrator from resetting them.
 const SLOWEST: Duration = Duration::from_secs(60);
 
+/// Why a reading is asked for.
+#[derive(Clone, Copy)]
+pub enum Occasion {
+    Sample,
+    /// The job may have reached another GPU.
+    Lead,
+    /// A share is being enforced. The probe is kept for the next second's reading.
+    EverySecond,
+}
+
 pub struct Sampler {
     pause: Duration,
     pub due: Deadline,
+    /// Whether to let go of the probe once it has answered.
+    lets_go: bool,
 }
 
 impl Sampler {
     pub fn new(site: &Site) -> Self {
-        Self { pause: FIRST, due: Deadline::after(site.probe.is_real().then_some(FIRST)) }
+        let due = Deadline::after(site.probe.is_real().then_some(FIRST));
+        Self { pause: FIRST, due, lets_go: false }
     }
 
     /// Starts a reading in place of any that is under way, and samples often again.
     pub fn ask_now(&mut self, site: &mut Site, held: &OwnClaim) {
         *self = Self::new(site);
         if site.probe.is_real() {
-            ask(site, held);
+            self.ask(site, held, Vec::new(), Occasion::Sample);
         }
     }
 
-    /// Takes in an answer that has come, and asks again when it is time. Returns that answer,
-    /// which is empty if the driver could not be read.
-    pub fn step(&mut self, site: &mut Site, held: &mut OwnClaim) -> Option<Inventory> {
-        let mut reading = None;
-        if site
-            .probe
-            .pending()
-            .is_some_and(|answer| is_readable(answer, Deadline::after(Duration::ZERO)))
-        {
-            let gpus = site.probe.answer(Deadline::after(FIRST));
-            let devices = gpus
-                .iter()
-                .flat_map(|gpus| &gpus.devices)
-                .filter(|device| held.claim.slot(device).is_some());
-            let sample = devices.filter_map(|device| used_by_job(device, held.claim.extent)).max();
-            held.account.peak = held.account.peak.max(sample);
-            if self.pause == SLOWEST || gpus.is_err() {
-                site.probe.stop();
-            }
-            reading = Some(gpus.unwrap_or_default());
+    /// Whether a sample is due. If so, this also sets the time of the next.
+    pub fn take_turn(&mut self) -> bool {
+        if !self.due.passed() {
+            return false;
         }
-        if self.due.passed() && reading.is_none() {
-            self.pause = self.pause.mul_f32(1.5).min(SLOWEST);
-            self.due = Deadline::after(self.pause);
-            // A probe that hangs is left to hang, or each sample would strand another.
-            if site.probe.pending().is_none() {
-                ask(site, held);
-            }
-        }
-        reading
+        self.pause = self.pause.mul_f32(1.5).min(SLOWEST);
+        self.due = Deadline::after(self.pause);
+        true
     }
-}
 
-/// Only the job's own GPUs are read, since each one costs the driver time.
-fn ask(site: &mut Site, held: &OwnClaim) {
-    let _ = site.probe.ask_about(held.claim.devices.iter().map(|slot| slot.index));
+    /// Only the job's own GPUs and `others` are read, since each one costs the driver time.
+    pub fn ask(&mut self, site: &mut Site, held: &OwnClaim, others: Vec<Index>, why: Occasion) {
+        self.lets_go = self.pause == SLOWEST && !matches!(why, Occasion::EverySecond);
+        let mut devices = others;
+        devices.extend(held.claim.devices.iter().map(|slot| slot.index));
+        devices.sort_unstable();
+        devices.dedup_by_key(|index| index.gpu);
+        let _ = site.probe.ask_about(devices);
+    }
+
+    /// Takes in an answer if one has come, and returns it. It is empty if the driver could not be
+    /// read.
+    pub fn take_answer(&mut self, site: &mut Site, held: &mut OwnClaim) -> Option<Inventory> {
+        if !is_readable(site.probe.pending()?, Deadline::after(Duration::ZERO)) {
+            return None;
+        }
+        let gpus = site.probe.answer(Deadline::after(FIRST));
+        let devices = gpus
+            .iter()
+            .flat_map(|gpus| &gpus.devices)
+            .filter(|device| held.claim.slot(device).is_some());
+        let sample = devices.filter_map(|device| used_by_job(device, held.claim.extent)).max();
+        held.account.peak = held.account.peak.max(sample);
+        if self.lets_go || gpus.is_err() {
+            site.probe.stop();
+        }
+        Some(gpus.unwrap_or_default())
+    }
 }
 
 fn used_by_job(device: &Device, extent: Extent) -> Option<Mib> {

@@ -119,7 +119,12 @@ impl Probe {
             self.read_gpus(Some(&[]), deadline, &mut || ())?;
             self.store_notes();
         }
-        Ok(readings::Readings::default().inventory(self, clock::since_boot(), false))
+        Ok(self.remembered())
+    }
+
+    /// The devices as the notes describe them, with nothing running. It asks the driver nothing.
+    pub fn remembered(&mut self) -> Inventory {
+        readings::Readings::default().inventory(self, clock::since_boot(), false)
     }
 
     /// Reads the GPUs that are `wanted`, or all. It reads all anyway if they turn out not to be the

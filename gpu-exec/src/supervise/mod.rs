@@ -5,11 +5,12 @@
 //! supervises both parts. A single gpu-exec must return when the command exits, so it forks a
 //! detached keeper, which runs the second part with a supervisor of its own.
 //!
-//! A time limit ends the whole job in either part, and a cancel or a request to yield does so
-//! in the same way.
-//! So does TERM, but a command that is running gets it first and may take as long as it likes.
+//! A time limit ends the whole job in either part, and a cancel, a request to yield or an offence
+//! under `--enforce` does so in the same way. So does TERM, but a command that is running gets it
+//! first and may take as long as it likes.
 
 mod give_up;
+mod watch;
 
 use crate::args::Args;
 use crate::chores::Chores;
@@ -20,6 +21,7 @@ use crate::limit::{Termination, signal_each};
 use crate::orphans::Orphans;
 use crate::peak::Sampler;
 use crate::relay::Relay;
+use crate::rules::Watchdog;
 use crate::standby::Standby;
 use crate::status::Ending;
 use gpu_core::keeper::UPKEEP;
@@ -54,11 +56,14 @@ pub struct Supervisor<'a> {
     asked_by: Option<Uid>,
     /// Once this is set, the job is ended as at its limit.
     stopped_for: Option<Cause>,
+    /// We have begun to end the job, so nothing that it does is judged any more.
+    is_ending: bool,
     tree: Tree,
     signals: Signals,
     command: Relay,
     chores: Chores,
     sampler: Sampler,
+    watchdog: Watchdog,
     /// A reading that has come since leftovers were last judged.
     reading: Option<Inventory>,
 }
@@ -74,6 +79,7 @@ impl<'a> Supervisor<'a> {
         command: Relay,
     ) -> Self {
         let (sampler, chores) = (Sampler::new(site), Chores::new());
+        let watchdog = Watchdog::new(site, args.enforce || site.config.enforce);
         Self {
             site,
             held,
@@ -81,11 +87,13 @@ impl<'a> Supervisor<'a> {
             countdown,
             asked_by: None,
             stopped_for: None,
+            is_ending: false,
             tree,
             signals,
             command,
             chores,
             sampler,
+            watchdog,
             reading: None,
         }
     }
@@ -131,6 +139,7 @@ impl<'a> Supervisor<'a> {
         if !self.args.kill_leftovers {
             return (ending, Some(leftovers));
         }
+        self.is_ending = true;
         let mut termination = self.termination();
         while !keeping.is_empty() {
             let named = ids(&keeping);
@@ -183,6 +192,7 @@ impl<'a> Supervisor<'a> {
 
     /// Ends the whole job, because its time is up, it has to yield, or we were told to.
     fn cut_short(&mut self) -> Ending {
+        self.is_ending = true;
         let ending = if let Some(cause) = self.stopped_for {
             Ending::Stopped(cause)
         } else if self.command.called_off {
@@ -294,7 +304,7 @@ impl<'a> Supervisor<'a> {
         fds.extend(bell);
         fds.extend(self.site.probe.pending());
         fds.extend(watched.and_then(Handle::fd));
-        let ready = readable(&fds, until.min(self.chores.due()).min(self.sampler.due));
+        let ready = readable(&fds, until.min(self.chores.due()).min(self.next_watch()));
         let has_rung = bell.is_some() && ready[1];
         if ready[0] {
             while let Some(received) = self.signals.next() {
@@ -316,9 +326,7 @@ impl<'a> Supervisor<'a> {
         if let Some(signal) = self.command.take_stop() {
             self.suspend(signal);
         }
-        if let Some(gpus) = self.sampler.step(self.site, self.held) {
-            self.reading = Some(gpus);
-        }
+        self.watch_gpus();
         if self.chores.due().passed() {
             self.do_chores();
         }

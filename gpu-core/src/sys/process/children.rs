@@ -57,6 +57,16 @@ pub fn own_children() -> Vec<Pid> {
     }
 }
 
+/// Lists the children of all of a process's threads. Returns `None` if the process has gone, or if
+/// the kernel keeps no such lists.
+pub fn children_of(pid: Pid) -> Option<Vec<Pid>> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
+    let lists =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    let list = lists.reduce(|all, list| all + " " + &list)?;
+    Some(list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect())
+}
+
 /// Kills and reaps a child, but does not wait for one that is stuck in the kernel.
 pub(crate) fn kill_child(child: Pid) {
     let Some(pid) = child.to_rustix() else { return };

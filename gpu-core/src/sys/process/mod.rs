@@ -7,7 +7,9 @@ mod surroundings;
 mod table;
 
 pub use crate::model::process::{Identity, ProcessId};
-pub use children::{ChildEvent, has_children, next_child_event, own_children, wait_for_child};
+pub use children::{
+    ChildEvent, children_of, has_children, next_child_event, own_children, wait_for_child,
+};
 pub(crate) use children::{kill_child, of_child, reap, reap_ended};
 pub(crate) use files::{has_locked, stdin_of};
 pub use files::{has_open, open_file_names};

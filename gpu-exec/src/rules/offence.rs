@@ -1,0 +1,199 @@
+//! What a reading shows a job to be doing wrong. Whatever is unknown counts in the job's favour.
+//!
+//! A job is entitled to its own claim, and to any that it has made since. One of those that is
+//! nested only divides what the job had, and a separate one adds to it. So a job with a 10G share
+//! that runs `gpu-exec --mem 4G` may use 10G if that is nested, and 14G if it is not.
+
+use gpu_core::sys::process::{self, Identity, ProcessId};
+use gpu_core::sys::text::join;
+use gpu_core::sys::user;
+use gpu_core::{Cause, Claim, ClaimId, Device, Host, Index, Inventory, Mib, Site};
+use jiff::Timestamp;
+use std::fmt;
+
+/// The frameworks' caps leave out a process's context and libraries, which take less than this.
+const CONTEXT: Mib = Mib(1024);
+
+pub enum Offence {
+    Stray(Vec<Stray>),
+    OverShare(Excess),
+}
+
+pub struct Stray {
+    device: Index,
+    process: Identity,
+    /// Whose the device is, in words.
+    holders: String,
+}
+
+pub struct Excess {
+    device: Index,
+    used: Mib,
+    share: Mib,
+    /// How much of the excess the frameworks' caps could not have prevented.
+    allowance: Mib,
+}
+
+impl Excess {
+    fn is_grave(&self) -> bool {
+        self.used >= self.share + self.allowance
+    }
+}
+
+impl Offence {
+    pub fn cause(&self) -> Cause {
+        match self {
+            Self::Stray(_) => Cause::StrayDevice,
+            Self::OverShare(_) => Cause::OverShare,
+        }
+    }
+
+    /// Whether `--enforce` ends a job for it.
+    pub fn is_grave(&self) -> bool {
+        match self {
+            Self::Stray(_) => true,
+            Self::OverShare(excess) => excess.is_grave(),
+        }
+    }
+
+    pub fn devices(&self) -> Vec<Index> {
+        match self {
+            Self::Stray(strays) => strays.iter().map(|stray| stray.device).collect(),
+            Self::OverShare(excess) => vec![excess.device],
+        }
+    }
+}
+
+/// The text follows "the job".
+impl fmt::Display for Offence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stray(strays) => {
+                let name = |stray: &Stray| format!("GPU {} ({})", stray.device, stray.holders);
+                let Identity { name: program, id, .. } = &strays[0].process;
+                write!(
+                    f,
+                    "is on {}, which it did not claim; see that {program} (pid {}) keeps \
+                     the CUDA_VISIBLE_DEVICES that it is given",
+                    join(strays.iter().map(name), " and "),
+                    id.pid
+                )
+            }
+            // Whole mebibytes show even a small excess, and are a form that --mem takes.
+            Self::OverShare(Excess { device, used, share, .. }) => write!(
+                f,
+                "uses {}M on GPU {device}, more than its share of {}M; ask for more with --mem",
+                used.0, share.0
+            ),
+        }
+    }
+}
+
+/// One of the job's processes on one device.
+struct Presence<'a> {
+    process: &'a Identity,
+    memory: Option<Mib>,
+}
+
+fn presences<'a>(device: &'a Device, job: &[ProcessId]) -> Vec<Presence<'a>> {
+    let identified = device.workers().filter_map(|worker| {
+        Some(Presence { process: worker.identity.as_ref()?, memory: worker.memory })
+    });
+    identified.filter(|presence| job.contains(&presence.process.id)).collect()
+}
+
+fn total(presences: &[Presence]) -> Mib {
+    presences.iter().filter_map(|presence| presence.memory).sum()
+}
+
+/// Returns at most one offence of each kind.
+pub fn find(gpus: &Inventory, claim: &Claim, job: &[ProcessId], site: &mut Site) -> Vec<Offence> {
+    let is_beyond_the_claim = |device: &&Device| {
+        let present = presences(device, job);
+        match claim.slot(device) {
+            Some(slot) => slot.mem_mib.is_some_and(|share| total(&present) > share),
+            None => !present.is_empty(),
+        }
+    };
+    let suspect: Vec<&Device> = gpus.devices.iter().filter(is_beyond_the_claim).collect();
+    if suspect.is_empty() {
+        return Vec::new();
+    }
+    let Ok(host) = site.survey_with(gpus.clone(), Timestamp::now()) else { return Vec::new() };
+    // If our claim's file has been deleted, those of the job's other claims may have been too.
+    let Some(claim) = host.claim(&claim.id) else { return Vec::new() };
+
+    let (mut strays, mut excesses) = (Vec::new(), Vec::new());
+    for device in suspect {
+        let mut present = presences(device, job);
+        let named = claims_named_by(&mut present, &host, claim);
+        let own: Vec<&Claim> = host
+            .claims_on(device)
+            .filter(|other| !claim.ancestors.contains(&other.id))
+            .filter(|other| {
+                other.id == claim.id || named.contains(&other.id) || is_made_by(job, claim, other)
+            })
+            .collect();
+        if !own.is_empty() {
+            excesses.extend(excess(device, total(&present), &own));
+        } else if let Some(first) = present.first() {
+            let holders = holders(&host, device);
+            strays.push(Stray { device: device.index, process: first.process.clone(), holders });
+        }
+    }
+    let mut offences = Vec::new();
+    if !strays.is_empty() {
+        offences.push(Offence::Stray(strays));
+    }
+    let worst = excesses.into_iter().max_by_key(|one| (one.is_grave(), one.used - one.share));
+    offences.extend(worst.map(Offence::OverShare));
+    offences
+}
+
+/// Returns the claims that the processes were started under. It drops each process that cannot be
+/// judged, because it has ended since the reading or names a claim that we cannot see.
+fn claims_named_by(present: &mut Vec<Presence>, host: &Host, claim: &Claim) -> Vec<ClaimId> {
+    let mut named = Vec::new();
+    present.retain(|presence| {
+        let id = presence.process.id;
+        let variable =
+            process::environment(id.pid).into_iter().find(|(name, _)| name == "GPU_CLAIM");
+        let under = variable.and_then(|(_, value)| value.to_str()?.parse::<ClaimId>().ok());
+        let under = under.filter(|under| *under != claim.id);
+        let is_known = under.as_ref().is_none_or(|under| host.claim(under).is_some());
+        named.extend(under);
+        is_known && id.is_running()
+    });
+    named
+}
+
+/// Whether the job, which runs under `claim`, may have made the other claim.
+fn is_made_by(job: &[ProcessId], claim: &Claim, other: &Claim) -> bool {
+    match other.process {
+        Some(process) if job.contains(&process) => true,
+        Some(process) if process.is_running() => false,
+        // Nothing says who made a lease, or a claim that has outlived its wrapper.
+        _ => other.owner == claim.owner && other.started >= claim.started,
+    }
+}
+
+/// Returns `None` if the job's `own` claims on the device have room for `used`, or have no size.
+fn excess(device: &Device, used: Mib, own: &[&Claim]) -> Option<Excess> {
+    let is_nested = |claim: &Claim| own.iter().any(|outer| claim.ancestors.contains(&outer.id));
+    let outermost = own.iter().filter(|claim| !is_nested(claim));
+    let share: Mib = outermost.map(|claim| claim.slot(device)?.mem_mib).sum::<Option<_>>()?;
+    // Each claim has a cap of its own, and so a context beyond it.
+    let allowance = own.iter().map(|_| CONTEXT).sum();
+    (used > share).then_some(Excess { device: device.index, used, share, allowance })
+}
+
+fn holders(host: &Host, device: &Device) -> String {
+    let mut names: Vec<String> = host.claims_on(device).map(|it| user::name(it.owner)).collect();
+    names.sort();
+    names.dedup();
+    if names.is_empty() {
+        "held by nobody".into()
+    } else {
+        format!("held by {}", join(names, ", "))
+    }
+}
