@@ -1,6 +1,6 @@
 //! SIZE, PCT and DUR, read and shown.
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use fundu::{DurationParser, SaturatingInto, TimeUnit};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -134,11 +134,75 @@ impl fmt::Display for Size {
 /// Longer spans are cut to this, so that adding one to a time never overflows.
 const CENTURY: Duration = Duration::from_secs(36_500 * 86_400);
 
-/// Reads timeout(1)'s grammar, `1h30m` and `HH:MM:SS`.
+/// Each unit's letter, and the words that stand for it in either case.
+const UNIT_WORDS: [(&str, &[&str]); 5] = [
+    ("s", &["s", "sec", "secs", "second", "seconds"]),
+    ("m", &["m", "min", "mins", "minute", "minutes"]),
+    ("h", &["h", "hr", "hrs", "hour", "hours"]),
+    ("d", &["d", "day", "days"]),
+    ("w", &["w", "wk", "wks", "week", "weeks"]),
+];
+
+/// Reads timeout(1)'s grammar, `1h30m`, `2 days`, `HH:MM:SS`, and Slurm's `D-HH[:MM[:SS]]`.
 pub fn parse_duration(text: &str) -> Result<Duration> {
-    let span = if text.contains(':') { clock_span(text) } else { unit_span(text) };
-    let span = span.context("not a duration; give one such as 90, 1.5h, 1h30m, 2d or 01:30:00")?;
+    refuse_ambiguous(text)?;
+    let span = slurm_span(text)
+        .or_else(|| clock_span(text))
+        .or_else(|| unit_span(&with_unit_letters(text)))
+        .context("not a duration; give one such as 90, 1.5h, 1h30m, 2d or 01:30:00")?;
     Ok(span.min(CENTURY))
+}
+
+/// A wrong guess at these would end a job far too early, or hold its GPUs far too long.
+fn refuse_ambiguous(text: &str) -> Result<()> {
+    if let Some((large, small)) = text.split_once(':')
+        && let (Ok(large), Ok(small @ 0..60)) = (large.parse::<u32>(), small.parse::<u32>())
+    {
+        let spell = |unit: char, small_unit: char| match small {
+            0 => format!("{large}{unit}"),
+            _ => format!("{large}{unit}{small}{small_unit}"),
+        };
+        bail!("ambiguous, as hours or minutes; give {} or {}", spell('h', 'm'), spell('m', 's'));
+    }
+    if let Some(number) = text.strip_suffix('M')
+        && number.parse::<f64>().is_ok()
+    {
+        bail!("ambiguous, as minutes or months; give {number}m, or a number of days such as 30d");
+    }
+    Ok(())
+}
+
+fn slurm_span(text: &str) -> Option<Duration> {
+    let (days, clock) = text.split_once('-')?;
+    let fields = [days].into_iter().chain(clock.split(':'));
+    let mut fields: Vec<u64> = fields.map(|field| field.parse().ok()).collect::<Option<_>>()?;
+    fields.resize(fields.len().max(4), 0);
+    // The bound on the days keeps a year and a month, such as 2027-03, from being read as a span.
+    let [days @ 0..1000, hours @ 0..24, minutes @ 0..60, seconds @ 0..60] = fields[..] else {
+        return None;
+    };
+    Some(Duration::from_secs(days * 86_400 + hours * 3600 + minutes * 60 + seconds))
+}
+
+/// Turns `1 Hour 30min` into `1h30m`. Whatever is no unit, such as the `e` of `1e3`, is left alone.
+fn with_unit_letters(text: &str) -> String {
+    let letter_for = |word: &str| {
+        let names_it = |words: &[&str]| words.iter().any(|known| known.eq_ignore_ascii_case(word));
+        UNIT_WORDS.iter().find(|(_, words)| names_it(words)).map(|(letter, _)| *letter)
+    };
+    let characters: Vec<char> = text.chars().collect();
+    let class = |c: &char| (c.is_alphabetic(), *c == ' ');
+    let runs: Vec<String> =
+        characters.chunk_by(|a, b| class(a) == class(b)).map(String::from_iter).collect();
+    let mut short = String::new();
+    for (at, run) in runs.iter().enumerate() {
+        let is_inner_space = run.starts_with(' ') && at > 0 && at + 1 < runs.len();
+        if is_inner_space && letter_for(&runs[at - 1]).or(letter_for(&runs[at + 1])).is_some() {
+            continue;
+        }
+        short += letter_for(run).unwrap_or(run);
+    }
+    short
 }
 
 fn clock_span(text: &str) -> Option<Duration> {
@@ -148,12 +212,13 @@ fn clock_span(text: &str) -> Option<Duration> {
 }
 
 fn unit_span(text: &str) -> Option<Duration> {
-    const UNITS: [char; 4] = ['s', 'm', 'h', 'd'];
+    const UNITS: [char; 5] = ['s', 'm', 'h', 'd', 'w'];
     let mut parser = DurationParser::with_time_units(&[
         TimeUnit::Second,
         TimeUnit::Minute,
         TimeUnit::Hour,
         TimeUnit::Day,
+        TimeUnit::Week,
     ]);
     parser.allow_negative(false);
     // `1h30` is refused, since the 30 could be minutes or seconds.
@@ -228,7 +293,7 @@ mod tests {
         assert_eq!(parse_duration("1e-10000").unwrap(), Duration::from_nanos(1));
         for text in [
             "invalid",
-            "42D",
+            "42Y",
             " -0.1",
             "-1e-10000",
             "-0",
@@ -241,6 +306,31 @@ mod tests {
             "h",
             "5ms",
         ] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn durations_are_read_as_slurm_and_people_write_them() {
+        for (text, same) in [
+            ("1-00:00:00", "1d"),
+            ("2-12", "60h"),
+            ("3-00:30", "3d30m"),
+            ("0-1:2:3", "1h2m3s"),
+            ("2days", "2d"),
+            ("30min", "30m"),
+            ("2H", "2h"),
+            ("1H30M", "90m"),
+            ("1.5w", "252h"),
+            ("1 Hour 30 mins", "90m"),
+            ("1e-3", "0.001"),
+            ("1E2sec", "100"),
+            ("inf", "36500d"),
+        ] {
+            assert_eq!(parse_duration(text).unwrap(), parse_duration(same).unwrap(), "{text}");
+        }
+        for text in ["1-", "-1", "1-24", "1-0:60", "1-0:0:0:0", "2027-03", "1-2-3", "1h 30", "1mo"]
+        {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }
@@ -265,7 +355,7 @@ mod tests {
         #[test]
         fn whatever_is_accepted_is_bounded(text in "[0-9.eE+:%smhdGMiB -]{0,12}") {
             if let Ok(span) = parse_duration(&text) {
-                prop_assert!(span <= CENTURY && !text.contains(' ') && !text.starts_with('-'));
+                prop_assert!(span <= CENTURY && text.trim() == text && !text.starts_with('-'));
             }
             if text.parse::<Size>().is_ok() {
                 prop_assert!(text.trim().parse::<f64>().is_err());
