@@ -20,7 +20,7 @@ const LARGEST_LIST: usize = 64 << 10;
 #[command(next_help_heading = "Choosing devices")]
 pub struct SelectArgs {
     /// How many, all or nothing: N, MIN-MAX or `all` [default: 1]
-    #[arg(short = 'n', long, value_name = "N", conflicts_with = "devices")]
+    #[arg(short = 'n', long, alias = "gpus", value_name = "N", value_parser = count, conflicts_with = "devices")]
     pub count: Option<Count>,
     /// Exactly these: indices, ranges or UUIDs; `-` reads stdin
     #[arg(short, long, value_name = "LIST", conflicts_with = "among")]
@@ -88,6 +88,13 @@ impl ListArg {
             Self::Stdin => from_stdin().context("the list on stdin"),
         }
     }
+}
+
+/// Other tools' `--gpus` also takes a list of devices, or a model before the count.
+fn count(text: &str) -> Result<Count> {
+    ensure!(!text.contains([',', '=']), "not a count; to name the devices, use -d LIST");
+    ensure!(!text.contains(':'), "not a count; give -n N, and --model TEXT for the kind of GPU");
+    text.parse()
 }
 
 fn share_size(text: &str) -> Result<Size> {

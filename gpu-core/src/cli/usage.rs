@@ -1,11 +1,19 @@
 //! A mistake on the command line, as one line. clap's own message takes several.
 
+use super::foreign_flags;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use std::error::Error;
 
 /// Says what is wrong with the arguments, and what to do about it.
 pub fn usage_error(error: &clap::Error) -> anyhow::Error {
     let mut parts = vec![complaint(error)];
+    let is_unknown = error.kind() == ErrorKind::UnknownArgument;
+    if is_unknown
+        && let Some(flag) = error.get(ContextKind::InvalidArg)
+        && let Some(hint) = foreign_flags::hint(super::tool(), &flag.to_string())
+    {
+        return anyhow::anyhow!("{}; {hint}", parts[0]);
+    }
     for (kind, what) in
         [(ContextKind::SuggestedArg, "argument"), (ContextKind::SuggestedValue, "value")]
     {
@@ -13,7 +21,8 @@ pub fn usage_error(error: &clap::Error) -> anyhow::Error {
             parts.push(format!("a similar {what} exists: '{similar}'"));
         }
     }
-    if let Some(ContextValue::StyledStrs(tips)) = error.get(ContextKind::Suggested) {
+    // For an unknown flag clap's tip is to put `--` before it, which would run it as the command.
+    if !is_unknown && let Some(ContextValue::StyledStrs(tips)) = error.get(ContextKind::Suggested) {
         parts.extend(tips.iter().map(ToString::to_string));
     }
     let line = parts.join("; ");
