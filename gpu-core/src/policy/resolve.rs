@@ -62,6 +62,9 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
         match filter.admit(*index) {
             Ok(device) => permitted.push(device),
             Err(why) if selection.exactly.is_some() => {
+                if let Some(parent) = parent.filter(|_| filter.is_outside_parent(*index)) {
+                    bail!("GPU {index} {}: {}", why.of_one, filter.inside(parent));
+                }
                 bail!("GPU {index} {}; ask for another", why.of_one)
             }
             Err(why) => refusals.push((*index, why)),
@@ -225,6 +228,10 @@ impl<'a> DeviceFilter<'a> {
         if self.excluded.contains(&index) {
             return Err(Refusal::is("excluded"));
         }
+        // A claim sets CUDA_VISIBLE_DEVICES, so of the two it is the cause.
+        if let Some(parent) = self.parent.filter(|_| self.is_outside_parent(index)) {
+            return Err(Refusal::is(&format!("outside claim {}", parent.id)));
+        }
         if self.visible.as_ref().is_some_and(|visible| !visible.contains(&index)) {
             return Err(Refusal::is("outside CUDA_VISIBLE_DEVICES"));
         }
@@ -233,9 +240,6 @@ impl<'a> DeviceFilter<'a> {
             let why = fault.map_or("absent", |fault| &fault.why);
             return Err(Refusal::is(&format!("unusable ({why})")));
         };
-        if let Some(parent) = self.parent.filter(|parent| parent.slot(device).is_none()) {
-            return Err(Refusal::is(&format!("outside claim {}", parent.id)));
-        }
         match &self.selection.model {
             Some(model) if !device.name.to_lowercase().contains(&model.to_lowercase()) => {
                 Err(Refusal {
@@ -245,6 +249,25 @@ impl<'a> DeviceFilter<'a> {
             }
             _ => Ok(device),
         }
+    }
+
+    fn is_outside_parent(&self, index: Index) -> bool {
+        let device = self.gpus.devices.iter().find(|device| device.index == index);
+        self.parent.zip(device).is_some_and(|(parent, device)| parent.slot(device).is_none())
+    }
+
+    /// Says which claim confines the request, and the way out of it.
+    fn inside(&self, parent: &Claim) -> String {
+        let way_out = if self.selection.parent_tag.is_some() {
+            "leave out --claim"
+        } else {
+            "leave its shell or unset GPU_CLAIM and CUDA_VISIBLE_DEVICES"
+        };
+        format!(
+            "you are inside claim {}, which has only {}; to choose from the whole host, {way_out}",
+            parent.id,
+            parent.name_gpus()
+        )
     }
 
     fn room(&self, device: &Device) -> Option<Mib> {
@@ -268,6 +291,9 @@ impl<'a> DeviceFilter<'a> {
             return format!("asked for {wanted}, but {place} has {room}; ask for less");
         }
         let asked = format!("asked for {}", reason::gpus(min));
+        if let Some(parent) = self.parent.filter(|parent| parent.devices.len() < min) {
+            return format!("{asked}, but {}", self.inside(parent));
+        }
         if refusals.is_empty() {
             return format!(
                 "{asked}, but there {} only {permitted} to choose from; ask for fewer",
