@@ -59,7 +59,7 @@ fn bad_usage_gives_125_and_runs_nothing() {
     for flags in [
         "--bogus",
         "-t invalid",
-        "-t 42D",
+        "-t 42Y",
         "-t ' -0.1'",
         "-t ' -1e-10000'",
         "-t 10€",
@@ -325,8 +325,8 @@ fn claim_names_the_command_and_never_an_argument() {
         ("python3 src/fit.py secret", "fit.py"),
         ("python3 -c secret.py", "python3"),
         ("--shell 'KEY=secret train secret'", "train"),
-        ("--shell 'KEY=\"a secret\" train'", "sh"),
-        ("--shell 'KEY=1;train secret'", "sh"),
+        ("--shell 'KEY=\"a secret\" train'", "train"),
+        ("--shell 'KEY=1;train secret'", "train"),
         ("--shell 'train>./secret'", "train"),
         ("--shell 'python3 fit.py;: secret.py'", "fit.py"),
     ] {

@@ -25,7 +25,7 @@ mod suspects;
 mod tally;
 pub mod task;
 mod variables;
-mod words;
+pub mod words;
 mod wrapper;
 
 use crate::allowance;
