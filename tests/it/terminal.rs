@@ -7,6 +7,7 @@ use nix::pty::{PtyMaster, Winsize, grantpt, posix_openpt, ptsname_r, unlockpt};
 use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
@@ -91,6 +92,18 @@ impl Terminal {
     #[track_caller]
     pub fn line(&mut self) -> String {
         self.shows("\r\n")
+    }
+
+    pub fn resize(&self, columns: u16, rows: u16) {
+        let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+        let master = self.master.as_ref().unwrap().as_raw_fd();
+        // SAFETY: the descriptor is open, and `size` outlives the ioctl.
+        assert_eq!(unsafe { libc::ioctl(master, libc::TIOCSWINSZ, &size) }, 0);
+    }
+
+    /// Whether typing reaches the command a line at a time, as it does at the start.
+    pub fn reads_lines(&self) -> bool {
+        tcgetattr(self.master.as_ref().unwrap()).unwrap().local_flags.contains(LocalFlags::ICANON)
     }
 
     /// As when an ssh connection drops.

@@ -45,15 +45,15 @@ pub(super) fn total(places: &[Place]) -> usize {
     places.iter().map(|place| place.width + GAP).sum::<usize>().saturating_sub(GAP)
 }
 
-/// Narrows `places` to the room. Returns `None` if what may be neither cut nor left out is too wide.
+/// Narrows `places` to the room. They stay wider if nothing more can be cut or left out.
 pub(super) fn fit(
     mut places: Vec<Place>,
     columns: &[Measure],
     spare: Option<&[&str]>,
     room: usize,
-) -> Option<Vec<Place>> {
+) -> Vec<Place> {
     if total(&places) <= room {
-        return Some(places);
+        return places;
     }
     if spare.is_some() && columns.iter().any(|column| !column.is_empty) {
         places.retain(|place| !columns[place.column].is_empty);
@@ -65,7 +65,11 @@ pub(super) fn fit(
     while total(&places) > room {
         let can_shrink =
             |place: &&mut Place| place.width > columns[place.column].narrowed_to(SHORTEST);
-        places.iter_mut().filter(can_shrink).max_by_key(|place| place.width)?.width -= 1;
+        let Some(widest) = places.iter_mut().filter(can_shrink).max_by_key(|place| place.width)
+        else {
+            return places;
+        };
+        widest.width -= 1;
     }
     let mut left = room - total(&places);
     while left > 0 {
@@ -85,7 +89,7 @@ pub(super) fn fit(
             (place.width, left) = (BAR, left - BAR / 2);
         }
     }
-    Some(places)
+    places
 }
 
 /// Starts without any spare column, and takes back each one that fits, the dearest first.

@@ -98,15 +98,19 @@ impl Grid {
                 let first = self.first.iter().position(|first| *first == name);
                 (first.unwrap_or(usize::MAX), glance::squeeze(name).0 == Squeeze::Wrap)
             });
-            let spare = self.spare.as_deref();
-            if let Some(places) = fit::fit(places.clone(), &self.columns, spare, window.width) {
-                return self.side_by_side(&places, window.wraps.then_some(window.width), emit);
-            }
-        } else if fit::total(&places) <= window.width || (window.wraps && !self.has_header) {
-            // With `-o` and `--no-header`, the reader is likely a script that was given a terminal.
-            return self.side_by_side(&places, None, emit);
+            places = fit::fit(places, &self.columns, self.spare.as_deref(), window.width);
         }
-        self.in_blocks(&places, window.width, emit)
+        // With `-o` and `--no-header`, the reader is likely a script that was given a terminal.
+        let is_for_script = !self.is_at_a_glance && !self.has_header;
+        if !window.wraps {
+            self.side_by_side(&places, None, &mut |line| {
+                emit(&console::truncate_str(line, window.width, "…"))
+            })
+        } else if fit::total(&places) <= window.width || is_for_script {
+            self.side_by_side(&places, Some(window.width), emit)
+        } else {
+            self.in_blocks(window.width, emit)
+        }
     }
 
     fn places(&self) -> Vec<Place> {
@@ -193,7 +197,7 @@ impl Grid {
     }
 
     /// Gives each value a line of its own, beside its heading.
-    fn in_blocks(&self, places: &[Place], room: usize, emit: Emit) -> io::Result<()> {
+    fn in_blocks(&self, room: usize, emit: Emit) -> io::Result<()> {
         let indent =
             self.columns.iter().map(|column| column.heading.len()).max().unwrap_or(0) + GAP;
         let mut is_first = true;
@@ -201,10 +205,9 @@ impl Grid {
             if !std::mem::take(&mut is_first) {
                 emit("")?;
             }
-            for place in places {
-                let heading = &self.columns[place.column].heading;
+            for (Measure { heading, .. }, text) in self.columns.iter().zip(row) {
                 let mut start = self.bold(heading) + &" ".repeat(indent - heading.len());
-                let text = console::strip_ansi_codes(row[place.column]);
+                let text = console::strip_ansi_codes(text);
                 for part in wrap(&text, room.saturating_sub(indent)) {
                     emit(&(start + part))?;
                     start = " ".repeat(indent);

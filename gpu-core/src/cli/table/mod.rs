@@ -174,7 +174,7 @@ impl Table {
     }
 
     /// The lines of an aligned table, for a caller that draws them itself. None is wider than
-    /// `width`, and at a glance each row takes one. CSV and JSON have been printed, and give none.
+    /// `width`, and each row takes one. CSV and JSON have been printed, and give none.
     pub fn into_lines(self, width: usize) -> Result<Vec<String>> {
         let mut lines = Vec::new();
         if let Sink::Aligned(grid) = self.sink {
