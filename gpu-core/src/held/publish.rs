@@ -155,3 +155,27 @@ impl OwnClaim {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::ledger::Found;
+    use crate::model::claim::Slot;
+    use crate::policy::fixtures;
+    use crate::sys::{Uid, new_id};
+
+    #[test]
+    fn whoever_has_opened_a_withdrawn_claim_does_not_find_it_dead() {
+        let folder = tempfile::tempdir().unwrap();
+        let config = format!("state_dir = '{}'", folder.path().display());
+        let site = Site::new(Config::parse("".as_ref(), &config).unwrap());
+        let slot = Slot::on(&fixtures::host(1).gpus.devices[0], None);
+        let claim = Claim::bare(new_id(), Uid::effective(), vec![slot], Timestamp::now());
+        let (name, own) = (claims::name_of(&claim.id), site.publish(claim).unwrap());
+        let opened = File::open(folder.path().join(&name)).unwrap();
+        own.withdraw();
+        let found = claims::read_open(&opened, &name, Timestamp::now()).unwrap();
+        assert!(matches!(found, Found::Unreadable));
+    }
+}

@@ -18,7 +18,7 @@ pub mod units;
 pub mod visible;
 
 use anyhow::{Result, bail};
-use claim::{Claim, Origin};
+use claim::{Claim, Extent, Origin};
 use device::{Device, Inventory, Links};
 use ids::{ClaimId, Tag, Uuid};
 use jiff::Timestamp;
@@ -90,6 +90,17 @@ impl Host {
     /// Whether one of the ancestors is a job. Its limit ends any job inside it, but no lease.
     pub(crate) fn is_inside_a_job(&self, ancestors: &[ClaimId]) -> bool {
         self.enclosing(ancestors).any(|parent| parent.origin == Origin::Exec)
+    }
+
+    /// The jobs with which a claim ends at the latest. A limit ends a whole process tree, and so any
+    /// job inside it, but no lease.
+    pub(crate) fn jobs_around<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = &'a Claim> {
+        let is_a_job = |claim: &Claim| claim.origin == Origin::Exec;
+        self.enclosing(&claim.ancestors).filter(move |parent| is_a_job(parent) && is_a_job(claim))
+    }
+
+    pub(crate) fn is_claimed_whole(&self, device: &Device) -> bool {
+        self.claims_on(device).any(|claim| claim.extent == Extent::Whole)
     }
 
     pub(crate) fn booking(&self, id: &ClaimId) -> Option<&Claim> {

@@ -79,6 +79,13 @@ pub(crate) struct Planning {
     pub max_grace: Duration,
 }
 
+impl Planning {
+    /// How long a pre-emptible claim is given to go, whatever its file says.
+    pub fn grace_to_yield(&self, timing: &ClaimTiming) -> Duration {
+        timing.grace.map_or(self.max_grace, |grace| grace.min(self.max_grace))
+    }
+}
+
 impl Default for Planning {
     fn default() -> Self {
         let minutes = |count: u64| Duration::from_secs(60 * count);

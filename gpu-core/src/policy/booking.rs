@@ -8,7 +8,7 @@
 use super::nesting::Scope;
 use super::reason::gpus;
 use crate::model::Host;
-use crate::model::claim::{Claim, Origin, Slot};
+use crate::model::claim::{Claim, Slot};
 use crate::model::device::Device;
 use crate::model::process::Uid;
 use crate::model::request::{Request, Terms};
@@ -91,8 +91,7 @@ fn during(host: &Host, span: Range<Timestamp>) -> impl Iterator<Item = &Claim> {
 /// The claims on a device that may still be there at `time`, and would not yield.
 pub(crate) fn outlasting<'a>(host: &'a Host, slot: &Slot, time: Timestamp) -> Vec<&'a Claim> {
     let outlasts = |claim: &&Claim| {
-        let ends_with_a_job =
-            claim.origin == Origin::Exec && host.is_inside_a_job(&claim.ancestors);
+        let ends_with_a_job = host.jobs_around(claim).next().is_some();
         let yields =
             host.enclosing(&claim.ancestors).chain([*claim]).any(|it| it.timing.preemptible);
         let gives_way = ends_with_a_job || yields || claim.timing.is_booking;

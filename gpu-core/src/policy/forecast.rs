@@ -5,7 +5,7 @@ use super::schedule::{Action, schedule};
 use super::state::{State, status};
 use super::{booking, memory};
 use crate::model::Host;
-use crate::model::claim::{Claim, Extent, Origin};
+use crate::model::claim::{Claim, Extent};
 use crate::model::ids::{ClaimId, Uuid};
 use crate::model::ticket::{Ticket, TicketId, Turn};
 use crate::model::timing::after;
@@ -70,12 +70,8 @@ pub fn forecast(host: &Host, max_used: Size) -> Forecast {
     future.forecast
 }
 
-/// A claim inside a job ends with that job at the latest, since a limit ends the whole process tree.
 fn end_of(claim: &Claim, host: &Host) -> Option<Timestamp> {
-    let parents = claim.ancestors.iter().filter_map(|id| host.claim(id));
-    let jobs =
-        parents.filter(|parent| parent.origin == Origin::Exec && claim.origin == Origin::Exec);
-    jobs.chain([claim]).filter_map(|claim| claim.expected_end(host.now)).min()
+    host.jobs_around(claim).chain([claim]).filter_map(|claim| claim.expected_end(host.now)).min()
 }
 
 impl Future {
@@ -142,11 +138,10 @@ impl Future {
     }
 
     fn make_yield(&mut self, victim: &ClaimId, asked: Timestamp) {
-        let most = self.host.planning.max_grace;
         let Some((claim, _)) = self.claims.iter().find(|(claim, _)| claim.id == *victim) else {
             return;
         };
-        let gone = after(asked, claim.timing.grace.map_or(most, |grace| grace.min(most)));
+        let gone = after(asked, self.host.planning.grace_to_yield(&claim.timing));
         let gone = gone.max(self.host.now + TICK);
         for (claim, end) in &mut self.claims {
             if claim.id == *victim || claim.ancestors.contains(victim) {

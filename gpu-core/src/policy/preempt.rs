@@ -51,8 +51,7 @@ pub(super) fn can_be_asked(scope: &Scope, allocation: &Allocation, body: &Ticket
 }
 
 fn grace(scope: &Scope, allocation: &Allocation) -> Duration {
-    let most = scope.host.planning.max_grace;
-    allocation.timing.grace.map_or(most, |grace| grace.min(most))
+    scope.host.planning.grace_to_yield(&allocation.timing)
 }
 
 /// The job starts only once its victims have gone. If it must be over in time for a booking or for

@@ -3,7 +3,7 @@
 use super::booking;
 use super::schedule::{Action, schedule};
 use crate::model::Host;
-use crate::model::claim::{Claim, Origin};
+use crate::model::claim::Claim;
 use crate::model::process::Uid;
 use crate::model::timing::{Timing, after};
 use crate::model::units::between;
@@ -25,8 +25,7 @@ pub fn renewal_conflict<'a>(
 ) -> Option<Conflict<'a>> {
     let end = claim.end().filter(|end| until > *end)?;
     // A pre-emptible job gives way by itself, and a job inside a job ends with that one.
-    let ends_with_a_job = claim.origin == Origin::Exec && host.is_inside_a_job(&claim.ancestors);
-    if claim.timing.preemptible || ends_with_a_job {
+    if claim.timing.preemptible || host.jobs_around(claim).next().is_some() {
         return None;
     }
     let grace = claim.timing.grace.unwrap_or_default();

@@ -5,7 +5,7 @@ use super::look::{Cue, Round};
 use super::plan::Plan;
 use super::waiter::Waiter;
 use crate::model::Host;
-use crate::model::claim::{Extent, Slot};
+use crate::model::claim::Slot;
 use crate::model::device::Device;
 use crate::model::request::{ExistingUse, Request};
 use crate::model::time::BootTime;
@@ -31,7 +31,7 @@ impl Waiter<'_> {
             return Vec::new();
         }
         let is_watched = |device: &&Device| {
-            let is_taken = host.claims_on(device).any(|claim| claim.extent == Extent::Whole);
+            let is_taken = host.is_claimed_whole(device);
             let wants_it = |request: &Request| request.candidates.contains(&device.uuid);
             let is_wanted = match &self.lookout {
                 _ if wants_it(request) => true,
@@ -87,12 +87,9 @@ impl Waiter<'_> {
             Action::Start(_) | Action::Yield(_) if *cue == Cue::Observe => Vec::new(),
             // Nobody is to yield for the sake of a guess about the other devices.
             Action::Yield(asked) => {
-                let unclaimed = asked.grant.slots.iter().filter(|slot| {
-                    host.claims
-                        .iter()
-                        .all(|claim| claim.extent != Extent::Whole || !claim.has_device(&slot.uuid))
-                });
-                let gpus = unclaimed.map(|slot| (slot.index.gpu, round.began));
+                let devices = asked.grant.slots.iter().filter_map(|it| host.gpus.device(&it.uuid));
+                let unclaimed = devices.filter(|device| !host.is_claimed_whole(device));
+                let gpus = unclaimed.map(|device| (device.index.gpu, round.began));
                 gpus.filter(|(gpu, since)| !self.readings.was_read_since(*gpu, *since)).collect()
             }
             Action::Start(grant) => self.unread_for(&grant.slots, host, round),
