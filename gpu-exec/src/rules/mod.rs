@@ -30,8 +30,8 @@ pub struct Watchdog {
     /// The job's processes as of the last look.
     job: Vec<ProcessId>,
     warned_of: Vec<Cause>,
-    /// The offences that would end the job, as of the last reading.
-    suspected: Vec<Cause>,
+    /// The offences that would end the job, as of the last reading, and when each will count.
+    suspected: Vec<(Cause, Deadline)>,
 }
 
 impl Watchdog {
@@ -73,14 +73,18 @@ impl Watchdog {
             let cause = offence.cause();
             if !self.enforces || !offence.is_grave() {
                 self.warn_once(&offence);
-            } else if suspected_before.contains(&cause) {
+                continue;
+            }
+            // A sample of peak memory may follow the first reading too closely to confirm it.
+            let earlier = suspected_before.iter().find(|(suspected, _)| *suspected == cause);
+            let counts_at = earlier.map_or(Deadline::after(CONFIRM_AFTER), |(_, at)| *at);
+            if counts_at.passed() {
                 cli::warn(format_args!("ending the job: it {offence}"));
                 return Some(cause);
-            } else {
-                self.suspected.push(cause);
-                self.leads.read_again(offence.devices());
-                self.due = Deadline::after(CONFIRM_AFTER);
             }
+            self.suspected.push((cause, counts_at));
+            self.leads.read_again(offence.devices());
+            self.due = self.due.min(counts_at);
         }
         None
     }

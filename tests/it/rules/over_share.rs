@@ -70,6 +70,7 @@ fn a_separate_share_of_the_job_adds_to_its_own_and_a_nested_one_does_not() {
     let rig = host(1);
     let outer = "--mem 8G --enforce use-gpu 8000";
     let separate = start(&rig, &format!("{outer} env -u GPU_CLAIM gpu-exec --mem 8G use-gpu 8000"));
+    // Each of the two wrappers reads the GPU.
     await_verdict(&rig, 0);
     await_verdict(&rig, 0);
     assert_eq!(was_spared(separate), "");

@@ -103,3 +103,16 @@ fn a_gpu_that_is_only_open_is_no_offence_and_is_left_alone_until_it_is_used() {
     job.says("ending the job: it is on GPU 0");
     assert_eq!(job.exit().code(), Some(ENDED));
 }
+
+#[test]
+fn a_process_whose_open_files_are_hidden_is_found_too() {
+    let rig = host(2);
+    // The kernel hides the files of a program that its user may run but not read.
+    rig.ok("install -m 111 /bin/cat cat");
+    let words = "gpu-exec -d 1 --enforce sh -c 'echo $$; exec ./cat'";
+    let mut job = rig.ordinary(words).start();
+    let pid = job.line().parse().unwrap();
+    let listed = Process { pid, mib: Some(500), list: List::Compute };
+    rig.scene(|scene| scene.gpus[0].processes.push(listed));
+    assert_eq!(job.exit().code(), Some(ENDED));
+}
