@@ -4,6 +4,7 @@
 //! their ID. So we go on looking for that ID and cancelling what we find, until nothing is left or
 //! the job has had a moment to go.
 
+use crate::batches::{self, Candidate};
 use crate::mode::Target;
 use crate::named::{self, all_claims};
 use anyhow::Result;
@@ -52,23 +53,66 @@ impl Jobs {
     }
 }
 
+fn key(it: &dyn Named) -> Key {
+    (it.owner(), it.id())
+}
+
+/// Has batches cancel what the target names in them, and returns the jobs that are to go. It
+/// returns `None`, after saying why, if the target names nothing.
+fn choose(
+    site: &mut Site,
+    jobs: &Jobs,
+    target: &Target,
+    owner: Uid,
+    quiet: bool,
+) -> Result<Option<Vec<Key>>> {
+    let live = site.ledger.batches()?;
+    let wholes: Vec<_> = live.iter().map(Candidate::whole).collect();
+    let mut known = jobs.all();
+    known.extend(wholes.iter().map(|it| it as &dyn Named));
+    let nothing = || {
+        if !quiet {
+            let why = named::nothing_matches(target, owner, &known);
+            cli::warn(format_args!("nothing cancelled: {why}"));
+        }
+        Ok(None)
+    };
+    let (Target::Name(name) | Target::Tag(name)) = target else {
+        let found = named::find(site, target, owner)?.claims;
+        return if found.is_empty() {
+            nothing()
+        } else {
+            Ok(Some(found.iter().map(|it| key(it)).collect()))
+        };
+    };
+
+    // As for any job, a tag counts after a whole ID and before a prefix.
+    let is_whole_id =
+        |it: &&dyn Named| name.as_str().split('-').next() == Some(it.id().root().as_str());
+    if matches!(target, Target::Tag(_)) || !known.iter().any(is_whole_id) {
+        let own = live.iter().filter(|batch| batch.owner == owner);
+        let answers = batches::ask(site, own.map(|batch| (batch, name.to_string())));
+        let tagged = named::by_name(&Target::Tag(name.clone()), owner, known.iter().copied())?;
+        if answers.has_cancelled || !tagged.is_empty() {
+            return Ok(Some(tagged.into_iter().map(key).chain(answers.whole).collect()));
+        }
+    }
+
+    let lines: Vec<_> = live.iter().filter_map(|batch| Candidate::line(batch, name)).collect();
+    let all = known.iter().copied().chain(lines.iter().map(|it| it as &dyn Named));
+    let doomed: Vec<Key> = named::by_name(target, owner, all)?.into_iter().map(key).collect();
+    let meant = wholes.iter().chain(&lines).filter(|it| doomed.contains(&key(*it)));
+    let answers = batches::ask(site, meant.map(|it| (it.batch, it.id().to_string())));
+    if !answers.has_cancelled && !known.iter().any(|it| doomed.contains(&key(*it))) {
+        return nothing();
+    }
+    Ok(Some(doomed))
+}
+
 /// Returns false if the target names nothing.
 pub fn cancel(site: &mut Site, target: &Target, owner: Uid, quiet: bool) -> Result<bool> {
     let mut jobs = Jobs::read(site)?;
-    let key = |it: &dyn Named| (it.owner(), it.id());
-    let doomed: Vec<Key> = match target {
-        Target::Devices(_) => {
-            named::find(site, target, owner)?.claims.iter().map(|it| key(it)).collect()
-        }
-        _ => named::by_name(target, owner, jobs.all())?.into_iter().map(key).collect(),
-    };
-    if doomed.is_empty() {
-        if !quiet {
-            let why = named::nothing_matches(target, owner, &jobs.all());
-            cli::warn(format_args!("nothing cancelled: {why}"));
-        }
-        return Ok(false);
-    }
+    let Some(doomed) = choose(site, &jobs, target, owner, quiet)? else { return Ok(false) };
     let leases = jobs.claims.iter().filter(|claim| claim.origin.is_gpu_claim());
     let leases: Vec<Key> = leases.map(|it| key(it)).filter(|it| doomed.contains(it)).collect();
     let patience = Deadline::after(GOES_WITHIN);

@@ -1,6 +1,7 @@
 //! gpu-claim: take, book, renew and release claims, and cancel jobs.
 
 mod args;
+mod batches;
 mod book;
 mod cancel;
 mod job;

@@ -42,6 +42,8 @@ pub struct Job<'a> {
     pub args: &'a Args,
     /// Where the command's output goes, if not where ours does.
     pub log: Option<&'a JobLog>,
+    /// This is called once the job has ended, while it still has its claim.
+    pub before_release: Option<&'a dyn Fn(Ending)>,
 }
 
 /// What became of a job.
@@ -139,6 +141,7 @@ pub fn run(
     note_ending(&mut held, report.ending, args);
     let is_first_limit = held.claim.timing.limit == first_limit && !ask.deadline.passed();
     let allowed = time_allowed(&held.claim, args, ask);
+    job.before_release.inspect(|call| call(report.ending));
     match remains {
         None => site.finish(held),
         Some(remains) => {

@@ -31,7 +31,7 @@ pub fn list(site: &mut Site, args: &Args) -> Result<()> {
         ("runs", Wide),
     ];
     let mut lines = journal::list(&folder, &site.ledger)?;
-    lines.retain(|line| args.includes(line.owner));
+    lines.retain(|line| args.includes(line.owner) && args.includes_tag(&line.tag));
     let mut table = Table::new(&args.output, &columns)?;
     // On a terminal, the folder would take the room that the command needs.
     let folder = if table.is_at_a_glance() { PathBuf::new() } else { folder };

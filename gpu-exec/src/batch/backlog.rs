@@ -66,13 +66,7 @@ impl Backlog {
         let Some(journal) = &mut self.journal else { return Ok(()) };
         self.next_check = Deadline::after(CHECK_EVERY);
         let claims = site.ledger.snapshot(Timestamp::now())?.claims;
-        // The claim outlives a killed wrapper, and the wrapper outlives the claim to write the end.
-        let runs = |task: &Task| {
-            journal.last(task).is_some_and(|known| {
-                known.wrapper.is_some_and(|wrapper| wrapper.is_running())
-                    || claims.iter().any(|claim| claim.id == known.claim)
-            })
-        };
+        let runs = |task: &Task| journal.last(task).is_some_and(|known| known.is_running(&claims));
         let (running, ended): (Vec<Task>, Vec<Task>) = self.inherited.drain(..).partition(runs);
         self.inherited = running;
         journal.catch_up()?;

@@ -2,15 +2,16 @@
 
 use super::avoid::Avoid;
 use super::events::{Event, Inbox};
-use super::journal::{JournalLine, Log};
+use super::journal::Log;
 use super::outlet::{Channel, Outlet};
 use super::output::{LinePipe, Tail, prefixed};
 use super::task::Task;
-use super::wrapper::{Common, Token, Wrapper};
+use super::wrapper::{Common, GoAhead, Token, Wrapper};
 use crate::status::OUR_FAILURE;
 use anyhow::{Result, ensure};
+use gpu_core::journal::JournalLine;
 use gpu_core::sys::{Pid, Signal, Uid, die_with_parent, fork};
-use gpu_core::{Uuid, cli};
+use gpu_core::{Cause, Mib, Uuid, cli};
 use nix::unistd::{dup2_stderr, setsid};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
@@ -21,6 +22,8 @@ pub struct Child {
     /// The devices that it was told to keep off.
     pub avoid: Avoid,
     token: Token,
+    /// Only a batch with `--halt` has this.
+    go_ahead: Option<GoAhead>,
     startup_time: Duration,
     pub inbox: Inbox,
     pub output: Output,
@@ -29,6 +32,11 @@ pub struct Child {
     pub run: Option<Run>,
     pub found_no_room: bool,
     pub was_told_to_end: bool,
+    pub is_failing: bool,
+    pub is_cancelled: bool,
+    /// The rule for which `--enforce` ended the job.
+    pub broke: Option<Cause>,
+    pub peak: Option<Mib>,
     pub preempted_by: Option<Uid>,
     pub unrecorded: Option<JournalLine>,
 }
@@ -57,11 +65,21 @@ impl Child {
     pub fn start(task: &Task, avoid: Avoid, log: Option<Log>, common: &Common) -> Result<Self> {
         let startup_time = task.args()?.startup_time.unwrap_or(common.config.startup_time);
         let token = Token::new()?;
+        let go_ahead = common.halt.map(|_| GoAhead::new()).transpose()?;
         let (inbox, reporter, early_stderr) = Inbox::new()?;
         let (output, [stdout, stderr]) = Output::new(log)?;
         let log = output.log();
-        let wrapper =
-            Wrapper { task, avoid: &avoid, common, log, token: &token, reporter, stdout, stderr };
+        let wrapper = Wrapper {
+            task,
+            avoid: &avoid,
+            common,
+            log,
+            token: &token,
+            go_ahead: go_ahead.as_ref(),
+            reporter,
+            stdout,
+            stderr,
+        };
         let keep = [wrapper.fds(), vec![early_stderr.as_raw_fd()]].concat();
         let runner = Pid::this();
         let work = move || {
@@ -89,6 +107,7 @@ impl Child {
             pid,
             avoid,
             token,
+            go_ahead,
             startup_time,
             inbox,
             output,
@@ -96,6 +115,10 @@ impl Child {
             run: None,
             found_no_room: false,
             was_told_to_end: false,
+            is_failing: false,
+            is_cancelled: false,
+            broke: None,
+            peak: None,
             preempted_by: None,
             unrecorded: None,
         })
@@ -114,6 +137,11 @@ impl Child {
         in_time
     }
 
+    /// Lets a child whose job has failed release its claim.
+    pub fn let_release(&self) {
+        self.go_ahead.iter().for_each(GoAhead::give);
+    }
+
     /// This is safe because the child has not been reaped, so the PID is still its own.
     pub fn signal(&self, signal: Signal) {
         self.pid.signal_child(signal);
@@ -129,6 +157,15 @@ impl Child {
                     self.run = Some(Run { devices, began, startup_time });
                     self.waiting_for = None;
                 }
+                Event::Headed(length) => {
+                    if let Output::Files(_, [_, stderr]) = &mut self.output {
+                        *stderr = length;
+                    }
+                }
+                Event::Failing => self.is_failing = true,
+                Event::Stopped(Cause::Cancelled) => self.is_cancelled = true,
+                Event::Stopped(cause) => self.broke = Some(cause),
+                Event::Peak(peak) => self.peak = Some(peak),
                 Event::NoRoom => self.found_no_room = true,
                 Event::ToldToEnd => self.was_told_to_end = true,
                 Event::Preempted(asker) => self.preempted_by = Some(asker),

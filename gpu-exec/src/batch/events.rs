@@ -1,9 +1,9 @@
 //! What a child tells the runner: a line of JSON for each event, on a pipe of their own.
 
-use super::journal::JournalLine;
 use super::output::LinePipe;
+use gpu_core::journal::JournalLine;
 use gpu_core::sys::{Uid, has_unread};
-use gpu_core::{Listener, Uuid, cli};
+use gpu_core::{Cause, Listener, Mib, Uuid, cli};
 use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io::{self, Write};
@@ -17,6 +17,14 @@ pub enum Event {
     Waiting(String),
     /// The job starts on these devices.
     Started(Vec<Uuid>),
+    /// The log of stderr is this long with the run's heading, which is not the job's own output.
+    Headed(u64),
+    /// The job has failed, and its wrapper waits for a word before it releases the claim.
+    Failing,
+    /// The job was cancelled, or ended for breaking a rule.
+    Stopped(Cause),
+    /// The job used this much memory on one device.
+    Peak(Mib),
     /// The job was not started, because the log folder is full.
     NoRoom,
     /// Somebody told the wrapper to end the job.

@@ -1,6 +1,8 @@
 //! The batch's lines: a file that is checked whole, or a pipe that is read as it is written.
 
+use super::follow::Follower;
 use super::lines::{Line, Splitter};
+use crate::args::Args;
 use anyhow::{Context, Result, ensure};
 use gpu_core::sys::{file, text};
 use std::collections::VecDeque;
@@ -22,27 +24,41 @@ pub struct Input {
     /// This many jobs are left in `stored`. Whoever parses the lines counts them off.
     pub jobs_stored: usize,
     splitter: Splitter,
+    /// This watches the file for more lines, until it has gone.
+    pub follower: Option<Follower>,
+}
+
+pub fn read_whole(source: File) -> Result<Vec<u8>> {
+    let bytes = file::read_capped(source, LARGEST_FILE)?;
+    // Other files pass through as bytes, since a command may name a file in any encoding.
+    if let [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] = bytes[..] {
+        return Ok(text::decode(&bytes).into_bytes());
+    }
+    Ok(bytes)
 }
 
 impl Input {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, args: &Args) -> Result<Self> {
+        let is_file = path != "-" && path.metadata().ok().is_none_or(|found| found.is_file());
+        ensure!(
+            is_file || !args.follow,
+            "--follow needs a file; a pipe is read for as long as it is open anyway"
+        );
         let open = || {
             let source = if path == "-" {
                 std::io::stdin().as_fd().try_clone_to_owned()?.into()
             } else {
                 File::open(path)?
             };
-            let kind = source.metadata()?.file_type();
-            ensure!(!kind.is_dir(), "it is a folder");
-            if !kind.is_file() {
+            let metadata = source.metadata()?;
+            ensure!(!metadata.is_dir(), "it is a folder");
+            // A detached batch reads a pipe to its end first, since the writer goes with the login.
+            if !metadata.is_file() && !args.detach {
                 return Ok(Self { source: Some(source), ..Self::default() });
             }
-            let mut bytes = file::read_capped(source, LARGEST_FILE)?;
-            // Other files pass through as bytes, since a command may name a file in any encoding.
-            if let [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] = bytes[..] {
-                bytes = text::decode(&bytes).into_bytes();
-            }
-            Ok(Self { stored: bytes.into(), ..Self::default() })
+            let mut bytes = read_whole(source)?;
+            let follower = args.follow.then(|| Follower::new(path, &metadata, &mut bytes));
+            Ok(Self { stored: bytes.into(), follower, ..Self::default() })
         };
         open().map_err(|error| {
             anyhow::anyhow!(
@@ -55,7 +71,7 @@ impl Input {
     /// Shows `check` every line of a file, and counts those that it calls jobs.
     pub fn check(&mut self, mut check: impl FnMut(Line) -> Result<bool>) -> Result<()> {
         let mut copy = Self { stored: self.stored.clone(), ..Self::default() };
-        while let Some(lines) = copy.next_stored() {
+        while let Some(lines) = copy.next_chunk(self.follower.is_none()) {
             for line in lines {
                 self.jobs_stored += usize::from(check(line)?);
             }
@@ -65,13 +81,33 @@ impl Input {
 
     /// Returns a file's next few lines, or `None` once it has ended.
     pub fn next_stored(&mut self) -> Option<Vec<Line>> {
+        self.next_chunk(self.follower.is_none())
+    }
+
+    /// A followed file has no end, so a backslash on its last line waits for the next.
+    fn next_chunk(&mut self, has_end: bool) -> Option<Vec<Line>> {
         let mut chunk = [0; CHUNK];
         let length = self.stored.read(&mut chunk).ok().filter(|length| *length > 0)?;
         let mut lines = self.splitter.feed(&chunk[..length]);
-        if self.stored.is_empty() {
+        if self.stored.is_empty() && has_end {
             lines.extend(self.splitter.finish());
         }
         Some(lines)
+    }
+
+    /// Returns the lines among more bytes of a followed file.
+    pub fn split(&mut self, bytes: &[u8]) -> Vec<Line> {
+        self.splitter.feed(bytes)
+    }
+
+    /// Makes the next bytes the top of the file.
+    pub fn rewind(&mut self) {
+        self.splitter = Splitter::default();
+    }
+
+    /// Whether lines may come that we know nothing of yet.
+    pub fn is_open_ended(&self) -> bool {
+        self.source.is_some() || self.follower.is_some()
     }
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {

@@ -8,39 +8,19 @@
 
 use super::task::Task;
 use anyhow::{Context, Result, bail, ensure};
-use gpu_core::sys::process::ProcessId;
-use gpu_core::sys::{file, lock};
-use gpu_core::{ClaimId, Fingerprint, cli};
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use gpu_core::journal::{FILE_NAME as NAME, JournalLine, Reader, log_name};
+use gpu_core::sys::lock;
+use gpu_core::{Fingerprint, cli};
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader, ErrorKind, Read, Seek};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-
-const VERSION: u32 = 1;
-const NAME: &str = "journal.jsonl";
-const LONGEST_LINE: u64 = 16 << 10;
-
-/// A job's own wrapper writes this as the job starts, and again with `status` as it ends.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct JournalLine {
-    version: u32,
-    time: Timestamp,
-    job: Fingerprint,
-    pub line: usize,
-    /// Its output is in `LOG.out` and `LOG.err`.
-    log: String,
-    pub claim: ClaimId,
-    pub wrapper: Option<ProcessId>,
-    pub status: Option<u8>,
-}
 
 pub struct Journal {
     pub folder: PathBuf,
     /// The journal is locked through this for as long as the runner lives. No child keeps this
     /// descriptor.
-    reader: BufReader<File>,
+    reader: Reader,
     last: HashMap<Fingerprint, JournalLine>,
     logs: HashMap<String, Fingerprint>,
 }
@@ -51,10 +31,10 @@ pub struct Log {
     pub stderr: File,
     pub journal: File,
     pub stderr_path: PathBuf,
-    name: String,
+    pub name: String,
 }
 
-fn open(path: &Path) -> Result<File> {
+pub fn open(path: &Path) -> Result<File> {
     let opened = File::options().read(true).append(true).create(true).open(path);
     opened.with_context(|| format!("cannot write {}", path.display()))
 }
@@ -86,7 +66,7 @@ impl Journal {
         }
         let mut journal = Self {
             folder: folder.into(),
-            reader: BufReader::new(file),
+            reader: Reader::new(file),
             last: HashMap::new(),
             logs: HashMap::new(),
         };
@@ -101,33 +81,15 @@ impl Journal {
 
     /// Reads what has been written since the last time, and counts the lines that made no sense.
     pub fn catch_up(&mut self) -> Result<usize> {
-        let (mut line, mut torn) = (Vec::new(), 0);
-        while self.reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
-            let value: serde_json::Value = serde_json::from_slice(&line).unwrap_or_default();
-            let newer = value["version"].as_u64().is_some_and(|version| version > VERSION.into());
-            ensure!(
-                !newer,
-                "the journal in {} is of a later release; use that, or another --log-dir",
-                self.folder.display()
-            );
-            match serde_json::from_value::<JournalLine>(value)
-                .ok()
-                .filter(|known| known.log == file_name(&known.log))
-            {
-                Some(known) => {
-                    self.logs.insert(known.log.clone(), known.job);
-                    self.last.insert(known.job, known);
-                }
-                // The line may be only half written yet, so it is read again next time.
-                None if !line.ends_with(b"\n") && (line.len() as u64) < LONGEST_LINE => {
-                    self.reader.seek(std::io::SeekFrom::Current(-(line.len() as i64)))?;
-                    return Ok(torn + 1);
-                }
-                None => torn += usize::from(!line.trim_ascii().is_empty()),
-            }
-            line.clear();
-        }
-        Ok(torn)
+        let read = self.reader.catch_up(|known, _| {
+            self.logs.insert(known.log.clone(), known.job);
+            self.last.insert(known.job, known);
+        });
+        read.with_context(|| format!("the journal in {}", self.folder.display()))
+    }
+
+    pub fn position(&mut self) -> Result<u64> {
+        self.reader.position()
     }
 
     /// Returns the last line that an earlier run wrote about this task.
@@ -138,7 +100,7 @@ impl Journal {
     /// Opens the task's logs to append. They keep their name when the line moves, and never take
     /// that of another job.
     pub fn log(&mut self, task: &Task) -> Result<Log> {
-        let (short, key) = (file_name(&task.name()), task.key);
+        let (short, key) = (log_name(&task.name()), task.key);
         let name = match (self.last(task), self.logs.get(&short)) {
             (Some(known), _) => known.log.clone(),
             (None, Some(other)) if *other != key => format!("{short}.{}", &key.to_string()[8..]),
@@ -154,37 +116,6 @@ impl Journal {
             stderr_path,
             name,
         })
-    }
-}
-
-/// A tag may hold anything, but its file must lie in the folder and be easy to type.
-fn file_name(name: &str) -> String {
-    let safe = |(position, c): (usize, char)| {
-        if c.is_alphanumeric() || (position > 0 && "._-=+,@".contains(c)) { c } else { '_' }
-    };
-    name.chars().enumerate().map(safe).collect()
-}
-
-impl Log {
-    /// Makes the line that the task's wrapper writes: without a status as the job starts, and later
-    /// with it.
-    pub fn line(&self, task: &Task, claim: &ClaimId, status: Option<u8>) -> JournalLine {
-        JournalLine {
-            version: VERSION,
-            time: Timestamp::now(),
-            job: task.key,
-            line: task.line,
-            log: self.name.clone(),
-            claim: claim.clone(),
-            wrapper: ProcessId::of(gpu_core::sys::Pid::this()),
-            status,
-        }
-    }
-}
-
-impl JournalLine {
-    pub fn append_to(&self, journal: &File) -> Result<()> {
-        file::append_line(journal, &serde_json::to_vec(self)?).context("cannot write the journal")
     }
 }
 

@@ -8,12 +8,16 @@
 
 mod avoid;
 mod backlog;
+mod check;
 mod child;
 mod events;
 mod flags;
+mod follow;
 mod input;
 mod journal;
 pub mod lines;
+mod names;
+mod notice;
 mod outlet;
 mod output;
 mod room;
@@ -28,19 +32,24 @@ mod variables;
 pub mod words;
 mod wrapper;
 
-use crate::allowance;
 use crate::args::Args;
+use crate::detach::{self, Caller, Side};
 use crate::limit::limit;
-use anyhow::{Context, Result, ensure};
+use crate::{allowance, log};
+use anyhow::{Context, Result, bail, ensure};
 use gpu_core::cli::select::ListArg;
 use gpu_core::config::Config;
+use gpu_core::sys::new_id;
 use gpu_core::{Cap, Fingerprint, Site, cli};
 use input::Input;
 use journal::Journal;
-use runner::Runner;
+use names::Names;
+use runner::{Books, Runner};
 use std::path::Path;
-use task::Parser;
 use wrapper::Common;
+
+/// In the log folder, this file takes what a detached runner says itself.
+const MESSAGES: &str = "batch.log";
 
 pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
     ensure!(
@@ -54,48 +63,82 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
         *list = ListArg::Given(list.read()?);
     }
     allowance::check(&args, &config)?;
-    let public_deadline = allowance::deadline_from_now(&args);
-    let deadline = limit(args.deadline.take());
-    let mut input = Input::open(path)?;
-    for advice in check(&mut input, &args, &config).with_context(|| path.display().to_string())? {
-        cli::warn(format_args!("{}: {advice}", path.display()));
+    let id = new_id();
+    if args.detach && args.log_dir.is_none() {
+        args.log_dir = Some(log::default_folder()?.join(id.as_str()));
     }
-    let journal = args.log_dir.as_deref().map(Journal::open).transpose()?;
-
-    // The host is checked once here, since trouble with it would otherwise fail each line in turn.
-    let mut site = Site::new(config.clone());
-    // The lines join this probe, so the batch starts the driver once.
-    site.probe.share();
-    let gpus = site.probe.list(deadline)?;
-    site.ledger.snapshot(jiff::Timestamp::now())?;
-
-    // Jobs that an earlier run left in the same log folder count against the cap too.
-    let folder = journal.as_ref().and_then(|journal| journal.folder.canonicalize().ok());
-    let group = folder.map_or_else(
-        || fastrand::u64(..).to_ne_bytes().into(),
-        |folder| folder.into_os_string().into_encoded_bytes(),
-    );
-    let cap = args
-        .max_gpus
-        .map(|devices| Cap { devices: devices.get().into(), group: Some(Fingerprint::of(&group)) });
-    let common = Common { config, cap, deadline, public_deadline };
-    Runner::new(&args, common, site, gpus, input, journal)?.run()
+    let group = Some(Fingerprint::of(id.as_str().as_bytes()));
+    let common = Common {
+        config,
+        names: Names::new(id.clone(), path, &args),
+        cap: args.max_gpus.map(|devices| Cap { devices: devices.get().into(), group }),
+        halt: args.halt,
+        public_deadline: allowance::deadline_from_now(&args),
+        deadline: limit(args.deadline.take()),
+    };
+    let input = Input::open(path, &args)?;
+    let mut caller = None;
+    if args.detach
+        && let Some(folder) = &args.log_dir
+    {
+        let note = format!("`gpu-ls batch --log-dir {}` lists its lines", folder.display());
+        match detach::fork(&id, (!args.quiet).then_some(&note))? {
+            Side::Caller(status) => return Ok(status),
+            Side::Job(waiting) => caller = Some(waiting),
+        }
+    }
+    let label = common.names.label(&args);
+    let outcome = prepare(path, input, &args, common, caller)?.run();
+    notice::send(&id, &label, &args, &outcome);
+    Ok(outcome?.ending.exit_like(1))
 }
 
-/// Reads a file's lines before any of them starts, and returns the advice on them.
-fn check(input: &mut Input, args: &Args, config: &Config) -> Result<Vec<String>> {
-    let (mut parser, mut advice) = (Parser::new(args.clone()), Vec::new());
-    input.check(|line| {
-        let parsed = parser.parse(line)?;
-        advice.extend(parsed.advice);
-        if config.max_timeout.is_some()
-            && let Some(task) = &parsed.task
-        {
-            allowance::check(&task.args()?, config)
-                .with_context(|| format!("line {}", task.line))?;
+/// Checks the lines, the host and the log folder. Only then is a detached batch's caller let go.
+fn prepare(
+    path: &Path,
+    mut input: Input,
+    args: &Args,
+    mut common: Common,
+    caller: Option<Caller>,
+) -> Result<Runner> {
+    let warn = |warning: &String| cli::warn(format_args!("{}: {warning}", path.display()));
+    let mut checked =
+        check::lines(&mut input, args, &common).with_context(|| path.display().to_string())?;
+    checked.advice.iter().for_each(warn);
+
+    // The host is checked once here, since trouble with it would otherwise fail each line in turn.
+    let mut site = Site::new(common.config.clone());
+    // The lines join this probe, so the batch starts the driver once.
+    site.probe.share();
+    let gpus = site.probe.list(common.deadline)?;
+    let hopeless = checked.against_host(&mut site, &gpus, args, &common)?;
+    hopeless.reasons.iter().take(task::MOST_ADVICE).for_each(warn);
+    if hopeless.is_every_line && args.detach {
+        bail!("no line of {} can run here, so the batch was not started", path.display());
+    }
+
+    let mut journal = args.log_dir.as_deref().map(Journal::open).transpose()?;
+    let (mut roster, mut folder) = (None, None);
+    if let Some(journal) = &mut journal {
+        checked.roster.begin(&journal.folder.clone(), journal.position()?, args.resume);
+        (roster, folder) = (Some(checked.roster), journal.folder.canonicalize().ok());
+    }
+    // Jobs that an earlier run left in the same log folder count against the cap too.
+    if let (Some(cap), Some(folder)) = (&mut common.cap, &folder) {
+        cap.group = Some(Fingerprint::of(folder.as_os_str().as_encoded_bytes()));
+    }
+    let (id, label) = (common.names.id.clone(), common.names.label(args));
+    let mut record = site.ledger.announce_batch(id.clone(), label, folder);
+    match &mut record {
+        Ok(record) => record.set_pending(input.jobs_stored),
+        Err(error) => {
+            cli::warn(format_args!("{error:#}; `gpu-claim --cancel` will not find this batch"))
         }
-        Ok(parsed.task.is_some())
-    })?;
-    advice.extend(parser.finish());
-    Ok(advice)
+    }
+    if let (Some(caller), Some(journal)) = (caller, &journal) {
+        let messages = journal::open(&journal.folder.join(MESSAGES))?;
+        caller.let_go(&messages, &messages)?;
+        cli::warn(format_args!("{:.0}: batch {id} of {}", jiff::Timestamp::now(), path.display()));
+    }
+    Runner::new(args, common, site, gpus, input, Books { journal, roster, record: record.ok() })
 }

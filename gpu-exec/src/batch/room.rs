@@ -1,7 +1,8 @@
 //! Waiting out a full disk under the log folder, where every line would fail in its turn.
 
-use super::journal::{self, JournalLine, is_out_of_room};
+use super::journal::{self, is_out_of_room};
 use super::tally::Tally;
+use gpu_core::journal::JournalLine;
 use gpu_core::sys::wait::Deadline;
 use std::fs::{self, File};
 use std::io::Write;

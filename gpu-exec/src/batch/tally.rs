@@ -3,8 +3,9 @@
 use super::outlet::{Channel, Outlet};
 use gpu_core::sys::text::printable;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{cli, show_duration};
+use gpu_core::{Mib, cli, show_duration};
 use std::collections::BTreeSet;
+use std::fmt::{self, Display};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -33,6 +34,32 @@ impl Failure {
     }
 }
 
+/// What a batch has come to.
+pub struct Totals {
+    pub succeeded: usize,
+    pub failed: usize,
+    pub cancelled: usize,
+    pub skipped: usize,
+    pub not_run: usize,
+    pub time: Duration,
+    pub peak: Option<Mib>,
+}
+
+impl Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} succeeded, {} failed", self.succeeded, self.failed)?;
+        let optional = [
+            (self.cancelled, "cancelled"),
+            (self.skipped, "already done"),
+            (self.not_run, "not run"),
+        ];
+        for (count, what) in optional.into_iter().filter(|(count, _)| *count > 0) {
+            write!(f, ", {count} {what}")?;
+        }
+        write!(f, ", in {}", show_duration(self.time))
+    }
+}
+
 pub struct Tally {
     pub outlet: Outlet,
     told_of_earlier_run: bool,
@@ -41,6 +68,9 @@ pub struct Tally {
     quiet: bool,
     pub succeeded: usize,
     pub skipped: usize,
+    pub cancelled: usize,
+    /// The most memory that a job has used on one device, and that job.
+    peak: Option<(Mib, String)>,
     pub failures: Vec<Failure>,
     next_note: Deadline,
 }
@@ -55,6 +85,8 @@ impl Tally {
             quiet,
             succeeded: 0,
             skipped: 0,
+            cancelled: 0,
+            peak: None,
             failures: Vec::new(),
             next_note: Deadline::after(Duration::ZERO),
         }
@@ -79,8 +111,8 @@ impl Tally {
         };
         let finished = self.succeeded + self.failures.len();
         let bar = || {
-            let (done, total) =
-                (finished + self.skipped, finished + self.skipped + running + to_come);
+            let done = finished + self.skipped + self.cancelled;
+            let total = done + running + to_come;
             let filled = BAR * done / total.max(1);
             // Jobs that are running are on average half done.
             let (behind, ahead) =
@@ -109,6 +141,30 @@ impl Tally {
         }
     }
 
+    /// Says something that `--quiet` leaves out.
+    pub fn note(&mut self, message: impl Display) {
+        if !self.quiet {
+            self.outlet.warn(message);
+        }
+    }
+
+    /// Counts a failure, and tells of it in one line. The summary has more.
+    pub fn fail(&mut self, failure: Failure) {
+        let status = failure.status.map(|status| format!(" (status {status})")).unwrap_or_default();
+        let last =
+            failure.last_lines.last().map(|line| format!(": {}", line.replace('\t', " ").trim()));
+        let log = failure.log.as_ref().map(|log| format!("; see {}", log.display()));
+        let (last, log) = (last.unwrap_or_default(), log.unwrap_or_default());
+        self.note(format_args!("{} has failed{status}{last}{log}", failure.job));
+        self.failures.push(failure);
+    }
+
+    pub fn note_peak(&mut self, peak: Mib, job: String) {
+        if self.peak.as_ref().map_or(Mib(0), |(most, _)| *most) < peak {
+            self.peak = Some((peak, job));
+        }
+    }
+
     /// Gives each warning only once, since most jobs will have the same ones.
     pub fn warn_once(&mut self, warning: &str) {
         if self.warned.insert(warning.into()) {
@@ -125,7 +181,7 @@ impl Tally {
     }
 
     /// Queues the summary. `findings` are about the devices that the batch stopped using.
-    pub fn summarise(&mut self, not_run: usize, findings: &[String]) {
+    pub fn summarise(&mut self, not_run: usize, findings: &[String]) -> Totals {
         if Channel::Messages.has_room() {
             cli::progress::clear();
         }
@@ -147,18 +203,47 @@ impl Tally {
         if self.outlet.has_dropped {
             self.outlet.warn("some of the jobs' output was dropped, because nothing read it");
         }
-        if !self.quiet || !self.failures.is_empty() || not_run > 0 {
-            let optional = [(self.skipped, "already done"), (not_run, "not run")]
-                .into_iter()
-                .filter(|(count, _)| *count > 0);
-            let optional: String =
-                optional.map(|(count, what)| format!(", {count} {what}")).collect();
-            let time = show_duration(self.began.elapsed());
-            self.outlet.warn(format_args!(
-                "{} succeeded, {} failed{optional}, in {time}",
-                self.succeeded,
-                self.failures.len()
+        if let Some((peak, job)) = self.peak.clone() {
+            let size = rounded_up(peak);
+            self.note(format_args!(
+                "the peak memory was that of {job}, and fits in `--mem {size}`"
             ));
+        }
+        let totals = Totals {
+            succeeded: self.succeeded,
+            failed: self.failures.len(),
+            cancelled: self.cancelled,
+            skipped: self.skipped,
+            not_run,
+            time: self.began.elapsed(),
+            peak: self.peak.as_ref().map(|(peak, _)| *peak),
+        };
+        if !self.quiet || totals.failed + totals.cancelled + not_run > 0 {
+            self.outlet.warn(&totals);
+        }
+        totals
+    }
+}
+
+/// Sizes are shown rounded down, but a share of that size would be too small for the job.
+fn rounded_up(size: Mib) -> Mib {
+    if size.0 < 1024 {
+        return size;
+    }
+    let tenths_of_a_gib = size.0.saturating_mul(10).div_ceil(1024);
+    Mib(tenths_of_a_gib.saturating_mul(1024).div_ceil(10))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use gpu_core::Size;
+
+    #[test]
+    fn the_size_that_is_suggested_is_never_less_than_the_peak() {
+        for peak in (1..5000).map(Mib) {
+            let share: Size = rounded_up(peak).to_string().parse().unwrap();
+            assert!((peak..peak + Mib(104)).contains(&share.on(Mib(1 << 20))), "{peak:?}");
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::flags::{self, BatchFlags, LineFlags};
 use super::lines::Line;
+use super::names::Names;
 use super::script::{self, Role};
 use super::set_up::SetUp;
 use super::variables::LostVariables;
@@ -10,24 +11,27 @@ use crate::shell::Prelude;
 use anyhow::{Context, Result};
 use gpu_core::cli::select::ListArg;
 use gpu_core::config::Config;
+use gpu_core::journal::Roster;
 use gpu_core::sys::Uid;
 use gpu_core::{Fingerprint, Tag, Uuid};
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::rc::Rc;
 
 /// So many lines get advice of their own. A generated batch may have thousands of one kind.
-const MOST_ADVICE: usize = 10;
+pub const MOST_ADVICE: usize = 10;
 const LONGEST_QUOTE: usize = 40;
 
 #[derive(Clone)]
 pub struct Task {
     pub line: usize,
+    /// This ends its ID. It is the line, unless a followed file has had another job there.
+    pub number: usize,
     /// This is the same in every run, wherever the line has moved to.
     pub key: Fingerprint,
     /// This is the line's own tag, since the batch's would give every job the same name.
-    tag: Option<Tag>,
+    pub tag: Option<Tag>,
     pub command: OsString,
     /// The set-up that its shell runs before the command.
     pub prelude: Option<Rc<Prelude>>,
@@ -50,7 +54,7 @@ pub struct Task {
 }
 
 /// What a task asks for. Of the tasks of one class, only the first need wait in the queue.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Class(Fingerprint);
 
 impl Class {
@@ -76,6 +80,16 @@ impl Task {
             || format!("line {}", self.line),
             |tag| format!("{tag} (line {})", self.line),
         )
+    }
+
+    pub fn earlier_runs(&self) -> usize {
+        self.retried as usize + self.restarts as usize
+    }
+
+    /// Puts the task on the roster, for `gpu-ls batch`.
+    pub fn enrol(&self, roster: &mut Roster, names: &Names) {
+        let tag = names.tag(self.tag.as_ref(), self.line);
+        roster.add(names.line_id(self), self.line, Some(self.key), tag, self.command.as_bytes());
     }
 
     pub fn args(&self) -> Result<Args> {
@@ -151,6 +165,11 @@ impl Parser {
         }
     }
 
+    /// Returns a parser for the same batch that is at the top of the file.
+    pub fn fresh(&self) -> Self {
+        Self::new(self.batch.args.clone())
+    }
+
     /// Returns the warning that is due when the input has ended, if there is one.
     pub fn finish(&mut self) -> Option<String> {
         let line = self.unused_source.take()?;
@@ -205,6 +224,7 @@ impl Parser {
         let args = line_flags.as_ref().map_or(&self.batch.args, |flags| &flags.merged);
         let task = Task {
             line,
+            number: line,
             key,
             class: Class::of(args, &[])?,
             tag: line_flags.and_then(|flags| flags.own.tag),

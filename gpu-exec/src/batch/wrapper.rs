@@ -8,25 +8,36 @@
 use super::avoid::Avoid;
 use super::events::{Event, Reporter};
 use super::journal::{Log, is_out_of_room};
+use super::names::Names;
 use super::task::Task;
 use crate::args::Args;
-use crate::job;
+use crate::job::{self, Job};
+use crate::log;
 use crate::status::Ending;
 use anyhow::{Result, ensure};
 use gpu_core::config::Config;
-use gpu_core::sys::wait::Deadline;
-use gpu_core::sys::{Uid, outlive_parent};
-use gpu_core::{Cap, Claim, Site};
+use gpu_core::journal::JournalLine;
+use gpu_core::sys::wait::{Deadline, is_readable};
+use gpu_core::sys::{Uid, file, outlive_parent};
+use gpu_core::{Cap, Cause, Claim, Site};
 use jiff::Timestamp;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::unistd::{dup2_stderr, dup2_stdout};
+use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::num::NonZeroU32;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::time::Duration;
+
+/// A runner that has been killed or suspended delays the release of a failed job by this much.
+const GO_AHEAD_WITHIN: Duration = Duration::from_secs(2);
 
 /// What all of a batch's tasks have in common.
 pub struct Common {
     pub config: Config,
+    pub names: Names,
     pub cap: Option<Cap>,
+    pub halt: Option<NonZeroU32>,
     pub deadline: Deadline,
     /// The same by the wall clock. It is worked out once, so that like lines make like requests.
     pub public_deadline: Option<Timestamp>,
@@ -45,12 +56,26 @@ impl Token {
     }
 }
 
+/// The runner gives this to a child whose job has failed, once it has thought about `--halt`.
+pub struct GoAhead(EventFd);
+
+impl GoAhead {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?))
+    }
+
+    pub fn give(&self) {
+        let _ = self.0.write(1);
+    }
+}
+
 pub struct Wrapper<'a> {
     pub task: &'a Task,
     pub avoid: &'a Avoid,
     pub common: &'a Common,
     pub log: Option<&'a Log>,
     pub token: &'a Token,
+    pub go_ahead: Option<&'a GoAhead>,
     pub reporter: Reporter,
     pub stdout: OwnedFd,
     pub stderr: OwnedFd,
@@ -66,6 +91,7 @@ impl Wrapper<'_> {
             self.reporter.as_raw_fd(),
         ];
         fds.extend(self.log.map(|log| log.journal.as_raw_fd()));
+        fds.extend(self.go_ahead.map(|go_ahead| go_ahead.0.as_raw_fd()));
         fds
     }
 
@@ -75,6 +101,7 @@ impl Wrapper<'_> {
         let prelude = self.task.prelude.clone();
         let mut args = Args { command, prelude, shell: true, quiet: false, ..self.task.args()? };
         (args.requeue, args.restarts) = (args.preemptible, self.task.restarts);
+        args.tag = self.common.names.tag(self.task.tag.as_ref(), self.task.line);
         let mut site = Site::new(self.common.config.clone());
         let mut ask = args.select.ask(&site.config, Uid::effective())?;
         ask.selection.terms.caps.extend(self.common.cap);
@@ -83,29 +110,38 @@ impl Wrapper<'_> {
         let allowance = job::plan(&mut site, &mut ask, &args)?;
         site.probe.share();
         self.avoid.narrow(&mut ask, &mut site)?;
-        let mut claim = None;
+        let mut start = None;
         let listener = &mut self.reporter.clone();
-        let job = job::Job {
-            id: gpu_core::sys::new_id(),
+        let job = Job {
+            id: self.common.names.run_id(self.task),
             ask: &ask,
             allowance: &allowance,
             args: &args,
             log: None,
+            before_release: Some(&|ending| self.await_go_ahead(ending)),
         };
         let report = job::run(&mut site, &job, Some(listener), |granted| {
-            self.begin(granted)?;
-            claim = Some(granted.id.clone());
+            start = self.begin(granted)?;
             Ok(())
         })?;
         if report.was_told_to_end {
             self.reporter.send(&Event::ToldToEnd);
         }
-        if let Ending::Preempted(asker) = report.ending {
-            self.reporter.send(&Event::Preempted(asker));
+        match report.ending {
+            Ending::Preempted(asker) => self.reporter.send(&Event::Preempted(asker)),
+            Ending::Stopped(cause) => self.reporter.send(&Event::Stopped(cause)),
+            _ => {}
+        }
+        if let Some(peak) = report.peak {
+            self.reporter.send(&Event::Peak(peak));
         }
         let status = report.ending.code(args.conflict_exit_code);
-        if let (Some(log), Some(claim)) = (self.log, claim) {
-            let line = log.line(self.task, &claim, Some(status));
+        if let (Some(log), Some(start)) = (self.log, start) {
+            let line = start.ended(
+                status,
+                report.peak,
+                report.ending == Ending::Stopped(Cause::Cancelled),
+            );
             // On a full disk the job's status still stands, and the runner writes the line later.
             if line.append_to(&log.journal).is_err() {
                 self.reporter.send(&Event::Unrecorded(line));
@@ -114,21 +150,46 @@ impl Wrapper<'_> {
         Ok(status)
     }
 
-    fn begin(&self, claim: &Claim) -> Result<()> {
+    /// Returns the line that it has put in the journal, if there is one.
+    fn begin(&self, claim: &Claim) -> Result<Option<JournalLine>> {
         ensure!(self.token.take(), "called off");
         // The journal comes first, because the job may then outlive the runner.
-        if let Some(log) = self.log
-            && let Err(error) = log.line(self.task, &claim.id, None).append_to(&log.journal)
-        {
+        let start = self.log.map(|log| self.record_start(log, claim)).transpose()?;
+        let devices = claim.devices.iter().map(|slot| slot.uuid.clone()).collect();
+        self.reporter.send(&Event::Started(devices));
+        outlive_parent();
+        dup2_stdout(&self.stdout)?;
+        dup2_stderr(&self.stderr)?;
+        Ok(start)
+    }
+
+    fn record_start(&self, log: &Log, claim: &Claim) -> Result<JournalLine> {
+        let start = JournalLine::start(self.task.key, self.task.line, log.name.clone(), claim);
+        let stderr = File::from(self.stderr.try_clone()?);
+        if let Err(error) = start.append_to(&log.journal) {
             if is_out_of_room(&error) {
                 self.reporter.send(&Event::NoRoom);
             }
             return Err(error);
         }
-        let devices = claim.devices.iter().map(|slot| slot.uuid.clone()).collect();
-        self.reporter.send(&Event::Started(devices));
-        outlive_parent();
-        dup2_stdout(&self.stdout)?;
-        Ok(dup2_stderr(&self.stderr)?)
+        // The journal says that the job has started, so it does, with its heading or without.
+        let heading = log::heading(claim, &self.task.command.to_string_lossy());
+        let _ = file::append_line(&stderr, heading.as_bytes());
+        if let Ok(headed) = stderr.metadata() {
+            self.reporter.send(&Event::Headed(headed.len()));
+        }
+        Ok(start)
+    }
+
+    /// `runner::halt` explains this.
+    fn await_go_ahead(&self, ending: Ending) {
+        let is_no_failure = matches!(
+            ending,
+            Ending::Exited(0) | Ending::Preempted(_) | Ending::Stopped(Cause::Cancelled)
+        );
+        if !is_no_failure && let Some(go_ahead) = self.go_ahead {
+            self.reporter.send(&Event::Failing);
+            is_readable(go_ahead.0.as_fd(), Deadline::after(GO_AHEAD_WITHIN));
+        }
     }
 }

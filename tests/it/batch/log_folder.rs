@@ -33,7 +33,7 @@ fn a_batch_that_starts_over_its_quota_takes_no_gpu_until_there_is_room() {
     disk.set_failing(false);
     assert_ends(batch, 0, "1 succeeded, 0 failed");
     assert_eq!(rig.ls("history").len(), 1);
-    assert_eq!(rig.ok("ls -A logs | xargs"), "journal.jsonl line-1.err line-1.out");
+    assert_eq!(rig.ok("ls -A logs | xargs"), "journal.jsonl line-1.err line-1.out lines.jsonl");
 }
 
 #[test]

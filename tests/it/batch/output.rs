@@ -61,7 +61,9 @@ fn logs_are_named_by_tag_or_line_and_written_while_the_job_runs() {
     rig.started(2);
     let logs = ["lr3.out", "lr3.err", "line-3.out"];
     let logs = logs.map(|name| rig.read(&format!("work/deep/logs/{name}")));
-    assert_eq!(logs, ["out\n", "err\n", "plain\n"]);
+    let (heading, stderr) = logs[1].split_once('\n').unwrap();
+    assert!(heading.ends_with(": echo out; echo err >&2; stay a"), "{heading}");
+    assert_eq!([&logs[0], stderr, &logs[2]], ["out\n", "err\n", "plain\n"]);
     rig.let_go("a b");
     assert_eq!(assert_ends(batch, 0, "2 succeeded, 0 failed").stdout, "");
 }
@@ -131,8 +133,9 @@ fn a_terminal_shows_one_progress_line_however_many_lines_wait() {
     shown += &terminal.finish().1;
     // Of each row, only what was drawn last stays on the screen.
     let rows: Vec<_> = shown.lines().filter_map(|row| row.rsplit("\r\x1b[K").next()).collect();
-    assert!(rows.len() == 2 && !shown.contains("\\u{1b}"), "{shown:?}");
-    assert_eq!(rows[0], "gpu-exec: line 6 failed with status 1");
+    assert!(rows.len() == 3 && !shown.contains("\\u{1b}"), "{shown:?}");
+    assert_eq!(rows[0], "gpu-exec: line 6 has failed (status 1)");
+    assert_eq!(rows[1], "gpu-exec: line 6 failed with status 1");
 }
 
 #[test]

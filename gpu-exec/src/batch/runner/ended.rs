@@ -6,9 +6,10 @@ use crate::batch::output::Tail;
 use crate::batch::tally::Failure;
 use crate::batch::task::Task;
 use anyhow::Result;
-use gpu_core::Claim;
+use gpu_core::journal::LineState;
 use gpu_core::sys::text::join;
 use gpu_core::sys::{Uid, user};
+use gpu_core::{Cause, Claim};
 use jiff::Timestamp;
 
 /// These statuses mean a time limit, a failure of the wrapper or of set-up, and a command that
@@ -23,14 +24,24 @@ impl Runner {
         let Some(run) = child.run.take() else { return self.conclude_unstarted(child) };
         // The others may have been waiting for this job, and say so again if they still wait.
         self.children.iter_mut().for_each(|other| other.waiting_for = None);
+        if let Some(peak) = child.peak {
+            self.tally.note_peak(peak, child.task.title());
+        }
+        let runs = child.task.earlier_runs() + 1;
         if status == 0 {
+            // The journal may have had no room for this.
+            self.mark(&child.task, LineState::Succeeded, runs, Some(0));
             self.steering.note_end(&child.task, &run, true);
             self.tally.succeeded += 1;
             return;
         }
+        if child.is_cancelled {
+            return self.count_cancelled(&child.task, runs);
+        }
         if let Some(asker) = child.preempted_by
             && !child.was_told_to_end
         {
+            self.mark(&child.task, LineState::Pending, runs, None);
             return self.requeue(child.task, asker);
         }
         // If we cannot tell whether the job still runs, it is not tried again, or it could run
@@ -39,24 +50,34 @@ impl Runner {
         let failed_by_itself = lives_on == Some(false) && !child.was_told_to_end && !self.ending;
         let cramped = outgrew_its_share(&child);
         let disk_is_full = self.room.as_mut().is_some_and(|room| !room.check());
-        if failed_by_itself && !cramped && !disk_is_full && !NOT_THE_DEVICES_FAULT.contains(&status)
-        {
+        let has_other_cause = cramped || disk_is_full || child.broke.is_some();
+        if failed_by_itself && !has_other_cause && !NOT_THE_DEVICES_FAULT.contains(&status) {
             self.steering.note_end(&child.task, &run, false);
         }
         if failed_by_itself
             && self.launching
             && let Some(task) = self.retry(&child.task, &run, status, cramped)
         {
+            self.mark(&task, LineState::Pending, runs, Some(status));
             return self.backlog.pending.push_front(task);
         }
+        self.mark(&child.task, LineState::Failed, runs, Some(status));
         let [_, stderr] = child.output.tails();
-        self.tally.failures.push(Failure {
+        self.tally.fail(Failure {
             job: child.task.title(),
             status: Some(status),
             lives_on: lives_on == Some(true),
             log: child.output.log().map(|log| log.stderr_path.clone()),
             last_lines: stderr.last_lines(),
         });
+    }
+
+    pub(super) fn count_cancelled(&mut self, task: &Task, runs: usize) {
+        self.tally.cancelled += 1;
+        self.mark(task, LineState::Cancelled, runs, None);
+        if !self.is_cancelled {
+            self.tally.note(format_args!("{} was cancelled", task.title()));
+        }
     }
 
     /// A batch that starts no more jobs counts the line among those that it did not run.
@@ -72,13 +93,17 @@ impl Runner {
     /// Deals with a child whose job never started. Its status means nothing: with `-E 0`, a job
     /// that never got its devices ends with 0.
     fn conclude_unstarted(&mut self, child: Child) {
-        if child.found_no_room {
+        let runs = child.task.earlier_runs();
+        if child.is_cancelled {
+            self.count_cancelled(&child.task, runs);
+        } else if child.found_no_room {
             self.room.iter_mut().for_each(|room| room.note_full());
             self.backlog.pending.push_front(child.task);
         } else if child.avoid.is_choosy() {
             self.backlog.pending.push_front(child.task.on_any_device());
         } else {
-            self.tally.failures.push(Failure {
+            self.mark(&child.task, LineState::Failed, runs, None);
+            self.tally.fail(Failure {
                 job: child.task.title(),
                 status: None,
                 lives_on: false,
@@ -115,6 +140,9 @@ impl Runner {
 }
 
 fn outgrew_its_share(child: &Child) -> bool {
+    if child.broke == Some(Cause::OverShare) {
+        return true;
+    }
     let args = child.task.args();
     args.is_ok_and(|args| args.select.mem.is_some() || args.select.stack.is_some())
         && child.output.tails().iter().any(Tail::shows_gpu_out_of_memory)

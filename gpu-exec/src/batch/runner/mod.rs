@@ -1,25 +1,29 @@
 //! One loop over the input, the children and signals.
 
+mod cancel;
 mod ended;
+mod halt;
+mod intake;
 mod stopping;
 
 use super::backlog::Backlog;
 use super::child::Child;
 use super::input::Input;
 use super::journal::{Journal, is_out_of_room};
-use super::lines::Line;
 use super::room::Room;
 use super::steering::Steering;
-use super::tally::{Failure, Tally};
-use super::task::{Parsed, Parser};
+use super::tally::{Failure, Tally, Totals};
+use super::task::{Parser, Task};
 use super::wrapper::Common;
 use crate::args::Args;
 use crate::status::Ending;
 use anyhow::Result;
+use gpu_core::journal::{LineState, Roster};
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, is_readable};
 use gpu_core::sys::{Signal, process};
-use gpu_core::{Inventory, Site};
+use gpu_core::{Cause, Inventory, OwnBatch, Site};
+use intake::Seen;
 use std::time::Duration;
 
 /// So many different requests may be in the queue at once.
@@ -33,13 +37,28 @@ const PROBE_KEPT_FOR: Duration = Duration::from_secs(10);
 const MOST_PENDING: usize = 256;
 const TICK: Duration = Duration::from_millis(500);
 
+/// Where the batch is written down for others to read.
+pub struct Books {
+    pub journal: Option<Journal>,
+    pub roster: Option<Roster>,
+    pub record: Option<OwnBatch>,
+}
+
+pub struct Outcome {
+    pub ending: Ending,
+    pub totals: Totals,
+}
+
 pub struct Runner {
     common: Common,
     site: Site,
     probe_needed: Deadline,
     input: Input,
     parser: Parser,
+    seen: Seen,
     backlog: Backlog,
+    roster: Option<Roster>,
+    record: Option<OwnBatch>,
     room: Option<Room>,
     steering: Steering,
     signals: Signals,
@@ -48,6 +67,7 @@ pub struct Runner {
     launching: bool,
     /// The running jobs have been told to end.
     ending: bool,
+    is_cancelled: bool,
     output_failed: bool,
     stopped_by: Option<Signal>,
 }
@@ -59,7 +79,7 @@ impl Runner {
         site: Site,
         gpus: Inventory,
         input: Input,
-        journal: Option<Journal>,
+        Books { journal, roster, record }: Books,
     ) -> Result<Self> {
         Ok(Self {
             steering: Steering::new(gpus, args.startup_time.unwrap_or(common.config.startup_time)),
@@ -68,6 +88,9 @@ impl Runner {
             probe_needed: Deadline::after(PROBE_KEPT_FOR),
             input,
             parser: Parser::new(args.clone()),
+            seen: Seen::default(),
+            roster,
+            record,
             room: journal.as_ref().map(|journal| Room::new(&journal.folder)),
             backlog: Backlog::new(journal, args.resume),
             signals: Signals::take(Deadline::Never)?,
@@ -75,12 +98,13 @@ impl Runner {
             tally: Tally::new(args.quiet),
             launching: true,
             ending: false,
+            is_cancelled: false,
             output_failed: false,
             stopped_by: None,
         })
     }
 
-    pub fn run(mut self) -> Result<u8> {
+    pub fn run(mut self) -> Result<Outcome> {
         loop {
             if self.common.deadline.passed() {
                 self.stop_launching();
@@ -88,11 +112,16 @@ impl Runner {
             self.steering.review(&self.children, &mut self.tally);
             if self.launching {
                 self.read_file(MOST_PENDING);
+                self.follow();
                 self.backlog.check_inherited(&self.site, &mut self.tally)?;
+            }
+            if self.check_failures() && self.launching {
                 self.launch();
             }
+            self.publish();
             self.flush();
-            let more = self.backlog.len() + self.input.jobs_stored > 0 || self.input.fd().is_some();
+            let more =
+                self.backlog.len() + self.input.jobs_stored > 0 || self.input.is_open_ended();
             if self.children.is_empty() && (!self.launching || !more) {
                 return Ok(self.finish());
             }
@@ -104,33 +133,56 @@ impl Runner {
         }
     }
 
-    fn finish(mut self) -> u8 {
+    fn finish(mut self) -> Outcome {
+        // Nothing is left to cancel, and nobody would answer while we wait for a reader.
+        self.record = None;
         self.launching = false;
         self.read_file(usize::MAX);
         if let Some(room) = &mut self.room {
             room.finish(&mut self.tally);
         }
+        self.publish();
         // The summary must know whether the output could be written.
         self.drain();
         let not_run = self.backlog.len();
-        self.tally.summarise(not_run, &self.steering.findings());
+        let totals = self.tally.summarise(not_run, &self.steering.findings());
         self.drain();
         let incomplete = not_run > 0 || !self.tally.failures.is_empty();
-        match self.stopped_by {
-            Some(signal) => Ending::Signalled(signal).exit_like(1),
-            None if incomplete && self.common.deadline.passed() => Ending::TimedOut.code(1),
-            None => incomplete.into(),
+        let ending = match self.stopped_by {
+            Some(signal) => Ending::Signalled(signal),
+            None if self.is_cancelled => Ending::Stopped(Cause::Cancelled),
+            None if incomplete && self.common.deadline.passed() => Ending::TimedOut,
+            None => Ending::Exited(incomplete.into()),
+        };
+        Outcome { ending, totals }
+    }
+
+    /// Tells `gpu-ls batch` what has become of a task that has started `runs` times.
+    fn mark(&mut self, task: &Task, state: LineState, runs: usize, status: Option<u8>) {
+        if let Some(roster) = &mut self.roster {
+            roster.mark(self.common.names.line_id(task), state, runs, status);
         }
+    }
+
+    /// Brings what others can read up to date.
+    fn publish(&mut self) {
+        let pending = if self.launching { self.to_come() } else { 0 };
+        self.record.iter_mut().for_each(|record| record.set_pending(pending));
+        self.roster.iter_mut().for_each(Roster::flush);
+    }
+
+    fn to_come(&self) -> usize {
+        let waiting = self.children.iter().filter(|child| !child.has_started()).count();
+        waiting + self.backlog.pending.len() + self.input.jobs_stored
     }
 
     fn show_progress(&mut self) {
         let running = self.children.iter().filter(|child| child.has_started()).count();
-        let to_come =
-            self.children.len() - running + self.backlog.pending.len() + self.input.jobs_stored;
+        let to_come = self.to_come();
         let reason = self.children.iter().find_map(|child| child.waiting_for.as_deref());
         let reason = reason.or(self.room.as_ref().and_then(Room::awaited));
         let running = running + self.backlog.inherited.len();
-        self.tally.show(running, to_come, self.input.fd().is_some(), reason);
+        self.tally.show(running, to_come, self.input.is_open_ended(), reason);
     }
 
     /// Keeps one child in the queue for each kind of request, so that other users get their turn.
@@ -165,7 +217,13 @@ impl Runner {
                 Err(_) if !self.children.is_empty() => {
                     return self.backlog.pending.push_front(task);
                 }
-                Err(error) => self.tally.failures.push(Failure::to_start(task.title(), &error)),
+                Err(error) => {
+                    self.mark(&task, LineState::Failed, task.earlier_runs(), None);
+                    self.tally.fail(Failure::to_start(task.title(), &error));
+                    if !self.check_failures() {
+                        return;
+                    }
+                }
             }
         }
     }
@@ -188,6 +246,7 @@ impl Runner {
         let takes_lines = self.launching && self.backlog.pending.len() < MOST_PENDING;
         let input = if takes_lines { self.input.fd() } else { None };
         let mut fds: Vec<_> = input.into_iter().chain([self.signals.fd()]).collect();
+        fds.extend(self.record.as_ref().and_then(OwnBatch::fd));
         fds.extend(self.children.iter().flat_map(|child| child.inbox.fds()));
         if takes_output {
             fds.extend(self.children.iter().flat_map(|child| child.output.fds()));
@@ -213,50 +272,7 @@ impl Runner {
                 self.conclude(child, ending.code(1));
             }
         }
-    }
-
-    fn read_pipe(&mut self) {
-        let lines = self.input.read().unwrap_or_else(|error| {
-            self.tally.failures.push(Failure::to_start("the rest of the batch".into(), &error));
-            Vec::new()
-        });
-        for line in lines {
-            if let Some(advice) = self.admit(line) {
-                self.tally.outlet.warn(advice);
-            }
-        }
-        if self.input.fd().is_none()
-            && let Some(advice) = self.parser.finish()
-        {
-            self.tally.outlet.warn(advice);
-        }
-    }
-
-    fn read_file(&mut self, most_pending: usize) {
-        while self.backlog.pending.len() < most_pending
-            && let Some(lines) = self.input.next_stored()
-        {
-            // The advice on a file's lines was given when it was checked.
-            lines.into_iter().for_each(|line| drop(self.admit(line)));
-        }
-    }
-
-    /// Adds the line to the backlog if it is a job, and returns any warning about it.
-    fn admit(&mut self, line: Line) -> Option<String> {
-        let number = line.number;
-        match self.parser.parse(line) {
-            Ok(Parsed { task, advice }) => {
-                if let Some(task) = task {
-                    self.input.jobs_stored = self.input.jobs_stored.saturating_sub(1);
-                    self.backlog.admit(task, &mut self.tally);
-                }
-                advice
-            }
-            Err(error) => {
-                self.tally.failures.push(Failure::to_start(format!("line {number}"), &error));
-                Some(format!("{error:#}"))
-            }
-        }
+        self.answer_requests();
     }
 }
 

@@ -1,0 +1,91 @@
+//! What can be found out about a file's lines before any of them starts.
+
+use super::input::Input;
+use super::task::{Class, Parser, Task};
+use super::wrapper::Common;
+use crate::allowance;
+use crate::args::Args;
+use anyhow::{Context, Result};
+use gpu_core::journal::Roster;
+use gpu_core::sys::Uid;
+use gpu_core::{Host, Inventory, Site, resolve};
+use jiff::Timestamp;
+use std::collections::HashMap;
+
+#[derive(Default)]
+pub struct Checked {
+    pub advice: Vec<String>,
+    /// This has every job of the file, if the batch has a log folder.
+    pub roster: Roster,
+    /// The first task of each class, and how many the class has.
+    classes: HashMap<Class, (Task, usize)>,
+}
+
+/// The lines that ask for what this host cannot give.
+#[derive(Default)]
+pub struct Hopeless {
+    pub reasons: Vec<String>,
+    pub is_every_line: bool,
+}
+
+/// Fails at the first line that cannot be read.
+pub fn lines(input: &mut Input, args: &Args, common: &Common) -> Result<Checked> {
+    let (mut parser, mut checked) = (Parser::new(args.clone()), Checked::default());
+    input.check(|line| {
+        let parsed = parser.parse(line)?;
+        checked.advice.extend(parsed.advice);
+        let Some(task) = parsed.task else { return Ok(false) };
+        if common.config.max_timeout.is_some() {
+            allowance::check(&task.args()?, &common.config)
+                .with_context(|| format!("line {}", task.line))?;
+        }
+        if args.log_dir.is_some() {
+            task.enrol(&mut checked.roster, &common.names);
+        }
+        checked.classes.entry(task.class).or_insert((task, 0)).1 += 1;
+        Ok(true)
+    })?;
+    if !args.follow {
+        checked.advice.extend(parser.finish());
+    }
+    Ok(checked)
+}
+
+impl Checked {
+    /// Holds each kind of request against the host. `gpus` need only list the devices.
+    pub fn against_host(
+        &mut self,
+        site: &mut Site,
+        gpus: &Inventory,
+        args: &Args,
+        common: &Common,
+    ) -> Result<Hopeless> {
+        let mut classes: Vec<_> = std::mem::take(&mut self.classes).into_values().collect();
+        classes.sort_by_key(|(task, _)| task.line);
+        let surroundings = args.select.ask(&common.config, Uid::effective())?.selection;
+        let refusal = |task: &Task, host: &Host| {
+            let select = task.args().ok()?.select;
+            let ask = select.ask_without_environment(&common.config, Uid::effective());
+            let mut selection = ask.ok()?.selection;
+            selection.visible.clone_from(&surroundings.visible);
+            if select.claim_name.is_none() {
+                selection.parent.clone_from(&surroundings.parent);
+            }
+            selection.terms.caps.extend(common.cap);
+            resolve(&selection, host).err()
+        };
+        let (all, listed) = (classes.len(), site.survey_with(gpus.clone(), Timestamp::now())?);
+        classes.retain(|(task, _)| refusal(task, &listed).is_some());
+        if classes.is_empty() {
+            return Ok(Hopeless::default());
+        }
+        // A request is refused only on a reading of every GPU, which most batches are spared.
+        let host = site.survey(common.deadline)?;
+        let describe = |(task, count): &(Task, usize)| {
+            let others = if *count > 1 { format!(" and {} like it", count - 1) } else { "".into() };
+            Some(format!("{}{others} cannot run here: {:#}", task.title(), refusal(task, &host)?))
+        };
+        let reasons: Vec<_> = classes.iter().filter_map(describe).collect();
+        Ok(Hopeless { is_every_line: reasons.len() == all, reasons })
+    }
+}

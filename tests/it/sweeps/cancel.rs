@@ -1,0 +1,91 @@
+//! `gpu-claim --cancel` for a batch and its lines.
+
+use super::*;
+
+fn id_of_batch(rig: &Rig) -> String {
+    rig.column("claims", "id").split('-').next().unwrap().into()
+}
+
+#[test]
+fn a_line_is_cancelled_by_any_of_its_names_and_is_neither_retried_nor_a_failure() {
+    let rig = host(1);
+    let lines = "stay a\nstay b\nstay c\n--tag own -- stay d\n--tag other -- stay e\necho last\n";
+    let batch = rig.batch("--log-dir logs --retries 2 --halt 1", lines);
+    rig.started(1);
+    rig.until_queued(1);
+    let id = id_of_batch(&rig);
+    for name in ["jobs:2", &format!("{}-3", &id[..6]), "--tag own", "jobs:5"] {
+        rig.ok(&format!("gpu-claim --cancel {name}"));
+    }
+    assert_eq!(
+        rig.column(LINES, "state"),
+        "running cancelled cancelled cancelled cancelled pending"
+    );
+    rig.ok(&format!("gpu-claim --cancel {id}-1"));
+    assert_ends(batch, 0, "1 succeeded, 0 failed, 5 cancelled");
+    assert_eq!(rig.started(1), "a");
+    assert_eq!(rig.column("history", "status"), "143 0");
+    assert!(rig.column(LINES, "state").starts_with("cancelled cancelled"));
+}
+
+#[test]
+fn a_whole_batch_is_cancelled_by_its_id_its_tag_or_its_file() {
+    for (flags, name) in [("", None), ("--tag sweep", Some("sweep")), ("", Some("jobs"))] {
+        let rig = host(2);
+        let batch = rig.batch(flags, "stay a\n--tag own -- stay b\nstay c\nstay d\n");
+        rig.started(2);
+        let name = name.map_or_else(|| id_of_batch(&rig)[..5].into(), String::from);
+        rig.ok(&format!("gpu-claim --cancel {name}"));
+        assert_ends(batch, 143, "0 succeeded, 0 failed, 4 cancelled");
+        assert_eq!(rig.started(2), "a b");
+        assert_eq!(rig.state_files("batch."), [""; 0]);
+    }
+}
+
+#[test]
+fn a_name_that_matches_no_line_cancels_nothing_and_says_so() {
+    let rig = host(1);
+    let batch = rig.batch("", "true\nstay a\ntrue\n");
+    rig.started(1);
+    let id = id_of_batch(&rig);
+    for name in ["jobs:1", "jobs:4", "jobs:", "typo", &format!("{id}-1"), &format!("{id}-30")] {
+        rig.sh(&format!("gpu-claim --cancel {name}")).run().fails(1, "nothing cancelled");
+    }
+    rig.let_go("a");
+    assert_ends(batch, 0, "3 succeeded, 0 failed");
+}
+
+#[test]
+fn a_suspended_batch_cancels_a_pending_line_when_it_goes_on() {
+    let rig = host(1);
+    let batch = rig.batch("--log-dir logs", "stay a\ntrue\ntouch ran\n");
+    rig.started(1);
+    rig.until_queued(1);
+    batch.signal(Signal::SIGSTOP);
+    eventually("the runner stops", || is_stopped(batch.pid()));
+    let asked = rig.sh("gpu-claim --cancel jobs:3").run();
+    assert!(asked.stderr.contains("is suspended; it will cancel"), "{asked:?}");
+    batch.signal(Signal::SIGCONT);
+    rig.until_states("running pending cancelled");
+    rig.let_go("a");
+    assert_ends(batch, 0, "2 succeeded, 0 failed, 1 cancelled");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn only_its_owner_and_root_can_cancel_in_a_batch() {
+    let rig = host(1);
+    rig.write("work/jobs", "stay a secret\ntrue\ntrue\n");
+    let batch = rig.tool("gpu-exec --batch jobs").user(ALICE).start();
+    rig.started(1);
+    let id = id_of_batch(&rig);
+    let as_bob = |line: &str| rig.sh(line).user(BOB).run();
+    as_bob(&format!("gpu-claim --cancel {id}")).fails(2, "belongs to");
+    as_bob(&format!("gpu-claim --cancel {id}-3")).fails(2, "belongs to");
+    as_bob("gpu-claim --cancel jobs:3").fails(1, "nothing cancelled");
+    as_bob(&format!("[ -p $RIG/state/batch.{id}.in ] && [ ! -w $RIG/state/batch.{id}.in ]")).ok();
+    assert!(!rig.read(&format!("state/batch.{id}")).contains("secret"));
+    rig.ok(&format!("gpu-claim --cancel {id}-3"));
+    rig.let_go("a");
+    assert_ends(batch, 0, "2 succeeded, 0 failed, 1 cancelled");
+}

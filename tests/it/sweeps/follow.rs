@@ -1,0 +1,56 @@
+//! `--follow`.
+
+use super::*;
+
+#[test]
+fn appended_lines_run_once_they_are_whole_until_the_file_is_removed() {
+    let rig = host(2);
+    let mut batch = rig.batch("--follow", "echo a\necho b");
+    assert_eq!(batch.line(), "[line-1] a");
+    batch.says("the last line of jobs waits for its newline");
+    rig.ok(r"printf 'c \\\n' >> jobs; echo d >> jobs");
+    assert_eq!(batch.line(), "[line-2] bc d");
+    rig.ok("echo 'echo a' >> jobs");
+    assert_eq!(batch.line(), "[line-4] a");
+    rig.ok("rm jobs");
+    assert_ends(batch, 0, "3 succeeded, 0 failed");
+}
+
+#[test]
+fn a_file_that_is_replaced_or_truncated_runs_only_its_new_lines() {
+    let rig = host(1);
+    let mut batch = rig.batch("--follow --log-dir logs", "echo a >> ran\n");
+    rig.until_states("succeeded");
+    rig.write("work/jobs", "echo a >> ran\necho b >> ran\n");
+    rig.until_states("succeeded succeeded");
+    rig.write("work/jobs", "echo top >> ran\necho a >> ran\necho b >> ran\n--bad -- line\n");
+    batch.says("has been rewritten");
+    rig.until_states("succeeded succeeded succeeded failed");
+    rig.ok("echo 'echo c >> ran' > jobs");
+    rig.until_states("succeeded succeeded succeeded succeeded failed");
+    rig.ok("rm jobs");
+    assert_ends(batch, 1, "4 succeeded, 1 failed");
+    assert_eq!(rig.read("work/ran"), "a\nb\ntop\nc\n");
+    assert_eq!(rig.ls("history").len(), 4);
+}
+
+#[test]
+fn following_ends_at_ctrl_c_and_is_refused_for_a_pipe() {
+    let rig = host(1);
+    let mut batch = rig.batch("--follow", "echo a\n");
+    batch.line();
+    batch.signal(Signal::SIGINT);
+    assert_ends(batch, 130, "1 succeeded, 0 failed");
+    rig.sh("echo true | gpu-exec --batch - --follow").run().fails(125, "--follow needs a file");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_file_that_another_user_puts_in_its_place_is_not_run() {
+    let rig = host(1);
+    let mut batch = rig.batch("--follow", "echo a\n");
+    batch.line();
+    rig.sh("echo 'echo b' > mine && mv -f mine jobs").user(BOB).run().ok();
+    batch.says("another user has replaced it");
+    assert_ends(batch, 0, "1 succeeded, 0 failed");
+}
