@@ -100,8 +100,10 @@ fn file_name(word: &str) -> Option<String> {
     // A word with spaces that is no file is a whole command line, given without --shell.
     let is_line = word.contains(char::is_whitespace) && !Path::new(word).exists();
     let path = if is_line { word.split_whitespace().next()? } else { word };
+    // A redirection may be joined on, as in `train>logs/a`.
+    let path = path.split(['<', '>']).next()?;
     let name = path.rsplit('/').next().filter(|name| !name.contains(['$', '`', '=', '}', ')']))?;
-    text::first_line(name.split(['<', '>']).next()?)
+    text::first_line(name)
 }
 
 fn script_name(word: &str) -> Option<String> {
