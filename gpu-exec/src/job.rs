@@ -8,6 +8,7 @@
 use crate::allowance::Allowance;
 use crate::args::Args;
 use crate::chores::Chores;
+use crate::command::{WarnBeforeWaiting, warn_of_a_bad_script};
 use crate::countdown::{Countdown, deadline_at};
 use crate::descendants::Descendants;
 use crate::leftovers::Leftovers;
@@ -109,7 +110,12 @@ pub fn run(
         startup_time: args.startup_time.unwrap_or(site.config.startup_time),
     };
     let descendants = Descendants::before_the_job();
-    let outcome = match acquire_as(site, job.id.clone(), ask, &purpose, listener) {
+    let id = job.id.clone();
+    let outcome = match listener {
+        Some(listener) => acquire_as(site, id, ask, &purpose, Some(listener)),
+        None => acquire_as(site, id, ask, &purpose, Some(&mut WarnBeforeWaiting::new(args))),
+    };
+    let outcome = match outcome {
         Err(error) if error.is::<Cancelled>() => {
             return Ok(Report::of_unstarted(Ending::Stopped(Cause::Cancelled)));
         }
@@ -237,13 +243,14 @@ fn start_and_supervise(
     let command = match spawned? {
         Ok(command) => command,
         Err(error) => {
-            let ending = Ending::not_started(&words[0], &error);
+            let ending = Ending::not_started(&words, &error);
             let report = Report::of_unstarted(ending);
             return Ok(Supervised { report, remains: None, chores: None });
         }
     };
     // Unless others use it, the probe now ends beside the job rather than after it.
     site.probe.stop();
+    warn_of_a_bad_script(args);
     let in_batch = args.batch.is_some();
     let (tree, relay) = (Tree::Below(descendants), Relay::new(command, in_batch));
     let mut supervisor = Supervisor::new(site, held, args, countdown, tree, signals, relay);

@@ -4,6 +4,7 @@ mod allowance;
 mod args;
 mod batch;
 mod chores;
+mod command;
 mod countdown;
 mod descendants;
 mod detach;
@@ -64,5 +65,15 @@ fn execute(args: Args) -> Result<u8> {
         args.preemptible || !args.requeue,
         "--requeue reruns a job that has yielded; add --preemptible"
     );
+    command::check_words(&args)?;
+    // Nobody would be there to see a warning, or the failure at the end of the wait.
+    if args.detach
+        && let Some(fault) = command::check(&args)
+    {
+        cli::warn(&fault);
+        if let Some(status) = fault.status() {
+            return Ok(status);
+        }
+    }
     single::run(args, config)
 }

@@ -4,6 +4,7 @@
 //! would lie between one job's end and the next one's start.
 #![allow(unsafe_code)]
 
+use crate::command::Command;
 use crate::entry;
 use anyhow::{Context, Result};
 use gpu_core::sys::{Pid, Signal, process};
@@ -17,6 +18,7 @@ use std::os::unix::ffi::OsStringExt;
 const HIGH_DESCRIPTOR: c_int = 300;
 
 struct Launch {
+    program: *const c_char,
     argv: Vec<*const c_char>,
     envp: Vec<*const c_char>,
     lock: c_int,
@@ -28,11 +30,20 @@ struct Launch {
 /// executed. The caller has blocked signals, and the child unblocks them.
 pub fn spawn(
     words: &[OsString],
-    variables: Vec<(OsString, OsString)>,
+    mut variables: Vec<(OsString, OsString)>,
     lock: BorrowedFd<'_>,
 ) -> Result<io::Result<Pid>> {
-    let words: Vec<CString> =
-        words.iter().map(|word| CString::new(word.clone().into_vec())).collect::<Result<_, _>>()?;
+    let command = Command::of(words);
+    for (name, value) in &command.variables {
+        variables.retain(|(other, _)| other != name);
+        variables.push((name.into(), value.into()));
+    }
+    let Some(program) = command.file_to_execute() else {
+        return Ok(Err(io::Error::from_raw_os_error(libc::ENOENT)));
+    };
+    let c_string = |word: &OsString| CString::new(word.clone().into_vec());
+    let program = c_string(&program)?;
+    let words: Vec<CString> = command.words.iter().map(c_string).collect::<Result<_, _>>()?;
     let assign = |(name, value): (OsString, OsString)| {
         CString::new([name.into_vec(), value.into_vec()].join(&b'='))
     };
@@ -41,6 +52,7 @@ pub fn spawn(
         strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
     };
     let mut launch = Launch {
+        program: program.as_ptr(),
         argv: pointers(&words),
         envp: pointers(&variables),
         lock: lock.as_raw_fd(),
@@ -90,7 +102,7 @@ extern "C" fn become_command(launch: *mut c_void) -> c_int {
             );
         }
         libc::sigprocmask(libc::SIG_SETMASK, &entry.blocked, std::ptr::null_mut());
-        libc::execvpe(launch.argv[0], launch.argv.as_ptr(), launch.envp.as_ptr());
+        libc::execvpe(launch.program, launch.argv.as_ptr(), launch.envp.as_ptr());
         launch.errno = *libc::__errno_location();
         libc::_exit(127)
     }

@@ -1,9 +1,10 @@
 //! How a job ended, and ending the same way.
 
+use crate::command::Fault;
 use gpu_core::sys::process::ChildEvent;
 use gpu_core::sys::{Signal, Uid};
 use gpu_core::{Cause, Fate, cli};
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::io;
 
 pub const OUR_FAILURE: u8 = 125;
@@ -30,18 +31,9 @@ impl Ending {
         }
     }
 
-    pub fn not_started(program: &OsStr, error: &io::Error) -> Self {
-        let program = program.display();
-        if error.kind() == io::ErrorKind::NotFound {
-            cli::warn(format_args!(
-                "{program}: not found; check its name and PATH, or use --shell for a command line"
-            ));
-            return Self::Exited(127);
-        }
-        cli::warn(format_args!(
-            "cannot run {program}: {error}; check that it is an executable file"
-        ));
-        Self::Exited(126)
+    pub fn not_started(words: &[OsString], error: &io::Error) -> Self {
+        cli::warn(Fault::behind(words, error));
+        Self::Exited(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
     }
 
     /// Returns the status as a shell would give it.

@@ -18,7 +18,8 @@ const CLEAR_LINE: &str = "\r\x1b[K";
 /// drawn nothing, and its stderr may be a pipe or a log.
 static DRAWN_BY: AtomicU32 = AtomicU32::new(0);
 
-pub(crate) struct Progress {
+/// Shows a wait on stderr. Dropping it takes the live line off the screen.
+pub struct Progress {
     began: Instant,
     next_line: Deadline,
     /// The place in line that goes with the next reason.

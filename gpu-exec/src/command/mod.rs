@@ -1,0 +1,147 @@
+//! The command as it was typed: its variables, its program, and what would keep it from running.
+//!
+//! A command that starts at once is not looked at beforehand, so that a launch costs no more. It is
+//! looked at when its request begins to wait, and when it could not be executed.
+
+mod fault;
+
+pub use fault::Fault;
+
+use crate::args::Args;
+use crate::batch::words::split_name;
+use anyhow::{Result, ensure};
+use gpu_core::cli::progress::Progress;
+use gpu_core::{Event, Listener, cli};
+use nix::unistd::{AccessFlags, access};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// Where execvp(3) looks when PATH is not set.
+const DEFAULT_PATH: &str = "/bin:/usr/bin";
+
+pub struct Command<'a> {
+    /// These come from the leading `NAME=VALUE` words, as with env(1).
+    pub variables: Vec<(&'a OsStr, &'a OsStr)>,
+    /// The program and its arguments.
+    pub words: &'a [OsString],
+}
+
+impl<'a> Command<'a> {
+    pub fn of(words: &'a [OsString]) -> Self {
+        let mut command = Self { variables: Vec::new(), words };
+        while let Some((word, rest)) = command.words.split_first()
+            && let Some(variable) = assignment(word)
+            // A program's path can look like an assignment, as `lr=0.1/run.sh` does.
+            && !command.find(word).is_some_and(|file| is_executable(&file))
+        {
+            command.variables.push(variable);
+            command.words = rest;
+        }
+        command
+    }
+
+    fn variable(&self, name: &str) -> Option<&'a OsStr> {
+        self.variables.iter().rev().find(|(known, _)| *known == name).map(|(_, value)| *value)
+    }
+
+    /// What to give execvpe(3), which would search our own PATH rather than the command's.
+    pub fn file_to_execute(&self) -> Option<OsString> {
+        let program = self.words.first()?;
+        if self.variable("PATH").is_none() {
+            return Some(program.clone());
+        }
+        self.find(program).map(OsString::from)
+    }
+
+    /// Returns the file that a program's name stands for. One that cannot be executed is returned
+    /// only if there is no other.
+    fn find(&self, program: &OsStr) -> Option<PathBuf> {
+        if program.as_bytes().contains(&b'/') {
+            // Behind a folder that we may not enter, the file may well be there.
+            let may_exist = Path::new(program).try_exists().unwrap_or(true);
+            return may_exist.then(|| program.into());
+        }
+        let path = self.variable("PATH").map(OsString::from).or_else(|| std::env::var_os("PATH"));
+        let files: Vec<PathBuf> = std::env::split_paths(&path.unwrap_or(DEFAULT_PATH.into()))
+            .map(|folder| Path::new(".").join(folder).join(program))
+            .filter(|file| file.is_file())
+            .collect();
+        files.iter().find(|file| is_executable(file)).or(files.first()).cloned()
+    }
+}
+
+fn assignment(word: &OsStr) -> Option<(&OsStr, &OsStr)> {
+    let (name, rest) = split_name(word.as_bytes());
+    let value = rest.strip_prefix(b"=")?;
+    let is_name = name.starts_with(|first: char| !first.is_ascii_digit());
+    is_name.then(|| (OsStr::from_bytes(&word.as_bytes()[..name.len()]), OsStr::from_bytes(value)))
+}
+
+fn is_executable(file: &Path) -> bool {
+    file.is_file() && access(file, AccessFlags::X_OK).is_ok()
+}
+
+/// Refuses words that no wait could make into a command that runs on its claim.
+pub fn check_words(args: &Args) -> Result<()> {
+    if args.shell {
+        return Ok(());
+    }
+    let command = Command::of(&args.command);
+    ensure!(!command.words.is_empty(), "no command after the variables; add one");
+    ensure!(
+        command.variable("CUDA_VISIBLE_DEVICES").is_none(),
+        "setting CUDA_VISIBLE_DEVICES would take the job off the GPUs that it claims; \
+         choose them with -d LIST"
+    );
+    Ok(())
+}
+
+/// Returns what would keep the command from running now. Only a shell can tell that of a line.
+pub fn check(args: &Args) -> Option<Fault> {
+    if args.shell { None } else { Fault::of(&Command::of(&args.command)) }
+}
+
+/// Explains a script that has been executed but is about to go wrong, as one does whose first line
+/// is `#!/usr/bin/env python` and a carriage return. Programs on PATH are spared the search.
+pub fn warn_of_a_bad_script(args: &Args) {
+    let command = Command::of(&args.command);
+    let is_a_path = command.words.first().is_some_and(|word| word.as_bytes().contains(&b'/'));
+    // A script that has already removed itself was fine.
+    if is_a_path && let Some(fault) = check(args).filter(Fault::is_in_a_script) {
+        cli::warn(fault);
+    }
+}
+
+/// Shows a wait as usual, after a warning if the command is faulty. The request still waits, since
+/// the command may be built or installed meanwhile.
+pub struct WarnBeforeWaiting<'a> {
+    unchecked: Option<&'a Args>,
+    listener: Progress,
+}
+
+impl<'a> WarnBeforeWaiting<'a> {
+    pub fn new(args: &'a Args) -> Self {
+        Self { unchecked: Some(args), listener: Progress::new(args.quiet) }
+    }
+}
+
+impl Listener for WarnBeforeWaiting<'_> {
+    fn hear(&mut self, event: Event) {
+        if matches!(event, Event::Waiting(_))
+            && let Some(fault) = self.unchecked.take().and_then(check)
+        {
+            cli::warn(format_args!("{fault} (waiting anyway, in case that changes)"));
+        }
+        self.listener.hear(event);
+    }
+
+    fn wants_place(&self) -> bool {
+        self.listener.wants_place()
+    }
+
+    fn wants_news_in(&self) -> Option<Duration> {
+        self.listener.wants_news_in()
+    }
+}
