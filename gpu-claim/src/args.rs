@@ -24,7 +24,7 @@ Exit status: 0 done, 1 not obtained or no such job (or -E), 2 error.";
 #[command(name = "gpu-claim", version, after_help = AFTER_HELP, args_override_self = true)]
 pub struct Args {
     /// Hold the claim for this long; with --renew, +DUR adds to what is left
-    #[arg(long = "for", value_name = "DUR", conflicts_with = "pid")]
+    #[arg(long = "for", alias = "time", value_name = "DUR", conflicts_with = "pid")]
     pub lease: Option<Length>,
     /// Book from then: 09:00, tomorrow 09:00, 2027-03-01 09:00 or +2h
     // The day and the time may come as two words, so that they need no quotes.
@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long, value_name = "PID")]
     pub pid: Option<Pid>,
     /// Name the claim; the same request again returns it
-    #[arg(long)]
+    #[arg(long, alias = "name")]
     pub tag: Option<Tag>,
     /// Tell others what it is for
     #[arg(long, value_name = "TEXT")]

@@ -55,8 +55,9 @@ pub fn renew(
     }
     for (claim, until) in &renewals {
         show::print(claim, &host, args.format)?;
-        // A script that renews in a loop has no use for this line.
-        if !args.quiet && std::io::stderr().is_terminal() {
+        // A script that renews in a loop knows the new end, unless it has added to the old one.
+        let is_news = matches!(length, Some(Length::More(_))) || std::io::stderr().is_terminal();
+        if !args.quiet && is_news {
             cli::warn(format_args!("claim {} now lasts until {}", claim.id, show_time(*until)));
         }
     }

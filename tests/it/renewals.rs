@@ -16,7 +16,8 @@ fn a_plus_adds_to_what_is_left_of_a_lease() {
     rig.pass_time(20 * MINUTE);
     for (length, total) in [("+1h", 120), ("+15m", 135), ("1h", 80)] {
         let renewed = renew(&rig, &format!("--tag t --for {length}"));
-        assert_eq!((renewed.code(), &*renewed.stderr, minutes(&rig)), (0, "", total), "{length}");
+        assert_eq!((renewed.code(), minutes(&rig)), (0, total), "{length}");
+        assert_eq!(renewed.stderr.is_empty(), !length.starts_with('+'), "{renewed:?}");
     }
     for length in ["+", "+0", "+-1h", "+soon"] {
         renew(&rig, &format!("--tag t --for {length}")).fails(2, "--for");

@@ -3,6 +3,7 @@
 use super::keep::Lending;
 use super::schedule::{Action, schedule_with};
 use crate::model::Host;
+use crate::model::claim::{Claim, Origin};
 use crate::model::ticket::Ticket;
 use crate::model::timing::Timing;
 use crate::model::units::between;
@@ -20,8 +21,7 @@ pub(crate) fn to_start_now(host: &Host, own: &Ticket) -> Advice {
     let starts_with = |timing: Timing| {
         let mut changed = own.clone();
         changed.plea.request.terms.timing = timing;
-        let schedule = schedule_with(host, &changed);
-        schedule.row(own.id()).is_some_and(|row| matches!(row.action, Action::Start(_)))
+        starts(host, &changed)
     };
     if timing.preemptible || starts_with(timing) {
         return Advice::default();
@@ -47,4 +47,27 @@ pub(crate) fn to_start_now(host: &Host, own: &Ticket) -> Advice {
         limit: limits.find(|limit| starts_with(Timing { limit: Some(*limit), ..timing })),
         preemptible: starts_with(Timing { preemptible: true, ..timing }),
     }
+}
+
+/// A claim that the waiter's owner took with gpu-claim, and in which the request would start now.
+/// People take a lease and then forget that a plain request waits for it like anybody else's.
+pub(crate) fn own_claim_with_room<'a>(host: &'a Host, own: &Ticket) -> Option<&'a Claim> {
+    let is_beside_it = |claim: &&Claim| {
+        claim.owner == own.id().owner
+            && claim.origin == Origin::Claim
+            && !claim.tentative
+            && claim.ancestors == own.request().ancestors
+    };
+    let found = host.claims.iter().filter(is_beside_it).find(|claim| {
+        let mut nested = own.clone();
+        nested.plea.request.ancestors = claim.lineage();
+        nested.plea.request.candidates.retain(|uuid| claim.has_device(uuid));
+        starts(host, &nested)
+    });
+    found.filter(|_| !starts(host, own))
+}
+
+fn starts(host: &Host, ticket: &Ticket) -> bool {
+    let schedule = schedule_with(host, ticket);
+    schedule.row(ticket.id()).is_some_and(|row| matches!(row.action, Action::Start(_)))
 }

@@ -63,7 +63,7 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
             Ok(device) => permitted.push(device),
             Err(why) if selection.exactly.is_some() => {
                 if let Some(parent) = parent.filter(|_| filter.is_outside_parent(*index)) {
-                    bail!("GPU {index} {}: {}", why.of_one, filter.inside(parent));
+                    bail!("asked for GPU {index}, but {}", filter.inside(parent));
                 }
                 bail!("GPU {index} {}; ask for another", why.of_one)
             }

@@ -6,7 +6,7 @@ use crate::model::Host;
 use crate::model::claim::{Claim, Origin};
 use crate::model::ticket::Ticket;
 use crate::model::units::show_duration;
-use crate::policy::advice::to_start_now;
+use crate::policy::advice::{own_claim_with_room, to_start_now};
 use crate::policy::forecast::forecast;
 use crate::policy::nesting::{Occupant, live_parent};
 use crate::policy::reason::{Obstacle, Shortfall};
@@ -125,6 +125,13 @@ fn obstacle(
 }
 
 fn advice(host: &Host, own: &Ticket, is_a_job: bool) -> Option<String> {
+    if let Some(claim) = own_claim_with_room(host, own) {
+        return Some(format!(
+            "you hold {} already; to run there now, add --claim {}",
+            claim.name_gpus(),
+            claim.id
+        ));
+    }
     let advice = to_start_now(host, own);
     let flag = if is_a_job { "-t" } else { "--for" };
     let limit = advice.limit.map(|limit| format!("{flag} {} or less", show_duration(limit)));
