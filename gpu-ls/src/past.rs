@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use gpu_core::cli::table::Shown::{Always, Picture, Wide};
 use gpu_core::cli::table::{Cell, Color, Table};
 use gpu_core::sys::{Uid, host_name, user};
-use gpu_core::{Fate, Site, between, cli};
+use gpu_core::{Cause, Fate, Record, Site, between, cli};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 
@@ -81,19 +81,7 @@ pub fn history(site: &Site, args: &Args) -> Result<()> {
         {
             return Ok(());
         }
-        let outcome = match record.fate {
-            None => Cell::Tinted("running", Color::Blue),
-            Some(_) if record.preempted_by.is_some() => Cell::Tinted("preempted", Color::Yellow),
-            Some(Fate::Exited) => Cell::Tinted(
-                "exited",
-                if record.status == Some(0) { Color::Green } else { Color::Red },
-            ),
-            Some(Fate::Signalled) => Cell::Tinted("signalled", Color::Red),
-            Some(Fate::Timeout) => Cell::Tinted("timeout", Color::Yellow),
-            Some(Fate::Released) => Cell::Tinted("released", Color::Green),
-            Some(Fate::Expired) => Cell::Tinted("expired", Color::Green),
-            Some(Fate::Lost) => Cell::Tinted("lost", Color::Magenta),
-        };
+        let outcome = outcome(&record);
         let ran = between(record.started, record.until.min(now));
         table.row(&[
             Cell::Text(host.clone()),
@@ -117,6 +105,25 @@ pub fn history(site: &Site, args: &Args) -> Result<()> {
     })?;
     skipped.iter().for_each(cli::warn);
     table.finish()
+}
+
+fn outcome(record: &Record) -> Cell {
+    if let Some(cause) = record.cause {
+        let tint = if cause == Cause::Cancelled { Color::Yellow } else { Color::Red };
+        return Cell::Tinted(cause.name(), tint);
+    }
+    match record.fate {
+        None => Cell::Tinted("running", Color::Blue),
+        Some(_) if record.preempted_by.is_some() => Cell::Tinted("preempted", Color::Yellow),
+        Some(Fate::Exited) => {
+            Cell::Tinted("exited", if record.status == Some(0) { Color::Green } else { Color::Red })
+        }
+        Some(Fate::Signalled) => Cell::Tinted("signalled", Color::Red),
+        Some(Fate::Timeout) => Cell::Tinted("timeout", Color::Yellow),
+        Some(Fate::Released) => Cell::Tinted("released", Color::Green),
+        Some(Fate::Expired) => Cell::Tinted("expired", Color::Green),
+        Some(Fate::Lost) => Cell::Tinted("lost", Color::Magenta),
+    }
 }
 
 #[derive(Default)]

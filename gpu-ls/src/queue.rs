@@ -8,6 +8,7 @@ use gpu_core::cli::table::Shown::{Always, Wide};
 use gpu_core::cli::table::{Cell, Table};
 use gpu_core::sys::{host_name, user};
 use gpu_core::{Action, Host, Row, Schedule, Site, Size, Ticket, between, following, schedule};
+use std::collections::BTreeMap;
 
 const FOLLOWING: &str = "behind a like request";
 
@@ -48,13 +49,15 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
         "mem_mib",
         "pending",
         "waiting_s",
-        "starts_by",
         "tag",
         "note",
     ]);
     table.may_leave_out(&["position", "reason", "waiting_s"]);
     let is_brief = table.is_at_a_glance();
     let estimates = Estimates::for_column("starts_by", &table, host, site);
+    let batches = site.ledger.batches()?.into_iter();
+    let mut uncounted: BTreeMap<_, _> =
+        batches.map(|batch| ((batch.owner, batch.id), batch.pending)).collect();
     for ((ticket, row), position) in all.zip(1..) {
         if !args.includes(ticket.place.owner) || !args.includes_tag(&ticket.plea.label.tag) {
             continue;
@@ -71,6 +74,9 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
             Size::Mib(size) => Some(size),
             part => capacity.map(|capacity| part.on(capacity)),
         });
+        let id = ticket.claim_id();
+        // Only a batch's first row has the count, so that the column adds up.
+        let pending = uncounted.remove(&(ticket.place.owner, id.root()));
         table.row(&[
             Cell::text(host_name()),
             count(position),
@@ -83,9 +89,9 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
             Cell::maybe(plea.label.tag.as_ref(), Cell::text),
             Cell::maybe(plea.label.command.as_ref(), Cell::text),
             estimates.starts_by(ticket),
-            Cell::Unknown,
+            Cell::text(id),
             Cell::maybe(plea.label.note.as_ref(), Cell::text),
-            Cell::Unknown,
+            Cell::maybe(pending, |pending| Cell::Count(pending as u64)),
         ])?;
     }
     Ok(table)
