@@ -3,6 +3,8 @@
 //! make, xargs, GNU parallel, task-spooler and tmux are real. Programs that need a GPU, a daemon
 //! or another host are stand-ins that record how they were called.
 
+mod recipes;
+
 use crate::rig::*;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixListener;
@@ -34,7 +36,10 @@ fn host(settings: &str) -> Rig {
         rig.script(program, &format!("echo \"{program} $* on $CUDA_VISIBLE_DEVICES${{GPU_TIME_LEFT:+ for $GPU_TIME_LEFT}}\" >>$RIG/work/ran"));
     }
     rig.script("sudo", "exec \"$@\"");
-    rig.script("ssh", "shift; exec sh -c \"$*\"");
+    rig.install(&repository("tests/it/examples/ssh"), "bin/ssh");
+    rig.script("busctl", "echo 'b true'");
+    rig.script("loginctl", "");
+    rig.script("systemd-run", "while [ \"${1#-}\" != \"$1\" ]; do shift; done; exec \"$@\"");
     rig.script("sendmail", "cat >$RIG/work/draft && mv $RIG/work/draft $RIG/work/mail");
     let [sendmail, syslog, terminals] =
         ["bin/sendmail", "no-syslog", "no-terminals"].map(|name| rig.path(name));
@@ -50,19 +55,31 @@ fn bash(rig: &Rig, example: &str) -> Command {
     command
 }
 
+fn await_detached_jobs(rig: &Rig) {
+    eventually("no job waits or runs", || {
+        rig.ls("queue").is_empty() && !rig.column("claims", "kind").contains("lock")
+    });
+}
+
 /// Runs an example on a fresh host, and returns what the stand-ins recorded.
 fn run(example: &str) -> String {
     let rig = host("");
     rig.write("work/Makefile", &blocks(&text("docs/recipes.md"), "make")[0]);
+    // A job must still be there to be cancelled, and leaves no mark.
+    let cancels = example.contains("--cancel");
+    if cancels {
+        rig.script("python", "exec sleep 100");
+    }
     let finished = bash(&rig, example).run();
     if example.contains("tsp ") {
         bash(&rig, "tsp -K").run().ok();
     }
     assert!(finished.status.success(), "{example}\n{finished:?}");
+    await_detached_jobs(&rig);
     let ran = rig.read("work/ran");
     let starts_a_job =
         ["python", "torchrun", "jupyter", "make "].iter().any(|program| example.contains(program));
-    assert_eq!(!ran.is_empty(), starts_a_job, "{example}");
+    assert_eq!(!ran.is_empty(), starts_a_job && !cancels, "{example}");
     let on_no_gpu = ran.lines().any(|line| line.ends_with(" on "));
     assert!(!on_no_gpu || example.starts_with("gpu-idle -q"), "{example}\n{ran}");
     ran
