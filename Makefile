@@ -51,7 +51,7 @@ uninstall:
 	    rm -f "$(root)/bin/$$tool" "$(share)/man/man1/$$tool.1" "$(share)/bash-completion/completions/$$tool" \
 	        "$(share)"/zsh/*/_$$tool "$(share)/fish/vendor_completions.d/$$tool.fish"; \
 	done
-	rm -f "$(share)"/man/man[57]/gpuutils.[57] "$(root)/lib/tmpfiles.d/gpuutils.conf" "$(root)/lib/systemd/system/gpu-reap.service"
+	rm -f "$(share)"/man/man[57]/gpuutils*.[57] "$(root)/lib/tmpfiles.d/gpuutils.conf" "$(root)/lib/systemd/system/gpu-reap.service"
 	rm -rf "$(share)/gpuutils" "$(share)/doc/gpuutils"
 
 deb: $(built)

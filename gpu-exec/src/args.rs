@@ -11,20 +11,22 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+const USAGE: &str = "gpu-exec [OPTIONS] [--] COMMAND...
+       gpu-exec [OPTIONS] --batch FILE";
+
 const AFTER_HELP: &str = "\
 Examples:
   gpu-exec -n 2 -t 8h -- torchrun train.py     wait your turn, run, release
-  gpu-exec --mem 10G -- ./eval model.pt        share a GPU
+  gpu-exec --detach --mem 10G ./eval model.pt  share a GPU, and log out
   gpu-exec --batch sweep.txt --log-dir logs    a file of commands
 
-Exit status: the command's own, or
-  75 not obtained (or -E)   124 time limit   125 gpu-exec failed
-  126 cannot be run         127 not found    1 a line of the batch failed
-  76 pre-empted             77 --enforce     143 cancelled";
+Exit status: the command's own, or 1 a batch's line failed, 75 not obtained,
+  76 pre-empted, 77 ended by --enforce, 124 time limit, 125 gpu-exec failed,
+  126 cannot be run, 127 not found, 143 cancelled.";
 
 /// Wait for GPUs, run a command on them, and release them
 #[derive(Clone, clap::Parser)]
-#[command(name = "gpu-exec", version, after_help = AFTER_HELP, args_override_self = true)]
+#[command(name = "gpu-exec", version, override_usage = USAGE, after_help = AFTER_HELP, args_override_self = true)]
 pub struct Args {
     /// Limit the run, which may let it start sooner; 0 is no limit
     #[arg(short, long, alias = "time", value_name = "DUR", value_parser = parse_duration)]
@@ -108,7 +110,7 @@ pub struct Args {
     )]
     pub retries: u32,
     /// The command and its arguments
-    #[arg(trailing_var_arg = true)]
+    #[arg(trailing_var_arg = true, hide = true)]
     pub command: Vec<OsString>,
     /// Only a line of a batch has this, from the set-up lines above it.
     #[arg(skip)]
