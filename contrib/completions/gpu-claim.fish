@@ -7,8 +7,9 @@ complete -c gpu-claim -l note -d 'Tell others what it is for' -r
 complete -c gpu-claim -l user -d 'Act for this user (root only)' -r
 complete -c gpu-claim -l job -d 'Act for the job whose prolog or epilog this is: sge or slurm' -r -f -a "sge\t''
 slurm\t''"
-complete -c gpu-claim -l release -d 'End the claim named by ID, --tag or -d' -r
+complete -c gpu-claim -l release -d 'End the claim named by ID (or a prefix, or a tag), --tag or -d' -r
 complete -c gpu-claim -l renew -d 'Make that lease or job end --for DUR from now' -r
+complete -c gpu-claim -l cancel -d 'End that job or batch, or take it out of the queue' -r
 complete -c gpu-claim -l format -d 'list (0,1), uuid, id, env, vars or json' -r -f -a "list\t''
 uuid\t''
 id\t''

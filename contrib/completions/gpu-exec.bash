@@ -23,7 +23,7 @@ _gpu__exec() {
 
     case "${cmd}" in
         gpu__exec)
-            opts="-t -k -s -E -q -n -d -m -w -h -V --timeout --deadline --signal --kill-after --preemptible --requeue --first --kill-leftovers --shell --uuid --tag --note --startup-time --conflict-exit-code --quiet --batch --max-gpus --log-dir --resume --retries --count --devices --among --exclude --mem --stack --min-free --model --max-util --max-used --settle --gate --wait --claim --config --state-dir --help --version"
+            opts="-t -k -s -E -q -n -d -m -w -h -V --timeout --deadline --signal --kill-after --preemptible --requeue --first --kill-leftovers --enforce --shell --uuid --tag --note --startup-time --conflict-exit-code --quiet --detach --log-dir --notify-command --batch --max-gpus --resume --follow --halt --retries --count --devices --among --exclude --mem --stack --min-free --model --max-util --max-used --settle --gate --wait --claim --config --state-dir --help --version"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -77,6 +77,14 @@ _gpu__exec() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --log-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --notify-command)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --batch)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -85,7 +93,7 @@ _gpu__exec() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
-                --log-dir)
+                --halt)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

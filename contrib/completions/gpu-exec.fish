@@ -2,13 +2,15 @@ complete -c gpu-exec -s t -l timeout -d 'Limit the run, which may let it start s
 complete -c gpu-exec -l deadline -d 'Limit the wait and the run together' -r
 complete -c gpu-exec -l signal -d 'The signal to send at a limit, or to yield' -r
 complete -c gpu-exec -s k -l kill-after -d 'Send KILL this long after it; 0 is never [default: 30s]' -r
-complete -c gpu-exec -l tag -d 'Label the claim' -r
+complete -c gpu-exec -l tag -d 'Name the job' -r
 complete -c gpu-exec -l note -d 'Tell others what it is for' -r
 complete -c gpu-exec -s s -l startup-time -d 'How long the job may take to reach its GPUs [default: 30s]' -r
 complete -c gpu-exec -s E -l conflict-exit-code -d 'The exit status for "not obtained"' -r
+complete -c gpu-exec -l log-dir -d 'Keep the output here, and a batch\'s statuses' -r -F
+complete -c gpu-exec -l notify-command -d 'Run this shell command at the end, with JSON on its stdin' -r
 complete -c gpu-exec -l batch -d 'Run a shell command a line, as many at once as fit; `-` is stdin' -r -F
 complete -c gpu-exec -l max-gpus -d 'Hold at most this many devices at once' -r
-complete -c gpu-exec -l log-dir -d 'Keep each line\'s output and status here' -r -F
+complete -c gpu-exec -l halt -d 'Start no more lines once N have failed' -r
 complete -c gpu-exec -l retries -d 'Rerun a line that fails, up to N times' -r
 complete -c gpu-exec -s n -l count -d 'How many, all or nothing: N, MIN-MAX or `all` [default: 1]' -r
 complete -c gpu-exec -s d -l devices -d 'Exactly these: indices, ranges or UUIDs; `-` reads stdin' -r
@@ -30,9 +32,12 @@ complete -c gpu-exec -l preemptible -d 'Run on whatever is free or kept, and yie
 complete -c gpu-exec -l requeue -d 'After yielding, wait again and rerun the command'
 complete -c gpu-exec -l first -d 'Go ahead of your own other requests'
 complete -c gpu-exec -l kill-leftovers -d 'End what the command leaves that would keep its claim'
+complete -c gpu-exec -l enforce -d 'End the job if it outgrows its share or uses another GPU'
 complete -c gpu-exec -l shell -d 'Run the words as one command line, in bash by default'
 complete -c gpu-exec -l uuid -d 'Put UUIDs in CUDA_VISIBLE_DEVICES'
 complete -c gpu-exec -s q -l quiet -d 'Do not say why it waits'
-complete -c gpu-exec -l resume -d 'Skip the lines that succeeded there'
+complete -c gpu-exec -l detach -d 'Print the job\'s ID and return; it survives a logout'
+complete -c gpu-exec -l resume -d 'Skip the lines that succeeded in --log-dir'
+complete -c gpu-exec -l follow -d 'Keep reading the file as lines are appended'
 complete -c gpu-exec -s h -l help -d 'Print help'
 complete -c gpu-exec -s V -l version -d 'Print version'

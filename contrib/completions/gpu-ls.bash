@@ -23,13 +23,17 @@ _gpu__ls() {
 
     case "${cmd}" in
         gpu__ls)
-            opts="-o -h -V --user --since --until --format --csv --json --columns --no-header --config --state-dir --help --version devices procs claims queue history usage"
+            opts="-o -h -V --watch --user --me --tag --since --until --log-dir --format --color --csv --json --columns --no-header --config --state-dir --help --version devices procs claims queue history usage batch"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
                 --user)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --tag)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -41,8 +45,16 @@ _gpu__ls() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --log-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --format)
                     COMPREPLY=($(compgen -W "table csv json prometheus" -- "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
                     return 0
                     ;;
                 --columns)

@@ -1,13 +1,20 @@
 complete -c gpu-ls -l user -d 'Only this user\'s rows' -r
-complete -c gpu-ls -l since -d 'History and usage from then: 2026-11-01, 2026-11-01T08:00, or 7d ago' -r
+complete -c gpu-ls -l tag -d 'Only rows with this tag; FILE also matches a batch\'s FILE:LINE' -r
+complete -c gpu-ls -l since -d 'History and usage from then: 2026-11-01T08:00, yesterday, or 7d ago' -r
 complete -c gpu-ls -l until -d 'History and usage before then' -r
+complete -c gpu-ls -l log-dir -d 'The folder of the batch to list' -r -F
 complete -c gpu-ls -l format -d 'table, csv, json, or prometheus for the whole host' -r -f -a "table\t''
 csv\t''
 json\t''
 prometheus\t''"
+complete -c gpu-ls -l color -d 'auto, always or never' -r -f -a "auto\t''
+always\t''
+never\t''"
 complete -c gpu-ls -s o -l columns -d 'Print these columns, split by commas, or `all`' -r
 complete -c gpu-ls -l config -d 'The config file; hold files lie beside it [env: GPU_CONFIG]' -r -F
 complete -c gpu-ls -l state-dir -d 'The folder of claims [env: GPU_STATE_DIR]' -r -F
+complete -c gpu-ls -l watch -d 'Redraw every second, until q or Ctrl-C'
+complete -c gpu-ls -l me -d 'Only your own rows'
 complete -c gpu-ls -l csv -d 'Print CSV'
 complete -c gpu-ls -l json -d 'Print a JSON array of flat objects'
 complete -c gpu-ls -l no-header -d 'Leave out the header line'

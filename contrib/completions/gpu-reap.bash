@@ -23,7 +23,7 @@ _gpu__reap() {
 
     case "${cmd}" in
         gpu__reap)
-            opts="-a -k -o -h -V --source --kill --watch --all --query-interval --grace --kill-after --spare-user --spare-command --containers --overstay --unused --sge-resource --notify-email --notify-command --csv --json --columns --no-header --config --state-dir --help --version"
+            opts="-a -k -o -h -V --source --kill --watch --all --query-interval --grace --kill-after --spare-user --spare-command --containers --overstay --unused --idle --sge-resource --notify-email --notify-command --csv --json --columns --no-header --config --state-dir --help --version"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -62,6 +62,10 @@ _gpu__reap() {
                     return 0
                     ;;
                 --unused)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --idle)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

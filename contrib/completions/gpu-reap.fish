@@ -6,8 +6,9 @@ complete -c gpu-reap -l spare-user -d 'Never this user\'s processes; repeatable'
 complete -c gpu-reap -l spare-command -d 'Never processes of this name; repeatable' -r
 complete -c gpu-reap -l overstay -d 'End a process this long after its lease expired' -r
 complete -c gpu-reap -l unused -d 'Report claims unused for this long; --kill ends such leases' -r
+complete -c gpu-reap -l idle -d 'Watch for claims that hold memory at 0% utilisation this long' -r
 complete -c gpu-reap -l sge-resource -d 'Grid Engine\'s complex for GPUs [default: gpu]' -r
-complete -c gpu-reap -l notify-email -d 'Mail each kill here; repeatable' -r
+complete -c gpu-reap -l notify-email -d 'Mail each notice here; repeatable' -r
 complete -c gpu-reap -l notify-command -d 'Give each notice to this shell command, as JSON on stdin' -r
 complete -c gpu-reap -s o -l columns -d 'Print these columns, split by commas, or `all`' -r
 complete -c gpu-reap -l config -d 'The config file; hold files lie beside it [env: GPU_CONFIG]' -r -F
