@@ -39,8 +39,9 @@ pub(super) fn cut_middle(text: &str, room: usize) -> String {
     if width(text) <= room {
         return text.into();
     }
+    let Some(without_ellipsis) = room.checked_sub(1) else { return String::new() };
     let end = end(text, room / 2);
-    cut(&text[..text.len() - end.len()], room - width(end)) + end
+    format!("{}…{end}", start(text, without_ellipsis - width(end)))
 }
 
 /// Breaks the text into lines, between words where it can. There is always at least one line.
