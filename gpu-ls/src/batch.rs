@@ -3,12 +3,12 @@
 use crate::args::Args;
 use crate::now::mib;
 use anyhow::{Result, bail};
-use gpu_core::Site;
 use gpu_core::cli::table::Shown::{Always, Wide};
 use gpu_core::cli::table::{Cell, Color, Table};
 use gpu_core::journal::{self, LineState};
-use gpu_core::sys::Uid;
 use gpu_core::sys::text::join;
+use gpu_core::sys::{Uid, user};
+use gpu_core::{Site, cli};
 use std::path::PathBuf;
 
 pub fn list(site: &mut Site, args: &Args) -> Result<()> {
@@ -31,6 +31,15 @@ pub fn list(site: &mut Site, args: &Args) -> Result<()> {
         ("runs", Wide),
     ];
     let mut lines = journal::list(&folder, &site.ledger)?;
+    if let Some(line) = lines.first()
+        && line.owner != Uid::effective()
+        && line.command.is_none()
+    {
+        let owner = user::name(line.owner);
+        cli::warn(format_args!(
+            "only {owner} and root can see the commands, and the pending lines"
+        ));
+    }
     lines.retain(|line| args.includes(line.owner) && args.includes_tag(&line.tag));
     let mut table = Table::new(&args.output, &columns)?;
     // On a terminal, the folder would take the room that the command needs.

@@ -1,12 +1,13 @@
 //! The batches that are running, and asking one to cancel lines.
 //!
 //! A runner keeps a record, `batch.ID`, which is live while it is locked and belongs to the file's
-//! owner. Beside it lies a named pipe, `batch.ID.in`, to which only that owner and root can write.
+//! owner. It names a pipe, `batch.pipe.TOKEN`, to which only that owner and root can write. The
+//! token is random and the pipe is made first, so that nobody can take either name beforehand.
 //!
 //! Only the runner knows its pending lines, so it is the runner that looks a name up:
 //!
-//! 1. The asker makes a pipe for the answer, `batch.ID.TOKEN`, and gives it to the batch's owner.
-//! 2. It writes the name and the token to the runner's pipe.
+//! 1. The asker makes another such pipe for the answer, and gives it to the batch's owner.
+//! 2. It writes the name and that pipe's token to the runner's pipe.
 //! 3. The runner cancels what has that name, and answers with what that was.
 //!
 //! No process is signalled on a record's word, no call blocks, and the asker waits only until its
@@ -29,6 +30,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
 pub(super) const BATCH: &str = "batch.";
+const PIPE: &str = "batch.pipe.";
 
 /// A batch whose runner lives.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,6 +47,8 @@ pub struct Batch {
     pub log_dir: Option<PathBuf>,
     pub process: Option<ProcessId>,
     pub started: Timestamp,
+    /// The token of the runner's pipe.
+    pipe: Fingerprint,
     /// The lines that have yet to start, those with a ticket included.
     #[serde(with = "fixed_width")]
     pub pending: usize,
@@ -83,8 +87,12 @@ fn name_of(id: &ClaimId) -> String {
     format!("{BATCH}{id}")
 }
 
-fn name_of_pipe(id: &ClaimId, ending: impl std::fmt::Display) -> String {
-    format!("{BATCH}{id}.{ending}")
+fn name_of_pipe(token: Fingerprint) -> String {
+    format!("{PIPE}{token}")
+}
+
+fn new_token() -> Fingerprint {
+    Fingerprint::of(&fastrand::u64(..).to_ne_bytes())
 }
 
 fn read(folder: &Folder, name: &str) -> Option<Batch> {
@@ -94,14 +102,36 @@ fn read(folder: &Folder, name: &str) -> Option<Batch> {
     is_genuine.then(|| Batch { owner: Uid(found.metadata.uid()), ..batch })
 }
 
-/// Whether this record or pipe is of a batch whose runner has gone.
+/// Whether this is a record that nobody has locked, or a pipe that nobody reads.
 pub(super) fn is_left_over(folder: &Folder, name: &str) -> bool {
-    let id = name.split('.').nth(1).unwrap_or_default();
-    match folder.file(&format!("{BATCH}{id}")) {
-        Ok(Some(record)) => matches!(lock::is_held(&record), Ok(false)),
-        Ok(None) => true,
-        Err(_) => false,
+    if name.starts_with(PIPE) {
+        let is_unread = |(owner, _)| fifo::open_to_write(folder, name, owner).is_none();
+        return folder.stat(name).is_some_and(is_unread);
     }
+    let is_unlocked = |record: File| matches!(lock::is_held(&record), Ok(false));
+    folder.file(name).ok().flatten().is_some_and(is_unlocked)
+}
+
+fn records_in(folder: &Folder) -> Result<Vec<String>> {
+    let mut names = folder.names_starting(BATCH)?;
+    names.retain(|name| !name.starts_with(PIPE));
+    Ok(names)
+}
+
+/// Removes the files of killed runners. The general sweep does so too, but only after a minute.
+fn sweep(home: &Folder) -> Result<()> {
+    let is_ours_to_sweep = |name: &String| {
+        home.stat(name).is_some_and(|(owner, _)| may_remove(owner)) && is_left_over(home, name)
+    };
+    for name in records_in(home)?.into_iter().filter(is_ours_to_sweep) {
+        let content = home.file(&name)?.and_then(|record| inspect(&record).ok());
+        let batch = content.and_then(|it| serde_json::from_slice::<Batch>(&it.content).ok());
+        if let Some(pipe) = batch.map(|batch| name_of_pipe(batch.pipe)).filter(is_ours_to_sweep) {
+            home.remove(&pipe);
+        }
+        home.remove(&name);
+    }
+    Ok(())
 }
 
 impl Ledger {
@@ -109,9 +139,7 @@ impl Ledger {
     pub fn batches(&self) -> Result<Vec<Batch>> {
         let mut batches = Vec::new();
         for folder in self.location.existing()? {
-            let names = folder.names_starting(BATCH)?;
-            let records = names.iter().filter(|name| name.matches('.').count() == 1);
-            batches.extend(records.filter_map(|name| read(&folder, name)));
+            batches.extend(records_in(&folder)?.iter().filter_map(|name| read(&folder, name)));
         }
         batches.sort_by(|a, b| (a.started, &a.id).cmp(&(b.started, &b.id)));
         Ok(batches)
@@ -125,13 +153,7 @@ impl Ledger {
         log_dir: Option<PathBuf>,
     ) -> Result<OwnBatch> {
         let (home, owner) = (self.location.home()?, Uid::effective());
-        for name in home.names_starting(BATCH)? {
-            if home.stat(&name).is_some_and(|(its, _)| may_remove(its))
-                && is_left_over(&home, &name)
-            {
-                home.remove(&name);
-            }
-        }
+        sweep(&home)?;
         let batch = Batch {
             version: VERSION,
             id,
@@ -141,24 +163,25 @@ impl Ledger {
             log_dir: log_dir.filter(|folder| folder.to_str().is_some()),
             process: ProcessId::of(Pid::this()),
             started: Timestamp::now(),
+            pipe: new_token(),
             pending: 0,
         };
-        // The record comes first, or a sweep could take the pipe for a dead batch's.
-        let record =
-            home.publish(&name_of(&batch.id), &serde_json::to_vec(&batch)?, owner, 0o644)?;
-        let pipe = fifo::make(&home, &name_of_pipe(&batch.id, "in"), owner, 0o600);
+        let (content, pipe_name) = (serde_json::to_vec(&batch)?, name_of_pipe(batch.pipe));
+        let pipe = fifo::make(&home, &pipe_name, owner, 0o600);
+        let published = home.publish(&name_of(&batch.id), &content, owner, 0o644);
+        let record = published.inspect_err(|_| _ = home.remove(&pipe_name))?;
         Ok(OwnBatch { batch, home, record, pipe })
     }
 
     /// Asks a batch to cancel whatever `name` names in it.
     pub fn ask_batch_to_cancel(&self, batch: &Batch, name: &str) -> Result<AwaitedAnswer> {
         let found = self.location.existing()?.into_iter().find_map(|folder| {
-            let pipe = fifo::open_to_write(&folder, &name_of_pipe(&batch.id, "in"), batch.owner)?;
+            let pipe = fifo::open_to_write(&folder, &name_of_pipe(batch.pipe), batch.owner)?;
             Some((folder, pipe))
         });
         let (folder, mut runner) = found.context("its pipe in the state folder has gone")?;
-        let token = Fingerprint::of(&fastrand::u64(..).to_ne_bytes());
-        let pipe_name = name_of_pipe(&batch.id, token);
+        let token = new_token();
+        let pipe_name = name_of_pipe(token);
         let pipe = fifo::make(&folder, &pipe_name, batch.owner, 0o600)
             .with_context(|| format!("cannot make a pipe in {}", folder.path.display()))?;
         let answer = AwaitedAnswer { pipe, folder, name: pipe_name };
@@ -235,7 +258,7 @@ impl OwnBatch {
     }
 
     pub fn answer(&self, request: CancelRequest, cancelled: CancelledLines) {
-        let name = name_of_pipe(&self.batch.id, request.0.token);
+        let name = name_of_pipe(request.0.token);
         if let Some(mut asker) = fifo::open_to_write(&self.home, &name, self.batch.owner)
             && let Ok(answer) = serde_json::to_vec(&cancelled)
         {
@@ -247,6 +270,6 @@ impl OwnBatch {
 impl Drop for OwnBatch {
     fn drop(&mut self) {
         self.home.remove(&name_of(&self.batch.id));
-        self.home.remove(&name_of_pipe(&self.batch.id, "in"));
+        self.home.remove(&name_of_pipe(self.batch.pipe));
     }
 }

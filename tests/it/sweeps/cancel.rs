@@ -24,7 +24,7 @@ fn a_line_is_cancelled_by_any_of_its_names_and_is_neither_retried_nor_a_failure(
     rig.ok(&format!("gpu-claim --cancel {id}-1"));
     assert_ends(batch, 0, "1 succeeded, 0 failed, 5 cancelled");
     assert_eq!(rig.started(1), "a");
-    assert_eq!(rig.column("history", "status"), "143 0");
+    assert_eq!(rig.column("history", "outcome"), "cancelled exited");
     assert!(rig.column(LINES, "state").starts_with("cancelled cancelled"));
 }
 
@@ -76,16 +76,30 @@ fn a_suspended_batch_cancels_a_pending_line_when_it_goes_on() {
 fn only_its_owner_and_root_can_cancel_in_a_batch() {
     let rig = host(1);
     rig.write("work/jobs", "stay a secret\ntrue\ntrue\n");
-    let batch = rig.tool("gpu-exec --batch jobs").user(ALICE).start();
+    let batch = rig.tool("gpu-exec --batch jobs --log-dir logs").user(ALICE).start();
     rig.started(1);
     let id = id_of_batch(&rig);
     let as_bob = |line: &str| rig.sh(line).user(BOB).run();
     as_bob(&format!("gpu-claim --cancel {id}")).fails(2, "belongs to");
     as_bob(&format!("gpu-claim --cancel {id}-3")).fails(2, "belongs to");
     as_bob("gpu-claim --cancel jobs:3").fails(1, "nothing cancelled");
-    as_bob(&format!("[ -p $RIG/state/batch.{id}.in ] && [ ! -w $RIG/state/batch.{id}.in ]")).ok();
+    as_bob("set -- $RIG/state/batch.pipe.*; [ -p $1 ] && [ ! -w $1 ]").ok();
     assert!(!rig.read(&format!("state/batch.{id}")).contains("secret"));
+    let listed = as_bob("gpu-ls batch --log-dir logs");
+    assert!(listed.stderr.contains("can see the commands"), "{listed:?}");
+    assert!(!listed.ok().contains("secret"));
     rig.ok(&format!("gpu-claim --cancel {id}-3"));
     rig.let_go("a");
     assert_ends(batch, 0, "2 succeeded, 0 failed, 1 cancelled");
+}
+
+#[test]
+fn a_line_whose_runner_was_killed_can_still_be_cancelled() {
+    let rig = host(1);
+    let mut batch = rig.batch("--log-dir logs", "stay a\n");
+    rig.started(1);
+    batch.signal(Signal::SIGKILL);
+    batch.exit();
+    rig.ok("gpu-claim --cancel jobs:1");
+    rig.until_states("cancelled");
 }
