@@ -7,6 +7,7 @@ mod deleted;
 mod enforce;
 mod grace;
 mod idle;
+mod idle_watch;
 mod inquiry;
 mod judge;
 mod kill;

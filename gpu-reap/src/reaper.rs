@@ -2,12 +2,12 @@
 
 use crate::enforce::{Enforcer, Stage};
 use crate::grace::Streaks;
-use crate::idle::IdleWatch;
+use crate::idle_watch::IdleWatch;
 use crate::inquiry::{Findings, Inquiry};
 use crate::judge::{Finding, Verdict};
 use crate::outlets::Outlets;
 use crate::pinned::PinnedWatch;
-use crate::report::{self, Action, Key, Row, RowSubject};
+use crate::report::{self, Action, Key, Pass, Row, RowSubject};
 use crate::settings::Settings;
 use anyhow::Result;
 use gpu_core::sys::wait::Deadline;
@@ -27,19 +27,6 @@ pub struct Reaper<'a> {
     /// What the first pass found. A run that is not watching deals with nothing else.
     first_found: Option<BTreeSet<Key>>,
     watching: bool,
-}
-
-pub struct Pass {
-    pub rows: Vec<Row>,
-    pub doubt: Option<String>,
-    /// When the next signal, release or report is due.
-    pub due: Deadline,
-}
-
-impl Pass {
-    pub fn failed(error: anyhow::Error) -> Self {
-        Self { rows: Vec::new(), doubt: Some(format!("{error:#}")), due: Deadline::Never }
-    }
 }
 
 impl<'a> Reaper<'a> {

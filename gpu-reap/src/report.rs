@@ -10,11 +10,26 @@ use anyhow::Result;
 use gpu_core::cli::table::Shown::{Always, Wide};
 use gpu_core::cli::table::{Cell, Color, Column, OutputArgs, Table};
 use gpu_core::sys::process::ProcessId;
+use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, host_name, user};
 use gpu_core::{Claim, ClaimId, Index, show_duration};
 use jiff::Timestamp;
 use serde_json::json;
 use std::time::Duration;
+
+/// The outcome of one pass.
+pub struct Pass {
+    pub rows: Vec<Row>,
+    pub doubt: Option<String>,
+    /// When the next signal, release or report is due.
+    pub due: Deadline,
+}
+
+impl Pass {
+    pub fn failed(error: anyhow::Error) -> Self {
+        Self { rows: Vec::new(), doubt: Some(format!("{error:#}")), due: Deadline::Never }
+    }
+}
 
 const COLUMNS: [Column; 11] = [
     ("host", Wide),

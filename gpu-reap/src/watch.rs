@@ -3,8 +3,8 @@
 use crate::args::Args;
 use crate::changes::Changes;
 use crate::outlets::Outlets;
-use crate::reaper::{Pass, Reaper};
-use crate::report::{self, Action, Key, Row};
+use crate::reaper::Reaper;
+use crate::report::{self, Action, Key, Pass, Row};
 use crate::settings::Settings;
 use anyhow::{Result, bail};
 use gpu_core::cli;
