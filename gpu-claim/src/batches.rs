@@ -5,7 +5,7 @@
 
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, process};
-use gpu_core::{Batch, ClaimId, Named, Site, Tag, cli};
+use gpu_core::{Batch, Claim, ClaimId, Named, Site, Tag, cli};
 use std::time::Duration;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
@@ -41,6 +41,17 @@ impl Named for Candidate<'_> {
     fn owner(&self) -> Uid {
         self.batch.owner
     }
+}
+
+/// Returns the ID of the claim's batch, if that ran `file` and has lost its runner. Only the lines'
+/// tags then say what the batch was called.
+pub fn killed_batch(claim: &Claim, file: &Tag, live: &[Batch]) -> Option<ClaimId> {
+    let (its_file, line) = claim.label.tag.as_ref()?.as_str().rsplit_once(':')?;
+    let batch = claim.id.root();
+    // Anybody may give a job a tag such as `run:3`, but only a line has that number in its ID too.
+    let is_line = claim.id.is_named_by(batch.part(line.parse().ok()?).as_str());
+    let has_runner = live.iter().any(|it| it.owner == claim.owner && it.id == batch);
+    (its_file == file.as_str() && is_line && !has_runner).then_some(batch)
 }
 
 #[derive(Default)]

@@ -93,8 +93,13 @@ fn choose(
         let own = live.iter().filter(|batch| batch.owner == owner);
         let answers = batches::ask(site, own.map(|batch| (batch, name.to_string())));
         let tagged = named::by_name(&Target::Tag(name.clone()), owner, known.iter().copied())?;
-        if answers.has_cancelled || !tagged.is_empty() {
-            return Ok(Some(tagged.into_iter().map(key).chain(answers.whole).collect()));
+        let own_claims = jobs.claims.iter().filter(|claim| claim.owner == owner);
+        let killed = own_claims.filter_map(|claim| batches::killed_batch(claim, name, &live));
+        let mut doomed: Vec<Key> = killed.map(|id| (owner, id)).collect();
+        doomed.extend(tagged.into_iter().map(key));
+        if answers.has_cancelled || !doomed.is_empty() {
+            doomed.extend(answers.whole);
+            return Ok(Some(doomed));
         }
     }
 

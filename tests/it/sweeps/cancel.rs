@@ -103,3 +103,20 @@ fn a_line_whose_runner_was_killed_can_still_be_cancelled() {
     rig.ok("gpu-claim --cancel jobs:1");
     rig.until_states("cancelled");
 }
+
+#[test]
+fn a_batch_whose_runner_was_killed_is_still_cancelled_by_its_file_or_its_id() {
+    for name in [Some("jobs"), Some("--tag jobs"), None] {
+        let rig = host(3);
+        let mut batch = rig.batch("--log-dir logs", "stay a\n--tag own -- stay b\n");
+        rig.started(2);
+        let name = name.map_or_else(|| id_of_batch(&rig), String::from);
+        let _namesake = rig.sh("gpu-exec --tag jobs:1 stay c").start();
+        rig.started(3);
+        batch.signal(Signal::SIGKILL);
+        batch.exit();
+        rig.ok(&format!("gpu-claim --cancel {name}"));
+        rig.until_states("cancelled cancelled");
+        eventually("only the namesake is left", || rig.column("claims", "tag") == "jobs:1");
+    }
+}
