@@ -22,6 +22,7 @@ impl Runner {
             room.record_later(line);
         }
         let Some(run) = child.run.take() else { return self.conclude_unstarted(child) };
+        self.to_retry.remove(&child.task.number);
         // The others may have been waiting for this job, and say so again if they still wait.
         self.children.iter_mut().for_each(|other| other.waiting_for = None);
         if let Some(peak) = child.peak {
@@ -54,22 +55,36 @@ impl Runner {
         if failed_by_itself && !has_other_cause && !NOT_THE_DEVICES_FAULT.contains(&status) {
             self.steering.note_end(&child.task, &run, false);
         }
-        if failed_by_itself
-            && self.launching
-            && let Some(task) = self.retry(&child.task, &run, status, cramped)
-        {
-            self.mark(&task, LineState::Pending, runs, Some(status));
-            return self.backlog.pending.push_front(task);
-        }
-        self.mark(&child.task, LineState::Failed, runs, Some(status));
         let [_, stderr] = child.output.tails();
-        self.tally.fail(Failure {
+        let failure = Failure {
             job: child.task.title(),
             status: Some(status),
             lives_on: lives_on == Some(true),
             log: child.output.log().map(|log| log.stderr_path.clone()),
             last_lines: stderr.last_lines(),
-        });
+        };
+        if failed_by_itself
+            && self.launching
+            && let Some(task) = self.retry(&child.task, &run, status, cramped)
+        {
+            self.mark(&task, LineState::Pending, runs, Some(status));
+            self.to_retry.insert(task.number, failure);
+            return self.backlog.pending.push_front(task);
+        }
+        self.mark(&child.task, LineState::Failed, runs, Some(status));
+        self.tally.fail(failure);
+    }
+
+    /// A line whose next try never came has failed. It is not one of those that did not run.
+    pub(super) fn give_up_retries(&mut self) {
+        for task in std::mem::take(&mut self.backlog.pending) {
+            if let Some(failure) = self.to_retry.remove(&task.number) {
+                self.mark(&task, LineState::Failed, task.earlier_runs(), failure.status);
+                self.tally.failures.push(failure);
+            } else {
+                self.backlog.pending.push_back(task);
+            }
+        }
     }
 
     pub(super) fn count_cancelled(&mut self, task: &Task, runs: usize) {

@@ -24,6 +24,7 @@ use gpu_core::sys::wait::{Deadline, is_readable};
 use gpu_core::sys::{Signal, process};
 use gpu_core::{Cause, Inventory, OwnBatch, Site};
 use intake::Seen;
+use std::collections::HashMap;
 use std::time::Duration;
 
 /// So many different requests may be in the queue at once.
@@ -57,6 +58,8 @@ pub struct Runner {
     parser: Parser,
     seen: Seen,
     backlog: Backlog,
+    /// The last failure of each line that waits for another try, by the number in its ID.
+    to_retry: HashMap<usize, Failure>,
     roster: Option<Roster>,
     record: Option<OwnBatch>,
     room: Option<Room>,
@@ -89,6 +92,7 @@ impl Runner {
             input,
             parser: Parser::new(args.clone()),
             seen: Seen::default(),
+            to_retry: HashMap::new(),
             roster,
             record,
             room: journal.as_ref().map(|journal| Room::new(&journal.folder)),
@@ -138,6 +142,7 @@ impl Runner {
         self.record = None;
         self.launching = false;
         self.read_file(usize::MAX);
+        self.give_up_retries();
         if let Some(room) = &mut self.room {
             room.finish(&mut self.tally);
         }
