@@ -98,16 +98,16 @@ fn repeats_a_booking(
         "the tag `{tag}` names claim {}, which was asked for differently; release it, or choose another tag",
         claim.id
     );
-    show::print(&claim, &host, args.format)?;
+    show::print(site, &claim, &host, args.format)?;
     if !args.quiet {
         cli::warn(format_args!("already booked {}", describe(&claim)));
     }
     Ok(true)
 }
 
-fn announce(site: &Site, args: &Args, booked: &Booked) -> Result<()> {
+fn announce(site: &mut Site, args: &Args, booked: &Booked) -> Result<()> {
     let booking = &booked.claim;
-    if let Err(error) = show::print(booking, &booked.host, args.format) {
+    if let Err(error) = show::print(site, booking, &booked.host, args.format) {
         site.release(booking)?;
         return Err(error);
     }

@@ -18,21 +18,23 @@ use anyhow::{Result, ensure};
 use args::{Args, Scheduler};
 use gpu_core::config::Config;
 use gpu_core::sys::Uid;
-use gpu_core::{Site, cli};
+use gpu_core::{Site, Vendor, cli};
 use mode::Mode;
-use std::cell::Cell;
 use std::process::ExitCode;
 
 pub fn run() -> ExitCode {
-    let obtained = Cell::new(false);
+    let (mut obtained, mut vendor) = (false, None);
     let status = cli::main("gpu-claim", 2, |args: Args| {
-        let done = act(&args)?;
-        obtained.set(done);
+        let done = act(&args, &mut vendor)?;
+        obtained = done;
         Ok(if done { 0 } else { args.conflict_exit_code })
     });
     // `eval` of nothing succeeds, and the script would go on with every GPU in sight.
-    if !obtained.get() && wants_env() {
-        let _ = cli::print("export CUDA_VISIBLE_DEVICES=; false\n");
+    if !obtained && wants_env() {
+        // Flags that do not parse have named no config, so the usual one must do.
+        let usual = || Vendor::of(&Config::load(&Default::default()).unwrap_or_default());
+        let hiding = show::hiding(&vendor.unwrap_or_else(usual));
+        let _ = cli::print(&format!("export {}; false\n", hiding.join(" ")));
     }
     status
 }
@@ -50,8 +52,8 @@ fn wants_env() -> bool {
     asked && !given("--help") && !given("-h")
 }
 
-/// Returns false if the claim was not obtained.
-fn act(args: &Args) -> Result<bool> {
+/// Returns false if the claim was not obtained. `vendor` is filled in once it is known.
+fn act(args: &Args, vendor: &mut Option<Vendor>) -> Result<bool> {
     let mode = Mode::of(args)?;
     let config = match mode {
         // A job's submitter may control a hook's environment, so no setting may come from it.
@@ -59,6 +61,7 @@ fn act(args: &Args) -> Result<bool> {
         _ => Config::load(&args.files)?,
     };
     let site = &mut Site::new(config);
+    *vendor = Some(site.probe.vendor().clone());
     let us = Uid::effective();
     let owner = args.user.unwrap_or(us);
     ensure!(owner == us || us.is_root(), "only root may act for another user; leave out --user");

@@ -54,7 +54,7 @@ pub fn renew(
         }
     }
     for (claim, until) in &renewals {
-        show::print(claim, &host, args.format)?;
+        show::print(site, claim, &host, args.format)?;
         // A script that renews in a loop knows the new end, unless it has added to the old one.
         let is_news = matches!(length, Some(Length::More(_))) || std::io::stderr().is_terminal();
         if !args.quiet && is_news {

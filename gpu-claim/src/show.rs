@@ -3,17 +3,25 @@
 use crate::args::Format;
 use anyhow::{Result, anyhow};
 use gpu_core::cli::table::printable_json;
-use gpu_core::cli::{self, MemoryVariables, job_variables};
+use gpu_core::cli::{self, MemoryVariables, claim_variables};
 use gpu_core::sys::user;
-use gpu_core::{Claim, Host, show_uuids, show_visible};
+use gpu_core::sys::wait::Deadline;
+use gpu_core::{Claim, Host, Site, Spelling, Vendor, show_uuids};
+use std::borrow::Cow;
 
-pub fn print(claim: &Claim, host: &Host, format: Format) -> Result<()> {
+pub fn print(site: &mut Site, claim: &Claim, host: &Host, format: Format) -> Result<()> {
+    let (vendor, mut host) = (&site.probe.vendor().clone(), Cow::Borrowed(host));
+    let names_devices = !matches!(format, Format::Id | Format::Uuid);
+    if names_devices && vendor.needs_reading_to_list() && host.gpus.devices.is_empty() {
+        host.to_mut().gpus = site.probe.read(Deadline::Never)?;
+    }
+    let (host, list) = (&*host, vendor.list(&claim.devices, &host.gpus, Spelling::Safest));
     let text = match format {
-        Format::List => show_visible(&claim.devices, &host.gpus),
+        Format::List => list,
         Format::Uuid => show_uuids(&claim.devices),
         Format::Id => claim.id.to_string(),
-        Format::Env => variables(claim, host, "export ", |name| format!("unset {name}")),
-        Format::Vars => variables(claim, host, "", |name| {
+        Format::Env => variables(vendor, claim, host, "export ", |name| format!("unset {name}")),
+        Format::Vars => variables(vendor, claim, host, "", |name| {
             format!("{name}={}", MemoryVariables::neutral_value(name))
         }),
         Format::Json => printable_json(&serde_json::json!({
@@ -22,7 +30,7 @@ pub fn print(claim: &Claim, host: &Host, format: Format) -> Result<()> {
             "user": user::name(claim.owner),
             "devices": claim.devices.iter().map(|slot| slot.index.gpu).collect::<Vec<_>>(),
             "uuids": claim.devices.iter().map(|slot| &slot.uuid).collect::<Vec<_>>(),
-            "cuda_visible_devices": show_visible(&claim.devices, &host.gpus),
+            "cuda_visible_devices": list,
             "mem_mib": claim.mem_mib(),
             "tag": claim.label.tag,
             "note": claim.label.note,
@@ -37,11 +45,26 @@ pub fn print(claim: &Claim, host: &Host, format: Format) -> Result<()> {
 }
 
 /// A line for each variable to set, and one by `clear` for each that another claim has left behind.
-fn variables(claim: &Claim, host: &Host, prefix: &str, clear: fn(&str) -> String) -> String {
+fn variables(
+    vendor: &Vendor,
+    claim: &Claim,
+    host: &Host,
+    prefix: &str,
+    clear: fn(&str) -> String,
+) -> String {
     let memory = MemoryVariables::of(claim);
-    let set = job_variables(claim, host, false).into_iter().chain(memory.set);
+    let devices = claim_variables(vendor, claim, host, Spelling::Safest);
+    let set = devices
+        .set
+        .into_iter()
+        .chain(memory.set.into_iter().map(|(name, value)| (name.into(), value)));
     // IDs, UUIDs and sizes contain nothing that a shell would act on, so no value needs quoting.
     let mut lines: Vec<_> = set.map(|(name, value)| format!("{prefix}{name}={value}")).collect();
-    lines.extend(memory.stale.into_iter().map(clear));
+    lines.extend(devices.unset.iter().map(String::as_str).chain(memory.stale).map(clear));
     lines.join("\n")
+}
+
+/// The assignments that let a program see no device.
+pub fn hiding(vendor: &Vendor) -> Vec<String> {
+    vendor.hiding_variables().into_iter().map(|name| format!("{name}=")).collect()
 }

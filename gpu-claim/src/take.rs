@@ -64,12 +64,14 @@ pub fn deliver(
             }
             return Ok(false);
         }
-        Outcome::Obtained(Taken::Existing(claim), host) => show::print(&claim, &host, args.format)?,
+        Outcome::Obtained(Taken::Existing(claim), host) => {
+            show::print(site, &claim, &host, args.format)?
+        }
         Outcome::Obtained(Taken::New(own), host) => {
             let claim = own.claim.clone();
             // The keeper starts first, because a caller may use the devices as soon as it reads them.
             start_keeper(site, own)?;
-            if let Err(error) = show::print(&claim, &host, args.format) {
+            if let Err(error) = show::print(site, &claim, &host, args.format) {
                 site.release(&claim)?;
                 return Err(error);
             }

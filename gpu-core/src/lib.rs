@@ -29,7 +29,7 @@ pub use history::Record;
 pub use ledger::batches::{Batch, CancelledLines, OwnBatch};
 pub use model::Host;
 pub use model::account::{Cause, Fate};
-pub use model::claim::{Claim, Extent, Kind, Label, Origin, Slot};
+pub use model::claim::{Claim, Extent, Kind, Label, Origin, Slot, show_uuids};
 pub use model::device::{Device, GpuProcess, Inventory, Role};
 pub use model::ids::{ClaimId, Fingerprint, Index, Note, Tag, Uuid};
 pub use model::list::{List, Selector};
@@ -38,7 +38,6 @@ pub use model::request::{Cap, Count, ExistingUse};
 pub use model::ticket::Ticket;
 pub use model::timing::{ClaimTiming, Timing};
 pub use model::units::{Fraction, Mib, Size, between, parse_duration, show_duration};
-pub use model::visible::{parse_visible, show_uuids, show_visible};
 pub use policy::coverage::{covering, in_use};
 pub use policy::forecast::{Forecast, forecast};
 pub use policy::reason::following;
@@ -51,6 +50,8 @@ pub use policy::simulation::week;
 pub use policy::state::{State, status};
 pub use policy::trial::{Decision, decide, explain, in_order};
 pub use probe::Probe;
+pub use probe::nvidia::visible::{parse_visible, show_visible};
+pub use probe::vendor::{Spelling, Variables, Vendor};
 #[doc(hidden)]
 pub use released::Held;
 pub use site::Site;
@@ -59,4 +60,5 @@ pub use wait::{Ask, Available, Cancelled, Event, Listener, Outcome, Purpose, Tak
 pub use {
     model::declared::Declared,
     model::ticket::{TicketBody, TicketId},
+    probe::command::table::parse as parse_probe_table,
 };

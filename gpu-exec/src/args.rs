@@ -58,7 +58,7 @@ pub struct Args {
     /// Run the words as one command line, in bash by default
     #[arg(long)]
     pub shell: bool,
-    /// Put UUIDs in CUDA_VISIBLE_DEVICES
+    /// Put UUIDs in CUDA_VISIBLE_DEVICES or its like
     #[arg(long)]
     pub uuid: bool,
     /// Name the job

@@ -1,22 +1,23 @@
 //! The job's variables.
 
 use crate::args::Args;
-use gpu_core::cli::{MemoryVariables, job_variables};
-use gpu_core::config::Config;
+use gpu_core::cli::{MemoryVariables, claim_variables};
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Claim, Host};
+use gpu_core::{Claim, Host, Site, Spelling, Variables};
 use std::ffi::OsString;
 
 pub fn of_job(
     claim: &Claim,
     host: &Host,
     args: &Args,
-    config: &Config,
+    site: &Site,
     command: &[OsString],
     until: Deadline,
 ) -> Vec<(OsString, OsString)> {
-    let mut ours = job_variables(claim, host, args.uuid).to_vec();
-    let memory = if args.enforce || config.enforce {
+    let spelling = if args.uuid { Spelling::Uuids } else { Spelling::Safest };
+    let Variables { set, unset, .. } = claim_variables(site.probe.vendor(), claim, host, spelling);
+    let mut ours: Vec<_> = set.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();
+    let memory = if args.enforce || site.config.enforce {
         MemoryVariables::with_caps(claim, command)
     } else {
         MemoryVariables::of(claim)
@@ -31,6 +32,7 @@ pub fn of_job(
     );
     // An enclosing job's GPU_TIME_LEFT dates from its start, and would promise too much.
     let mut dropped = vec!["GPU_TIME_LEFT"];
+    dropped.extend(unset.iter().map(String::as_str));
     dropped.extend(memory.stale);
     dropped.extend(ours.iter().map(|(name, _)| name));
     let replaced = |name: &OsString| dropped.iter().any(|dropped| name == dropped);

@@ -231,8 +231,7 @@ fn start_and_supervise(
         args.command.clone()
     };
     let countdown = Countdown::to(held.claim.timing.limit);
-    let variables =
-        environment::of_job(&held.claim, host, args, &site.config, &words, countdown.until);
+    let variables = environment::of_job(&held.claim, host, args, site, &words, countdown.until);
     descendants.adopt_orphans()?;
     // Signals are blocked before the command starts, so that none is lost before the supervisor's
     // loop.

@@ -9,30 +9,30 @@
 use gpu_core::sys::process::{self, Listed, ProcessId};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, text};
-use gpu_core::{Claim, Device, Inventory, Mib, Size, show_duration};
+use gpu_core::{Claim, Device, Inventory, Mib, Size, Vendor, show_duration};
 use std::time::Duration;
 
 /// A warning names no more processes than this.
 const MOST_NAMED: usize = 8;
-/// How the file of any GPU begins, for a device whose own file we do not know.
-pub const ANY_DEVICE: &str = "nvidia";
 
 pub struct Leftovers {
+    vendor: Vendor,
     /// The wrapper's session, and the one that the command leads if it made one.
     sessions: [Option<Pid>; 2],
     startup_time: Duration,
     startup_ends: Deadline,
     /// The processes that the driver last listed on the claim's devices.
     listed: Vec<ProcessId>,
-    /// The files of the devices for which that list is not the whole story.
-    doubtful_files: Vec<String>,
+    /// The files of the devices for which that list is not the whole story, where we know them.
+    doubtful_files: Vec<Option<String>>,
     was_on_device: bool,
 }
 
 impl Leftovers {
     /// Call this in the wrapper, when the command has exited.
-    pub fn new(command: Pid, startup_time: Duration) -> Self {
+    pub fn new(command: Pid, startup_time: Duration, vendor: Vendor) -> Self {
         Self {
+            vendor,
             sessions: [Listed::of(Pid::this()).map(|wrapper| wrapper.session), Some(command)],
             startup_time,
             startup_ends: Deadline::after(startup_time),
@@ -51,7 +51,7 @@ impl Leftovers {
             let listed = device.iter().flat_map(|device| &device.processes);
             self.listed.extend(listed.filter_map(|found| Some(found.identity.as_ref()?.id)));
             if device.is_none_or(|device| has_unexplained_use(device, max_used)) {
-                self.doubtful_files.push(gpus.device_file(&slot.uuid).unwrap_or(ANY_DEVICE).into());
+                self.doubtful_files.push(gpus.device_file(&slot.uuid).map(String::from));
             }
         }
     }
@@ -64,10 +64,12 @@ impl Leftovers {
         if self.listed.contains(&one.id) {
             return !one.has_ended;
         }
+        let is_doubtful = |name: &String| {
+            let mut files = self.doubtful_files.iter();
+            files.any(|file| self.vendor.is_device_file(name, file.as_deref()) == Some(true))
+        };
         !self.doubtful_files.is_empty()
-            && process::open_file_names(one.id.pid)
-                .iter()
-                .any(|name| self.doubtful_files.iter().any(|file| names_device(name, file)))
+            && process::open_file_names(one.id.pid).iter().any(is_doubtful)
     }
 
     /// Returns those of the job's processes that keep the claim, as far as the last reading tells.
@@ -123,12 +125,4 @@ fn has_unexplained_use(device: &Device, max_used: Size) -> bool {
     let unlisted =
         device.memory.is_some_and(|memory| memory.used - listed > max_used.on(memory.total));
     unlisted || device.processes.iter().any(|found| found.identity.is_none())
-}
-
-/// Whether an open file's name is that of the device file. `nvidia1` is not `nvidia10`, and
-/// `nvidiactl` is no device.
-pub fn names_device(name: &str, file: &str) -> bool {
-    let Some(rest) = name.strip_prefix(file) else { return false };
-    let digit_follows = rest.starts_with(|next: char| next.is_ascii_digit());
-    if file == ANY_DEVICE { digit_follows } else { !digit_follows }
 }

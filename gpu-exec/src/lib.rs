@@ -65,7 +65,7 @@ fn execute(args: Args) -> Result<u8> {
         args.preemptible || !args.requeue,
         "--requeue reruns a job that has yielded; add --preemptible"
     );
-    command::check_words(&args)?;
+    command::check_words(&args, &gpu_core::Vendor::of(&config))?;
     // Nobody would be there to see a warning, or the failure at the end of the wait.
     if args.detach
         && let Some(fault) = command::check(&args)

@@ -7,7 +7,7 @@ use anyhow::Result;
 use args::{Args, Format};
 use gpu_core::config::Config;
 use gpu_core::sys::Uid;
-use gpu_core::{Host, Outcome, Site, Slot, cli, look, show_uuids, show_visible, status};
+use gpu_core::{Host, Outcome, Site, Slot, Spelling, cli, look, show_uuids, status};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -38,12 +38,12 @@ fn report(args: Args) -> Result<u8> {
         Outcome::Refused(_) => Default::default(),
     };
     if !args.quiet && !args.why {
-        cli::print(&show(&slots, &host, args.format, &site.config))?;
+        cli::print(&show(&slots, &host, args.format, &site))?;
     }
     Ok(slots.is_empty().into())
 }
 
-fn show(slots: &[Slot], host: &Host, format: Format, config: &Config) -> String {
+fn show(slots: &[Slot], host: &Host, format: Format, site: &Site) -> String {
     // CUDA knows a MIG instance only by its UUID.
     let name = |slot: &Slot| {
         if slot.index.mig.is_some() { slot.uuid.to_string() } else { slot.index.to_string() }
@@ -56,7 +56,7 @@ fn show(slots: &[Slot], host: &Host, format: Format, config: &Config) -> String 
             "uuid": device.uuid,
             "name": device.name,
             "mem_total_mib": device.memory.map(|memory| memory.total),
-            "mem_available_mib": status(host, device, config.max_used).available,
+            "mem_available_mib": status(host, device, site.config.max_used).available,
         }))
     };
     match format {
@@ -65,7 +65,7 @@ fn show(slots: &[Slot], host: &Host, format: Format, config: &Config) -> String 
         }
         _ if slots.is_empty() => String::new(),
         Format::Lines => slots.iter().map(|slot| name(slot) + "\n").collect(),
-        Format::List => show_visible(slots, &host.gpus) + "\n",
+        Format::List => site.probe.vendor().list(slots, &host.gpus, Spelling::Safest) + "\n",
         Format::Uuid => show_uuids(slots) + "\n",
     }
 }

@@ -7,8 +7,8 @@
 
 use crate::inquiry::Inquiry;
 use crate::usage::Use;
-use anyhow::{Result, anyhow, bail};
-use gpu_core::sys::process::{self, Handle, ProcessId};
+use anyhow::{Result, bail};
+use gpu_core::sys::process::{Handle, ProcessId};
 
 /// A process that was seen to offend after we had opened its handle.
 pub struct Confirmed {
@@ -37,14 +37,10 @@ pub fn confirm(
         let id = handle.id();
         let finding = findings.uses.iter().find(|finding| finding.offender() == Some(id))?;
         let (used, reason) = (finding.used.clone(), finding.verdict.reason().to_owned());
-        // The driver's PID may be stale, or another namespace's, and name some bystander.
-        let proof = match process::has_open(id.pid, "nvidia") {
-            Ok(true) => Ok(Confirmed { handle, used, reason }),
-            _ if !id.is_running() => return None,
-            Ok(false) => {
-                Err(anyhow!("it has no NVIDIA device open, so the driver may mean another process"))
-            }
-            Err(error) => Err(anyhow!("its open files cannot be read: {error}; run as root")),
+        let proof = match inquiry.site.probe.vendor().confirm_use(id.pid) {
+            Ok(()) => Ok(Confirmed { handle, used, reason }),
+            Err(_) if !id.is_running() => return None,
+            Err(doubt) => Err(doubt),
         };
         Some((id, proof))
     };

@@ -55,6 +55,10 @@ impl<'a> Inquiry<'a> {
             !gpus.foreign_pids,
             "this driver's PIDs cannot be trusted inside a container; run on the host, or use driver 535.113 or later"
         );
+        ensure!(
+            !gpus.details.values().any(|details| details.hides_processes),
+            "the probe's command lists no processes, so nothing is reaped; give its CSV a pids column"
+        );
         let mut uses = usage::list(&gpus);
         let mut answers = self.sources.answers(&uses, afresh).clone();
         // The claims are read last: a scheduler may take seconds, and somebody may claim meanwhile.

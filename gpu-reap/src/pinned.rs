@@ -10,7 +10,7 @@ use gpu_core::sys::process::{self, Identity, ProcessId};
 use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, Uid, user};
-use gpu_core::{Device, Host, Index, Mib, Size, Uuid};
+use gpu_core::{Device, Host, Index, Mib, Size, Uuid, Vendor};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::time::{Duration, Instant};
@@ -20,17 +20,6 @@ const LINGERS_FOR: Duration = Duration::from_secs(5);
 /// The driver itself may use this much that it puts down to no process.
 const DRIVER_OVERHEAD: Mib = Mib(1024);
 const MOST_NAMED: usize = 8;
-/// How the names begin of programs that keep devices open only to watch or serve them.
-const MONITORS: [&str; 8] = [
-    "gpu-probe",
-    "nvidia-",
-    "nv-hostengine",
-    "nv-fabricmanage",
-    "dcgm",
-    "nvtop",
-    "nvitop",
-    "gpustat",
-];
 
 #[derive(Clone)]
 pub struct PinnedMemory {
@@ -115,6 +104,7 @@ impl PinnedWatch {
         &mut self,
         pinned: Vec<PinnedMemory>,
         listed: &BTreeSet<ProcessId>,
+        vendor: &Vendor,
         now: Instant,
     ) -> (Vec<(PinnedMemory, String)>, Deadline) {
         let (mut lasting, mut due) = (Vec::new(), Deadline::Never);
@@ -125,20 +115,20 @@ impl PinnedWatch {
                 continue;
             }
             let known = self.reasons.entry(memory.uuid.clone());
-            let reason = known.or_insert_with(|| explain(&memory, listed)).clone();
+            let reason = known.or_insert_with(|| explain(&memory, listed, vendor)).clone();
             lasting.push((memory, reason));
         }
         (lasting, due)
     }
 }
 
-fn explain(memory: &PinnedMemory, listed: &BTreeSet<ProcessId>) -> String {
+fn explain(memory: &PinnedMemory, listed: &BTreeSet<ProcessId>, vendor: &Vendor) -> String {
     let whose = match &memory.gone[..] {
         [] => "no process that the driver lists".into(),
         [pid] => format!("pid {pid}, which has gone"),
         pids => format!("pids {}, which have gone", join(pids, ", ")),
     };
-    let openers = openers(memory, listed);
+    let openers = openers(memory, listed, vendor);
     let name =
         |who: &Identity| format!("{} (pid {}) of {}", who.name, who.id.pid, user::name(who.owner));
     let mut open = if openers.is_empty() {
@@ -157,23 +147,18 @@ fn explain(memory: &PinnedMemory, listed: &BTreeSet<ProcessId>) -> String {
 
 /// Lists the processes that have the device open for no reason that we know, likeliest first. CUDA
 /// opens every device, so the `listed` processes of other GPUs and their children have a reason.
-fn openers(memory: &PinnedMemory, listed: &BTreeSet<ProcessId>) -> Vec<Identity> {
+fn openers(memory: &PinnedMemory, listed: &BTreeSet<ProcessId>, vendor: &Vendor) -> Vec<Identity> {
+    let is_its_file =
+        |name: &String| vendor.is_device_file(name, memory.device_file.as_deref()) == Some(true);
     let mut openers: Vec<Identity> = process::all()
         .into_iter()
         .map(|process| process.id.pid)
-        .filter(|pid| has_device_open(*pid, memory.device_file.as_deref()))
+        .filter(|pid| process::open_file_names(*pid).iter().any(is_its_file))
         .filter(|pid| !process::lineage(*pid).any(|ancestor| listed.contains(&ancestor)))
         .filter_map(process::identify)
-        .filter(|who| !MONITORS.iter().any(|monitor| who.name.starts_with(monitor)))
+        .filter(|who| !vendor.is_monitor(&who.name))
         .collect();
     // Daemons have low uids. Root's jobs do too, so they come last and are not left out.
     openers.sort_by_key(|who| (std::cmp::Reverse(who.owner), who.id));
     openers
-}
-
-fn has_device_open(pid: Pid, device_file: Option<&str>) -> bool {
-    process::open_file_names(pid).iter().any(|name| match device_file {
-        Some(device_file) => name.split('.').next() == Some(device_file),
-        None => name.starts_with("nvidia"),
-    })
 }

@@ -65,7 +65,8 @@ impl<'a> Reaper<'a> {
             doubt = Some(format!("{error:#}"));
             self.observe(&Findings::default(), now);
         }
-        let (lasting, memory_due) = self.pinned.lasting(pinned, &listed, now);
+        let (lasting, memory_due) =
+            self.pinned.lasting(pinned, &listed, self.inquiry.site.probe.vendor(), now);
         let memory_rows = lasting
             .into_iter()
             .map(|(memory, reason)| Row::new(RowSubject::Memory(memory), Action::Reported, reason));

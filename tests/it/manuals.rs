@@ -80,7 +80,7 @@ fn the_completions_have_the_options_of_their_tools() {
 fn each_man_page_has_exit_status_environment_and_examples() {
     let pages: Vec<_> =
         fs::read_dir(repository("man")).unwrap().map(|entry| entry.unwrap().path()).collect();
-    assert_eq!(pages.len(), 8);
+    assert_eq!(pages.len(), 9);
     for path in pages {
         let page = fs::read_to_string(&path).unwrap();
         for section in ["EXIT STATUS", "ENVIRONMENT", "EXAMPLES"] {

@@ -47,12 +47,13 @@ fn release(site: &mut Site, wanted: impl Fn(&Claim) -> bool) -> Result<()> {
 }
 
 /// A job that asked for no GPU is to see none.
-fn print_no_devices(format: Format) -> Result<bool> {
+fn print_no_devices(site: &Site, format: Format) -> Result<bool> {
+    let hiding = crate::show::hiding(site.probe.vendor());
     let text = match format {
-        Format::Env => "export CUDA_VISIBLE_DEVICES=\n",
-        Format::Vars => "CUDA_VISIBLE_DEVICES=\n",
-        Format::Json => "null\n",
-        Format::List | Format::Uuid | Format::Id => "",
+        Format::Env => format!("export {}\n", hiding.join(" ")),
+        Format::Vars => hiding.join("\n") + "\n",
+        Format::Json => "null\n".into(),
+        Format::List | Format::Uuid | Format::Id => String::new(),
     };
-    cli::print(text).map(|()| true)
+    cli::print(&text).map(|()| true)
 }

@@ -32,7 +32,7 @@ pub fn act(site: &mut Site, args: &Args, hook: Hook) -> Result<bool> {
     })?;
     let count = listed.gpus(shepherd.local_slots().unwrap_or(listed.slots));
     if count == 0 {
-        return print_no_devices(args.format);
+        return print_no_devices(site, args.format);
     }
     let mut ask = ask(site, args, user::parse(&listed.owner)?)?;
     ask.selection.count = Some(Count::Between(count, count));

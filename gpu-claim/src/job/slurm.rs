@@ -53,14 +53,14 @@ pub fn act(site: &mut Site, args: &Args, hook: Hook) -> Result<bool> {
             claim.origin == Origin::Job && claim.owner == Uid::effective() && is_ours(claim)
         });
         return match claim {
-            Some(claim) => show::print(claim, &host, args.format).map(|()| true),
-            None => print_no_devices(args.format),
+            Some(claim) => show::print(site, claim, &host, args.format).map(|()| true),
+            None => print_no_devices(site, args.format),
         };
     }
     let allotted: List =
         variable("SLURM_JOB_GPUS").unwrap_or_default().parse().context("SLURM_JOB_GPUS")?;
     if allotted.0.is_empty() {
-        return print_no_devices(args.format);
+        return print_no_devices(site, args.format);
     }
     let devices = slurm_devices(&allotted, &site.survey(Deadline::Never)?, &site.config)?;
     let environment = || std::env::vars_os().filter(|(name, _)| name == "SLURM_CONF");

@@ -10,7 +10,7 @@ mod variables;
 pub(crate) mod waiting;
 
 pub use usage::usage_error;
-pub use variables::{MemoryVariables, job_variables};
+pub use variables::{MemoryVariables, claim_variables, job_variables};
 
 use crate::sys::text::printable;
 use anyhow::{Context, Result};

@@ -7,6 +7,7 @@ use crate::model::list::List;
 use crate::model::request::{Cap, Count, ExistingUse, Selection, Terms};
 use crate::model::timing::Timing;
 use crate::model::units::{Fraction, Mib, Size, parse_duration};
+use crate::probe::vendor::Vendor;
 use crate::sys::wait::Deadline;
 use crate::sys::{Uid, file, text};
 use crate::wait::Ask;
@@ -117,8 +118,7 @@ impl SelectArgs {
     /// Builds the request from the flags, the environment, stdin and the config.
     pub fn ask(&self, config: &Config, owner: Uid) -> Result<Ask> {
         let mut ask = self.ask_without_environment(config, owner)?;
-        let visible = std::env::var_os("CUDA_VISIBLE_DEVICES");
-        ask.selection.visible = visible.map(|value| value.to_string_lossy().into_owned());
+        Vendor::of(config).inherit(&mut ask.selection);
         if self.claim.is_none() && self.claim_name.is_none() {
             ask.selection.parent = variable("GPU_CLAIM", str::parse).unwrap_or_else(|_| {
                 warn("GPU_CLAIM is not a claim ID; this is an ordinary request");
@@ -141,6 +141,8 @@ impl SelectArgs {
             among: read(&self.among)?,
             exclude: read(&self.exclude)?,
             visible: None,
+            inherited: Vec::new(),
+            read_visible: Vendor::of(config).reader_of_variables(),
             model: self.model.clone(),
             parent: self.claim.clone().or_else(|| self.claim_name.as_ref()?.as_str().parse().ok()),
             parent_tag: self.claim_name.clone(),

@@ -6,9 +6,9 @@
 //! 40G cap, but keeps a cap that the job's script has changed since.
 
 use crate::model::Host;
-use crate::model::claim::{Claim, Extent, Slot};
+use crate::model::claim::{Claim, Extent, Slot, show_uuids};
 use crate::model::text::join;
-use crate::model::visible::{show_uuids, show_visible};
+use crate::probe::vendor::{Spelling, Variables, Vendor};
 use std::ffi::OsString;
 
 const MIB: &str = "GPU_MEM_MIB";
@@ -28,18 +28,32 @@ const CUPY_CAP: Setting = &["CUPY_GPU_MEMORY_LIMIT"];
 const SETTINGS: [Setting; 5] = [JAX_PREALLOCATES, TENSORFLOW_GROWS, JAX_CAP, PYTORCH_CAP, CUPY_CAP];
 
 /// The variables that put a program under a claim.
-pub fn job_variables(claim: &Claim, host: &Host, by_uuid: bool) -> [(&'static str, String); 5] {
-    let uuids = show_uuids(&claim.devices);
+pub fn claim_variables(
+    vendor: &Vendor,
+    claim: &Claim,
+    host: &Host,
+    spelling: Spelling,
+) -> Variables {
+    let mut variables = vendor.variables(&claim.devices, &host.gpus, spelling);
+    variables.set.extend(describing(claim).map(|(name, value)| (name.into(), value)));
+    variables
+}
+
+fn describing(claim: &Claim) -> [(&'static str, String); 3] {
     [
-        (
-            "CUDA_VISIBLE_DEVICES",
-            if by_uuid { uuids.clone() } else { show_visible(&claim.devices, &host.gpus) },
-        ),
-        ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
         ("GPU_CLAIM", claim.id.to_string()),
         ("GPU_COUNT", claim.devices.len().to_string()),
-        ("GPU_UUIDS", uuids),
+        ("GPU_UUIDS", show_uuids(&claim.devices)),
     ]
+}
+
+/// This is for programs that were written against an earlier release, which knew only NVIDIA.
+#[doc(hidden)]
+pub fn job_variables(claim: &Claim, host: &Host, by_uuid: bool) -> [(&'static str, String); 5] {
+    let spelling = if by_uuid { Spelling::Uuids } else { Spelling::Safest };
+    let list = Vendor::default().list(&claim.devices, &host.gpus, spelling);
+    let [id, count, uuids] = describing(claim);
+    [("CUDA_VISIBLE_DEVICES", list), ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()), id, count, uuids]
 }
 
 /// The changes to this process's environment that fit a program into a claim's memory.

@@ -1,6 +1,7 @@
 //! The settings. A flag overrides the environment, which overrides the config file.
 
 pub(crate) mod holds;
+pub(crate) mod probe;
 mod reader;
 mod section;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use crate::model::timing::Planning;
 use crate::model::units::{Mib, Size};
 use crate::sys::file::read_text;
 use anyhow::{Context, Result, anyhow};
+use probe::{ProbeChoice, VariableName};
 use serde::Deserialize;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -67,6 +69,13 @@ pub struct Config {
     pub(crate) history_keep: Option<Duration>,
     #[serde(deserialize_with = "values::path")]
     pub(crate) getgpu_dir: PathBuf,
+    #[serde(deserialize_with = "values::parsed")]
+    pub(crate) probe: ProbeChoice,
+    #[serde(deserialize_with = "values::optional")]
+    pub(crate) visible_variable: Option<VariableName>,
+    /// Where sys/ and dev/ are.
+    #[serde(deserialize_with = "values::path")]
+    pub(crate) rootfs: PathBuf,
     #[serde(deserialize_with = "values::time")]
     pub(crate) probe_timeout: Duration,
     #[serde(deserialize_with = "values::optional")]
@@ -122,6 +131,9 @@ impl Default for Config {
             history: Location::Default { system: "/var/lib/gpuutils", public: "/var/tmp/gpuutils" },
             history_keep: None,
             getgpu_dir: "/tmp/getgpu".into(),
+            probe: ProbeChoice::Auto,
+            visible_variable: None,
+            rootfs: "/".into(),
             probe_timeout: Duration::from_secs(60),
             declare: None,
             display_processes: DISPLAY_PROCESSES.map(String::from).into(),

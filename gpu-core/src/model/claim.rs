@@ -115,7 +115,7 @@ pub enum Extent {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Slot {
     pub uuid: Uuid,
-    /// The index as the claimant saw it. It serves only for display when NVML is down.
+    /// The index as the claimant saw it. It serves only for display when the driver is down.
     pub index: Index,
     /// The memory set aside for the claim. `None` is the whole device, or in a stack nothing.
     pub mem_mib: Option<Mib>,
@@ -138,6 +138,10 @@ impl Slot {
             _ => Fraction::WHOLE,
         }
     }
+}
+
+pub fn show_uuids(slots: &[Slot]) -> String {
+    join(slots.iter().map(|slot| &slot.uuid), ",")
 }
 
 impl Claim {

@@ -1,5 +1,6 @@
 //! What the probe saw.
 
+use super::cpus::Cpus;
 use super::ids::{Index, Uuid};
 use super::process::Identity;
 use super::process::{Pid, Uid};
@@ -26,6 +27,15 @@ pub struct Details {
     pub device_file: Option<String>,
     /// The device works, but is chosen last for this reason.
     pub caution: Option<String>,
+    /// What stands for it in a job's variable, where that is neither its index nor its UUID.
+    #[serde(default)]
+    pub export: Option<String>,
+    /// Nothing lists its processes, so their absence says nothing.
+    #[serde(default)]
+    pub hides_processes: bool,
+    /// The cores that are nearest to it.
+    #[serde(default)]
+    pub cpus: Option<Cpus>,
 }
 
 /// A whole GPU or a MIG instance that could be read.
@@ -120,6 +130,10 @@ impl Inventory {
     /// The name of a device's file under /dev, where the driver gives it.
     pub fn device_file(&self, uuid: &Uuid) -> Option<&str> {
         self.details.get(uuid)?.device_file.as_deref()
+    }
+
+    pub fn cpus(&self, uuid: &Uuid) -> Option<&Cpus> {
+        self.details.get(uuid)?.cpus.as_ref()
     }
 
     /// The index of every device and fault, in order.

@@ -87,7 +87,8 @@ fn entry(word: &str) -> Result<Vec<Selector>> {
         return Ok((first..=last).map(whole).collect());
     }
     let start = word.get(..4).unwrap_or_default().to_ascii_uppercase();
-    if start == "GPU-" || start == "MIG-" || u16::from_str_radix(&start, 16).is_ok() {
+    let has_kind = start.strip_suffix('-').is_some_and(|it| it.chars().all(char::is_alphabetic));
+    if has_kind || u16::from_str_radix(&start, 16).is_ok() {
         return Ok(vec![Selector::Prefix(word.parse().with_context(|| format!("`{word}`"))?)]);
     }
     bail!("`{word}` is not a device; give an index, a range such as 0-3, or a UUID")

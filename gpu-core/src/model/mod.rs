@@ -2,6 +2,7 @@
 
 pub mod account;
 pub mod claim;
+pub mod cpus;
 pub mod declared;
 pub mod device;
 pub mod ids;
@@ -15,7 +16,6 @@ pub mod ticket;
 pub mod time;
 pub mod timing;
 pub mod units;
-pub mod visible;
 
 use anyhow::{Result, bail};
 use claim::{Claim, Extent, Origin};

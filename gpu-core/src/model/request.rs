@@ -1,6 +1,7 @@
 //! What somebody asks for: a `Selection` as typed, and a `Request` once resolved on a host.
 
-use super::ids::{ClaimId, Fingerprint, Tag, Uuid};
+use super::device::Inventory;
+use super::ids::{ClaimId, Fingerprint, Index, Tag, Uuid};
 use super::list::List;
 use super::process::Uid;
 use super::timing::Timing;
@@ -16,13 +17,34 @@ pub struct Selection {
     pub exactly: Option<List>,
     pub among: Option<List>,
     pub exclude: Option<List>,
-    /// The inherited `CUDA_VISIBLE_DEVICES`.
+    /// The inherited value of the main variable by which programs choose their devices.
     pub visible: Option<String>,
+    /// The name and value of each such variable that is set.
+    pub inherited: Vec<(String, String)>,
+    #[serde(skip)]
+    pub(crate) read_visible: ReadVisible,
     pub model: Option<String>,
     pub parent: Option<ClaimId>,
     /// The claim to divide is the owner's with this tag, if none has the ID in `parent`.
     pub parent_tag: Option<Tag>,
     pub terms: Terms,
+}
+
+/// Each maker's programs read their variables in a way of their own, so the probe supplies this.
+/// It gives `None` if nothing is inherited.
+pub(crate) type ReadVisible = fn(&Selection, &Inventory) -> Option<Visible>;
+
+/// The devices that the inherited variables leave, and the variable to name in messages.
+pub(crate) struct Visible {
+    pub devices: Vec<Index>,
+    pub variable: String,
+    pub value: String,
+}
+
+impl Selection {
+    pub(crate) fn visible_among(&self, gpus: &Inventory) -> Option<Visible> {
+        (self.read_visible)(self, gpus)
+    }
 }
 
 /// The part of a request that does not depend on the host.

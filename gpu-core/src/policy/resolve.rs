@@ -7,11 +7,10 @@ use crate::model::claim::Claim;
 use crate::model::device::{Device, Inventory};
 use crate::model::ids::Index;
 use crate::model::list::{List, Selector};
-use crate::model::request::{Count, Request, Selection};
+use crate::model::request::{Count, Request, Selection, Visible};
 use crate::model::text::join;
 use crate::model::timing::Timing;
 use crate::model::units::{Mib, Size, between, show_duration};
-use crate::model::visible::parse_visible;
 use anyhow::{Result, bail, ensure};
 use std::time::Duration;
 
@@ -24,16 +23,17 @@ pub fn names_nothing(selection: &Selection, gpus: &Inventory) -> Option<String> 
     if [&selection.exactly, &selection.among].into_iter().flatten().any(|list| list.0.is_empty()) {
         return Some("the list of devices is empty".into());
     }
-    let visible = selection.visible.as_ref()?;
-    let message = || {
-        format!("CUDA_VISIBLE_DEVICES=\"{visible}\" hides every GPU; unset it to choose from all")
-    };
-    parse_visible(visible, gpus).is_empty().then(message)
+    let Visible { devices, variable, value } = selection.visible_among(gpus)?;
+    let message = || format!("{variable}=\"{value}\" hides every GPU; unset it to choose from all");
+    devices.is_empty().then(message)
 }
 
 pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
     let gpus = &host.gpus;
-    ensure!(gpus.names().next().is_some(), "the driver reports no GPU; check `nvidia-smi -L`");
+    ensure!(
+        gpus.names().next().is_some(),
+        "the driver reports no GPU; check that its own tools list one"
+    );
     let terms = &selection.terms;
     if let Some(name) = &selection.parent_tag {
         // A name that could mean several claims is an error, and no ordinary request.
@@ -195,7 +195,7 @@ struct DeviceFilter<'a> {
     selection: &'a Selection,
     gpus: &'a Inventory,
     parent: Option<&'a Claim>,
-    visible: Option<Vec<Index>>,
+    visible: Option<Visible>,
     excluded: Vec<Index>,
 }
 
@@ -209,7 +209,7 @@ impl<'a> DeviceFilter<'a> {
         for selector in selection.exclude.iter().flat_map(|list| &list.0) {
             excluded.extend(selector.find(gpus)?);
         }
-        let visible = selection.visible.as_ref().map(|value| parse_visible(value, gpus));
+        let visible = selection.visible_among(gpus);
         Ok(Self { selection, gpus, parent, visible, excluded })
     }
 
@@ -228,12 +228,12 @@ impl<'a> DeviceFilter<'a> {
         if self.excluded.contains(&index) {
             return Err(Refusal::is("excluded"));
         }
-        // A claim sets CUDA_VISIBLE_DEVICES, so of the two it is the cause.
+        // A claim sets the inherited variable, so of the two it is the cause.
         if let Some(parent) = self.parent.filter(|_| self.is_outside_parent(index)) {
             return Err(Refusal::is(&format!("outside claim {}", parent.id)));
         }
-        if self.visible.as_ref().is_some_and(|visible| !visible.contains(&index)) {
-            return Err(Refusal::is("outside CUDA_VISIBLE_DEVICES"));
+        if let Some(visible) = self.visible.as_ref().filter(|it| !it.devices.contains(&index)) {
+            return Err(Refusal::is(&format!("outside {}", visible.variable)));
         }
         let Some(device) = self.gpus.devices.iter().find(|device| device.index == index) else {
             let fault = self.gpus.faults.iter().find(|fault| fault.index == index);
@@ -258,10 +258,10 @@ impl<'a> DeviceFilter<'a> {
 
     /// Says which claim confines the request, and the way out of it.
     fn inside(&self, parent: &Claim) -> String {
-        let way_out = if self.selection.parent_tag.is_some() {
-            "leave out --claim"
-        } else {
-            "leave its shell or unset GPU_CLAIM and CUDA_VISIBLE_DEVICES"
+        let way_out = match &self.visible {
+            _ if self.selection.parent_tag.is_some() => "leave out --claim".into(),
+            Some(visible) => format!("leave its shell or unset GPU_CLAIM and {}", visible.variable),
+            None => "leave its shell or unset GPU_CLAIM".into(),
         };
         format!(
             "you are inside claim {}, which has only {}; to choose from the whole host, {way_out}",
@@ -327,7 +327,12 @@ mod tests {
             exactly: None,
             among: None,
             exclude: Some("0,1".parse().unwrap()),
-            visible: Some("3".into()),
+            visible: None,
+            inherited: Vec::new(),
+            read_visible: |_, _| {
+                let devices = vec![Index::of_gpu(3)];
+                Some(Visible { devices, variable: "VISIBLE".into(), value: "3".into() })
+            },
             model: None,
             parent: None,
             parent_tag: None,
@@ -336,7 +341,7 @@ mod tests {
         assert_eq!(
             resolve(&selection, &host).unwrap_err().to_string(),
             "asked for 2 GPUs, but 1 can be had; GPUs 0,1 are excluded; \
-             GPU 2 is outside CUDA_VISIBLE_DEVICES"
+             GPU 2 is outside VISIBLE"
         );
     }
 }

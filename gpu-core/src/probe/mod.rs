@@ -16,22 +16,25 @@
 //! If it hangs or crashes there, the client starts another that goes round that GPU, and writes
 //! this down for the user's other processes. The GPU is used again once a separate try succeeds.
 
+mod backend;
+pub(crate) mod command;
 mod connection;
 pub mod declared;
 mod notes;
-mod nvidia;
+pub(crate) mod nvidia;
 mod protocol;
 pub(crate) mod readings;
 mod recheck;
 mod server;
+pub(crate) mod vendor;
 mod view;
 
 use crate::config::Config;
-use crate::model::device::{Inventory, Links};
+use crate::model::device::{Inventory, Links, Role};
 use crate::model::ids::Index;
 use crate::model::location::Location;
 use crate::model::units::show_duration;
-use crate::sys::process::{self, ProcessId};
+use crate::sys::process::{self, Identity, ProcessId};
 use crate::sys::wait::{Deadline, is_readable};
 use crate::sys::{Pid, clock};
 use anyhow::{Result, anyhow, bail};
@@ -43,7 +46,9 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
 use std::time::Duration;
+use vendor::{Vendor, Words};
 
 const PROCESS_NAME: &CStr = c"gpu-probe";
 /// A probe that is stuck in the kernel keeps its name, so there are a few to choose from.
@@ -57,11 +62,21 @@ const MOMENT: Duration = Duration::from_millis(10);
 
 #[derive(Serialize)]
 struct Settings {
+    vendor: Vendor,
+    rootfs: PathBuf,
     timeout: Duration,
     display_processes: Vec<String>,
     /// Where the notes are, which makes no difference to the view.
     #[serde(skip)]
     state: Location,
+}
+
+impl Settings {
+    /// The role that the config gives to a process of this name, if any.
+    fn role_by_name(&self, who: Option<&Identity>) -> Option<Role> {
+        let who = who?;
+        self.display_processes.iter().any(|name| who.is_named(name)).then_some(Role::Display)
+    }
 }
 
 pub struct Probe {
@@ -81,6 +96,8 @@ impl Probe {
         Self {
             declared: config.declare.map(declared::inventory),
             settings: Settings {
+                vendor: Vendor::of(config),
+                rootfs: config.rootfs.clone(),
                 timeout: config.probe_timeout,
                 display_processes: config.display_processes.clone(),
                 state: config.state.clone(),
@@ -93,6 +110,10 @@ impl Probe {
         }
     }
 
+    pub fn vendor(&self) -> &Vendor {
+        &self.settings.vendor
+    }
+
     /// From now on, uses the same probe process as this user's other jobs.
     pub fn share(&mut self) {
         if self.is_real() && self.shared_as.is_none() {
@@ -102,7 +123,7 @@ impl Probe {
         }
     }
 
-    /// Reads every device, going round any that hangs or crashes NVML.
+    /// Reads every device, going round any that hangs or crashes the probe.
     pub fn read(&mut self, deadline: Deadline) -> Result<Inventory> {
         if let Some(declared) = &self.declared {
             return Ok(declared.clone());
@@ -240,13 +261,18 @@ impl Probe {
 
     /// Notes the GPU that is to blame, if one is, and returns the trouble in words.
     fn give_up_on_process(&mut self, trouble: &Trouble) -> anyhow::Error {
+        let Words { reader, check } = self.settings.vendor.words();
         let blamed = match *trouble {
-            Trouble::Hung(Some(gpu)) => Some((gpu, "hung: NVML did not answer for it")),
-            Trouble::Crashed(Some(gpu)) => Some((gpu, "NVML crashed while reading it")),
+            Trouble::Hung(Some(gpu)) => {
+                Some((gpu, format!("hung: {reader} did not answer for it")))
+            }
+            Trouble::Crashed(Some(gpu)) => {
+                Some((gpu, format!("{reader} crashed while reading it")))
+            }
             _ => None,
         };
         if let Some((gpu, why)) = blamed {
-            self.notes().change(|notes| _ = notes.stuck.insert(gpu, why.into()));
+            self.notes().change(|notes| _ = notes.stuck.insert(gpu, why));
             self.notes().store();
             self.rechecks.insert(gpu, Recheck::after_a_pause());
         }
@@ -258,10 +284,10 @@ impl Probe {
         }
         match trouble {
             Trouble::Late | Trouble::Hung(_) => anyhow!(
-                "NVML gave no answer in {}; check `nvidia-smi`, or raise GPU_PROBE_TIMEOUT",
+                "{reader} gave no answer in {}; {check}, or raise GPU_PROBE_TIMEOUT",
                 show_duration(self.settings.timeout)
             ),
-            Trouble::Crashed(_) | Trouble::Gone => anyhow!("NVML crashed; check `nvidia-smi`"),
+            Trouble::Crashed(_) | Trouble::Gone => anyhow!("{reader} crashed; {check}"),
         }
     }
 

@@ -14,7 +14,7 @@ use std::os::unix::net::UnixStream;
 
 /// Processes share a probe only if they agree on this. Raise it with any change to this file, or
 /// to a type that a reading holds.
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 
 /// A GPU's number, and the earliest time at which a reading of it may have begun.
 pub(crate) type Wanted = (u32, BootTime);

@@ -2,9 +2,9 @@
 //! ends when the last of them has gone.
 
 use super::Settings;
+use super::backend::Backend;
 use super::notes::NotesFile;
-use super::nvidia::Nvidia;
-use super::protocol::{Answer, Progress, Question, Reading, Step, Wanted, send};
+use super::protocol::{Answer, Driver, Progress, Question, Reading, Step, Wanted, send};
 use crate::model::time::BootTime;
 use crate::sys::wait::{Deadline, readable};
 use crate::sys::{Uid, clock, detach, socket};
@@ -53,7 +53,7 @@ pub(super) fn serve(
     // Clients find the progress file as our stdin, so it must be there before they can connect.
     detach::replace_stdin(progress_file)?;
     let mut listener = name.map(socket::listen).transpose()?;
-    let nvidia = Nvidia::load(&settings.display_processes);
+    let mut backend = Backend::load(settings);
     // Not sooner, since the library's path may be relative.
     detach::leave_working_folder();
     server.begin(Step::Idle);
@@ -64,18 +64,19 @@ pub(super) fn serve(
         let mut fds: Vec<_> = clients.iter().map(AsFd::as_fd).collect();
         fds.extend(listener.as_ref().map(AsFd::as_fd));
         let mut ready = readable(&fds, until).into_iter();
-        clients
-            .retain(|client| ready.next() != Some(true) || server.reply(client, &nvidia).is_ok());
+        clients.retain(|client| {
+            ready.next() != Some(true) || server.reply(client, &mut backend).is_ok()
+        });
         clients.extend(listener.iter().flat_map(accept_all));
         // The driver may be back or reloaded, which only a new process would find.
-        listener.take_if(|_| server.has_failed || nvidia.is_err());
+        listener.take_if(|_| server.has_failed || backend.is_err());
         if clients.len() != server.progress.clients {
             server.progress.clients = clients.len();
             server.progress.write(progress_file);
         }
     }
     // The kernel lets go of the driver as the process ends, and sooner than the library would.
-    std::mem::forget(nvidia);
+    std::mem::forget(backend);
     Ok(())
 }
 
@@ -91,50 +92,59 @@ fn accept_all(listener: &UnixListener) -> Vec<UnixStream> {
 
 impl Server<'_> {
     /// An error means that the client has gone, or is to be dropped.
-    fn reply(&mut self, client: &UnixStream, nvidia: &Result<Nvidia>) -> io::Result<()> {
+    fn reply(&mut self, client: &UnixStream, backend: &mut Result<Backend>) -> io::Result<()> {
         // A client waits for its answer before it asks again, so there is nothing after this line.
         let mut line = String::new();
         BufReader::new(client).read_line(&mut line)?;
-        let question = serde_json::from_str(&line)?;
-        if matches!(question, Question::Stay) {
-            self.stays_until = Deadline::after(STAY);
-            return Err(io::ErrorKind::ConnectionAborted.into());
-        }
-        let answer = match nvidia {
-            Ok(nvidia) => self.answer(question, nvidia),
-            Err(error) => Err(anyhow::anyhow!("{error}")),
+        let answer = match (serde_json::from_str(&line)?, backend) {
+            (Question::Stay, _) => {
+                self.stays_until = Deadline::after(STAY);
+                return Err(io::ErrorKind::ConnectionAborted.into());
+            }
+            (_, Err(error)) => Err(anyhow::anyhow!("{error:#}")),
+            (Question::Links(gpus), Ok(backend)) => self
+                .driver(backend, BootTime::default())
+                .map(|_| Answer::Links(backend.links(&gpus))),
+            (Question::Gpus(wanted), Ok(backend)) => self.read_some(backend, wanted),
+            (Question::AllGpus { since, skip }, Ok(backend)) => {
+                self.read_all(backend, since, &skip)
+            }
+            (Question::Recheck(gpu, view), Ok(backend)) => self
+                .read_some(backend, vec![(gpu, clock::since_boot())])
+                .inspect(|_| NotesFile::new(self.settings.state.clone(), view).clear_stuck(gpu)),
         };
         self.has_failed |= answer.is_err();
         self.begin(Step::Idle);
-        send(client, &answer.unwrap_or_else(|error| Answer::Failed(error.to_string())))
+        send(client, &answer.unwrap_or_else(|error| Answer::Failed(format!("{error:#}"))))
     }
 
-    fn answer(&mut self, question: Question, nvidia: &Nvidia) -> Result<Answer> {
+    fn driver(&mut self, backend: &mut Backend, since: BootTime) -> Result<Driver> {
         self.begin(Step::Driver);
-        let driver = nvidia.driver()?;
-        let wanted: Vec<Wanted> = match question {
-            Question::Links(gpus) => return Ok(Answer::Links(nvidia.links(&gpus))),
-            Question::Gpus(wanted) => wanted,
-            Question::Stay => Vec::new(),
-            Question::Recheck(gpu, view) => {
-                let answer =
-                    self.answer(Question::Gpus(vec![(gpu, clock::since_boot())]), nvidia)?;
-                NotesFile::new(self.settings.state.clone(), view).clear_stuck(gpu);
-                return Ok(answer);
-            }
-            Question::AllGpus { since, skip } => {
-                (0..driver.gpus).filter(|gpu| !skip.contains(gpu)).map(|gpu| (gpu, since)).collect()
-            }
-        };
+        backend.driver(since)
+    }
+
+    fn read_some(&mut self, backend: &mut Backend, wanted: Vec<Wanted>) -> Result<Answer> {
+        let since = wanted.iter().map(|(_, since)| *since).max().unwrap_or_default();
+        let driver = self.driver(backend, since)?;
+        Ok(self.read(backend, driver, wanted))
+    }
+
+    fn read_all(&mut self, backend: &mut Backend, since: BootTime, skip: &[u32]) -> Result<Answer> {
+        let driver = self.driver(backend, since)?;
+        let gpus = (0..driver.gpus).filter(|gpu| !skip.contains(gpu));
+        Ok(self.read(backend, driver, gpus.map(|gpu| (gpu, since)).collect()))
+    }
+
+    fn read(&mut self, backend: &Backend, driver: Driver, wanted: Vec<Wanted>) -> Answer {
         let mut readings = Vec::new();
         for (gpu, since) in wanted.into_iter().filter(|(gpu, _)| *gpu < driver.gpus) {
             if self.latest.get(&gpu).is_none_or(|(began, _)| *began < since) {
                 self.begin(Step::Gpu(gpu));
-                self.latest.insert(gpu, (self.progress.since, nvidia.read(gpu)));
+                self.latest.insert(gpu, backend.read(gpu));
             }
             readings.extend(self.latest.get(&gpu).map(|(_, reading)| reading.clone()));
         }
-        Ok(Answer::Gpus(driver, readings))
+        Answer::Gpus(driver, readings)
     }
 
     fn begin(&mut self, step: Step) {

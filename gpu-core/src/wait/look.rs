@@ -13,7 +13,6 @@ use crate::model::device::Device;
 use crate::model::ids::Uuid;
 use crate::model::request::{Count, Request};
 use crate::model::time::BootTime;
-use crate::model::visible::names_uuid;
 use crate::policy::resolve::{is_on_hold, names_nothing, resolve};
 use crate::policy::schedule::Action;
 use crate::site::Site;
@@ -292,7 +291,7 @@ impl Waiter<'_> {
             None => {}
         }
         if self.is_first_look && matches!(verdict, Verdict::Scheduled(_)) {
-            self.warn_of_mixed_cards(host);
+            self.warn_of_inherited_variables(host);
         }
         if self.purpose.is_some() {
             // A dead claim is kept while its job may run on, which a guess cannot rule out.
@@ -305,17 +304,13 @@ impl Waiter<'_> {
         }
     }
 
-    /// CUDA's own order puts the fastest card first, so the caller may have meant other cards.
-    fn warn_of_mixed_cards(&mut self, host: &Host) {
-        let is_mixed = host.gpus.devices.windows(2).any(|pair| pair[0].name != pair[1].name);
-        let by_index =
-            self.ask.selection.visible.as_deref().is_some_and(|value| !names_uuid(value));
-        let by_bus =
-            std::env::var_os("CUDA_DEVICE_ORDER").is_some_and(|order| order == "PCI_BUS_ID");
-        if is_mixed && by_index && !by_bus && self.place.ticket.request().ancestors.is_empty() {
-            self.listener.hear(Event::Warning(
-                "the cards here are mixed, and CUDA_VISIBLE_DEVICES is read as nvidia-smi's indices; set CUDA_DEVICE_ORDER=PCI_BUS_ID to say so".into(),
-            ));
+    /// A claim's own variables are never in doubt, so a nested request needs no warning.
+    fn warn_of_inherited_variables(&mut self, host: &Host) {
+        if self.place.ticket.request().ancestors.is_empty()
+            && let Some(doubt) =
+                self.site.probe.vendor().doubt_about(&self.ask.selection, &host.gpus)
+        {
+            self.listener.hear(Event::Warning(doubt));
         }
     }
 }

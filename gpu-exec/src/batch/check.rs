@@ -68,6 +68,7 @@ impl Checked {
             let ask = select.ask_without_environment(&common.config, Uid::effective());
             let mut selection = ask.ok()?.selection;
             selection.visible.clone_from(&surroundings.visible);
+            selection.inherited.clone_from(&surroundings.inherited);
             if select.claim_name.is_none() {
                 selection.parent.clone_from(&surroundings.parent);
             }

@@ -14,19 +14,6 @@ const LONGEST_LINE: usize = 1 << 20;
 const TAIL: usize = 32 << 10;
 const SUMMARY_LINES: usize = 5;
 
-/// What CUDA, PyTorch, TensorFlow, JAX and CuPy print, in lower case.
-const OUT_OF_MEMORY: [&str; 9] = [
-    "oom when allocating",
-    "cuda out of memory",
-    "cuda error: out of memory",
-    "cuda_error_out_of_memory",
-    "cudaerrormemoryallocation",
-    "torch.outofmemoryerror",
-    "cuda.memory.outofmemoryerror",
-    "_status_alloc_failed",
-    "resource_exhausted",
-];
-
 /// The last bytes of a stream.
 #[derive(Clone, Default)]
 pub struct Tail(Vec<u8>);
@@ -51,7 +38,7 @@ impl Tail {
 
     pub fn shows_gpu_out_of_memory(&self) -> bool {
         let text = String::from_utf8_lossy(&self.0).to_lowercase();
-        OUT_OF_MEMORY.iter().any(|sign| text.contains(sign))
+        gpu_core::Vendor::says_out_of_memory(&text)
     }
 
     pub fn last_lines(&self) -> Vec<String> {

@@ -84,17 +84,18 @@ fn is_executable(file: &Path) -> bool {
 }
 
 /// Refuses words that no wait could make into a command that runs on its claim.
-pub fn check_words(args: &Args) -> Result<()> {
+pub fn check_words(args: &Args, vendor: &gpu_core::Vendor) -> Result<()> {
     if args.shell {
         return Ok(());
     }
     let command = Command::of(&args.command);
     ensure!(!command.words.is_empty(), "no command after the variables; add one");
-    ensure!(
-        command.variable("CUDA_VISIBLE_DEVICES").is_none(),
-        "setting CUDA_VISIBLE_DEVICES would take the job off the GPUs that it claims; \
-         choose them with -d LIST"
-    );
+    for name in vendor.choosing_variables() {
+        ensure!(
+            command.variable(name).is_none(),
+            "setting {name} would take the job off the GPUs that it claims; choose them with -d LIST"
+        );
+    }
     Ok(())
 }
 

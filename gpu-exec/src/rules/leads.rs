@@ -6,7 +6,6 @@
 //! that goes on to use one opens its file several times more. So a GPU is read a few times after
 //! each change in who has it open and how often, and otherwise only now and then.
 
-use crate::leftovers::{ANY_DEVICE, names_device};
 use gpu_core::sys::process::{self, ProcessId};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::{Index, Inventory, Probe};
@@ -23,7 +22,7 @@ const RECHECK_WHEN_ENFORCING: Duration = Duration::from_secs(30);
 pub struct Leads {
     recheck_after: Duration,
     /// The name of each GPU's device file. It is looked up when the job first opens one.
-    files: BTreeMap<u32, String>,
+    files: BTreeMap<u32, Option<String>>,
     /// The GPUs that the job has open.
     open: BTreeMap<u32, Lead>,
 }
@@ -83,11 +82,15 @@ impl Leads {
         probe: &mut Probe,
     ) -> BTreeMap<u32, BTreeSet<(ProcessId, usize)>> {
         let mut openers = BTreeMap::<u32, BTreeSet<_>>::new();
+        let vendor = probe.vendor().clone();
+        // Where the maker's files are not known, any file could be one.
+        let may_be =
+            |name: &str, file: Option<&str>| vendor.is_device_file(name, file).unwrap_or(true);
         for id in job {
             let mut names = process::open_file_names(id.pid);
             // A process whose files we may not see, as under sudo, could have any GPU open.
             let is_hidden = names.is_empty() && hides_its_files(*id);
-            names.retain(|name| names_device(name, ANY_DEVICE));
+            names.retain(|name| may_be(name, None));
             if names.is_empty() && !is_hidden {
                 continue;
             }
@@ -95,7 +98,7 @@ impl Leads {
                 self.files = device_files(&probe.remembered());
             }
             for (gpu, file) in &self.files {
-                let count = names.iter().filter(|name| names_device(name, file)).count();
+                let count = names.iter().filter(|name| may_be(name, file.as_deref())).count();
                 if count > 0 || is_hidden {
                     openers.entry(*gpu).or_default().insert((*id, count));
                 }
@@ -110,16 +113,16 @@ fn at_once() -> Deadline {
 }
 
 fn hides_its_files(id: ProcessId) -> bool {
-    let is_refused = process::has_open(id.pid, ANY_DEVICE)
+    let is_refused = process::has_open(id.pid, "")
         .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
     is_refused && id.is_running()
 }
 
 /// Leaves out the GPUs that are broken, which somebody may be about to reset.
-fn device_files(gpus: &Inventory) -> BTreeMap<u32, String> {
+fn device_files(gpus: &Inventory) -> BTreeMap<u32, Option<String>> {
     let mut files = BTreeMap::new();
     for device in &gpus.devices {
-        files.insert(device.index.gpu, gpus.device_file(&device.uuid).unwrap_or(ANY_DEVICE).into());
+        files.insert(device.index.gpu, gpus.device_file(&device.uuid).map(String::from));
     }
     files
 }

@@ -117,7 +117,8 @@ impl<'a> Supervisor<'a> {
             return (ending, None);
         }
         let startup_time = self.args.startup_time.unwrap_or(self.site.config.startup_time);
-        let mut leftovers = Leftovers::new(self.command.pid, startup_time);
+        let mut leftovers =
+            Leftovers::new(self.command.pid, startup_time, self.site.probe.vendor().clone());
         if self.command.died_of_hang_up() {
             // What was started with nohup or setsid is meant to outlive a hang-up.
             self.end(&mut self.termination(), |one| {

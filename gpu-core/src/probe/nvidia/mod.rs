@@ -1,9 +1,13 @@
 //! NVML's answers as readings, with the quirks of drivers from 470 on.
 
 mod health;
+pub(super) mod processes;
 mod unwrapped;
+pub(crate) mod visible;
 
+use super::Settings;
 use super::protocol::{Driver, Reading};
+use super::vendor::Words;
 use crate::model::device::{Details, Device, Fault, GpuProcess, Link, Links, Memory, Role};
 use crate::model::ids::{Index, Uuid};
 use crate::model::units::{Fraction, Mib};
@@ -18,6 +22,7 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 use nvml_wrapper::{Device as Handle, Nvml};
 
+pub(super) const WORDS: Words = Words { reader: "NVML", check: "check `nvidia-smi`" };
 /// Before this the `_v3` process lists are missing, or have another layout under the same name.
 const SOUND_V3_LISTS: [u32; 2] = [535, 104];
 /// Before this a container is told the host's PIDs, which may name unrelated local processes.
@@ -28,11 +33,11 @@ pub(super) struct Nvidia<'a> {
     version: String,
     old_lists: bool,
     pids_are_ours: bool,
-    display_processes: &'a [String],
+    settings: &'a Settings,
 }
 
 impl<'a> Nvidia<'a> {
-    pub fn load(display_processes: &'a [String]) -> Result<Self> {
+    pub fn load(settings: &'a Settings) -> Result<Self> {
         let nvml = Nvml::init().map_err(explain)?;
         let version = nvml.sys_driver_version().unwrap_or_default();
         let numbers: Vec<u32> = version.split('.').map_while(|part| part.parse().ok()).collect();
@@ -41,7 +46,7 @@ impl<'a> Nvidia<'a> {
             version,
             old_lists: numbers[..] < SOUND_V3_LISTS[..],
             pids_are_ours: numbers[..] >= TRANSLATES_PIDS[..] || process::in_host_pid_namespace(),
-            display_processes,
+            settings,
         })
     }
 
@@ -66,6 +71,7 @@ impl<'a> Nvidia<'a> {
             caution: health::check(handle)?,
             device_file: unless_broken(handle.minor_number())?
                 .map(|minor| format!("nvidia{minor}")),
+            ..Details::default()
         };
         let (devices, faults) = if is_split(handle)? {
             self.instances(handle, gpu)?
@@ -160,8 +166,8 @@ impl<'a> Nvidia<'a> {
         let pid = Pid(info.pid);
         let identity = self.pids_are_ours.then(|| process::identify(pid)).flatten();
         let named = |name: &str| identity.as_ref().is_some_and(|identity| identity.is_named(name));
-        let role = if self.display_processes.iter().any(|name| named(name)) {
-            Role::Display
+        let role = if let Some(role) = self.settings.role_by_name(identity.as_ref()) {
+            role
         } else if named("nvidia-cuda-mps-server") {
             // Without a list of clients, the server's presence is the only sign of their work.
             if clients_known { Role::MpsServer } else { Role::MpsClient }

@@ -1,10 +1,47 @@
 //! `CUDA_VISIBLE_DEVICES`, read as CUDA reads it and written so that CUDA cannot misread it.
 
-use super::claim::Slot;
-use super::device::Inventory;
-use super::ids::Index;
-use super::list::Selector;
-use super::text::join;
+use crate::model::claim::{Slot, show_uuids};
+use crate::model::device::Inventory;
+use crate::model::ids::Index;
+use crate::model::list::Selector;
+use crate::model::request::{Selection, Visible};
+use crate::model::text::join;
+use crate::probe::vendor::{Spelling, Variables};
+
+pub(in crate::probe) const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
+/// This makes CUDA number the devices as nvidia-smi does.
+const BUS_ORDER: (&str, &str) = ("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+
+pub(in crate::probe) fn inherited(selection: &Selection, gpus: &Inventory) -> Option<Visible> {
+    let value = selection.visible.clone()?;
+    Some(Visible { devices: parse_visible(&value, gpus), variable: VARIABLE.into(), value })
+}
+
+/// CUDA's own order puts the fastest card first, so the caller may have meant other cards.
+pub(in crate::probe) fn doubt_about(selection: &Selection, gpus: &Inventory) -> Option<String> {
+    let (name, order) = BUS_ORDER;
+    let is_mixed = gpus.devices.windows(2).any(|pair| pair[0].name != pair[1].name);
+    let by_index = selection.visible.as_deref().is_some_and(|value| !names_uuid(value));
+    let by_bus = std::env::var_os(name).is_some_and(|value| value == order);
+    (is_mixed && by_index && !by_bus).then(|| {
+        format!(
+            "the cards here are mixed, and {VARIABLE} is read as nvidia-smi's indices; \
+             set {name}={order} to say so"
+        )
+    })
+}
+
+pub(in crate::probe) fn list(slots: &[Slot], gpus: &Inventory, spelling: Spelling) -> String {
+    match spelling {
+        Spelling::Safest => show_visible(slots, gpus),
+        Spelling::Uuids => show_uuids(slots),
+    }
+}
+
+pub(in crate::probe) fn variables(list: String) -> Variables {
+    let set = vec![(VARIABLE.into(), list), (BUS_ORDER.0.into(), BUS_ORDER.1.into())];
+    Variables { set, unset: Vec::new() }
+}
 
 /// The devices that a program would see under `value`.
 ///
@@ -33,7 +70,7 @@ pub fn parse_visible(value: &str, gpus: &Inventory) -> Vec<Index> {
     visible
 }
 
-pub(crate) fn names_uuid(value: &str) -> bool {
+fn names_uuid(value: &str) -> bool {
     ["GPU-", "MIG-"].iter().any(|kind| value.trim_start().starts_with(kind))
 }
 
@@ -52,10 +89,6 @@ pub fn show_visible(slots: &[Slot], gpus: &Inventory) -> String {
         Some(indices) if !shifted => join(indices, ","),
         _ => show_uuids(slots),
     }
-}
-
-pub fn show_uuids(slots: &[Slot]) -> String {
-    join(slots.iter().map(|slot| &slot.uuid), ",")
 }
 
 #[cfg(test)]

@@ -1,0 +1,226 @@
+//! The CSV that a site's command prints: a header, and a row for each device.
+//!
+//! Scripts write it loosely, so this allows any letter case and order of columns, columns of the
+//! site's own, comments, blank lines, semicolons or tabs, and units after numbers. What it cannot
+//! understand is an error, since a guess could make a busy device look idle.
+
+use crate::model::device::Memory;
+use crate::model::ids::Uuid;
+use crate::model::text::{decode, first_line, with_unix_newlines};
+use crate::model::units::{Fraction, Mib};
+use crate::sys::Pid;
+use anyhow::{Context, Result, bail, ensure};
+use csv::StringRecord;
+use std::collections::BTreeSet;
+
+/// A LIST cannot name a higher one.
+const HIGHEST_INDEX: u32 = 999;
+const LONGEST_EXPORT: usize = 128;
+/// What makers' tools print for a value that they do not have, in lower case.
+const UNKNOWN: [&str; 7] = ["", "-", "n/a", "[n/a]", "na", "null", "[not supported]"];
+/// What a script may print in `fault` for a device that works.
+const NO_FAULT: [&str; 5] = ["0", "false", "no", "none", "ok"];
+/// The columns that show use, each with how a misspelling of it would begin.
+const SIGNS_OF_USE: [(&str, &[&str]); 3] = [
+    ("mem_used_mib", &["mem_use", "memory_use", "used"]),
+    ("pids", &["pid", "process"]),
+    ("fault", &["fault"]),
+];
+
+#[derive(Debug, PartialEq)]
+pub struct Row {
+    pub(super) index: u32,
+    pub(super) uuid: Uuid,
+    pub(super) name: Option<String>,
+    pub(super) export: Option<String>,
+    pub(super) memory: Option<Memory>,
+    pub(super) utilization: Option<Fraction>,
+    /// `None` if the table has no such column.
+    pub(super) pids: Option<Vec<Pid>>,
+    pub(super) fault: Option<String>,
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Vec<Row>> {
+    let text = with_unix_newlines(&decode(bytes));
+    let is_skipped = |line: &&str| line.trim().is_empty() || line.trim_start().starts_with('#');
+    // Skipped lines are blanked and not dropped, so that messages give the right line numbers.
+    let lines: Vec<&str> = text.lines().map(|it| if is_skipped(&it) { "" } else { it }).collect();
+    let first = lines.iter().find(|line| !line.is_empty());
+    let first =
+        first.context("printed nothing; print a header such as index,uuid and then rows")?;
+    let delimiter = first.bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
+    let content = lines.join("\n");
+    let mut format = csv::ReaderBuilder::new();
+    let mut reader = format
+        .flexible(true)
+        .trim(csv::Trim::All)
+        .delimiter(delimiter)
+        .from_reader(content.as_bytes());
+    let columns = Columns::of(reader.headers()?)?;
+    let (mut rows, mut indices, mut uuids) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+    let mut exports = BTreeSet::new();
+    for record in reader.records() {
+        let record = record?;
+        if record.iter().all(str::is_empty) {
+            continue;
+        }
+        // The reader's position is where the last record ended, before any blank lines.
+        let start = record.position().map_or(0, |it| it.line() as usize).saturating_sub(1);
+        let line = start + 1 + lines.iter().skip(start).take_while(|it| it.is_empty()).count();
+        let row = columns.row(&record).with_context(|| format!("line {line}"))?;
+        let export = row.export.clone().unwrap_or_else(|| row.index.to_string());
+        let is_new = indices.insert(row.index)
+            && uuids.insert(row.uuid.as_str().to_lowercase())
+            && exports.insert(export);
+        ensure!(is_new, "line {line} repeats an index, uuid or export; give each device its own");
+        rows.push(row);
+    }
+    ensure!(!rows.is_empty(), "printed no row after its header; print one for each device");
+    Ok(rows)
+}
+
+/// The header's names, in lower case and with `_` between words.
+struct Columns(Vec<String>);
+
+impl Columns {
+    fn of(header: &StringRecord) -> Result<Self> {
+        let tidy = |name: &str| {
+            let words = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+            words.collect::<Vec<_>>().join("_").to_lowercase()
+        };
+        let columns = Self(header.iter().map(tidy).collect());
+        for name in ["index", "uuid"] {
+            ensure!(
+                columns.has(name),
+                "its first line has no column `{name}`; start with a header such as index,uuid"
+            );
+        }
+        let mut seen = BTreeSet::new();
+        if let Some(twice) = columns.0.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
+            bail!("it has two columns `{}`; leave one out", quote(twice));
+        }
+        for (name, starts) in SIGNS_OF_USE.into_iter().filter(|(name, _)| !columns.has(name)) {
+            let is_like = |other: &&String| starts.iter().any(|start| other.starts_with(start));
+            if let Some(other) = columns.0.iter().find(is_like) {
+                bail!("it has a column `{}`, which would be ignored; call it {name}", quote(other));
+            }
+        }
+        Ok(columns)
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|column| column == name)
+    }
+
+    fn row(&self, record: &StringRecord) -> Result<Row> {
+        let wanted = self.0.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        // A short row may have been cut off just before its processes or its fault.
+        ensure!(record.len() >= wanted, "it has too few cells; print a comma for each blank one");
+        ensure!(
+            record.iter().skip(wanted).all(str::is_empty),
+            "it has too many cells; quote any that has a comma, and put spaces between pids"
+        );
+        let cell = |name: &str| {
+            let text = record.get(self.0.iter().position(|column| column == name)?)?;
+            // The reader takes quotes for text when a space comes before them.
+            let text = text.trim_matches('"').trim();
+            (!UNKNOWN.contains(&text.to_lowercase().as_str())).then_some(text)
+        };
+        let amount = |name: &str, units: &[&str]| {
+            let read = |text| {
+                number(text, units)
+                    .with_context(|| format!("{name} is `{}`; print a number", quote(text)))
+            };
+            cell(name).map(read).transpose()
+        };
+        let size = |name| Ok::<_, anyhow::Error>(amount(name, &["mib", "mb", "m"])?.map(mib));
+        let index =
+            amount("index", &[])?.filter(|it| it.fract() == 0.0 && *it <= HIGHEST_INDEX.into());
+        let index =
+            index.with_context(|| format!("its index is no whole number up to {HIGHEST_INDEX}"))?;
+        let fault = cell("fault").filter(|text| !NO_FAULT.contains(&text.to_lowercase().as_str()));
+        let mut row = Row {
+            index: index as u32,
+            uuid: uuid(
+                cell("uuid")
+                    .context("its uuid is blank; print a serial number or a bus address")?,
+            )?,
+            name: cell("name").and_then(first_line),
+            export: cell("export").map(export).transpose()?,
+            memory: None,
+            utilization: None,
+            pids: None,
+            fault: fault.and_then(first_line),
+        };
+        // A broken device's tool may print anything for its figures.
+        if row.fault.is_some() {
+            return Ok(row);
+        }
+        let (total, used) = (size("mem_total_mib")?.filter(|it| it.0 > 0), size("mem_used_mib")?);
+        row.memory = match (total, used) {
+            (Some(total), Some(used)) => Some(Memory { total, reserved: Mib(0), used }),
+            // Without the column, shares go by the claims alone, as on declared devices.
+            (Some(total), None) if !self.has("mem_used_mib") => {
+                Some(Memory { total, reserved: Mib(0), used: Mib(0) })
+            }
+            (None, Some(Mib(1..))) => {
+                bail!("it has memory in use but no mem_total_mib; print both")
+            }
+            _ => None,
+        };
+        row.utilization =
+            amount("util_pct", &["%"])?.map(|it| Fraction::percent(it.min(100.0).ceil() as u32));
+        if self.has("pids") {
+            row.pids = Some(pids(cell("pids").unwrap_or_default())?);
+        }
+        Ok(row)
+    }
+}
+
+fn quote(text: &str) -> String {
+    text.chars().take(40).collect()
+}
+
+fn mib(amount: f64) -> Mib {
+    Mib(amount.round() as u64)
+}
+
+/// Reads a number that is not negative, with or without one of these units.
+fn number(text: &str, units: &[&str]) -> Option<f64> {
+    let text = text.to_lowercase();
+    let digits = units.iter().find_map(|unit| text.strip_suffix(unit)).unwrap_or(&text);
+    digits.trim().parse().ok().filter(|amount| (0.0..=f64::from(u32::MAX)).contains(amount))
+}
+
+/// A bus address such as `0000:3b:00.0` serves too, with dashes for its punctuation.
+fn uuid(text: &str) -> Result<Uuid> {
+    let dashed = text.replace([':', '.', '_', ' '], "-");
+    dashed.parse().ok().with_context(|| {
+        format!("its uuid is `{}`; print at most 96 letters, digits and dashes", quote(text))
+    })
+}
+
+/// A shell will read this, in `gpu-claim --format env`.
+fn export(text: &str) -> Result<String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:/,".contains(c);
+    ensure!(
+        text.len() <= LONGEST_EXPORT && text.chars().all(is_plain),
+        "its export is `{}`; print at most {LONGEST_EXPORT} letters, digits and -_.:/,",
+        quote(text)
+    );
+    Ok(text.into())
+}
+
+/// Takes any common separator, and Python's way of printing a list.
+fn pids(text: &str) -> Result<Vec<Pid>> {
+    let words = text.split(|c: char| c.is_whitespace() || ",;|[]".contains(c));
+    let mut pids = BTreeSet::new();
+    for word in words.filter(|word| !word.is_empty() && !word.eq_ignore_ascii_case("none")) {
+        let pid =
+            word.strip_suffix(".0").unwrap_or(word).parse::<i32>().ok().filter(|pid| *pid > 0);
+        let advice =
+            || format!("pids has `{}`; print process IDs with spaces between", quote(word));
+        pids.insert(Pid(pid.with_context(advice)? as u32));
+    }
+    Ok(pids.into_iter().collect())
+}

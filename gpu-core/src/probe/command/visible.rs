@@ -1,0 +1,32 @@
+//! The variable of a site's own choosing: a list of each device's `export`, or else its index.
+
+use crate::model::claim::{Slot, show_uuids};
+use crate::model::device::Inventory;
+use crate::model::ids::{Index, Uuid};
+use crate::model::request::{Selection, Visible};
+use crate::model::text::join;
+use crate::probe::vendor::Spelling;
+
+fn entry(index: Index, uuid: Option<&Uuid>, gpus: &Inventory) -> String {
+    let export = uuid.and_then(|uuid| gpus.details.get(uuid)?.export.clone());
+    export.unwrap_or_else(|| index.to_string())
+}
+
+pub(in crate::probe) fn list(slots: &[Slot], gpus: &Inventory, spelling: Spelling) -> String {
+    if spelling == Spelling::Uuids {
+        return show_uuids(slots);
+    }
+    join(slots.iter().map(|slot| entry(slot.index, Some(&slot.uuid), gpus)), ",")
+}
+
+/// An `export` may have several entries, as for a chip's two cores. All of them must be listed.
+pub(in crate::probe) fn inherited(selection: &Selection, gpus: &Inventory) -> Option<Visible> {
+    let (variable, value) = selection.inherited.first()?.clone();
+    let listed: Vec<&str> = value.split(',').map(str::trim).collect();
+    let is_listed = |&(index, uuid): &(Index, Option<&Uuid>)| {
+        entry(index, uuid, gpus).split(',').all(|part| listed.contains(&part))
+            || uuid.is_some_and(|uuid| listed.contains(&uuid.as_str()))
+    };
+    let devices = gpus.names().filter(is_listed).map(|(index, _)| index).collect();
+    Some(Visible { devices, variable, value })
+}

@@ -1,0 +1,167 @@
+//! What differs between makers outside the probe process: the variables that confine a job, the
+//! files that a process on a device has open, and the words. Each answer comes from that maker's
+//! folder, so the rest of the code need name none.
+
+use super::{command, nvidia};
+use crate::config::Config;
+use crate::config::probe::ProbeChoice;
+use crate::model::claim::Slot;
+use crate::model::device::Inventory;
+use crate::model::request::{ReadVisible, Selection};
+use crate::sys::Pid;
+use anyhow::Result;
+use serde::Serialize;
+
+/// The maker of this host's devices. A host has one.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Vendor(pub(super) Kind);
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub(super) enum Kind {
+    #[default]
+    Nvidia,
+    /// Any maker whose devices a site's command lists.
+    Other(command::Setup),
+}
+
+/// How a job's variable is to name its devices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Spelling {
+    /// Whichever the most programs accept, and none can misread.
+    Safest,
+    Uuids,
+}
+
+/// Changes to a job's environment. No name or value contains anything that a shell would act on.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Variables {
+    pub set: Vec<(String, String)>,
+    pub unset: Vec<String>,
+}
+
+/// What messages call the thing that reads the devices, and how to find out what is wrong with it.
+pub(super) struct Words {
+    pub reader: &'static str,
+    pub check: &'static str,
+}
+
+impl Vendor {
+    pub fn of(config: &Config) -> Self {
+        Self(match &config.probe {
+            ProbeChoice::Auto | ProbeChoice::Nvidia => Kind::Nvidia,
+            ProbeChoice::Exec(line) => Kind::Other(command::Setup::new(line, config)),
+        })
+    }
+
+    /// The variables by which a program chooses its devices, the main one first.
+    pub fn choosing_variables(&self) -> Vec<&str> {
+        match &self.0 {
+            Kind::Nvidia => vec![nvidia::visible::VARIABLE],
+            Kind::Other(site) => vec![&site.variable],
+        }
+    }
+
+    /// Narrows a selection by this process's own such variables.
+    pub(crate) fn inherit(&self, selection: &mut Selection) {
+        let value = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
+        let names = self.choosing_variables();
+        selection.visible = value(names[0]);
+        let is_set = |name: &str| Some((name.to_owned(), value(name)?));
+        selection.inherited = names.into_iter().filter_map(is_set).collect();
+    }
+
+    pub(crate) fn reader_of_variables(&self) -> ReadVisible {
+        match &self.0 {
+            Kind::Nvidia => nvidia::visible::inherited,
+            Kind::Other(_) => command::visible::inherited,
+        }
+    }
+
+    /// What to tell somebody whose inherited variables may not mean what they think.
+    pub(crate) fn doubt_about(&self, selection: &Selection, gpus: &Inventory) -> Option<String> {
+        match &self.0 {
+            Kind::Nvidia => nvidia::visible::doubt_about(selection, gpus),
+            Kind::Other(_) => None,
+        }
+    }
+
+    /// The devices as a value of the main variable.
+    pub fn list(&self, slots: &[Slot], gpus: &Inventory, spelling: Spelling) -> String {
+        match &self.0 {
+            Kind::Nvidia => nvidia::visible::list(slots, gpus, spelling),
+            Kind::Other(_) => command::visible::list(slots, gpus, spelling),
+        }
+    }
+
+    /// The variables that show a job these devices and no others.
+    pub fn variables(&self, slots: &[Slot], gpus: &Inventory, spelling: Spelling) -> Variables {
+        let list = self.list(slots, gpus, spelling);
+        match &self.0 {
+            Kind::Nvidia => nvidia::visible::variables(list),
+            Kind::Other(site) => {
+                Variables { set: vec![(site.variable.clone(), list)], unset: Vec::new() }
+            }
+        }
+    }
+
+    /// The variables that hide every device when they are empty.
+    pub fn hiding_variables(&self) -> Vec<&str> {
+        self.choosing_variables()
+    }
+
+    /// Whether [`Vendor::list`] needs the devices to have been read. If not, their UUIDs will do.
+    pub fn needs_reading_to_list(&self) -> bool {
+        !matches!(self.0, Kind::Nvidia)
+    }
+
+    /// Whether an open file of this name, without its folder, is the device file `file`. With no
+    /// `file`, any device's will do. `None` if this maker's files are not known.
+    pub fn is_device_file(&self, name: &str, file: Option<&str>) -> Option<bool> {
+        match &self.0 {
+            Kind::Nvidia => Some(nvidia::processes::is_device_file(name, file)),
+            Kind::Other(_) => None,
+        }
+    }
+
+    /// Fails, with the reason, unless there is proof beside the listing that the process is on one
+    /// of the devices. A listed PID may be stale, or another namespace's, and name some bystander.
+    pub fn confirm_use(&self, pid: Pid) -> Result<()> {
+        match &self.0 {
+            Kind::Nvidia => nvidia::processes::confirm_use(pid),
+            // The site's command runs in our own namespace, and has just been asked again.
+            Kind::Other(_) => Ok(()),
+        }
+    }
+
+    /// Whether a program of this name keeps devices open only to watch or serve them.
+    pub fn is_monitor(&self, name: &str) -> bool {
+        let monitors = match &self.0 {
+            Kind::Nvidia => &nvidia::processes::MONITORS[..],
+            Kind::Other(_) => &[],
+        };
+        name.as_bytes() == super::PROCESS_NAME.to_bytes()
+            || monitors.iter().any(|monitor| name.starts_with(monitor))
+    }
+
+    /// Whether a job's output, in lower case, says that a device ran out of memory. A program may
+    /// use one maker's words on another's hardware, so all count.
+    pub fn says_out_of_memory(output: &str) -> bool {
+        const FRAMEWORKS: [&str; 4] = [
+            "oom when allocating",
+            "torch.outofmemoryerror",
+            "_status_alloc_failed",
+            "resource_exhausted",
+        ];
+        let mut signs = FRAMEWORKS.iter().chain(&nvidia::processes::OUT_OF_MEMORY);
+        signs.any(|sign| output.contains(sign))
+    }
+
+    pub(super) fn words(&self) -> Words {
+        match &self.0 {
+            Kind::Nvidia => nvidia::WORDS,
+            Kind::Other(_) => command::WORDS,
+        }
+    }
+}
