@@ -52,15 +52,12 @@ fn variables(
     prefix: &str,
     clear: fn(&str) -> String,
 ) -> String {
-    let memory = MemoryVariables::of(claim);
-    let devices = claim_variables(vendor, claim, host, Spelling::Safest);
-    let set = devices
-        .set
-        .into_iter()
-        .chain(memory.set.into_iter().map(|(name, value)| (name.into(), value)));
+    let variables =
+        claim_variables(vendor, claim, host, Spelling::Safest, MemoryVariables::of(claim));
+    let set = variables.set.iter();
     // IDs, UUIDs and sizes contain nothing that a shell would act on, so no value needs quoting.
     let mut lines: Vec<_> = set.map(|(name, value)| format!("{prefix}{name}={value}")).collect();
-    lines.extend(devices.unset.iter().map(String::as_str).chain(memory.stale).map(clear));
+    lines.extend(variables.unset.iter().map(String::as_str).map(clear));
     lines.join("\n")
 }
 

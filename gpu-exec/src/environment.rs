@@ -15,14 +15,14 @@ pub fn of_job(
     until: Deadline,
 ) -> Vec<(OsString, OsString)> {
     let spelling = if args.uuid { Spelling::Uuids } else { Spelling::Safest };
-    let Variables { set, unset, .. } = claim_variables(site.probe.vendor(), claim, host, spelling);
-    let mut ours: Vec<_> = set.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();
     let memory = if args.enforce || site.config.enforce {
         MemoryVariables::with_caps(claim, command)
     } else {
         MemoryVariables::of(claim)
     };
-    ours.extend(memory.set);
+    let Variables { set, unset, .. } =
+        claim_variables(site.probe.vendor(), claim, host, spelling, memory);
+    let mut ours: Vec<_> = set.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();
     if args.requeue {
         ours.push(("GPU_RESTARTS", args.restarts.to_string()));
     }
@@ -33,7 +33,6 @@ pub fn of_job(
     // An enclosing job's GPU_TIME_LEFT dates from its start, and would promise too much.
     let mut dropped = vec!["GPU_TIME_LEFT"];
     dropped.extend(unset.iter().map(String::as_str));
-    dropped.extend(memory.stale);
     dropped.extend(ours.iter().map(|(name, _)| name));
     let replaced = |name: &OsString| dropped.iter().any(|dropped| name == dropped);
     let mut variables: Vec<_> = std::env::vars_os().filter(|(name, _)| !replaced(name)).collect();

@@ -29,6 +29,7 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
         ("reason", Always),
         ("mig", if split { Always } else { Wide }),
         ("free_by", if host.claims.is_empty() { Wide } else { Always }),
+        ("cpus", Wide),
     ];
     let mut table = Table::new(&args.output, &columns)?;
     table.put_first(&["index", "mig"]);
@@ -75,6 +76,7 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
             Cell::maybe(reason, Cell::text),
             count(device.index.mig),
             estimates.free_by(device),
+            Cell::maybe(host.gpus.cpus(&device.uuid), Cell::text),
         ];
         rows.push((device.index, cells));
     }

@@ -32,7 +32,7 @@ fn replacing(script: &str) -> Vec<String> {
 
 fn host(settings: &str) -> Rig {
     let rig = Rig::new(4);
-    for program in ["python", "torchrun", "jupyter", "docker"] {
+    for program in ["python", "torchrun", "jupyter", "docker", "podman", "apptainer"] {
         rig.script(program, &format!("echo \"{program} $* on $CUDA_VISIBLE_DEVICES${{GPU_TIME_LEFT:+ for $GPU_TIME_LEFT}}\" >>$RIG/work/ran"));
     }
     rig.script("sudo", "exec \"$@\"");
@@ -92,6 +92,7 @@ fn the_recipes_run() {
         blocks(&text("docs/recipes.md"), "sh").iter().map(|example| run(example)).collect();
     assert!(
         ran.contains("--gpus \"device=GPU-")
+            && ran.contains("--init --device nvidia.com/gpu=GPU-")
             && ran.contains("--nproc-per-node 4 train.py on 0,1,2,3"),
         "{ran}"
     );

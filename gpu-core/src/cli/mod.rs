@@ -1,5 +1,6 @@
 //! What the tools share at the command line: messages, exit codes and broken pipes.
 
+mod containers;
 mod foreign_flags;
 mod json;
 pub mod progress;

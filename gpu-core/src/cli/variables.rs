@@ -5,10 +5,13 @@
 //! claim lists what it has set in `GPU_MEM_EXPORTED`. So a 10G share inside a 40G one replaces the
 //! 40G cap, but keeps a cap that the job's script has changed since.
 
+use super::containers;
 use crate::model::Host;
 use crate::model::claim::{Claim, Extent, Slot, show_uuids};
+use crate::model::cpus::Cpus;
 use crate::model::text::join;
 use crate::probe::vendor::{Spelling, Variables, Vendor};
+use crate::sys::allowed_cpus;
 use std::ffi::OsString;
 
 const MIB: &str = "GPU_MEM_MIB";
@@ -33,10 +36,28 @@ pub fn claim_variables(
     claim: &Claim,
     host: &Host,
     spelling: Spelling,
+    memory: MemoryVariables,
 ) -> Variables {
     let mut variables = vendor.variables(&claim.devices, &host.gpus, spelling);
     variables.set.extend(describing(claim).map(|(name, value)| (name.into(), value)));
     variables
+        .set
+        .extend(nearest_cpus(claim, host).map(|cpus| ("GPU_CPUS".into(), cpus.to_string())));
+    variables.set.extend(memory.set.into_iter().map(|(name, value)| (name.into(), value)));
+    variables.unset.extend(memory.stale.into_iter().map(String::from));
+    containers::with_copies(variables)
+}
+
+/// The cores near any of the claim's devices. If those are not known, or we may run on none of
+/// them, it is the cores that we may run on, so that `taskset -c "$GPU_CPUS"` always works.
+fn nearest_cpus(claim: &Claim, host: &Host) -> Option<Cpus> {
+    let each: Option<Vec<&Cpus>> =
+        claim.devices.iter().map(|it| host.gpus.cpus(&it.uuid)).collect();
+    let near = each.map(|each| Cpus(each.into_iter().flat_map(|it| &it.0).copied().collect()));
+    match (near, allowed_cpus()) {
+        (Some(near), Some(allowed)) if near.0.is_disjoint(&allowed.0) => Some(allowed),
+        (near, allowed) => near.or(allowed),
+    }
 }
 
 fn describing(claim: &Claim) -> [(&'static str, String); 3] {
@@ -57,12 +78,11 @@ pub fn job_variables(claim: &Claim, host: &Host, by_uuid: bool) -> [(&'static st
 }
 
 /// The changes to this process's environment that fit a program into a claim's memory.
-#[non_exhaustive]
 pub struct MemoryVariables {
     /// No value contains anything that a shell would act on.
-    pub set: Vec<(&'static str, String)>,
+    set: Vec<(&'static str, String)>,
     /// These were inherited from another claim, and do not apply to this one.
-    pub stale: Vec<&'static str>,
+    stale: Vec<&'static str>,
 }
 
 impl MemoryVariables {
@@ -79,7 +99,7 @@ impl MemoryVariables {
     /// The value that does least, for a stale variable that cannot be unset.
     pub fn neutral_value(name: &str) -> &'static str {
         // CuPy cannot read an empty limit, and takes 0 for none.
-        if CUPY_CAP.contains(&name) { "0" } else { "" }
+        if name.ends_with(CUPY_CAP[0]) { "0" } else { "" }
     }
 
     fn new(claim: &Claim, has_caps: bool, command: &[OsString]) -> Self {
@@ -105,7 +125,9 @@ impl MemoryVariables {
         }
 
         let inherited = exported_earlier();
-        let is_users = |name: &&str| is_set(name) && !inherited.contains(name);
+        let is_users = |name: &&str| {
+            (is_set(name) && !inherited.contains(name)) || containers::has_own_value(name)
+        };
         settings.retain(|(names, _)| {
             !names.iter().any(is_users) && !names[1..].iter().any(|name| assigns(command, name))
         });

@@ -46,6 +46,14 @@ pub fn host_name() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }
 
+/// The cores that this process may run on. `None` on a host that has more than a mask can hold.
+pub(crate) fn allowed_cpus() -> Option<crate::model::cpus::Cpus> {
+    use nix::sched::{CpuSet, sched_getaffinity};
+    let mask = sched_getaffinity(nix::unistd::Pid::from_raw(0)).ok()?;
+    let cpus = (0..CpuSet::count()).filter(|cpu| mask.is_set(*cpu) == Ok(true));
+    Some(crate::model::cpus::Cpus(cpus.map(|cpu| cpu as u16).collect()))
+}
+
 /// Gives freed memory back to the system. A waiter that has once read a long queue would otherwise
 /// keep that much heap for as long as it waits.
 #[allow(unsafe_code)]

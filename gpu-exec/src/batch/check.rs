@@ -30,7 +30,8 @@ pub struct Hopeless {
 
 /// Fails at the first line that cannot be read.
 pub fn lines(input: &mut Input, args: &Args, common: &Common) -> Result<Checked> {
-    let (mut parser, mut checked) = (Parser::new(args.clone()), Checked::default());
+    let (mut parser, mut checked) =
+        (Parser::new(args.clone(), gpu_core::Vendor::of(&common.config)), Checked::default());
     input.check(|line| {
         let parsed = parser.parse(line)?;
         checked.advice.extend(parsed.advice);

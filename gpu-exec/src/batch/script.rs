@@ -46,11 +46,12 @@ pub struct Reading {
     /// How many loops, conditions and groups are open after the line.
     pub open_blocks: usize,
     /// Why the line will not do what it did in a script, and the way out.
-    pub advice: Option<&'static str>,
+    pub advice: Option<String>,
 }
 
-/// Reads a line before which `open_blocks` loops, conditions and groups are open.
-pub fn read(line: &[u8], open_blocks: usize) -> Reading {
+/// Reads a line before which `open_blocks` loops, conditions and groups are open. `choosing` names
+/// the variables by which a program chooses its devices.
+pub fn read(line: &[u8], open_blocks: usize, choosing: &[&str]) -> Reading {
     let parsed = commands(line);
     let commands = parsed.as_deref().unwrap_or_default();
     let steps = set_up_steps(commands);
@@ -70,7 +71,7 @@ pub fn read(line: &[u8], open_blocks: usize) -> Reading {
         steps: steps.unwrap_or_default(),
         sources: commands.iter().any(|command| command.is("source .")),
         open_blocks: open_blocks.saturating_add_signed(blocks_opened(commands)),
-        advice: advice(role, commands),
+        advice: advice(role, commands, choosing),
     }
 }
 
@@ -222,11 +223,19 @@ fn parentheses_opened(commands: &[Command]) -> isize {
     count("(") - count(")")
 }
 
-fn advice(role: Role, commands: &[Command]) -> Option<&'static str> {
-    let chooses_devices = commands.iter().flat_map(|command| &command.words).any(|word| {
-        let value = word.strip_prefix(b"CUDA_VISIBLE_DEVICES=").unwrap_or_default();
+/// What follows the `=` in each word that assigns or names the variable.
+fn values_of<'a>(name: &'a str, commands: &'a [Command]) -> impl Iterator<Item = &'a [u8]> {
+    let words = commands.iter().flat_map(|command| &command.words);
+    let rests = words.filter_map(|word| word.strip_prefix(name.as_bytes()));
+    rests.filter_map(|rest| if rest.is_empty() { Some(rest) } else { rest.strip_prefix(b"=") })
+}
+
+fn advice(role: Role, commands: &[Command], choosing: &[&str]) -> Option<String> {
+    let is_number = |value: &[u8]| {
         value.iter().find(|byte| !b"\"'".contains(byte)).is_some_and(u8::is_ascii_digit)
-    });
+    };
+    let chosen_by = choosing.iter().find(|name| values_of(name, commands).any(is_number));
+    let names_devices = choosing.iter().any(|name| values_of(name, commands).next().is_some());
     let loops_in_background =
         commands.windows(2).any(|pair| pair[0].operator == "&" && pair[1].is("done"));
     let starts_several = commands.iter().filter(|command| command.operator == "&").count() > 1;
@@ -237,11 +246,8 @@ fn advice(role: Role, commands: &[Command]) -> Option<&'static str> {
         command.is("screen tmux")
             || (command.is("setsid") && (command.has("-f") || command.has("--fork")))
     });
-    let names_devices = |word: &&[u8]| {
-        word.starts_with(b"CUDA_VISIBLE_DEVICES=") || *word == b"CUDA_VISIBLE_DEVICES"
-    };
-    match role {
-        Role::SetUp if commands.iter().flat_map(|command| &command.words).any(names_devices) => {
+    let advice = match role {
+        Role::SetUp if names_devices => {
             Some("cannot change the GPUs of other lines; choose them with --among")
         }
         Role::SetUp if commands.iter().any(Command::may_assign_anew) => Some(
@@ -272,16 +278,19 @@ fn advice(role: Role, commands: &[Command]) -> Option<&'static str> {
             "starts a whole loop on one claim and loses its statuses; \
              have the loop echo its commands and pipe them to `--batch -`",
         ),
-        _ if chooses_devices => Some(
-            "sets CUDA_VISIBLE_DEVICES, so it may run on a GPU that it has not claimed; \
-             take that out, and start the line with `-d LIST --` if it needs certain GPUs",
-        ),
+        _ if let Some(name) = chosen_by => {
+            return Some(format!(
+                "sets {name}, so it may run on a GPU that it has not claimed; \
+                 take that out, and start the line with `-d LIST --` if it needs certain GPUs"
+            ));
+        }
         _ if starts_several && !takes_statuses => Some(
             "starts several commands on one claim, and may succeed though one of them fails; \
              give each a line of its own",
         ),
         _ => None,
-    }
+    };
+    advice.map(String::from)
 }
 
 #[cfg(test)]
@@ -289,7 +298,7 @@ mod tests {
     use super::*;
 
     fn command(line: &str) -> String {
-        String::from_utf8(read(line.as_bytes(), 0).command).unwrap()
+        String::from_utf8(read(line.as_bytes(), 0, &["CUDA_VISIBLE_DEVICES"]).command).unwrap()
     }
 
     #[test]
@@ -346,7 +355,7 @@ mod tests {
             "a & p=$!; b & wait $p && wait $!",
             "for x in a b; do $x & done; for p in $(jobs -p); do wait $p || exit; done",
         ] {
-            assert_eq!(read(line.as_bytes(), 0).advice, None, "{line}");
+            assert_eq!(read(line.as_bytes(), 0, &["CUDA_VISIBLE_DEVICES"]).advice, None, "{line}");
         }
     }
 
@@ -385,7 +394,11 @@ mod tests {
         ];
         for (role, lines) in cases {
             for line in lines {
-                assert_eq!(read(line.as_bytes(), 0).role, role, "{line}");
+                assert_eq!(
+                    read(line.as_bytes(), 0, &["CUDA_VISIBLE_DEVICES"]).role,
+                    role,
+                    "{line}"
+                );
             }
         }
     }

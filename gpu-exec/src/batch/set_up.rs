@@ -14,7 +14,7 @@ use super::variables::PlainAssignments;
 use crate::shell::Prelude;
 use crate::status::OUR_FAILURE;
 use anyhow::{Result, ensure};
-use gpu_core::Fingerprint;
+use gpu_core::{Fingerprint, Inventory, Spelling, Variables, Vendor};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -42,14 +42,17 @@ pub struct Prepared {
 
 pub struct SetUp {
     batch_file: PathBuf,
+    /// The variables that a job is given or denied in order to keep it on its claim.
+    guarded: Variables,
     steps: Vec<Step>,
     /// The lines between two set-up lines share this.
     prepared: Option<Prepared>,
 }
 
 impl SetUp {
-    pub fn new(batch_file: &Path) -> Self {
-        Self { batch_file: batch_file.into(), steps: Vec::new(), prepared: None }
+    pub fn new(batch_file: &Path, vendor: &Vendor) -> Self {
+        let guarded = vendor.variables(&[], &Inventory::default(), Spelling::Safest);
+        Self { batch_file: batch_file.into(), guarded, steps: Vec::new(), prepared: None }
     }
 
     pub fn add(&mut self, line: usize, step: &[u8]) {
@@ -92,13 +95,18 @@ impl SetUp {
     }
 
     fn prelude(&self) -> Result<Prelude> {
+        let (mut save, mut restore) = (String::new(), String::new());
+        for (name, _) in &self.guarded.set {
+            save += &format!("gpu_exec_{name}=${name}; ");
+            restore += &format!("export {name}=\"$gpu_exec_{name}\"; ");
+        }
+        for name in &self.guarded.unset {
+            restore += &format!("unset {name}; ");
+        }
         let mut script = format!(
-            "gpu_exec_devices=$CUDA_VISIBLE_DEVICES gpu_exec_order=$CUDA_DEVICE_ORDER; \
-             gpu_exec_check() {{ [ \"$1\" = 0 ] || \
+            "{save}gpu_exec_check() {{ [ \"$1\" = 0 ] || \
              {{ echo \"gpu-exec: not run, since the set-up on line $2 failed\" >&2; \
-             exit {OUR_FAILURE}; }}; \
-             export CUDA_VISIBLE_DEVICES=\"$gpu_exec_devices\" \
-             CUDA_DEVICE_ORDER=\"$gpu_exec_order\"; }}\n"
+             exit {OUR_FAILURE}; }}; {restore}}}\n"
         )
         .into_bytes();
         for Step { line, text, .. } in &self.steps {
@@ -126,7 +134,7 @@ mod tests {
     use super::*;
 
     fn remaining(steps: &str) -> String {
-        let mut set_up = SetUp::new("jobs".as_ref());
+        let mut set_up = SetUp::new("jobs".as_ref(), &Vendor::default());
         for step in steps.split("; ") {
             set_up.add(1, step.as_bytes());
         }

@@ -13,7 +13,7 @@ use gpu_core::cli::select::ListArg;
 use gpu_core::config::Config;
 use gpu_core::journal::Roster;
 use gpu_core::sys::Uid;
-use gpu_core::{Fingerprint, Tag, Uuid};
+use gpu_core::{Fingerprint, Tag, Uuid, Vendor};
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -144,6 +144,7 @@ pub struct Parser {
     repeats: HashMap<Fingerprint, u64>,
     stage: usize,
     set_up: SetUp,
+    vendor: Vendor,
     lost_variables: LostVariables,
     open_blocks: usize,
     /// The first line since the last job that has sourced a file.
@@ -152,9 +153,10 @@ pub struct Parser {
 }
 
 impl Parser {
-    pub fn new(batch: Args) -> Self {
+    pub fn new(batch: Args, vendor: Vendor) -> Self {
         Self {
-            set_up: SetUp::new(batch.batch.as_deref().unwrap_or("-".as_ref())),
+            set_up: SetUp::new(batch.batch.as_deref().unwrap_or("-".as_ref()), &vendor),
+            vendor,
             batch: Rc::new(BatchFlags::new(batch)),
             repeats: HashMap::new(),
             stage: 0,
@@ -167,7 +169,7 @@ impl Parser {
 
     /// Returns a parser for the same batch that is at the top of the file.
     pub fn fresh(&self) -> Self {
-        Self::new(self.batch.args.clone())
+        Self::new(self.batch.args.clone(), self.vendor.clone())
     }
 
     /// Returns the warning that is due when the input has ended, if there is one.
@@ -190,13 +192,14 @@ impl Parser {
         let (flags, written) =
             if is_marked { flags::split(&text)? } else { (Vec::new(), &text[..]) };
         let line_flags = if flags.is_empty() { None } else { Some(self.batch.with(&flags)?) };
-        let mut reading = script::read(written, self.open_blocks);
+        let mut reading =
+            script::read(written, self.open_blocks, &self.vendor.choosing_variables());
         self.open_blocks = reading.open_blocks;
         self.stage += usize::from(reading.waits);
         if is_marked && [Role::SetUp, Role::Skipped, Role::Wait].contains(&reading.role) {
             (reading.role, reading.advice) = (Role::Chore, None);
         }
-        let advice = reading.advice.and_then(|advice| self.advise(line, written, advice));
+        let advice = reading.advice.and_then(|advice| self.advise(line, written, &advice));
         let is_set_up = reading.role == Role::SetUp;
         if reading.role != Role::Wait
             && let Err(error) = self.lost_variables.check(line, written, is_set_up)

@@ -37,7 +37,8 @@ fn a_file_that_is_replaced_or_truncated_runs_only_its_new_lines() {
 #[test]
 fn following_ends_at_ctrl_c_and_is_refused_for_a_pipe() {
     let rig = host(1);
-    let mut batch = rig.batch("--follow", "echo a\n");
+    rig.write("work/jobs", "echo a\n");
+    let mut batch = rig.tool("env --default-signal gpu-exec --batch jobs --follow").start();
     batch.line();
     batch.signal(Signal::SIGINT);
     assert_ends(batch, 130, "1 succeeded, 0 failed");

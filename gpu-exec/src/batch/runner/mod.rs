@@ -84,13 +84,14 @@ impl Runner {
         input: Input,
         Books { journal, roster, record }: Books,
     ) -> Result<Self> {
+        let vendor = site.probe.vendor().clone();
         Ok(Self {
             steering: Steering::new(gpus, args.startup_time.unwrap_or(common.config.startup_time)),
             common,
             site,
             probe_needed: Deadline::after(PROBE_KEPT_FOR),
             input,
-            parser: Parser::new(args.clone()),
+            parser: Parser::new(args.clone(), vendor),
             seen: Seen::default(),
             to_retry: HashMap::new(),
             roster,

@@ -1,0 +1,28 @@
+//! Getting a job's variables into an Apptainer or Singularity container.
+//!
+//! With `--cleanenv` a container gets none of its caller's variables, and so would see every GPU.
+//! But it always gets NAME from a variable called APPTAINERENV_NAME or SINGULARITYENV_NAME.
+
+use crate::probe::vendor::Variables;
+
+const PREFIXES: [&str; 2] = ["APPTAINERENV_", "SINGULARITYENV_"];
+
+/// Adds the prefixed copy of each change.
+pub(super) fn with_copies(mut variables: Variables) -> Variables {
+    let (set, unset) = (variables.set.clone(), variables.unset.clone());
+    for prefix in PREFIXES {
+        let copies = set.iter().map(|(name, value)| (format!("{prefix}{name}"), value.clone()));
+        variables.set.extend(copies);
+        let copies = unset.iter().map(|name| format!("{prefix}{name}"));
+        variables.unset.extend(copies.filter(|copy| std::env::var_os(copy).is_some()));
+    }
+    variables
+}
+
+/// Whether the user has given containers a value of their own for the variable. A copy that an
+/// earlier claim made has the same value as its original.
+pub(super) fn has_own_value(name: &str) -> bool {
+    let mut copies =
+        PREFIXES.iter().filter_map(|prefix| std::env::var_os(format!("{prefix}{name}")));
+    copies.any(|copy| Some(copy) != std::env::var_os(name))
+}
