@@ -39,7 +39,7 @@ install: $(built)
 	install -D -m 644 -t "$(share)/doc/gpuutils/docs" docs/*.md
 	install -D -m 644 packaging/tmpfiles.conf "$(root)/lib/tmpfiles.d/gpuutils.conf"
 	install -D -m 644 -t "$(root)/lib/systemd/system" contrib/systemd/gpu-reap.service
-	sed -i 's|=/usr/bin/|=$(PREFIX)/bin/|' "$(root)/lib/systemd/system/gpu-reap.service"
+	sed -i '/^Exec/s|/usr/bin/|$(PREFIX)/bin/|' "$(root)/lib/systemd/system/gpu-reap.service"
 	sed -i 's|PATH=/usr/local/bin:|PATH=$(PREFIX)/bin:|' "$(share)"/gpuutils/sge/* "$(share)"/gpuutils/slurm/*
 	install -D -m 644 -t "$(share)/gpuutils" packaging/config.toml
 	@if [ -e "$(config)" ]; then echo "keeping $(config)"; \

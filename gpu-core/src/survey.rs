@@ -2,12 +2,15 @@
 
 use crate::config::holds;
 use crate::ledger::{Snapshot, getgpu};
-use crate::model::Host;
 use crate::model::claim::{Claim, Slot};
 use crate::model::device::Inventory;
+use crate::model::request::Selection;
+use crate::model::{Hold, Host};
 use crate::policy::booking;
+use crate::policy::resolve::is_on_hold;
 use crate::probe::declared::is_declared;
 use crate::site::Site;
+use crate::sys::process;
 use crate::sys::wait::Deadline;
 use anyhow::Result;
 use jiff::Timestamp;
@@ -27,8 +30,30 @@ impl Site {
 
     /// The reason for a hold on the whole host, if there is one. This needs no NVML.
     pub fn host_wide_hold(&self) -> Option<String> {
-        let holds = holds::read(&self.config, &Inventory::default());
+        let holds = self.holds(&Inventory::default());
         holds.into_iter().find(|hold| hold.device.is_none()).map(|hold| hold.reason)
+    }
+
+    /// Whether a hold on the whole host keeps this request out. The driver is then left alone, since
+    /// starting it could load the module that the administrator has just unloaded.
+    pub fn is_on_hold_for(&mut self, selection: &Selection) -> Result<bool> {
+        Ok(self.probe.is_real()
+            && self.host_wide_hold().is_some()
+            && is_on_hold(selection, &self.survey_claims()?))
+    }
+
+    /// Like [`Site::survey`], but a request that is on hold gets the devices as they are remembered.
+    pub fn survey_for(&mut self, selection: &Selection, deadline: Deadline) -> Result<Host> {
+        if self.is_on_hold_for(selection)? {
+            let gpus = self.probe.remembered();
+            return self.survey_with(gpus, Timestamp::now());
+        }
+        self.survey(deadline)
+    }
+
+    fn holds(&self, gpus: &Inventory) -> Vec<Hold> {
+        let (config, vendor) = (&self.config, self.probe.vendor());
+        holds::read(config, gpus, |device| vendor.number_on_host(config, gpus, device))
     }
 
     /// For a probe that began at `now`.
@@ -40,7 +65,7 @@ impl Site {
     pub(crate) fn host_of(&mut self, snapshot: Snapshot, gpus: Inventory, now: Timestamp) -> Host {
         let Snapshot { claims, ended, tickets, turns, listing } = snapshot;
         self.listing = listing;
-        let holds = holds::read(&self.config, &gpus);
+        let holds = self.holds(&gpus);
         Host { ended, tickets, turns, holds, ..self.host_of_claims(claims, gpus, now) }
     }
 
@@ -56,6 +81,12 @@ impl Site {
                 claim.devices = gpus.devices.iter().map(|device| Slot::on(device, None)).collect();
             }
             claim.devices.iter_mut().for_each(|slot| name_as_we_see_it(slot, &gpus));
+            for prior in &mut claim.prior_use {
+                // Another namespace's PIDs would pass for processes that have gone.
+                if !prior.processes.is_empty() && prior.pid_namespace != process::pid_namespace() {
+                    prior.processes.clear();
+                }
+            }
         }
         claims.extend(getgpu::claims(&self.config.getgpu_dir, &gpus, now));
         claims.sort_by(|a, b| (a.started, &a.id).cmp(&(b.started, &b.id)));

@@ -53,6 +53,11 @@ impl Sampler {
 
     /// Only the job's own GPUs and `others` are read, since each one costs the driver time.
     pub fn ask(&mut self, site: &mut Site, held: &OwnClaim, others: Vec<Index>, why: Occasion) {
+        if site.host_wide_hold().is_some() {
+            // An open driver would keep the administrator from resetting the other GPUs.
+            site.probe.stop();
+            return;
+        }
         self.lets_go = self.pause == SLOWEST && !matches!(why, Occasion::EverySecond);
         let mut devices = others;
         devices.extend(held.claim.devices.iter().map(|slot| slot.index));
@@ -68,12 +73,12 @@ impl Sampler {
             return None;
         }
         let gpus = site.probe.answer(Deadline::after(FIRST));
-        let devices = gpus
-            .iter()
-            .flat_map(|gpus| &gpus.devices)
-            .filter(|device| held.claim.slot(device).is_some());
-        let sample = devices.filter_map(|device| used_by_job(device, held.claim.extent)).max();
-        held.account.peak = held.account.peak.max(sample);
+        if let Ok(gpus) = &gpus {
+            let own = gpus.devices.iter().filter(|device| held.claim.slot(device).is_some());
+            let sample =
+                own.filter_map(|device| used_by_job(gpus, device, held.claim.extent)).max();
+            held.account.peak = held.account.peak.max(sample);
+        }
         if self.lets_go || gpus.is_err() {
             site.probe.stop();
         }
@@ -81,12 +86,15 @@ impl Sampler {
     }
 }
 
-fn used_by_job(device: &Device, extent: Extent) -> Option<Mib> {
+fn used_by_job(gpus: &Inventory, device: &Device, extent: Extent) -> Option<Mib> {
     let descends = |found: &&GpuProcess| {
         found.identity.is_some()
             && process::lineage(found.pid).any(|ancestor| ancestor.pid == Pid::this())
     };
     // On a whole device all work is the job's, even that of a container which it started.
     let of_job = device.workers().filter(|found| extent == Extent::Whole || descends(found));
+    // A program that is named as a service is a job like any other when a job starts it.
+    let is_excused = |found: &&GpuProcess| !found.is_worker() && gpus.is_service(device, found);
+    let of_job = of_job.chain(device.processes.iter().filter(is_excused).filter(descends));
     of_job.filter_map(|found| found.memory).reduce(|sum, size| sum + size)
 }

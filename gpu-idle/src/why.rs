@@ -8,7 +8,7 @@ use gpu_core::{Ask, Available, Outcome, Site, cli, refusal, resolve};
 
 /// Prints why each device is free or not. `outcome` is `None` for a request that can never be met.
 pub fn explain(site: &mut Site, ask: &Ask, outcome: Option<&Outcome<Available>>) -> Result<()> {
-    let host = site.survey(Deadline::Never)?;
+    let host = site.survey_for(&ask.selection, Deadline::Never)?;
     // If the request can never be met in full, each device is judged as if one were asked for.
     let mut any_one = ask.selection.clone();
     (any_one.count, any_one.among) = (None, any_one.exactly.take().or(any_one.among));

@@ -55,6 +55,7 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
     table.may_leave_out(&["position", "reason", "waiting_s"]);
     let is_brief = table.is_at_a_glance();
     let estimates = Estimates::for_column("starts_by", &table, host, site);
+    let hold = if host.gpus.devices.is_empty() { site.host_wide_hold() } else { None };
     let batches = site.ledger.batches()?.into_iter();
     let mut uncounted: BTreeMap<_, _> =
         batches.map(|batch| ((batch.owner, batch.id), batch.pending)).collect();
@@ -63,7 +64,9 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
             continue;
         }
         let (plea, request) = (&ticket.plea, &ticket.plea.request);
+        let is_held = ticket.fresh && !request.terms.passes_holds && request.ancestors.is_empty();
         let reason = match row {
+            _ if is_held && let Some(why) = &hold => format!("the host is on hold: {why}"),
             Some(row) => reason(row, &schedule, host, is_brief),
             None if is_brief => FOLLOWING.into(),
             None => following(host, request, user::name),

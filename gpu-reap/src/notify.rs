@@ -10,13 +10,14 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
-use std::os::unix::net::UnixDatagram;
+use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::str::FromStr;
 use std::time::Duration;
 
 const HELPER_TIME: Duration = Duration::from_secs(10);
+const SYSLOG_TIME: Duration = Duration::from_secs(1);
 const HELPER_OUTPUT: usize = 1 << 20;
 /// syslog's facility `daemon` and level `warning`.
 const PRIORITY: u8 = 3 * 8 + 4;
@@ -204,8 +205,16 @@ fn json_line(notice: &Notice) -> String {
 
 fn log(path: &Path, line: &str) -> io::Result<()> {
     let socket = UnixDatagram::unbound()?;
-    socket.set_write_timeout(Some(Duration::from_secs(1)))?;
-    socket.send_to(line.as_bytes(), path).map(drop)
+    socket.set_write_timeout(Some(SYSLOG_TIME))?;
+    match socket.send_to(line.as_bytes(), path) {
+        // syslog-ng may listen on a stream, where a NUL ends each message as it does for syslog(3).
+        Err(error) if error.raw_os_error() == Some(libc::EPROTOTYPE) => {
+            let mut stream = UnixStream::connect(path)?;
+            stream.set_write_timeout(Some(SYSLOG_TIME))?;
+            stream.write_all(format!("{line}\0").as_bytes())
+        }
+        sent => sent.map(drop),
+    }
 }
 
 fn run(helper: &mut Command, input: &str) -> Result<()> {

@@ -9,7 +9,7 @@ use crate::outlets::Outlets;
 use crate::pinned::PinnedWatch;
 use crate::report::{self, Action, Key, Pass, Row, RowSubject};
 use crate::settings::Settings;
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::{Claim, ClaimId, Kind, Origin, Site, between, show_duration};
 use jiff::Timestamp;
@@ -45,13 +45,18 @@ impl<'a> Reaper<'a> {
     }
 
     pub fn pass(&mut self) -> Result<Pass> {
+        if self.watching
+            && let Some(reason) = self.inquiry.site.host_wide_hold()
+        {
+            // An open driver would keep the administrator from resetting a GPU or unloading it.
+            self.inquiry.site.probe.stop();
+            self.interrupt(Instant::now());
+            let why = anyhow!("the host is on hold, so the GPUs are not read: {reason}");
+            return Ok(Pass::failed(why));
+        }
         let looked = self.inquiry.look(false);
         let now = Instant::now();
-        // A look that fails is a break in every offence.
-        let mut findings = looked.inspect_err(|_| {
-            self.observe(&Findings::default(), now);
-            self.idle.iter_mut().for_each(IdleWatch::interrupt);
-        })?;
+        let mut findings = looked.inspect_err(|_| self.interrupt(now))?;
         let listed = findings.uses.iter().filter_map(|finding| finding.used.id()).collect();
         if !self.watching {
             self.keep_first_found(&mut findings);
@@ -82,6 +87,12 @@ impl<'a> Reaper<'a> {
         }
         pass.doubt = pass.doubt.or(unseen);
         Ok(pass)
+    }
+
+    /// A pass that sees nothing is a break in every offence.
+    fn interrupt(&mut self, now: Instant) {
+        self.observe(&Findings::default(), now);
+        self.idle.iter_mut().for_each(IdleWatch::interrupt);
     }
 
     fn keep_first_found(&mut self, findings: &mut Findings) {

@@ -9,6 +9,7 @@ pub struct Use {
     pub index: Index,
     pub uuid: Uuid,
     pub process: GpuProcess,
+    pub is_service: bool,
     /// The process and its ancestors. This and the fields below are not filled in where a claim
     /// of its owner covers it anyway.
     pub lineage: Vec<ProcessId>,
@@ -32,6 +33,7 @@ pub fn list(gpus: &Inventory) -> Vec<Use> {
         index: device.index,
         uuid: device.uuid.clone(),
         process: process.clone(),
+        is_service: gpus.is_service(device, process),
         lineage: Vec::new(),
         in_container: false,
         started_under: None,

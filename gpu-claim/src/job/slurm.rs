@@ -27,7 +27,7 @@ use std::time::Duration;
 
 /// The longest pause between two questions to Slurm about a job that runs no step here.
 const SLOWEST_CHECK: Duration = Duration::from_secs(60);
-/// The hook is ended after 20 s, and may have three questions to ask and the GPUs to probe.
+/// The job waits for the hook, which may have three questions to ask and the GPUs to probe.
 const LONGEST_QUESTION: Duration = Duration::from_secs(4);
 const TAG_PREFIX: &str = "slurm-";
 

@@ -2,7 +2,7 @@
 //! still counts.
 
 use super::Config;
-use crate::model::device::Inventory;
+use crate::model::device::{Device, Inventory};
 use crate::model::ids::Index;
 use crate::model::list::List;
 use crate::model::{Hold, text};
@@ -12,7 +12,12 @@ use std::path::Path;
 
 const LARGEST_TEXT: usize = 64 << 10;
 
-pub(crate) fn read(config: &Config, gpus: &Inventory) -> Vec<Hold> {
+/// An index in a file's name is the host's, which `number_on_host` gives for each device.
+pub(crate) fn read(
+    config: &Config,
+    gpus: &Inventory,
+    number_on_host: impl Fn(&Device) -> u32,
+) -> Vec<Hold> {
     let folder = config.folder();
     let mut holds =
         Vec::from_iter(reason(&folder.join("hold")).map(|reason| Hold { device: None, reason }));
@@ -34,9 +39,10 @@ pub(crate) fn read(config: &Config, gpus: &Inventory) -> Vec<Hold> {
         };
         let Some(reason) = reason(&entry.path()) else { continue };
         for device in &gpus.devices {
+            let gpu = number_on_host(device);
             let names = [
-                (device.index, Some(&device.uuid)),
-                (Index::of_gpu(device.index.gpu), device.mig_parent.as_ref()),
+                (Index { gpu, ..device.index }, Some(&device.uuid)),
+                (Index::of_gpu(gpu), device.mig_parent.as_ref()),
             ];
             if list
                 .0

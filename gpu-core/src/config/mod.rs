@@ -81,6 +81,7 @@ pub struct Config {
     #[serde(deserialize_with = "values::optional")]
     pub(crate) declare: Option<Declared>,
     pub(crate) display_processes: Vec<String>,
+    pub(crate) services: Vec<String>,
     #[serde(deserialize_with = "values::parsed")]
     pub max_used: Size,
     #[serde(deserialize_with = "values::time")]
@@ -137,6 +138,7 @@ impl Default for Config {
             probe_timeout: Duration::from_secs(60),
             declare: None,
             display_processes: DISPLAY_PROCESSES.map(String::from).into(),
+            services: Vec::new(),
             max_used: Size::Mib(Mib(1024)),
             startup_time: Duration::from_secs(30),
             shell: None,

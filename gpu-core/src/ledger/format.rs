@@ -7,6 +7,7 @@
 use crate::model::Hold;
 use crate::model::claim::{Claim, Extent, Kind, Label, Origin, Slot, VERSION};
 use crate::model::ids::{ClaimId, Fingerprint, Index, Note, Tag, Uuid};
+use crate::model::prior::PriorUse;
 use crate::model::process::{Pid, ProcessId, Uid};
 use crate::model::request::{Request, Terms};
 use crate::model::ticket::{Outlook, TicketBody, WaiterInfo};
@@ -70,6 +71,9 @@ pub(crate) struct ClaimFile {
     /// An older reader takes a booking for a lease that has begun.
     #[serde(default, skip_serializing_if = "Not::not")]
     booking: bool,
+    /// An older reader counts all use of unknown owner on top of the share, and so grants less.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    prior_use: Vec<PriorUse>,
 }
 
 /// A job's limit in microseconds since 1970, or zero for none. It is text of a fixed width, so that
@@ -128,6 +132,7 @@ impl ClaimFile {
             preemptible: timing.preemptible,
             loan: timing.is_loan,
             booking: timing.is_booking,
+            prior_use: claim.prior_use,
         }
     }
 
@@ -158,6 +163,7 @@ impl ClaimFile {
             process: self.process,
             request: self.request,
             group: self.group,
+            prior_use: self.prior_use,
             owner,
             stamp,
             tentative: false,

@@ -2,6 +2,7 @@
 
 use super::device::Device;
 use super::ids::{ClaimId, Fingerprint, Index, Note, Tag, Uuid};
+use super::prior::PriorUse;
 use super::process::ProcessId;
 use super::process::Uid;
 use super::text::join;
@@ -39,6 +40,8 @@ pub struct Claim {
     /// Claims of one group share a cap on the devices that they take.
     pub group: Option<Fingerprint>,
     pub timing: ClaimTiming,
+    /// For a share, what was on each of its devices when it was granted.
+    pub prior_use: Vec<PriorUse>,
 
     /// The file's owner.
     pub owner: Uid,
@@ -163,6 +166,7 @@ impl Claim {
             request: None,
             group: None,
             timing: ClaimTiming::default(),
+            prior_use: Vec::new(),
             owner,
             stamp: started,
             tentative: false,

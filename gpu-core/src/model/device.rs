@@ -36,9 +36,12 @@ pub struct Details {
     /// The cores that are nearest to it.
     #[serde(default)]
     pub cpus: Option<Cpus>,
+    /// Those of its processes that the `services` setting names.
+    #[serde(default)]
+    pub services: Vec<Pid>,
 }
 
-/// A whole GPU or a MIG instance that could be read.
+/// A whole GPU, or a partition of one, that could be read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Device {
     pub index: Index,
@@ -48,7 +51,7 @@ pub struct Device {
     /// This is `None` where the GPU uses the host's memory.
     pub memory: Option<Memory>,
     pub utilization: Option<Fraction>,
-    /// The GPU is in EXCLUSIVE_PROCESS mode, which leaves no room for a second share.
+    /// The GPU admits one process at a time, which leaves no room for a second share.
     pub exclusive: bool,
     pub processes: Vec<GpuProcess>,
 }
@@ -72,13 +75,14 @@ pub struct GpuProcess {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     Compute,
-    /// The process is only in the driver's graphics list. Its memory counts as use, but its
-    /// presence does not make the device busy.
+    /// The process is only in the driver's graphics list, or is a service. Its memory counts as use,
+    /// but its presence does not make the device busy.
     Graphics,
-    /// The process is part of the desktop. Neither its memory nor its presence counts as use.
+    /// The process is part of the desktop. Its presence does not count as use, nor does as much
+    /// memory as a desktop takes.
     Display,
     MpsClient,
-    /// An MPS server whose clients are listed in their own right.
+    /// A server through which processes share the device, and whose clients are listed in their own right.
     MpsServer,
 }
 
@@ -95,7 +99,7 @@ pub struct Fault {
 
 /// How well two GPUs are connected, from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[allow(clippy::enum_variant_names, reason = "NVLink is a product's name")]
+#[allow(clippy::enum_variant_names, reason = "the fastest link is called a link")]
 pub(crate) enum Link {
     System,
     NumaNode,
@@ -130,6 +134,10 @@ impl Inventory {
     /// The name of a device's file under /dev, where the driver gives it.
     pub fn device_file(&self, uuid: &Uuid) -> Option<&str> {
         self.details.get(uuid)?.device_file.as_deref()
+    }
+
+    pub fn is_service(&self, device: &Device, process: &GpuProcess) -> bool {
+        self.details.get(&device.uuid).is_some_and(|it| it.services.contains(&process.pid))
     }
 
     pub fn cpus(&self, uuid: &Uuid) -> Option<&Cpus> {
@@ -170,13 +178,21 @@ impl Device {
 
     /// The processes whose presence makes the device busy.
     pub fn workers(&self) -> impl Iterator<Item = &GpuProcess> {
-        self.processes
-            .iter()
-            .filter(|process| matches!(process.role, Role::Compute | Role::MpsClient))
+        self.processes.iter().filter(|process| process.is_worker())
     }
 }
 
 impl GpuProcess {
+    /// Whether its presence makes the device busy.
+    pub fn is_worker(&self) -> bool {
+        matches!(self.role, Role::Compute | Role::MpsClient)
+    }
+
+    /// Every process on a device takes some memory, so a size of zero means that none is known.
+    pub(crate) fn is_measured(&self) -> bool {
+        self.memory.is_some_and(|size| size > Mib(0))
+    }
+
     pub fn owner(&self) -> Option<Uid> {
         self.identity.as_ref().map(|identity| identity.owner)
     }

@@ -48,7 +48,7 @@ fn is_word(text: &str, also: &str) -> bool {
 }
 
 checked_text!(
-    /// `GPU-…` or `MIG-…`. Unlike an index, it is the same in every container and after a reboot.
+    /// A device's own name. Unlike an index, it is the same in every container and after a reboot.
     Uuid,
     |text| is_word(text, "-/"),
     "not a device UUID; `gpu-ls -o index,uuid` lists them"
@@ -110,7 +110,7 @@ impl ClaimId {
     const SHORTEST_PREFIX: usize = 3;
 }
 
-/// nvidia-smi's number for a GPU and, for a MIG instance, its slot there: `0` or `0:1`.
+/// The driver's number for a GPU and, for a partition, its slot there: `0` or `0:1`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Index {
     pub gpu: u32,
@@ -123,7 +123,7 @@ impl Index {
         Self { gpu, mig: None }
     }
 
-    /// A GPU's index also stands for its MIG instances.
+    /// A GPU's index also stands for its partitions.
     pub fn includes(self, other: Self) -> bool {
         self.gpu == other.gpu && (self.mig.is_none() || self.mig == other.mig)
     }

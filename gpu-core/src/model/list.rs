@@ -28,7 +28,7 @@ impl Selector {
         }
     }
 
-    /// The devices and faults that this names: none, one, or the MIG instances of one GPU.
+    /// The devices and faults that this names: none, one, or the partitions of one GPU.
     pub fn find(&self, gpus: &Inventory) -> Result<Vec<Index>> {
         let named = gpus.names().filter(|(index, uuid)| self.matches(*index, *uuid));
         let mut found: Vec<Index> = named.map(|(index, _)| index).collect();

@@ -9,6 +9,7 @@ pub mod ids;
 pub mod list;
 pub mod location;
 pub mod name;
+pub mod prior;
 pub mod process;
 pub mod request;
 pub mod text;

@@ -107,7 +107,7 @@ pub(crate) fn choose(
     span: Range<Timestamp>,
 ) -> Result<Vec<Slot>, String> {
     let devices = request.candidates.iter().filter_map(|uuid| host.gpus.device(uuid));
-    // A process can use only one MIG instance.
+    // A process can use only one partition of a GPU.
     let devices = devices.filter(|device| request.max == 1 || device.index.mig.is_none());
     let is_unbooked =
         |device: &&Device| during(host, span.clone()).all(|other| other.slot(device).is_none());

@@ -2,10 +2,11 @@
 
 use super::nesting::{Allocation, Scope};
 use super::reason::Obstacle;
+use super::untraced::Untraced;
 use super::{booking, memory};
 use crate::model::Hold;
 use crate::model::claim::{Claim, Extent, Slot};
-use crate::model::device::Device;
+use crate::model::device::{Device, GpuProcess};
 use crate::model::process::Uid;
 use crate::model::request::{ExistingUse, Terms};
 use crate::model::ticket::TicketBody;
@@ -207,9 +208,13 @@ impl<'a> Candidate<'a> {
             return Ok(());
         }
         let (device, terms, named) = (self.device, self.terms, self.body.request.ordered);
+        let joins_own_use = terms.stack.is_some() || terms.existing_use == ExistingUse::Adopt;
+        let untraced = Untraced::on(device, self.allocations);
+        let rest = if joins_own_use { untraced.without_that_of(terms.owner) } else { None };
+        let is_empty = rest.is_none() && device.workers().next().is_none();
         let welcome: &[Uid] = match terms.existing_use {
             ExistingUse::Ignore => return Ok(()),
-            ExistingUse::Adopt if !named && device.workers().next().is_none() => {
+            ExistingUse::Adopt if !named && is_empty => {
                 return Err(Obstacle::NothingToAdopt);
             }
             ExistingUse::Adopt => &[terms.owner],
@@ -217,7 +222,7 @@ impl<'a> Candidate<'a> {
             ExistingUse::Avoid if terms.stack.is_some() => &[terms.owner],
             ExistingUse::Avoid => return Ok(()),
         };
-        use_by_others(device, welcome, terms.max_used).map_or(Ok(()), Err)
+        use_by_others(rest.as_ref().unwrap_or(device), welcome, terms.max_used).map_or(Ok(()), Err)
     }
 
     fn check_settled(&self) -> Result<(), Obstacle> {
@@ -320,7 +325,16 @@ pub(super) fn use_by_others(device: &Device, welcome: &[Uid], max_used: Size) ->
         return Some(Obstacle::Process(process.clone()));
     }
     // Where the driver gives no figure per process, the memory may well be the welcome user's.
-    let unmeasured = device.workers().any(|process| process.memory.is_none());
+    let unmeasured = device.workers().any(|process| !process.is_measured());
     let used = memory::in_use(device, welcome);
-    (!unmeasured && used > max_used.on(device.capacity()?)).then_some(Obstacle::Used(used))
+    if unmeasured || used <= max_used.on(device.capacity()?) {
+        return None;
+    }
+    // A service that has loaded a model is worth naming.
+    let holds_most = |process: &&GpuProcess| {
+        process.owner().is_some_and(|owner| !welcome.contains(&owner))
+            && process.memory.is_some_and(|size| size.0 > used.0 / 2)
+    };
+    let culprit = device.processes.iter().filter(holds_most).max_by_key(|process| process.memory);
+    Some(culprit.map_or(Obstacle::Used(used), |process| Obstacle::Process(process.clone())))
 }

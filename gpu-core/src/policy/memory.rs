@@ -1,10 +1,14 @@
 //! Share arithmetic for one device.
 
 use super::nesting::Allocation;
+use super::untraced::Untraced;
 use crate::model::device::{Device, GpuProcess, Role};
 use crate::model::process::Uid;
 use crate::model::units::Mib;
 use std::collections::BTreeMap;
+
+/// A desktop takes less than this, so any more is a program at work under its name.
+const DESKTOP: Mib = Mib(4096);
 
 fn memory_of<'a>(processes: impl Iterator<Item = &'a GpuProcess>) -> Mib {
     processes.filter_map(|process| process.memory).sum()
@@ -20,7 +24,8 @@ pub(super) fn booked<'a>(allocations: impl IntoIterator<Item = &'a &'a Allocatio
 /// Each user takes up their shares or what they really use, whichever is more. Memory in use that
 /// has no known owner is taken too. Say that a device has 40G. alice has a share of 16G and uses
 /// 4G of it, bob has a share of 8G but uses 12G, and the driver reports 18G in use, so 2G are
-/// nobody's. That leaves 40 - 16 - 12 - 2 = 10G.
+/// nobody's. That leaves 40 - 16 - 12 - 2 = 10G. Use of unknown owner that is really a share's own
+/// job counts only once, as `untraced` explains.
 ///
 /// Nothing is available while a stack that named no size is starting, since it may yet fill the
 /// device.
@@ -38,17 +43,20 @@ pub(super) fn available(device: &Device, allocations: &[&Allocation]) -> Option<
     }
     let unknown = device.memory?.used - users.values().map(|(_, used)| *used).sum();
     let taken: Mib = users.values().map(|(shares, used)| *shares.max(used)).sum();
+    let taken = taken + unknown - Untraced::on(device, allocations).within_shares();
     let filled = allocations.iter().any(|allocation| allocation.filling);
-    Some(if filled { Mib(0) } else { device.capacity()? - taken - unknown })
+    Some(if filled { Mib(0) } else { device.capacity()? - taken })
 }
 
-/// The memory in use, apart from the desktop's, an MPS server's and that of the users in `except`.
+/// The memory in use, apart from the desktop's, a sharing server's and that of the users in `except`.
 pub(super) fn in_use(device: &Device, except: &[Uid]) -> Mib {
-    let excused = device.processes.iter().filter(|process| {
-        matches!(process.role, Role::Display | Role::MpsServer)
+    let (excused, others): (Vec<_>, Vec<_>) = device.processes.iter().partition(|process| {
+        process.role == Role::MpsServer
             || process.owner().is_some_and(|owner| except.contains(&owner))
     });
-    device.memory.map_or(Mib(0), |memory| memory.used - memory_of(excused))
+    let desktop = memory_of(others.into_iter().filter(|process| process.role == Role::Display));
+    let excused = memory_of(excused.into_iter()) + desktop.min(DESKTOP);
+    device.memory.map_or(Mib(0), |memory| memory.used - excused)
 }
 
 /// The device as it will be once the jobs of everybody in `leaving` have gone.

@@ -25,4 +25,5 @@ pub mod state;
 #[cfg(test)]
 mod tests;
 pub mod trial;
+mod untraced;
 pub mod verify;

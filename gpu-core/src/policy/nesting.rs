@@ -5,6 +5,7 @@ use crate::model::Host;
 use crate::model::claim::{Claim, Extent, Slot};
 use crate::model::device::Device;
 use crate::model::ids::{ClaimId, Fingerprint, Uuid};
+use crate::model::prior::PriorUse;
 use crate::model::process::Uid;
 use crate::model::request::Request;
 use crate::model::ticket::TicketId;
@@ -53,6 +54,7 @@ pub(super) struct Allocation {
     pub end: Option<Timestamp>,
     pub timing: ClaimTiming,
     pub filling: bool,
+    pub prior: Option<PriorUse>,
     pub group: Option<Fingerprint>,
 }
 
@@ -89,6 +91,7 @@ impl<'a> Scope<'a> {
                 end: claim.expected_end(host.now),
                 timing: claim.timing,
                 filling: claim.filling_until.is_some_and(|until| until > host.now),
+                prior: claim.prior_use.iter().find(|prior| prior.uuid == slot.uuid).cloned(),
                 group: claim.group,
             })
         });

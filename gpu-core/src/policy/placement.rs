@@ -82,7 +82,7 @@ pub(super) fn choose(scope: &Scope, body: &TicketBody) -> Result<Grant, Shortfal
     Grant::of(chosen, had_choice).ok_or_else(Shortfall::default)
 }
 
-/// Keeps the devices that can be in one claim together. CUDA gives a process one MIG instance,
+/// Keeps the devices that can be in one claim together. A process gets one partition of a GPU,
 /// and a claim either shares all of its devices or none.
 pub(super) fn compatible(fits: Vec<Fit>, request: &Request) -> Vec<Fit> {
     if request.max == 1 {

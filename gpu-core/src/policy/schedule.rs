@@ -216,6 +216,7 @@ impl<'a> Pass<'a, '_> {
             owner: id.owner,
             extent: grant.extent,
             filling: grant.extent == Extent::Stack && slot.mem_mib.is_none(),
+            prior: None,
             slot: slot.clone(),
             started: now,
             end: terms.timing.gone_by(now),

@@ -4,6 +4,7 @@ use super::fit::use_by_others;
 use super::memory;
 use super::nesting::Scope;
 use super::reason::Obstacle;
+use super::untraced::Untraced;
 use crate::model::Host;
 use crate::model::claim::{Claim, Extent};
 use crate::model::device::{Device, GpuProcess};
@@ -78,7 +79,11 @@ pub(crate) fn has_unclaimed_use(host: &Host, device: &Device, max_used: Size) ->
     if owners.is_empty() {
         return use_by_others(device, &[], max_used).is_some();
     }
-    device.workers().filter_map(GpuProcess::owner).any(|user| !owners.contains(&user))
+    let is_stranger = |it: &&GpuProcess| it.owner().is_some_and(|user| !owners.contains(&user));
+    device.workers().filter(is_stranger).any(|process| {
+        let scope = Scope::under(host, None);
+        !Untraced::on(device, &scope.on(device)).is_of_a_share(process)
+    })
 }
 
 /// Whether memory that no running process accounts for would crowd a job nested in `parent`.

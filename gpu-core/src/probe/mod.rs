@@ -26,6 +26,7 @@ mod protocol;
 pub(crate) mod readings;
 mod recheck;
 mod server;
+mod services;
 pub(crate) mod vendor;
 mod view;
 
@@ -33,7 +34,7 @@ use crate::config::Config;
 use crate::model::device::{Inventory, Links, Role};
 use crate::model::ids::Index;
 use crate::model::location::Location;
-use crate::model::units::show_duration;
+use crate::model::units::{Size, show_duration};
 use crate::sys::process::{self, Identity, ProcessId};
 use crate::sys::wait::{Deadline, is_readable};
 use crate::sys::{Pid, clock};
@@ -66,6 +67,8 @@ struct Settings {
     rootfs: PathBuf,
     timeout: Duration,
     display_processes: Vec<String>,
+    services: Vec<String>,
+    max_used: Size,
     /// Where the notes are, which makes no difference to the view.
     #[serde(skip)]
     state: Location,
@@ -100,6 +103,8 @@ impl Probe {
                 rootfs: config.rootfs.clone(),
                 timeout: config.probe_timeout,
                 display_processes: config.display_processes.clone(),
+                services: config.services.clone(),
+                max_used: config.max_used,
                 state: config.state.clone(),
             },
             shared_as: None,

@@ -82,6 +82,7 @@ impl Reading {
     /// The same GPU with nothing on it, which is the part of a reading that seldom changes.
     pub fn as_if_idle(&self) -> Self {
         let mut idle = self.clone();
+        idle.details.services.clear();
         for device in &mut idle.devices {
             (device.processes, device.utilization) = (Vec::new(), None);
             if let Some(memory) = &mut device.memory {

@@ -1,10 +1,10 @@
 //! The probe process. It loads the driver once, answers its clients one question at a time, and
 //! ends when the last of them has gone.
 
-use super::Settings;
 use super::backend::Backend;
 use super::notes::NotesFile;
 use super::protocol::{Answer, Driver, Progress, Question, Reading, Step, Wanted, send};
+use super::{Settings, services};
 use crate::model::time::BootTime;
 use crate::sys::wait::{Deadline, readable};
 use crate::sys::{Uid, clock, detach, socket};
@@ -140,7 +140,9 @@ impl Server<'_> {
         for (gpu, since) in wanted.into_iter().filter(|(gpu, _)| *gpu < driver.gpus) {
             if self.latest.get(&gpu).is_none_or(|(began, _)| *began < since) {
                 self.begin(Step::Gpu(gpu));
-                self.latest.insert(gpu, backend.read(gpu));
+                let (began, mut reading) = backend.read(gpu);
+                services::mark(&mut reading, self.settings);
+                self.latest.insert(gpu, (began, reading));
             }
             readings.extend(self.latest.get(&gpu).map(|(_, reading)| reading.clone()));
         }

@@ -6,7 +6,7 @@ use super::{command, nvidia};
 use crate::config::Config;
 use crate::config::probe::ProbeChoice;
 use crate::model::claim::Slot;
-use crate::model::device::Inventory;
+use crate::model::device::{Device, Inventory};
 use crate::model::request::{ReadVisible, Selection};
 use crate::sys::Pid;
 use anyhow::Result;
@@ -61,6 +61,16 @@ impl Vendor {
             Kind::Nvidia => vec![nvidia::visible::VARIABLE],
             Kind::Other(site) => vec![&site.variable],
         }
+    }
+
+    /// The host's number for a device's GPU. A container may have another for it.
+    pub(crate) fn number_on_host(&self, config: &Config, gpus: &Inventory, device: &Device) -> u32 {
+        if matches!(self.0, Kind::Nvidia)
+            && let Some(number) = nvidia::numbering::on_the_host(&config.rootfs, gpus, device)
+        {
+            return number;
+        }
+        device.index.gpu
     }
 
     /// Narrows a selection by this process's own such variables.

@@ -3,9 +3,12 @@
 use super::{Ask, Purpose};
 use crate::model::Host;
 use crate::model::claim::{Claim, Extent, Kind};
+use crate::model::device::Inventory;
 use crate::model::ids::{ClaimId, Fingerprint, Tag};
+use crate::model::prior::PriorUse;
 use crate::model::request::Request;
 use crate::policy::placement::Grant;
+use crate::sys::process;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use std::time::Duration;
@@ -16,6 +19,7 @@ pub(super) fn draft(
     purpose: &Purpose,
     request: &Request,
     grant: Grant,
+    gpus: &Inventory,
     waited: Duration,
 ) -> Claim {
     let now = Timestamp::now();
@@ -28,8 +32,18 @@ pub(super) fn draft(
         label: purpose.label.clone(),
         process: purpose.process,
         request: name(purpose).map(|_| fingerprint(ask, purpose)),
+        prior_use: prior_use(&grant, gpus),
         ..grant.into_claim(id, request, now)
     }
+}
+
+/// Only a share needs this, since all that is on a whole device is its claim's.
+fn prior_use(grant: &Grant, gpus: &Inventory) -> Vec<PriorUse> {
+    if grant.extent == Extent::Whole {
+        return Vec::new();
+    }
+    let devices = grant.slots.iter().filter_map(|slot| gpus.device(&slot.uuid));
+    devices.filter_map(|device| PriorUse::of(device, process::pid_namespace())).collect()
 }
 
 /// gpu-exec's tags are only labels. The others name one claim of their owner.

@@ -55,6 +55,8 @@ pub(super) enum Verdict {
     Existing(Box<Claim>),
     /// The request names no device, for this reason.
     Nothing(String),
+    /// The whole host is on hold for this reason, and only a reading could resolve the request.
+    OnHold(String),
     /// The host cannot meet the request, or its GPUs cannot be read.
     Failed(anyhow::Error),
 }
@@ -164,16 +166,19 @@ impl Waiter<'_> {
     }
 
     fn judge(&mut self, host: &mut Host, cue: &Cue, round: &mut Round) -> Result<Step> {
-        let can_read = round.failure.is_none() && self.site.probe.is_real() && *cue != Cue::Glance;
-        let can_read_all = can_read && !round.has_read_all;
         let selection = &self.ask.selection;
+        // Starting the driver could load the very module that the host is drained to replace.
+        let is_drained = is_on_hold(selection, host);
+        let is_real = self.site.probe.is_real();
+        let can_read = round.failure.is_none() && is_real && *cue != Cue::Glance && !is_drained;
+        self.may_refuse = self.is_first_look || (self.is_unchecked && can_read);
+        let can_read_all = can_read && !round.has_read_all;
         let is_unknown = host.gpus.names().next().is_none();
         // Notes that may be out of date must not decide what `all` is, nor what gpu-idle finds.
         let wants_all = self.purpose.is_none() || selection.count == Some(Count::All);
-        let is_drained = is_on_hold(selection, host);
         let checks_notes =
             !is_drained && self.lookout.as_mut().is_some_and(Lookout::is_due_to_read_all);
-        if can_read_all && (is_unknown || checks_notes || (wants_all && self.is_first_look)) {
+        if can_read_all && (is_unknown || checks_notes || (wants_all && self.may_refuse)) {
             return Ok(Step::Read(Need::All));
         }
         let repeated = self.purpose.map(|purpose| claim::repeated(self.ask, purpose, host));
@@ -186,8 +191,17 @@ impl Waiter<'_> {
                 .and_then(|request| self.check_tag(request))
                 .map_err(Verdict::Failed)
         };
+        let hold = host.holds.iter().find(|hold| hold.device.is_none());
+        let resolved = match (resolved, hold) {
+            (Err(Verdict::Nothing(_) | Verdict::Failed(_)), Some(hold))
+                if is_drained && is_real =>
+            {
+                Err(Verdict::OnHold(hold.reason.clone()))
+            }
+            (resolved, _) => resolved,
+        };
         // A request is refused only on a reading of every GPU. One that waits reads the broken ones.
-        let is_final = self.is_first_look || matches!(resolved, Err(Verdict::Existing(_)));
+        let is_final = self.may_refuse || matches!(resolved, Err(Verdict::Existing(_)));
         if resolved.is_err() && can_read_all && is_final {
             return Ok(Step::Read(Need::All));
         }
@@ -204,7 +218,7 @@ impl Waiter<'_> {
         let plan = self.plan(host, cue)?;
         let is_refused =
             self.is_first_look && self.give_up.passed() && !matches!(plan.own, Action::Start(_));
-        if can_read_all && is_refused && !is_drained && self.gates.shut.is_none() {
+        if can_read_all && is_refused && self.gates.shut.is_none() {
             return Ok(Step::Read(Need::All));
         }
         if can_read && let Some(need) = self.need_of(&plan, stale, host, cue, round) {
@@ -228,7 +242,7 @@ impl Waiter<'_> {
     fn check_tag(&self, request: Request) -> Result<Request> {
         let selection = &self.ask.selection;
         if let (None, Some(tag)) = (&selection.parent, &selection.parent_tag)
-            && self.is_first_look
+            && self.may_refuse
             && request.ancestors.is_empty()
         {
             bail!("you have no claim with the tag `{tag}`; `gpu-ls claims` lists them");
@@ -290,7 +304,8 @@ impl Waiter<'_> {
             }
             None => {}
         }
-        if self.is_first_look && matches!(verdict, Verdict::Scheduled(_)) {
+        if self.may_refuse && matches!(verdict, Verdict::Scheduled(_)) {
+            self.is_unchecked = self.is_first_look && is_on_hold(&self.ask.selection, host);
             self.warn_of_inherited_variables(host);
         }
         if self.purpose.is_some() {

@@ -89,6 +89,10 @@ pub(super) struct Waiter<'a> {
     pub reason: String,
     /// It has not had to wait yet. Until then, trouble is an error rather than a reason to wait.
     pub is_first_look: bool,
+    /// It arrived under a hold, and so has yet to be held against the GPUs.
+    pub is_unchecked: bool,
+    /// The present look ends the request if the host can never meet it.
+    pub may_refuse: bool,
     pub has_warned_of_parent: bool,
     pub has_warned_of_disk: bool,
     pub has_advised: bool,
@@ -127,6 +131,8 @@ impl<'a> Waiter<'a> {
             timers: Timers::default(),
             reason: String::new(),
             is_first_look: true,
+            is_unchecked: false,
+            may_refuse: true,
             has_warned_of_parent: false,
             has_warned_of_disk: false,
             has_advised: false,
@@ -155,7 +161,10 @@ impl<'a> Waiter<'a> {
             match self.look(if self.lookout.is_some() { &Cue::Lead } else { &cue }) {
                 Err(error) if self.is_first_look => return Err(error),
                 // Once it waits, trouble only prolongs the wait: a driver may be in mid-upgrade.
-                Err(error) => (Host::default(), Verdict::Failed(error)),
+                Err(error) => {
+                    self.may_refuse = false;
+                    (Host::default(), Verdict::Failed(error))
+                }
                 Ok(looked) => looked,
             };
         if !host.gpus.devices.is_empty() {
@@ -167,12 +176,16 @@ impl<'a> Waiter<'a> {
                 let taken = Got::Taken(Box::new(Taken::Existing(*claim)));
                 return Ok(State::Done(Outcome::Obtained(taken, Box::new(host))));
             }
-            Verdict::Nothing(reason) if self.is_first_look => {
+            Verdict::OnHold(reason) => {
+                self.is_unchecked |= self.is_first_look;
+                format!("the host, which is on hold: {reason}")
+            }
+            Verdict::Nothing(reason) if self.may_refuse => {
                 return Ok(State::Done(Outcome::Refused(reason)));
             }
             Verdict::Nothing(reason) => reason,
             Verdict::Failed(_) if self.ask.deadline.passed() => "the deadline has passed".into(),
-            Verdict::Failed(error) if self.is_first_look => return Err(error),
+            Verdict::Failed(error) if self.may_refuse => return Err(error),
             Verdict::Failed(error) => format!("the GPUs: {error:#}"),
         };
         self.place.set_kept_out(Some(trouble.clone()));
@@ -309,7 +322,8 @@ impl<'a> Waiter<'a> {
         let devices = grant.uuids();
         let (request, waited) =
             (self.place.ticket.request(), between(self.arrival, Timestamp::now()));
-        let claim = claim::draft(self.id.clone(), self.ask, purpose, request, grant, waited);
+        let claim =
+            claim::draft(self.id.clone(), self.ask, purpose, request, grant, &host.gpus, waited);
         match self.site.take(claim, purpose.lease, request, &host) {
             Ok(Some(own)) if self.place.is_cancelled() => {
                 self.site.finish(own);

@@ -24,7 +24,7 @@ impl Avoid {
         if *self == Self::default() {
             return Ok(());
         }
-        let host = site.survey(ask.deadline)?;
+        let host = site.survey_for(&ask.selection, ask.deadline)?;
         for device in &self.dropped {
             exclude(ask, device, &host, 1);
         }

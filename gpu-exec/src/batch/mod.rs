@@ -39,6 +39,7 @@ use crate::{allowance, log};
 use anyhow::{Context, Result, bail, ensure};
 use gpu_core::cli::select::ListArg;
 use gpu_core::config::Config;
+use gpu_core::sys::Uid;
 use gpu_core::sys::new_id;
 use gpu_core::{Cap, Fingerprint, Site, cli};
 use input::Input;
@@ -110,8 +111,15 @@ fn prepare(
     let mut site = Site::new(common.config.clone());
     // The lines join this probe, so the batch starts the driver once.
     site.probe.share();
-    let gpus = site.probe.list(common.deadline)?;
-    let hopeless = checked.against_host(&mut site, &gpus, args, &common)?;
+    let selection = args.select.ask(&common.config, Uid::effective())?.selection;
+    let (gpus, hopeless) = if site.is_on_hold_for(&selection)? {
+        // The driver is left alone, and each line is checked when the hold is lifted.
+        (site.probe.remembered(), check::Hopeless::default())
+    } else {
+        let gpus = site.probe.list(common.deadline)?;
+        let hopeless = checked.against_host(&mut site, &gpus, args, &common)?;
+        (gpus, hopeless)
+    };
     hopeless.reasons.iter().take(task::MOST_ADVICE).for_each(warn);
     if hopeless.is_every_line && args.detach {
         bail!("no line of {} can run here, so the batch was not started", path.display());

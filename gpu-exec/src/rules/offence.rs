@@ -95,8 +95,11 @@ struct Presence<'a> {
     memory: Option<Mib>,
 }
 
-fn presences<'a>(device: &'a Device, job: &[ProcessId]) -> Vec<Presence<'a>> {
-    let identified = device.workers().filter_map(|worker| {
+/// A service counts too, since one that the job has started is a part of the job.
+fn presences<'a>(gpus: &Inventory, device: &'a Device, job: &[ProcessId]) -> Vec<Presence<'a>> {
+    let working =
+        device.processes.iter().filter(|it| it.is_worker() || gpus.is_service(device, it));
+    let identified = working.filter_map(|worker| {
         Some(Presence { process: worker.identity.as_ref()?, memory: worker.memory })
     });
     identified.filter(|presence| job.contains(&presence.process.id)).collect()
@@ -109,7 +112,7 @@ fn total(presences: &[Presence]) -> Mib {
 /// Returns at most one offence of each kind.
 pub fn find(gpus: &Inventory, claim: &Claim, job: &[ProcessId], site: &mut Site) -> Vec<Offence> {
     let is_beyond_the_claim = |device: &&Device| {
-        let present = presences(device, job);
+        let present = presences(gpus, device, job);
         match claim.slot(device) {
             Some(slot) => slot.mem_mib.is_some_and(|share| total(&present) > share),
             None => !present.is_empty(),
@@ -125,7 +128,7 @@ pub fn find(gpus: &Inventory, claim: &Claim, job: &[ProcessId], site: &mut Site)
 
     let (mut strays, mut excesses) = (Vec::new(), Vec::new());
     for device in suspect {
-        let mut present = presences(device, job);
+        let mut present = presences(gpus, device, job);
         let named = claims_named_by(&mut present, &host, claim);
         let own: Vec<&Claim> = host
             .claims_on(device)

@@ -69,6 +69,7 @@ fn uses() -> impl Strategy<Value = Vec<Use>> {
     let one = |((gpu, pid), mib)| Use {
         index: Index::of_gpu(gpu),
         uuid: uuid(gpu),
+        is_service: false,
         process: GpuProcess {
             pid: id(pid).pid,
             memory: Some(Mib(mib)),

@@ -1,6 +1,7 @@
 //! NVML's answers as readings, with the quirks of drivers from 470 on.
 
 mod health;
+pub(super) mod numbering;
 pub(super) mod processes;
 mod unwrapped;
 pub(crate) mod visible;

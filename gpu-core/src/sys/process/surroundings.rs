@@ -21,9 +21,14 @@ pub fn command_line(pid: Pid) -> Option<String> {
     Some(Process::new(i32::try_from(pid.0).ok()?).ok()?.cmdline().ok()?.join(" "))
 }
 
+/// Returns the inode of this process's PID namespace.
+pub(crate) fn pid_namespace() -> Option<u64> {
+    fs::metadata("/proc/self/ns/pid").ok().map(|namespace| namespace.ino())
+}
+
 pub(crate) fn in_host_pid_namespace() -> bool {
     const PROC_PID_INIT_INO: u64 = 0xEFFF_FFFC;
-    fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == PROC_PID_INIT_INO)
+    pid_namespace() == Some(PROC_PID_INIT_INO)
 }
 
 /// Returns what limits this process's view of devices and other processes: its namespaces, cgroups
