@@ -20,9 +20,15 @@ pub fn print(site: &mut Site, claim: &Claim, host: &Host, format: Format) -> Res
         Format::List => list,
         Format::Uuid => show_uuids(&claim.devices),
         Format::Id => claim.id.to_string(),
-        Format::Env => variables(vendor, claim, host, "export ", |name| format!("unset {name}")),
+        Format::Env => {
+            variables(vendor, claim, host, "export ", |name| Some(format!("unset {name}")))
+        }
         Format::Vars => variables(vendor, claim, host, "", |name| {
-            format!("{name}={}", MemoryVariables::neutral_value(name))
+            let value = match MemoryVariables::neutral_value(name) {
+                "" => vendor.instead_of_unsetting(name, &claim.devices, &host.gpus)?,
+                value => value.into(),
+            };
+            Some(format!("{name}={value}"))
         }),
         Format::Json => printable_json(&serde_json::json!({
             "id": claim.id,
@@ -50,14 +56,14 @@ fn variables(
     claim: &Claim,
     host: &Host,
     prefix: &str,
-    clear: fn(&str) -> String,
+    clear: impl Fn(&str) -> Option<String>,
 ) -> String {
     let variables =
         claim_variables(vendor, claim, host, Spelling::Safest, MemoryVariables::of(claim));
     let set = variables.set.iter();
     // IDs, UUIDs and sizes contain nothing that a shell would act on, so no value needs quoting.
     let mut lines: Vec<_> = set.map(|(name, value)| format!("{prefix}{name}={value}")).collect();
-    lines.extend(variables.unset.iter().map(String::as_str).map(clear));
+    lines.extend(variables.unset.iter().map(String::as_str).filter_map(clear));
     lines.join("\n")
 }
 

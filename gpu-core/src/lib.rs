@@ -60,5 +60,6 @@ pub use wait::{Ask, Available, Cancelled, Event, Listener, Outcome, Purpose, Tak
 pub use {
     model::declared::Declared,
     model::ticket::{TicketBody, TicketId},
+    probe::amd::parse_files as parse_amd_files,
     probe::command::table::parse as parse_probe_table,
 };

@@ -57,9 +57,10 @@ impl<'a> Inquiry<'a> {
         );
         ensure!(
             !gpus.details.values().any(|details| details.hides_processes),
-            "the probe's command lists no processes, so nothing is reaped; give its CSV a pids column"
+            "the probe lists no processes, so nothing is reaped; a site's command needs a pids column"
         );
         let mut uses = usage::list(&gpus);
+        uses.retain(|used| !gpus.is_trace(&used.uuid, used.process.pid));
         let mut answers = self.sources.answers(&uses, afresh).clone();
         // The claims are read last: a scheduler may take seconds, and somebody may claim meanwhile.
         let mut host = self.site.survey_with(gpus, now)?;

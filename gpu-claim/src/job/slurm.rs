@@ -14,7 +14,6 @@ use crate::args::Args;
 use crate::mode::Hook;
 use crate::show;
 use anyhow::{Context, Result, bail};
-use gpu_core::config::Config;
 use gpu_core::scheduler::{Client, JobId, slurm};
 use gpu_core::sys::process::{Handle, ProcessId};
 use gpu_core::sys::wait::Deadline;
@@ -62,7 +61,7 @@ pub fn act(site: &mut Site, args: &Args, hook: Hook) -> Result<bool> {
     if allotted.0.is_empty() {
         return print_no_devices(site, args.format);
     }
-    let devices = slurm_devices(&allotted, &site.survey(Deadline::Never)?, &site.config)?;
+    let devices = slurm_devices(&allotted, &site.survey(Deadline::Never)?, site)?;
     let environment = || std::env::vars_os().filter(|(name, _)| name == "SLURM_CONF");
     let mut hurried = site.config.clone();
     hurried.scheduler_timeout = hurried.scheduler_timeout.min(LONGEST_QUESTION);
@@ -137,11 +136,13 @@ fn job_of(claim: &Claim) -> Option<JobId> {
 }
 
 /// Slurm numbers the devices of its gres.conf from 0.
-fn slurm_devices(allotted: &List, host: &Host, config: &Config) -> Result<Vec<Index>> {
-    let numbered = config
+fn slurm_devices(allotted: &List, host: &Host, site: &Site) -> Result<Vec<Index>> {
+    let usual = site.probe.vendor().schedulers_order(&host.gpus);
+    let numbered = site
+        .config
         .slurm_devices
         .clone()
-        .unwrap_or_else(|| List(host.gpus.indices().into_iter().map(Selector::Index).collect()));
+        .unwrap_or_else(|| List(usual.into_iter().map(Selector::Index).collect()));
     let mut devices = Vec::new();
     for selector in &allotted.0 {
         let named = match selector {

@@ -10,6 +10,7 @@ pub(crate) enum ProbeChoice {
     #[default]
     Auto,
     Nvidia,
+    Amd,
     /// A site's command line, which prints CSV.
     Exec(String),
 }
@@ -21,6 +22,7 @@ impl FromStr for ProbeChoice {
         Ok(match (kind.trim().to_lowercase().as_str(), command.trim()) {
             ("auto", "") => Self::Auto,
             ("nvidia", "") => Self::Nvidia,
+            ("amd", "") => Self::Amd,
             ("exec", "") => bail!("no command; write exec:CMD"),
             ("exec", command) => Self::Exec(command.into()),
             _ => bail!("not a probe; give auto, nvidia, amd or exec:CMD"),

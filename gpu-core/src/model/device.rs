@@ -39,6 +39,15 @@ pub struct Details {
     /// Those of its processes that the `services` setting names.
     #[serde(default)]
     pub services: Vec<Pid>,
+    /// Its number in the maker's runtime, where that counts in an order of its own.
+    #[serde(default)]
+    pub runtime_index: Option<u32>,
+    /// Only a request that names it gets it, because it is this kind of device.
+    #[serde(default)]
+    pub only_if_named: Option<String>,
+    /// The listed processes that have too little on it to prove that they use it.
+    #[serde(default)]
+    pub traces: Vec<Pid>,
 }
 
 /// A whole GPU, or a partition of one, that could be read.
@@ -138,6 +147,11 @@ impl Inventory {
 
     pub fn is_service(&self, device: &Device, process: &GpuProcess) -> bool {
         self.details.get(&device.uuid).is_some_and(|it| it.services.contains(&process.pid))
+    }
+
+    /// Whether the process has too little on the device to be ended for being there.
+    pub fn is_trace(&self, uuid: &Uuid, pid: Pid) -> bool {
+        self.details.get(uuid).is_some_and(|details| details.traces.contains(&pid))
     }
 
     pub fn cpus(&self, uuid: &Uuid) -> Option<&Cpus> {

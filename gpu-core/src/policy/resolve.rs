@@ -240,6 +240,12 @@ impl<'a> DeviceFilter<'a> {
             let why = fault.map_or("absent", |fault| &fault.why);
             return Err(Refusal::is(&format!("unusable ({why})")));
         };
+        let details = self.gpus.details.get(&device.uuid);
+        if let Some(kind) = details.and_then(|details| details.only_if_named.as_ref())
+            && !self.names_its_devices()
+        {
+            return Err(Refusal::is(&format!("{kind}, and left out unless named with -d")));
+        }
         match &self.selection.model {
             Some(model) if !device.name.to_lowercase().contains(&model.to_lowercase()) => {
                 Err(Refusal {
@@ -249,6 +255,12 @@ impl<'a> DeviceFilter<'a> {
             }
             _ => Ok(device),
         }
+    }
+
+    /// Whether a list, an inherited variable or an enclosing claim says which devices are meant.
+    fn names_its_devices(&self) -> bool {
+        let Selection { exactly, among, .. } = self.selection;
+        exactly.is_some() || among.is_some() || self.visible.is_some() || self.parent.is_some()
     }
 
     fn is_outside_parent(&self, index: Index) -> bool {

@@ -16,10 +16,12 @@
 //! If it hangs or crashes there, the client starts another that goes round that GPU, and writes
 //! this down for the user's other processes. The GPU is used again once a separate try succeeds.
 
+pub(crate) mod amd;
 mod backend;
 pub(crate) mod command;
 mod connection;
 pub mod declared;
+mod hardware;
 mod notes;
 pub(crate) mod nvidia;
 mod protocol;

@@ -83,6 +83,7 @@ impl Reading {
     pub fn as_if_idle(&self) -> Self {
         let mut idle = self.clone();
         idle.details.services.clear();
+        idle.details.traces.clear();
         for device in &mut idle.devices {
             (device.processes, device.utilization) = (Vec::new(), None);
             if let Some(memory) = &mut device.memory {

@@ -2,11 +2,13 @@
 //! files that a process on a device has open, and the words. Each answer comes from that maker's
 //! folder, so the rest of the code need name none.
 
-use super::{command, nvidia};
+use super::hardware::Hardware;
+use super::{amd, command, nvidia};
 use crate::config::Config;
 use crate::config::probe::ProbeChoice;
 use crate::model::claim::Slot;
 use crate::model::device::{Device, Inventory};
+use crate::model::ids::Index;
 use crate::model::request::{ReadVisible, Selection};
 use crate::sys::Pid;
 use anyhow::Result;
@@ -16,12 +18,21 @@ use serde::Serialize;
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Vendor(pub(super) Kind);
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub(super) enum Kind {
-    #[default]
-    Nvidia,
+    Nvidia {
+        /// The host also has AMD GPUs, which a job must not see.
+        beside_amd: bool,
+    },
+    Amd(amd::visible::Setup),
     /// Any maker whose devices a site's command lists.
     Other(command::Setup),
+}
+
+impl Default for Kind {
+    fn default() -> Self {
+        Self::Nvidia { beside_amd: false }
+    }
 }
 
 /// How a job's variable is to name its devices.
@@ -49,8 +60,16 @@ pub(super) struct Words {
 
 impl Vendor {
     pub fn of(config: &Config) -> Self {
+        let hardware = || Hardware::under(&config.rootfs);
+        let amd = || Kind::Amd(amd::visible::Setup::new(config, hardware() == Hardware::Both));
         Self(match &config.probe {
-            ProbeChoice::Auto | ProbeChoice::Nvidia => Kind::Nvidia,
+            ProbeChoice::Amd => amd(),
+            // Declared devices are not read, so the hardware must not change their variables.
+            ProbeChoice::Auto | ProbeChoice::Nvidia if config.declare.is_some() => Kind::default(),
+            ProbeChoice::Auto if hardware() == Hardware::Amd => amd(),
+            ProbeChoice::Auto | ProbeChoice::Nvidia => {
+                Kind::Nvidia { beside_amd: hardware() == Hardware::Both }
+            }
             ProbeChoice::Exec(line) => Kind::Other(command::Setup::new(line, config)),
         })
     }
@@ -58,19 +77,20 @@ impl Vendor {
     /// The variables by which a program chooses its devices, the main one first.
     pub fn choosing_variables(&self) -> Vec<&str> {
         match &self.0 {
-            Kind::Nvidia => vec![nvidia::visible::VARIABLE],
+            Kind::Nvidia { .. } => vec![nvidia::visible::VARIABLE],
+            Kind::Amd(setup) => setup.choosing_variables(),
             Kind::Other(site) => vec![&site.variable],
         }
     }
 
     /// The host's number for a device's GPU. A container may have another for it.
     pub(crate) fn number_on_host(&self, config: &Config, gpus: &Inventory, device: &Device) -> u32 {
-        if matches!(self.0, Kind::Nvidia)
-            && let Some(number) = nvidia::numbering::on_the_host(&config.rootfs, gpus, device)
-        {
-            return number;
-        }
-        device.index.gpu
+        let number = match &self.0 {
+            Kind::Nvidia { .. } => nvidia::numbering::on_the_host(&config.rootfs, gpus, device),
+            Kind::Amd(_) => amd::numbering::on_the_host(&config.rootfs, gpus, device),
+            Kind::Other(_) => None,
+        };
+        number.unwrap_or(device.index.gpu)
     }
 
     /// Narrows a selection by this process's own such variables.
@@ -84,15 +104,17 @@ impl Vendor {
 
     pub(crate) fn reader_of_variables(&self) -> ReadVisible {
         match &self.0 {
-            Kind::Nvidia => nvidia::visible::inherited,
+            Kind::Nvidia { .. } => nvidia::visible::inherited,
+            Kind::Amd(_) => amd::visible::inherited,
             Kind::Other(_) => command::visible::inherited,
         }
     }
 
-    /// What to tell somebody whose inherited variables may not mean what they think.
+    /// What to tell somebody whose job may not get the devices that they expect.
     pub(crate) fn doubt_about(&self, selection: &Selection, gpus: &Inventory) -> Option<String> {
         match &self.0 {
-            Kind::Nvidia => nvidia::visible::doubt_about(selection, gpus),
+            Kind::Nvidia { .. } => nvidia::visible::doubt_about(selection, gpus),
+            Kind::Amd(setup) => setup.lack_of_access(gpus),
             Kind::Other(_) => None,
         }
     }
@@ -100,7 +122,8 @@ impl Vendor {
     /// The devices as a value of the main variable.
     pub fn list(&self, slots: &[Slot], gpus: &Inventory, spelling: Spelling) -> String {
         match &self.0 {
-            Kind::Nvidia => nvidia::visible::list(slots, gpus, spelling),
+            Kind::Nvidia { .. } => nvidia::visible::list(slots, gpus, spelling),
+            Kind::Amd(setup) => setup.list(slots, gpus, spelling),
             Kind::Other(_) => command::visible::list(slots, gpus, spelling),
         }
     }
@@ -109,7 +132,16 @@ impl Vendor {
     pub fn variables(&self, slots: &[Slot], gpus: &Inventory, spelling: Spelling) -> Variables {
         let list = self.list(slots, gpus, spelling);
         match &self.0 {
-            Kind::Nvidia => nvidia::visible::variables(list),
+            Kind::Nvidia { beside_amd } => {
+                let mut variables = nvidia::visible::variables(list);
+                if *beside_amd {
+                    variables
+                        .set
+                        .extend(amd::visible::HIDING.map(|name| (name.into(), String::new())));
+                }
+                variables
+            }
+            Kind::Amd(setup) => setup.variables(list, slots, gpus),
             Kind::Other(site) => {
                 Variables { set: vec![(site.variable.clone(), list)], unset: Vec::new() }
             }
@@ -118,19 +150,54 @@ impl Vendor {
 
     /// The variables that hide every device when they are empty.
     pub fn hiding_variables(&self) -> Vec<&str> {
-        self.choosing_variables()
+        match &self.0 {
+            Kind::Nvidia { beside_amd: true } => {
+                [&self.choosing_variables()[..], &amd::visible::HIDING].concat()
+            }
+            Kind::Amd(setup) => setup.hiding_variables(),
+            _ => self.choosing_variables(),
+        }
+    }
+
+    /// The value that does least, for a format that cannot unset the variable `name`. `None` means
+    /// that it is best left out.
+    pub fn instead_of_unsetting(
+        &self,
+        name: &str,
+        slots: &[Slot],
+        gpus: &Inventory,
+    ) -> Option<String> {
+        match &self.0 {
+            Kind::Amd(setup) => setup.instead_of_unsetting(name, slots, gpus),
+            _ => Some(String::new()),
+        }
+    }
+
+    /// Every device and fault, in the order in which a scheduler numbers them.
+    pub fn schedulers_order(&self, gpus: &Inventory) -> Vec<Index> {
+        match &self.0 {
+            // Slurm hands its numbers to the runtime as they are.
+            Kind::Amd(_) => amd::visible::rocr_order(gpus),
+            _ => gpus.indices(),
+        }
+    }
+
+    /// Whether a program may begin to use a device with no change in its open files.
+    pub fn opens_all_devices_at_once(&self) -> bool {
+        matches!(self.0, Kind::Amd(_))
     }
 
     /// Whether [`Vendor::list`] needs the devices to have been read. If not, their UUIDs will do.
     pub fn needs_reading_to_list(&self) -> bool {
-        !matches!(self.0, Kind::Nvidia)
+        !matches!(self.0, Kind::Nvidia { .. })
     }
 
     /// Whether an open file of this name, without its folder, is the device file `file`. With no
     /// `file`, any device's will do. `None` if this maker's files are not known.
     pub fn is_device_file(&self, name: &str, file: Option<&str>) -> Option<bool> {
         match &self.0 {
-            Kind::Nvidia => Some(nvidia::processes::is_device_file(name, file)),
+            Kind::Nvidia { .. } => Some(nvidia::processes::is_device_file(name, file)),
+            Kind::Amd(_) => Some(amd::processes::is_device_file(name, file)),
             Kind::Other(_) => None,
         }
     }
@@ -139,7 +206,8 @@ impl Vendor {
     /// of the devices. A listed PID may be stale, or another namespace's, and name some bystander.
     pub fn confirm_use(&self, pid: Pid) -> Result<()> {
         match &self.0 {
-            Kind::Nvidia => nvidia::processes::confirm_use(pid),
+            Kind::Nvidia { .. } => nvidia::processes::confirm_use(pid),
+            Kind::Amd(_) => amd::processes::confirm_use(pid),
             // The site's command runs in our own namespace, and has just been asked again.
             Kind::Other(_) => Ok(()),
         }
@@ -148,7 +216,8 @@ impl Vendor {
     /// Whether a program of this name keeps devices open only to watch or serve them.
     pub fn is_monitor(&self, name: &str) -> bool {
         let monitors = match &self.0 {
-            Kind::Nvidia => &nvidia::processes::MONITORS[..],
+            Kind::Nvidia { .. } => &nvidia::processes::MONITORS[..],
+            Kind::Amd(_) => &amd::processes::MONITORS[..],
             Kind::Other(_) => &[],
         };
         name.as_bytes() == super::PROCESS_NAME.to_bytes()
@@ -164,13 +233,17 @@ impl Vendor {
             "_status_alloc_failed",
             "resource_exhausted",
         ];
-        let mut signs = FRAMEWORKS.iter().chain(&nvidia::processes::OUT_OF_MEMORY);
+        let mut signs = FRAMEWORKS
+            .iter()
+            .chain(&nvidia::processes::OUT_OF_MEMORY)
+            .chain(&amd::processes::OUT_OF_MEMORY);
         signs.any(|sign| output.contains(sign))
     }
 
     pub(super) fn words(&self) -> Words {
         match &self.0 {
-            Kind::Nvidia => nvidia::WORDS,
+            Kind::Nvidia { .. } => nvidia::WORDS,
+            Kind::Amd(_) => amd::WORDS,
             Kind::Other(_) => command::WORDS,
         }
     }

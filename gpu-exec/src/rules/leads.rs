@@ -4,7 +4,8 @@
 //! be on a GPU only while it has that GPU's device file open, so no other GPU needs reading. An
 //! open file proves nothing, since CUDA and NVML also open GPUs that they do not use. A process
 //! that goes on to use one opens its file several times more. So a GPU is read a few times after
-//! each change in who has it open and how often, and otherwise only now and then.
+//! each change in who has it open and how often, and otherwise only now and then. Where a maker's
+//! programs give no such sign, each GPU that the job has open is read at every look.
 
 use gpu_core::sys::process::{self, ProcessId};
 use gpu_core::sys::wait::Deadline;
@@ -48,7 +49,7 @@ impl Leads {
                 Some(lead) if openers.is_subset(&lead.openers) => Lead { openers, ..lead },
                 _ => Lead { openers, readings_left: READINGS_AFTER_A_CHANGE, due: at_once() },
             };
-            if lead.due.passed() {
+            if lead.due.passed() || probe.vendor().opens_all_devices_at_once() {
                 // This stands only if the GPU cannot be read.
                 lead.due = Deadline::after(RETRY_AFTER);
                 wanted.push(Index { gpu, mig: None });

@@ -15,7 +15,11 @@ use std::fmt;
 const CONTEXT: Mib = Mib(1024);
 
 pub enum Offence {
-    Stray(Vec<Stray>),
+    /// The variable is the one that should have kept the job off these devices.
+    Stray {
+        strays: Vec<Stray>,
+        variable: String,
+    },
     OverShare(Excess),
 }
 
@@ -43,7 +47,7 @@ impl Excess {
 impl Offence {
     pub fn cause(&self) -> Cause {
         match self {
-            Self::Stray(_) => Cause::StrayDevice,
+            Self::Stray { .. } => Cause::StrayDevice,
             Self::OverShare(_) => Cause::OverShare,
         }
     }
@@ -51,14 +55,14 @@ impl Offence {
     /// Whether `--enforce` ends a job for it.
     pub fn is_grave(&self) -> bool {
         match self {
-            Self::Stray(_) => true,
+            Self::Stray { .. } => true,
             Self::OverShare(excess) => excess.is_grave(),
         }
     }
 
     pub fn devices(&self) -> Vec<Index> {
         match self {
-            Self::Stray(strays) => strays.iter().map(|stray| stray.device).collect(),
+            Self::Stray { strays, .. } => strays.iter().map(|stray| stray.device).collect(),
             Self::OverShare(excess) => vec![excess.device],
         }
     }
@@ -68,13 +72,13 @@ impl Offence {
 impl fmt::Display for Offence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Stray(strays) => {
+            Self::Stray { strays, variable } => {
                 let name = |stray: &Stray| format!("GPU {} ({})", stray.device, stray.holders);
                 let Identity { name: program, id, .. } = &strays[0].process;
                 write!(
                     f,
                     "is on {}, which it did not claim; see that {program} (pid {}) keeps \
-                     the CUDA_VISIBLE_DEVICES that it is given",
+                     the {variable} that it is given",
                     join(strays.iter().map(name), " and "),
                     id.pid
                 )
@@ -99,6 +103,7 @@ struct Presence<'a> {
 fn presences<'a>(gpus: &Inventory, device: &'a Device, job: &[ProcessId]) -> Vec<Presence<'a>> {
     let working =
         device.processes.iter().filter(|it| it.is_worker() || gpus.is_service(device, it));
+    let working = working.filter(|it| !gpus.is_trace(&device.uuid, it.pid));
     let identified = working.filter_map(|worker| {
         Some(Presence { process: worker.identity.as_ref()?, memory: worker.memory })
     });
@@ -146,7 +151,8 @@ pub fn find(gpus: &Inventory, claim: &Claim, job: &[ProcessId], site: &mut Site)
     }
     let mut offences = Vec::new();
     if !strays.is_empty() {
-        offences.push(Offence::Stray(strays));
+        let variable = site.probe.vendor().choosing_variables()[0].into();
+        offences.push(Offence::Stray { strays, variable });
     }
     let worst = excesses.into_iter().max_by_key(|one| (one.is_grave(), one.used - one.share));
     offences.extend(worst.map(Offence::OverShare));

@@ -103,6 +103,11 @@ impl Rig {
     }
 
     pub fn config(&self, settings: &str) {
+        // The tools must not find this machine's own AMD GPUs. Where there are none the setting
+        // is left out, because the last release would refuse it.
+        let hides_host = Path::new("/sys/class/kfd").exists() && !settings.contains("rootfs");
+        let rootfs = if hides_host { "rootfs = '/no-hardware'\n" } else { "" };
+        let settings = format!("{rootfs}{settings}");
         self.write(
             "etc/config.toml",
             format!("getgpu_dir = {:?}\n{settings}", self.path("getgpu")),
