@@ -32,6 +32,9 @@ P2P_CAPS_INDEX_NVLINK = 2
 FIELD_GPU_RECOVERY_ACTION = 230
 MEMORY_V2 = 0x02000028
 
+# gpuutils keeps these calls' answers in its notes.
+ONCE = ", once a boot"
+
 
 class Driver:
     """NVML, with a record of each call: its label, its time in milliseconds and its return code."""
@@ -69,6 +72,8 @@ class Driver:
         self.call("nvmlDeviceGetUUID", gpu, text, len(text))
         self.call("nvmlDeviceGetName", gpu, text, len(text))
         self.call("nvmlDeviceGetMinorNumber", gpu, a)
+        self.call("nvmlDeviceGetPciInfo_v3", gpu, (c_uint * 17)(), note=ONCE)
+        self.call("nvmlDeviceGetNumaNodeId", gpu, a, note=ONCE)
         self.call("nvmlDeviceGetComputeMode", gpu, a)
         self.call("nvmlDeviceGetFieldValues", gpu, 1, field)
         self.call("nvmlDeviceGetRemappedRows", gpu, a, b, c, d)
@@ -76,16 +81,20 @@ class Driver:
         self.call("nvmlDeviceGetUtilizationRates", gpu, (c_uint * 2)())
         self.call("nvmlDeviceGetMemoryInfo", gpu, (c_uint64 * 3)())
         self.call("nvmlDeviceGetMemoryInfo_v2", gpu, (c_uint64 * 5)(MEMORY_V2))
-        for kind, version in itertools.product(["Compute", "Graphics", "MPSCompute"], [2, 3]):
-            # An entry takes 24 bytes, or 32 on some drivers before 535.104.
+        kinds, versions = ["Compute", "Graphics", "MPSCompute"], ["", "_v2", "_v3"]
+        for kind, version in itertools.product(kinds, versions):
+            # An entry takes 16 or 24 bytes, or 32 on some drivers before 535.104.
             room, entries = c_uint(1024), ctypes.create_string_buffer(1024 * 32)
-            self.call(f"nvmlDeviceGet{kind}RunningProcesses_v{version}", gpu, byref(room), entries)
+            self.call(f"nvmlDeviceGet{kind}RunningProcesses{version}", gpu, byref(room), entries)
         mig_mode, slots = c_uint(), c_uint()
         self.call("nvmlDeviceGetMigMode", gpu, byref(mig_mode), a)
         if mig_mode.value:
             self.call("nvmlDeviceGetMaxMigDeviceCount", gpu, byref(slots))
         for slot in range(slots.value):
-            self.call("nvmlDeviceGetMigDeviceHandleByIndex", gpu, slot, byref(c_void_p()))
+            instance = c_void_p()
+            if self.call("nvmlDeviceGetMigDeviceHandleByIndex", gpu, slot, byref(instance)):
+                self.call("nvmlDeviceGetGpuInstanceId", instance, a, note=ONCE)
+                self.call("nvmlDeviceGetComputeInstanceId", instance, a, note=ONCE)
 
 
 def measure(attach):

@@ -6,7 +6,7 @@ use gpu_core::cli::table::printable_json;
 use gpu_core::cli::{self, MemoryVariables, claim_variables};
 use gpu_core::sys::user;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Claim, Host, Site, Spelling, Vendor, show_uuids};
+use gpu_core::{Claim, Host, Site, Spelling, Vendor, show_real_uuids};
 use std::borrow::Cow;
 
 pub fn print(site: &mut Site, claim: &Claim, host: &Host, format: Format) -> Result<()> {
@@ -18,7 +18,7 @@ pub fn print(site: &mut Site, claim: &Claim, host: &Host, format: Format) -> Res
     let (host, list) = (&*host, vendor.list(&claim.devices, &host.gpus, Spelling::Safest));
     let text = match format {
         Format::List => list,
-        Format::Uuid => show_uuids(&claim.devices),
+        Format::Uuid => show_real_uuids(&claim.devices),
         Format::Id => claim.id.to_string(),
         Format::Env => {
             variables(vendor, claim, host, "export ", |name| Some(format!("unset {name}")))

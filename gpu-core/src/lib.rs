@@ -50,6 +50,7 @@ pub use policy::simulation::week;
 pub use policy::state::{State, status};
 pub use policy::trial::{Decision, decide, explain, in_order};
 pub use probe::Probe;
+pub use probe::declared::show_real_uuids;
 pub use probe::nvidia::visible::{parse_visible, show_visible};
 pub use probe::vendor::{Spelling, Variables, Vendor};
 #[doc(hidden)]

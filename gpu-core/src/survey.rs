@@ -90,7 +90,7 @@ impl Site {
         }
         claims.extend(getgpu::claims(&self.config.getgpu_dir, &gpus, now));
         claims.sort_by(|a, b| (a.started, &a.id).cmp(&(b.started, &b.id)));
-        let (claims, bookings) = booking::sort_out(claims, now);
+        let (claims, bookings) = booking::sort_out(claims, &gpus, now);
         Host { now, gpus, claims, bookings, planning: self.config.planning(), ..Host::default() }
     }
 }

@@ -20,9 +20,8 @@ Examples:
   gpu-exec --detach --mem 10G ./eval model.pt  share a GPU, and log out
   gpu-exec --batch sweep.txt --log-dir logs    a file of commands
 
-Exit status: the command's own, or 1 a batch's line failed, 75 not obtained,
-  76 pre-empted, 77 ended by --enforce, 124 time limit, 125 gpu-exec failed,
-  126 cannot be run, 127 not found, 143 cancelled.";
+Exit status: the command's own, or 1 a line failed, 75 not obtained, 76 pre-empted, 77 ended by
+  --enforce, 124 time limit, 125 gpu-exec failed, 126 cannot be run, 127 not found, 143 cancelled.";
 
 /// Wait for GPUs, run a command on them, and release them
 #[derive(Clone, clap::Parser)]
@@ -61,6 +60,9 @@ pub struct Args {
     /// Put UUIDs in CUDA_VISIBLE_DEVICES or its like
     #[arg(long)]
     pub uuid: bool,
+    /// Put indices there, even if they could shift
+    #[arg(long, conflicts_with = "uuid")]
+    pub indices: bool,
     /// Name the job
     #[arg(long, alias = "name")]
     pub tag: Option<Tag>,

@@ -14,7 +14,13 @@ pub fn of_job(
     command: &[OsString],
     until: Deadline,
 ) -> Vec<(OsString, OsString)> {
-    let spelling = if args.uuid { Spelling::Uuids } else { Spelling::Safest };
+    let spelling = if args.uuid {
+        Spelling::Uuids
+    } else if args.indices {
+        Spelling::Indices
+    } else {
+        Spelling::Safest
+    };
     let memory = if args.enforce || site.config.enforce {
         MemoryVariables::with_caps(claim, command)
     } else {

@@ -50,7 +50,9 @@ impl Leftovers {
             let device = gpus.device(&slot.uuid);
             let listed = device.iter().flat_map(|device| &device.processes);
             self.listed.extend(listed.filter_map(|found| Some(found.identity.as_ref()?.id)));
-            if device.is_none_or(|device| has_unexplained_use(device, max_used)) {
+            if gpus.hides_processes(&slot.uuid)
+                || device.is_none_or(|device| has_unexplained_use(device, max_used))
+            {
                 self.doubtful_files.push(gpus.device_file(&slot.uuid).map(String::from));
             }
         }

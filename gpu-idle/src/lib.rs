@@ -7,7 +7,7 @@ use anyhow::Result;
 use args::{Args, Format};
 use gpu_core::config::Config;
 use gpu_core::sys::Uid;
-use gpu_core::{Host, Outcome, Site, Slot, Spelling, cli, look, show_uuids, status};
+use gpu_core::{Host, Outcome, Site, Slot, Spelling, cli, look, show_real_uuids, status};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -66,6 +66,6 @@ fn show(slots: &[Slot], host: &Host, format: Format, site: &Site) -> String {
         _ if slots.is_empty() => String::new(),
         Format::Lines => slots.iter().map(|slot| name(slot) + "\n").collect(),
         Format::List => site.probe.vendor().list(slots, &host.gpus, Spelling::Safest) + "\n",
-        Format::Uuid => show_uuids(slots) + "\n",
+        Format::Uuid => show_real_uuids(slots) + "\n",
     }
 }

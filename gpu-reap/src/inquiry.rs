@@ -50,15 +50,20 @@ impl<'a> Inquiry<'a> {
             "the use of declared devices cannot be seen; unset GPU_DECLARE"
         );
         let now = Timestamp::now();
-        let gpus = self.site.probe.read(Deadline::Never)?;
+        let mut gpus = self.site.probe.read(Deadline::Never)?;
         ensure!(
             !gpus.foreign_pids,
             "this driver's PIDs cannot be trusted inside a container; run on the host, or use driver 535.113 or later"
         );
+        // A device whose processes are not listed is left out, as one that cannot be read is.
+        let (hiding, listing): (Vec<_>, Vec<_>) = std::mem::take(&mut gpus.devices)
+            .into_iter()
+            .partition(|device| gpus.hides_processes(&device.uuid));
         ensure!(
-            !gpus.details.values().any(|details| details.hides_processes),
+            hiding.is_empty() || !listing.is_empty(),
             "the probe lists no processes, so nothing is reaped; a site's command needs a pids column"
         );
+        gpus.devices = listing;
         let mut uses = usage::list(&gpus);
         uses.retain(|used| !gpus.is_trace(&used.uuid, used.process.pid));
         let mut answers = self.sources.answers(&uses, afresh).clone();

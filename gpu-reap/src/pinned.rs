@@ -10,7 +10,7 @@ use gpu_core::sys::process::{self, Identity, ProcessId};
 use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, Uid, user};
-use gpu_core::{Device, Host, Index, Mib, Size, Uuid, Vendor};
+use gpu_core::{Claim, Device, Host, Index, Mib, Size, Uuid, Vendor};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::time::{Duration, Instant};
@@ -34,6 +34,7 @@ pub struct PinnedMemory {
 /// Finds the devices on which more than `max_used` is pinned, and not covered by a reservation.
 pub fn find(host: &Host, uses: &[Finding], max_used: Size) -> Vec<PinnedMemory> {
     let on_device = |device: &Device| {
+        let device = &*host.gpus.pooled(device);
         let (gone, living): (Vec<_>, Vec<_>) = device
             .processes
             .iter()
@@ -69,19 +70,21 @@ fn has_gone(pid: Pid) -> bool {
 /// How much memory on the device could belong to a reservation, beyond what is seen to.
 fn reserved_room(host: &Host, device: &Device, uses: &[Finding]) -> Mib {
     const ALL: Mib = Mib(u64::MAX);
+    let is_here = |uuid: &Uuid| device.is(uuid) || host.gpus.have_same_memory(&device.uuid, uuid);
+    let slot_here = |claim: &Claim| claim.devices.iter().find(|slot| is_here(&slot.uuid)).cloned();
     let is_covered = |finding: &&Finding| {
-        finding.used.uuid == device.uuid && matches!(finding.verdict, Verdict::Covered(_))
+        is_here(&finding.used.uuid) && matches!(finding.verdict, Verdict::Covered(_))
     };
     let mut covered = uses.iter().filter(is_covered);
-    if !host.is_claimed(device) {
+    let mut claims = host.claims.iter().filter(|claim| slot_here(claim).is_some()).peekable();
+    if claims.peek().is_none() {
         // A scheduler grants whole devices, and only a job's process on a device shows that this is
         // one of them.
         return if covered.next().is_some() { ALL } else { Mib(0) };
     }
-    let outermost = host
-        .claims_on(device)
-        .filter(|claim| claim.ancestors.iter().all(|id| host.claim(id).is_none()));
-    let booked: Option<Mib> = outermost.map(|claim| claim.slot(device)?.mem_mib).sum();
+    let outermost =
+        claims.filter(|claim| claim.ancestors.iter().all(|id| host.claim(id).is_none()));
+    let booked: Option<Mib> = outermost.map(|claim| slot_here(claim)?.mem_mib).sum();
     let seen = covered.filter_map(|finding| finding.used.process.memory).sum();
     booked.map_or(ALL, |booked| booked - seen)
 }

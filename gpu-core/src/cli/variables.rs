@@ -7,9 +7,10 @@
 
 use super::containers;
 use crate::model::Host;
-use crate::model::claim::{Claim, Extent, Slot, show_uuids};
+use crate::model::claim::{Claim, Extent, Slot};
 use crate::model::cpus::Cpus;
 use crate::model::text::join;
+use crate::probe::declared::show_real_uuids;
 use crate::probe::vendor::{Spelling, Variables, Vendor};
 use crate::sys::allowed_cpus;
 use std::ffi::OsString;
@@ -64,7 +65,7 @@ fn describing(claim: &Claim) -> [(&'static str, String); 3] {
     [
         ("GPU_CLAIM", claim.id.to_string()),
         ("GPU_COUNT", claim.devices.len().to_string()),
-        ("GPU_UUIDS", show_uuids(&claim.devices)),
+        ("GPU_UUIDS", show_real_uuids(&claim.devices)),
     ]
 }
 

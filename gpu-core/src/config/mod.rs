@@ -76,6 +76,8 @@ pub struct Config {
     /// Where sys/ and dev/ are.
     #[serde(deserialize_with = "values::path")]
     pub(crate) rootfs: PathBuf,
+    #[serde(deserialize_with = "values::path")]
+    pub(crate) nvml_library: Option<PathBuf>,
     #[serde(deserialize_with = "values::time")]
     pub(crate) probe_timeout: Duration,
     #[serde(deserialize_with = "values::optional")]
@@ -135,6 +137,7 @@ impl Default for Config {
             probe: ProbeChoice::Auto,
             visible_variable: None,
             rootfs: "/".into(),
+            nvml_library: None,
             probe_timeout: Duration::from_secs(60),
             declare: None,
             display_processes: DISPLAY_PROCESSES.map(String::from).into(),

@@ -6,6 +6,7 @@ use super::process::Identity;
 use super::process::{Pid, Uid};
 use super::units::{Fraction, Mib};
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -48,6 +49,17 @@ pub struct Details {
     /// The listed processes that have too little on it to prove that they use it.
     #[serde(default)]
     pub traces: Vec<Pid>,
+    #[serde(default)]
+    pub(crate) part: Option<Part>,
+}
+
+/// Where a device lies in a GPU that is split.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Part {
+    /// Devices with the same pool have one memory between them, and each reports all of it.
+    pub pool: Uuid,
+    /// A second name for it: a name of its GPU, and then numbers after slashes.
+    pub path: Uuid,
 }
 
 /// A whole GPU, or a partition of one, that could be read.
@@ -158,6 +170,40 @@ impl Inventory {
         self.details.get(uuid)?.cpus.as_ref()
     }
 
+    pub(crate) fn part(&self, uuid: &Uuid) -> Option<&Part> {
+        self.details.get(uuid)?.part.as_ref()
+    }
+
+    /// Whether two UUIDs name one device, or two that draw on the same memory.
+    pub fn have_same_memory(&self, a: &Uuid, b: &Uuid) -> bool {
+        a == b || self.part(a).is_some_and(|a| self.part(b).is_some_and(|b| a.pool == b.pool))
+    }
+
+    /// The other devices that draw on this one's memory.
+    pub(crate) fn pool_mates(&self, device: &Device) -> impl Iterator<Item = &Device> {
+        // Only the parts of a GPU can have any.
+        let candidates = if device.mig_parent.is_some() { &self.devices[..] } else { &[] };
+        candidates.iter().filter(|other| {
+            other.uuid != device.uuid && self.have_same_memory(&other.uuid, &device.uuid)
+        })
+    }
+
+    /// The device with every process that uses its memory, also from another device of its pool.
+    pub fn pooled<'a>(&self, device: &'a Device) -> Cow<'a, Device> {
+        let mut pooled = Cow::Borrowed(device);
+        for process in self.pool_mates(device).flat_map(|mate| &mate.processes) {
+            if pooled.processes.iter().all(|known| known.pid != process.pid) {
+                pooled.to_mut().processes.push(process.clone());
+            }
+        }
+        pooled
+    }
+
+    /// Whether the device's processes cannot be listed, so that their absence says nothing.
+    pub fn hides_processes(&self, uuid: &Uuid) -> bool {
+        self.details.get(uuid).is_some_and(|details| details.hides_processes)
+    }
+
     /// The index of every device and fault, in order.
     pub fn indices(&self) -> Vec<Index> {
         let mut indices: Vec<Index> = self.names().map(|(index, _)| index).collect();
@@ -188,6 +234,12 @@ impl Device {
     pub(crate) fn ownerless_memory(&self) -> Option<Mib> {
         let running = self.processes.iter().filter(|process| process.identity.is_some());
         Some(self.memory?.used - running.map(|process| process.memory).sum::<Option<Mib>>()?)
+    }
+
+    /// A server that holds the one context of an exclusive device, so that only its owner's
+    /// programs can run there.
+    pub(crate) fn sole_server(&self) -> Option<&GpuProcess> {
+        self.processes.iter().find(|process| self.exclusive && process.role == Role::MpsServer)
     }
 
     /// The processes whose presence makes the device busy.

@@ -28,9 +28,24 @@ impl Selector {
         }
     }
 
+    /// Whether this names a part of a GPU by its path, as `MIG-GPU-8932f937/1/0` does. The GPU's
+    /// UUID may be cut short, but not the numbers.
+    pub(crate) fn is_path_of(&self, uuid: Option<&Uuid>, gpus: &Inventory) -> bool {
+        if let Self::Prefix(given) = self
+            && let Some((gpu, numbers)) = given.as_str().split_once('/')
+            && let Some(part) = uuid.and_then(|uuid| gpus.part(uuid))
+            && let Some((_, its_numbers)) = part.path.as_str().split_once('/')
+        {
+            return part.path.starts_with(gpu) && its_numbers == numbers;
+        }
+        false
+    }
+
     /// The devices and faults that this names: none, one, or the partitions of one GPU.
     pub fn find(&self, gpus: &Inventory) -> Result<Vec<Index>> {
-        let named = gpus.names().filter(|(index, uuid)| self.matches(*index, *uuid));
+        let named = gpus
+            .names()
+            .filter(|(index, uuid)| self.matches(*index, *uuid) || self.is_path_of(*uuid, gpus));
         let mut found: Vec<Index> = named.map(|(index, _)| index).collect();
         if let Self::Prefix(_) = self {
             let mut distinct = found.clone();

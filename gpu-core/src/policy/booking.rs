@@ -9,7 +9,8 @@ use super::nesting::Scope;
 use super::reason::gpus;
 use crate::model::Host;
 use crate::model::claim::{Claim, Slot};
-use crate::model::device::Device;
+use crate::model::device::{Device, Inventory};
+use crate::model::ids::Uuid;
 use crate::model::process::Uid;
 use crate::model::request::{Request, Terms};
 use crate::model::timing::after;
@@ -19,7 +20,11 @@ use std::ops::Range;
 
 /// Sorts the live claims into those that hold devices as of `now`, and the bookings.
 /// A booking that has begun is in both, among the first with only the devices that it has got.
-pub(crate) fn sort_out(claims: Vec<Claim>, now: Timestamp) -> (Vec<Claim>, Vec<Claim>) {
+pub(crate) fn sort_out(
+    claims: Vec<Claim>,
+    gpus: &Inventory,
+    now: Timestamp,
+) -> (Vec<Claim>, Vec<Claim>) {
     let (bookings, mut claims): (Vec<Claim>, Vec<Claim>) =
         claims.into_iter().partition(|claim| claim.timing.is_booking);
     let has_begun = |booking: &&Claim| booking.started <= now && !booking.tentative;
@@ -30,7 +35,7 @@ pub(crate) fn sort_out(claims: Vec<Claim>, now: Timestamp) -> (Vec<Claim>, Vec<C
                 && (!other.tentative || other.started < booking.started)
         };
         let is_free = |slot: &&Slot| {
-            claims.iter().filter(is_in_the_way).all(|other| !other.has_device(&slot.uuid))
+            claims.iter().filter(is_in_the_way).all(|other| !occupies(other, &slot.uuid, gpus))
         };
         let devices: Vec<Slot> = booking.devices.iter().filter(is_free).cloned().collect();
         if !devices.is_empty() {
@@ -38,6 +43,11 @@ pub(crate) fn sort_out(claims: Vec<Claim>, now: Timestamp) -> (Vec<Claim>, Vec<C
         }
     }
     (claims, bookings)
+}
+
+/// Whether the claim has the device, or another that has the same memory.
+fn occupies(claim: &Claim, uuid: &Uuid, gpus: &Inventory) -> bool {
+    claim.devices.iter().any(|slot| gpus.have_same_memory(&slot.uuid, uuid))
 }
 
 /// The booking that keeps a request from starting on the device now, if any.
@@ -61,7 +71,9 @@ pub(super) fn in_the_way<'a>(
     let is_reached = |booking: &&Claim| {
         booking.started <= host.now || gone_by.is_none_or(|gone| gone > booking.started)
     };
-    let here = host.bookings.iter().filter(|booking| booking.slot(device).is_some());
+    let here = host.bookings.iter().filter(|booking| {
+        booking.slot(device).is_some() || occupies(booking, &device.uuid, &host.gpus)
+    });
     let later = here.filter(|booking| booking.started >= parent_ends);
     later.filter(is_reached).min_by_key(|booking| booking.started)
 }
@@ -78,7 +90,7 @@ pub(crate) fn clashing<'a>(
             || claim.ancestors.contains(&other.id)
             // The guards of two renewals of one booking are both nested in it.
             || claim.ancestors.iter().any(|id| other.ancestors.contains(id));
-        !is_itself && claim.devices.iter().any(|slot| other.has_device(&slot.uuid))
+        !is_itself && claim.devices.iter().any(|slot| occupies(other, &slot.uuid, &host.gpus))
     })
 }
 
@@ -97,7 +109,11 @@ pub(crate) fn outlasting<'a>(host: &'a Host, slot: &Slot, time: Timestamp) -> Ve
         let gives_way = ends_with_a_job || yields || claim.timing.is_booking;
         !gives_way && claim.expected_end(host.now).is_none_or(|end| end > time)
     };
-    host.claims.iter().filter(|claim| claim.has_device(&slot.uuid)).filter(outlasts).collect()
+    host.claims
+        .iter()
+        .filter(|claim| occupies(claim, &slot.uuid, &host.gpus))
+        .filter(outlasts)
+        .collect()
 }
 
 /// The devices to book for `span`, or why there are not enough.
@@ -109,8 +125,10 @@ pub(crate) fn choose(
     let devices = request.candidates.iter().filter_map(|uuid| host.gpus.device(uuid));
     // A process can use only one partition of a GPU.
     let devices = devices.filter(|device| request.max == 1 || device.index.mig.is_none());
-    let is_unbooked =
-        |device: &&Device| during(host, span.clone()).all(|other| other.slot(device).is_none());
+    let is_unbooked = |device: &&Device| {
+        during(host, span.clone())
+            .all(|other| other.slot(device).is_none() && !occupies(other, &device.uuid, &host.gpus))
+    };
     let mut unbooked: Vec<&Device> = devices.filter(is_unbooked).collect();
     if unbooked.len() < request.min {
         let (wanted, free) = (gpus(request.min), unbooked.len());

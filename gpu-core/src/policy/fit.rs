@@ -42,7 +42,7 @@ pub(super) struct Preference {
 }
 
 pub(super) fn fit(scope: &Scope, device: &Device, body: &TicketBody) -> Result<Fit, Obstacle> {
-    let found = fit_beside(scope, device, &scope.on(device), body)?;
+    let found = fit_beside(scope, &scope.host.gpus.pooled(device), &scope.on(device), body)?;
     Ok(found.lent(check_access(scope, device, body)?))
 }
 
@@ -212,6 +212,12 @@ impl<'a> Candidate<'a> {
         let untraced = Untraced::on(device, self.allocations);
         let rest = if joins_own_use { untraced.without_that_of(terms.owner) } else { None };
         let is_empty = rest.is_none() && device.workers().next().is_none();
+        if !self.allotted
+            && let Some(server) = device.sole_server()
+            && server.owner() != Some(terms.owner)
+        {
+            return Err(Obstacle::Process(server.clone()));
+        }
         let welcome: &[Uid] = match terms.existing_use {
             ExistingUse::Ignore => return Ok(()),
             ExistingUse::Adopt if !named && is_empty => {

@@ -177,7 +177,8 @@ impl Future {
             }
         }
         let claims = self.claims.iter().map(|(claim, _)| claim.clone()).collect();
-        (self.host.claims, self.host.bookings) = booking::sort_out(claims, self.host.now);
+        (self.host.claims, self.host.bookings) =
+            booking::sort_out(claims, &self.host.gpus, self.host.now);
         let displaced = self.host.claims.iter().filter(|claim| claim.timing.preemptible);
         let displaced: Vec<_> = displaced
             .filter_map(|claim| {

@@ -173,13 +173,21 @@ impl<'a> Scope<'a> {
         present.filter(|device| self.includes(device))
     }
 
+    /// What is allocated on the device, or on another that has the same memory.
     pub fn on(&self, device: &Device) -> Vec<&Allocation> {
-        self.allocations.iter().filter(|allocation| device.is(&allocation.slot.uuid)).collect()
+        let is_here = |uuid| device.is(uuid) || self.is_in_pool_of(device, uuid);
+        self.allocations.iter().filter(|allocation| is_here(&allocation.slot.uuid)).collect()
+    }
+
+    fn is_in_pool_of(&self, device: &Device, uuid: &Uuid) -> bool {
+        device.mig_parent.is_some() && self.host.gpus.have_same_memory(&device.uuid, uuid)
     }
 
     /// The last word on a device counts.
     pub fn kept(&self, device: &Device) -> Option<&Kept> {
-        self.kept.iter().rfind(|kept| kept.device == device.uuid)
+        self.kept
+            .iter()
+            .rfind(|kept| kept.device == device.uuid || self.is_in_pool_of(device, &kept.device))
     }
 
     /// How many GPUs each user has in claims that are `preemptible`, or in those that are not.

@@ -64,7 +64,7 @@ pub(super) fn choose(scope: &Scope, body: &TicketBody) -> Result<Grant, Shortfal
             Err(obstacle) => obstacles.push((device.index, obstacle)),
         }
     }
-    let fits = compatible(fits, request);
+    let fits = compatible(spread_over_pools(scope, fits), request);
     let free = fits.len();
     let fits = within_caps(scope, request, fits);
     // Another user's ticket may ask for any number, even none.
@@ -80,6 +80,23 @@ pub(super) fn choose(scope: &Scope, body: &TicketBody) -> Result<Grant, Shortfal
     let (chosen, tied) = best(scope, fits, request.max.max(1));
     let had_choice = tied || (free > request.max && !request.terms.caps.is_empty());
     Grant::of(chosen, had_choice).ok_or_else(Shortfall::default)
+}
+
+/// Devices of one pool have the same room, but each has its own processors. So a device is dropped
+/// if an equally good one of its pool has fewer claims.
+fn spread_over_pools(scope: &Scope, mut fits: Vec<Fit>) -> Vec<Fit> {
+    let gpus = &scope.host.gpus;
+    let claims =
+        |fit: &Fit| scope.allocations.iter().filter(|it| it.slot.uuid == fit.slot.uuid).count();
+    let parts: Vec<Fit> = fits.iter().filter(|fit| fit.slot.index.mig.is_some()).cloned().collect();
+    fits.retain(|fit| {
+        !parts.iter().any(|other| {
+            other.rank == fit.rank
+                && gpus.have_same_memory(&other.slot.uuid, &fit.slot.uuid)
+                && claims(other) < claims(fit)
+        })
+    });
+    fits
 }
 
 /// Keeps the devices that can be in one claim together. A process gets one partition of a GPU,

@@ -157,7 +157,9 @@ fn find_all(list: &List, gpus: &Inventory, exactly: bool) -> Result<Vec<Index>> 
             let uuid = gpus.names().find(|(named, _)| *named == index).and_then(|(_, uuid)| uuid);
             let is_part = match selector {
                 Selector::Index(named) => *named != index,
-                Selector::Prefix(_) => !selector.matches(index, uuid),
+                Selector::Prefix(_) => {
+                    !selector.matches(index, uuid) && !selector.is_path_of(uuid, gpus)
+                }
             };
             ensure!(
                 !(exactly && is_part),

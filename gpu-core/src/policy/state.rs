@@ -48,6 +48,7 @@ pub struct Status {
 
 pub fn status(host: &Host, device: &Device, max_used: Size) -> Status {
     let scope = Scope::under(host, None);
+    let device = &*host.gpus.pooled(device);
     let allocations = scope.on(device);
     let whole = allocations.iter().any(|allocation| allocation.extent == Extent::Whole);
     let hold = host.hold_on(device).map(|hold| Obstacle::Hold(hold.reason.clone()));
@@ -60,6 +61,8 @@ pub fn status(host: &Host, device: &Device, max_used: Size) -> Status {
         (State::Maintenance, hold)
     } else if let Some(usage) = use_by_others(device, &[], max_used) {
         (State::Busy, Some(usage))
+    } else if let Some(server) = device.sole_server() {
+        (State::Busy, Some(Obstacle::Process(server.clone())))
     } else {
         let caution = host.gpus.caution(&device.uuid);
         (State::Idle, caution.map(|why| Obstacle::Caution(why.into())))

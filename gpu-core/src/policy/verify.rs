@@ -45,7 +45,7 @@ pub(crate) fn overlapping(host: &Host, claim: &Claim) -> Vec<ClaimId> {
         let here: Vec<_> = scope
             .allocations
             .iter()
-            .filter(|allocation| allocation.slot.uuid == slot.uuid)
+            .filter(|allocation| host.gpus.have_same_memory(&allocation.slot.uuid, &slot.uuid))
             .collect();
         let budget = parent.and_then(|parent| {
             parent.devices.iter().find(|theirs| theirs.uuid == slot.uuid)?.mem_mib

@@ -1,8 +1,10 @@
 //! `GPU_DECLARE`: devices that are taken on trust, on a host without NVML.
 
+use crate::model::claim::{Slot, show_uuids};
 use crate::model::declared::Declared;
 use crate::model::device::{Device, Inventory, Memory};
 use crate::model::ids::{Index, Uuid};
+use crate::model::text::join;
 use crate::model::units::Mib;
 
 const PREFIX: &str = "GPU-declared-";
@@ -25,4 +27,13 @@ pub(super) fn inventory(declared: Declared) -> Inventory {
 
 pub(crate) fn is_declared(uuid: &Uuid) -> bool {
     uuid.starts_with(PREFIX)
+}
+
+/// The devices' UUIDs, for another program to find them by. No program could match the made-up
+/// UUID of a declared device, so those are given as indices.
+pub fn show_real_uuids(slots: &[Slot]) -> String {
+    if slots.iter().any(|slot| is_declared(&slot.uuid)) {
+        return join(slots.iter().map(|slot| slot.index), ",");
+    }
+    show_uuids(slots)
 }

@@ -67,6 +67,7 @@ const MOMENT: Duration = Duration::from_millis(10);
 struct Settings {
     vendor: Vendor,
     rootfs: PathBuf,
+    nvml_library: Option<PathBuf>,
     timeout: Duration,
     display_processes: Vec<String>,
     services: Vec<String>,
@@ -103,6 +104,7 @@ impl Probe {
             settings: Settings {
                 vendor: Vendor::of(config),
                 rootfs: config.rootfs.clone(),
+                nvml_library: config.nvml_library.clone(),
                 timeout: config.probe_timeout,
                 display_processes: config.display_processes.clone(),
                 services: config.services.clone(),

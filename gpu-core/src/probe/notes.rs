@@ -1,8 +1,9 @@
 //! What one user's processes remember of the GPUs between them: a private file in the state folder
 //! for each view. It says what each GPU is, how they are connected, and which ones hang.
 //!
-//! Nothing is granted on these notes. They say which GPU is worth reading, and so save reading the
-//! others. If the file is missing, is another user's or cannot be written, that costs only time.
+//! No GPU is granted without a fresh reading. The notes say which is worth reading, and save asking
+//! again what never changes. If the file is missing, is another user's or cannot be written, that
+//! costs only time.
 
 use super::protocol::{Driver, Reading};
 use crate::model::device::Links;
@@ -34,14 +35,11 @@ impl Notes {
     /// Whether these readings are of the GPUs in the notes, under the same numbers.
     pub fn describe(&self, driver: &Driver, readings: &[Reading]) -> bool {
         let is_the_same = |reading: &Reading| {
-            let uuids = |reading: &'_ Reading| -> Vec<_> {
-                reading.devices.iter().map(|device| device.uuid.clone()).collect()
-            };
             // A GPU that has broken or recovered is still the same one.
             self.gpus.get(&reading.gpu).is_none_or(|noted| {
                 noted.devices.is_empty()
                     || reading.devices.is_empty()
-                    || uuids(noted) == uuids(reading)
+                    || noted.has_devices_of(reading)
             })
         };
         self.driver.as_ref() == Some(driver) && readings.iter().all(is_the_same)

@@ -1,12 +1,13 @@
 //! What a probe process and its clients say to each other: a line of JSON each way.
 
-use crate::model::device::{Details, Device, Fault, Inventory, Links};
+use crate::model::device::{Details, Device, Fault, Inventory, Links, Part};
 use crate::model::ids::Fingerprint;
-use crate::model::ids::Index;
+use crate::model::ids::{Index, Uuid};
 use crate::model::time::BootTime;
 use crate::model::units::Mib;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
@@ -67,6 +68,10 @@ pub(super) struct Reading {
     pub devices: Vec<Device>,
     pub faults: Vec<Fault>,
     pub details: Details,
+    /// Where in the GPU each of the `devices` lies, if they are parts of it.
+    pub parts: BTreeMap<Uuid, Part>,
+    /// The kernel keeps pages of its own in the GPU's memory, which the `devices` leave out.
+    pub os_keeps_pages: bool,
 }
 
 impl Reading {
@@ -77,6 +82,11 @@ impl Reading {
     pub fn of_unreadable(gpu: u32, why: &str) -> Self {
         let index = Index::of_gpu(gpu);
         Self::of_fault(Fault { index, uuid: None, name: None, why: why.into(), disabled: false })
+    }
+
+    pub fn has_devices_of(&self, other: &Self) -> bool {
+        let ours = self.devices.iter().map(|device| &device.uuid);
+        ours.eq(other.devices.iter().map(|device| &device.uuid))
     }
 
     /// The same GPU with nothing on it, which is the part of a reading that seldom changes.
@@ -101,7 +111,10 @@ pub(super) fn inventory<'a>(
     let mut inventory = Inventory { foreign_pids: driver.foreign_pids, ..Inventory::default() };
     for reading in readings {
         for device in &reading.devices {
-            inventory.details.insert(device.uuid.clone(), reading.details.clone());
+            let part = reading.parts.get(&device.uuid).cloned();
+            inventory
+                .details
+                .insert(device.uuid.clone(), Details { part, ..reading.details.clone() });
         }
         inventory.devices.extend_from_slice(&reading.devices);
         inventory.faults.extend_from_slice(&reading.faults);

@@ -42,6 +42,8 @@ pub enum Spelling {
     /// Whichever the most programs accept, and none can misread.
     Safest,
     Uuids,
+    /// Indices, even where they might be misread.
+    Indices,
 }
 
 /// Changes to a job's environment. No name or value contains anything that a shell would act on.

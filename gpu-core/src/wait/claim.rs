@@ -43,7 +43,9 @@ fn prior_use(grant: &Grant, gpus: &Inventory) -> Vec<PriorUse> {
         return Vec::new();
     }
     let devices = grant.slots.iter().filter_map(|slot| gpus.device(&slot.uuid));
-    devices.filter_map(|device| PriorUse::of(device, process::pid_namespace())).collect()
+    devices
+        .filter_map(|device| PriorUse::of(&gpus.pooled(device), process::pid_namespace()))
+        .collect()
 }
 
 /// gpu-exec's tags are only labels. The others name one claim of their owner.

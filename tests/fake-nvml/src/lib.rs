@@ -167,11 +167,28 @@ impl Handle {
         Ok(processes)
     }
 
+    /// A MIG device's GPU instance and compute instance.
+    fn instance(self, scene: &Scene) -> Answer<[u32; 2]> {
+        let slot = self.slot().ok_or(NOT_SUPPORTED)?;
+        Ok(self.gpu(scene)?.instance.unwrap_or([100 + slot as u32, 0]))
+    }
+
+    /// The devices that have this one's memory, itself among them.
+    fn pool(self, scene: &Scene) -> Vec<Self> {
+        let Ok([own, _]) = self.instance(scene) else { return vec![self] };
+        let slots = 0..scene.gpus[self.index()].mig.as_ref().map_or(0, Vec::len);
+        let devices = slots.map(|slot| Self((self.index() + 1) | (slot + 1) << 16));
+        devices.filter(|device| device.instance(scene).is_ok_and(|[its, _]| its == own)).collect()
+    }
+
     /// Total, reserved and used bytes.
     fn memory(self, scene: &Scene) -> Answer<[u64; 3]> {
         let gpu = self.gpu(scene)?;
-        let mut processes: Vec<Process> =
-            self.processes(scene, true)?.into_iter().map(|(process, _)| process).collect();
+        let mut processes: Vec<Process> = Vec::new();
+        for device in self.pool(scene) {
+            processes
+                .extend(device.processes(scene, true)?.into_iter().map(|(process, _)| process));
+        }
         processes.sort_by_key(|process| process.pid);
         processes.dedup_by_key(|process| process.pid);
         let used = gpu.hidden_mib + processes.iter().filter_map(|process| process.mib).sum::<u64>();
@@ -191,6 +208,25 @@ struct ProcessInfo {
     pid: u32,
     bytes: u64,
     instances: [u32; 2],
+}
+
+#[repr(C)]
+struct ProcessInfoV1 {
+    pid: u32,
+    bytes: u64,
+}
+
+impl From<ProcessInfo> for ProcessInfoV1 {
+    fn from(info: ProcessInfo) -> Self {
+        Self { pid: info.pid, bytes: info.bytes }
+    }
+}
+
+#[repr(C)]
+struct PciInfo {
+    old_bus_id: [u8; 16],
+    numbers: [u32; 5],
+    bus_id: [u8; 32],
 }
 
 #[repr(C)]
@@ -233,12 +269,12 @@ fn put_text(buffer: *mut u8, room: u32, text: &str) -> Answer {
     put_all(buffer, room, text.bytes().chain([0]).collect())
 }
 
-fn list(
+fn list<T: From<ProcessInfo>>(
     scene: &Scene,
     device: Handle,
     which: List,
     count: Out<u32>,
-    buffer: *mut ProcessInfo,
+    buffer: *mut T,
 ) -> Answer {
     if device.gpu(scene)?.fault == Some(Fault::NoProcessList) {
         return Err(UNKNOWN);
@@ -250,7 +286,7 @@ fn list(
     };
     let processes = device.processes(scene, which == List::Compute)?.into_iter();
     let listed = processes.filter(|(process, listed)| *listed && process.list == which);
-    let infos: Vec<_> = listed.map(|(process, _)| info(process)).collect();
+    let infos: Vec<_> = listed.map(|(process, _)| info(process).into()).collect();
     let room = std::mem::replace(count.ok_or(INVALID_ARGUMENT)?, infos.len() as u32);
     if room > 0 && OUTGROWN.fetch_add(1, Relaxed) < scene.growing_lists {
         return Err(INSUFFICIENT_SIZE);
@@ -303,7 +339,37 @@ exports! {
         put_text(buffer, room, &device.gpu(scene)?.uuid)
     }
     fn nvmlDeviceGetName(scene, device: Handle, buffer: *mut u8, room: u32) {
-        put_text(buffer, room, &device.gpu(scene)?.name)
+        let gpu = device.gpu(scene)?;
+        put_all(buffer, room, [gpu.raw_name.as_deref().unwrap_or(gpu.name.as_bytes()), &[0]].concat())
+    }
+    fn nvmlDeviceGetPciInfo_v3(scene, device: Handle, out: Out<PciInfo>) {
+        // No real host has this domain, so its sysfs says nothing of these GPUs.
+        let (domain, bus) = (0xFA4E, 0x1A + device.index() as u32);
+        device.whole_gpu(scene)?;
+        let mut info = PciInfo { old_bus_id: [0; 16], numbers: [domain, bus, 0, 0, 0], bus_id: [0; 32] };
+        put_text(info.bus_id.as_mut_ptr(), 32, &format!("{domain:08X}:{bus:02X}:00.0"))?;
+        put(out, info)
+    }
+    fn nvmlDeviceGetNumaNodeId(scene, device: Handle, out: Out<u32>) {
+        if scene.driver_before([550, 0]) {
+            return Err(FUNCTION_NOT_FOUND);
+        }
+        put(out, device.whole_gpu(scene)?.numa_node.ok_or(NOT_SUPPORTED)?)
+    }
+    fn nvmlDeviceGetGpuInstanceId(scene, device: Handle, out: Out<u32>) {
+        put(out, device.instance(scene)?[0])
+    }
+    fn nvmlDeviceGetComputeInstanceId(scene, device: Handle, out: Out<u32>) {
+        put(out, device.instance(scene)?[1])
+    }
+    fn nvmlDeviceGetComputeRunningProcesses(scene, device: Handle, count: Out<u32>, out: *mut ProcessInfoV1) {
+        list(scene, device, List::Compute, count, out)
+    }
+    fn nvmlDeviceGetGraphicsRunningProcesses(scene, device: Handle, count: Out<u32>, out: *mut ProcessInfoV1) {
+        list(scene, device, List::Graphics, count, out)
+    }
+    fn nvmlDeviceGetMPSComputeRunningProcesses(scene, device: Handle, count: Out<u32>, out: *mut ProcessInfoV1) {
+        list(scene, device, List::Mps, count, out)
     }
     fn nvmlDeviceGetMemoryInfo(scene, device: Handle, out: Out<[u64; 3]>) {
         let [total, reserved, used] = device.memory(scene)?;

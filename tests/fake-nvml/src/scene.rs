@@ -64,6 +64,13 @@ pub struct Gpu {
     pub processes: Vec<Process>,
     /// With MIG on, its slots. `None` is an empty one.
     pub mig: Option<Vec<Option<Gpu>>>,
+    /// For a MIG device, its GPU instance and compute instance. Devices in one GPU instance have
+    /// one memory. `None` is a GPU instance of its own.
+    pub instance: Option<[u32; 2]>,
+    /// The NUMA node that its memory is, as on a GH200. The kernel's pages there are `hidden_mib`.
+    pub numa_node: Option<u32>,
+    /// Bytes to give instead of `name`.
+    pub raw_name: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -124,7 +124,8 @@ impl<'a> Simulation<'a> {
 
     fn read_claims(&mut self) {
         let claims = self.claims.values().cloned().collect();
-        (self.host.claims, self.host.bookings) = booking::sort_out(claims, self.host.now);
+        (self.host.claims, self.host.bookings) =
+            booking::sort_out(claims, &self.host.gpus, self.host.now);
     }
 
     fn queue(&mut self, number: usize) {

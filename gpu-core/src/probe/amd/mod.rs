@@ -57,7 +57,7 @@ impl<'a> Amd<'a> {
         match self.device(index, node, &card) {
             Ok((device, details)) => {
                 let details = Details { runtime_index: Some(*rocr_index), ..details };
-                Reading { gpu, devices: vec![device], faults: Vec::new(), details }
+                Reading { gpu, devices: vec![device], details, ..Reading::default() }
             }
             Err(error) => Reading::of_fault(Fault {
                 index,

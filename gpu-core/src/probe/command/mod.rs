@@ -122,6 +122,6 @@ impl<'a> SiteCommand<'a> {
             hides_processes: row.pids.is_none(),
             ..Details::default()
         };
-        Reading { gpu: row.index, devices: vec![device], faults: Vec::new(), details }
+        Reading { gpu: row.index, devices: vec![device], details, ..Reading::default() }
     }
 }

@@ -1,10 +1,11 @@
 //! The variable of a site's own choosing: a list of each device's `export`, or else its index.
 
-use crate::model::claim::{Slot, show_uuids};
+use crate::model::claim::Slot;
 use crate::model::device::Inventory;
 use crate::model::ids::{Index, Uuid};
 use crate::model::request::{Selection, Visible};
 use crate::model::text::join;
+use crate::probe::declared::show_real_uuids;
 use crate::probe::vendor::Spelling;
 
 fn entry(index: Index, uuid: Option<&Uuid>, gpus: &Inventory) -> String {
@@ -14,7 +15,7 @@ fn entry(index: Index, uuid: Option<&Uuid>, gpus: &Inventory) -> String {
 
 pub(in crate::probe) fn list(slots: &[Slot], gpus: &Inventory, spelling: Spelling) -> String {
     if spelling == Spelling::Uuids {
-        return show_uuids(slots);
+        return show_real_uuids(slots);
     }
     join(slots.iter().map(|slot| entry(slot.index, Some(&slot.uuid), gpus)), ",")
 }

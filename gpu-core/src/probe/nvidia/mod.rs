@@ -1,6 +1,9 @@
 //! NVML's answers as readings, with the quirks of drivers from 470 on.
 
+mod fixed;
 mod health;
+mod library;
+mod lists;
 pub(super) mod numbering;
 pub(super) mod processes;
 mod unwrapped;
@@ -13,8 +16,10 @@ use crate::model::device::{Details, Device, Fault, GpuProcess, Link, Links, Memo
 use crate::model::ids::{Index, Uuid};
 use crate::model::units::{Fraction, Mib};
 use crate::sys::{Pid, process};
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
+use fixed::Known;
 use health::unless_broken;
+use lists::Lists;
 use nvml_wrapper::enum_wrappers::device::{
     ComputeMode, P2pCapabilitiesIndex, P2pStatus, TopologyLevel,
 };
@@ -34,12 +39,13 @@ pub(super) struct Nvidia<'a> {
     version: String,
     old_lists: bool,
     pids_are_ours: bool,
+    known: Known,
     settings: &'a Settings,
 }
 
 impl<'a> Nvidia<'a> {
     pub fn load(settings: &'a Settings) -> Result<Self> {
-        let nvml = Nvml::init().map_err(explain)?;
+        let nvml = library::start(settings.nvml_library.as_deref())?;
         let version = nvml.sys_driver_version().unwrap_or_default();
         let numbers: Vec<u32> = version.split('.').map_while(|part| part.parse().ok()).collect();
         Ok(Self {
@@ -47,12 +53,13 @@ impl<'a> Nvidia<'a> {
             version,
             old_lists: numbers[..] < SOUND_V3_LISTS[..],
             pids_are_ours: numbers[..] >= TRANSLATES_PIDS[..] || process::in_host_pid_namespace(),
+            known: Known::from_notes(settings),
             settings,
         })
     }
 
     pub fn driver(&self) -> Result<Driver> {
-        let gpus = self.nvml.device_count().map_err(explain)?;
+        let gpus = self.nvml.device_count().map_err(library::explain)?;
         Ok(Driver { version: self.version.clone(), gpus, foreign_pids: !self.pids_are_ours })
     }
 
@@ -74,27 +81,37 @@ impl<'a> Nvidia<'a> {
                 .map(|minor| format!("nvidia{minor}")),
             ..Details::default()
         };
-        let (devices, faults) = if is_split(handle)? {
-            self.instances(handle, gpu)?
+        let mut reading = Reading { gpu, details, ..Reading::default() };
+        let mut instances = Vec::new();
+        if is_split(handle)? {
+            instances = self.add_instances(&mut reading, handle)?;
         } else {
-            (vec![self.device(handle, Index::of_gpu(gpu), None)?], Vec::new())
-        };
-        Ok(Reading { gpu, devices, faults, details })
+            self.add_device(&mut reading, handle, Index::of_gpu(gpu), None)?;
+        }
+        self.known.complete(&mut reading, handle, &instances, &self.settings.rootfs)?;
+        if reading.os_keeps_pages && !reading.details.hides_processes {
+            leave_out_kept_pages(&mut reading);
+        }
+        Ok(reading)
     }
 
-    /// The instances that could be read, and those that could not.
-    fn instances(&self, parent: &Handle, gpu: u32) -> Result<(Vec<Device>, Vec<Fault>)> {
+    /// Adds each MIG instance as a device or a fault, and returns the handles of the devices.
+    fn add_instances<'n>(
+        &self,
+        reading: &mut Reading,
+        parent: &Handle<'n>,
+    ) -> Result<Vec<Handle<'n>>> {
         let uuid: Uuid = parent.uuid()?.try_into()?;
-        let (mut devices, mut faults) = (Vec::new(), Vec::new());
+        let (gpu, mut handles) = (reading.gpu, Vec::new());
         for slot in 0..parent.mig_device_count()? {
             let index = Index { gpu, mig: Some(slot) };
             let (instance, error) = match parent.mig_device_by_index(slot) {
                 Err(NvmlError::NotFound) => continue,
                 Err(error) => (None, error.into()),
-                Ok(instance) => match self.device(&instance, index, Some(&uuid)) {
+                Ok(instance) => match self.add_device(reading, &instance, index, Some(&uuid)) {
                     Err(error) => (Some(instance), error),
-                    Ok(device) => {
-                        devices.push(device);
+                    Ok(()) => {
+                        handles.push(instance);
                         continue;
                     }
                 },
@@ -102,15 +119,21 @@ impl<'a> Nvidia<'a> {
             if error.downcast_ref().is_some_and(health::means_broken) {
                 return Err(error);
             }
-            faults.push(fault(index, instance.as_ref(), &error));
+            reading.faults.push(fault(index, instance.as_ref(), &error));
         }
-        if devices.is_empty() && faults.is_empty() {
+        if reading.devices.is_empty() && reading.faults.is_empty() {
             bail!(Disabled("MIG is on, but it has no instance"));
         }
-        Ok((devices, faults))
+        Ok(handles)
     }
 
-    fn device(&self, handle: &Handle, index: Index, mig_parent: Option<&Uuid>) -> Result<Device> {
+    fn add_device(
+        &self,
+        reading: &mut Reading,
+        handle: &Handle,
+        index: Index,
+        mig_parent: Option<&Uuid>,
+    ) -> Result<()> {
         let (mode, utilization) = match mig_parent {
             None => (optional(handle.compute_mode())?, unless_broken(handle.utilization_rates())?),
             Some(_) => (None, None),
@@ -118,37 +141,29 @@ impl<'a> Nvidia<'a> {
         if mode == Some(ComputeMode::Prohibited) {
             bail!(Disabled("its compute mode is PROHIBITED"));
         }
-        Ok(Device {
+        let (uuid, name) = (handle.uuid()?.try_into()?, unwrapped::name(handle)?);
+        let memory = memory(handle)?;
+        let lists = Lists::read(handle, self.old_lists)?;
+        reading.details.hides_processes |= lists.compute.is_none();
+        reading.devices.push(Device {
             index,
-            uuid: handle.uuid()?.try_into()?,
-            name: handle.name()?,
+            uuid,
+            name,
             mig_parent: mig_parent.cloned(),
-            memory: memory(handle)?,
+            memory,
             utilization: utilization.map(|rates| Fraction::percent(rates.gpu)),
             exclusive: mode.is_some_and(|mode| mode != ComputeMode::Default),
-            processes: self.processes(handle)?,
-        })
+            processes: self.processes(lists),
+        });
+        Ok(())
     }
 
-    fn processes(&self, handle: &Handle) -> Result<Vec<GpuProcess>> {
-        let (compute, graphics, clients) = if self.old_lists {
-            (
-                retry(|| handle.running_compute_processes_v2())?,
-                optional(retry(|| handle.running_graphics_processes_v2()))?,
-                optional(retry(|| unwrapped::mps_clients(handle)))?,
-            )
-        } else {
-            (
-                retry(|| handle.running_compute_processes())?,
-                optional(retry(|| handle.running_graphics_processes()))?,
-                optional(retry(|| handle.mps_running_compute_processes()))?,
-            )
-        };
-        let clients_known = clients.is_some();
+    fn processes(&self, lists: Lists) -> Vec<GpuProcess> {
+        let clients_known = lists.mps_clients.is_some();
         let lists = [
-            (Role::MpsClient, clients),
-            (Role::Compute, Some(compute)),
-            (Role::Graphics, graphics),
+            (Role::MpsClient, lists.mps_clients),
+            (Role::Compute, lists.compute),
+            (Role::Graphics, lists.graphics),
         ];
         let mut processes: Vec<GpuProcess> = Vec::new();
         for (role, list) in lists {
@@ -160,7 +175,7 @@ impl<'a> Nvidia<'a> {
                 }
             }
         }
-        Ok(processes)
+        processes
     }
 
     fn process(&self, info: &ProcessInfo, listed_as: Role, clients_known: bool) -> GpuProcess {
@@ -211,9 +226,7 @@ fn is_split(handle: &Handle) -> Result<bool, NvmlError> {
 
 fn memory(handle: &Handle) -> Result<Option<Memory>, NvmlError> {
     let bytes = match handle.memory_info() {
-        Err(NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound) => {
-            unwrapped::memory(handle)
-        }
+        Err(error) if is_missing(&error) => unwrapped::memory(handle),
         info => info.map(|info| [info.total, info.reserved, info.used]),
     };
     match bytes.map(|bytes| bytes.map(Mib::from_bytes)) {
@@ -222,24 +235,34 @@ fn memory(handle: &Handle) -> Result<Option<Memory>, NvmlError> {
     }
 }
 
-/// Tells "this GPU or driver has no such thing" from a failure to read it.
-fn optional<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
-    match result {
-        Err(
-            NvmlError::NotSupported
-            | NvmlError::FailedToLoadSymbol(_)
-            | NvmlError::FunctionNotFound,
-        ) => Ok(None),
-        result => result.map(Some),
+/// Where the kernel manages a GPU's memory, it keeps cached files and an ended job's pages there,
+/// and gives them up on demand. The driver counts them as used, so we count the processes instead.
+fn leave_out_kept_pages(reading: &mut Reading) {
+    let pool = |device: &Device| {
+        reading.parts.get(&device.uuid).map_or(&device.uuid, |part| &part.pool).clone()
+    };
+    let pools: Vec<Uuid> = reading.devices.iter().map(pool).collect();
+    for (at, pool) in pools.iter().enumerate() {
+        let sharing = reading.devices.iter().zip(&pools).filter(|(_, other)| *other == pool);
+        let processes = sharing.flat_map(|(device, _)| &device.processes);
+        let listed: Option<Mib> = processes.map(|process| process.memory).sum();
+        if let (Some(listed), Some(memory)) = (listed, &mut reading.devices[at].memory) {
+            memory.used = memory.used.min(listed);
+        }
     }
 }
 
-/// A list is counted and then fetched, and may outgrow its buffer in between.
-fn retry<T>(list: impl Fn() -> Result<T, NvmlError>) -> Result<T, NvmlError> {
-    let mut attempts = std::iter::repeat_with(&list).take(8);
-    attempts
-        .find(|result| !matches!(result, Err(NvmlError::InsufficientSize(_))))
-        .unwrap_or_else(list)
+/// Whether the library is too old to have the call.
+fn is_missing(error: &NvmlError) -> bool {
+    matches!(error, NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound)
+}
+
+/// Tells "this GPU or driver has no such thing" from a failure to read it.
+fn optional<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
+    match result {
+        Err(error) if is_missing(&error) || matches!(error, NvmlError::NotSupported) => Ok(None),
+        result => result.map(Some),
+    }
 }
 
 /// A setting, rather than a failure, that keeps a GPU from being used.
@@ -259,25 +282,6 @@ fn fault(index: Index, handle: Option<&Handle>, error: &anyhow::Error) -> Fault 
         _ => error.to_string(),
     };
     let uuid = handle.and_then(|handle| handle.uuid().ok()?.try_into().ok());
-    let name = handle.and_then(|handle| handle.name().ok());
+    let name = handle.and_then(|handle| unwrapped::name(handle).ok());
     Fault { index, uuid, name, why, disabled: error.is::<Disabled>() }
-}
-
-fn explain(error: NvmlError) -> anyhow::Error {
-    match error {
-        NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => {
-            anyhow!(
-                "cannot load libnvidia-ml.so.1; install NVIDIA's driver, or declare devices with GPU_DECLARE=N"
-            )
-        }
-        NvmlError::LibRmVersionMismatch => {
-            anyhow!(
-                "the NVIDIA driver and its library differ in version (mismatch); reboot or reload the driver"
-            )
-        }
-        NvmlError::DriverNotLoaded => anyhow!(
-            "the NVIDIA driver is not loaded; load it, or declare devices with GPU_DECLARE=N"
-        ),
-        other => anyhow!("NVML failed: {other}; check `nvidia-smi`"),
-    }
 }

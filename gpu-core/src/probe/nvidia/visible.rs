@@ -1,12 +1,14 @@
 //! `CUDA_VISIBLE_DEVICES`, read as CUDA reads it and written so that CUDA cannot misread it.
 
-use crate::model::claim::{Slot, show_uuids};
-use crate::model::device::Inventory;
+use crate::model::claim::Slot;
+use crate::model::device::{Inventory, Role};
 use crate::model::ids::Index;
 use crate::model::list::Selector;
 use crate::model::request::{Selection, Visible};
 use crate::model::text::join;
+use crate::probe::declared::show_real_uuids;
 use crate::probe::vendor::{Spelling, Variables};
+use std::path::PathBuf;
 
 pub(in crate::probe) const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 /// This makes CUDA number the devices as nvidia-smi does.
@@ -33,8 +35,10 @@ pub(in crate::probe) fn doubt_about(selection: &Selection, gpus: &Inventory) -> 
 
 pub(in crate::probe) fn list(slots: &[Slot], gpus: &Inventory, spelling: Spelling) -> String {
     match spelling {
+        Spelling::Safest if has_several(gpus) && finds_mps_daemon() => uuids(slots),
         Spelling::Safest => show_visible(slots, gpus),
-        Spelling::Uuids => show_uuids(slots),
+        Spelling::Uuids => uuids(slots),
+        Spelling::Indices => indices(slots),
     }
 }
 
@@ -82,13 +86,55 @@ fn leading_number(entry: &str) -> Option<u32> {
 
 /// Gives indices, which every framework accepts, or UUIDs if CUDA might number devices differently.
 pub fn show_visible(slots: &[Slot], gpus: &Inventory) -> String {
-    let shifted =
-        !gpus.faults.is_empty() || gpus.devices.iter().any(|device| device.index.mig.is_some());
     let current = |slot: &Slot| gpus.device(&slot.uuid).map(|device| device.index);
     match slots.iter().map(current).collect::<Option<Vec<Index>>>() {
-        Some(indices) if !shifted => join(indices, ","),
-        _ => show_uuids(slots),
+        Some(indices) if !indices.iter().any(|index| could_shift(*index, gpus)) => {
+            join(indices, ",")
+        }
+        _ => uuids(slots),
     }
+}
+
+/// CUDA may skip a GPU that is broken, prohibited or split, which moves those after it down. An MPS
+/// server numbers the GPUs that it covers from zero.
+fn could_shift(index: Index, gpus: &Inventory) -> bool {
+    let split = gpus.devices.iter().map(|device| device.index).filter(|it| it.mig.is_some());
+    let mut odd = gpus.faults.iter().map(|fault| fault.index).chain(split);
+    let device = gpus.devices.iter().filter(|device| device.index == index);
+    let mut processes = device.flat_map(|device| &device.processes);
+    odd.any(|odd| odd.gpu <= index.gpu)
+        || (has_several(gpus)
+            && processes.any(|process| matches!(process.role, Role::MpsServer | Role::MpsClient)))
+}
+
+fn has_several(gpus: &Inventory) -> bool {
+    gpus.names().nth(1).is_some()
+}
+
+/// Whether a job would find an MPS control daemon. That starts its server only for the first
+/// client, so until then the driver lists nothing.
+fn finds_mps_daemon() -> bool {
+    let folder = std::env::var_os("CUDA_MPS_PIPE_DIRECTORY");
+    folder.map_or("/tmp/nvidia-mps".into(), PathBuf::from).join("control").exists()
+}
+
+/// UUIDs, unless CUDA could not match them: a declared device's is made up, and one without NVIDIA's
+/// prefix would be read as a number.
+fn uuids(slots: &[Slot]) -> String {
+    if slots.iter().all(|slot| names_uuid(slot.uuid.as_str())) {
+        show_real_uuids(slots)
+    } else {
+        indices(slots)
+    }
+}
+
+/// CUDA knows a MIG instance only by its UUID.
+fn indices(slots: &[Slot]) -> String {
+    let name = |slot: &Slot| match slot.index.mig {
+        Some(_) => slot.uuid.to_string(),
+        None => slot.index.to_string(),
+    };
+    join(slots.iter().map(name), ",")
 }
 
 #[cfg(test)]
@@ -143,7 +189,7 @@ mod tests {
             let gpus = four_gpus();
             let slots: Vec<_> = order[..count].iter().map(|gpu| Slot::on(&gpus.devices[*gpu as usize], None)).collect();
             prop_assert_eq!(gpus_under(&show_visible(&slots, &gpus)), &order[..count]);
-            prop_assert_eq!(gpus_under(&show_uuids(&slots)), &order[..count]);
+            prop_assert_eq!(gpus_under(&uuids(&slots)), &order[..count]);
         }
 
         #[test]
