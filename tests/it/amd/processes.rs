@@ -75,3 +75,15 @@ fn a_leftover_keeps_the_claim_while_it_is_on_the_gpu() {
     signal(leftover.parse().unwrap(), Signal::SIGKILL);
     eventually("the claim ends", || rig.ls("claims").is_empty());
 }
+
+#[test]
+fn a_share_that_hip_ran_out_of_is_retried_on_a_whole_gpu_which_set_up_cannot_change() {
+    let rig = three_cards(false);
+    let script = "echo $ROCR_VISIBLE_DEVICES ${GPU_MEM_MIB-whole} >>runs; [ -z \"$GPU_MEM_MIB\" ] || \
+                  { echo 'RuntimeError: HIP error: out of memory' >&2; exit 1; }";
+    rig.script("train", script);
+    rig.write("work/setup", "export ROCR_VISIBLE_DEVICES=0\n");
+    rig.write("work/lines", ". ./setup\ntrain\n");
+    rig.ok("gpu-exec -d 1 --mem 1G --retries 1 --batch lines");
+    assert_eq!(rig.read("work/runs"), "2 1024\n2 whole\n");
+}
