@@ -120,7 +120,6 @@ pub struct Fault {
 
 /// How well two GPUs are connected, from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[allow(clippy::enum_variant_names, reason = "the fastest link is called a link")]
 pub(crate) enum Link {
     System,
     NumaNode,
@@ -128,7 +127,8 @@ pub(crate) enum Link {
     Switches,
     Switch,
     Board,
-    NvLink,
+    /// A link of their own, which bypasses PCIe.
+    Direct,
 }
 
 /// The link between each two GPUs, by index, with the higher index first.

@@ -62,6 +62,14 @@ checked_text!(
 checked_text!(Note, |text: &str| text.len() <= 1024, "a note takes at most 1024 bytes");
 
 impl Uuid {
+    /// The letters before its first dash, such as `GPU`, by which a driver says what it names.
+    pub(crate) fn kind(&self) -> Option<&str> {
+        let (kind, _) = self.0.split_once('-')?;
+        // A bare UUID may begin with letters too, but only with those that are hex digits.
+        let is_word = kind.bytes().all(|byte| byte.is_ascii_alphabetic());
+        (is_word && !kind.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(kind)
+    }
+
     pub fn starts_with(&self, prefix: &str) -> bool {
         self.0.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
     }

@@ -23,12 +23,13 @@ impl Selector {
         match self {
             Self::Index(own) => own.includes(index),
             Self::Prefix(prefix) => uuid.is_some_and(|uuid| {
-                ["", "GPU-", "MIG-"].iter().any(|kind| uuid.starts_with(&format!("{kind}{prefix}")))
+                uuid.starts_with(prefix.as_str())
+                    || uuid.kind().is_some_and(|kind| uuid.starts_with(&format!("{kind}-{prefix}")))
             }),
         }
     }
 
-    /// Whether this names a part of a GPU by its path, as `MIG-GPU-8932f937/1/0` does. The GPU's
+    /// Whether this names a part of a GPU by its path, such as `UUID/1/0`. The GPU's
     /// UUID may be cut short, but not the numbers.
     pub(crate) fn is_path_of(&self, uuid: Option<&Uuid>, gpus: &Inventory) -> bool {
         if let Self::Prefix(given) = self

@@ -165,8 +165,8 @@ pub(super) fn best(scope: &Scope, mut fits: Vec<Fit>, count: usize) -> (Vec<Fit>
 /// Chooses `count` of `fits`, the first `certain` of them in any case.
 ///
 /// A set is grown from each of the others in turn. The set with the best links inside it wins, and
-/// among equals the one with the weakest links to the rest. So if only GPUs 0 and 1 share an
-/// NVLink, a request for two gets that pair, and a request for one gets GPU 2 and leaves it whole.
+/// among equals the one with the weakest links to the rest. So if only GPUs 0 and 1 share a
+/// link, a request for two gets that pair, and a request for one gets GPU 2 and leaves it whole.
 fn best_connected(links: &Links, fits: &[Fit], certain: usize, count: usize) -> Vec<Fit> {
     let sets = (certain..fits.len())
         .map(|seed| grow(links, fits, (0..certain).chain([seed]).collect(), count));

@@ -5,7 +5,7 @@ use super::reason::{self, grouped, name_gpus};
 use crate::model::Host;
 use crate::model::claim::Claim;
 use crate::model::device::{Device, Inventory};
-use crate::model::ids::Index;
+use crate::model::ids::{Index, Uuid};
 use crate::model::list::{List, Selector};
 use crate::model::request::{Count, Request, Selection, Visible};
 use crate::model::text::join;
@@ -90,7 +90,8 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
     if together < min {
         ensure!(
             permitted.len() < min,
-            "asked for {min} GPUs, but a process can use only one MIG instance; ask for one"
+            "asked for {min} GPUs, but a process can use only one {}; ask for one",
+            name_of_part(permitted.iter().find(|it| it.index.mig.is_some()).map(|it| &it.uuid))
         );
         bail!(filter.too_few(min, permitted.len(), &refusals));
     }
@@ -107,6 +108,11 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
         ancestors: parent.map(Claim::lineage).unwrap_or_default(),
         terms: terms.clone(),
     })
+}
+
+/// What to call a partition of a GPU. Its UUID begins with its maker's word for one.
+fn name_of_part(uuid: Option<&Uuid>) -> String {
+    uuid.and_then(Uuid::kind).map_or("partition".into(), |kind| format!("{kind} instance"))
 }
 
 /// A lease outlives the claim that it was taken in, which must not prolong a loan.
@@ -163,8 +169,9 @@ fn find_all(list: &List, gpus: &Inventory, exactly: bool) -> Result<Vec<Index>> 
             };
             ensure!(
                 !(exactly && is_part),
-                "GPU {} is split into MIG instances; name one, such as {index}",
-                index.gpu
+                "GPU {} is split into {}s; name one, such as {index}",
+                index.gpu,
+                name_of_part(uuid)
             );
             if !all.contains(&index) {
                 all.push(index);

@@ -193,7 +193,7 @@ proptest! {
         seats in prop::collection::vec((0u8..2, 0u8..2), 6), count in 2usize..5
     ) {
         let link = |a: usize, b: usize| match (seats[a].0 == seats[b].0, seats[a].1 == seats[b].1) {
-            (true, true) => Link::NvLink,
+            (true, true) => Link::Direct,
             (true, false) => Link::Switch,
             (false, _) => Link::System,
         };

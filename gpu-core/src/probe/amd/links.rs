@@ -5,7 +5,7 @@ use super::sysfs::{self, Properties};
 use super::topology::{Node, Topology};
 use crate::model::device::{Link, Links};
 
-const SAME_CARD: Link = Link::NvLink;
+const SAME_CARD: Link = Link::Direct;
 const ONE_XGMI_HOP: Link = Link::Board;
 const LONGER_XGMI: Link = Link::Switch;
 const SAME_HIVE: Link = Link::Switches;

@@ -208,7 +208,7 @@ impl<'a> Nvidia<'a> {
 
 fn link(a: &Handle, b: Handle) -> Option<Link> {
     if matches!(a.p2p_status(&b, P2pCapabilitiesIndex::NvLink), Ok(P2pStatus::Ok)) {
-        return Some(Link::NvLink);
+        return Some(Link::Direct);
     }
     Some(match a.topology_common_ancestor(b).ok()? {
         TopologyLevel::Internal => Link::Board,
