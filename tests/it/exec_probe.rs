@@ -103,6 +103,7 @@ fn nonsense_is_an_error_that_names_its_cause() {
         ("index,uuid,mem_used_mib\n0,a,9000\n", "no mem_total_mib"),
         ("index,uuid,mem_total_mib\n0,a,80G\n", "print a number"),
         ("index,uuid,mem_total_mib,mem_used_mib\n0,a,80,NaN\n", "print a number"),
+        ("index;uuid;mem_total_mib\n0;a;65.536\n", "between thousands"),
         ("index,uuid,export\n0,a,$(id)\n", "its export"),
     ] {
         rig.write("etc/table", table);

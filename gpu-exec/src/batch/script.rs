@@ -278,10 +278,11 @@ fn advice(role: Role, commands: &[Command], choosing: &[&str]) -> Option<String>
             "starts a whole loop on one claim and loses its statuses; \
              have the loop echo its commands and pipe them to `--batch -`",
         ),
-        _ if let Some(name) = chosen_by => {
+        _ if chosen_by.is_some() => {
             return Some(format!(
-                "sets {name}, so it may run on a GPU that it has not claimed; \
-                 take that out, and start the line with `-d LIST --` if it needs certain GPUs"
+                "sets {}, so it may run on a GPU that it has not claimed; \
+                 take that out, and start the line with `-d LIST --` if it needs certain GPUs",
+                chosen_by?
             ));
         }
         _ if starts_several && !takes_statuses => Some(

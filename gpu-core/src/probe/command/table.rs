@@ -156,6 +156,13 @@ impl Columns {
         if row.fault.is_some() {
             return Ok(row);
         }
+        // No device has 65.536 MiB, so that point must separate thousands.
+        let has_point = |text: &&str| text.find('.').is_some_and(|at| at <= 3);
+        if let Some(text) = cell("mem_total_mib").filter(has_point)
+            && size("mem_total_mib")? != Some(Mib(0))
+        {
+            bail!("mem_total_mib is `{}`; print MiB, with nothing between thousands", quote(text));
+        }
         let (total, used) = (size("mem_total_mib")?.filter(|it| it.0 > 0), size("mem_used_mib")?);
         row.memory = match (total, used) {
             (Some(total), Some(used)) => Some(Memory { total, reserved: Mib(0), used }),
