@@ -35,6 +35,7 @@ complete -c gpu-exec -l kill-leftovers -d 'End what the command leaves that woul
 complete -c gpu-exec -l enforce -d 'End the job if it outgrows its share or uses another GPU'
 complete -c gpu-exec -l shell -d 'Run the words as one command line, in bash by default'
 complete -c gpu-exec -l uuid -d 'Put UUIDs in CUDA_VISIBLE_DEVICES or its like'
+complete -c gpu-exec -l indices -d 'Put indices there, even if they could shift'
 complete -c gpu-exec -s q -l quiet -d 'Do not say why it waits'
 complete -c gpu-exec -l detach -d 'Print the job\'s ID and return; it survives a logout'
 complete -c gpu-exec -l resume -d 'Skip the lines that succeeded in --log-dir'

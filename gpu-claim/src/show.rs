@@ -59,7 +59,8 @@ fn variables(
     clear: impl Fn(&str) -> Option<String>,
 ) -> String {
     let variables =
-        claim_variables(vendor, claim, host, Spelling::Safest, MemoryVariables::of(claim));
+        claim_variables(vendor, claim, host, Spelling::Safest, MemoryVariables::of(claim))
+            .for_scripts();
     let set = variables.set.iter();
     // IDs, UUIDs and sizes contain nothing that a shell would act on, so no value needs quoting.
     let mut lines: Vec<_> = set.map(|(name, value)| format!("{prefix}{name}={value}")).collect();

@@ -19,6 +19,10 @@ pub(super) fn with_copies(mut variables: Variables) -> Variables {
     variables
 }
 
+pub(super) fn is_copy(name: &str) -> bool {
+    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
 /// Whether the user has given containers a value of their own for the variable. A copy that an
 /// earlier claim made has the same value as its original.
 pub(super) fn has_own_value(name: &str) -> bool {

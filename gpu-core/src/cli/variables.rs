@@ -15,6 +15,7 @@ use crate::probe::vendor::{Spelling, Variables, Vendor};
 use crate::sys::allowed_cpus;
 use std::ffi::OsString;
 
+const CPUS: &str = "GPU_CPUS";
 const MIB: &str = "GPU_MEM_MIB";
 const FRACTION: &str = "GPU_MEM_FRACTION";
 const EXPORTED: &str = "GPU_MEM_EXPORTED";
@@ -41,12 +42,20 @@ pub fn claim_variables(
 ) -> Variables {
     let mut variables = vendor.variables(&claim.devices, &host.gpus, spelling);
     variables.set.extend(describing(claim).map(|(name, value)| (name.into(), value)));
-    variables
-        .set
-        .extend(nearest_cpus(claim, host).map(|cpus| ("GPU_CPUS".into(), cpus.to_string())));
+    variables.set.extend(nearest_cpus(claim, host).map(|cpus| (CPUS.into(), cpus.to_string())));
     variables.set.extend(memory.set.into_iter().map(|(name, value)| (name.into(), value)));
     variables.unset.extend(memory.stale.into_iter().map(String::from));
     containers::with_copies(variables)
+}
+
+impl Variables {
+    /// Scripts read what gpu-claim prints, and expect its lines for a whole device to stay as they
+    /// are. So it prints GPU_CPUS and the containers' copies only to replace inherited ones.
+    pub fn for_scripts(mut self) -> Self {
+        let is_extra = |name: &str| name == CPUS || containers::is_copy(name);
+        self.set.retain(|(name, _)| !is_extra(name) || std::env::var_os(name).is_some());
+        self
+    }
 }
 
 /// The cores near any of the claim's devices. If those are not known, or we may run on none of

@@ -76,3 +76,14 @@ fn slurms_numbers_are_rocrs() {
     rig.ok(&format!("{hook} --release"));
     assert_eq!(claimed.ok(), "GPU-00000000000000a1");
 }
+
+#[test]
+fn the_docker_recipe_passes_the_jobs_device_files() {
+    let rig = three_cards(true);
+    rig.script("docker", "echo \"$@\"");
+    let recipes = std::fs::read_to_string(repository("docs/recipes.md")).unwrap();
+    let recipe = recipes.split_once("```bash\n").unwrap().1.split_once("```").unwrap().0;
+    let called = rig.ok(recipe);
+    assert!(called.contains("--device /dev/kfd --device /dev/dri/renderD"), "{called}");
+    assert_eq!(called.matches("--device").count(), 3);
+}
