@@ -2,27 +2,33 @@
 # make install      install them under DESTDIR and PREFIX
 # make uninstall    remove them again, but not the config, claims or history
 # make deb          build a Debian package in the target folder
+# make dist         build the wheels, tarballs and package that run on old systems, in target/dist
 
 PREFIX ?= /usr/local
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 export CARGO_TARGET_DIR
+# Another folder of binaries is installed as it is, with nothing built.
+BINARIES ?= $(CARGO_TARGET_DIR)/release
+DEB_FOLDER ?= $(CARGO_TARGET_DIR)
+ARCHES ?= x86_64 aarch64
 
 tools := gpu-idle gpu-claim gpu-exec gpu-reap gpu-ls
-built := $(addprefix $(CARGO_TARGET_DIR)/release/,$(tools))
+built := $(addprefix $(BINARIES)/,$(tools))
 version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 root := $(DESTDIR)$(PREFIX)
 share := $(root)/share
 # The tools read it from here whatever the prefix.
 config := $(DESTDIR)/etc/gpuutils/config.toml
 stage := $(abspath $(CARGO_TARGET_DIR))/deb
+debian_docs := $(stage)/root/usr/share/doc/gpuutils
 
-.PHONY: all install uninstall deb
+.PHONY: all install uninstall deb dist
 
 all: $(built)
 
 # With real prerequisites, `sudo make install` after `make` needs no cargo.
-$(built) &: Cargo.toml Cargo.lock $(shell find gpu-* -type f)
+$(addprefix $(CARGO_TARGET_DIR)/release/,$(tools)) &: Cargo.toml Cargo.lock $(shell find gpu-* -type f)
 	$(CARGO) build --release --locked
 	touch $(built)
 
@@ -58,11 +64,19 @@ deb: $(built)
 	rm -rf "$(stage)"
 	umask 022 && $(MAKE) install DESTDIR="$(stage)/root" PREFIX=/usr
 	gzip -9n "$(stage)"/root/usr/share/man/*/*
-	install -m 644 LICENSE-MIT "$(stage)/root/usr/share/doc/gpuutils/copyright"
+	rm "$(debian_docs)"/LICENSE-*
+	{ cat packaging/debian/copyright; sed -e '1,4d' -e 's/^$$/./' -e 's/^/ /' LICENSE-MIT; } | \
+	    install -m 644 /dev/stdin "$(debian_docs)/copyright"
+	sed -e 's/@VERSION@/$(version)/' -e "s/@DATE@/$$(date -R -u -r Cargo.toml)/" packaging/debian/changelog | \
+	    gzip -9n | install -m 644 /dev/stdin "$(debian_docs)/changelog.gz"
 	install -D -m 755 -t "$(stage)/root/DEBIAN" packaging/debian/postinst packaging/debian/prerm
 	echo /etc/gpuutils/config.toml >"$(stage)/root/DEBIAN/conffiles"
 	install -D /dev/null "$(stage)/debian/control"
-	depends=$$(cd "$(stage)" && dpkg-shlibdeps -O root/usr/bin/*) && \
+	depends=$$(cd "$(stage)" && dpkg-shlibdeps --warnings=0 -O root/usr/bin/*) && \
 	sed -e 's/@VERSION@/$(version)/' -e "s/@ARCH@/$$(dpkg --print-architecture)/" -e "s/@DEPENDS@/$${depends#*=}/" \
 	    -e "s/@SIZE@/$$(du -sk "$(stage)/root" | cut -f1)/" packaging/debian/control >"$(stage)/root/DEBIAN/control"
-	dpkg-deb --root-owner-group --build "$(stage)/root" "$(CARGO_TARGET_DIR)"
+	cd "$(stage)/root" && find usr -type f | sort | xargs md5sum | install -m 644 /dev/stdin DEBIAN/md5sums
+	dpkg-deb -Zxz --root-owner-group --build "$(stage)/root" "$(DEB_FOLDER)"
+
+dist:
+	packaging/dist.sh $(ARCHES)

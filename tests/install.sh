@@ -15,7 +15,19 @@ has_tools() {
     for tool in "${tools[@]}"; do "$1/$tool" --version >/dev/null || return; done
 }
 
-has_extras() {
+has_extrneeds_old_glibc() {
+    local newest
+    newest=$(objdump -T "$@" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
+    printf '%s\n' "$newest" GLIBC_2.17 | sort -V -C && [[ -n $newest ]]
+}
+
+# Runs the wheel's gpu-exec outside the checkout, with nothing of ours on PATH.
+from_wheel() {
+    env -i -C "$scratch" PATH="$scratch/venv/bin:/usr/bin:/bin" GPU_DECLARE=4x24G GPU_STATE_DIR="$scratch/state" \
+        GPU_HISTORY_DIR="$scratch/history" GPUQ_DAOS_SOCKET="$scratch/no-broker" gpu-exec "$@"
+}
+
+as() {
     for file in etc/gpuutils/config.toml "$2"/lib/{tmpfiles.d/gpuutils.conf,systemd/system/gpu-reap.service} \
         "$2"/share/{gpuutils/{gates/lifecycle-broker,sge/prolog,slurm/prolog},fish/vendor_completions.d/gpu-ls.fish} \
         "$2"/share/bash-completion/completions/gpu-exec; do
@@ -43,7 +55,7 @@ try_the_package() {
             -o "lowerdir=/$folder,upperdir=$scratch/layers/$folder,workdir=$scratch/layers/$folder.work"
     done
     mount -t tmpfs -o mode=755 tmpfs /run
-    cp -r "$scratch/cargo/bin" "$scratch"/*.deb /run
+    cp -r "$scratch/tarball/bin" "$scratch"/*.deb /run
     mount -t tmpfs tmpfs /tmp
     mount -t tmpfs tmpfs /var/tmp
     cd /tmp
@@ -88,20 +100,39 @@ fi
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-cargo install -q --locked --root "$scratch/cargo" --path .
+# The ways that build from source are tried unoptimised, which saves minutes.
+cargo install -q --locked --debug --root "$scratch/cargo" --path .
 check "cargo install --path gives all five tools" has_tools "$scratch/cargo/bin"
-cargo install -q --locked --root "$scratch/git" --debug --target-dir "$scratch/target" --git "file://$PWD"
+cargo install -q --locked --debug --root "$scratch/git" --target-dir "$scratch/target" --git "file://$PWD"
 check "cargo install --git gives all five tools" has_tools "$scratch/git/bin"
+python3 -m venv "$scratch/from-git"
+CARGO_TARGET_DIR=$scratch/target MATURIN_PEP517_ARGS="--profile dev" \
+    "$scratch/from-git/bin/pip" install -q --disable-pip-version-check "git+file://$PWD"
+check "pip install from git gives all five tools" has_tools "$scratch/from-git/bin"
 
-make -s install DESTDIR="$scratch/stage" PREFIX=/opt/gpu
+make -s dist ARCHES="$(uname -m)" >/dev/null
+dist=$CARGO_TARGET_DIR/dist
+
+python3 -m venv "$scratch/venv"
+"$scratch/venv/bin/pip" install -q --disable-pip-version-check --no-index "$dist"/*.whl
+check "the wheel gives all five tools" has_tools "$scratch/venv/bin"
+check "the wheel has every man page" diff <(find man -type f -printf '%f\n' | sort) <(find "$scratch/venv/share/man" -type f -printf '%f\n' | sort)
+check "no tool needs a glibc after 2.17" needs_old_glibc "$scratch"/venv/bin/gpu-*
+check "the wheel runs the main job" test "$(from_wheel -n 2 -t 8h -- printenv CUDA_VISIBLE_DEVICES)" = 0,1
+check "the wheel's gate is found" grep -q no-broker <(from_wheel -w 0 --gate lifecycle-broker true 2>&1)
+
+mkdir "$scratch/tarball"
+tar -xf "$dist"/*.tar.gz --strip-components=1 -C "$scratch/tarball"
+check "the tarball has all five tools" has_tools "$scratch/tarball/bin"
+
+make -s install BINARIES="$scratch/tarball/bin" DESTDIR="$scratch/stage" PREFIX=/opt/gpu
 check "make install honours DESTDIR and PREFIX" has_tools "$scratch/stage/opt/gpu/bin"
 check "make install has the manuals, hooks and the rest" has_extras "$scratch/stage" opt/gpu
 check "the unit names the prefix" grep -q '^ExecStart=/opt/gpu/bin/gpu-reap' "$scratch"/stage/opt/gpu/lib/systemd/system/*
 make -s uninstall DESTDIR="$scratch/stage" PREFIX=/opt/gpu
 check "make uninstall leaves no file" test -z "$(find "$scratch/stage/opt" -type f)"
 
-rm -f "$CARGO_TARGET_DIR"/gpuutils_*.deb
-make -s deb >/dev/null
-cp "$CARGO_TARGET_DIR"/gpuutils_*.deb "$scratch"
+check "lintian has no error or warning" lintian --allow-root --fail-on error,warning "$dist"/*.deb
+cp "$dist"/*.deb "$scratch"
 mkdir "$scratch/layers"
 unshare --mount tests/install.sh --in-namespace "$scratch"

@@ -78,7 +78,8 @@ pub(crate) fn is_deleted(file: &File) -> bool {
 
 /// Makes a file that has no name and lies on no disk.
 pub(crate) fn in_memory() -> io::Result<File> {
-    Ok(nix::sys::memfd::memfd_create("gpuutils", nix::sys::memfd::MFdFlags::MFD_CLOEXEC)?.into())
+    // nix would call glibc's wrapper, which came only in 2.27.
+    Ok(rustix::fs::memfd_create("gpuutils", rustix::fs::MemfdFlags::CLOEXEC)?.into())
 }
 
 /// Appends a line in one write, so that writers never interleave. If the last writer was cut
