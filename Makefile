@@ -71,9 +71,11 @@ deb: $(built)
 	    gzip -9n | install -m 644 /dev/stdin "$(debian_docs)/changelog.gz"
 	install -D -m 755 -t "$(stage)/root/DEBIAN" packaging/debian/postinst packaging/debian/prerm
 	echo /etc/gpuutils/config.toml >"$(stage)/root/DEBIAN/conffiles"
-	install -D /dev/null "$(stage)/debian/control"
-	depends=$$(cd "$(stage)" && dpkg-shlibdeps --warnings=0 -O root/usr/bin/*) && \
-	sed -e 's/@VERSION@/$(version)/' -e "s/@ARCH@/$$(dpkg --print-architecture)/" -e "s/@DEPENDS@/$${depends#*=}/" \
+	@# dpkg-shlibdeps would ask for this machine's glibc even where the binaries run on an older one.
+	glibc=$$(objdump -T $(built) | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1) && \
+	libgcc=$$(objdump -p $(built) | grep -q 'NEEDED.*libgcc_s' && echo ', libgcc-s1' || true) && \
+	sed -e 's/@VERSION@/$(version)/' -e "s/@ARCH@/$$(dpkg --print-architecture)/" \
+	    -e "s/@DEPENDS@/libc6 (>= $${glibc#GLIBC_})$$libgcc/" \
 	    -e "s/@SIZE@/$$(du -sk "$(stage)/root" | cut -f1)/" packaging/debian/control >"$(stage)/root/DEBIAN/control"
 	cd "$(stage)/root" && find usr -type f | sort | xargs md5sum | install -m 644 /dev/stdin DEBIAN/md5sums
 	dpkg-deb -Zxz --root-owner-group --build "$(stage)/root" "$(DEB_FOLDER)"

@@ -33,10 +33,10 @@ for arch in "$@"; do
 
     if [[ $arch != "$(uname -m)" ]]; then
         continue
-    elif command -v dpkg-shlibdeps >/dev/null; then
+    elif command -v dpkg-deb >/dev/null; then
         make -s deb BINARIES="$binaries" DEB_FOLDER="$dist" >/dev/null
     else
-        echo "dist.sh: not building the Debian package; that needs dpkg-dev" >&2
+        echo "dist.sh: not building the Debian package; that needs dpkg" >&2
     fi
 done
 ls "$dist"

@@ -15,7 +15,16 @@ has_tools() {
     for tool in "${tools[@]}"; do "$1/$tool" --version >/dev/null || return; done
 }
 
-has_extrneeds_old_glibc() {
+has_extras() {
+    for file in etc/gpuutils/config.toml "$2"/lib/{tmpfiles.d/gpuutils.conf,systemd/system/gpu-reap.service} \
+        "$2"/share/{gpuutils/{gates/lifecycle-broker,sge/prolog,slurm/prolog},fish/vendor_completions.d/gpu-ls.fish} \
+        "$2"/share/bash-completion/completions/gpu-exec; do
+        [[ -s $1/$file ]] || return
+    done
+    compgen -G "$1/$2/share/zsh/*/_gpu-claim" >/dev/null && compgen -G "$1/$2/share/man/man7/gpuutils.7*" >/dev/null
+}
+
+needs_old_glibc() {
     local newest
     newest=$(objdump -T "$@" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
     printf '%s\n' "$newest" GLIBC_2.17 | sort -V -C && [[ -n $newest ]]
@@ -25,15 +34,6 @@ has_extrneeds_old_glibc() {
 from_wheel() {
     env -i -C "$scratch" PATH="$scratch/venv/bin:/usr/bin:/bin" GPU_DECLARE=4x24G GPU_STATE_DIR="$scratch/state" \
         GPU_HISTORY_DIR="$scratch/history" GPUQ_DAOS_SOCKET="$scratch/no-broker" gpu-exec "$@"
-}
-
-as() {
-    for file in etc/gpuutils/config.toml "$2"/lib/{tmpfiles.d/gpuutils.conf,systemd/system/gpu-reap.service} \
-        "$2"/share/{gpuutils/{gates/lifecycle-broker,sge/prolog,slurm/prolog},fish/vendor_completions.d/gpu-ls.fish} \
-        "$2"/share/bash-completion/completions/gpu-exec; do
-        [[ -s $1/$file ]] || return
-    done
-    compgen -G "$1/$2/share/zsh/*/_gpu-claim" >/dev/null && compgen -G "$1/$2/share/man/man7/gpuutils.7*" >/dev/null
 }
 
 as() {
@@ -133,6 +133,7 @@ make -s uninstall DESTDIR="$scratch/stage" PREFIX=/opt/gpu
 check "make uninstall leaves no file" test -z "$(find "$scratch/stage/opt" -type f)"
 
 check "lintian has no error or warning" lintian --allow-root --fail-on error,warning "$dist"/*.deb
+check "the package asks for no later glibc" test "$(dpkg-deb -f "$dist"/*.deb Depends)" = "libc6 (>= 2.17)"
 cp "$dist"/*.deb "$scratch"
 mkdir "$scratch/layers"
 unshare --mount tests/install.sh --in-namespace "$scratch"
