@@ -32,7 +32,8 @@ pub fn run(length: &[String]) -> ! {
     let [shortest, longest] = [0, 1].map(|at| 1000 * length[at].parse::<u64>().unwrap());
     let device = std::env::var("CUDA_VISIBLE_DEVICES").unwrap();
     let mut log = File::options().append(true).open("log").unwrap();
-    File::open("barrier").unwrap().lock_shared().unwrap();
+    rustix::fs::flock(File::open("barrier").unwrap(), rustix::fs::FlockOperation::LockShared)
+        .unwrap();
     std::thread::sleep(Duration::from_micros(fastrand::u64(shortest..=longest)));
     log.write_all(format!("{device} {began} {}\n", now().as_nanos()).as_bytes()).unwrap();
     std::process::exit(0)
@@ -45,7 +46,7 @@ pub fn barrier(rig: &Rig) -> File {
         fs::set_permissions(rig.path(name), Permissions::from_mode(0o666)).unwrap();
     }
     let barrier = File::open(rig.path("work/barrier")).unwrap();
-    barrier.lock().unwrap();
+    rustix::fs::flock(&barrier, rustix::fs::FlockOperation::LockExclusive).unwrap();
     barrier
 }
 

@@ -172,6 +172,7 @@ fn text_is_read_and_shown_as_it_was() -> Result<()> {
 }
 
 // These fork or depend on who owns the state folder, so only their signatures are checked.
+#[allow(dead_code, reason = "older compilers miss its use in an unnamed constant")]
 type EndsBy = fn(Deadline) -> bool;
 const _: fn(&mut Site, Held, EndsBy) -> Result<()> = holder::detach;
 const _: fn(&mut Site, Held, Vec<ProcessId>) -> Result<()> = holder::detach_until_exit;

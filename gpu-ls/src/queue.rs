@@ -65,11 +65,11 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
         }
         let (plea, request) = (&ticket.plea, &ticket.plea.request);
         let is_held = ticket.fresh && !request.terms.passes_holds && request.ancestors.is_empty();
-        let reason = match row {
-            _ if is_held && let Some(why) = &hold => format!("the host is on hold: {why}"),
-            Some(row) => reason(row, &schedule, host, is_brief),
-            None if is_brief => FOLLOWING.into(),
-            None => following(host, request, user::name),
+        let reason = match (&hold, row) {
+            (Some(why), _) if is_held => format!("the host is on hold: {why}"),
+            (_, Some(row)) => reason(row, &schedule, host, is_brief),
+            _ if is_brief => FOLLOWING.into(),
+            _ => following(host, request, user::name),
         };
         let capacity =
             request.candidates.iter().filter_map(|uuid| host.gpus.device(uuid)?.capacity()).max();

@@ -27,7 +27,7 @@ fn plant(rig: &Rig, folder: &str, name: &str) -> File {
 }
 
 fn live(file: File) -> File {
-    file.lock().unwrap();
+    rustix::fs::flock(&file, rustix::fs::FlockOperation::LockExclusive).unwrap();
     file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(4_102_444_800)).unwrap();
     file
 }
@@ -40,7 +40,8 @@ fn rows(rig: &Rig, table: &str, columns: &str) -> String {
 fn a_stored_lock_and_lease_are_listed_and_keep_others_out() {
     let rig = Rig::new(3);
     let _lock = live(plant(&rig, "state", LOCK));
-    live(plant(&rig, "state", LEASE)).unlock().unwrap();
+    rustix::fs::flock(live(plant(&rig, "state", LEASE)), rustix::fs::FlockOperation::Unlock)
+        .unwrap();
     assert_eq!(
         rows(&rig, "claims", "id,kind,devices,mem_mib,tag,note,started,expires,command"),
         "cd2eda615f6e2c,lease,2,,debug,a lease,2026-12-25T07:51:03Z,2100-01-01T00:00:00Z,\n\

@@ -123,7 +123,7 @@ fn reason_after(edit: impl FnOnce(&mut Value)) -> String {
     plea["waiter"] = Value::Null;
     rig.write(&name, plea.to_string());
     let ticket = std::fs::File::open(rig.path(&name)).unwrap();
-    ticket.lock().unwrap();
+    rustix::fs::flock(&ticket, rustix::fs::FlockOperation::LockExclusive).unwrap();
     ticket.set_modified(SystemTime::now() + Duration::from_secs(3600)).unwrap();
     rig.column("queue", "reason")
 }

@@ -1,6 +1,6 @@
 //! What a waiter could change about its request in order to start at once.
 
-use super::keep::Lending;
+use super::keep::{Keep, Lending};
 use super::schedule::{Action, schedule_with};
 use crate::model::Host;
 use crate::model::claim::{Claim, Origin};
@@ -31,9 +31,7 @@ pub(crate) fn to_start_now(host: &Host, own: &Ticket) -> Advice {
     let mut limits: Vec<Duration> = host.bookings.iter().map(|it| until(it.started)).collect();
     for row in schedule_with(host, own).rows() {
         match &row.action {
-            Action::Keep(keep) if let Lending::Until(start) = keep.lending => {
-                limits.push(until(start))
-            }
+            Action::Keep(Keep { lending: Lending::Until(start), .. }) => limits.push(until(*start)),
             Action::Keep(_) => limits.push(host.planning.backfill),
             _ => {}
         }

@@ -2,7 +2,7 @@
 
 use super::placement::Grant;
 use super::reason::{Obstacle, Shortfall};
-use super::schedule::{Action, schedule, schedule_with};
+use super::schedule::{Action, Row, schedule, schedule_with};
 use crate::model::Host;
 use crate::model::ids::Index;
 use crate::model::request::Request;
@@ -23,7 +23,7 @@ pub fn decide(host: &Host, request: &Request, ticket: Option<TicketId>) -> Decis
     }
     let schedule = schedule_with(host, &own);
     match schedule.row(own.id()) {
-        Some(row) if let Action::Start(grant) = &row.action => Decision::Grant(grant.clone()),
+        Some(Row { action: Action::Start(grant), .. }) => Decision::Grant(grant.clone()),
         row => Decision::Wait(row.and_then(|row| schedule.shortfall(row)).unwrap_or_default()),
     }
 }

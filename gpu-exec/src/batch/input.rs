@@ -39,13 +39,14 @@ pub fn read_whole(source: File) -> Result<Vec<u8>> {
 
 impl Input {
     pub fn open(path: &Path, args: &Args) -> Result<Self> {
-        let is_file = path != "-" && path.metadata().ok().is_none_or(|found| found.is_file());
+        let is_file =
+            path.as_os_str() != "-" && path.metadata().ok().is_none_or(|found| found.is_file());
         ensure!(
             is_file || !args.follow,
             "--follow needs a file; a pipe is read for as long as it is open anyway"
         );
         let open = || {
-            let source = if path == "-" {
+            let source = if path.as_os_str() == "-" {
                 std::io::stdin().as_fd().try_clone_to_owned()?.into()
             } else {
                 File::open(path)?

@@ -54,7 +54,7 @@ const MESSAGES: &str = "batch.log";
 
 pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
     ensure!(
-        path != "-" || args.select.lists_on_stdin() == 0,
+        path.as_os_str() != "-" || args.select.lists_on_stdin() == 0,
         "the batch and a list cannot both come from stdin; give the list in its flag"
     );
     for list in [&mut args.select.devices, &mut args.select.among, &mut args.select.exclude]

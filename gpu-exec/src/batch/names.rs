@@ -25,7 +25,7 @@ pub struct Names {
 impl Names {
     pub fn new(id: ClaimId, path: &Path, args: &Args) -> Self {
         let name = match path.file_name() {
-            _ if path == "-" => "stdin".into(),
+            _ if path.as_os_str() == "-" => "stdin".into(),
             // This is how a shell passes `<(command)`.
             _ if path.starts_with("/dev/fd") || path.starts_with("/proc/self/fd") => "pipe".into(),
             name => name.unwrap_or_default().to_string_lossy().replace(char::is_control, "_"),

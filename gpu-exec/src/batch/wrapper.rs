@@ -112,13 +112,14 @@ impl Wrapper<'_> {
         self.avoid.narrow(&mut ask, &mut site)?;
         let mut start = None;
         let listener = &mut self.reporter.clone();
+        let before_release = |ending| self.await_go_ahead(ending);
         let job = Job {
             id: self.common.names.run_id(self.task),
             ask: &ask,
             allowance: &allowance,
             args: &args,
             log: None,
-            before_release: Some(&|ending| self.await_go_ahead(ending)),
+            before_release: Some(&before_release),
         };
         let report = job::run(&mut site, &job, Some(listener), |granted| {
             start = self.begin(granted)?;

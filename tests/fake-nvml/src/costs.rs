@@ -7,6 +7,7 @@
 //! The figures are fitted to public reports, not measured. `tests/nvml-times.py` prints a real
 //! driver's.
 
+use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -145,7 +146,7 @@ static TOUCHED: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 fn hold_lock(folder: &Path, time: Duration) {
     let lock = File::open(folder).unwrap();
     // Only a signal's handler makes this fail.
-    while lock.lock().is_err() {}
+    while flock(&lock, FlockOperation::LockExclusive).is_err() {}
     wait_until(Instant::now() + time);
 }
 

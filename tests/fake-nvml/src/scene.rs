@@ -10,6 +10,7 @@
 pub use crate::costs::{Costs, Stalls};
 
 use crate::costs::QUERIES;
+use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -168,7 +169,7 @@ pub(crate) fn jobs(folder: &Path, index: &str, linger: Option<Linger>) -> Vec<(P
         let (pid, mib) = name.strip_prefix(&prefix)?.split_once('.')?;
         let process =
             Process { pid: pid.parse().ok()?, mib: mib.parse().ok(), list: List::Compute };
-        if File::open(entry.path()).ok()?.try_lock_shared().is_err() {
+        if flock(File::open(entry.path()).ok()?, FlockOperation::NonBlockingLockShared).is_err() {
             return Some((process, true));
         }
         let linger = linger?;
