@@ -93,6 +93,7 @@ fn nonsense_is_an_error_that_names_its_cause() {
         ("index,uuid\n\n# note\n0,a\n\n0,b\n", "line 6 repeats"),
         ("index,uuid\n0,a\n1,A\n", "line 3 repeats"),
         ("index,uuid,export\n0,a,1\n1,b,\n", "line 3 repeats"),
+        ("index,uuid,export\n0,a,\"0,1\"\n1,b,\"1,2\"\n", "line 3 repeats"),
         ("index,uuid\n-1,a\n", "index is `-1`"),
         ("index,uuid\n1000,a\n", "up to 999"),
         ("index,uuid\n0,\n", "uuid is blank"),
@@ -169,4 +170,21 @@ fn a_mistake_in_the_settings_is_named() {
         rig.config(line);
         rig.tool("gpu-ls").run().fails(2, cause);
     }
+}
+
+#[test]
+fn a_lease_never_names_another_device_when_its_own_breaks_or_goes() {
+    let rig = host("index,uuid,export,fault\n0,a,1,\n1,b,0,\n");
+    assert_eq!(rig.ok("gpu-claim -d 0 --for 1h --tag mine"), "1");
+    rig.write("etc/table", "index,uuid,export,fault\n0,a,1,too hot\n1,b,0,\n");
+    assert_eq!(rig.ok("gpu-claim --renew mine"), "1");
+    rig.write("etc/table", "index,uuid,export,fault\n0,b,0,\n");
+    assert_eq!(rig.ok("gpu-claim --renew mine"), "absent");
+}
+
+#[test]
+fn a_uuid_that_would_be_read_as_an_index_is_neither_given_nor_taken() {
+    let rig = host("index,uuid\n0,1\n1,0000:9a:00.0\n");
+    assert_eq!(rig.ok("gpu-exec -d 1 --uuid printenv NPUS"), "1");
+    assert_eq!(rig.ok("NPUS=1 gpu-exec -n all printenv NPUS"), "1");
 }

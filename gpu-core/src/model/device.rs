@@ -16,7 +16,7 @@ pub struct Inventory {
     pub faults: Vec<Fault>,
     /// The driver gives the host's PIDs while we are in a container, so no process is identified.
     pub foreign_pids: bool,
-    /// What else is known of each of the `devices`.
+    /// What else is known of each of the `devices`, and of some `faults`.
     #[serde(default)]
     pub details: BTreeMap<Uuid, Details>,
 }

@@ -116,6 +116,12 @@ pub(super) fn inventory<'a>(
                 .details
                 .insert(device.uuid.clone(), Details { part, ..reading.details.clone() });
         }
+        // A claim outlasts a fault, and its device must still be given its right name to a job.
+        if reading.details != Details::default() {
+            for uuid in reading.faults.iter().filter_map(|fault| fault.uuid.clone()) {
+                inventory.details.insert(uuid, reading.details.clone());
+            }
+        }
         inventory.devices.extend_from_slice(&reading.devices);
         inventory.faults.extend_from_slice(&reading.faults);
     }

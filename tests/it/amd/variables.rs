@@ -87,3 +87,12 @@ fn the_docker_recipe_passes_the_jobs_device_files() {
     assert!(called.contains("--device /dev/kfd --device /dev/dri/renderD"), "{called}");
     assert_eq!(called.matches("--device").count(), 3);
 }
+
+#[test]
+fn a_card_at_fault_keeps_its_number_in_a_leases_variables() {
+    let rig = three_cards(false);
+    assert_eq!(rig.ok("gpu-claim -d 1 --for 1h --tag a"), "2");
+    put(&rig, &device_file(3, "mem_info_vram_used"), "much");
+    assert_eq!(rig.ok("gpu-claim --renew a"), "2");
+    assert!(rig.ok("gpu-claim --renew a --format vars").contains("/dev/dri/renderD130"));
+}

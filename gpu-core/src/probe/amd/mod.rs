@@ -54,9 +54,8 @@ impl<'a> Amd<'a> {
         };
         let card = Card::of(node, &self.topology, &self.settings.rootfs);
         let index = Index::of_gpu(gpu);
-        match self.device(index, node, &card) {
+        let mut reading = match self.device(index, node, &card) {
             Ok((device, details)) => {
-                let details = Details { runtime_index: Some(*rocr_index), ..details };
                 Reading { gpu, devices: vec![device], details, ..Reading::default() }
             }
             Err(error) => Reading::of_fault(Fault {
@@ -66,7 +65,11 @@ impl<'a> Amd<'a> {
                 why: format!("{error:#}"),
                 disabled: false,
             }),
-        }
+        };
+        reading.details.runtime_index = Some(*rocr_index);
+        reading.details.device_file = Some(node.render_file());
+        reading.details.export = card.rocr_uuid;
+        reading
     }
 
     fn device(&self, index: Index, node: &Node, card: &Card) -> Result<(Device, Details)> {
@@ -98,8 +101,6 @@ impl<'a> Amd<'a> {
         };
         let is_discrete = |(other, _): &(Node, u32)| !card::is_integrated(other, rootfs);
         let details = Details {
-            device_file: Some(node.render_file()),
-            export: card.rocr_uuid.clone(),
             hides_processes,
             cpus: card.cpus(),
             only_if_named: (card.is_integrated && self.topology.gpus.iter().any(is_discrete))

@@ -140,20 +140,17 @@ impl Setup {
     }
 }
 
-/// Every device and fault, in ROCr's order. A fault has no number, and so fills a gap.
+/// Every device and fault, in ROCr's order. A GPU that hangs has no number, and so fills a gap.
 pub(in crate::probe) fn rocr_order(gpus: &Inventory) -> Vec<Index> {
     // Declared devices have no details.
     if gpus.details.is_empty() {
         return gpus.indices();
     }
-    let mut faults = gpus.faults.iter().map(|fault| fault.index);
-    let numbered = |number: u32| {
-        let has_it = |uuid: &Uuid| {
-            gpus.details.get(uuid).is_some_and(|known| known.runtime_index == Some(number))
-        };
-        gpus.devices.iter().find(|device| has_it(&device.uuid)).map(|device| device.index)
-    };
-    (0..).map_while(|number| numbered(number).or_else(|| faults.next())).collect()
+    let number_of = |uuid: Option<&Uuid>| gpus.details.get(uuid?)?.runtime_index;
+    let mut unnumbered = gpus.names().filter(|(_, uuid)| number_of(*uuid).is_none());
+    let numbered = |number| gpus.names().find(|(_, uuid)| number_of(*uuid) == Some(number));
+    let in_order = (0..).map_while(|number| numbered(number).or_else(|| unnumbered.next()));
+    in_order.map(|(index, _)| index).collect()
 }
 
 pub(in crate::probe) fn inherited(selection: &Selection, gpus: &Inventory) -> Option<Visible> {

@@ -94,13 +94,9 @@ impl<'a> SiteCommand<'a> {
     fn reading(&self, row: &Row) -> Reading {
         let (index, uuid, name) = (Index::of_gpu(row.index), row.uuid.clone(), row.name.clone());
         if let Some(why) = row.fault.clone() {
-            return Reading::of_fault(Fault {
-                index,
-                uuid: Some(uuid),
-                name,
-                why,
-                disabled: false,
-            });
+            let fault = Fault { index, uuid: Some(uuid), name, why, disabled: false };
+            let details = Details { export: row.export.clone(), ..Details::default() };
+            return Reading { details, ..Reading::of_fault(fault) };
         }
         let describe = |&pid| {
             let identity = process::identify(pid);

@@ -71,7 +71,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Row>> {
         let export = row.export.clone().unwrap_or_else(|| row.index.to_string());
         let is_new = indices.insert(row.index)
             && uuids.insert(row.uuid.as_str().to_lowercase())
-            && exports.insert(export);
+            && export.split(',').all(|entry| exports.insert(entry.to_owned()));
         ensure!(is_new, "line {line} repeats an index, uuid or export; give each device its own");
         rows.push(row);
     }
