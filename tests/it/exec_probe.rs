@@ -100,7 +100,10 @@ fn nonsense_is_an_error_that_names_its_cause() {
         ("index,uuid,pids\n0,a\n", "too few cells"),
         ("index,uuid,pids\n0,a,12,13\n", "too many cells"),
         ("index,uuid,pids\n0,a,python\n", "pids has `python`"),
-        ("index,uuid,pid\n0,a,12\n", "call it pids"),
+        ("index,uuid,pid\n0,a,12\n", "print pids"),
+        ("index,uuid,gpu_pids\n0,a,12\n", "print pids"),
+        ("index,uuid,hbm_used_mib\n0,a,9000\n", "print mem_used_mib"),
+        ("index,uuid,mem_total_mib,mem_free_mib\n0,a,9000,1\n", "print mem_used_mib"),
         ("index,uuid,mem_used_mib\n0,a,9000\n", "no mem_total_mib"),
         ("index,uuid,mem_total_mib\n0,a,80G\n", "print a number"),
         ("index,uuid,mem_total_mib,mem_used_mib\n0,a,80,NaN\n", "print a number"),
@@ -187,4 +190,31 @@ fn a_uuid_that_would_be_read_as_an_index_is_neither_given_nor_taken() {
     let rig = host("index,uuid\n0,1\n1,0000:9a:00.0\n");
     assert_eq!(rig.ok("gpu-exec -d 1 --uuid printenv NPUS"), "1");
     assert_eq!(rig.ok("NPUS=1 gpu-exec -n all printenv NPUS"), "1");
+}
+
+#[test]
+fn a_service_is_excused_only_where_its_growth_would_show() {
+    let rig = host("");
+    rig.config("probe = 'exec:sh probe.sh'\nservices = ['cat']");
+    let service = rig.ordinary("cat").start();
+    let pid = service.pid();
+    rig.write(
+        "etc/table",
+        format!("index,uuid,mem_total_mib,mem_used_mib,pids\n0,a,65536,99,{pid}"),
+    );
+    eventually("the service is excused", || rig.column("devices", "state") == "idle");
+    rig.write("etc/table", format!("index,uuid,mem_total_mib,pids\n0,a,65536,{pid}"));
+    assert_eq!(rig.column("devices", "state"), "busy");
+}
+
+#[test]
+fn pids_that_are_not_available_are_not_taken_for_none() {
+    let rig = host("index,uuid,pids\n0,a,-\n");
+    rig.config(&format!(
+        "probe = 'exec:sh probe.sh'\n[reap]\nsendmail = '/bin/true'\nsyslog_socket = '{0}/log'\nterminals = '{0}'",
+        rig.path("work").display()
+    ));
+    rig.ok("gpu-reap --source claims");
+    rig.write("etc/table", "index,uuid,pids\n0,a,[N/A]\n");
+    rig.tool("gpu-reap --source claims").run().fails(2, "lists no processes");
 }

@@ -16,11 +16,12 @@ pub(super) fn mark(reading: &mut Reading, settings: &Settings) {
     };
     for device in &mut reading.devices {
         let services: Vec<_> = device.processes.iter_mut().filter(is_service).collect();
-        // Where the device reports no memory, no rule would see a service grow.
+        // Where the device reports no memory in use, no rule would see a service grow.
+        let shows_use = device.memory.is_some_and(|memory| memory.used > Mib(0));
         let size: Option<Mib> = services.iter().map(|service| service.memory).sum();
         let is_small = size.is_some_and(|size| size <= settings.max_used.on(Mib(0)));
         // On an exclusive card, a service has the only context that there can be.
-        let is_excused = !device.exclusive && (device.memory.is_some() || is_small);
+        let is_excused = !device.exclusive && (shows_use || is_small);
         for service in services {
             reading.details.services.push(service.pid);
             if is_excused {

@@ -20,9 +20,9 @@ const LONGEST_EXPORT: usize = 128;
 const UNKNOWN: [&str; 7] = ["", "-", "n/a", "[n/a]", "na", "null", "[not supported]"];
 /// What a script may print in `fault` for a device that works.
 const NO_FAULT: [&str; 5] = ["0", "false", "no", "none", "ok"];
-/// The columns that show use, each with how a misspelling of it would begin.
+/// The columns that show use, each with how a word of another name for it would begin.
 const SIGNS_OF_USE: [(&str, &[&str]); 3] = [
-    ("mem_used_mib", &["mem_use", "memory_use", "used"]),
+    ("mem_used_mib", &["mem_use", "memory_use", "used", "mem_free", "memory_free"]),
     ("pids", &["pid", "process"]),
     ("fault", &["fault"]),
 ];
@@ -35,7 +35,7 @@ pub struct Row {
     pub(super) export: Option<String>,
     pub(super) memory: Option<Memory>,
     pub(super) utilization: Option<Fraction>,
-    /// `None` if the table has no such column.
+    /// `None` if the table has no such column, or says that it does not know.
     pub(super) pids: Option<Vec<Pid>>,
     pub(super) fault: Option<String>,
 }
@@ -100,9 +100,11 @@ impl Columns {
             bail!("it has two columns `{}`; leave one out", quote(twice));
         }
         for (name, starts) in SIGNS_OF_USE.into_iter().filter(|(name, _)| !columns.has(name)) {
-            let is_like = |other: &&String| starts.iter().any(|start| other.starts_with(start));
+            let is_like = |other: &&String| {
+                starts.iter().any(|start| format!("_{other}").contains(&format!("_{start}")))
+            };
             if let Some(other) = columns.0.iter().find(is_like) {
-                bail!("it has a column `{}`, which would be ignored; call it {name}", quote(other));
+                bail!("it has a column `{}`, which would be ignored; print {name}", quote(other));
             }
         }
         Ok(columns)
@@ -120,11 +122,13 @@ impl Columns {
             record.iter().skip(wanted).all(str::is_empty),
             "it has too many cells; quote any that has a comma, and put spaces between pids"
         );
-        let cell = |name: &str| {
+        let text_of = |name: &str| {
             let text = record.get(self.0.iter().position(|column| column == name)?)?;
             // The reader takes quotes for text when a space comes before them.
-            let text = text.trim_matches('"').trim();
-            (!UNKNOWN.contains(&text.to_lowercase().as_str())).then_some(text)
+            Some(text.trim_matches('"').trim())
+        };
+        let cell = |name: &str| {
+            text_of(name).filter(|text| !UNKNOWN.contains(&text.to_lowercase().as_str()))
         };
         let amount = |name: &str, units: &[&str]| {
             let read = |text| {
@@ -177,7 +181,8 @@ impl Columns {
         };
         row.utilization =
             amount("util_pct", &["%"])?.map(|it| Fraction::percent(it.min(100.0).ceil() as u32));
-        if self.has("pids") {
+        // Scripts print a blank or a dash for no process, and N/A when they cannot tell.
+        if text_of("pids").is_some_and(|text| ["", "-"].contains(&text)) || cell("pids").is_some() {
             row.pids = Some(pids(cell("pids").unwrap_or_default())?);
         }
         Ok(row)
