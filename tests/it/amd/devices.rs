@@ -131,3 +131,25 @@ fn a_hold_goes_by_the_hosts_index_inside_a_container() {
     let job = rig.ordinary("gpu-exec -w 0 -n 1-2 printenv GPU_UUIDS").run();
     assert_eq!(job.ok(), "GPU-pci-0000-c8-00-0");
 }
+
+#[test]
+fn partitions_that_each_report_the_whole_card_cannot_overbook_it() {
+    let rig = host();
+    card(&rig, 1, 0x0a, 77);
+    bare_node(&rig, 2, 0x0a01, 77);
+    put(&rig, &device_file(1, "current_compute_partition"), "DPX");
+    put(&rig, &device_file(1, "compute_partition_mem_alloc_mode"), "ALL");
+    put(&rig, &device_file(1, "mem_info_vram_total"), "68719476736");
+    assert_eq!(rig.column("devices", "mem_available_mib"), "32768 32768");
+
+    let sibling = rig.path(&format!("root/{KFD}/topology/nodes/2/properties"));
+    fs::set_permissions(&sibling, PermissionsExt::from_mode(0o000)).unwrap();
+    rig.ordinary("gpu-exec -m 40G true").run().fails(125, "32G");
+    fs::set_permissions(&sibling, PermissionsExt::from_mode(0o644)).unwrap();
+
+    // A job on the first partition takes 60G, and so most of the second's part.
+    allocate(&rig, std::process::id(), 1, 60 << 30);
+    put(&rig, &device_file(1, "mem_info_vram_used"), &(60_u64 << 30).to_string());
+    assert_eq!(rig.column("devices", "state"), "busy busy");
+    assert_eq!(rig.column("devices", "mem_available_mib"), "0 4608");
+}

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 const MI300A: u64 = 0x74a0;
 /// No file says how much the driver keeps for itself. Idle cards show up to some 300M in use.
 const RESERVED: Mib = Mib(512);
+const MOST_PARTITIONS: u64 = 8;
 
 pub(super) struct Card<'a> {
     node: &'a Node,
@@ -21,6 +22,9 @@ pub(super) struct Card<'a> {
     /// The folder of the PCI device, which a card's partitions have in common.
     folder: PathBuf,
     is_partition: bool,
+    /// How many nodes of this card we can see, and whether others may be hidden from us.
+    nodes_seen: u64,
+    may_have_more: bool,
     pub is_integrated: bool,
     /// The name by which ROCr selects this node and no other, if there is one.
     pub rocr_uuid: Option<String>,
@@ -34,8 +38,8 @@ impl<'a> Card<'a> {
         let lacks_device = |node: &Node| {
             node.address.function != 0 && !node.device_folder(rootfs).join("vendor").exists()
         };
-        let mut siblings =
-            topology.others(node).filter(|other| other.address.card() == node.address.card());
+        let is_sibling = |other: &&Node| other.address.card() == node.address.card();
+        let mut siblings = topology.others(node).filter(is_sibling);
         let (folder, is_partition) = if lacks_device(node) {
             let first = siblings.find(|other| other.address.function == 0);
             let by_address = || rootfs.join(format!("sys/bus/pci/devices/{}", node.address.card()));
@@ -52,6 +56,8 @@ impl<'a> Card<'a> {
             rootfs,
             folder,
             is_partition,
+            nodes_seen: topology.nodes.iter().filter(is_sibling).count() as u64,
+            may_have_more: topology.hides_nodes,
             is_integrated: is_integrated(node, rootfs),
             rocr_uuid: unique_id.map(|id| format!("GPU-{id:016x}")),
         }
@@ -93,16 +99,43 @@ impl<'a> Card<'a> {
             return Ok(None);
         }
         let total = Mib::from_bytes(self.size()?);
-        // The card's counter cannot say which partition the memory is in.
-        if !self.is_partition
-            && let Some(bytes) = sysfs::number(&self.folder.join("mem_info_vram_used"))?
-        {
+        if self.is_partition {
+            return self.partitions_memory(total, listed).map(Some);
+        }
+        if let Some(bytes) = sysfs::number(&self.folder.join("mem_info_vram_used"))? {
             // As with NVML, the driver's part is left out of `used`, so that two halves fit.
             let reserved = RESERVED.min(Mib(total.0 / 16));
             let used = listed.max(Mib::from_bytes(bytes) - reserved);
             return Ok(Some(Memory { total, reserved, used }));
         }
         Ok(Some(Memory { total, reserved: Mib(0), used: listed }))
+    }
+
+    /// The card's counters cannot say which partition the memory is in. They still bound each one,
+    /// since no partition can have more free than the whole card has.
+    fn partitions_memory(&self, mut total: Mib, listed: Mib) -> Result<Memory> {
+        let of_card = |file| sysfs::number(&self.folder.join(file));
+        let mut used = listed;
+        if let Some(whole) = of_card("mem_info_vram_total")? {
+            // In this mode each partition reports all of the memory that it shares with others.
+            if self.text("compute_partition_mem_alloc_mode").is_some_and(|mode| mode == "ALL") {
+                total = total.min(Mib::from_bytes(whole / self.partitions()));
+            }
+            let taken = Mib::from_bytes(of_card("mem_info_vram_used")?.unwrap_or(0)) - RESERVED;
+            used = used.max(total - (Mib::from_bytes(whole) - taken));
+        }
+        Ok(Memory { total, reserved: Mib(0), used })
+    }
+
+    /// How many partitions the card has, or the most that it can have where there is no telling.
+    fn partitions(&self) -> u64 {
+        match self.text("current_compute_partition").as_deref() {
+            _ if !self.may_have_more => self.nodes_seen,
+            Some("DPX") => 2,
+            Some("TPX") => 3,
+            Some("QPX") => 4,
+            _ => MOST_PARTITIONS,
+        }
     }
 
     /// Fails while the card is being reset, which stops all of its partitions too.

@@ -91,11 +91,13 @@ pub(super) struct Topology {
     pub nodes: Vec<Node>,
     /// Our own GPUs by our index, each with ROCr's index.
     pub gpus: Vec<(Node, u32)>,
+    /// Our cgroup denies some nodes, of which nothing can be known.
+    pub hides_nodes: bool,
 }
 
 impl Topology {
     pub fn read(rootfs: &Path) -> Result<Self> {
-        let nodes = gpu_nodes(rootfs)?;
+        let (nodes, hides_nodes) = gpu_nodes(rootfs)?;
         let has_file = |node: &&Node| rootfs.join("dev/dri").join(node.render_file()).exists();
         let mut ours: Vec<Node> = nodes.iter().filter(has_file).cloned().collect();
         // A container that only watches has no device file at all. A job there gets a warning.
@@ -104,7 +106,7 @@ impl Topology {
         }
         let mut gpus: Vec<(Node, u32)> = ours.into_iter().zip(0..).collect();
         gpus.sort_by_key(|(node, _)| node.address);
-        Ok(Self { nodes, gpus })
+        Ok(Self { nodes, gpus, hides_nodes })
     }
 
     pub fn others<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a Node> {
@@ -112,8 +114,10 @@ impl Topology {
     }
 }
 
+/// The GPU nodes, and whether any was denied to us.
+///
 /// A node that cannot be understood is an error, since it puts the numbers of the rest in doubt.
-fn gpu_nodes(rootfs: &Path) -> Result<Vec<Node>> {
+fn gpu_nodes(rootfs: &Path) -> Result<(Vec<Node>, bool)> {
     let top = rootfs.join(NODES);
     let folders = match sysfs::numbered(&top, "") {
         Ok(folders) => folders,
@@ -123,11 +127,14 @@ fn gpu_nodes(rootfs: &Path) -> Result<Vec<Node>> {
             top.display()
         ),
     };
-    let mut nodes = Vec::new();
+    let (mut nodes, mut is_any_denied) = (Vec::new(), false);
     for (number, folder) in folders {
         let node = match Properties::read(&folder) {
             // This is how the kernel answers for a GPU that our cgroup denies.
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => continue,
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                is_any_denied = true;
+                continue;
+            }
             Err(error) => Err(error.into()),
             Ok(properties) => Node::of(number, &folder, &properties),
         };
@@ -138,5 +145,5 @@ fn gpu_nodes(rootfs: &Path) -> Result<Vec<Node>> {
             }
         }
     }
-    Ok(nodes)
+    Ok((nodes, is_any_denied))
 }
