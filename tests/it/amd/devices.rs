@@ -85,6 +85,8 @@ fn files_that_make_no_sense_leave_nothing_idle() {
     let rig = three_cards(false);
     put(&rig, &device_file(2, "mem_info_vram_used"), "much");
     assert_eq!(rig.column("devices", "state"), "error idle idle");
+    put(&rig, &device_file(3, "power/runtime_status"), "error");
+    assert_eq!(rig.column("devices", "state"), "error error idle");
     put(&rig, &format!("{KFD}/topology/nodes/1/properties"), "simd_count 4");
     rig.tool("gpu-idle").run().fails(2, "no location_id");
     rig.config("probe = 'amd'\nrootfs = '/no-hardware'");

@@ -144,6 +144,8 @@ impl<'a> Card<'a> {
             // Asking for the load would wake the card, and polling would keep it awake.
             Some("suspended" | "suspending") => Some(0),
             Some("resuming") => None,
+            // The kernel makes no further attempt, and opening the card fails.
+            Some("error") => bail!("it failed to suspend or to wake; check `dmesg`"),
             _ => match sysfs::text(&self.folder.join("gpu_busy_percent")).map_err(|it| it.kind()) {
                 Err(ErrorKind::PermissionDenied | ErrorKind::ResourceBusy) => {
                     // It may have gone to sleep since we looked.
