@@ -241,11 +241,12 @@ fn leave_out_kept_pages(reading: &mut Reading) {
     let pool = |device: &Device| {
         reading.parts.get(&device.uuid).map_or(&device.uuid, |part| &part.pool).clone()
     };
+    let size = |process: &GpuProcess| process.memory.filter(|_| process.is_measured());
     let pools: Vec<Uuid> = reading.devices.iter().map(pool).collect();
     for (at, pool) in pools.iter().enumerate() {
         let sharing = reading.devices.iter().zip(&pools).filter(|(_, other)| *other == pool);
         let processes = sharing.flat_map(|(device, _)| &device.processes);
-        let listed: Option<Mib> = processes.map(|process| process.memory).sum();
+        let listed: Option<Mib> = processes.map(size).sum();
         if let (Some(listed), Some(memory)) = (listed, &mut reading.devices[at].memory) {
             memory.used = memory.used.min(listed);
         }
