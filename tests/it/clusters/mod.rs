@@ -3,6 +3,7 @@
 mod cluster;
 mod resources;
 
+use crate::amd::tree;
 use crate::rig::*;
 use cluster::{Cluster, LONG_NAME, Scheduler, Worker};
 use std::collections::BTreeSet;
@@ -45,7 +46,8 @@ tests! {
     sge: [
         requests_per_slot_per_job_and_by_default_are_counted,
         a_hook_that_runs_twice_leaves_no_claim,
-        an_odd_request_affects_no_other_job
+        an_odd_request_affects_no_other_job,
+        a_job_on_amd_gpus_gets_rocms_variables_whatever_its_submitter_had_set
     ]
 }
 
@@ -332,4 +334,24 @@ fn an_odd_request_affects_no_other_job(cluster: &Cluster) {
     let said = || rig.sh(&format!("cat *.o{refused}")).run().stdout;
     eventually("the prolog says why", || said().contains("`one` is not understood"));
     cluster.assert_healthy();
+}
+
+fn a_job_on_amd_gpus_gets_rocms_variables_whatever_its_submitter_had_set(cluster: &Cluster) {
+    let rig = &cluster.rig;
+    tree::put(rig, "dev/kfd", "");
+    tree::card(rig, 1, 0xc8, 0);
+    tree::card(rig, 2, 0x0a, 0);
+    rig.write("etc/hold.1", "repairs");
+    let rootfs = format!("rootfs = {:?}", rig.path("root"));
+    let hip_alone = "visible_variable = 'HIP_VISIBLE_DEVICES'";
+    for (name, setting, gpus, expected) in
+        [("one", "", 1, "1/0"), ("none", "", 0, "/"), ("hip", hip_alone, 1, "0,1/1")]
+    {
+        cluster.config(&format!("{rootfs}\n{setting}"));
+        let script = format!("echo $ROCR_VISIBLE_DEVICES/$HIP_VISIBLE_DEVICES >{name}.up");
+        cluster.submit("alice", gpus, "-v ROCR_VISIBLE_DEVICES=0,HIP_VISIBLE_DEVICES=3", &script);
+        eventually("the job starts", || cluster.has_started(name));
+        assert_eq!(rig.read(&format!("work/{name}.up")).trim(), expected, "{name}");
+        cluster.ends_clean();
+    }
 }
