@@ -131,11 +131,16 @@ fn the_readmes_examples_run() {
         .into_iter()
         .filter(|block| !block.contains("cargo "))
         .collect();
-    let ran: String = usage
-        .iter()
-        .map(|example| run(&format!("echo python a.py >sweep.txt\n{example}")))
-        .collect();
+    let ran: String = usage.iter().map(|example| run(example)).collect();
     assert!(ran.contains("python train.py on 0,1 for 28800"), "{ran}");
+    assert_eq!(ran.matches("python train.py --lr").count(), 3, "{ran}");
+}
+
+#[test]
+fn the_readmes_first_run_needs_no_driver() {
+    let first = &blocks(&text("README.md"), "sh")[0];
+    let line = first.lines().find(|line| line.contains("gpu-exec")).unwrap();
+    assert_eq!(bash(&host(""), line).env_remove("LD_LIBRARY_PATH").run().ok().trim(), "0,1");
 }
 
 #[test]
@@ -186,6 +191,15 @@ fn gpuqueue_wait_execs_use_carries_over() {
         .parse()
         .unwrap();
     assert!((3000..=3600).contains(&left), "{left}");
+}
+
+#[test]
+fn gpuqueue_wait_execs_status_for_a_deadline_in_the_wait_carries_over() {
+    let rig = host("");
+    rig.script("lifecycle-broker", "exit 1");
+    let example = replacing("gpuqueue-wait-exec")[0].replace("3600", "0.2");
+    assert_eq!(bash(&rig, &example).run().code(), 124);
+    assert_eq!(rig.read("work/ran"), "");
 }
 
 #[test]
