@@ -75,6 +75,9 @@ struct Settings {
     /// Where the notes are, which makes no difference to the view.
     #[serde(skip)]
     state: Location,
+    /// The GPUs as the notes describe them. A probe process inherits this, and so need not read them.
+    #[serde(skip)]
+    noted: BTreeMap<u32, Reading>,
 }
 
 impl Settings {
@@ -110,6 +113,7 @@ impl Probe {
                 services: config.services.clone(),
                 max_used: config.max_used,
                 state: config.state.clone(),
+                noted: BTreeMap::new(),
             },
             shared_as: None,
             connection: None,
@@ -246,7 +250,8 @@ impl Probe {
         Ok(connection)
     }
 
-    fn connect(&self) -> Result<Connection> {
+    fn connect(&mut self) -> Result<Connection> {
+        self.settings.noted = self.notes().notes.gpus.clone();
         process::reap_ended();
         let names =
             self.shared_as.iter().flat_map(|name| (0..NAMES).map(move |n| format!("{name}.{n}")));

@@ -6,9 +6,8 @@ use super::unwrapped;
 use crate::model::cpus::Cpus;
 use crate::model::device::Part;
 use crate::model::ids::Uuid;
-use crate::probe::notes::NotesFile;
 use crate::probe::protocol::Reading;
-use crate::probe::{Settings, view};
+use crate::probe::Settings;
 use anyhow::Result;
 use nvml_wrapper::Device as Handle;
 use nvml_wrapper::error::NvmlError;
@@ -21,9 +20,7 @@ pub(super) struct Known(RefCell<BTreeMap<u32, Reading>>);
 
 impl Known {
     pub fn from_notes(settings: &Settings) -> Self {
-        let mut file = NotesFile::new(settings.state.clone(), view::of_this_process(settings));
-        file.reload();
-        Self(RefCell::new(file.notes.gpus))
+        Self(RefCell::new(settings.noted.clone()))
     }
 
     /// Adds the fixed facts to a reading. `handles` has one for each of its devices.
