@@ -21,7 +21,7 @@ mod survey;
 pub mod sys;
 mod wait;
 
-pub use cli::waiting::{acquire, acquire_as, look};
+pub use cli::waiting::{acquire, look};
 #[doc(hidden)]
 pub use held::keeper as holder;
 pub use held::{Booked, OwnClaim, Upkeep, keeper};
@@ -56,7 +56,7 @@ pub use probe::vendor::{Spelling, Variables, Vendor};
 #[doc(hidden)]
 pub use released::Held;
 pub use site::Site;
-pub use wait::{Ask, Available, Cancelled, Event, Listener, Outcome, Purpose, Taken, acquire_with};
+pub use wait::{Ask, Available, Cancelled, Event, Listener, Outcome, Purpose, Taken, acquire_as};
 #[cfg(fuzzing)]
 pub use {
     model::declared::Declared,

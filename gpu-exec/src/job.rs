@@ -112,8 +112,8 @@ pub fn run(
     let descendants = Descendants::before_the_job();
     let id = job.id.clone();
     let outcome = match listener {
-        Some(listener) => acquire_as(site, id, ask, &purpose, Some(listener)),
-        None => acquire_as(site, id, ask, &purpose, Some(&mut WarnBeforeWaiting::new(args))),
+        Some(listener) => acquire_as(site, id, ask, &purpose, listener),
+        None => acquire_as(site, id, ask, &purpose, &mut WarnBeforeWaiting::new(args)),
     };
     let outcome = match outcome {
         Err(error) if error.is::<Cancelled>() => {

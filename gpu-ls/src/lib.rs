@@ -77,11 +77,11 @@ fn list(mut args: Args) -> Result<u8> {
             procs::table(&host, &args)?.finish()
         }
         Listing::Claims => {
-            let host = now::survey_even_without_nvml(&mut site)?;
+            let host = now::survey_even_without_driver(&mut site)?;
             claims::table(&site, &host, &args)?.finish()
         }
         Listing::Queue => {
-            let host = now::survey_even_without_nvml(&mut site)?;
+            let host = now::survey_even_without_driver(&mut site)?;
             queue::table(&site, &host, &args)?.finish()
         }
     }?;

@@ -1,6 +1,6 @@
 //! `--format prometheus`: the text format, for node_exporter's textfile collector.
 
-use crate::now::{memory_used, survey_even_without_nvml};
+use crate::now::{memory_used, survey_even_without_driver};
 use crate::queue::followers;
 use crate::state::DeviceState;
 use anyhow::Result;
@@ -61,7 +61,7 @@ fn bytes(size: Mib) -> f64 {
 }
 
 pub fn print(site: &mut Site) -> Result<()> {
-    let host = survey_even_without_nvml(site)?;
+    let host = survey_even_without_driver(site)?;
     let mut page = Page::default();
     let up = !host.gpus.devices.is_empty() || !host.gpus.faults.is_empty();
     page.gauge("probe_success", "Whether the GPUs could be listed.", [(Vec::new(), f64::from(up))]);

@@ -29,7 +29,7 @@ pub fn confirmed(mut host: Host) -> Host {
 
 /// Claims and tickets matter most when the driver is in trouble, so they are listed without it.
 /// While the whole host is on hold it is not even tried, since that could load its module again.
-pub fn survey_even_without_nvml(site: &mut Site) -> Result<Host> {
+pub fn survey_even_without_driver(site: &mut Site) -> Result<Host> {
     if site.probe.is_real() && site.host_wide_hold().is_some() {
         return site.survey_claims().map(confirmed);
     }

@@ -44,11 +44,5 @@ fn ago(words: &str, now: Timestamp) -> Option<Timestamp> {
     if !span.ends_with(char::is_alphabetic) {
         return None;
     }
-    let parts: Vec<&str> = span.split_whitespace().collect();
-    // Joining `1 2h` would make it twelve hours.
-    let is_number = |c: char| c.is_ascii_digit();
-    if parts.windows(2).any(|pair| pair[0].ends_with(is_number) && pair[1].starts_with(is_number)) {
-        return None;
-    }
-    now.checked_sub(parse_duration(&parts.concat()).ok()?).ok()
+    now.checked_sub(parse_duration(span).ok()?).ok()
 }

@@ -7,12 +7,12 @@ use crate::ledger::format::{ClaimFile, encode};
 use crate::model::Host;
 use crate::model::account::Account;
 use crate::model::claim::{Claim, Kind, Label, Origin};
-use crate::model::ids::ClaimId;
 use crate::model::request::{Request, Selection};
 use crate::model::timing::ClaimTiming;
 use crate::policy::booking;
 use crate::policy::resolve::{names_nothing, resolve};
 use crate::site::Site;
+use crate::sys::new_id;
 use crate::sys::wait::Deadline;
 use anyhow::Result;
 use jiff::Timestamp;
@@ -55,7 +55,7 @@ impl Site {
                 Err(why) if host.bookings.iter().any(|other| other.tentative) => refusal = why,
                 Err(why) => return Ok(Err(why)),
                 Ok(slots) => {
-                    let id = ClaimId::from_random(fastrand::u64(..));
+                    let id = new_id();
                     let claim = Claim {
                         kind: Kind::Lease,
                         origin: Origin::Claim,

@@ -22,6 +22,7 @@ use crate::site::Site;
 use crate::sys::clock::ClockSetting;
 use crate::sys::file;
 use crate::sys::folder::Folder;
+use crate::sys::new_id;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use std::fs::File;
@@ -33,7 +34,7 @@ impl Site {
     pub fn renew(&self, lease: &mut Claim, until: Timestamp) -> Result<bool> {
         let files = self.ledger.open_with_copies(lease)?;
         let is_booking = lease.timing.is_booking;
-        let id = ClaimId::from_random(fastrand::u64(..));
+        let id = new_id();
         let guard = self.publish(Claim {
             origin: Origin::Exec,
             extent: lease.extent,

@@ -248,11 +248,7 @@ impl OwnBatch {
     }
 
     pub fn requests(&self) -> Vec<CancelRequest> {
-        let mut bytes = Vec::new();
-        if let Some(pipe) = &self.pipe {
-            // The read ends with an error once the pipe is empty.
-            let _ = pipe.take(1 << 16).read_to_end(&mut bytes);
-        }
+        let bytes = self.pipe.as_ref().map(fifo::take_unread).unwrap_or_default();
         let lines = bytes.split(|byte| *byte == b'\n');
         lines.filter_map(|line| serde_json::from_slice(line).ok()).map(CancelRequest).collect()
     }

@@ -11,7 +11,7 @@ use crate::sys::{Uid, fifo, file, process};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd};
 
 const BELL: &str = "bell.";
@@ -103,9 +103,7 @@ impl Bell {
 
     /// The rings that have come since the last call, oldest first. Junk is passed over.
     pub fn rings(&mut self) -> Vec<Ring> {
-        let mut bytes = Vec::new();
-        // The read ends with an error once the pipe is empty.
-        let _ = (&self.pipe).take(1 << 16).read_to_end(&mut bytes);
+        let bytes = fifo::take_unread(&self.pipe);
         let ring = |line: &[u8]| {
             let (sent, ring): (Timestamp, Ring) = serde_json::from_slice(line).ok()?;
             let is_timely = Timestamp::now().duration_since(sent).abs() < ANSWER_TIME;

@@ -5,17 +5,10 @@
 //! NVIDIA GPU still decides for NVIDIA, even if its driver is broken. Otherwise a failed upgrade
 //! would move every job to the GPU in the host's CPU.
 
-use super::amd;
+use super::{amd, nvidia};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
-
-/// Files of NVIDIA's drivers, for a GPU that the PCI bus does not show.
-const NVIDIA_FILES: [&str; 4] = ["dev/nvidiactl", "dev/nvgpu", "dev/nvhost-gpu", "dev/dxg"];
-const NVIDIA_PCI_VENDOR: &str = "0x10de";
-/// NVIDIA also makes bridges and sound devices, which are of other classes.
-const DISPLAY_PCI_CLASS: &str = "0x03";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Hardware {
@@ -35,22 +28,11 @@ impl Hardware {
 fn find(rootfs: &Path) -> Hardware {
     if !amd::presence::has_driver(rootfs) {
         Hardware::Nvidia
-    } else if !has_nvidia_gpu(rootfs) {
+    } else if !nvidia::presence::has_gpu(rootfs) {
         Hardware::Amd
     } else if amd::presence::has_gpu(rootfs) {
         Hardware::Both
     } else {
         Hardware::Nvidia
     }
-}
-
-fn has_nvidia_gpu(rootfs: &Path) -> bool {
-    let starts =
-        |file: PathBuf, start| fs::read_to_string(file).is_ok_and(|it| it.starts_with(start));
-    let devices = fs::read_dir(rootfs.join("sys/bus/pci/devices")).into_iter().flatten().flatten();
-    NVIDIA_FILES.iter().any(|file| rootfs.join(file).exists())
-        || devices.map(|device| device.path()).any(|device| {
-            starts(device.join("vendor"), NVIDIA_PCI_VENDOR)
-                && starts(device.join("class"), DISPLAY_PCI_CLASS)
-        })
 }

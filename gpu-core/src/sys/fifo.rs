@@ -40,6 +40,14 @@ pub(crate) fn open_while_written(folder: &Folder, name: &str, owner: Uid) -> Opt
     is_written.then_some(file)
 }
 
+/// Takes what lies in the pipe, up to as much as one holds.
+pub(crate) fn take_unread(pipe: &File) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    // The read ends with an error once the pipe is empty.
+    let _ = pipe.take(1 << 16).read_to_end(&mut bytes);
+    bytes
+}
+
 /// Whether anything lies in the pipe, at either of whose ends `file` may be.
 pub fn has_unread(file: &File) -> io::Result<bool> {
     Ok(rustix::io::ioctl_fionread(file)? > 0)

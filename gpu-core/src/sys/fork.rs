@@ -7,9 +7,10 @@
 //! its other threads must have no lock that the child will take. glibc sees to its allocator, but
 //! nothing protects Rust's stdout and stderr, the environment, or the look-up of users.
 //!
-//! The tools have two kinds of extra thread. One closes an inotify descriptor and takes no lock.
-//! The others write gpu-reap's output and notices, and the only child that gpu-reap forks is the
-//! probe, which prints nothing. A new thread has to keep this rule too.
+//! The tools have three kinds of extra thread. One closes an inotify descriptor and takes no lock.
+//! Others write gpu-reap's output and notices, and one reads the GPUs for `gpu-ls --watch`. The only
+//! child that those two tools fork is the probe, which prints nothing and looks up no user. A new
+//! thread has to keep this rule too.
 #![allow(unsafe_code)]
 
 use super::{Pid, Signal};

@@ -134,19 +134,21 @@ pub(crate) fn look(
 }
 
 /// Waits in the queue, and claims. A request that is cancelled counts as refused.
-pub fn acquire_with(
+pub(crate) fn acquire(
     site: &mut Site,
     ask: &Ask,
     purpose: &Purpose,
     listener: &mut dyn Listener,
 ) -> Result<Outcome<Taken>> {
-    match acquire(site, new_id(), ask, purpose, listener) {
+    match acquire_as(site, new_id(), ask, purpose, listener) {
         Err(error) if error.is::<Cancelled>() => Ok(Outcome::Refused(error.to_string())),
         outcome => outcome,
     }
 }
 
-pub(crate) fn acquire(
+/// The same for a request that has been given its ID. It fails with [`Cancelled`] if somebody
+/// cancels the request.
+pub fn acquire_as(
     site: &mut Site,
     id: ClaimId,
     ask: &Ask,

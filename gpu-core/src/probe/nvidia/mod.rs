@@ -5,6 +5,7 @@ mod health;
 mod library;
 mod lists;
 pub(super) mod numbering;
+pub(super) mod presence;
 pub(super) mod processes;
 mod unwrapped;
 pub(crate) mod visible;
