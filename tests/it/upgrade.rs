@@ -3,7 +3,6 @@
 
 use crate::rig::*;
 use fastrand::Rng;
-use std::path::{Path, PathBuf};
 
 /// What the names of a release's tools start with.
 const OLD: &str = "old-";
@@ -12,14 +11,8 @@ const BOTH_WAYS: [(&str, &str); 2] = [(OLD, NEW), (NEW, OLD)];
 
 /// A host with the witness, on which the last release's tools are `old-gpu-exec` and so on.
 fn mixed_host(gpus: usize) -> Rig {
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("last-release/debug");
-    let folder = std::env::var_os("LAST_RELEASE").map_or(target, PathBuf::from);
     let rig = Rig::with_witness(gpus);
-    for tool in TOOLS {
-        let binary = folder.join(tool);
-        assert!(binary.exists(), "{} is missing; run tests/last-release.sh", binary.display());
-        rig.install(&binary, &format!("bin/{OLD}{tool}"));
-    }
+    rig.add_last_release();
     rig
 }
 

@@ -55,6 +55,12 @@ impl Rig {
 
     /// The probe processes of this rig's tools, whoever started them.
     pub fn probes(&self) -> Vec<u32> {
+        let probes = self.processes().into_iter().filter(|(_, name)| name == "gpu-probe");
+        probes.map(|(pid, _)| pid).collect()
+    }
+
+    /// The PID and name of each live process of this rig, whoever started it.
+    pub fn processes(&self) -> Vec<(u32, String)> {
         let mark = format!("RIG={}\0", self.path("").display());
         let read = |pid: u32, file: &str| {
             let bytes = std::fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
@@ -62,9 +68,7 @@ impl Rig {
         };
         let entries = std::fs::read_dir("/proc").unwrap().flatten();
         let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        pids.filter(|pid| {
-            read(*pid, "comm") == "gpu-probe\n" && read(*pid, "environ").contains(&mark)
-        })
-        .collect()
+        let ours = pids.filter(|pid| read(*pid, "environ").contains(&mark));
+        ours.map(|pid| (pid, read(pid, "comm").trim_end().into())).collect()
     }
 }

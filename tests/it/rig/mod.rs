@@ -80,6 +80,17 @@ impl Rig {
         }
     }
 
+    /// Puts the last release's tools on PATH, as `old-gpu-exec` and so on.
+    pub fn add_last_release(&self) {
+        let target = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("last-release/debug");
+        let folder = std::env::var_os("LAST_RELEASE").map_or(target, PathBuf::from);
+        for tool in TOOLS {
+            let binary = folder.join(tool);
+            assert!(binary.exists(), "{} is missing; run tests/last-release.sh", binary.display());
+            self.install(&binary, &format!("bin/old-{tool}"));
+        }
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }

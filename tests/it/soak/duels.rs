@@ -1,0 +1,248 @@
+//! Races that chance would seldom bring about, staged on one device in the midst of the crowd.
+//!
+//! In each, an owner has a claim and a rival wants the device. Their jobs do not show in NVML, so
+//! only the claims keep them apart. On a busy machine a duel can miss its moment, as when a lease
+//! expires too soon. It is then not counted, and the soak goes on until one has been.
+
+use super::host::{FIRST_SOUND_GPU, GPUS, Host, pause};
+use crate::rig::*;
+use fastrand::Rng;
+use std::time::{Duration, Instant, SystemTime};
+
+const OWNER: u32 = CAROL + 2;
+const RIVAL: u32 = CAROL + 3;
+/// In seconds. This is longer than any lease or time limit of the crowd.
+const LONG_STEP: i64 = 2 * 3600;
+
+pub struct Duels<'a> {
+    host: &'a Host,
+    /// A second driver for the same GPUs, which can stall one command and leave the rest alone.
+    own_driver: Rig,
+    gpu: usize,
+    fought: usize,
+    random: Rng,
+}
+
+/// Gives something that may never happen a moment in which to happen.
+fn within(millis: u64, mut happened: impl FnMut() -> bool) -> bool {
+    let began = Instant::now();
+    while !happened() {
+        if began.elapsed() > Duration::from_millis(millis) {
+            return false;
+        }
+        pause(5);
+    }
+    true
+}
+
+impl<'a> Duels<'a> {
+    pub fn new(host: &'a Host, random: Rng) -> Self {
+        for folder in ["work/shut", "work/open"] {
+            std::fs::create_dir(host.path(folder)).unwrap();
+        }
+        host.write("work/open/ready", "");
+        host.script("gate", r#"echo >>"$RIG/work/asked"; test -e ready"#);
+        Self { host, own_driver: Rig::new(GPUS), gpu: 0, fought: 0, random }
+    }
+
+    pub fn fight_the_next(&mut self) {
+        let all = [
+            Self::parent_expires_in_a_probe,
+            Self::renewal_is_paused_past_the_expiry,
+            Self::clock_steps_back,
+            Self::clock_steps_forward,
+            Self::lookout_is_killed,
+            Self::gate_is_shut,
+            Self::job_is_preempted,
+            Self::job_and_waiter_are_cancelled,
+            Self::booking_begins,
+        ];
+        self.gpu = self.random.usize(FIRST_SOUND_GPU..GPUS);
+        all[self.fought % all.len()](self);
+        self.fought += 1;
+        pause(self.random.u64(..400));
+    }
+
+    /// A request for the device, whose job prints a line and ends with its stdin.
+    fn request(&self, user: u32, flags: &str) -> std::process::Command {
+        let job = format!("job duelling {WHOLE} hold unseen");
+        self.host.words(user, &format!("gpu-exec -d {} {flags} {job}", self.gpu))
+    }
+
+    fn claim(&self, flags: &str) -> Finished {
+        self.host.words(OWNER, &format!("gpu-claim {flags}")).run()
+    }
+
+    fn lease(&self, length: &str) -> String {
+        self.claim(&format!("-q -d {} --for {length} --format id", self.gpu)).ok()
+    }
+
+    /// Goes by the lease's file, and so holds only while the clock is not stepped.
+    fn is_live(&self, lease: &str) -> bool {
+        let file = std::fs::metadata(self.host.path(&format!("state/claim.{lease}")));
+        file.is_ok_and(|file| file.modified().unwrap() > SystemTime::now())
+    }
+
+    /// Sets the clock this far from the true time, and sees that the host's processes agree.
+    fn step_clock(&self, seconds: i64) {
+        self.host.step_clock(seconds);
+        let before = jiff::Timestamp::now().as_second();
+        let shown: i64 = self.host.ok("date +%s").parse().unwrap();
+        assert!((before..=jiff::Timestamp::now().as_second()).contains(&(shown - seconds)));
+    }
+
+    /// The owner's job finds its lease live, and by the time that the driver answers, the lease
+    /// has expired and the rival has the device.
+    fn parent_expires_in_a_probe(&self) {
+        self.own_driver.scene(|scene| scene.init_hangs = true);
+        self.own_driver.record_calls();
+        let lease = self.lease("0.25");
+        let mut nested = self.request(OWNER, &format!("-q --claim {lease}"));
+        let mut nested = nested.env("FAKE_NVML", self.own_driver.path("")).start();
+        let is_stalled = within(250, || !self.own_driver.calls("nvmlInit").is_empty());
+        let was_in_time = is_stalled && self.is_live(&lease);
+        let mut rival = self.request(RIVAL, "-q").start();
+        let has_lost_it = within(1500, || rival.line_so_far().is_some());
+        self.own_driver.scene(|scene| scene.init_hangs = false);
+        within(200, || nested.line_so_far().is_some());
+        self.finish_both(nested, rival);
+        if was_in_time && has_lost_it {
+            self.host.count("parents expired in a probe");
+        }
+    }
+
+    /// Either job may have the device, and the other then waits for it.
+    fn finish_both(&self, one: Running, other: Running) {
+        std::thread::scope(|scope| {
+            scope.spawn(|| one.finish().ok());
+            other.finish().ok();
+        });
+    }
+
+    /// A renewal finds its lease live, stops until the rival has had its chance, stamps the lease
+    /// and is killed. The owner then runs a job in the lease.
+    fn renewal_is_paused_past_the_expiry(&self) {
+        let _alone = self.host.last_release.write().unwrap();
+        let lease = self.lease("0.25");
+        let mut renewal = self.host.words(OWNER, &format!("gpu-claim --renew {lease} --for 1h"));
+        let mut renewal = renewal.env("DIE_AT_STAMP", "1").start();
+        eventually("it is about to stamp, or was too late", || {
+            is_stopped(renewal.pid()) || !is_running(renewal.pid())
+        });
+        let was_in_time = is_stopped(renewal.pid());
+        let mut rival = self.request(RIVAL, "-q").start();
+        eventually("the lease expires", || !self.is_live(&lease));
+        within(250, || rival.line_so_far().is_some());
+        renewal.signal(Signal::SIGCONT);
+        assert_eq!(renewal.exit().code(), (!was_in_time).then_some(1));
+        if was_in_time {
+            self.request(OWNER, &format!("-q --claim {lease}")).run().ok();
+            self.claim(&format!("--release {lease}")).ok();
+            self.host.count("renewals paused past the expiry");
+        }
+        rival.finish().ok();
+    }
+
+    /// The clock goes back to a time at which the owner's lease was live, while the rival runs.
+    fn clock_steps_back(&self) {
+        let _alone = self.host.last_release.write().unwrap();
+        let lease = self.lease("0.02");
+        let rival = self.request(RIVAL, "-q").start().ready();
+        self.step_clock(-30);
+        let nested = self.request(OWNER, &format!("-w 0 --claim {lease}")).run();
+        self.host.step_clock(30);
+        self.host.assert_no_overlap();
+        assert_eq!(nested.code(), 75, "{nested:?}");
+        rival.finish().ok();
+        self.host.count("steps back");
+    }
+
+    /// The clock passes the end of a lease under which a job runs.
+    fn clock_steps_forward(&self) {
+        let _alone = self.host.last_release.write().unwrap();
+        let lease = self.lease("1h");
+        let mut job = self.host.words(OWNER, &format!("job duelling {WHOLE} hold unseen"));
+        let job = job.env("CUDA_VISIBLE_DEVICES", self.gpu.to_string()).start().ready();
+        self.step_clock(LONG_STEP);
+        let rival = self.request(RIVAL, "-w 0.1").run();
+        self.host.step_clock(-LONG_STEP);
+        self.host.assert_no_overlap();
+        assert_eq!(rival.code(), 75, "{rival:?}");
+        job.finish().ok();
+        self.claim(&format!("--release {lease}")).ok();
+        self.host.count("steps forward");
+    }
+
+    /// The rival waits for longer than the crowd does, and so comes to be its lookout.
+    fn lookout_is_killed(&self) {
+        let job = self.request(OWNER, "-q").start().ready();
+        let rival = self.request(RIVAL, "").start().waiting();
+        let follower = self.request(OWNER, "-q").start();
+        let ticket = self.host.ticket_of(&rival);
+        let has_the_post =
+            || self.host.state_files("lookout.").iter().any(|post| post.ends_with(&ticket));
+        if within(500, has_the_post) {
+            self.host.count("lookouts killed");
+        }
+        drop(rival);
+        job.finish().ok();
+        follower.finish().ok();
+    }
+
+    /// Two requests differ only in their folder, and the first one's gate is shut.
+    fn gate_is_shut(&self) {
+        let gated = |folder| {
+            self.request(OWNER, "-q --gate gate").current_dir(self.host.path(folder)).start()
+        };
+        let mut first = gated("work/shut");
+        eventually("its gate is asked", || self.host.path("work/asked").exists());
+        gated("work/open").finish().ok();
+        assert_eq!(first.line_so_far(), None, "it passed a shut gate");
+        self.host.write("work/shut/ready", "");
+        first.finish().ok();
+        for file in ["work/shut/ready", "work/asked"] {
+            std::fs::remove_file(self.host.path(file)).unwrap();
+        }
+        self.host.count("shut gates passed");
+    }
+
+    /// The owner's job would run for ever. It goes last, so the crowd may keep it from starting.
+    fn job_is_preempted(&self) {
+        let mut job = self.request(OWNER, "-q --preemptible -w 1").start();
+        let mut has_started = false;
+        eventually("it starts or gives up", || {
+            has_started = job.line_so_far().is_some();
+            has_started || !is_running(job.pid())
+        });
+        self.request(RIVAL, "-q").run().ok();
+        let end = job.finish();
+        assert!(end.code() == 76 || (end.code() == 75 && !has_started), "{end:?}");
+        if end.code() == 76 {
+            self.host.count("jobs pre-empted");
+        }
+    }
+
+    /// The rival has the same tag, which is its own, and must be served.
+    fn job_and_waiter_are_cancelled(&self) {
+        let job = self.request(OWNER, "-q --tag doomed").start().ready();
+        let waiter = self.request(OWNER, "--tag doomed").start().waiting();
+        let rival = self.request(RIVAL, "--tag doomed").start().waiting();
+        self.claim("--cancel doomed").ok();
+        for (mut doomed, what) in [(job, "jobs cancelled"), (waiter, "waiters cancelled")] {
+            assert_eq!(doomed.exit().code(), Some(143), "{:?}", doomed.finish());
+            self.host.count(what);
+        }
+        rival.finish().ok();
+    }
+
+    /// The owner books the device from under the crowd, and has it to itself once its job has run.
+    fn booking_begins(&self) {
+        let booking = self.claim(&format!("-d {} --from +1s --for 1h --format id", self.gpu)).ok();
+        pause(1000);
+        let job = format!("job in-a-booking {WHOLE} 5 unseen");
+        self.host.words(OWNER, &format!("gpu-exec -q --claim {booking} {job}")).run().ok();
+        let rival = self.request(RIVAL, "-w 0").run();
+        assert_eq!(rival.code(), 75, "{rival:?}");
+        self.claim(&format!("--release {booking}")).ok();
+    }
+}
