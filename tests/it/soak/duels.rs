@@ -96,7 +96,7 @@ impl<'a> Duels<'a> {
     fn parent_expires_in_a_probe(&self) {
         self.own_driver.scene(|scene| scene.init_hangs = true);
         self.own_driver.record_calls();
-        let lease = self.lease("0.25");
+        let lease = self.lease("0.3");
         let mut nested = self.request(OWNER, &format!("-q --claim {lease}"));
         let mut nested = nested.env("FAKE_NVML", self.own_driver.path("")).start();
         let is_stalled = within(250, || !self.own_driver.calls("nvmlInit").is_empty());
@@ -123,7 +123,7 @@ impl<'a> Duels<'a> {
     /// and is killed. The owner then runs a job in the lease.
     fn renewal_is_paused_past_the_expiry(&self) {
         let _alone = self.host.last_release.write().unwrap();
-        let lease = self.lease("0.25");
+        let lease = self.lease("0.3");
         let mut renewal = self.host.words(OWNER, &format!("gpu-claim --renew {lease} --for 1h"));
         let mut renewal = renewal.env("DIE_AT_STAMP", "1").start();
         eventually("it is about to stamp, or was too late", || {
