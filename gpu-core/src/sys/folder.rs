@@ -22,6 +22,8 @@ use std::path::{Path, PathBuf};
 
 /// The prefix of a file that is still being written.
 pub(crate) const DRAFT: &str = "new.";
+/// How often a file is written before we conclude that its folder has gone.
+const MOST_DRAFTS: usize = 8;
 
 pub(crate) struct Folder {
     pub path: PathBuf,
@@ -164,6 +166,27 @@ impl Folder {
 
     /// Makes a file appear under `name` whole, locked and with its final owner.
     pub fn publish(&self, name: &str, content: &[u8], owner: Uid, mode: u32) -> Result<File> {
+        // A draft that is not locked yet looks abandoned if we are stopped for long, or if the
+        // clock steps forward. A sweep then tests its lock and removes it, so we write another.
+        let was_swept = |error: &io::Error| {
+            matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::NotFound)
+        };
+        let mut drafts = 1;
+        loop {
+            match self.publish_a_draft(name, content, owner, mode) {
+                Err(error) if was_swept(&error) && drafts < MOST_DRAFTS => drafts += 1,
+                published => return published.map_err(|error| self.trouble(&error)),
+            }
+        }
+    }
+
+    fn publish_a_draft(
+        &self,
+        name: &str,
+        content: &[u8],
+        owner: Uid,
+        mode: u32,
+    ) -> io::Result<File> {
         let draft = format!("{DRAFT}{:016x}", fastrand::u64(..));
         let write = || -> io::Result<File> {
             // The file is private at first, so that nobody else can take the lock before we do.
@@ -183,10 +206,7 @@ impl Folder {
             self.rename(&draft, name)?;
             Ok(file)
         };
-        write().map_err(|error| {
-            self.remove(&draft);
-            self.trouble(&error)
-        })
+        write().inspect_err(|_| _ = self.remove(&draft))
     }
 
     pub fn rename(&self, name: &str, new_name: &str) -> io::Result<()> {

@@ -5,7 +5,9 @@
 //! tools. Times that the kernel sets itself, such as a new file's mtime, do not move.
 #![allow(unsafe_code)]
 
-use libc::{CLOCK_BOOTTIME, CLOCK_REALTIME, CLOCK_REALTIME_COARSE, c_int, clockid_t, timespec};
+use libc::{CLOCK_BOOTTIME, CLOCK_REALTIME, CLOCK_REALTIME_COARSE, clockid_t, mode_t, timespec};
+use std::ffi::{CStr, c_char, c_int};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The seconds to add to the wall clock and to the boot clock.
 fn offsets() -> Option<(i64, i64)> {
@@ -54,5 +56,33 @@ pub unsafe extern "C" fn futimens(file: c_int, times: *const timespec) -> c_int 
             libc::raise(libc::SIGKILL);
         }
         status
+    }
+}
+
+/// If the variable `STOP_AT_DRAFT` is set, the process stops as soon as it has made its first
+/// draft of a state file, which is before it has locked it.
+///
+/// # Safety
+///
+/// As for the C library's function: `name` is a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn openat(
+    folder: c_int,
+    name: *const c_char,
+    flags: c_int,
+    mode: mode_t,
+) -> c_int {
+    static HAS_STOPPED: AtomicBool = AtomicBool::new(false);
+    // SAFETY: the caller promises that `name` is valid, and raising a signal touches no memory.
+    unsafe {
+        let file = libc::syscall(libc::SYS_openat, folder, name, flags, mode) as c_int;
+        if file >= 0
+            && CStr::from_ptr(name).to_bytes().starts_with(b"new.")
+            && std::env::var_os("STOP_AT_DRAFT").is_some()
+            && !HAS_STOPPED.swap(true, Relaxed)
+        {
+            libc::raise(libc::SIGSTOP);
+        }
+        file
     }
 }
