@@ -2,7 +2,7 @@
 //!
 //! In each, an owner has a claim and a rival wants the device. Their jobs do not show in NVML, so
 //! only the claims keep them apart. On a busy machine a duel can miss its moment, as when a lease
-//! expires too soon. It is then not counted, and the soak goes on until one has been.
+//! expires too soon. It is then not counted, and is fought again at a slower pace.
 
 use super::host::{FIRST_SOUND_GPU, GPUS, Host, pause};
 use crate::rig::*;
@@ -13,6 +13,8 @@ const OWNER: u32 = CAROL + 2;
 const RIVAL: u32 = CAROL + 3;
 /// In seconds. This is longer than any lease or time limit of the crowd.
 const LONG_STEP: i64 = 2 * 3600;
+const FASTEST_PACE: u64 = 250;
+const SLOWEST_PACE: u64 = 4000;
 
 pub struct Duels<'a> {
     host: &'a Host,
@@ -20,6 +22,8 @@ pub struct Duels<'a> {
     own_driver: Rig,
     gpu: usize,
     fought: usize,
+    /// In milliseconds: how long a short lease lasts, and how long a moment is.
+    pace: u64,
     random: Rng,
 }
 
@@ -42,9 +46,10 @@ impl<'a> Duels<'a> {
         }
         host.write("work/open/ready", "");
         host.script("gate", r#"echo >>"$RIG/work/asked"; test -e ready"#);
-        Self { host, own_driver: Rig::new(GPUS), gpu: 0, fought: 0, random }
+        Self { host, own_driver: Rig::new(GPUS), gpu: 0, fought: 0, pace: FASTEST_PACE, random }
     }
 
+    /// Each duel returns whether it caught its moment.
     pub fn fight_the_next(&mut self) {
         let all = [
             Self::parent_expires_in_a_probe,
@@ -58,8 +63,13 @@ impl<'a> Duels<'a> {
             Self::booking_begins,
         ];
         self.gpu = self.random.usize(FIRST_SOUND_GPU..GPUS);
-        all[self.fought % all.len()](self);
-        self.fought += 1;
+        let has_happened = all[self.fought % all.len()](self);
+        if has_happened || self.pace >= SLOWEST_PACE {
+            self.fought += 1;
+            self.pace = FASTEST_PACE;
+        } else {
+            self.pace *= 2;
+        }
         pause(self.random.u64(..400));
     }
 
@@ -73,7 +83,8 @@ impl<'a> Duels<'a> {
         self.host.words(OWNER, &format!("gpu-claim {flags}")).run()
     }
 
-    fn lease(&self, length: &str) -> String {
+    fn lease(&self, millis: u64) -> String {
+        let length = Duration::from_millis(millis).as_secs_f64();
         self.claim(&format!("-q -d {} --for {length} --format id", self.gpu)).ok()
     }
 
@@ -93,22 +104,23 @@ impl<'a> Duels<'a> {
 
     /// The owner's job finds its lease live, and by the time that the driver answers, the lease
     /// has expired and the rival has the device.
-    fn parent_expires_in_a_probe(&self) {
+    fn parent_expires_in_a_probe(&self) -> bool {
         self.own_driver.scene(|scene| scene.init_hangs = true);
         self.own_driver.record_calls();
-        let lease = self.lease("0.3");
+        let lease = self.lease(self.pace);
         let mut nested = self.request(OWNER, &format!("-q --claim {lease}"));
         let mut nested = nested.env("FAKE_NVML", self.own_driver.path("")).start();
-        let is_stalled = within(250, || !self.own_driver.calls("nvmlInit").is_empty());
+        let is_stalled = within(self.pace, || !self.own_driver.calls("nvmlInit").is_empty());
         let was_in_time = is_stalled && self.is_live(&lease);
         let mut rival = self.request(RIVAL, "-q").start();
-        let has_lost_it = within(1500, || rival.line_so_far().is_some());
+        let has_lost_it = within(self.pace + 1000, || rival.line_so_far().is_some());
         self.own_driver.scene(|scene| scene.init_hangs = false);
-        within(200, || nested.line_so_far().is_some());
+        within(self.pace, || nested.line_so_far().is_some());
         self.finish_both(nested, rival);
         if was_in_time && has_lost_it {
             self.host.count("parents expired in a probe");
         }
+        was_in_time && has_lost_it
     }
 
     /// Either job may have the device, and the other then waits for it.
@@ -121,9 +133,9 @@ impl<'a> Duels<'a> {
 
     /// A renewal finds its lease live, stops until the rival has had its chance, stamps the lease
     /// and is killed. The owner then runs a job in the lease.
-    fn renewal_is_paused_past_the_expiry(&self) {
+    fn renewal_is_paused_past_the_expiry(&self) -> bool {
         let _alone = self.host.last_release.write().unwrap();
-        let lease = self.lease("0.3");
+        let lease = self.lease(self.pace);
         let mut renewal = self.host.words(OWNER, &format!("gpu-claim --renew {lease} --for 1h"));
         let mut renewal = renewal.env("DIE_AT_STAMP", "1").start();
         eventually("it is about to stamp, or was too late", || {
@@ -132,7 +144,7 @@ impl<'a> Duels<'a> {
         let was_in_time = is_stopped(renewal.pid());
         let mut rival = self.request(RIVAL, "-q").start();
         eventually("the lease expires", || !self.is_live(&lease));
-        within(250, || rival.line_so_far().is_some());
+        within(self.pace, || rival.line_so_far().is_some());
         renewal.signal(Signal::SIGCONT);
         assert_eq!(renewal.exit().code(), (!was_in_time).then_some(1));
         if was_in_time {
@@ -141,12 +153,13 @@ impl<'a> Duels<'a> {
             self.host.count("renewals paused past the expiry");
         }
         rival.finish().ok();
+        was_in_time
     }
 
     /// The clock goes back to a time at which the owner's lease was live, while the rival runs.
-    fn clock_steps_back(&self) {
+    fn clock_steps_back(&self) -> bool {
         let _alone = self.host.last_release.write().unwrap();
-        let lease = self.lease("0.02");
+        let lease = self.lease(20);
         let rival = self.request(RIVAL, "-q").start().ready();
         self.step_clock(-30);
         let nested = self.request(OWNER, &format!("-w 0 --claim {lease}")).run();
@@ -155,12 +168,13 @@ impl<'a> Duels<'a> {
         assert_eq!(nested.code(), 75, "{nested:?}");
         rival.finish().ok();
         self.host.count("steps back");
+        true
     }
 
     /// The clock passes the end of a lease under which a job runs.
-    fn clock_steps_forward(&self) {
+    fn clock_steps_forward(&self) -> bool {
         let _alone = self.host.last_release.write().unwrap();
-        let lease = self.lease("1h");
+        let lease = self.lease(3_600_000);
         let mut job = self.host.words(OWNER, &format!("job duelling {WHOLE} hold unseen"));
         let job = job.env("CUDA_VISIBLE_DEVICES", self.gpu.to_string()).start().ready();
         self.step_clock(LONG_STEP);
@@ -171,26 +185,29 @@ impl<'a> Duels<'a> {
         job.finish().ok();
         self.claim(&format!("--release {lease}")).ok();
         self.host.count("steps forward");
+        true
     }
 
     /// The rival waits for longer than the crowd does, and so comes to be its lookout.
-    fn lookout_is_killed(&self) {
+    fn lookout_is_killed(&self) -> bool {
         let job = self.request(OWNER, "-q").start().ready();
         let rival = self.request(RIVAL, "").start().waiting();
         let follower = self.request(OWNER, "-q").start();
         let ticket = self.host.ticket_of(&rival);
         let has_the_post =
             || self.host.state_files("lookout.").iter().any(|post| post.ends_with(&ticket));
-        if within(500, has_the_post) {
+        let was_the_lookout = within(2 * self.pace, has_the_post);
+        if was_the_lookout {
             self.host.count("lookouts killed");
         }
         drop(rival);
         job.finish().ok();
         follower.finish().ok();
+        was_the_lookout
     }
 
     /// Two requests differ only in their folder, and the first one's gate is shut.
-    fn gate_is_shut(&self) {
+    fn gate_is_shut(&self) -> bool {
         let gated = |folder| {
             self.request(OWNER, "-q --gate gate").current_dir(self.host.path(folder)).start()
         };
@@ -204,10 +221,11 @@ impl<'a> Duels<'a> {
             std::fs::remove_file(self.host.path(file)).unwrap();
         }
         self.host.count("shut gates passed");
+        true
     }
 
     /// The owner's job would run for ever. It goes last, so the crowd may keep it from starting.
-    fn job_is_preempted(&self) {
+    fn job_is_preempted(&self) -> bool {
         let mut job = self.request(OWNER, "-q --preemptible -w 1").start();
         let mut has_started = false;
         eventually("it starts or gives up", || {
@@ -220,10 +238,11 @@ impl<'a> Duels<'a> {
         if end.code() == 76 {
             self.host.count("jobs pre-empted");
         }
+        end.code() == 76
     }
 
     /// The rival has the same tag, which is its own, and must be served.
-    fn job_and_waiter_are_cancelled(&self) {
+    fn job_and_waiter_are_cancelled(&self) -> bool {
         let job = self.request(OWNER, "-q --tag doomed").start().ready();
         let waiter = self.request(OWNER, "--tag doomed").start().waiting();
         let rival = self.request(RIVAL, "--tag doomed").start().waiting();
@@ -233,16 +252,19 @@ impl<'a> Duels<'a> {
             self.host.count(what);
         }
         rival.finish().ok();
+        true
     }
 
     /// The owner books the device from under the crowd, and has it to itself once its job has run.
-    fn booking_begins(&self) {
+    fn booking_begins(&self) -> bool {
         let booking = self.claim(&format!("-d {} --from +1s --for 1h --format id", self.gpu)).ok();
         pause(1000);
         let job = format!("job in-a-booking {WHOLE} 5 unseen");
         self.host.words(OWNER, &format!("gpu-exec -q --claim {booking} {job}")).run().ok();
         let rival = self.request(RIVAL, "-w 0").run();
         assert_eq!(rival.code(), 75, "{rival:?}");
+        self.host.count("single tries refused");
         self.claim(&format!("--release {booking}")).ok();
+        true
     }
 }
