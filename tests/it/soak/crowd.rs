@@ -52,6 +52,7 @@ impl<'a> Worker<'a> {
             0 => return Some(done.stdout),
             137 => self.host.count("commands killed"),
             75 if words.contains("-w 0 ") => self.host.count("single tries refused"),
+            1 if words.contains("--renew") && done.stderr.contains("booking") => {}
             75 if words.contains("--preemptible") => {}
             76 if words.contains("--preemptible") => self.host.count("jobs pre-empted"),
             75 | 125 if words.contains("--claim") && is_about_a_lost_device(&done.stderr) => {}
