@@ -4,7 +4,7 @@ use anyhow::Result;
 use gpu_core::sys::text::printable;
 use gpu_core::sys::user;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Ask, Available, Outcome, Site, cli, refusal, resolve};
+use gpu_core::{Ask, Available, Device, Host, Outcome, Site, State, cli, refusal, resolve, status};
 
 /// Prints why each device is free or not. `outcome` is `None` for a request that can never be met.
 pub fn explain(site: &mut Site, ask: &Ask, outcome: Option<&Outcome<Available>>) -> Result<()> {
@@ -16,18 +16,21 @@ pub fn explain(site: &mut Site, ask: &Ask, outcome: Option<&Outcome<Available>>)
     let verdicts = request.map(|request| gpu_core::explain(&host, &request)).unwrap_or_default();
     let mut lines = String::new();
     for index in host.gpus.indices() {
+        let device = host.gpus.devices.iter().find(|device| device.index == index);
         let why = match (
             verdicts.iter().find(|(judged, _)| *judged == index),
             refusal(&ask.selection, &host, index),
         ) {
             (Some((_, None)), _) => {
-                let device = host.gpus.devices.iter().find(|device| device.index == index);
                 match device.and_then(|device| host.gpus.caution(&device.uuid)) {
                     Some(caution) => format!("free, but chosen last: {caution}"),
                     None => "free".into(),
                 }
             }
-            (Some((_, Some(obstacle))), _) => obstacle.describe(&host, user::name),
+            (Some((_, Some(obstacle))), _) => {
+                let room = device.and_then(|device| room_for_a_share(&host, device, ask));
+                obstacle.describe(&host, user::name) + &room.unwrap_or_default()
+            }
             (None, Some(refusal)) => refusal,
             (None, None) => "not considered".into(),
         };
@@ -37,4 +40,13 @@ pub fn explain(site: &mut Site, ask: &Ask, outcome: Option<&Outcome<Available>>)
         lines += &format!("not found: {}\n", printable(reason));
     }
     cli::print(&lines)
+}
+
+/// Somebody whose share does not fit beside others will want to know what would.
+fn room_for_a_share(host: &Host, device: &Device, ask: &Ask) -> Option<String> {
+    let terms = &ask.selection.terms;
+    let status = status(host, device, terms.max_used);
+    let available = status.available.filter(|_| status.state == State::Shared)?;
+    (terms.mem?.on(device.capacity()?) > available)
+        .then(|| format!("; only {available} is available"))
 }

@@ -8,7 +8,7 @@ use gpu_core::cli::table::{Cell, Color, Table};
 use gpu_core::journal::{self, LineState};
 use gpu_core::sys::text::join;
 use gpu_core::sys::{Uid, user};
-use gpu_core::{Site, cli};
+use gpu_core::{Site, Tag, cli};
 use std::path::PathBuf;
 
 pub fn list(site: &mut Site, args: &Args) -> Result<()> {
@@ -44,11 +44,16 @@ pub fn list(site: &mut Site, args: &Args) -> Result<()> {
     let mut table = Table::new(&args.output, &columns)?;
     // On a terminal, the folder would take the room that the command needs.
     let folder = if table.is_at_a_glance() { PathBuf::new() } else { folder };
+    table.may_leave_out(&[]);
     for line in lines {
         let log = line.log.map(|name| folder.join(format!("{name}.out")));
+        // A default tag only repeats the line's number, and the command needs its room.
+        let number = format!(":{}", line.line);
+        let is_news = |tag: &Tag| !(table.is_at_a_glance() && tag.as_str().ends_with(&number));
+        let tag = line.tag.filter(is_news);
         table.row(&[
             Cell::Count(line.line as u64),
-            Cell::maybe(line.tag, Cell::text),
+            Cell::maybe(tag, Cell::text),
             state(line.state),
             Cell::maybe(line.status, |status| Cell::Count(status.into())),
             Cell::maybe(line.devices, Cell::text),
