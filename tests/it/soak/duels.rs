@@ -14,7 +14,7 @@ const RIVAL: u32 = CAROL + 3;
 /// In seconds. This is longer than any lease or time limit of the crowd.
 const LONG_STEP: i64 = 2 * 3600;
 const FASTEST_PACE: u64 = 250;
-const SLOWEST_PACE: u64 = 4000;
+const SLOWEST_PACE: u64 = 2000;
 
 pub struct Duels<'a> {
     host: &'a Host,
@@ -37,6 +37,22 @@ fn within(millis: u64, mut happened: impl FnMut() -> bool) -> bool {
         pause(5);
     }
     true
+}
+
+/// Waits until a request's job has started, or the request has given up.
+fn starts(request: &mut Running) -> bool {
+    let mut has_started = false;
+    eventually("it starts or gives up", || {
+        has_started = request.line_so_far().is_some();
+        has_started || !is_running(request.pid())
+    });
+    has_started
+}
+
+#[track_caller]
+fn assert_ran_or_gave_up(request: Running) {
+    let end = request.finish();
+    assert!([0, 75].contains(&end.code()), "{end:?}");
 }
 
 impl<'a> Duels<'a> {
@@ -108,27 +124,26 @@ impl<'a> Duels<'a> {
         self.own_driver.scene(|scene| scene.init_hangs = true);
         self.own_driver.record_calls();
         let lease = self.lease(self.pace);
-        let mut nested = self.request(OWNER, &format!("-q --claim {lease}"));
-        let mut nested = nested.env("FAKE_NVML", self.own_driver.path("")).start();
+        let mut nested = self.request(OWNER, &format!("-w 0 --claim {lease}"));
+        let nested = nested.env("FAKE_NVML", self.own_driver.path("")).start();
         let is_stalled = within(self.pace, || !self.own_driver.calls("nvmlInit").is_empty());
         let was_in_time = is_stalled && self.is_live(&lease);
-        let mut rival = self.request(RIVAL, "-q").start();
-        let has_lost_it = within(self.pace + 1000, || rival.line_so_far().is_some());
+        let (rival, has_lost_it) = self.rival_after(&lease);
         self.own_driver.scene(|scene| scene.init_hangs = false);
-        within(self.pace, || nested.line_so_far().is_some());
-        self.finish_both(nested, rival);
+        assert_ran_or_gave_up(nested);
+        assert_ran_or_gave_up(rival);
         if was_in_time && has_lost_it {
             self.host.count("parents expired in a probe");
         }
         was_in_time && has_lost_it
     }
 
-    /// Either job may have the device, and the other then waits for it.
-    fn finish_both(&self, one: Running, other: Running) {
-        std::thread::scope(|scope| {
-            scope.spawn(|| one.finish().ok());
-            other.finish().ok();
-        });
+    /// Gives the rival its chance once the lease has expired, and tells whether its job runs.
+    fn rival_after(&self, lease: &str) -> (Running, bool) {
+        eventually("the lease expires", || !self.is_live(lease));
+        let mut rival = self.request(RIVAL, "-q -w 0.5").start();
+        let has_started = starts(&mut rival);
+        (rival, has_started)
     }
 
     /// A renewal finds its lease live, stops until the rival has had its chance, stamps the lease
@@ -142,9 +157,7 @@ impl<'a> Duels<'a> {
             is_stopped(renewal.pid()) || !is_running(renewal.pid())
         });
         let was_in_time = is_stopped(renewal.pid());
-        let mut rival = self.request(RIVAL, "-q").start();
-        eventually("the lease expires", || !self.is_live(&lease));
-        within(self.pace, || rival.line_so_far().is_some());
+        let (rival, _) = self.rival_after(&lease);
         renewal.signal(Signal::SIGCONT);
         assert_eq!(renewal.exit().code(), (!was_in_time).then_some(1));
         if was_in_time {
@@ -152,7 +165,7 @@ impl<'a> Duels<'a> {
             self.claim(&format!("--release {lease}")).ok();
             self.host.count("renewals paused past the expiry");
         }
-        rival.finish().ok();
+        assert_ran_or_gave_up(rival);
         was_in_time
     }
 
@@ -227,11 +240,7 @@ impl<'a> Duels<'a> {
     /// The owner's job would run for ever. It goes last, so the crowd may keep it from starting.
     fn job_is_preempted(&self) -> bool {
         let mut job = self.request(OWNER, "-q --preemptible -w 1").start();
-        let mut has_started = false;
-        eventually("it starts or gives up", || {
-            has_started = job.line_so_far().is_some();
-            has_started || !is_running(job.pid())
-        });
+        let has_started = starts(&mut job);
         self.request(RIVAL, "-q").run().ok();
         let end = job.finish();
         assert!(end.code() == 76 || (end.code() == 75 && !has_started), "{end:?}");
