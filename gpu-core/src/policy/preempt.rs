@@ -136,8 +136,15 @@ fn choose(scope: &Scope, body: &TicketBody, may_go: &dyn Fn(&ClaimId) -> bool) -
         Some(victims)
     });
     let victims = grown.min_by_key(|victims| (cost(victims), victims.clone()))?;
-    let chosen = offers.iter().filter(|offer| offer.victims.is_subset(&victims)).take(request.min);
-    let grant = Grant::of(chosen.map(|offer| offer.fit.clone()).collect(), false)?;
+    offers.retain(|offer| offer.victims.is_subset(&victims));
+    // The waiter cannot start before its victims have gone, so it counts on their devices first. One
+    // that is free already may have been freed for a later waiter, which can start on it now.
+    offers.sort_by_key(|offer| offer.victims.is_empty());
+    // A request for a range will take as many of them as it may, so later waiters cannot count on those.
+    let vacated = offers.iter().filter(|offer| !offer.victims.is_empty()).count();
+    let count = vacated.min(request.max).max(request.min);
+    let chosen = offers.into_iter().take(count).map(|offer| offer.fit);
+    let grant = Grant::of(chosen.collect(), false)?;
     let claims: Vec<ClaimId> = victims.into_iter().map(|(_, id)| id.clone()).collect();
     // With nobody to ask, the devices are only on their way to being free.
     (!claims.is_empty()).then_some(Yield { grant, claims })
