@@ -58,8 +58,9 @@ pub fn claim(host: &Host, request: &Request, grant: Grant) -> Claim {
 
 pub fn ticket(host: &Host, request: Request) -> Ticket {
     let class = (
-        request.min,
+        request.min..=request.max,
         request.terms.mem,
+        request.terms.stack,
         &request.ancestors,
         &request.candidates,
         request.terms.timing,

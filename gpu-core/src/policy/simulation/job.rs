@@ -16,7 +16,13 @@ pub(super) struct Job {
     pub arrives: i64,
     pub owner: u32,
     pub count: usize,
+    /// It takes up to so many more devices if they are free.
+    pub or_more: usize,
+    /// It will not have the first so many devices.
+    pub leaves_out: usize,
     pub gib: Option<u64>,
+    /// It shares only with its owner's other jobs.
+    pub stacks: bool,
     /// How long it holds its devices, unless it is pre-empted.
     pub runs: i64,
     pub limit: Option<i64>,
@@ -38,6 +44,8 @@ pub(super) struct Job {
     pub follows: Option<usize>,
     /// For this long after its arrival, its gate is shut.
     pub gated_for: i64,
+    /// It leaves the queue if it has waited for this long.
+    pub gives_up_after: Option<i64>,
 }
 
 impl Job {

@@ -8,6 +8,10 @@
 
 mod job;
 #[cfg(test)]
+mod mixed;
+#[cfg(test)]
+mod promises;
+#[cfg(test)]
 mod properties;
 #[cfg(test)]
 mod tests;
@@ -23,6 +27,7 @@ use crate::model::claim::{Claim, Kind};
 use crate::model::ids::ClaimId;
 use crate::model::ticket::{Ticket, TicketId, Turn, WaiterInfo};
 use crate::model::timing::ClaimTiming;
+use crate::model::units::Fraction;
 use jiff::{SignedDuration, Timestamp};
 use job::{Job, Run, at, seconds};
 use std::collections::{BTreeMap, BTreeSet};
@@ -34,6 +39,8 @@ const TICK: SignedDuration = SignedDuration::from_micros(1);
 struct Simulation<'a> {
     jobs: &'a [Job],
     host: Host,
+    #[cfg(test)]
+    seed: u64,
     random: fastrand::Rng,
     /// Whether waiters that may start together do so in any order, as real ones can.
     races: bool,
@@ -41,6 +48,8 @@ struct Simulation<'a> {
     waiting: BTreeMap<TicketId, usize>,
     /// The live claims and bookings.
     claims: BTreeMap<usize, Claim>,
+    /// When each user last had a job start.
+    last_served: BTreeMap<u32, Timestamp>,
     /// Each job's runs so far. The last may end in the future.
     runs: Vec<Vec<Run>>,
 }
@@ -49,6 +58,7 @@ struct Simulation<'a> {
 enum Event {
     Ends,
     GateOpens,
+    GivesUp,
     Arrives,
 }
 
@@ -59,11 +69,14 @@ impl<'a> Simulation<'a> {
         Self {
             jobs,
             host: host(gpus),
+            #[cfg(test)]
+            seed,
             random: fastrand::Rng::with_seed(seed),
             races: true,
             events: timed.map(|(number, job)| (at(job.arrives), Event::Arrives, number)).collect(),
             waiting: BTreeMap::new(),
             claims: BTreeMap::new(),
+            last_served: BTreeMap::new(),
             runs: vec![Vec::new(); jobs.len()],
         }
     }
@@ -103,7 +116,13 @@ impl<'a> Simulation<'a> {
                 Event::Ends => self.end(number),
                 Event::GateOpens => {
                     let is_its = |ticket: &&mut Ticket| self.waiting[&ticket.id()] == number;
-                    self.host.tickets.iter_mut().find(is_its).unwrap().plea.kept_out = None;
+                    if let Some(ticket) = self.host.tickets.iter_mut().find(is_its) {
+                        ticket.plea.kept_out = None;
+                    }
+                }
+                Event::GivesUp => {
+                    self.host.tickets.retain(|ticket| self.waiting[&ticket.id()] != number);
+                    self.waiting.retain(|_, waiter| *waiter != number);
                 }
                 Event::Arrives => match self.jobs[number].books_ahead {
                     Some(ahead) => self.book(number, self.host.now + seconds(ahead)),
@@ -132,6 +151,9 @@ impl<'a> Simulation<'a> {
         let job = self.jobs[number];
         let mut request = request(&self.host, job.owner, job.count, job.gib);
         request.terms.timing = job.timing();
+        request.terms.stack = job.stacks.then_some(Fraction::percent(80));
+        request.max += job.or_more;
+        request.candidates.drain(..job.leaves_out);
         if job.never_borrows {
             request.terms.timing.limit = None;
         }
@@ -143,6 +165,9 @@ impl<'a> Simulation<'a> {
         if job.gated_for > 0 {
             ticket.plea.kept_out = Some("its gate".into());
             self.events.insert((self.host.now + seconds(job.gated_for), Event::GateOpens, number));
+        }
+        if let Some(patience) = job.gives_up_after {
+            self.events.insert((self.host.now + seconds(patience), Event::GivesUp, number));
         }
         self.waiting.insert(ticket.id(), number);
         self.host.tickets.push(ticket);
@@ -211,6 +236,7 @@ impl<'a> Simulation<'a> {
             }
         }
         self.hold(number, claim);
+        self.last_served.insert(job.owner, now);
         self.host.tickets.retain(|other| other.id() != ticket.id());
         self.host.turns.extend(Turn::after_serving(ticket, now));
         self.host.forget_needless_turns();

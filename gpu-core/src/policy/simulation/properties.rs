@@ -1,28 +1,20 @@
-//! The promises of planning by time, each checked over seeded workloads.
-//!
-//! What a job really does is taken from the simulation, and not from what the policy says of it.
-//! Each test also counts the cases that it has met, so that it cannot pass for want of any.
+//! The promises that show only over a whole run, each checked over seeded workloads made for it.
 
 use super::Simulation;
 use super::job::{DAY, HOUR, Job, MINUTE, add_stream, at, seconds};
-use super::tests::watched;
-use crate::model::Host;
-use crate::model::ids::{ClaimId, Uuid};
-use crate::model::ticket::Turn;
+use super::promises::{known_start, watched};
 use crate::model::units::{Mib, Size};
-use crate::policy::fixtures::claim;
 use crate::policy::forecast::forecast;
-use crate::policy::schedule::{Action, Row, schedule};
+use crate::policy::schedule::Action;
 use fastrand::Rng;
 use jiff::Timestamp;
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 const SEEDS: Range<u64> = 0..24;
 const LONGEST_GRACE: i64 = 2 * MINUTE;
 
 /// Any kind of job. Most have a limit, and end before it, at it, or only once their grace is over.
-fn any_job(random: &mut Rng, arrives: Range<i64>) -> Job {
+pub(super) fn any_job(random: &mut Rng, arrives: Range<i64>) -> Job {
     let count = random.choice([1, 1, 1, 1, 2, 2, 3, 4]).unwrap();
     let longest = random.choice([15 * MINUTE, HOUR, 3 * HOUR]).unwrap();
     let (limit, grace) = (random.i64(MINUTE..longest), random.i64(0..=LONGEST_GRACE));
@@ -47,53 +39,7 @@ fn busy_day(seed: u64) -> Vec<Job> {
     (0..80).map(|_| any_job(&mut random, 0..DAY)).collect()
 }
 
-/// When the claims that keep a job off these devices will have gone, if they all have an end.
-/// It is `None` for a share too, which may fit beside some of them.
-fn known_start(simulation: &Simulation, keeper: usize, devices: &[Uuid]) -> Option<Timestamp> {
-    let mut start = simulation.host.now;
-    for claim in &simulation.host.claims {
-        let job = simulation.jobs[simulation.job_with(&claim.id)];
-        if !job.preemptible && devices.iter().any(|uuid| claim.has_device(uuid)) {
-            let lasts = if job.books_ahead.is_some() { job.runs } else { job.limit? + job.grace };
-            start = start.max(claim.started + seconds(lasts));
-        }
-    }
-    simulation.jobs[keeper].gib.is_none().then_some(start)
-}
-
-#[test]
-fn a_loan_never_delays_a_known_start() {
-    let mut loans = 0;
-    for seed in SEEDS {
-        watched(&busy_day(seed), seed, |simulation, schedule| {
-            let mut promised: BTreeMap<&Uuid, Timestamp> = BTreeMap::new();
-            for row in schedule.rows() {
-                let number = simulation.waiting[&row.ticket.id()];
-                let job = simulation.jobs[number];
-                let grant = match &row.action {
-                    Action::Keep(keep) => {
-                        let start = known_start(simulation, number, &keep.devices);
-                        promised.extend(keep.devices.iter().filter_map(|it| Some((it, start?))));
-                        continue;
-                    }
-                    Action::Start(grant) if !job.preemptible => grant,
-                    Action::Yield(asked) => &asked.grant,
-                    _ => continue,
-                };
-                let gone = simulation.host.now + seconds(job.runs);
-                for start in grant.slots.iter().filter_map(|slot| promised.get(&slot.uuid)) {
-                    assert!(gone <= *start, "seed {seed}: job {number} stays until {gone}");
-                    loans += 1;
-                }
-                // Later rows wait for this job too, which has no claim yet.
-                break;
-            }
-        });
-    }
-    assert!(loans > 50, "only {loans} loans");
-}
-
-/// The same from end to end: no other large request is there that could take the devices over.
+/// No other large request is there that could take the devices over.
 #[test]
 fn a_large_request_starts_when_it_was_due_however_much_is_lent_meanwhile() {
     let mut loans = 0;
@@ -150,54 +96,6 @@ fn nobody_starves() {
         let later = (0..jobs.len()).filter(|number| !jobs[*number].preemptible).filter(is_later);
         assert!(later.count() > 10, "seed {seed}: the streams ran dry");
     }
-}
-
-/// Whether the row would say start once these claims had used their graces and gone.
-fn starts_without(host: &Host, row: &Row, gone: &[&ClaimId], grace: i64) -> bool {
-    let mut host = host.clone();
-    host.claims.retain(|claim| !gone.contains(&&claim.id));
-    let then = host.now + seconds(grace);
-    // Another claim's end meanwhile changes the question, which is then asked as of now.
-    if host.claims.iter().all(|claim| claim.end().is_none_or(|end| end > then)) {
-        host.now = then;
-    }
-    matches!(schedule(&host).row(row.ticket.id()).unwrap().action, Action::Start(_))
-}
-
-#[test]
-fn nobody_yields_needlessly() {
-    let mut victims = 0;
-    for seed in SEEDS {
-        watched(&busy_day(seed), seed, |simulation, schedule| {
-            let (mut host, mut going) = (simulation.host.clone(), Vec::new());
-            for row in schedule.rows() {
-                // An earlier row starts at once, and so does not choose again among freed devices.
-                if let Action::Start(grant) = &row.action {
-                    host.claims.push(claim(&host, row.ticket.request(), grant.clone()));
-                    host.turns.extend(Turn::after_serving(row.ticket, host.now));
-                    host.tickets.retain(|ticket| ticket.id() != row.ticket.id());
-                }
-                let Action::Yield(asked) = &row.action else { continue };
-                let asker = simulation.waiting[&row.ticket.id()];
-                assert!(!simulation.jobs[asker].preemptible, "seed {seed}: job {asker} asks");
-                going.extend(&asked.claims);
-                for id in &asked.claims {
-                    let victim = simulation.job_with(id);
-                    assert!(simulation.jobs[victim].preemptible, "seed {seed}: job {victim}");
-                    if simulation.runs[victim].last().unwrap().was_preempted {
-                        continue;
-                    }
-                    let others: Vec<_> = asked.claims.iter().filter(|other| *other != id).collect();
-                    let can_be_spared = starts_without(&host, row, &others, 0);
-                    assert!(!can_be_spared, "seed {seed}: job {asker} could spare job {victim}");
-                    let helps = starts_without(&host, row, &going, simulation.jobs[victim].grace);
-                    assert!(helps, "seed {seed}: job {asker} asks job {victim} in vain");
-                    victims += 1;
-                }
-            }
-        });
-    }
-    assert!(victims > 100, "only {victims} victims");
 }
 
 #[test]

@@ -1,45 +1,10 @@
 //! Workloads that each show one rule of the queue.
 
 use super::Simulation;
-use super::job::{DAY, HOUR, Job, MINUTE, Run, add_stream};
-use crate::model::Host;
+use super::job::{DAY, HOUR, Job, MINUTE, add_stream};
+use super::promises::watched;
 use crate::model::units::{Mib, Size};
 use crate::policy::forecast::forecast;
-use crate::policy::schedule::{Action, Schedule};
-use crate::policy::tests::assert_nothing_overlaps;
-use crate::policy::trial::{Decision, decide};
-
-/// Runs the jobs on four GPUs, and checks at each step what must hold for any workload.
-pub(super) fn watched(
-    jobs: &[Job],
-    seed: u64,
-    mut watch: impl FnMut(&Simulation, &Schedule),
-) -> Vec<Vec<Run>> {
-    Simulation::new(4, jobs, seed).run(|simulation, schedule| {
-        assert_nothing_overlaps(&simulation.host);
-        assert_nothing_idles(&simulation.host, schedule);
-        watch(simulation, schedule);
-    })
-}
-
-/// A waiter may be left beside devices that it could use only if they are kept for another.
-fn assert_nothing_idles(host: &Host, schedule: &Schedule) {
-    let mut kept = Vec::new();
-    for row in schedule.rows() {
-        match &row.action {
-            Action::Start(_) => return,
-            Action::Keep(keep) => kept.extend(&keep.devices),
-            Action::Yield(asked) => kept.extend(asked.grant.slots.iter().map(|slot| &slot.uuid)),
-            Action::Wait | Action::Out => {}
-        }
-    }
-    let mut unkept = Host { tickets: Vec::new(), ..host.clone() };
-    unkept.gpus.devices.retain(|device| !kept.contains(&&device.uuid));
-    let waits = schedule.rows().iter().filter(|row| matches!(row.action, Action::Wait));
-    for row in waits.filter(|row| row.like_ahead == 0) {
-        assert!(matches!(decide(&unkept, row.ticket.request(), None), Decision::Wait(_)));
-    }
-}
 
 /// The second at which each job starts.
 fn simulate(jobs: &[Job], seed: u64) -> Vec<i64> {
@@ -192,4 +157,16 @@ fn a_share_is_spared_if_another_that_must_go_anyway_leaves_enough_room() {
     let runs = watched(&jobs, 1, |_, _| {});
     let victims: Vec<usize> = (0..jobs.len()).filter(|job| runs[*job][0].was_preempted).collect();
     assert_eq!(victims, [0, 3]);
+}
+
+#[test]
+fn a_waiter_whose_victim_is_slow_leaves_alone_the_device_that_was_freed_for_a_later_one() {
+    let jobs = [
+        Job::new(0, 1, 1, DAY),
+        Job { preemptible: true, grace: 100, ..Job::new(1, 2, 2, DAY) },
+        Job { preemptible: true, grace: 10, ..Job::new(2, 2, 1, DAY) },
+        Job::new(10, 3, 2, HOUR),
+        Job::new(11, 4, 1, HOUR),
+    ];
+    assert_eq!(simulate(&jobs, 1)[3..], [110, 21]);
 }

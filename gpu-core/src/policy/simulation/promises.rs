@@ -1,0 +1,301 @@
+//! The promises that hold for any workload, checked at every step of a simulation.
+//!
+//! What a job really does is taken from the simulation, and not from what the policy says of it.
+//! The checks count the cases that they meet, so that a test cannot pass for want of any.
+
+use super::Simulation;
+use super::job::{Job, Run, seconds};
+use crate::model::Host;
+use crate::model::claim::Claim;
+use crate::model::ids::{ClaimId, Uuid};
+use crate::model::ticket::Turn;
+use crate::policy::fixtures::claim;
+use crate::policy::nesting::live_parent;
+use crate::policy::placement::Grant;
+use crate::policy::schedule::{Action, Row, Schedule, schedule};
+use crate::policy::tests::assert_nothing_overlaps;
+use crate::policy::trial::{Decision, decide};
+use jiff::Timestamp;
+use std::collections::{BTreeMap, HashMap};
+
+/// How often each promise had something to say.
+#[derive(Debug, Default)]
+pub(super) struct Cases {
+    pub jobs: usize,
+    pub steps: usize,
+    pub loans: usize,
+    pub victims: usize,
+    pub starts_before_a_booking: usize,
+    pub passed_requests: usize,
+}
+
+impl Cases {
+    /// Runs the simulation, and checks every promise at each step before `watch` sees it.
+    pub fn watch(
+        &mut self,
+        simulation: Simulation,
+        mut watch: impl FnMut(&Simulation, &Schedule),
+    ) -> Vec<Vec<Run>> {
+        let runs = simulation.run(|simulation, schedule| {
+            let step = Step { simulation, schedule, host: &simulation.host };
+            assert_nothing_overlaps(step.host);
+            step.assert_nothing_idles();
+            self.steps += 1;
+            self.loans += step.assert_no_loan_delays_a_known_start();
+            self.victims += step.assert_nobody_yields_needlessly();
+            self.starts_before_a_booking += step.assert_no_job_runs_into_a_booking();
+            self.passed_requests += step.assert_no_large_request_is_passed_for_ever();
+            watch(simulation, schedule);
+        });
+        self.jobs += runs.iter().filter(|runs| !runs.is_empty()).count();
+        runs
+    }
+}
+
+/// Runs the jobs on four GPUs.
+pub(super) fn watched(
+    jobs: &[Job],
+    seed: u64,
+    watch: impl FnMut(&Simulation, &Schedule),
+) -> Vec<Vec<Run>> {
+    Cases::default().watch(Simulation::new(4, jobs, seed), watch)
+}
+
+struct Step<'a> {
+    simulation: &'a Simulation<'a>,
+    schedule: &'a Schedule<'a>,
+    host: &'a Host,
+}
+
+/// A failed check is of little use without the state in which it failed.
+impl Drop for Step<'_> {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            return;
+        }
+        let Simulation { seed, jobs, .. } = self.simulation;
+        eprintln!("seed {seed}, at {}", self.host.now);
+        for (number, claim) in &self.simulation.claims {
+            let (id, devices, since, job) =
+                (&claim.id, claim.indices(), claim.started, jobs[*number]);
+            eprintln!("job {number} has {devices} as {id} from {since}: {job:?}");
+        }
+        for row in self.schedule.rows() {
+            eprintln!("job {} is to {:?}: {:?}", self.number(row), row.action, self.job(row));
+        }
+    }
+}
+
+impl Step<'_> {
+    fn number(&self, row: &Row) -> usize {
+        self.simulation.waiting[&row.ticket.id()]
+    }
+
+    fn job(&self, row: &Row) -> Job {
+        self.simulation.jobs[self.number(row)]
+    }
+
+    fn job_of(&self, claim: &Claim) -> Job {
+        self.simulation.jobs[self.simulation.job_with(&claim.id)]
+    }
+
+    /// The rows of the requests that divide no live claim.
+    fn outer_rows(&self) -> impl Iterator<Item = &Row<'_>> {
+        self.schedule.rows().iter().filter(|row| {
+            live_parent(self.host, row.ticket.id().owner, &row.ticket.request().ancestors).is_none()
+        })
+    }
+
+    /// When these claims will have gone, if they are asked to yield now or have been already.
+    fn gone_by<'id>(&self, victims: impl IntoIterator<Item = &'id ClaimId>) -> Timestamp {
+        let Simulation { jobs, runs, host, .. } = self.simulation;
+        let gone = |victim: usize| {
+            runs[victim].last().unwrap().span.end.min(host.now + seconds(jobs[victim].grace))
+        };
+        let victims = victims.into_iter().map(|id| self.simulation.job_with(id));
+        victims.map(gone).fold(host.now, Timestamp::max)
+    }
+
+    /// A waiter may be left beside devices that it could use only if they are kept for another.
+    fn assert_nothing_idles(&self) {
+        let (mut kept, mut waiting) = (Vec::new(), HashMap::new());
+        for row in self.schedule.rows() {
+            match &row.action {
+                Action::Start(_) => return,
+                Action::Keep(keep) => kept.extend(&keep.devices),
+                Action::Yield(asked) => kept.extend(asked.grant.slots.iter().map(|it| &it.uuid)),
+                Action::Wait => {
+                    _ = waiting.insert((self.job(row).owner, row.ticket.id().chain), row)
+                }
+                Action::Out => {}
+            }
+        }
+        if waiting.is_empty() {
+            return;
+        }
+        let mut unkept = Host { tickets: Vec::new(), ..self.host.clone() };
+        unkept.gpus.devices.retain(|device| !kept.contains(&&device.uuid));
+        for row in waiting.into_values() {
+            let decision = decide(&unkept, row.ticket.request(), None);
+            assert!(matches!(decision, Decision::Wait(_)), "job {} could run", self.number(row));
+        }
+    }
+
+    fn assert_no_loan_delays_a_known_start(&self) -> usize {
+        let mut promised: BTreeMap<&Uuid, Timestamp> = BTreeMap::new();
+        for row in self.outer_rows() {
+            let (number, job) = (self.number(row), self.job(row));
+            let (grant, start) = match &row.action {
+                Action::Keep(keep) => {
+                    let start = known_start(self.simulation, number, &keep.devices);
+                    promised.extend(keep.devices.iter().filter_map(|it| Some((it, start?))));
+                    continue;
+                }
+                Action::Start(grant) if !job.preemptible => (grant, self.host.now),
+                Action::Yield(asked) => (&asked.grant, self.gone_by(&asked.claims)),
+                _ => continue,
+            };
+            let gone = start + seconds(job.runs);
+            let due = grant.slots.iter().filter_map(|slot| promised.get(&slot.uuid)).min();
+            assert!(due.is_none_or(|due| gone <= *due), "job {number} stays until {gone}");
+            // Later rows wait for this job too, which has no claim yet.
+            return usize::from(due.is_some());
+        }
+        0
+    }
+
+    fn assert_no_job_runs_into_a_booking(&self) -> usize {
+        let mut cases = 0;
+        for row in self.outer_rows() {
+            let (Action::Start(grant), job) = (&row.action, self.job(row)) else { continue };
+            let gone = self.host.now + seconds(if job.preemptible { 0 } else { job.runs });
+            for booking in &self.host.bookings {
+                if grant.slots.iter().any(|slot| booking.has_device(&slot.uuid)) {
+                    let number = self.number(row);
+                    assert!(gone <= booking.started, "job {number} runs into {}", booking.id);
+                    cases += 1;
+                }
+            }
+        }
+        cases
+    }
+
+    /// This is what ends starvation. Once only younger claims keep a request from its devices, no
+    /// smaller and later one goes ahead of it, whoever holds less.
+    fn assert_no_large_request_is_passed_for_ever(&self) -> usize {
+        let acts = |row: &&Row| !matches!(row.action, Action::Wait | Action::Out);
+        let Some(first) = self.outer_rows().find(acts) else { return 0 };
+        let mut cases = 0;
+        for row in self.outer_rows() {
+            let Some(turn) = self.turn_if_passed(row) else { continue };
+            let (large, small) = (self.job(row), self.job(first));
+            let is_later = first.ticket.id().arrival > turn && !self.has_put_first(small.owner);
+            let is_passed_again = is_later && small.count < large.count;
+            let (large, small) = (self.number(row), self.number(first));
+            assert!(!is_passed_again, "job {small} passes job {large}");
+            cases += 1;
+        }
+        cases
+    }
+
+    /// The latest that a request's turn can be, if it is for whole devices and nothing is in its
+    /// way but claims that were granted after that, of which there is at least one.
+    fn turn_if_passed(&self, row: &Row) -> Option<Timestamp> {
+        let (job, host) = (self.job(row), self.host);
+        let is_plain = job.gib.is_none() && !job.stacks && !job.preemptible;
+        let is_next = row.like_ahead == 0 && !matches!(row.action, Action::Out);
+        if !is_plain || !is_next || self.has_put_first(job.owner) {
+            return None;
+        }
+        let let_go = row.ticket.body().outlook.let_go.map(|(time, _)| time);
+        let served = self.simulation.last_served.get(&job.owner).copied();
+        let turn = let_go.into_iter().chain(served).fold(row.ticket.id().arrival, Timestamp::max);
+        let is_open = |uuid: &&Uuid| {
+            let mut here = host.claims.iter().filter(|claim| claim.has_device(uuid));
+            here.all(|claim| claim.started > turn)
+                && host.bookings.iter().all(|booking| !booking.has_device(uuid))
+        };
+        let has_passed = |claim: &Claim| {
+            claim.started > turn && claim.ancestors.is_empty() && !self.job_of(claim).preemptible
+        };
+        let open = row.ticket.request().candidates.iter().filter(is_open).count();
+        (open >= job.count && host.claims.iter().any(has_passed)).then_some(turn)
+    }
+
+    /// A request with `--first` swaps places with its owner's others, and so their turns too.
+    fn has_put_first(&self, owner: u32) -> bool {
+        self.outer_rows().map(|row| self.job(row)).any(|job| job.owner == owner && job.first)
+    }
+
+    fn assert_nobody_yields_needlessly(&self) -> usize {
+        let (simulation, rows) = (self.simulation, self.schedule.rows());
+        if !rows.iter().any(|row| matches!(row.action, Action::Yield(_))) {
+            return 0;
+        }
+        // Earlier rows get what they were told, and do not choose again among the freed devices.
+        // In `now` only those that start have done so, and in `later` those that ask have too.
+        // The queue may be in another order by then, so `later` has only the claims and bookings.
+        let (mut now, mut victims) = (self.host.clone(), 0);
+        let mut later = Host { tickets: Vec::new(), ..now.clone() };
+        for row in rows {
+            if let Action::Start(grant) = &row.action {
+                serve(&mut now, row, grant);
+                serve(&mut later, row, grant);
+            }
+            let Action::Yield(asked) = &row.action else { continue };
+            let asker = self.number(row);
+            assert!(!simulation.jobs[asker].preemptible, "job {asker} asks");
+            later.claims.retain(|claim| !asked.claims.contains(&claim.id));
+            later.now = self.gone_by(&asked.claims);
+            let helps = matches!(decide(&later, row.ticket.request(), None), Decision::Grant(_));
+            assert!(helps, "job {asker} asks in vain");
+            for id in &asked.claims {
+                let victim = simulation.job_with(id);
+                assert!(simulation.jobs[victim].preemptible, "job {victim} is asked");
+                if simulation.runs[victim].last().unwrap().was_preempted {
+                    continue;
+                }
+                let others: Vec<_> = asked.claims.iter().filter(|other| *other != id).collect();
+                let starts_at = |time| starts_without(&now, row, &others, time);
+                let can_be_spared = starts_at(now.now) && starts_at(self.gone_by(others.clone()));
+                assert!(!can_be_spared, "job {asker} could spare job {victim}");
+                victims += 1;
+            }
+            serve(&mut later, row, &asked.grant);
+        }
+        victims
+    }
+}
+
+fn serve(host: &mut Host, row: &Row, grant: &Grant) {
+    host.claims.push(claim(host, row.ticket.request(), grant.clone()));
+    host.turns.extend(Turn::after_serving(row.ticket, host.now));
+    host.tickets.retain(|ticket| ticket.id() != row.ticket.id());
+}
+
+/// When the claims that keep a job off these devices will have gone, if they all have an end.
+/// It is `None` for a share too, which may fit beside some of them.
+pub(super) fn known_start(
+    simulation: &Simulation,
+    keeper: usize,
+    devices: &[Uuid],
+) -> Option<Timestamp> {
+    let mut start = simulation.host.now;
+    for claim in &simulation.host.claims {
+        let job = simulation.jobs[simulation.job_with(&claim.id)];
+        if !job.preemptible && devices.iter().any(|uuid| claim.has_device(uuid)) {
+            let expires = job.is_lease || job.books_ahead.is_some();
+            let lasts = if expires { job.runs } else { job.limit? + job.grace };
+            start = start.max(claim.started + seconds(lasts));
+        }
+    }
+    let keeper = simulation.jobs[keeper];
+    (keeper.gib.is_none() && !keeper.stacks).then_some(start)
+}
+
+/// Whether the row would say start at that time, if these claims had gone.
+fn starts_without(host: &Host, row: &Row, gone: &[&ClaimId], now: Timestamp) -> bool {
+    let mut host = Host { now, ..host.clone() };
+    host.claims.retain(|claim| !gone.contains(&&claim.id));
+    matches!(schedule(&host).row(row.ticket.id()).unwrap().action, Action::Start(_))
+}
