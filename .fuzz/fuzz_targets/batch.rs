@@ -4,9 +4,10 @@
 use clap::Parser as _;
 use gpu_exec::{Args, Parser, Splitter};
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
 
-static BATCH: LazyLock<Args> = LazyLock::new(|| Args::parse_from(["gpu-exec", "--batch", "-"]));
+thread_local! {
+    static BATCH: Args = Args::parse_from(["gpu-exec", "--batch", "-"]);
+}
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let split = |size| {
@@ -18,7 +19,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // A pipe gives the same lines as a file.
     let (lines, piecemeal) = (split(usize::MAX), split(3));
     assert_eq!(lines.len(), piecemeal.len());
-    let (mut parser, mut keys) = (Parser::new(BATCH.clone(), Default::default()), BTreeSet::new());
+    let (mut parser, mut keys) = (Parser::new(BATCH.with(Args::clone), Default::default()), BTreeSet::new());
     for (line, twin) in lines.into_iter().zip(piecemeal) {
         assert_eq!((line.number, line.text.as_ref().ok()), (twin.number, twin.text.as_ref().ok()));
         if let Some(task) = parser.parse(line).ok().and_then(|parsed| parsed.task) {

@@ -1,4 +1,4 @@
-//! Claims and tickets, one a line, as any user could write them, through the schedule.
+//! Claims, bookings and tickets, one a line, as any user could write them, through the schedule.
 #![no_main]
 
 use gpu_core::sys::Uid;
@@ -14,8 +14,12 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     for (number, line) in text.lines().enumerate() {
         if let Ok(claim) = serde_json::from_str::<Claim>(line) {
             // An ID is a file's name, so there is only one of each.
-            if host.claim(&claim.id).is_none() {
-                host.claims.push(Claim { owner: Uid(1000 + number as u32 % 2), ..claim });
+            if host.claims.iter().chain(&host.bookings).all(|other| other.id != claim.id) {
+                let stamp = claim.timing.limit.unwrap_or(claim.started);
+                let claim = Claim { owner: Uid(1000 + number as u32 % 2), stamp, ..claim };
+                let list =
+                    if claim.timing.is_booking { &mut host.bookings } else { &mut host.claims };
+                list.push(claim);
             }
         } else if let Ok(body) = serde_json::from_str::<TicketBody>(line) {
             let place = TicketId::parse(&format!("{number}.{}.0.0", body.request.terms.owner));
@@ -31,12 +35,15 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         assert!(claim.gpus() <= claim.devices.len() as f64);
         in_use(&host, claim);
     }
+    let forecast = forecast(&host, Size::Mib(Mib(1024)));
+    assert!(host.tickets.iter().filter_map(|it| forecast.starts_by(it)).all(|by| by >= host.now));
     let schedule = schedule(&host);
     assert_eq!(schedule.rows().len(), host.tickets.len());
     let outermost = host.claims.iter().filter(|claim| claim.ancestors.is_empty());
     let whole = outermost.filter(|claim| claim.extent == Extent::Whole);
     let mut taken: Vec<&Uuid> =
         whole.flat_map(|claim| &claim.devices).map(|slot| &slot.uuid).collect();
+    let mut kept: Vec<&Uuid> = Vec::new();
     for row in schedule.rows() {
         let request = &row.ticket.plea.request;
         following(&host, request, names);
@@ -45,16 +52,21 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             assert!(!matches!(row.action, Action::Start(_)));
             shortfall.describe(&host, request, names);
         }
-        // Nobody starts on a device that is claimed whole, kept, or granted whole to an earlier row.
+        // Nobody starts on a device that is claimed whole, or granted whole to an earlier row.
+        // Only a job that will end or yield borrows one that is kept.
         match &row.action {
             _ if !request.ancestors.is_empty() => {}
             Action::Start(grant) => {
                 assert!(grant.slots.iter().all(|slot| !taken.contains(&&slot.uuid)));
+                let timing = request.terms.timing;
+                if !timing.preemptible && timing.limit.is_none() && timing.deadline.is_none() {
+                    assert!(grant.slots.iter().all(|slot| !kept.contains(&&slot.uuid)));
+                }
                 if grant.extent == Extent::Whole {
                     taken.extend(grant.slots.iter().map(|slot| &slot.uuid));
                 }
             }
-            Action::Keep(keep) => taken.extend(&keep.devices),
+            Action::Keep(keep) => kept.extend(&keep.devices),
             _ => {}
         }
     }

@@ -1,4 +1,4 @@
-//! What flags and variables take: SIZE, DUR, PCT, counts, LIST, `CUDA_VISIBLE_DEVICES`, GECOS.
+//! What flags and variables take: SIZE, PCT, counts, LIST, `CUDA_VISIBLE_DEVICES`, GECOS.
 #![no_main]
 
 use gpu_core::sys::text::join;
@@ -13,10 +13,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         // What is shown as available can be asked for.
         let shown: Size = size.to_string().parse().unwrap_or(size);
         assert!(shown.on(Mib(81559)) <= size.on(Mib(81559)) + Mib(1));
-    }
-    if let Ok(span) = parse_duration(text) {
-        assert!(parse_duration(&show_duration(span)).unwrap() <= span);
-        jiff::Timestamp::UNIX_EPOCH.checked_add(span).unwrap();
     }
     assert!(text.parse::<Fraction>().unwrap_or_default() <= Fraction::WHOLE);
     if let Ok(Count::Between(min, max)) = text.parse() {

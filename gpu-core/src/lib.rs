@@ -59,8 +59,10 @@ pub use site::Site;
 pub use wait::{Ask, Available, Cancelled, Event, Listener, Outcome, Purpose, Taken, acquire_as};
 #[cfg(fuzzing)]
 pub use {
+    model::cpus::Cpus,
     model::declared::Declared,
     model::ticket::{TicketBody, TicketId},
     probe::amd::parse_files as parse_amd_files,
     probe::command::table::parse as parse_probe_table,
+    probe::fuzzing::replay_readings,
 };

@@ -21,6 +21,8 @@ mod backend;
 pub(crate) mod command;
 mod connection;
 pub mod declared;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod hardware;
 mod notes;
 pub(crate) mod nvidia;

@@ -116,11 +116,11 @@ impl<'a> Amd<'a> {
     }
 }
 
-/// Puts one text through each parser of the driver's files.
+/// Puts one text through each parser of the driver's files. Returns the address and name that it
+/// gives as a node's properties, and the name that it gives an MI210 as libdrm's table.
 #[cfg(fuzzing)]
-pub fn parse_files(text: &str) {
-    if let Ok(Some(node)) = Node::of(0, "".as_ref(), &sysfs::Properties::parse(text)) {
-        let _ = (node.address.to_string(), card::gfx_name(node.gfx_version));
-    }
-    let _ = card::listed_name(text, 0x740f, 2);
+pub fn parse_files(text: &str) -> (Option<(String, String)>, Option<String>) {
+    let node = Node::of(0, "".as_ref(), &sysfs::Properties::parse(text)).ok().flatten();
+    let node = node.map(|node| (node.address.to_string(), card::gfx_name(node.gfx_version)));
+    (node, card::listed_name(text, 0x740f, 2))
 }
