@@ -1,47 +1,19 @@
-//! Files that the first release wrote stay readable. Add samples for a new format; never edit these.
+//! The files of the first release.
 
+use super::{Samples, live, rows, unexpired};
 use crate::rig::*;
-use std::fs::File;
-use std::time::{Duration, SystemTime};
 
+const SAMPLES: Samples = Samples("v1");
 const LOCK: &str = "claim.c2eff176c3b5a1";
 const LEASE: &str = "claim.cd2eda615f6e2c";
 const TICKET: &str = "ticket.1798185064361271.61701.7b3a5e5754cb980f.1874741468";
 const TURN: &str = "turn.1798185066431893.1798185064361271.61701.7b3a5e5754cb980f.1874741468";
 
-fn sample(name: &str) -> String {
-    std::fs::read_to_string(repository("tests/data/formats/v1").join(name)).unwrap()
-}
-
-/// Alice wrote the samples, and readers believe a file only about its owner.
-fn plant_as(rig: &Rig, user: u32, name: &str, path: &str) -> File {
-    let theirs = |text: &str| text.replace(&ALICE.to_string(), &user.to_string());
-    rig.write(&theirs(path), theirs(&sample(name)));
-    let file = File::open(rig.path(&theirs(path))).unwrap();
-    std::os::unix::fs::fchown(&file, Some(user), None).unwrap();
-    file
-}
-
-fn plant(rig: &Rig, folder: &str, name: &str) -> File {
-    plant_as(rig, nix::unistd::geteuid().as_raw(), name, &format!("{folder}/{name}"))
-}
-
-fn live(file: File) -> File {
-    rustix::fs::flock(&file, rustix::fs::FlockOperation::LockExclusive).unwrap();
-    file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(4_102_444_800)).unwrap();
-    file
-}
-
-fn rows(rig: &Rig, table: &str, columns: &str) -> String {
-    rig.ok(&format!("TZ=UTC gpu-ls {table} --csv --no-header -o {columns}"))
-}
-
 #[test]
 fn a_stored_lock_and_lease_are_listed_and_keep_others_out() {
     let rig = Rig::new(3);
-    let _lock = live(plant(&rig, "state", LOCK));
-    rustix::fs::flock(live(plant(&rig, "state", LEASE)), rustix::fs::FlockOperation::Unlock)
-        .unwrap();
+    let _lock = live(SAMPLES.plant(&rig, "state", LOCK));
+    unexpired(&SAMPLES.plant(&rig, "state", LEASE));
     assert_eq!(
         rows(&rig, "claims", "id,kind,devices,mem_mib,tag,note,started,expires,command"),
         "cd2eda615f6e2c,lease,2,,debug,a lease,2026-12-25T07:51:03Z,2100-01-01T00:00:00Z,\n\
@@ -55,7 +27,7 @@ fn a_stored_lock_and_lease_are_listed_and_keep_others_out() {
 #[test]
 fn a_stored_ticket_is_listed_and_keeps_its_place() {
     let rig = Rig::new(3);
-    let _ticket = live(plant(&rig, "state", TICKET));
+    let _ticket = live(SAMPLES.plant(&rig, "state", TICKET));
     assert_eq!(
         rows(&rig, "queue", "position,count,mem_mib,reason,pid,tag,command"),
         "1,2,,starting,18076,next,true"
@@ -68,17 +40,22 @@ fn a_stored_ticket_is_listed_and_keeps_its_place() {
 fn a_stored_turn_sends_its_owner_behind_a_later_arrival() {
     let rig = Rig::new(3);
     let _tickets = [(ALICE, 1798185065000000_u64), (BOB, 1798185066000000)].map(|(user, at)| {
-        live(plant_as(&rig, user, TICKET, &format!("state/ticket.{at}.{user}.0000000000000000.0")))
+        live(SAMPLES.plant_as(
+            &rig,
+            user,
+            TICKET,
+            &format!("state/ticket.{at}.{user}.0000000000000000.0"),
+        ))
     });
     assert_eq!(rig.column("queue", "user"), format!("{ALICE} {BOB}"));
-    plant_as(&rig, ALICE, TURN, &format!("state/{TURN}"));
+    SAMPLES.plant_as(&rig, ALICE, TURN, &format!("state/{TURN}"));
     assert_eq!(rig.column("queue", "user"), format!("{BOB} {ALICE}"));
 }
 
 #[test]
 fn stored_history_is_read_whole() {
     let rig = Rig::new(3);
-    plant(&rig, "history", "61701.2026-12.jsonl");
+    SAMPLES.plant(&rig, "history", "61701.2026-12.jsonl");
     let columns = "id,kind,devices,tag,started,waited_s,status,peak_mem_mib,command,mem_mib,parent";
     let history = "history --until 2100-01-01T00:00:00Z";
     assert_eq!(
@@ -96,8 +73,8 @@ fn stored_history_is_read_whole() {
 #[test]
 fn a_stored_journal_resumes_only_the_line_that_failed() {
     let rig = Rig::new(1);
-    plant(&rig, "work", "batch.txt");
-    plant(&rig, "work", "journal.jsonl");
+    SAMPLES.plant(&rig, "work", "batch.txt");
+    SAMPLES.plant(&rig, "work", "journal.jsonl");
     let done = rig.tool("gpu-exec --batch batch.txt --log-dir . --resume").run();
     assert!(done.code() == 1 && !done.stderr.contains("torn"), "{done:?}");
     assert_eq!(rows(&rig, "history", "command,status"), "exit,3");
@@ -106,7 +83,7 @@ fn a_stored_journal_resumes_only_the_line_that_failed() {
 #[test]
 fn a_stored_config_with_every_setting_is_obeyed() {
     let rig = Rig::new(1);
-    let config = sample("config.toml").replace("$RIG", rig.path("").to_str().unwrap());
+    let config = SAMPLES.read("config.toml").replace("$RIG", rig.path("").to_str().unwrap());
     rig.write(
         "etc/config.toml",
         config.replace("/tmp/getgpu", rig.path("getgpu").to_str().unwrap()),
@@ -126,9 +103,9 @@ fn a_stored_config_with_every_setting_is_obeyed() {
 #[test]
 fn stored_holds_give_their_reasons() {
     let rig = Rig::new(2);
-    plant(&rig, "etc", "hold.1");
+    SAMPLES.plant(&rig, "etc", "hold.1");
     assert_eq!(rig.column("devices", "state"), "idle maintenance");
     rig.ordinary("gpu-claim -w 0 -d 1").run().fails(1, "on hold: bad fan");
-    plant(&rig, "etc", "hold");
+    SAMPLES.plant(&rig, "etc", "hold");
     rig.ordinary("gpu-claim -w 0 -d 0").run().fails(1, "on hold: driver upgrade");
 }
