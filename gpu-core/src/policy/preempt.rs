@@ -34,6 +34,9 @@ pub struct Yield {
 /// A claim to ask. Sets of these sort the youngest first.
 type Victim<'a> = (Reverse<Timestamp>, &'a ClaimId);
 
+/// Which claims may be asked at all.
+type MayGo<'a> = &'a dyn Fn(&ClaimId) -> bool;
+
 /// A device that would fit if these claims yielded.
 struct Offer<'a> {
     fit: Fit,
@@ -54,10 +57,32 @@ fn grace(scope: &Scope, allocation: &Allocation) -> Duration {
     scope.host.planning.grace_to_yield(&allocation.timing)
 }
 
+/// A slow victim may leave the job too little time for a device that is booked or kept, so that it
+/// needs another victim too. If that one is quicker, it may be enough alone.
+pub(super) fn claims_to_yield(scope: &Scope, body: &TicketBody) -> Option<Yield> {
+    let asked = in_time(scope, body, &|_| true)?;
+    let is_pressed = !scope.host.bookings.is_empty() || !scope.kept.is_empty();
+    if is_pressed && body.request.terms.timing.limit.is_some() {
+        return Some(sparing(asked, |may_go| in_time(scope, body, may_go)));
+    }
+    Some(asked)
+}
+
+/// Chooses again without each victim in turn, the oldest first, and spares those that it can.
+fn sparing(mut asked: Yield, choose_among: impl Fn(MayGo) -> Option<Yield>) -> Yield {
+    for spared in asked.claims.clone().iter().rev() {
+        let may_go = |id: &ClaimId| id != spared && asked.claims.contains(id);
+        if let Some(fewer) = choose_among(&may_go) {
+            asked = fewer;
+        }
+    }
+    asked
+}
+
 /// The job starts only once its victims have gone. If it must be over in time for a booking or for
 /// the end of a loan, it must be so from then, or they would have yielded for nothing.
-pub(super) fn claims_to_yield(scope: &Scope, body: &TicketBody) -> Option<Yield> {
-    let mut asked = fewest(scope, body)?;
+fn in_time(scope: &Scope, body: &TicketBody, may_go: MayGo) -> Option<Yield> {
+    let mut asked = fewest(scope, body, may_go)?;
     let Some(limit) = body.request.terms.timing.limit else { return Some(asked) };
     let (mut delayed, mut allowed_for) = (body.clone(), Duration::ZERO);
     loop {
@@ -67,7 +92,7 @@ pub(super) fn claims_to_yield(scope: &Scope, body: &TicketBody) -> Option<Yield>
         }
         allowed_for = delay;
         delayed.request.terms.timing.limit = Some(limit.saturating_add(delay));
-        asked = fewest(scope, &delayed)?;
+        asked = fewest(scope, &delayed, may_go)?;
     }
 }
 
@@ -84,20 +109,15 @@ fn time_to_go(scope: &Scope, body: &TicketBody, claims: &[ClaimId]) -> Duration 
 
 /// Each device's victims are chosen apart. So a share that must leave one device may free enough of
 /// another too, and that one's own victim can then be spared.
-fn fewest(scope: &Scope, body: &TicketBody) -> Option<Yield> {
-    let mut asked = choose(scope, body, &|_| true)?;
+fn fewest(scope: &Scope, body: &TicketBody, may_go: MayGo) -> Option<Yield> {
+    let asked = choose(scope, body, may_go)?;
     if asked.grant.extent != Extent::Whole && asked.grant.slots.len() > 1 {
-        for spared in asked.claims.clone().iter().rev() {
-            let may_go = |id: &ClaimId| id != spared && asked.claims.contains(id);
-            if let Some(fewer) = choose(scope, body, &may_go) {
-                asked = fewer;
-            }
-        }
+        return Some(sparing(asked, |may_go| choose(scope, body, may_go)));
     }
     Some(asked)
 }
 
-fn choose(scope: &Scope, body: &TicketBody, may_go: &dyn Fn(&ClaimId) -> bool) -> Option<Yield> {
+fn choose(scope: &Scope, body: &TicketBody, may_go: MayGo) -> Option<Yield> {
     let request = &body.request;
     let is_asked =
         |id: &ClaimId| body.outlook.asked_at(id).is_some() || scope.yielding.contains(id);
@@ -155,7 +175,7 @@ fn offer<'a>(
     scope: &'a Scope,
     device: &Device,
     body: &TicketBody,
-    may_go: &dyn Fn(&ClaimId) -> bool,
+    may_go: MayGo,
     is_asked: &impl Fn(&ClaimId) -> bool,
 ) -> Option<Offer<'a>> {
     let is_loan = check_access(scope, device, body).ok()?;

@@ -170,3 +170,17 @@ fn a_waiter_whose_victim_is_slow_leaves_alone_the_device_that_was_freed_for_a_la
     ];
     assert_eq!(simulate(&jobs, 1)[3..], [110, 21]);
 }
+
+#[test]
+fn a_slow_job_is_spared_if_a_quick_one_leaves_the_time_to_use_a_booked_device() {
+    let jobs = [
+        Job { books_ahead: Some(1050), ..Job::new(0, 1, 1, HOUR) },
+        Job::new(1, 1, 1, DAY),
+        Job { preemptible: true, grace: 10, leaves_out: 1, ..Job::new(2, 2, 1, DAY) },
+        Job { preemptible: true, grace: 100, leaves_out: 1, ..Job::new(3, 2, 1, DAY) },
+        Job { limit: Some(1000), grace: 1, ..Job::new(10, 3, 2, 1000) },
+    ];
+    let runs = watched(&jobs, 1, |_, _| {});
+    let victims: Vec<usize> = (0..jobs.len()).filter(|job| runs[*job][0].was_preempted).collect();
+    assert_eq!(victims, [2]);
+}
