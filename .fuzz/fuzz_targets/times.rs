@@ -26,7 +26,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     }
     if let Ok(when) = text.parse::<When>() {
         for now in NOWS.map(|now| now.parse::<Timestamp>().unwrap()) {
-            let Ok(moment) = when.resolve(&now.to_zoned(BERLIN.clone())) else { continue };
+            let Ok(moment) = when.resolve(&now.to_zoned_datetime(BERLIN.clone())) else { continue };
             if let When::Local(_, time) = when {
                 assert_eq!(BERLIN.to_datetime(moment).time(), time);
             }

@@ -8,10 +8,9 @@ use super::job::{Job, Run, seconds};
 use crate::model::Host;
 use crate::model::claim::Claim;
 use crate::model::ids::{ClaimId, Uuid};
-use crate::model::ticket::Turn;
+use crate::model::ticket::Ticket;
 use crate::policy::fixtures::claim;
 use crate::policy::nesting::live_parent;
-use crate::policy::placement::Grant;
 use crate::policy::schedule::{Action, Row, Schedule, schedule};
 use crate::policy::tests::assert_nothing_overlaps;
 use crate::policy::trial::{Decision, decide};
@@ -203,7 +202,11 @@ impl Step<'_> {
     fn turn_if_passed(&self, row: &Row) -> Option<Timestamp> {
         let (job, host) = (self.job(row), self.host);
         let is_plain = job.gib.is_none() && !job.stacks && !job.preemptible;
-        let is_next = row.like_ahead == 0 && !matches!(row.action, Action::Out);
+        let is_like = |other: &&Ticket| {
+            other.id().is_like(&row.ticket.id()) && other.body().kept_out.is_none()
+        };
+        let is_next =
+            host.tickets.iter().filter(is_like).map(Ticket::id).min() == Some(row.ticket.id());
         if !is_plain || !is_next || self.has_put_first(job.owner) {
             return None;
         }
@@ -232,45 +235,49 @@ impl Step<'_> {
         if !rows.iter().any(|row| matches!(row.action, Action::Yield(_))) {
             return 0;
         }
-        // Earlier rows get what they were told, and do not choose again among the freed devices.
-        // In `now` only those that start have done so, and in `later` those that ask have too.
-        // The queue may be in another order by then, so `later` has only the claims and bookings.
-        let (mut now, mut victims) = (self.host.clone(), 0);
-        let mut later = Host { tickets: Vec::new(), ..now.clone() };
+        // Earlier rows get what they were told. The queue may be in another order by the time that
+        // the victims have gone, so only the claims and bookings count here.
+        let mut later = Host { tickets: Vec::new(), ..self.host.clone() };
+        let (mut is_first, mut victims) = (true, 0);
         for row in rows {
-            if let Action::Start(grant) = &row.action {
-                serve(&mut now, row, grant);
-                serve(&mut later, row, grant);
-            }
-            let Action::Yield(asked) = &row.action else { continue };
+            let (grant, claims) = match &row.action {
+                Action::Start(grant) => (grant, &[][..]),
+                Action::Yield(asked) => (&asked.grant, &asked.claims[..]),
+                _ => continue,
+            };
             let asker = self.number(row);
-            assert!(!simulation.jobs[asker].preemptible, "job {asker} asks");
-            later.claims.retain(|claim| !asked.claims.contains(&claim.id));
-            later.now = self.gone_by(&asked.claims);
-            let helps = matches!(decide(&later, row.ticket.request(), None), Decision::Grant(_));
-            assert!(helps, "job {asker} asks in vain");
-            for id in &asked.claims {
+            for id in claims {
                 let victim = simulation.job_with(id);
+                assert!(!simulation.jobs[asker].preemptible, "job {asker} asks");
                 assert!(simulation.jobs[victim].preemptible, "job {victim} is asked");
-                if simulation.runs[victim].last().unwrap().was_preempted {
-                    continue;
+                // What a later row could do without depends on how the earlier ones choose again.
+                if is_first && !simulation.runs[victim].last().unwrap().was_preempted {
+                    assert!(!self.can_spare(row, claims, id), "job {asker} could spare {victim}");
+                    victims += 1;
                 }
-                let others: Vec<_> = asked.claims.iter().filter(|other| *other != id).collect();
-                let starts_at = |time| starts_without(&now, row, &others, time);
-                let can_be_spared = starts_at(now.now) && starts_at(self.gone_by(others.clone()));
-                assert!(!can_be_spared, "job {asker} could spare job {victim}");
-                victims += 1;
             }
-            serve(&mut later, row, &asked.grant);
+            if !claims.is_empty() {
+                later.claims.retain(|claim| !claims.contains(&claim.id));
+                later.now = self.gone_by(claims);
+                let decision = decide(&later, row.ticket.request(), None);
+                assert!(matches!(decision, Decision::Grant(_)), "job {asker} asks in vain");
+            }
+            later.claims.push(claim(self.host, row.ticket.request(), grant.clone()));
+            is_first = false;
         }
         victims
     }
-}
 
-fn serve(host: &mut Host, row: &Row, grant: &Grant) {
-    host.claims.push(claim(host, row.ticket.request(), grant.clone()));
-    host.turns.extend(Turn::after_serving(row.ticket, host.now));
-    host.tickets.retain(|ticket| ticket.id() != row.ticket.id());
+    /// Whether the row would say start without its other victims, however soon they went.
+    fn can_spare(&self, row: &Row, victims: &[ClaimId], spared: &ClaimId) -> bool {
+        let others: Vec<_> = victims.iter().filter(|other| *other != spared).collect();
+        let mut host = self.host.clone();
+        host.claims.retain(|claim| !others.contains(&&claim.id));
+        [host.now, self.gone_by(others)].into_iter().all(|now| {
+            host.now = now;
+            matches!(schedule(&host).row(row.ticket.id()).unwrap().action, Action::Start(_))
+        })
+    }
 }
 
 /// When the claims that keep a job off these devices will have gone, if they all have an end.
@@ -291,11 +298,4 @@ pub(super) fn known_start(
     }
     let keeper = simulation.jobs[keeper];
     (keeper.gib.is_none() && !keeper.stacks).then_some(start)
-}
-
-/// Whether the row would say start at that time, if these claims had gone.
-fn starts_without(host: &Host, row: &Row, gone: &[&ClaimId], now: Timestamp) -> bool {
-    let mut host = Host { now, ..host.clone() };
-    host.claims.retain(|claim| !gone.contains(&&claim.id));
-    matches!(schedule(&host).row(row.ticket.id()).unwrap().action, Action::Start(_))
 }
