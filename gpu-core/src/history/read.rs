@@ -11,8 +11,7 @@ use crate::ledger::{Ledger, Snapshot};
 use crate::model::claim::{Claim, Kind};
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 /// How long after a lease's old end its renewal may be written.
 const LATE: SignedDuration = SignedDuration::from_secs(5);
@@ -67,22 +66,19 @@ pub(super) fn replay(
     mut visit: impl FnMut(Event) -> Result<()>,
 ) -> Result<()> {
     let mut open = HashMap::<Key, Record>::new();
-    let mut expiries = BinaryHeap::<Reverse<(Timestamp, Key)>>::new();
+    let mut expiries = BTreeSet::<(Timestamp, Key)>::new();
     while let Some(mut record) = records.next_record()? {
-        while let Some(Reverse((expiry, key))) = expiries.peek()
-            && record.at.duration_since(*expiry) > LATE
-        {
-            // A lease that was renewed has a later entry of its own.
-            let unchanged = open.get(key).is_some_and(|lease| lease.until == *expiry);
-            if unchanged && let Some(lease) = open.remove(key) {
+        while expiries.first().is_some_and(|(expiry, _)| record.at.duration_since(*expiry) > LATE) {
+            if let Some(lease) = expiries.pop_first().and_then(|(_, key)| open.remove(&key)) {
                 visit(Event::Closed(lease))?;
             }
-            expiries.pop();
         }
         let key = record.key();
         let earlier = open.remove(&key);
-        if earlier.is_none() {
-            visit(Event::Opened(&record))?;
+        match &earlier {
+            // Long leases that are released early would otherwise pile up here until their ends.
+            Some(earlier) => _ = expiries.remove(&(earlier.until, key.clone())),
+            None => visit(Event::Opened(&record))?,
         }
         if record.fate.is_some() {
             // Whoever ends a claim from outside knows nothing of its peak.
@@ -91,7 +87,7 @@ pub(super) fn replay(
             visit(Event::Closed(record))?;
         } else {
             if record.kind == Kind::Lease {
-                expiries.push(Reverse((record.until, key.clone())));
+                expiries.insert((record.until, key.clone()));
             }
             open.insert(key, record);
         }
