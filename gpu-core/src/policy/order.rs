@@ -29,7 +29,7 @@ pub(super) struct Rank {
 /// So a sweep goes to the back after each of its jobs, and a large request keeps its turn while
 /// its owner's later, smaller ones pass it.
 /// A ticket that has let go of its kept devices counts as having arrived then.
-fn turn(turns: &[Turn], ticket: &Ticket) -> Timestamp {
+pub(super) fn turn(turns: &[Turn], ticket: &Ticket) -> Timestamp {
     let id = ticket.id();
     let served = last_turn(turns, id.owner, id.arrival).map(|turn| turn.at);
     let let_go = ticket.body().outlook.let_go.map(|(time, _)| time);

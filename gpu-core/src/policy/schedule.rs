@@ -24,7 +24,7 @@
 
 use super::keep::{Keep, devices_to_keep};
 use super::nesting::{Allocation, Occupant, Scope, live_parent};
-use super::order::{Rank, contends, ranked};
+use super::order::{Rank, contends, ranked, turn};
 use super::placement::{Grant, choose};
 use super::preempt::{Yield, claims_to_yield};
 use super::reason::{Obstacle, Shortfall};
@@ -186,8 +186,13 @@ impl<'a> Pass<'a, '_> {
         }
         if rank.like_ahead == 0
             && self.scope.open_devices(rank.turn) >= wanted
-            && let Some(keep) = devices_to_keep(&self.scope, ticket.body(), rank.turn)
+            && let Some(mut keep) = devices_to_keep(&self.scope, ticket.body(), rank.turn)
         {
+            // A grant that is only planned gives a turn of "now", which is later at each look. The
+            // waiter would note it anew each time, for as long as that grant's victims take to go.
+            if rank.turn == self.scope.host.now {
+                keep.keeping.turn = turn(&self.scope.host.turns, ticket);
+            }
             return Action::Keep(keep);
         }
         Action::Wait

@@ -103,3 +103,10 @@ fn every_promise_holds_at_every_step_with_every_kind_of_job_mixed() {
         assert!(count >= wanted / 200, "a promise met too few cases: {cases:?}");
     }
 }
+
+#[test]
+fn a_request_that_keeps_a_device_while_its_owners_earlier_one_asks_comes_to_rest() {
+    let seed = 100_500;
+    let (gpus, jobs) = day(seed);
+    Cases::default().watch(Simulation::new(gpus, &jobs, seed), |_, _| {});
+}

@@ -17,6 +17,9 @@ use crate::policy::trial::{Decision, decide};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, HashMap};
 
+/// A job takes three or four, and a few more each time that it is pre-empted.
+const MOST_STEPS_A_JOB: usize = 50;
+
 /// How often each promise had something to say.
 #[derive(Debug, Default)]
 pub(super) struct Cases {
@@ -35,11 +38,13 @@ impl Cases {
         simulation: Simulation,
         mut watch: impl FnMut(&Simulation, &Schedule),
     ) -> Vec<Vec<Run>> {
+        let last_step = self.steps + MOST_STEPS_A_JOB * simulation.jobs.len();
         let runs = simulation.run(|simulation, schedule| {
             let step = Step { simulation, schedule, host: &simulation.host };
             assert_nothing_overlaps(step.host);
             step.assert_nothing_idles();
             self.steps += 1;
+            assert!(self.steps < last_step, "the queue goes round in circles");
             self.loans += step.assert_no_loan_delays_a_known_start();
             self.victims += step.assert_nobody_yields_needlessly();
             self.starts_before_a_booking += step.assert_no_job_runs_into_a_booking();
