@@ -65,8 +65,8 @@ pub fn once(mut reaper: Reaper, args: &Args, settings: &Settings, outlets: &Outl
     if let Some(doubt) = doubt {
         bail!("could not judge: {doubt}");
     }
-    if rows.values().any(|row| row.action == Action::Unjudged) {
-        return Ok(FAILURE);
+    if let Some(row) = rows.values().find(|row| row.action == Action::Unjudged) {
+        bail!("could not judge everything: {}", row.reason);
     }
     Ok(rows.values().any(|row| row.action > Action::Spared).into())
 }

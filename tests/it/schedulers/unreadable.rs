@@ -10,6 +10,7 @@ fn assert_actions(replay: &Replay, actions: [&str; 4], why: &str) {
     let seen = report.stdout.lines().map(|row| row.split(',').next().unwrap());
     assert_eq!(seen.collect::<Vec<_>>(), actions, "{report:?}");
     assert!(report.stdout.contains(why), "{report:?}");
+    assert!(report.code() == 2 && report.stderr.contains("could not judge"), "{report:?}");
 }
 
 #[test]
