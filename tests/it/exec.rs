@@ -155,7 +155,9 @@ fn job_gets_its_devices_in_bus_order_and_nothing_else_changes() {
     let (bare, wrapped) = (rig.ok("env"), rig.ok(&format!("{inherited} gpu-exec -n 2 env")));
     assert!(bare.lines().all(|line| wrapped.lines().any(|kept| kept == line)), "{wrapped}");
     let mut added: Vec<_> = wrapped.lines().filter(|line| !bare.contains(line)).collect();
+    added.retain(|line| !line.starts_with("APPTAINERENV_") && !line.starts_with("SINGULARITYENV_"));
     added.sort();
+    assert!(added.remove(4).starts_with("GPU_CPUS="), "{wrapped}");
     assert!(added.remove(2).starts_with("GPU_CLAIM="), "{wrapped}");
     assert_eq!(
         added.join(" "),
