@@ -125,3 +125,24 @@ fn a_finished_claims_file_covers_nothing_though_a_process_still_has_it_open() {
     let intruder = node.intruder("0");
     node.expect(KILL, 1, &[(intruder.pid(), "terminated")]);
 }
+
+#[test]
+fn leases_that_were_released_early_take_none_of_a_watchers_memory() {
+    let node = Node::new(1);
+    let id = node.ok("gpu-claim --for 1h --format id");
+    node.ok(&format!("gpu-claim --release {id}"));
+    let watcher = node.watcher(KILL);
+    let peak_kib_after_a_kill = || -> u64 {
+        assert_ended_by(&mut node.intruder("0"), SIGTERM);
+        node.ok(&format!("grep VmHWM /proc/{}/status | tr -dc '0-9\\n'", watcher.pid()))
+            .parse()
+            .unwrap()
+    };
+    let before = peak_kib_after_a_kill();
+    let file = format!("history/{}", node.ok("ls ../history"));
+    let records = node.read(&file);
+    let copies = (0..30_000).map(|number| records.replace(&id, &format!("c{number:013x}")));
+    node.write(&file, copies.collect::<String>());
+    let after = peak_kib_after_a_kill();
+    assert!(after < before + 1024, "from {before} KiB to {after}");
+}
