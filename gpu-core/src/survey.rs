@@ -3,10 +3,12 @@
 use crate::config::holds;
 use crate::ledger::{Snapshot, getgpu};
 use crate::model::claim::{Claim, Slot};
-use crate::model::device::Inventory;
+use crate::model::device::{Device, GpuProcess, Inventory};
 use crate::model::request::Selection;
+use crate::model::time::ClockSetting;
 use crate::model::{Hold, Host};
 use crate::policy::booking;
+use crate::policy::coverage::covering;
 use crate::policy::resolve::is_on_hold;
 use crate::probe::declared::is_declared;
 use crate::site::Site;
@@ -14,13 +16,35 @@ use crate::sys::process;
 use crate::sys::wait::Deadline;
 use anyhow::Result;
 use jiff::Timestamp;
+use std::time::Instant;
 
 impl Site {
     /// Probes the devices, then reads the claims and tickets.
     pub fn survey(&mut self, deadline: Deadline) -> Result<Host> {
-        let now = Timestamp::now();
+        let began = Instant::now();
         let gpus = self.probe.read(deadline)?;
-        self.survey_with(gpus, now)
+        self.survey_since(gpus, began)
+    }
+
+    /// Reads the claims and tickets, for a probe that began some time ago.
+    ///
+    /// The wall clock may have been stepped since. A process that was dated before a step back
+    /// would seem to have started after its lease had ended, and would lose its excuse. So the
+    /// probe's beginning and every process are dated anew, by the clock that the claims are read by.
+    pub fn survey_since(&mut self, mut gpus: Inventory, began: Instant) -> Result<Host> {
+        let (clock, now, snapshot) = loop {
+            let (clock, present) = ClockSetting::with_time();
+            let now = present.saturating_sub(began.elapsed())?;
+            let snapshot = self.ledger.snapshot(now)?;
+            if clock.step_to(ClockSetting::now()).is_none() {
+                break (clock, now, snapshot);
+            }
+        };
+        let processes = gpus.devices.iter_mut().flat_map(|device| &mut device.processes);
+        for who in processes.filter_map(|process| process.identity.as_mut()) {
+            who.started = who.id.started(clock);
+        }
+        Ok(Host { clock: Some(clock), ..self.host_of(snapshot, gpus, now) })
     }
 
     /// The claims and tickets alone, which need no NVML.
@@ -92,6 +116,13 @@ impl Site {
         claims.sort_by(|a, b| (a.started, &a.id).cmp(&(b.started, &b.id)));
         let (claims, bookings) = booking::sort_out(claims, &gpus, now);
         Host { now, gpus, claims, bookings, planning: self.config.planning(), ..Host::default() }
+    }
+}
+
+impl Host {
+    /// The claim that a process runs under, if the process can be identified and has one.
+    pub fn claim_of(&self, device: &Device, found: &GpuProcess) -> Option<&Claim> {
+        covering(self, device, found.owner()?, &process::lineage(found.pid).collect::<Vec<_>>())
     }
 }
 

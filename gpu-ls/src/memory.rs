@@ -1,6 +1,5 @@
 //! How much memory each claim has in use.
 
-use crate::now::claim_of;
 use gpu_core::{Claim, Device, GpuProcess, Host, Mib};
 
 pub struct MemoryInUse<'a> {
@@ -14,7 +13,7 @@ impl<'a> MemoryInUse<'a> {
         let mut uses = Vec::new();
         for device in &host.gpus.devices {
             uses.extend(
-                device.workers().map(|found| (device, found, claim_of(host, device, found))),
+                device.workers().map(|found| (device, found, host.claim_of(device, found))),
             );
         }
         Self { host, uses }

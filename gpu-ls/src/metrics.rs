@@ -5,8 +5,8 @@ use crate::queue::followers;
 use crate::state::DeviceState;
 use anyhow::Result;
 use gpu_core::sys::text::{join, printable};
-use gpu_core::sys::{Uid, process, user};
-use gpu_core::{Device, Host, Index, Mib, Site, State, Uuid, between, cli, covering, status};
+use gpu_core::sys::{Uid, user};
+use gpu_core::{Device, Host, Index, Mib, Site, State, Uuid, between, cli, status};
 use std::collections::BTreeMap;
 
 type Labels = Vec<(&'static str, String)>;
@@ -140,10 +140,7 @@ fn unclaimed(page: &mut Page, host: &Host) {
     for device in &host.gpus.devices {
         for found in device.workers() {
             let covered = match found.owner() {
-                Some(owner) => {
-                    covering(host, device, owner, &process::lineage(found.pid).collect::<Vec<_>>())
-                        .is_some()
-                }
+                Some(_) => host.claim_of(device, found).is_some(),
                 None => host.is_claimed(device),
             };
             let labels =

@@ -2,10 +2,9 @@
 
 use anyhow::Result;
 use gpu_core::cli::table::Cell;
-use gpu_core::sys::process;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Claim, Device, GpuProcess, Host, Mib, Site, cli, covering};
-use jiff::Timestamp;
+use gpu_core::{Device, Host, Mib, Site, cli};
+use std::time::Instant;
 
 pub fn mib(size: Option<Mib>) -> Cell {
     Cell::maybe(size, |size| Cell::Count(size.0))
@@ -33,13 +32,8 @@ pub fn survey_even_without_driver(site: &mut Site) -> Result<Host> {
     if site.probe.is_real() && site.host_wide_hold().is_some() {
         return site.survey_claims().map(confirmed);
     }
-    let now = Timestamp::now();
+    let began = Instant::now();
     let gpus =
         site.probe.read(Deadline::Never).inspect_err(|error| cli::warn(format_args!("{error:#}")));
-    site.survey_with(gpus.unwrap_or_default(), now).map(confirmed)
-}
-
-/// The claim that a process runs under, if the process can be identified and has one.
-pub fn claim_of<'a>(host: &'a Host, device: &Device, found: &GpuProcess) -> Option<&'a Claim> {
-    covering(host, device, found.owner()?, &process::lineage(found.pid).collect::<Vec<_>>())
+    site.survey_since(gpus.unwrap_or_default(), began).map(confirmed)
 }

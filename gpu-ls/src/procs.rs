@@ -1,7 +1,7 @@
 //! The processes on the devices.
 
 use crate::args::Args;
-use crate::now::{claim_of, count, mib};
+use crate::now::{count, mib};
 use anyhow::Result;
 use gpu_core::Host;
 use gpu_core::cli::table::Shown::{Always, Wide};
@@ -33,7 +33,7 @@ pub fn table(host: &Host, args: &Args) -> Result<Table> {
             .filter(|found| args.user.is_none() || found.owner() == args.user)
         {
             let who = found.identity.as_ref();
-            let claim = claim_of(host, device, found);
+            let claim = host.claim_of(device, found);
             if !args.includes_tag(claim.map_or(&None, |claim| &claim.label.tag)) {
                 continue;
             }

@@ -10,7 +10,7 @@
 //! again just before a signal. What cannot be read is no trace, or anybody who can spoil the
 //! history folder could switch enforcement off.
 
-use gpu_core::sys::process::ProcessId;
+use gpu_core::sys::process::{Identity, ProcessId};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::{Claim, Host, Record, Site};
 use jiff::Timestamp;
@@ -69,7 +69,7 @@ impl TraceFinder {
             _ => None,
         };
         if let Some(pause) = next_pause {
-            self.leases = leases_with_no_file(site, host, folder_made);
+            self.leases = leases_with_no_file(site, host, &suspects, folder_made);
             self.recheck = (!self.leases.is_empty()).then(|| (Deadline::after(pause), pause));
         }
         self.suspects = suspects;
@@ -83,14 +83,22 @@ impl TraceFinder {
     }
 }
 
-fn leases_with_no_file(site: &Site, host: &Host, folder_made: Option<Timestamp>) -> Vec<Record> {
-    let workers = host.gpus.devices.iter().flat_map(|device| device.workers());
-    let oldest_worker = workers.filter_map(|worker| Some(worker.identity.as_ref()?.started)).min();
+/// Keeps only the leases that could excuse a suspect, since history may hold any number of others.
+fn leases_with_no_file(
+    site: &Site,
+    host: &Host,
+    suspects: &BTreeSet<ProcessId>,
+    folder_made: Option<Timestamp>,
+) -> Vec<Record> {
+    let processes = host.gpus.devices.iter().flat_map(|device| &device.processes);
+    let identified = processes.filter_map(|process| process.identity.as_ref());
+    let suspects: Vec<&Identity> = identified.filter(|who| suspects.contains(&who.id)).collect();
     let mut leases = Vec::new();
     let _ = site.history.unreleased_leases(folder_made, |lease| {
+        let expiry = lease.expiry(host);
+        let began_under_it = |who: &&Identity| who.owner == lease.uid && who.started <= expiry;
         let is_it = |claim: &Claim| claim.id == lease.id && claim.owner == lease.uid;
-        // A lease that expired before any of these processes began can excuse none of them.
-        if oldest_worker.is_some_and(|started| started <= lease.until)
+        if (expiry > host.now || suspects.iter().any(began_under_it))
             && !host.claims.iter().chain(&host.bookings).chain(&host.ended).any(is_it)
         {
             leases.push(lease);

@@ -1,7 +1,7 @@
 //! Claims that hold memory on devices which do no work, as a forgotten notebook's does.
 
-use gpu_core::sys::process;
-use gpu_core::{Claim, Device, Extent, Fraction, GpuProcess, Host, Mib};
+use gpu_core::{Claim, ClaimId, Device, Extent, Fraction, GpuProcess, Host, Mib};
+use std::collections::BTreeSet;
 
 pub struct IdleClaim {
     pub claim: Claim,
@@ -9,9 +9,19 @@ pub struct IdleClaim {
     pub held: Option<Mib>,
 }
 
-/// Finds the claims that are idle at this moment.
-pub fn find(host: &Host) -> Vec<IdleClaim> {
-    host.claims.iter().filter_map(|claim| if_idle(host, claim)).collect()
+/// What one look has found.
+#[derive(Default)]
+pub struct Idleness {
+    /// The claims that are idle at this moment.
+    pub idle: Vec<IdleClaim>,
+    pub live: BTreeSet<ClaimId>,
+}
+
+pub fn find(host: &Host) -> Idleness {
+    Idleness {
+        idle: host.claims.iter().filter_map(|claim| if_idle(host, claim)).collect(),
+        live: host.claims.iter().map(|claim| claim.id.clone()).collect(),
+    }
 }
 
 fn if_idle(host: &Host, claim: &Claim) -> Option<IdleClaim> {
@@ -34,11 +44,6 @@ fn if_idle(host: &Host, claim: &Claim) -> Option<IdleClaim> {
 }
 
 fn runs_under(host: &Host, claim: &Claim, device: &Device, worker: &GpuProcess) -> bool {
-    if claim.extent == Extent::Whole {
-        return true;
-    }
-    let Some(owner) = worker.owner() else { return false };
-    let lineage: Vec<_> = process::lineage(worker.pid).collect();
-    gpu_core::covering(host, device, owner, &lineage)
-        .is_some_and(|nearest| nearest.lineage().contains(&claim.id))
+    claim.extent == Extent::Whole
+        || host.claim_of(device, worker).is_some_and(|it| it.lineage().contains(&claim.id))
 }

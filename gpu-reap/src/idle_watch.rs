@@ -5,7 +5,7 @@
 //! Such a claim is only ever reported: it is within its rights, and may hold unsaved work.
 
 use crate::grace::Streaks;
-use crate::idle::IdleClaim;
+use crate::idle::{IdleClaim, Idleness};
 use crate::outlets::Outlets;
 use crate::report::{self, Action, Pass, Row, RowSubject};
 use gpu_core::sys::wait::Deadline;
@@ -34,15 +34,9 @@ impl IdleWatch {
     }
 
     /// Takes in a look, adds the claims that have idled long enough to the pass, and tells their
-    /// owners. `live` is every claim that the look found.
-    pub fn report(
-        &mut self,
-        mut idle: Vec<IdleClaim>,
-        live: &BTreeSet<ClaimId>,
-        pass: &mut Pass,
-        outlets: &Outlets,
-        now: Instant,
-    ) {
+    /// owners.
+    pub fn report(&mut self, found: Idleness, pass: &mut Pass, outlets: &Outlets, now: Instant) {
+        let Idleness { mut idle, live } = found;
         if !self.watching {
             self.keep_first_found(&mut idle, outlets, now);
         }

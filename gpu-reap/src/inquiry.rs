@@ -1,7 +1,7 @@
 //! One look at the host: probe, ask the sources, judge.
 
 use crate::deleted::{TraceFinder, Traces};
-use crate::idle::{self, IdleClaim};
+use crate::idle::{self, Idleness};
 use crate::judge::{Case, Finding, Verdict, judge};
 use crate::pinned::{self, PinnedMemory};
 use crate::settings::Settings;
@@ -10,9 +10,9 @@ use crate::usage::{self, Use};
 use anyhow::{Result, ensure};
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Claim, ClaimId, Host, Inventory, Site};
-use jiff::Timestamp;
+use gpu_core::{Claim, Host, Inventory, Site};
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 pub struct Inquiry<'a> {
     pub site: Site,
@@ -27,9 +27,8 @@ pub struct Findings {
     pub pinned: Vec<PinnedMemory>,
     /// The claims that nothing uses, whether or not claims are a source.
     pub unused_claims: Vec<Claim>,
-    /// The claims whose devices hold memory and do no work. Only `--idle` looks for them.
-    pub idle_claims: Vec<IdleClaim>,
-    pub live_claims: BTreeSet<ClaimId>,
+    /// Only `--idle` looks for these.
+    pub idle: Idleness,
     /// Why nothing may be ended.
     pub doubt: Option<String>,
     /// Why some use may have gone unseen. What was seen is still judged.
@@ -49,7 +48,7 @@ impl<'a> Inquiry<'a> {
             self.site.probe.is_real(),
             "the use of declared devices cannot be seen; unset GPU_DECLARE"
         );
-        let now = Timestamp::now();
+        let began = Instant::now();
         let mut gpus = self.site.probe.read(Deadline::Never)?;
         ensure!(
             !gpus.foreign_pids,
@@ -64,16 +63,15 @@ impl<'a> Inquiry<'a> {
             "the probe lists no processes, so nothing is reaped; a site's command needs a pids column"
         );
         gpus.devices = listing;
-        let mut uses = usage::list(&gpus);
-        uses.retain(|used| !gpus.is_trace(&used.uuid, used.process.pid));
-        let mut answers = self.sources.answers(&uses, afresh).clone();
+        let mut answers = self.sources.answers(&usage::list(&gpus), afresh).clone();
         // The claims are read last: a scheduler may take seconds, and somebody may claim meanwhile.
-        let mut host = self.site.survey_with(gpus, now)?;
+        let mut host = self.site.survey_since(gpus, began)?;
+        // These come from the host, so that their start times are on the same clock as its claims.
+        let mut uses = usage::list(&host.gpus);
         let is_unused =
             |claim: &&Claim| !claim.tentative && gpu_core::in_use(&host, claim) == Some(false);
         let unused_claims = host.claims.iter().filter(is_unused).cloned().collect();
-        let idle_claims = if self.settings.idle.is_some() { idle::find(&host) } else { Vec::new() };
-        let live_claims = host.claims.iter().map(|claim| claim.id.clone()).collect();
+        let idle = self.settings.idle.map(|_| idle::find(&host)).unwrap_or_default();
         if self.settings.kill {
             self.site.sweep(&host);
         }
@@ -106,8 +104,7 @@ impl<'a> Inquiry<'a> {
             pinned: pinned::find(&host, &uses, self.site.config.max_used),
             uses,
             unused_claims,
-            idle_claims,
-            live_claims,
+            idle,
             doubt: answers.failure,
             unseen: unseen(&host.gpus),
         })

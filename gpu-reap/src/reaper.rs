@@ -62,8 +62,7 @@ impl<'a> Reaper<'a> {
             self.keep_first_found(&mut findings);
         }
         self.observe(&findings, now);
-        let Findings { uses, pinned, unused_claims, idle_claims, live_claims, mut doubt, unseen } =
-            findings;
+        let Findings { uses, pinned, unused_claims, idle, mut doubt, unseen } = findings;
         if self.settings.kill
             && let Err(error) = self.enforcer.act(&uses, &mut self.inquiry, now)
         {
@@ -82,8 +81,8 @@ impl<'a> Reaper<'a> {
                 self.end_if_unused(claim, limit, &mut pass, now);
             }
         }
-        if let Some(idle) = &mut self.idle {
-            idle.report(idle_claims, &live_claims, &mut pass, self.outlets, now);
+        if let Some(watch) = &mut self.idle {
+            watch.report(idle, &mut pass, self.outlets, now);
         }
         pass.doubt = pass.doubt.or(unseen);
         Ok(pass)

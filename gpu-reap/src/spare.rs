@@ -57,8 +57,12 @@ impl Exemptions {
         if roles.any(|role| matches!(role, Role::MpsClient | Role::MpsServer)) {
             return Some("the device is under MPS, where a kill can hang other clients".into());
         }
-        let live_leases =
-            || traces.leases.iter().filter(|lease| lease.until > host.now && lease.is_on(device));
+        let live_leases = || {
+            traces
+                .leases
+                .iter()
+                .filter(|lease| lease.expiry(host) > host.now && lease.is_on(device))
+        };
         if used.in_container && (reserved || live_leases().next().is_some()) {
             return Some("it is in a container, which a reservation may have started".into());
         }
@@ -67,7 +71,7 @@ impl Exemptions {
         }
         let who = used.process.identity.as_ref()?;
         if let Some(lease) = live_leases().find(|lease| lease.uid == who.owner) {
-            let left = show_duration(between(host.now, lease.until));
+            let left = show_duration(between(host.now, lease.expiry(host)));
             return Some(format!(
                 "the file of its owner's lease {}, which has {left} left, was deleted",
                 lease.id
@@ -116,8 +120,8 @@ fn overstayed_claim(
         }
     }
     for lease in &traces.leases {
-        if lease.uid == who.owner && who.started <= lease.until && lease.is_on(device) {
-            ends.push((lease.until, LEASE));
+        if lease.uid == who.owner && who.started <= lease.expiry(host) && lease.is_on(device) {
+            ends.push((lease.expiry(host), LEASE));
         }
     }
     ends.into_iter().max()

@@ -24,11 +24,13 @@ impl Use {
     }
 }
 
+/// Leaves out the processes that have too little on a device to prove that they use it.
 pub fn list(gpus: &Inventory) -> Vec<Use> {
     let on_devices = gpus
         .devices
         .iter()
-        .flat_map(|device| device.processes.iter().map(move |process| (device, process)));
+        .flat_map(|device| device.processes.iter().map(move |process| (device, process)))
+        .filter(|(device, process)| !gpus.is_trace(&device.uuid, process.pid));
     let to_use = |(device, process): (&gpu_core::Device, &GpuProcess)| Use {
         index: device.index,
         uuid: device.uuid.clone(),

@@ -16,14 +16,14 @@ use crate::model::Host;
 use crate::model::account::Account;
 use crate::model::claim::{Claim, Kind, Origin};
 use crate::model::ids::ClaimId;
+use crate::model::time::ClockSetting;
 use crate::model::timing::ClaimTiming;
-use crate::policy::booking::{clashing, peak_holding};
+use crate::policy::booking::{beyond, clashing};
 use crate::site::Site;
-use crate::sys::clock::ClockSetting;
 use crate::sys::file;
 use crate::sys::folder::Folder;
 use crate::sys::new_id;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 use std::fs::File;
 use std::io;
@@ -62,19 +62,16 @@ impl Site {
     /// because the booking may have been shortened since the caller read it.
     fn has_its_time(&self, guard: &Claim, old_end: Timestamp, until: Timestamp) -> Result<bool> {
         let host = Host { now: Timestamp::now(), ..Host::default() };
-        let mut peak = 0;
+        let is_capped = !guard.owner.is_root() && until > old_end;
+        let cap = self.config.max_gpus_per_user.filter(|_| is_capped);
+        let mut excess = None;
         let is_alone = self.verify(guard, &host, |guard, others| {
-            peak = peak_holding(others, guard.owner, &guard.devices, old_end..until);
-            clashing(others, guard, guard.started..until).next().is_none()
+            let Claim { owner, devices, started, .. } = guard;
+            excess = cap.and_then(|most| beyond(most, others, *owner, devices, old_end..until));
+            clashing(others, guard, *started..until).next().is_none()
         })?;
-        if let Some(most) = self.config.max_gpus_per_user
-            && !guard.owner.is_root()
-            && until > old_end
-        {
-            ensure!(
-                peak <= most,
-                "you would have {peak} GPUs then, but max_gpus_per_user is {most}; ask for less"
-            );
+        if let Some(why) = excess {
+            bail!("{why}; ask for less");
         }
         Ok(is_alone)
     }

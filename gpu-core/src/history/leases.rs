@@ -3,24 +3,24 @@
 use super::merge::{Merge, months};
 use super::read::{Event, replay};
 use super::{History, Record};
+use crate::model::Host;
 use crate::model::claim::Kind;
 use crate::model::device::Device;
-use crate::sys::clock::{ClockSetting, since_boot};
+use crate::model::time::ClockSetting;
 use anyhow::Result;
 use jiff::Timestamp;
 
 impl History {
-    /// Gives the last record of each lease that nobody released. Its `until` is when it expires or
-    /// did, on today's clock. A reboot that wipes the state folder rightly ends its leases, so
-    /// those of earlier boots are left out unless the folder was made before this one.
+    /// Gives the last record of each lease that nobody released. A reboot that wipes the state
+    /// folder rightly ends its leases, so those of earlier boots are left out unless the folder was
+    /// made before this one.
     pub fn unreleased_leases(
         &self,
         folder_made: Option<Timestamp>,
         mut visit: impl FnMut(Record),
     ) -> Result<()> {
         let (clock, now) = ClockSetting::with_time();
-        let booted = now.saturating_sub(since_boot().0)?;
-        let since = folder_made.map_or(booted, |made| made.min(booted));
+        let since = folder_made.map_or(clock.booted, |made| made.min(clock.booted));
         let folders = self.location.existing()?;
         let mut months = months(&folders, Timestamp::MAX)?;
         for files in months.values_mut() {
@@ -35,7 +35,7 @@ impl History {
             let has_begun = today(record.started) <= now;
             let is_unreleased = record.kind == Kind::Lease && record.fate.is_none();
             if is_unreleased && has_begun && today(record.at) >= since {
-                visit(Record { until: today(record.until), ..record });
+                visit(record);
             }
             Ok(())
         })
@@ -43,6 +43,12 @@ impl History {
 }
 
 impl Record {
+    /// When a lease expires or did, by the clock that the host's times go by.
+    pub fn expiry(&self, host: &Host) -> Timestamp {
+        let clocks = self.clock.zip(host.clock);
+        clocks.map_or(self.until, |(written, hosts)| written.convert(self.until, hosts))
+    }
+
     /// Whether the claim was on this device. A record without UUIDs is matched by index, which
     /// is wrong if its writer was in a container that numbers the devices differently.
     pub fn is_on(&self, device: &Device) -> bool {

@@ -4,7 +4,7 @@ use super::format::{ClaimFile, LARGEST_FILE, devices_of_unknown_claim};
 use super::{Found, Inspected, Ledger, inspect};
 use crate::model::claim::{Claim, Kind, VERSION};
 use crate::model::ids::ClaimId;
-use crate::sys::clock::ClockSetting;
+use crate::model::time::ClockSetting;
 use crate::sys::folder::Folder;
 use crate::sys::{Uid, file};
 use anyhow::Result;

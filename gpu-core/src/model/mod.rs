@@ -26,6 +26,7 @@ use jiff::Timestamp;
 use process::Uid;
 use serde::{Deserialize, Serialize};
 use ticket::{Ticket, Turn};
+use time::ClockSetting;
 use timing::Planning;
 
 /// Everything that a decision depends on, as of one moment.
@@ -34,6 +35,8 @@ pub struct Host {
     /// When the probe began. A lease that ended later still counts: its job may have reached
     /// the device just after the probe looked.
     pub now: Timestamp,
+    /// The setting of the clock that all its times go by, where the survey has made sure of one.
+    pub(crate) clock: Option<ClockSetting>,
     pub gpus: Inventory,
     /// The topology is read only when there is a choice of devices to make.
     pub(crate) links: Option<Links>,

@@ -163,13 +163,24 @@ pub(crate) fn over_the_cap(
     span: Range<Timestamp>,
 ) -> Option<String> {
     let most = terms.caps.iter().find(|cap| cap.group.is_none())?.devices;
-    let peak = peak_holding(host, terms.owner, slots, span);
+    beyond(most, host, terms.owner, slots, span)
+}
+
+/// Why the owner may not have these devices too during `span`, if that would make over `most`.
+pub(crate) fn beyond(
+    most: usize,
+    host: &Host,
+    owner: Uid,
+    slots: &[Slot],
+    span: Range<Timestamp>,
+) -> Option<String> {
+    let peak = peak_holding(host, owner, slots, span);
     (peak > most)
         .then(|| format!("you would have {} then, but max_gpus_per_user is {most}", gpus(peak)))
 }
 
 /// The most devices that the owner would have at once during `span`, if they had these too.
-pub(crate) fn peak_holding(
+pub(super) fn peak_holding(
     host: &Host,
     owner: Uid,
     slots: &[Slot],

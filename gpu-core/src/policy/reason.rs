@@ -233,7 +233,7 @@ fn elapsed(from: Timestamp, to: Timestamp) -> String {
     show_duration(Duration::from_secs(if seconds < 60 { seconds } else { seconds / 60 * 60 }))
 }
 
-fn in_seconds(from: Timestamp, to: Timestamp) -> String {
+pub(super) fn in_seconds(from: Timestamp, to: Timestamp) -> String {
     show_duration(Duration::from_secs(between(from, to).as_secs()))
 }
 

@@ -1,7 +1,7 @@
 //! From flags to the devices that they permit, or to why this host can never meet them.
 
 use super::nesting::live_parent;
-use super::reason::{self, grouped, name_gpus};
+use super::reason::{self, grouped, in_seconds, name_gpus};
 use crate::model::Host;
 use crate::model::claim::Claim;
 use crate::model::device::{Device, Inventory};
@@ -10,9 +10,8 @@ use crate::model::list::{List, Selector};
 use crate::model::request::{Count, Request, Selection, Visible};
 use crate::model::text::join;
 use crate::model::timing::Timing;
-use crate::model::units::{Mib, Size, between, show_duration};
+use crate::model::units::{Mib, Size};
 use anyhow::{Result, bail, ensure};
-use std::time::Duration;
 
 /// A claim lists all that enclose it, so a script that calls itself must be stopped somewhere.
 const DEEPEST_NESTING: usize = 64;
@@ -123,7 +122,7 @@ fn check_within_loan(host: &Host, parent: &Claim, timing: &Timing) -> Result<()>
         && let Some(due) = loans.filter_map(|loan| loan.expected_end(host.now)).min()
         && timing.gone_by(host.now).is_some_and(|gone| gone > due)
     {
-        let left = show_duration(Duration::from_secs(between(host.now, due).as_secs()));
+        let left = in_seconds(host.now, due);
         bail!(
             "the devices of claim {} are only lent, for {left} more; ask for less time",
             parent.id

@@ -7,23 +7,11 @@
 //! booted at 07:59:30, the clock has been put back 30 seconds, and so is every time in the file.
 
 use crate::model::ids::Fingerprint;
-use crate::model::time::BootTime;
-use jiff::{SignedDuration, Timestamp};
+use crate::model::time::{BootTime, ClockSetting, NOISE};
+use jiff::Timestamp;
 use nix::time::ClockId;
-use serde::{Deserialize, Serialize};
 use std::sync::OnceLock;
 use std::time::Duration;
-
-/// The two clocks cannot be read at the same instant, so a difference this small is no step.
-const NOISE: SignedDuration = SignedDuration::from_millis(2);
-
-/// How the wall clock is set, measured against the boot clock.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct ClockSetting {
-    /// Names the boot clock, which starts again at a reboot and may be shifted in a container.
-    boot: Fingerprint,
-    booted: Timestamp,
-}
 
 pub(crate) fn since_boot() -> BootTime {
     BootTime(ClockId::CLOCK_BOOTTIME.now().map(Duration::from).unwrap_or_default())
@@ -65,16 +53,5 @@ impl ClockSetting {
                 return (Self { boot: this_boot(), booted }, time);
             }
         }
-    }
-
-    /// Returns the same moment as `time`, which is by this setting, on a clock that is set as
-    /// `other`. The settings of different boots cannot be compared, so the time then stands as it
-    /// is.
-    pub fn convert(self, time: Timestamp, other: Self) -> Timestamp {
-        let step = other.booted.duration_since(self.booted);
-        if self.boot != other.boot || step.abs() <= NOISE {
-            return time;
-        }
-        time.saturating_add(step).unwrap_or(time)
     }
 }

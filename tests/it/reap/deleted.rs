@@ -146,3 +146,57 @@ fn leases_that_were_released_early_take_none_of_a_watchers_memory() {
     let after = peak_kib_after_a_kill();
     assert!(after < before + 1024, "from {before} KiB to {after}");
 }
+
+/// A source that reserves nothing, and steps the wall clock each time that it is asked. That is
+/// after a look has read the GPUs, and before it reads the claims and history.
+fn source_that_steps_the_clock(node: &Node, seconds: i64) -> &'static str {
+    let step = format!("read -r wall boot <clock; printf %s \"$((wall + {seconds})) $boot\" >next");
+    node.script("stepper", &format!("cd $RIG; {step}; mv next clock"));
+    "--source exec:stepper"
+}
+
+#[test]
+fn a_step_back_in_the_middle_of_a_look_takes_no_excuse_away() {
+    let node = Node::new(3);
+    node.use_fake_clock();
+    let deleted = ["-d 0 --for 1h", "-d 1 --for 10m"]
+        .map(|flags| node.claim(&format!("{flags} --format id")));
+    node.claim("-d 2 --for 10m");
+    let mut leased = ["0", "1", "2"].map(|device| node.intruder(device));
+    for id in deleted {
+        fs::remove_file(node.path(&format!("state/claim.{id}"))).unwrap();
+    }
+    node.pass_time(20 * 60);
+    // Otherwise the steps back would make every process seem older than the state folder.
+    node.step_clock(24 * 3600);
+    let flags = format!("{KILL} --overstay 30m {}", source_that_steps_the_clock(&node, -7200));
+    node.expect(&flags, 1, &leased.each_ref().map(|process| (process.pid(), "reported")));
+    leased.iter_mut().for_each(assert_alive);
+}
+
+#[test]
+fn a_step_forward_in_the_middle_of_a_look_gives_no_excuse() {
+    let node = Node::new(1);
+    node.use_fake_clock();
+    node.pass_time(-5);
+    node.claim("--for 1");
+    node.pass_time(5);
+    node.ok("rm $RIG/state/claim.*");
+    let intruder = node.intruder("0");
+    let flags = format!("--source claims {}", source_that_steps_the_clock(&node, 7200));
+    node.expect(&flags, 1, &[(intruder.pid(), "listed")]);
+}
+
+#[test]
+fn a_watcher_goes_on_honouring_a_deleted_lease_after_the_clock_steps() {
+    let node = Node::new(1);
+    node.use_fake_clock();
+    node.claim("--for 10m");
+    node.ok("rm $RIG/state/claim.*");
+    let leased = node.intruder("0");
+    let mut watcher = node.watcher("--overstay 0");
+    assert_eq!(watcher.line(), format!("{},reported", leased.pid()));
+    node.step_clock(3600);
+    node.passes(&watcher, 5);
+    assert_eq!(watcher.line_so_far(), None);
+}

@@ -2,7 +2,7 @@
 
 use crate::held::{OwnClaim, limit, stamp};
 use crate::ledger::mark;
-use crate::sys::clock::ClockSetting;
+use crate::model::time::ClockSetting;
 use crate::sys::lock;
 use jiff::Timestamp;
 use std::cell::Cell;

@@ -19,7 +19,9 @@ pub(crate) use surroundings::{in_host_pid_namespace, own_confinement, pid_namesp
 pub use table::{Listed, all, all_with_parents, lineage, roots_named};
 
 use super::{Pid, Signal, Uid};
-use jiff::{SignedDuration, Timestamp};
+use crate::model::time::ClockSetting;
+use crate::model::timing::after;
+use jiff::Timestamp;
 use procfs::process::Stat;
 use std::fs;
 use std::time::Duration;
@@ -46,6 +48,12 @@ impl ProcessId {
     pub fn is_running(self) -> bool {
         Self::of(self.pid) == Some(self)
     }
+
+    /// When it started, by a wall clock that is set so.
+    pub(crate) fn started(self, clock: ClockSetting) -> Timestamp {
+        let millis = self.start_ticks.saturating_mul(1000) / procfs::ticks_per_second();
+        after(clock.booted, Duration::from_millis(millis))
+    }
 }
 
 /// Returns the numbers on one line of /proc/PID/status, such as `Uid` or `Groups`. The file is read
@@ -60,11 +68,8 @@ pub fn status_numbers(pid: Pid, field: &str) -> Option<Vec<u32>> {
 pub fn identify(pid: Pid) -> Option<Identity> {
     let stat = running(pid)?;
     let owner = Uid(*status_numbers(pid, "Uid")?.first()?);
-    let uptime = nix::time::ClockId::CLOCK_BOOTTIME.now().ok()?;
-    let born = Duration::from_millis(stat.starttime * 1000 / procfs::ticks_per_second());
-    let age = SignedDuration::try_from(Duration::from(uptime).saturating_sub(born)).ok()?;
     let id = ProcessId { pid, start_ticks: stat.starttime };
-    Some(Identity { id, owner, name: stat.comm, started: Timestamp::now() - age })
+    Some(Identity { id, owner, name: stat.comm, started: id.started(ClockSetting::now()) })
 }
 
 pub fn is_stopped(pid: Pid) -> bool {
