@@ -167,10 +167,12 @@ impl<'a> Candidate<'a> {
 
     /// The memory that is left for this request, if the device has memory of its own.
     fn available(&self) -> Option<Mib> {
-        match self.budget {
-            Some(budget) => Some(budget - memory::booked(self.allocations)),
-            None => memory::available(self.device, self.allocations),
+        if let Some(budget) = self.budget {
+            return Some(budget - memory::booked(self.allocations));
         }
+        let mut all = self.allocations.to_vec();
+        all.extend(self.scope.outside_on(self.device));
+        memory::available(self.device, &all)
     }
 
     /// The memory to set aside. A request that names no size gets all of an enclosing share.

@@ -33,7 +33,7 @@ pub(super) fn available(device: &Device, allocations: &[&Allocation]) -> Option<
     let mut users = BTreeMap::<Uid, (Mib, Mib)>::new();
     for allocation in allocations {
         let (shares, _) = users.entry(allocation.owner).or_default();
-        *shares = *shares + allocation.slot.mem_mib.unwrap_or_default();
+        *shares = *shares + allocation.slot.mem_mib.unwrap_or(allocation.inside);
     }
     for process in &device.processes {
         if let Some(owner) = process.owner() {

@@ -1,4 +1,9 @@
 //! The part of the host that a request competes in: all of it, or one claim to divide.
+//!
+//! A stack that names no size sets no memory aside, so the shares inside it draw on the same memory
+//! as the shares beside it. Each side therefore counts the other's. Say that such a stack on an 80G
+//! device has a share of 50G inside it. A share outside it can then have 30G, and if it takes 20G,
+//! only 10G are left for another inside.
 
 use super::keep::Lending;
 use crate::model::Host;
@@ -10,7 +15,7 @@ use crate::model::process::Uid;
 use crate::model::request::Request;
 use crate::model::ticket::TicketId;
 use crate::model::timing::ClaimTiming;
-use crate::model::units::Fraction;
+use crate::model::units::{Fraction, Mib};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 
@@ -19,6 +24,8 @@ pub(super) struct Scope<'a> {
     pub host: &'a Host,
     pub parent: Option<&'a Claim>,
     pub allocations: Vec<Allocation>,
+    /// Where the parent is a stack of no size, the shares outside it that draw on the same memory.
+    outside: Vec<Allocation>,
     pub kept: Vec<Kept>,
     /// The claims that earlier tickets ask to yield.
     pub yielding: Vec<ClaimId>,
@@ -49,6 +56,8 @@ pub(super) struct Allocation {
     pub owner: Uid,
     pub extent: Extent,
     pub slot: Slot,
+    /// For a stack of no size, the total of the shares inside it.
+    pub inside: Mib,
     pub started: Timestamp,
     /// When it will have gone, if that is known.
     pub end: Option<Timestamp>,
@@ -64,11 +73,59 @@ pub enum Occupant {
     Ticket(TicketId),
 }
 
-/// The nearest ancestor that is still live. Only its owner and root may divide a claim.
+/// The nearest ancestor that is still live.
 pub fn live_parent<'a>(host: &'a Host, owner: Uid, ancestors: &[ClaimId]) -> Option<&'a Claim> {
-    let mut live =
-        ancestors.iter().rev().filter_map(|id| host.claim(id).or_else(|| host.booking(id)));
-    live.find(|parent| !parent.tentative && (parent.owner == owner || owner.is_root()))
+    live_ancestors(host, owner, ancestors).next()
+}
+
+/// The nearest comes first. Only its owner and root may divide a claim.
+fn live_ancestors<'a>(
+    host: &'a Host,
+    owner: Uid,
+    ancestors: &[ClaimId],
+) -> impl Iterator<Item = &'a Claim> {
+    let live = ancestors.iter().rev().filter_map(|id| host.claim(id).or_else(|| host.booking(id)));
+    live.filter(move |parent| !parent.tentative && (parent.owner == owner || owner.is_root()))
+}
+
+fn is_sizeless_stack(claim: &Claim) -> bool {
+    claim.extent == Extent::Stack && claim.mem_mib().is_none()
+}
+
+/// Whether nothing but stacks of no size lie between a claim and this one.
+fn is_inside(host: &Host, claim: &Claim, stack: &Claim) -> bool {
+    let around = live_ancestors(host, claim.owner, &claim.ancestors);
+    around.take_while(|it| is_sizeless_stack(it)).any(|it| it.id == stack.id)
+}
+
+/// The claim whose memory this one draws on, or `None` for the host's.
+fn source_of_memory<'a>(host: &'a Host, claim: &Claim) -> Option<&'a ClaimId> {
+    let mut around = live_ancestors(host, claim.owner, &claim.ancestors);
+    around.find(|it| !is_sizeless_stack(it)).map(|it| &it.id)
+}
+
+impl Allocation {
+    fn all_of<'a>(host: &'a Host, claim: &'a Claim) -> impl Iterator<Item = Self> {
+        let nested = if is_sizeless_stack(claim) { &host.claims[..] } else { &[] };
+        let inside = move |slot: &Slot| {
+            let slots =
+                nested.iter().filter(|it| is_inside(host, it, claim)).flat_map(|it| &it.devices);
+            slots.filter(|it| it.uuid == slot.uuid).filter_map(|it| it.mem_mib).sum()
+        };
+        claim.devices.iter().map(move |slot| Self {
+            occupant: Occupant::Claim(claim.id.clone()),
+            owner: claim.owner,
+            extent: claim.extent,
+            slot: slot.clone(),
+            inside: inside(slot),
+            started: claim.started,
+            end: claim.expected_end(host.now),
+            timing: claim.timing,
+            filling: claim.filling_until.is_some_and(|until| until > host.now),
+            prior: claim.prior_use.iter().find(|prior| prior.uuid == slot.uuid).cloned(),
+            group: claim.group,
+        })
+    }
 }
 
 impl<'a> Scope<'a> {
@@ -81,30 +138,29 @@ impl<'a> Scope<'a> {
             live_parent(host, claim.owner, &claim.ancestors).map(|found| &found.id)
                 == parent.map(|parent| &parent.id)
         };
-        let allocations = host.claims.iter().filter(divides_parent).flat_map(|claim| {
-            claim.devices.iter().map(|slot| Allocation {
-                occupant: Occupant::Claim(claim.id.clone()),
-                owner: claim.owner,
-                extent: claim.extent,
-                slot: slot.clone(),
-                started: claim.started,
-                end: claim.expected_end(host.now),
-                timing: claim.timing,
-                filling: claim.filling_until.is_some_and(|until| until > host.now),
-                prior: claim.prior_use.iter().find(|prior| prior.uuid == slot.uuid).cloned(),
-                group: claim.group,
-            })
-        });
+        let allocations_of = |is_wanted: &dyn Fn(&&Claim) -> bool| {
+            let claims = host.claims.iter().filter(is_wanted);
+            claims.flat_map(|claim| Allocation::all_of(host, claim)).collect()
+        };
+        let mut outside = Vec::new();
+        if let Some(stack) = parent.filter(|parent| is_sizeless_stack(parent)) {
+            outside = allocations_of(&|claim| {
+                claim.mem_mib().is_some()
+                    && source_of_memory(host, claim) == source_of_memory(host, stack)
+                    && !is_inside(host, claim, stack)
+            });
+        }
+        let allocations = allocations_of(&divides_parent);
         let (kept, yielding, summaries) = Default::default();
-        Self { host, parent, allocations: allocations.collect(), kept, yielding, summaries }
-            .recounted()
+        Self { host, parent, allocations, outside, kept, yielding, summaries }.recounted()
     }
 
     /// The scope when it had only so many allocations and kept devices.
     pub fn as_it_was(&self, allocations: usize, kept: usize) -> Self {
         let (allocations, kept) =
             (self.allocations[..allocations].into(), self.kept[..kept].into());
-        Self { allocations, kept, yielding: Vec::new(), summaries: Vec::new(), ..*self }.recounted()
+        let (outside, yielding, summaries) = (self.outside.clone(), Vec::new(), Vec::new());
+        Self { allocations, outside, kept, yielding, summaries, ..*self }.recounted()
     }
 
     pub fn allocate(&mut self, allocations: impl IntoIterator<Item = Allocation>) {
@@ -177,6 +233,11 @@ impl<'a> Scope<'a> {
     pub fn on(&self, device: &Device) -> Vec<&Allocation> {
         let is_here = |uuid| device.is(uuid) || self.is_in_pool_of(device, uuid);
         self.allocations.iter().filter(|allocation| is_here(&allocation.slot.uuid)).collect()
+    }
+
+    /// The shares outside this scope that draw on the device's memory too.
+    pub fn outside_on(&self, device: &Device) -> impl Iterator<Item = &Allocation> {
+        self.outside.iter().filter(|allocation| device.is(&allocation.slot.uuid))
     }
 
     fn is_in_pool_of(&self, device: &Device, uuid: &Uuid) -> bool {

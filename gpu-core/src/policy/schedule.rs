@@ -34,6 +34,7 @@ use crate::model::claim::{Claim, Extent, Slot};
 use crate::model::ids::{Index, Uuid};
 use crate::model::request::ExistingUse;
 use crate::model::ticket::{Ticket, TicketId, Turn};
+use crate::model::units::Mib;
 use std::collections::VecDeque;
 
 #[derive(Clone, Debug)]
@@ -223,6 +224,7 @@ impl<'a> Pass<'a, '_> {
             filling: grant.extent == Extent::Stack && slot.mem_mib.is_none(),
             prior: None,
             slot: slot.clone(),
+            inside: Mib(0),
             started: now,
             end: terms.timing.gone_by(now),
             timing: terms.timing.granted(now, grant.is_loan),

@@ -144,6 +144,11 @@ pub(super) fn assert_nothing_overlaps(host: &Host) {
             let here: Vec<&Claim> = host.claims_on(device).filter(is_beside).collect();
             let room = parent(claim).and_then(Claim::mem_mib).unwrap_or(CAPACITY);
             assert!(here.iter().filter_map(|claim| claim.mem_mib()).sum::<Mib>() <= room);
+            // The innermost shares must fit the device, whatever lies between.
+            let is_divided =
+                |outer: &Claim| host.claims.iter().any(|it| it.ancestors.contains(&outer.id));
+            let innermost = host.claims_on(device).filter(|it| !is_divided(it));
+            assert!(innermost.filter_map(Claim::mem_mib).sum::<Mib>() <= CAPACITY);
             assert!(parent(claim).is_none_or(|parent| parent.slot(device).is_some()));
             match claim.extent {
                 Extent::Whole => assert_eq!(here.len(), 1),

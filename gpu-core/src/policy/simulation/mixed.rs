@@ -49,11 +49,9 @@ fn outer_job(random: &mut Rng, gpus: u32) -> Job {
 /// Some of these outlive their parent, and some are still waiting when it ends.
 fn nested_job(random: &mut Rng, parent: usize, outer: Job) -> Job {
     let (arrives, runs) = (random.i64(0..outer.runs), random.i64(1..10 * MINUTE));
-    // A stack of no size sets no memory aside, so sizes inside it bind nothing outside it.
-    let can_have_size = !outer.stacks || outer.gib.is_some();
     Job {
         parent: Some(parent),
-        gib: random.choice([None, Some(5), Some(10)]).unwrap().filter(|_| can_have_size),
+        gib: random.choice([None, Some(5), Some(10)]).unwrap(),
         limit: random.bool().then_some(runs),
         grace: 10,
         ..Job::new(arrives, outer.owner, 1, runs)
