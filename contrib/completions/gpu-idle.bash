@@ -23,7 +23,7 @@ _gpu__idle() {
 
     case "${cmd}" in
         gpu__idle)
-            opts="-q -n -d -m -w -h -V --format --quiet --why --count --devices --among --exclude --mem --stack --min-free --model --max-util --max-used --settle --gate --wait --claim --config --state-dir --help --version"
+            opts="-q -d -m -w -n -h -V --format --quiet --why --devices --among --exclude --mem --stack --min-free --model --max-util --max-used --settle --gate --wait --claim --config --state-dir --count --help --version"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -31,14 +31,6 @@ _gpu__idle() {
             case "${prev}" in
                 --format)
                     COMPREPLY=($(compgen -W "lines list uuid json" -- "${cur}"))
-                    return 0
-                    ;;
-                --count)
-                    COMPREPLY=($(compgen -f "${cur}"))
-                    return 0
-                    ;;
-                -n)
-                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --devices)
@@ -110,6 +102,14 @@ _gpu__idle() {
                     return 0
                     ;;
                 --state-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --count)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -n)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -2,7 +2,6 @@ complete -c gpu-idle -l format -d 'lines, list (0,1), uuid or json' -r -f -a "li
 list\t''
 uuid\t''
 json\t''"
-complete -c gpu-idle -s n -l count -d 'How many, all or nothing: N, MIN-MAX or `all` [default: 1]' -r
 complete -c gpu-idle -s d -l devices -d 'Exactly these: indices, ranges or UUIDs; `-` reads stdin' -r
 complete -c gpu-idle -l among -d 'Choose from these, earlier ones preferred' -r
 complete -c gpu-idle -l exclude -d 'Never these' -r
@@ -18,6 +17,7 @@ complete -c gpu-idle -s w -l wait -d 'Wait at most this long: 90, 1.5h, 1h30m; 0
 complete -c gpu-idle -l claim -d 'Choose within this claim of yours, by ID or tag [env: GPU_CLAIM]' -r
 complete -c gpu-idle -l config -d 'The config file; hold files lie beside it [env: GPU_CONFIG]' -r -F
 complete -c gpu-idle -l state-dir -d 'The folder of claims [env: GPU_STATE_DIR]' -r -F
+complete -c gpu-idle -s n -l count -d 'How many, all or nothing: N, MIN-MAX or `all` [default: every free one]' -r
 complete -c gpu-idle -s q -l quiet -d 'Print nothing; only set the exit status'
 complete -c gpu-idle -l why -d 'Explain each device instead'
 complete -c gpu-idle -s h -l help -d 'Print help'

@@ -7,6 +7,7 @@ use crate::{lease, show};
 use anyhow::{Context, Result, ensure};
 use gpu_core::config::Config;
 use gpu_core::sys::clock::show_time;
+use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, user};
 use gpu_core::{Ask, Booked, Claim, Label, Site, Slot, Tag, between, cli, resolve, show_duration};
@@ -140,7 +141,7 @@ fn describe(booking: &Claim) -> String {
 fn whom_to_ask(booking: &Claim, other: &Claim) -> String {
     let is_shared = |slot: &&Slot| other.devices.iter().any(|theirs| theirs.uuid == slot.uuid);
     let shared = booking.devices.iter().filter(is_shared);
-    let shared: Vec<String> = shared.map(|slot| slot.index.to_string()).collect();
+    let shared = join(shared.map(|slot| slot.index), ",");
     let end = other.end().map_or("no limit".into(), |end| format!("until {}", show_time(end)));
     let what = other.label.command.as_deref().or(other.label.tag.as_ref().map(|tag| tag.as_str()));
     let what = what.map(|what| format!("{what}, ")).unwrap_or_default();
@@ -149,9 +150,5 @@ fn whom_to_ask(booking: &Claim, other: &Claim) -> String {
     } else {
         format!("ask {}", user::name(other.owner))
     };
-    format!(
-        "you get GPU {} only when claim {} ends ({what}{end}); {ask}",
-        shared.join(","),
-        other.id
-    )
+    format!("you get GPU {shared} only when claim {} ends ({what}{end}); {ask}", other.id)
 }

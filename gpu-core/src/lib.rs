@@ -36,7 +36,7 @@ pub use model::list::{List, Selector};
 pub use model::name::{Named, named_by};
 pub use model::request::{Cap, Count, ExistingUse};
 pub use model::ticket::Ticket;
-pub use model::timing::{ClaimTiming, Timing};
+pub use model::timing::Timing;
 pub use model::units::{Fraction, Mib, Size, between, parse_duration, show_duration};
 pub use policy::coverage::{covering, in_use};
 pub use policy::forecast::{Forecast, forecast};

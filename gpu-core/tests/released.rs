@@ -8,6 +8,7 @@ use anyhow::Result;
 use gpu_core::cli::select::SelectArgs;
 use gpu_core::cli::table::printable_json;
 use gpu_core::config::{Config, ConfigArgs, Section, absolute_path, positive_duration};
+use gpu_core::scheduler::{Client, Job, sge, slurm};
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, Uid, text};
@@ -174,6 +175,9 @@ fn text_is_read_and_shown_as_it_was() -> Result<()> {
 // These fork or depend on who owns the state folder, so only their signatures are checked.
 #[allow(dead_code, reason = "older compilers miss its use in an unnamed constant")]
 type EndsBy = fn(Deadline) -> bool;
+const _: fn(&str) -> bool = gpu_core::cli::progress::is_waiting_line;
+const _: fn(&Client, &str) -> Result<Vec<sge::Listed>> = sge::jobs;
+const _: fn(&Client) -> Result<Vec<Job>> = slurm::jobs;
 const _: fn(&mut Site, Held, EndsBy) -> Result<()> = holder::detach;
 const _: fn(&mut Site, Held, Vec<ProcessId>) -> Result<()> = holder::detach_until_exit;
 const _: fn(&Held, ProcessId) -> Result<Pid> = holder::share_lock_until_exit;

@@ -2,6 +2,7 @@
 
 use crate::shell::Prelude;
 use gpu_core::cli::select::SelectArgs;
+use gpu_core::config::Config;
 use gpu_core::config::{ConfigArgs, positive_duration};
 use gpu_core::sys::Signal;
 use gpu_core::{Note, Tag, parse_duration};
@@ -124,4 +125,14 @@ pub struct Args {
     pub select: SelectArgs,
     #[command(flatten)]
     pub files: ConfigArgs,
+}
+
+impl Args {
+    pub fn startup_time(&self, config: &Config) -> Duration {
+        self.startup_time.unwrap_or(config.startup_time)
+    }
+
+    pub fn enforces(&self, config: &Config) -> bool {
+        self.enforce || config.enforce
+    }
 }

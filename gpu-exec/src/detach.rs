@@ -63,13 +63,13 @@ impl Caller {
         self.0.borrow().is_some()
     }
 
-    /// Accepts the job, and writes to these files from now on. A second call does nothing.
-    pub fn let_go(&self, stdout: &File, stderr: &File) -> Result<()> {
+    /// Accepts the job, and writes its own messages to this file from now on. A second call does nothing.
+    pub fn let_go(&self, messages: &File) -> Result<()> {
         let Some(mut accept) = self.0.take() else { return Ok(()) };
         // A shell's `$(…)` and sshd both wait until nobody has their pipes open.
         dup2_stdin(File::open("/dev/null")?)?;
-        dup2_stdout(stdout)?;
-        dup2_stderr(stderr)?;
+        dup2_stdout(messages)?;
+        dup2_stderr(messages)?;
         outlive_parent();
         accept.write_all(b"\n").context("the caller has gone")
     }

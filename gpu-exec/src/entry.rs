@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 pub struct Entry {
     /// Bit n − 1 is set if signal n was ignored.
     ignored: u64,
-    pub blocked: libc::sigset_t,
+    blocked: libc::sigset_t,
     pub closed: [bool; 3],
 }
 

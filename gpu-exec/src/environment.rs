@@ -21,7 +21,7 @@ pub fn of_job(
     } else {
         Spelling::Safest
     };
-    let memory = if args.enforce || site.config.enforce {
+    let memory = if args.enforces(&site.config) {
         MemoryVariables::with_caps(claim, command)
     } else {
         MemoryVariables::of(claim)

@@ -2,8 +2,8 @@
 //!
 //! The wrapper waits for a claim, starts the command with a copy of the claim's lock, and
 //! supervises it. If nothing of the job is left when the command exits, the wrapper releases the
-//! claim. Otherwise it forks a keeper, which takes over the claim and the time limit, so that the
-//! caller gets the command's status at once.
+//! claim. Otherwise, if a caller is waiting, it forks a keeper. That takes over the claim and the
+//! time limit, so that the caller gets the command's status at once.
 
 use crate::allowance::Allowance;
 use crate::args::Args;
@@ -62,6 +62,11 @@ impl Report {
     }
 }
 
+/// A job's first run has its plain ID. The second has `-2` added, and so on.
+pub fn run_id(job: &ClaimId, earlier_runs: usize) -> ClaimId {
+    if earlier_runs == 0 { job.clone() } else { job.part(earlier_runs + 1) }
+}
+
 /// Puts the job's limits into its request. `--deadline` runs from this call.
 pub fn plan(site: &mut Site, ask: &mut Ask, args: &Args) -> Result<Allowance> {
     // Only the default depends on nesting, so most launches are spared this look at the claims.
@@ -107,7 +112,7 @@ pub fn run(
             command: command_name(args),
         },
         process: ProcessId::of(Pid::this()),
-        startup_time: args.startup_time.unwrap_or(site.config.startup_time),
+        startup_time: args.startup_time(&site.config),
     };
     let descendants = Descendants::before_the_job();
     let id = job.id.clone();

@@ -26,6 +26,7 @@ mod spawn;
 mod standby;
 mod status;
 mod supervise;
+mod words;
 
 #[cfg(fuzzing)]
 pub use {args::Args, batch::lines::Splitter, batch::task::Parser};

@@ -69,7 +69,7 @@ impl Orphans {
             && orphan.session != pid
             && self.known.iter().any(|known| known.session == orphan.session);
         joined_a_session_of_the_job
-            || process::environment(pid).contains(&("GPU_CLAIM".into(), self.claim.as_str().into()))
+            || keeper::started_under(pid).as_ref() == Some(&self.claim)
             || keeper::has_lock(pid, &self.claim)
     }
 }

@@ -10,16 +10,6 @@ const FIRST: Duration = Duration::from_millis(500);
 /// keeps GPUs open, and an administrator from resetting them.
 const SLOWEST: Duration = Duration::from_secs(60);
 
-/// Why a reading is asked for.
-#[derive(Clone, Copy)]
-pub enum Occasion {
-    Sample,
-    /// The job may have reached another GPU.
-    Lead,
-    /// A share is being enforced. The probe is kept for the next second's reading.
-    EverySecond,
-}
-
 pub struct Sampler {
     pause: Duration,
     pub due: Deadline,
@@ -37,7 +27,7 @@ impl Sampler {
     pub fn ask_now(&mut self, site: &mut Site, held: &OwnClaim) {
         *self = Self::new(site);
         if site.probe.is_real() {
-            self.ask(site, held, Vec::new(), Occasion::Sample);
+            self.ask(site, held, Vec::new(), false);
         }
     }
 
@@ -52,13 +42,14 @@ impl Sampler {
     }
 
     /// Only the job's own GPUs and `others` are read, since each one costs the driver time.
-    pub fn ask(&mut self, site: &mut Site, held: &OwnClaim, others: Vec<Index>, why: Occasion) {
+    /// `keeps_probe` says that the next reading is only a second away.
+    pub fn ask(&mut self, site: &mut Site, held: &OwnClaim, others: Vec<Index>, keeps_probe: bool) {
         if site.host_wide_hold().is_some() {
             // An open driver would keep the administrator from resetting the other GPUs.
             site.probe.stop();
             return;
         }
-        self.lets_go = self.pause == SLOWEST && !matches!(why, Occasion::EverySecond);
+        self.lets_go = self.pause == SLOWEST && !keeps_probe;
         let mut devices = others;
         devices.extend(held.claim.devices.iter().map(|slot| slot.index));
         devices.sort_unstable();

@@ -1,7 +1,7 @@
 //! The shell that runs a `--shell` command, or a line of a batch.
 
+use crate::command::is_executable;
 use gpu_core::config::Config;
-use nix::unistd::{AccessFlags, access};
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
@@ -15,7 +15,7 @@ pub struct Prelude {
 
 /// Returns the program and arguments that run `words` as one command line.
 pub fn command(config: &Config, prelude: Option<&Prelude>, words: &[OsString]) -> Vec<OsString> {
-    let shell = config.shell().map_or_else(default, PathBuf::from);
+    let shell = config.shell.clone().unwrap_or_else(default);
     let mut line = prelude.map(|prelude| prelude.script.clone()).unwrap_or_default();
     line.push(words.join(OsStr::new(" ")));
     let mut command = vec![shell.clone().into()];
@@ -40,6 +40,6 @@ fn default() -> PathBuf {
     folders
         .chain(["/bin".into()])
         .map(|folder| folder.join("bash"))
-        .find(|bash| bash.is_file() && access(bash, AccessFlags::X_OK).is_ok())
+        .find(|bash| is_executable(bash))
         .unwrap_or_else(|| "/bin/sh".into())
 }

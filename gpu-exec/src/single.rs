@@ -103,10 +103,7 @@ impl Single {
     fn run_once(&mut self) -> Result<Report> {
         let (args, ask, allowance) = (&self.args, &self.ask, &self.allowance);
         let (log, caller) = (self.log.as_ref(), self.caller.as_ref());
-        let id = match args.restarts {
-            0 => self.id.clone(),
-            restarts => self.id.part(restarts as usize + 1),
-        };
+        let id = job::run_id(&self.id, args.restarts as usize);
         let mut detached =
             caller.zip(log).map(|(caller, log)| Detached { caller, log, has_said_why: args.quiet });
         let listener = detached.as_mut().map(|it| it as &mut dyn Listener);
@@ -115,7 +112,7 @@ impl Single {
             self.claim = Some(claim.clone());
             let Some(log) = log else { return Ok(()) };
             log.begin_run(claim, &log::command_line(args))?;
-            caller.map_or(Ok(()), |caller| caller.let_go(&log.stderr, &log.stderr))
+            caller.map_or(Ok(()), |caller| caller.let_go(&log.stderr))
         })
     }
 
@@ -167,7 +164,7 @@ impl Listener for Detached<'_> {
                 if self.caller.is_waiting() && !std::mem::replace(&mut self.has_said_why, true) {
                     cli::warn(format_args!("waiting for {reason}"));
                 }
-                if let Err(error) = self.caller.let_go(&self.log.stderr, &self.log.stderr) {
+                if let Err(error) = self.caller.let_go(&self.log.stderr) {
                     cli::warn(format_args!("{error:#}"));
                 }
             }

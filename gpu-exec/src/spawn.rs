@@ -101,7 +101,7 @@ extern "C" fn become_command(launch: *mut c_void) -> c_int {
                 if entry.ignores(signal) { libc::SIG_IGN } else { libc::SIG_DFL },
             );
         }
-        libc::sigprocmask(libc::SIG_SETMASK, &entry.blocked, std::ptr::null_mut());
+        entry.restore_signal_mask();
         libc::execvpe(launch.program, launch.argv.as_ptr(), launch.envp.as_ptr());
         launch.errno = *libc::__errno_location();
         libc::_exit(127)

@@ -16,6 +16,7 @@ Exit status: 0 found, 1 not found, 2 error.";
 /// Print the GPUs that a request could have now, without claiming them
 #[derive(clap::Parser)]
 #[command(name = "gpu-idle", version, after_help = AFTER_HELP, args_override_self = true)]
+#[command(mut_arg("count", |arg| arg.help("How many, all or nothing: N, MIN-MAX or `all` [default: every free one]")))]
 pub struct Args {
     /// lines, list (0,1), uuid or json
     #[arg(long, value_enum, default_value = "lines", hide_possible_values = true)]

@@ -11,7 +11,7 @@ use gpu_core::sys::{Uid, user};
 use gpu_core::{Site, Tag, cli};
 use std::path::PathBuf;
 
-pub fn list(site: &mut Site, args: &Args) -> Result<()> {
+pub fn list(site: &Site, args: &Args) -> Result<()> {
     let folder = match &args.log_dir {
         Some(folder) => folder.clone(),
         None => folder_of_only_batch(site)?,

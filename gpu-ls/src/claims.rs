@@ -70,7 +70,7 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
             Cell::Time(claim.started),
             Cell::maybe(claim.end(), Cell::Time),
             count(keeper::pid_in_charge(claim).map(|pid| pid.0)),
-            Cell::maybe(claim.ancestors.iter().rfind(|id| host.claim(id).is_some()), Cell::text),
+            Cell::maybe(host.parent_of(claim).map(|parent| &parent.id), Cell::text),
             Cell::maybe(in_use, Cell::Flag),
             Cell::maybe(claim.label.command.as_ref(), Cell::text),
             Cell::text(show_uuids(&claim.devices)),

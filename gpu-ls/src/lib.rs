@@ -42,6 +42,10 @@ fn list(mut args: Args) -> Result<u8> {
         args.table != Listing::Usage || args.tag.is_none(),
         "usage is counted by user and not by tag; `gpu-ls history --tag TAG` lists a tag's jobs"
     );
+    ensure!(
+        args.table == Listing::Batch || args.log_dir.is_none(),
+        "--log-dir is for a batch's lines; add `batch`"
+    );
     if args.me {
         args.user = Some(Uid::effective());
     }
@@ -66,7 +70,7 @@ fn list(mut args: Args) -> Result<u8> {
         _ if args.watch => watch::run(&mut site, &mut args),
         Listing::History => past::history(&site, &args),
         Listing::Usage => past::usage(&site, &args),
-        Listing::Batch => batch::list(&mut site, &args),
+        Listing::Batch => batch::list(&site, &args),
         Listing::Devices => {
             let host = now::confirmed(site.survey(Deadline::Never)?);
             devices::table(&site, &host, &args)?.finish()

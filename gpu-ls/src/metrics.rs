@@ -66,9 +66,7 @@ pub fn print(site: &mut Site) -> Result<()> {
     let up = !host.gpus.devices.is_empty() || !host.gpus.faults.is_empty();
     page.gauge("probe_success", "Whether the GPUs could be listed.", [(Vec::new(), f64::from(up))]);
     devices(&mut page, &host, site);
-    let outermost = || {
-        host.claims.iter().filter(|claim| claim.ancestors.iter().all(|id| host.claim(id).is_none()))
-    };
+    let outermost = || host.claims.iter().filter(|claim| host.parent_of(claim).is_none());
     page.gauge(
         "claims",
         "Live claims, apart from nested ones.",

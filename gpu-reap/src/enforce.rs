@@ -6,7 +6,6 @@
 //! a break: the process starts again from the warning.
 
 use crate::confirm::confirm;
-use crate::grace::Streaks;
 use crate::inquiry::Inquiry;
 use crate::judge::Finding;
 use crate::kill::{KillSignal, send_signal};
@@ -14,6 +13,7 @@ use crate::outlets::Outlets;
 use crate::report;
 use crate::settings::Settings;
 use crate::source::Source;
+use crate::streaks::Streaks;
 use anyhow::Result;
 use gpu_core::show_duration;
 use gpu_core::sys::process::ProcessId;
@@ -92,7 +92,7 @@ impl<'a> Enforcer<'a> {
                 let grace = show_duration(self.settings.grace);
                 let warning =
                     format!("{name}: {reason}; it will be ended in {grace} unless {way_out}");
-                self.settings.notifier.warn_user(owner, &warning);
+                self.outlets.tell_user(owner, &warning);
             }
         }
     }

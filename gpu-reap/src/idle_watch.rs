@@ -4,10 +4,10 @@
 //! look of this run has found it so. One that works, or cannot be read, starts again from nothing.
 //! Such a claim is only ever reported: it is within its rights, and may hold unsaved work.
 
-use crate::grace::Streaks;
 use crate::idle::{IdleClaim, Idleness};
 use crate::outlets::Outlets;
 use crate::report::{self, Action, Pass, Row, RowSubject};
+use crate::streaks::Streaks;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::{ClaimId, show_duration};
 use std::collections::BTreeSet;

@@ -119,7 +119,7 @@ impl<'a> Inquiry<'a> {
     ) -> Result<bool> {
         let mut found = self.finder.locks(&self.site, suspects, afresh);
         // A keeper may have put its file back since the survey, and closed the deleted one.
-        found.extend(self.site.ledger.snapshot(host.now)?.claims);
+        found.extend(self.site.ledger.snapshot_of_claims(host.now)?.claims);
         let before = host.claims.len();
         for claim in found {
             if !host.claims.iter().any(|known| known.id == claim.id && known.owner == claim.owner) {

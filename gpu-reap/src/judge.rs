@@ -206,10 +206,12 @@ fn unreserved(
         ));
     }
     let own_claims = host.claims.iter().filter(|claim| Some(claim.owner) == used.process.owner());
-    let unseen = own_claims
-        .flat_map(|claim| &claim.devices)
-        .any(|slot| host.gpus.device(&slot.uuid).is_none());
-    let may_be_at_home_unseen = unseen && !host.gpus.faults.is_empty();
+    let cannot_be_seen = |uuid| {
+        let is_unread = host.gpus.device(uuid).is_none() && !host.gpus.faults.is_empty();
+        is_unread || host.gpus.hides_processes(uuid)
+    };
+    let may_be_at_home_unseen =
+        own_claims.flat_map(|claim| &claim.devices).any(|slot| cannot_be_seen(&slot.uuid));
     let device = match host.gpus.device(&used.uuid) {
         Some(device) if !may_be_at_home_unseen => device,
         _ => return Verdict::Unknown("its owner has claimed a device that cannot be read".into()),

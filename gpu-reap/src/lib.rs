@@ -5,7 +5,6 @@ mod changes;
 mod confirm;
 mod deleted;
 mod enforce;
-mod grace;
 mod idle;
 mod idle_watch;
 mod inquiry;
@@ -20,6 +19,7 @@ mod report;
 mod settings;
 mod source;
 mod spare;
+mod streaks;
 mod usage;
 mod watch;
 

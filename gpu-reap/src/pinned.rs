@@ -4,15 +4,14 @@
 //! a forked child outlives it, the memory stays: under the dead PID, or under no PID at all. Such
 //! memory is only reported, since having a device open does not prove that a process is the cause.
 
-use crate::grace::Streaks;
 use crate::judge::{Finding, Verdict};
-use gpu_core::sys::process::{self, Identity, ProcessId};
+use crate::streaks::Streaks;
+use gpu_core::sys::process::{self, Identity, Listed, ProcessId};
 use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, Uid, user};
 use gpu_core::{Claim, Device, Host, Index, Mib, Size, Uuid, Vendor};
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::time::{Duration, Instant};
 
 /// The driver may take this long to free the memory of a job that has ended normally.
@@ -62,9 +61,7 @@ pub fn find(host: &Host, uses: &[Finding], max_used: Size) -> Vec<PinnedMemory> 
 
 /// Tells a PID that could not be identified because it has ended from one that is hidden from us.
 fn has_gone(pid: Pid) -> bool {
-    let is_zombie =
-        || fs::read(format!("/proc/{pid}/stat")).is_ok() && ProcessId::of(pid).is_none();
-    pid.is_unused() || is_zombie()
+    pid.is_unused() || Listed::of(pid).is_some_and(|process| process.has_ended)
 }
 
 /// How much memory on the device could belong to a reservation, beyond what is seen to.
@@ -82,11 +79,10 @@ fn reserved_room(host: &Host, device: &Device, uses: &[Finding]) -> Mib {
         // one of them.
         return if covered.next().is_some() { ALL } else { Mib(0) };
     }
-    let outermost =
-        claims.filter(|claim| claim.ancestors.iter().all(|id| host.claim(id).is_none()));
-    let booked: Option<Mib> = outermost.map(|claim| slot_here(claim)?.mem_mib).sum();
+    let outermost = claims.filter(|claim| host.parent_of(claim).is_none());
+    let set_aside: Option<Mib> = outermost.map(|claim| slot_here(claim)?.mem_mib).sum();
     let seen = covered.filter_map(|finding| finding.used.process.memory).sum();
-    booked.map_or(ALL, |booked| booked - seen)
+    set_aside.map_or(ALL, |size| size - seen)
 }
 
 /// Waits out memory that only lingers, and explains the rest once.

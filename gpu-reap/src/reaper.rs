@@ -1,7 +1,6 @@
 //! One pass: look, deal with whatever has gone on for long enough, and say what was found.
 
 use crate::enforce::{Enforcer, Stage};
-use crate::grace::Streaks;
 use crate::idle_watch::IdleWatch;
 use crate::inquiry::{Findings, Inquiry};
 use crate::judge::{Finding, Verdict};
@@ -9,6 +8,7 @@ use crate::outlets::Outlets;
 use crate::pinned::PinnedWatch;
 use crate::report::{self, Action, Key, Pass, Row, RowSubject};
 use crate::settings::Settings;
+use crate::streaks::Streaks;
 use anyhow::{Result, anyhow};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::{Claim, ClaimId, Kind, Origin, Site, between, show_duration};

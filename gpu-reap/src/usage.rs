@@ -2,7 +2,7 @@
 
 use gpu_core::sys::Pid;
 use gpu_core::sys::process::{self, ProcessId};
-use gpu_core::{ClaimId, GpuProcess, Host, Index, Inventory, Kind, Uuid};
+use gpu_core::{ClaimId, GpuProcess, Host, Index, Inventory, Kind, Uuid, keeper};
 
 #[derive(Clone, Debug)]
 pub struct Use {
@@ -60,14 +60,9 @@ pub fn look_closer(uses: &mut [Use], host: &Host) {
             used.lineage = process::lineage(pid).collect();
         }
         if host.ended.iter().any(|claim| claim.kind == Kind::Lock && claim.owner == owner) {
-            used.started_under = claim_in_environment(pid);
+            used.started_under = keeper::started_under(pid);
         }
     }
-}
-
-fn claim_in_environment(pid: Pid) -> Option<ClaimId> {
-    let (_, id) = process::environment(pid).into_iter().find(|(name, _)| name == "GPU_CLAIM")?;
-    id.to_str()?.parse().ok()
 }
 
 /// Returns the mark of a container runtime in the process's cgroups. This finds even the containers

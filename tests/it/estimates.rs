@@ -45,20 +45,6 @@ impl Midday {
 }
 
 #[test]
-fn the_new_columns_follow_the_released_ones() {
-    let rig = Rig::new(1);
-    for (table, end) in [
-        ("devices", ",reason,mig,free_by"),
-        ("claims", ",command,uuids,from,preemptible"),
-        ("queue", ",tag,command,starts_by"),
-        ("history", ",mem_mib,parent,preempted_by"),
-    ] {
-        let header = rig.ok(&format!("gpu-ls {table} --csv | sed -n 1p"));
-        assert!(header.contains(end), "{header}");
-    }
-}
-
-#[test]
 fn a_jobs_limit_is_listed_as_when_it_expires() {
     let rig = Rig::new(4);
     let flags = ["-t 2h", "-t 2h --deadline 1h", "", "--preemptible"];

@@ -139,14 +139,6 @@ fn script_without_a_shebang_runs_even_with_many_arguments() {
 }
 
 #[test]
-fn shell_flag_joins_the_words_into_a_command_line() {
-    let rig = Rig::new(2);
-    assert_eq!(rig.ok("gpu-exec -d 1 --shell echo 'a$CUDA_VISIBLE_DEVICES' '|' tr a b"), "b1");
-    assert_eq!(rig.tool("gpu-exec --shell 'exit 7'").run().code(), 7);
-    assert_eq!(rig.tool("gpu-exec --shell -- -x").run().code(), 127);
-}
-
-#[test]
 fn job_gets_its_devices_in_bus_order_and_nothing_else_changes() {
     let rig = Rig::new(3);
     let uuids: Vec<_> = Scene::with_gpus(3).gpus.into_iter().map(|gpu| gpu.uuid).collect();

@@ -1,5 +1,6 @@
 //! Devices that a site's own command lists.
 
+use crate::reap::node::{KILL, Node, assert_alive};
 use crate::rig::*;
 
 const HEADER: &str = "index,uuid,name,mem_total_mib,mem_used_mib,util_pct,pids,fault";
@@ -217,4 +218,15 @@ fn pids_that_are_not_available_are_not_taken_for_none() {
     rig.ok("gpu-reap --source claims");
     rig.write("etc/table", "index,uuid,pids\n0,a,[N/A]\n");
     rig.tool("gpu-reap --source claims").run().fails(2, "lists no processes");
+}
+
+#[test]
+fn a_job_whose_own_device_lists_no_processes_is_not_ended_for_a_context_on_another() {
+    let node = Node::new(0);
+    node.configure("probe = 'exec:cat table'", "");
+    let mut job = node.ordinary(HOLD).start().ready();
+    node.write("etc/table", format!("index,uuid,pids\n0,a,[N/A]\n1,b,{}\n", job.pid()));
+    node.claim("-d 0 --for 1h");
+    node.expect(KILL, 2, &[(job.pid(), "unjudged")]);
+    assert_alive(&mut job);
 }

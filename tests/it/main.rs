@@ -46,6 +46,7 @@ mod screen;
 mod services;
 mod shares;
 mod sharing;
+mod shell;
 mod signals;
 mod soak;
 mod sweeps;

@@ -1,12 +1,7 @@
 //! Claims that must not overlap when leases, renewals, clocks or the state folder go wrong.
 
+use crate::bookings::with_clock;
 use crate::rig::*;
-
-fn with_clock(gpus: usize) -> Rig {
-    let rig = Rig::new(gpus);
-    rig.use_fake_clock();
-    rig
-}
 
 /// Starts `words` on a driver of its own, which does not answer until the test lets it.
 fn stalled_in_its_probe(rig: &Rig, words: &str) -> (Running, Rig) {
@@ -147,7 +142,7 @@ fn a_nested_job_waits_for_the_memory_of_the_one_before() {
     for listed in [true, false] {
         let rig = Rig::new(1);
         let lease = rig.ok("gpu-claim --for 1h --format id");
-        rig.scene(|scene| scene.linger = Some(Linger { listed, millis: None }));
+        rig.scene(|scene| scene.linger = Some(Linger { listed }));
         rig.ok(&format!("gpu-exec --claim {lease} use-gpu 70000 true"));
         let mut next = rig.waiter(&format!("--claim {lease}"));
         rig.scene(|scene| scene.linger = None);

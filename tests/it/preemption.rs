@@ -191,16 +191,6 @@ fn a_preemptible_job_runs_on_a_kept_device_until_its_keeper_can_start() {
 }
 
 #[test]
-fn a_job_yields_when_a_booking_of_its_device_begins() {
-    let rig = host(1);
-    rig.use_fake_clock();
-    rig.ok("gpu-claim --from +1h --for 1h");
-    let mut victim = preemptible(&rig, "saves");
-    rig.pass_time(3601);
-    assert_eq!(victim.exit().code(), Some(76));
-}
-
-#[test]
 fn leftovers_yield_too() {
     let rig = host(1);
     let mut job = preemptible(&rig, "-s 1h --shell 'exec 3<&0; saves <&3 &'");

@@ -2,7 +2,6 @@
 
 use crate::rig::*;
 use crate::terminal::{CTRL_D, CTRL_Z, PROMPT, Terminal};
-use jiff::Timestamp;
 
 const TIME_LEFT: &str = "sh -c 'echo ${GPU_TIME_LEFT-none}'";
 
@@ -11,13 +10,6 @@ const TIME_LEFT: &str = "sh -c 'echo ${GPU_TIME_LEFT-none}'";
 fn minutes_for(rig: &Rig, flags: &str) -> Option<u64> {
     let left = rig.ordinary(&format!("gpu-exec {flags} {TIME_LEFT}")).run().ok();
     (left != "none").then(|| (left.parse::<u64>().unwrap() + 30) / 60)
-}
-
-/// The minutes from the start of the only claim to its public end.
-#[track_caller]
-fn minutes_listed(rig: &Rig) -> i64 {
-    let time = |column| rig.column("claims", column).parse::<Timestamp>().unwrap().as_second();
-    (time("expires") - time("started") + 30) / 60
 }
 
 fn renew(rig: &Rig, length: &str) {
@@ -39,16 +31,11 @@ fn the_earlier_of_timeout_and_deadline_is_listed_as_expires() {
     for (flags, minutes) in [("-t 2h", 120), ("--deadline 1h", 60), ("-t 2h --deadline 1h", 60)] {
         let rig = Rig::new(1);
         let _job = rig.holder(flags, "0");
-        assert_eq!(minutes_listed(&rig), minutes, "{flags}");
+        assert_eq!(crate::bookings::minutes(&rig), minutes, "{flags}");
     }
     let rig = Rig::new(1);
     let _job = rig.holder("-t 0", "0");
     assert_eq!(rig.column("claims", "expires"), "null");
-}
-
-#[test]
-fn a_limit_of_ten_years_ends_nothing() {
-    assert_eq!(Rig::new(1).ok("gpu-exec -t 3650d --deadline 3650d -k 3650d echo ran"), "ran");
 }
 
 #[test]
@@ -58,7 +45,7 @@ fn a_batch_publishes_its_deadline_and_each_lines_own_limit() {
         let mut batch = rig.tool(&format!("gpu-exec --batch - -t 5h {flags}")).start();
         batch.send("-t 2h -- echo started; exec sleep 600\n");
         batch.line();
-        assert_eq!(minutes_listed(&rig), minutes);
+        assert_eq!(crate::bookings::minutes(&rig), minutes);
         batch.signal(Signal::SIGTERM);
         batch.finish();
     }
@@ -73,7 +60,7 @@ fn a_clock_that_is_set_during_the_wait_does_not_move_a_deadline() {
     rig.step_clock(-7200);
     running.finish().ok();
     job.line();
-    assert_eq!(minutes_listed(&rig), 60);
+    assert_eq!(crate::bookings::minutes(&rig), 60);
 }
 
 #[test]
@@ -152,7 +139,7 @@ fn a_renewed_job_outlives_its_first_limit_and_ends_at_the_new_one() {
     rig.use_fake_clock();
     let mut job = rig.holder("-t 1h", "0");
     renew(&rig, "+1h");
-    assert_eq!(minutes_listed(&rig), 120);
+    assert_eq!(crate::bookings::minutes(&rig), 120);
     rig.pass_time(90 * 60);
     await_upkeep(&rig);
     job.send("alive\n");
@@ -199,7 +186,7 @@ fn a_renewed_limit_survives_the_deletion_of_the_claims_file() {
     renew(&rig, "+1h");
     rig.ok("rm $RIG/state/claim.*");
     job.says("is back");
-    assert_eq!(minutes_listed(&rig), 120);
+    assert_eq!(crate::bookings::minutes(&rig), 120);
 }
 
 #[test]
@@ -215,7 +202,7 @@ fn a_job_on_a_terminal_is_warned_before_each_limit_with_a_command_that_renews_it
         rig.ok(&terminal.shows("`\r\n"));
         await_upkeep(&rig);
     }
-    assert_eq!(minutes_listed(&rig), 180);
+    assert_eq!(crate::bookings::minutes(&rig), 180);
     terminal.types(CTRL_D);
     let (status, rest) = terminal.finish();
     assert_eq!((status.code(), rest.as_str()), (Some(0), ""));
@@ -230,7 +217,7 @@ fn the_warning_suggests_no_more_than_the_maximum_allows() {
         let job = rig.ordinary(&format!("gpu-exec -t {limit} {HOLD}"));
         let mut terminal = Terminal::start(job, 200);
         terminal.line();
-        rig.pass_time((minutes_listed(&rig) - 4) * 60);
+        rig.pass_time((crate::bookings::minutes(&rig) - 4) * 60);
         let warning = terminal.line();
         assert!(warning.ends_with(advice), "{warning}");
     }

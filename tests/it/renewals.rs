@@ -28,7 +28,7 @@ fn a_plus_adds_to_what_is_left_of_a_lease() {
 fn a_renewal_says_its_new_end_on_a_terminal() {
     let rig = Rig::new(1);
     rig.ok("gpu-claim --for 1h --tag t");
-    Terminal::start(rig.tool("gpu-claim --renew --tag t --for +1h"), 80).shows("now lasts until");
+    Terminal::start(rig.tool("gpu-claim --renew --tag t --for 2h"), 80).shows("now lasts until");
 }
 
 #[test]

@@ -16,10 +16,6 @@ fn with_notes(gpus: usize) -> Rig {
     rig
 }
 
-fn uuid(gpu: usize) -> String {
-    Scene::with_gpus(gpu + 1).gpus[gpu].uuid.clone()
-}
-
 #[test]
 fn a_launch_on_eight_idle_gpus_touches_one() {
     let rig = with_notes(8);

@@ -32,10 +32,6 @@ fn send(rig: &Rig, number: i32, pid: u32) {
     rig.ok(&format!("kill -{number} {pid}"));
 }
 
-fn is_stopped(pid: u32) -> bool {
-    std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ")
-}
-
 #[test]
 fn wrapper_dies_of_the_jobs_signal_without_a_core() {
     let rig = host();

@@ -3,33 +3,6 @@
 use crate::rig::*;
 use std::time::{Duration, SystemTime};
 
-#[test]
-fn a_command_line_runs_as_in_bash() {
-    let rig = Rig::new(1);
-    rig.write("work/env.sh", "word=sourced");
-    assert_eq!(rig.ok("gpu-exec --shell 'source env.sh && echo $word &>log; cat log'"), "sourced");
-    let exported = "train() { echo trained $1; }; export -f train; gpu-exec --shell train a";
-    assert_eq!(rig.command("bash").args(["-c", exported]).run().ok(), "trained a");
-}
-
-#[test]
-fn a_command_line_over_ssh_keeps_its_devices_whatever_bashrc_says() {
-    let rig = Rig::new(1);
-    rig.write("work/.bashrc", "export CUDA_VISIBLE_DEVICES=7");
-    let line = "HOME=$PWD SSH_CLIENT=x gpu-exec --shell 'echo $CUDA_VISIBLE_DEVICES'";
-    assert_eq!(rig.ok(line), "0");
-}
-
-#[test]
-fn the_shell_setting_overrides_bash() {
-    let rig = Rig::new(1);
-    rig.script("my-shell", "echo \"my-shell $*\"");
-    rig.config("shell = 'my-shell'");
-    assert_eq!(rig.ok("gpu-exec --shell a b"), "my-shell -c a b");
-    rig.config("shell = 'bash -e'");
-    rig.tool("gpu-exec --shell true").run().fails(125, "without arguments");
-}
-
 /// A host with these programs, which all end with the wrapper's stdin:
 /// - `idle` prints its PID;
 /// - `train` does so once it is on its GPU;
@@ -163,7 +136,7 @@ fn a_leftover_script_keeps_the_claim_between_two_programs() {
 fn an_orphan_that_pins_the_memory_of_a_dead_parent_keeps_the_claim() {
     for listed in [true, false] {
         let rig = host();
-        rig.scene(|scene| scene.linger = Some(Linger { listed, millis: None }));
+        rig.scene(|scene| scene.linger = Some(Linger { listed }));
         // The orphan has the device open, but is no process in the driver's list.
         let orphan = "exec 3<&0 4<$(echo $RIG/jobs/nvidia0.*); setsid idle <&3 & : <go";
         rig.script("pin", &format!("use-gpu 39000 true; {orphan}"));

@@ -39,7 +39,7 @@ impl Progress {
         let waited = show_duration(Duration::from_secs(self.began.elapsed().as_secs()));
         let place = self.place.take();
         let line = || match &place {
-            Some(place) => prefixed(format_args!("{place}")),
+            Some(place) => prefixed(place),
             None => prefixed(format_args!("{WAITING}{reason} [{waited}]")),
         };
         if !draw(line) && self.next_line.passed() {
@@ -80,6 +80,7 @@ impl Drop for Progress {
     }
 }
 
+#[doc(hidden)]
 pub fn is_waiting_line(message: &str) -> bool {
     message.starts_with(WAITING)
 }

@@ -89,7 +89,7 @@ pub struct Config {
     #[serde(deserialize_with = "values::time")]
     pub startup_time: Duration,
     #[serde(deserialize_with = "values::program")]
-    shell: Option<PathBuf>,
+    pub shell: Option<PathBuf>,
     pub(crate) gates: Vec<String>,
     #[serde(deserialize_with = "values::time")]
     pub(crate) gate_timeout: Duration,
@@ -218,11 +218,6 @@ impl Config {
 
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
         Ok(Self { path: path.into(), ..reader::read(section::parse_file(text)?)? })
-    }
-
-    /// The shell for gpu-exec's command lines, if one is set.
-    pub fn shell(&self) -> Option<&Path> {
-        self.shell.as_deref()
     }
 
     pub(crate) fn planning(&self) -> Planning {

@@ -1,13 +1,11 @@
 //! The settings that say how the devices are read, and how a job is told which are its own.
 
 use anyhow::{Error, Result, bail, ensure};
-use serde::Serialize;
 use std::str::FromStr;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug)]
 pub(crate) enum ProbeChoice {
     /// Whichever maker's hardware the host has.
-    #[default]
     Auto,
     Nvidia,
     Amd,
@@ -31,7 +29,7 @@ impl FromStr for ProbeChoice {
 }
 
 /// The name of an environment variable, which is safe to put in a shell's command.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct VariableName(String);
 
 impl VariableName {

@@ -2,6 +2,7 @@
 //! conflict with it. A copy beside the history lets it outlive a reboot, which empties /run.
 
 use super::{CONFIRMED, OwnClaim, stamp};
+use super::{MOST_RACES, pause_after_race};
 use crate::ledger::claims;
 use crate::ledger::format::{ClaimFile, encode};
 use crate::model::Host;
@@ -17,10 +18,6 @@ use crate::sys::wait::Deadline;
 use anyhow::Result;
 use jiff::Timestamp;
 use std::ops::Range;
-use std::time::Duration;
-
-/// Two who race withdraw together only by chance, so this many tries are plenty.
-const MOST_TRIES: u32 = 40;
 
 #[non_exhaustive]
 pub struct Booked {
@@ -47,7 +44,7 @@ impl Site {
             return Ok(Err(reason));
         }
         let mut refusal = String::new();
-        for tries in 1..=MOST_TRIES {
+        for tries in 1..=MOST_RACES {
             let host = self.survey_with(gpus.clone(), Timestamp::now())?;
             let request = resolve(&selection, &host)?;
             match booking::choose(&host, &request, span.clone()) {
@@ -70,7 +67,7 @@ impl Site {
                         "another claim with this tag, or booking for that time, came first".into();
                 }
             }
-            std::thread::sleep(Duration::from_micros(fastrand::u64(..250 << tries.min(7))));
+            pause_after_race(tries);
         }
         Ok(Err(refusal))
     }

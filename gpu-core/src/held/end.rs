@@ -36,7 +36,7 @@ impl Site {
         }
     }
 
-    /// They would keep the devices of a job that has been made to give them up.
+    /// Leases inside a job would keep the devices that it has been made to give up.
     fn release_leases_inside(&self, job: &Claim) {
         let claims = self.ledger.snapshot_of_claims(Timestamp::now()).unwrap_or_default().claims;
         let is_inside = |it: &&Claim| it.owner == job.owner && it.ancestors.contains(&job.id);

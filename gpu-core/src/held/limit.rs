@@ -51,8 +51,7 @@ impl Site {
             format!("claim {} was made by another release, whose limit cannot be moved", claim.id)
         })?;
         let write = || {
-            let today = ClockSetting::now();
-            let until = today.convert(until, claims::clock_of(&file)?.unwrap_or(today));
+            let until = claims::by_its_clock(&file, until)?;
             let digits = String::from(StoredLimit(Some(until)));
             file::reopen_to_write(&file)?.write_all_at(digits.as_bytes(), offset)
         };

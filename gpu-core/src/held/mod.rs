@@ -15,6 +15,7 @@ pub use upkeep::Upkeep;
 
 use crate::history::Record;
 use crate::ledger::bell::Bell;
+use crate::ledger::claims::{CONFIRMED, UNCONFIRMED};
 use crate::model::account::Account;
 use crate::model::claim::Claim;
 use crate::model::ids::ClaimId;
@@ -26,11 +27,11 @@ use jiff::Timestamp;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::time::Duration;
 
-/// The mode of a claim's file while the claim counts.
-const CONFIRMED: u32 = 0o644;
-/// Its mode before the claim is verified, and while it is being released.
-const UNCONFIRMED: u32 = 0o444;
+/// After so many lost races in a row, which take about half a second, the other claim is taken to
+/// belong to a process that has been stopped.
+pub(crate) const MOST_RACES: u32 = 40;
 
 /// A claim that this process has taken. Dropping it releases nothing: a lock lives on in whoever
 /// inherited it.
@@ -69,6 +70,11 @@ impl OwnClaim {
             .map(|fd| fd.as_raw_fd())
             .collect()
     }
+}
+
+/// The pause is random, so that two who withdrew together do not come back together.
+pub(crate) fn pause_after_race(lost: u32) {
+    std::thread::sleep(Duration::from_micros(fastrand::u64(..250 << lost.min(7))));
 }
 
 /// Sets the mtime of a file that goes by `clock`.

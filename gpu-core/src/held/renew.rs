@@ -16,7 +16,6 @@ use crate::model::Host;
 use crate::model::account::Account;
 use crate::model::claim::{Claim, Kind, Origin};
 use crate::model::ids::ClaimId;
-use crate::model::time::ClockSetting;
 use crate::model::timing::ClaimTiming;
 use crate::policy::booking::{beyond, clashing};
 use crate::site::Site;
@@ -93,8 +92,7 @@ fn stamp_if_live(file: &File, id: &ClaimId, until: Timestamp) -> io::Result<bool
     if !matches!(found, Found::Live(claim) if claim.kind == Kind::Lease && !claim.tentative) {
         return Ok(false);
     }
-    let today = ClockSetting::now();
-    file::set_modified(file, today.convert(until, claims::clock_of(file)?.unwrap_or(today)))?;
+    file::set_modified(file, claims::by_its_clock(file, until)?)?;
     // It may have been released since the check.
     Ok(is_confirmed(&file.metadata()?) && !file::is_deleted(file))
 }

@@ -23,13 +23,14 @@ pub enum Upkeep {
 impl Site {
     /// Notes that a lock claim is still held, and puts its file back if it has been deleted.
     pub fn keep_up(&self, own: &mut OwnClaim) -> Result<Upkeep> {
+        // This comes first, since a checkpoint after the release would open the claim again in history.
+        if !is_confirmed(&own.file.metadata()?) {
+            return Ok(Upkeep::Released);
+        }
         let now = Timestamp::now();
         if now.duration_since(own.recorded) >= CHECKPOINT {
             own.recorded = now;
             self.record(&own.claim, now, Account { peak: own.account.peak, ..Account::default() });
-        }
-        if !is_confirmed(&own.file.metadata()?) {
-            return Ok(Upkeep::Released);
         }
         let is_deleted = file::is_deleted(&own.file);
         if is_deleted {

@@ -17,16 +17,6 @@ use std::collections::{BTreeSet, HashMap};
 const LATE: SignedDuration = SignedDuration::from_secs(5);
 
 impl History {
-    /// Does as [`History::read`] does, for a caller that has no use for the skipped lines.
-    pub fn each(
-        &self,
-        until: Timestamp,
-        ledger: &Ledger,
-        visit: impl FnMut(Record) -> Result<()>,
-    ) -> Result<()> {
-        self.read(until, ledger, visit).map(drop)
-    }
-
     /// Gives each claim's last record once, oldest month first, leaving out months after `until`
     /// and bookings that have not begun.
     /// `ledger` tells what has become of the claims whose end was not written.
@@ -106,7 +96,7 @@ pub(super) struct Present {
 impl Present {
     pub fn of(ledger: &Ledger) -> Result<Self> {
         let time = Timestamp::now();
-        Ok(Self { time, snapshot: ledger.snapshot(time)? })
+        Ok(Self { time, snapshot: ledger.snapshot_of_claims(time)? })
     }
 
     /// Fills in the fate and the end of a claim whose end was never written.

@@ -19,7 +19,7 @@ use crate::model::ids::{ClaimId, Fingerprint};
 use crate::model::process::{Pid, ProcessId};
 use crate::sys::folder::Folder;
 use crate::sys::wait::{Deadline, is_readable};
-use crate::sys::{Uid, fifo, lock};
+use crate::sys::{Uid, fifo};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -108,8 +108,7 @@ pub(super) fn is_left_over(folder: &Folder, name: &str) -> bool {
         let is_unread = |(owner, _)| fifo::open_to_write(folder, name, owner).is_none();
         return folder.stat(name).is_some_and(is_unread);
     }
-    let is_unlocked = |record: File| matches!(lock::is_held(&record), Ok(false));
-    folder.file(name).ok().flatten().is_some_and(is_unlocked)
+    super::is_unlocked(folder, name)
 }
 
 fn records_in(folder: &Folder) -> Result<Vec<String>> {

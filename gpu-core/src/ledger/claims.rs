@@ -17,6 +17,11 @@ use std::time::Duration;
 
 pub(super) const CLAIM: &str = "claim.";
 
+/// The mode of a claim's file while the claim counts.
+pub(crate) const CONFIRMED: u32 = 0o644;
+/// Its mode before the claim is verified, and while it is being released.
+pub(crate) const UNCONFIRMED: u32 = 0o444;
+
 /// How often the keeper of a lock claim stamps its file, and checks that it is still there.
 pub const UPKEEP: Duration = Duration::from_secs(2);
 
@@ -24,15 +29,19 @@ pub(crate) fn name_of(id: &ClaimId) -> String {
     format!("{CLAIM}{id}")
 }
 
-/// A claim's file is read-only until it is verified, and again once it is being released.
 pub(crate) fn is_confirmed(metadata: &Metadata) -> bool {
-    metadata.mode() & 0o200 != 0
+    metadata.mode() & (CONFIRMED & !UNCONFIRMED) != 0
 }
 
-/// The setting by which the mtime of a claim's file is read, if it has one.
+/// The setting by which the times in a claim's file are read, if it has one.
 pub(crate) fn clock_of(file: &File) -> io::Result<Option<ClockSetting>> {
     let stored = serde_json::from_slice::<ClaimFile>(&inspect(file)?.content);
     Ok(stored.ok().and_then(|stored| stored.clock))
+}
+
+/// Returns what to store in a claim's file for a time by today's clock.
+pub(crate) fn by_its_clock(file: &File, time: Timestamp) -> io::Result<Timestamp> {
+    Ok(clock_of(file)?.map_or(time, |clock| ClockSetting::now().convert(time, clock)))
 }
 
 /// Leaves alone the file's offset, which a job's processes share.
@@ -108,7 +117,7 @@ impl Ledger {
         self.location.home().is_ok_and(|home| home.stat(&name_of(id)).is_some())
     }
 
-    /// The same, and then a booking's copy.
+    /// The claim's file and then a booking's copies, each with its folder.
     pub(crate) fn open_with_copies(&self, claim: &Claim) -> Result<Vec<(File, Folder)>> {
         let is_its_owners =
             |file: &File| file.metadata().is_ok_and(|found| found.uid() == claim.owner.0);

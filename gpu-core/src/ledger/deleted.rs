@@ -3,10 +3,9 @@
 use super::claims::{self, CLAIM};
 use super::{Found, Ledger};
 use crate::model::claim::{Claim, Kind};
+use crate::sys::file;
 use jiff::Timestamp;
-use std::fs::{self, File};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
@@ -30,7 +29,7 @@ impl Ledger {
             if !name.starts_with(CLAIM) || paths.iter().all(|path| target.parent() != Some(path)) {
                 return None;
             }
-            match claims::read_open(&reopen(descriptor)?, name, Timestamp::now()) {
+            match claims::read_open(&file::reopen_anothers(descriptor)?, name, Timestamp::now()) {
                 Ok(Found::Live(claim)) if claim.kind == Kind::Lock => Some(claim),
                 _ => None,
             }
@@ -39,16 +38,4 @@ impl Ledger {
         let descriptors = processes.flat_map(|process| fs::read_dir(process.path().join("fd")));
         descriptors.flatten().flatten().filter_map(|fd| held_through(&fd.path())).collect()
     }
-}
-
-/// Opens another process's file, if it is a plain one.
-fn reopen(descriptor: &Path) -> Option<File> {
-    // That process can swap the descriptor for a FIFO or a device at any moment. So we take hold
-    // of the file without opening it, and open it only once we know what it is.
-    let handle = File::options().read(true).custom_flags(libc::O_PATH).open(descriptor).ok()?;
-    if !handle.metadata().ok()?.is_file() {
-        return None;
-    }
-    let ours = format!("/proc/self/fd/{}", handle.as_raw_fd());
-    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(ours).ok()
 }

@@ -4,6 +4,7 @@
 use super::claims::UPKEEP;
 use crate::model::Host;
 use crate::model::claim::{Claim, Kind, Slot};
+use crate::model::ids::ClaimId;
 use crate::policy::coverage::has_unseen_use;
 use crate::sys::Pid;
 use crate::sys::process::{self, Identity};
@@ -37,7 +38,7 @@ fn is_superseded(host: &Host, lease: &Claim, slot: &Slot) -> bool {
             && !other.tentative
             && other.owner == lease.owner
             && other.stamp > lease.stamp
-            && other.devices.iter().any(|theirs| theirs.uuid == slot.uuid)
+            && other.has_device(&slot.uuid)
     })
 }
 
@@ -61,6 +62,11 @@ fn job_runs_on(claim: &Claim) -> bool {
 }
 
 fn names_claim(pid: Pid, claim: &Claim) -> bool {
-    let variables = process::environment(pid);
-    variables.iter().any(|(name, value)| name == "GPU_CLAIM" && value == claim.id.as_str())
+    started_under(pid).as_ref() == Some(&claim.id)
+}
+
+/// The claim that a process's environment names, if we may read that.
+pub fn started_under(pid: Pid) -> Option<ClaimId> {
+    let (_, id) = process::environment(pid).into_iter().find(|(name, _)| name == "GPU_CLAIM")?;
+    id.to_str()?.parse().ok()
 }

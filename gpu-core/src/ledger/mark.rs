@@ -8,17 +8,17 @@
 //! looks for a claim afterwards, and the waiter confirms its claim first and looks at its ticket
 //! afterwards. At least one of them sees what the other did.
 
+use super::claims::CONFIRMED;
 use crate::sys::file;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 
 const MARK: u32 = 0o100;
-/// The mode of a ticket, and of a claim that counts.
-const UNMARKED: u32 = 0o644;
 
 pub(crate) fn set(file: &File) -> io::Result<()> {
-    file::set_mode(file, UNMARKED | MARK)
+    // A ticket has the same mode as a claim that counts.
+    file::set_mode(file, CONFIRMED | MARK)
 }
 
 pub(crate) fn is_set(file: &File) -> bool {

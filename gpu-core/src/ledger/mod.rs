@@ -5,7 +5,7 @@ pub(crate) mod bell;
 pub(crate) mod claims;
 mod copies;
 mod deleted;
-mod evidence;
+pub(crate) mod evidence;
 pub(crate) mod format;
 pub(crate) mod getgpu;
 pub(crate) mod mark;
@@ -34,7 +34,7 @@ const ABANDONED: SignedDuration = SignedDuration::from_secs(60);
 
 pub struct Ledger {
     pub(crate) location: Location,
-    /// The history's, which outlives a reboot.
+    /// The history's folder, which outlives a reboot and so holds the copies of bookings.
     lasting: Location,
 }
 
@@ -132,7 +132,7 @@ impl Ledger {
     }
 
     /// Opens no ticket, and so costs little however long the queue is.
-    pub(crate) fn snapshot_of_claims(&self, now: Timestamp) -> Result<Snapshot> {
+    pub fn snapshot_of_claims(&self, now: Timestamp) -> Result<Snapshot> {
         self.snapshot_of(&self.names()?, now)
     }
 
@@ -198,10 +198,13 @@ impl Snapshot {
         } else if name.starts_with(batches::BATCH) {
             is_stale = is_abandoned() && batches::is_left_over(folder, &name);
         } else if name.starts_with(DRAFT) {
-            let is_unlocked = |file: File| matches!(lock::is_held(&file), Ok(false));
-            is_stale = is_abandoned() && folder.file(&name).ok().flatten().is_some_and(is_unlocked);
+            is_stale = is_abandoned() && is_unlocked(folder, &name);
         }
         self.listing.stale_files.extend(is_stale.then_some(name));
         Ok(())
     }
+}
+
+fn is_unlocked(folder: &Folder, name: &str) -> bool {
+    folder.file(name).ok().flatten().is_some_and(|file| matches!(lock::is_held(&file), Ok(false)))
 }

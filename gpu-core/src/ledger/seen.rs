@@ -1,6 +1,6 @@
 //! The claims that a waiter has seen, in case their files are deleted.
 //!
-//! Somebody who empties the state folder ends no job. A holder puts its file back within seconds,
+//! Somebody who empties the state folder ends no job. A job's file is put back within seconds,
 //! but a waiter wakes sooner than that. So a waiter keeps each claim's file open, and goes on
 //! counting a deleted one for as long as it would have been live. A claim that was released is told
 //! apart by its mode, or by its lock being free.

@@ -48,7 +48,7 @@ impl Ledger {
         matches!(tickets::read(&folders, id), Ok(Found::Live(_)))
     }
 
-    /// Removes their bells and posts, and the tickets that the first release keeps in `queue`.
+    /// Removes killed waiters' bells and posts, and the first release's dead tickets in `queue`.
     fn sweep_after_killed_waiters(&self) {
         for home in self.location.existing().unwrap_or_default() {
             let is_gone =

@@ -148,7 +148,8 @@ impl LedgerWatch {
         self.known.retain(|id| listed.contains(id));
         self.tickets.retain(|ticket| self.known.contains(&ticket.id()));
         let folders = ledger.location.existing()?;
-        for id in listed.into_iter().filter(|id| self.known.insert(*id)) {
+        let unread: Vec<TicketId> = listed.difference(&self.known).copied().collect();
+        for id in unread {
             match tickets::read(&folders, id)? {
                 Found::Live(ticket) => self.tickets.push(ticket),
                 Found::Dead(_) if may_remove(id.owner) => {
@@ -156,6 +157,8 @@ impl LedgerWatch {
                 }
                 Found::Dead(_) | Found::Unreadable => {}
             }
+            // One that could not be read must be tried again at the next look.
+            self.known.insert(id);
         }
         Ok(())
     }

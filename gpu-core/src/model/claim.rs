@@ -118,7 +118,7 @@ pub enum Extent {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Slot {
     pub uuid: Uuid,
-    /// The index as the claimant saw it. It serves only for display when the driver is down.
+    /// The index as the claimant saw it. A survey replaces it with ours if we can read the device.
     pub index: Index,
     /// The memory set aside for the claim. `None` is the whole device, or in a stack nothing.
     pub mem_mib: Option<Mib>,

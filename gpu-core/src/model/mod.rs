@@ -83,6 +83,11 @@ impl Host {
         Ok(Some(first))
     }
 
+    /// The nearest live claim that this one is nested in.
+    pub fn parent_of(&self, claim: &Claim) -> Option<&Claim> {
+        claim.ancestors.iter().rev().find_map(|id| self.claim(id))
+    }
+
     /// Those of a claim's ancestors that are live.
     pub(crate) fn enclosing<'a>(
         &'a self,

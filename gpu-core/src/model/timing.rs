@@ -71,7 +71,7 @@ impl ClaimTiming {
 /// The settings by which the queue plans.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Planning {
-    /// The longest limit of a job that may borrow a device whose keeper has no known start.
+    /// The longest limit of a job that may borrow a device from a waiter with no known start.
     pub backfill: Duration,
     /// How long devices may idle for a request that waits behind a claim with no end.
     pub collect_for: Duration,

@@ -158,10 +158,7 @@ fn refuse_ambiguous(text: &str) -> Result<()> {
     if let Some((large, small)) = text.split_once(':')
         && let (Ok(large), Ok(small @ 0..60)) = (large.parse::<u32>(), small.parse::<u32>())
     {
-        let spell = |unit: char, small_unit: char| match small {
-            0 => format!("{large}{unit}"),
-            _ => format!("{large}{unit}{small}{small_unit}"),
-        };
+        let spell = |unit, small_unit| pair(large.into(), unit, small.into(), small_unit);
         bail!("ambiguous, as hours or minutes; give {} or {}", spell('h', 'm'), spell('m', 's'));
     }
     if let Some(number) = text.strip_suffix('M')
@@ -238,13 +235,13 @@ fn unit_span(text: &str) -> Option<Duration> {
     })
 }
 
+fn pair(large: u64, unit: char, small: u64, small_unit: char) -> String {
+    if small == 0 { format!("{large}{unit}") } else { format!("{large}{unit}{small}{small_unit}") }
+}
+
 /// The two largest units: `45s`, `2h14m`, `3d`.
 pub fn show_duration(span: Duration) -> String {
     let seconds = span.as_secs();
-    let pair = |large: u64, unit: char, small: u64, small_unit: char| match small {
-        0 => format!("{large}{unit}"),
-        _ => format!("{large}{unit}{small}{small_unit}"),
-    };
     match seconds {
         0 => format!("{}s", span.as_millis() as f64 / 1000.0),
         1..60 => format!("{seconds}s"),

@@ -45,6 +45,10 @@ pub(crate) fn sort_out(
     (claims, bookings)
 }
 
+fn is_on(booking: &Claim, device: &Device, gpus: &Inventory) -> bool {
+    booking.slot(device).is_some() || occupies(booking, &device.uuid, gpus)
+}
+
 /// Whether the claim has the device, or another that has the same memory.
 fn occupies(claim: &Claim, uuid: &Uuid, gpus: &Inventory) -> bool {
     claim.devices.iter().any(|slot| gpus.have_same_memory(&slot.uuid, uuid))
@@ -71,9 +75,7 @@ pub(super) fn in_the_way<'a>(
     let is_reached = |booking: &&Claim| {
         booking.started <= host.now || gone_by.is_none_or(|gone| gone > booking.started)
     };
-    let here = host.bookings.iter().filter(|booking| {
-        booking.slot(device).is_some() || occupies(booking, &device.uuid, &host.gpus)
-    });
+    let here = host.bookings.iter().filter(|booking| is_on(booking, device, &host.gpus));
     let later = here.filter(|booking| booking.started >= parent_ends);
     later.filter(is_reached).min_by_key(|booking| booking.started)
 }
@@ -126,8 +128,7 @@ pub(crate) fn choose(
     // A process can use only one partition of a GPU.
     let devices = devices.filter(|device| request.max == 1 || device.index.mig.is_none());
     let is_unbooked = |device: &&Device| {
-        during(host, span.clone())
-            .all(|other| other.slot(device).is_none() && !occupies(other, &device.uuid, &host.gpus))
+        during(host, span.clone()).all(|other| !is_on(other, device, &host.gpus))
     };
     let mut unbooked: Vec<&Device> = devices.filter(is_unbooked).collect();
     if unbooked.len() < request.min {

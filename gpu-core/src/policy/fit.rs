@@ -168,7 +168,7 @@ impl<'a> Candidate<'a> {
     /// The memory that is left for this request, if the device has memory of its own.
     fn available(&self) -> Option<Mib> {
         if let Some(budget) = self.budget {
-            return Some(budget - memory::booked(self.allocations));
+            return Some(budget - memory::set_aside(self.allocations));
         }
         let mut all = self.allocations.to_vec();
         all.extend(self.scope.outside_on(self.device));
@@ -210,9 +210,8 @@ impl<'a> Candidate<'a> {
             return Ok(());
         }
         let (device, terms, named) = (self.device, self.terms, self.body.request.ordered);
-        let joins_own_use = terms.stack.is_some() || terms.existing_use == ExistingUse::Adopt;
         let untraced = Untraced::on(device, self.allocations);
-        let rest = if joins_own_use { untraced.without_that_of(terms.owner) } else { None };
+        let rest = if self.joins_own_use() { untraced.without_that_of(terms.owner) } else { None };
         let is_empty = rest.is_none() && device.workers().next().is_none();
         if !self.allotted
             && let Some(server) = device.sole_server()
@@ -275,8 +274,6 @@ impl<'a> Candidate<'a> {
 
     fn preference(&self, available: Option<Mib>) -> Preference {
         let (request, uuid, unused) = (&self.body.request, &self.device.uuid, self.is_unused());
-        let joins_own_use =
-            self.terms.stack.is_some() || self.terms.existing_use == ExistingUse::Adopt;
         let position = if request.ordered {
             request.candidates.iter().position(|candidate| candidate == uuid)
         } else {
@@ -290,10 +287,14 @@ impl<'a> Candidate<'a> {
         Preference {
             cautioned: self.scope.host.gpus.caution(uuid).is_some(),
             is_loan: false,
-            fresh_device: unused && joins_own_use,
+            fresh_device: unused && self.joins_own_use(),
             position: position.unwrap_or_default(),
             room,
         }
+    }
+
+    fn joins_own_use(&self) -> bool {
+        self.terms.stack.is_some() || self.terms.existing_use == ExistingUse::Adopt
     }
 
     fn is_unused(&self) -> bool {

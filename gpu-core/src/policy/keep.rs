@@ -82,12 +82,10 @@ pub(super) fn devices_to_keep(scope: &Scope, body: &TicketBody, turn: Timestamp)
     let open = scope.candidates(request).filter(is_open);
     let mut drained: Vec<Drained> =
         open.filter_map(|device| once_drained(scope, device, body, turn)).collect();
-    let fits = drained.iter().map(|device| device.fit.clone()).collect();
-    let allowed = placement::within_caps(scope, request, placement::compatible(fits, request));
-    if allowed.len() < request.min {
+    placement::retain_allowed(scope, request, &mut drained, |device| &device.fit);
+    if drained.len() < request.min {
         return None;
     }
-    drained.retain(|device| allowed.iter().any(|fit| fit.slot.uuid == device.fit.slot.uuid));
     // Those that will be free first, and then those whose newest claim is oldest. A loan ends before
     // the last of the chosen ones is free, so it never makes this choice a later one.
     drained.sort_by_cached_key(|device| {
@@ -130,6 +128,7 @@ pub(super) fn fit_without(
     staying: &[&Allocation],
     body: &TicketBody,
 ) -> Option<Fit> {
+    let device = &*scope.host.gpus.pooled(device);
     let was_just_released = leaving.is_empty()
         && staying.is_empty()
         && body.outlook.recently_claimed.contains(&device.uuid);

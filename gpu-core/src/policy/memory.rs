@@ -15,7 +15,7 @@ fn memory_of<'a>(processes: impl Iterator<Item = &'a GpuProcess>) -> Mib {
 }
 
 /// The total size of these shares, whatever their jobs really use.
-pub(super) fn booked<'a>(allocations: impl IntoIterator<Item = &'a &'a Allocation>) -> Mib {
+pub(super) fn set_aside<'a>(allocations: impl IntoIterator<Item = &'a &'a Allocation>) -> Mib {
     allocations.into_iter().filter_map(|allocation| allocation.slot.mem_mib).sum()
 }
 

@@ -99,9 +99,21 @@ fn spread_over_pools(scope: &Scope, mut fits: Vec<Fit>) -> Vec<Fit> {
     fits
 }
 
+/// Leaves only those items whose devices the request could have together, within its caps.
+pub(super) fn retain_allowed<T>(
+    scope: &Scope,
+    request: &Request,
+    items: &mut Vec<T>,
+    fit_of: impl Fn(&T) -> &Fit,
+) {
+    let fits = items.iter().map(|item| fit_of(item).clone()).collect();
+    let allowed = within_caps(scope, request, compatible(fits, request));
+    items.retain(|item| allowed.iter().any(|fit| fit.slot.uuid == fit_of(item).slot.uuid));
+}
+
 /// Keeps the devices that can be in one claim together. A process gets one partition of a GPU,
 /// and a claim either shares all of its devices or none.
-pub(super) fn compatible(fits: Vec<Fit>, request: &Request) -> Vec<Fit> {
+fn compatible(fits: Vec<Fit>, request: &Request) -> Vec<Fit> {
     if request.max == 1 {
         return fits;
     }

@@ -125,9 +125,7 @@ fn choose(scope: &Scope, body: &TicketBody, may_go: MayGo) -> Option<Yield> {
         .candidates(request)
         .filter_map(|device| offer(scope, device, body, may_go, &is_asked))
         .collect();
-    let fits = offers.iter().map(|offer| offer.fit.clone()).collect();
-    let allowed = placement::within_caps(scope, request, placement::compatible(fits, request));
-    offers.retain(|offer| allowed.iter().any(|fit| fit.slot.uuid == offer.fit.slot.uuid));
+    placement::retain_allowed(scope, request, &mut offers, |offer| &offer.fit);
     if offers.len() < request.min {
         return None;
     }

@@ -33,20 +33,20 @@ pub fn renewal_conflict<'a>(
         return Some(Conflict::Booking(booking));
     }
     let mut loans = host.enclosing(&claim.ancestors).chain([claim]).filter(|it| it.timing.is_loan);
-    loans.find_map(|loan| keeper_it_would_delay(host, loan, until)).map(Conflict::Loan)
+    loans.find_map(|loan| waiter_it_would_delay(host, loan, until)).map(Conflict::Loan)
 }
 
 /// A loan may be prolonged as far as its devices would be lent anew.
-fn keeper_it_would_delay(host: &Host, loan: &Claim, until: Timestamp) -> Option<Uid> {
+fn waiter_it_would_delay(host: &Host, loan: &Claim, until: Timestamp) -> Option<Uid> {
     let limit = Some(between(host.now, until));
     let timing = Timing { limit, grace: loan.timing.grace, ..Timing::default() };
     let schedule = schedule(host);
-    let keeper = schedule.rows().iter().find(|row| match &row.action {
+    let waiter = schedule.rows().iter().find(|row| match &row.action {
         Action::Keep(keep) => {
             keep.devices.iter().any(|uuid| loan.has_device(uuid))
                 && !keep.lending.admits(&timing, host)
         }
         _ => false,
     });
-    keeper.map(|row| row.ticket.id().owner)
+    waiter.map(|row| row.ticket.id().owner)
 }

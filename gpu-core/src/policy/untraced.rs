@@ -70,11 +70,11 @@ impl<'a> Untraced<'a> {
         for (new, share) in shares {
             let left = new - given.iter().map(|(_, size)| *size).sum();
             let own = self.allocations.iter().filter(|other| other.owner == share.owner);
-            let booked: Mib = own.filter_map(|other| other.slot.mem_mib).sum();
+            let set_aside: Mib = own.filter_map(|other| other.slot.mem_mib).sum();
             let filled = self.memory_of(|process| process.owner() == Some(share.owner))
                 + given.iter().filter(|(user, _)| *user == share.owner).map(|it| it.1).sum();
             let room = match share.slot.mem_mib {
-                Some(size) => size.min(booked - filled),
+                Some(size) => size.min(set_aside - filled),
                 None if sizeless => left,
                 None => Mib(0),
             };

@@ -36,7 +36,7 @@ pub(crate) fn still_fits(
     all.is_some_and(|all| placement::within_caps(&scope, request, all).len() == claim.devices.len())
 }
 
-/// The other claims of the host that overlap this one, going by what they have booked alone.
+/// The other claims of the host that overlap this one, going by their sizes alone.
 pub(crate) fn overlapping(host: &Host, claim: &Claim) -> Vec<ClaimId> {
     let parent = live_parent(host, claim.owner, &claim.ancestors);
     let scope = Scope::under(host, parent);
@@ -50,14 +50,14 @@ pub(crate) fn overlapping(host: &Host, claim: &Claim) -> Vec<ClaimId> {
         let budget = parent.and_then(|parent| {
             parent.devices.iter().find(|theirs| theirs.uuid == slot.uuid)?.mem_mib
         });
-        let overbooked =
-            budget.or(slot.capacity_mib).is_some_and(|room| memory::booked(&here) > room);
+        let is_overfull =
+            budget.or(slot.capacity_mib).is_some_and(|room| memory::set_aside(&here) > room);
         for other in here {
             let extents = [claim.extent, other.extent];
             let excluded = extents.contains(&Extent::Whole)
                 || (extents.contains(&Extent::Stack) && other.owner != claim.owner);
             if let Occupant::Claim(id) = &other.occupant
-                && (overbooked || excluded)
+                && (is_overfull || excluded)
                 && *id != claim.id
                 && !found.contains(id)
             {

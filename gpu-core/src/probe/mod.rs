@@ -132,8 +132,7 @@ impl Probe {
     /// From now on, uses the same probe process as this user's other jobs.
     pub fn share(&mut self) {
         if self.is_real() && self.shared_as.is_none() {
-            let view = view::of_this_process(&self.settings);
-            self.notes.get_or_insert_with(|| NotesFile::new(self.settings.state.clone(), view));
+            let view = self.notes().view;
             self.shared_as = Some(format!("gpuutils.probe.{view}"));
         }
     }
@@ -299,7 +298,10 @@ impl Probe {
             self.abandoned = Some(connection.process());
         }
         match trouble {
-            Trouble::Late | Trouble::Hung(_) => anyhow!(
+            Trouble::Late => {
+                anyhow!("{reader} gave no answer in the time that was left; allow more")
+            }
+            Trouble::Hung(_) => anyhow!(
                 "{reader} gave no answer in {}; {check}, or raise GPU_PROBE_TIMEOUT",
                 show_duration(self.settings.timeout)
             ),
@@ -371,14 +373,17 @@ impl Probe {
     }
 
     /// Reads the topology. Where it cannot be had there are no links: it only ever breaks ties.
-    pub(crate) fn read_links(&mut self, gpus: &Inventory, deadline: Deadline) {
+    pub(crate) fn read_links(&mut self, gpus: &Inventory, deadline: Deadline) -> Result<()> {
         let whole = gpus.devices.iter().filter(|device| device.index.mig.is_none());
         let question = Question::Links(whole.map(|device| device.index.gpu).collect());
         let links = match self.put(|_| question.clone(), deadline, &mut || ()) {
             Ok(Answer::Links(links)) => links,
+            // One job's hurry must not leave a note that the host has no topology.
+            Err(error) if deadline.passed() => return Err(error),
             _ => Links::default(),
         };
         self.notes().change(|notes| notes.links = Some(links));
+        Ok(())
     }
 
     /// Passes on what we have learnt to those that we share with. A tool that only looks at the
@@ -401,7 +406,7 @@ impl Probe {
     /// Whether a process is a probe. One may outlive the client that started it, and is no part of
     /// any job, wherever it stands in the process tree.
     pub fn is_probe(pid: Pid) -> bool {
-        process::has_name(pid, PROCESS_NAME)
+        process::has_name(pid, PROCESS_NAME.to_bytes())
     }
 
     /// Lets go of the probe process, and so of the driver. The next reading finds or starts another.

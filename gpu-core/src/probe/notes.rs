@@ -134,8 +134,7 @@ impl NotesFile {
         file::set_modified(&file, Timestamp::now()).ok()?;
         self.loaded = Some(file::modified(&file.metadata().ok()?));
 
-        let (mut ours, prefix) = (folder.names().ok()?, prefix());
-        ours.retain(|name| name.starts_with(&prefix));
+        let mut ours = folder.names_starting(&prefix()).ok()?;
         ours.sort_by_cached_key(|name| folder.stat(name).map(|(_, modified)| modified));
         for old in ours.iter().rev().skip(MOST_FILES) {
             folder.remove(old);

@@ -115,6 +115,10 @@ impl Client {
         Self { environment, timeout: config.scheduler_timeout }
     }
 
+    fn output(&self, program: &str, arguments: &[&str]) -> Result<String> {
+        output(program, self.run(program, arguments)?)
+    }
+
     fn run(&self, program: &str, arguments: &[&str]) -> Result<Finished> {
         let mut command = Command::new(program);
         command.args(arguments).env_clear().envs(self.environment.clone()).current_dir("/");

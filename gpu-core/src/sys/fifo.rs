@@ -4,9 +4,9 @@ use super::Uid;
 use super::folder::Folder;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 fn open(folder: &Folder, name: &str, access: OFlag, owner: Uid) -> Option<File> {
     let flags = access | OFlag::O_NONBLOCK | OFlag::O_NOFOLLOW | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
@@ -20,7 +20,7 @@ fn open(folder: &Folder, name: &str, access: OFlag, owner: Uid) -> Option<File> 
 pub(crate) fn make(folder: &Folder, name: &str, owner: Uid, mode: u32) -> Option<File> {
     nix::unistd::mkfifoat(&folder.handle, name, Mode::S_IRUSR | Mode::S_IWUSR).ok()?;
     let file = open(folder, name, OFlag::O_RDWR, Uid::effective())?;
-    file.set_permissions(Permissions::from_mode(mode)).ok()?;
+    super::file::set_mode(&file, mode).ok()?;
     if owner != Uid::effective() {
         std::os::unix::fs::fchown(&file, Some(owner.0), None).ok()?;
     }
@@ -33,7 +33,7 @@ pub(crate) fn open_to_write(folder: &Folder, name: &str, owner: Uid) -> Option<F
 }
 
 /// Returns `None` unless it is an empty pipe of `owner` that somebody has open for writing. It
-/// becomes readable when they no longer have.
+/// becomes readable when the last writer closes it.
 pub(crate) fn open_while_written(folder: &Folder, name: &str, owner: Uid) -> Option<File> {
     let mut file = open(folder, name, OFlag::O_RDONLY, owner)?;
     let is_written = file.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock);

@@ -6,7 +6,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl, openat};
 use nix::sys::stat::Mode;
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -65,11 +65,24 @@ pub(crate) fn set_mode(file: &File, mode: u32) -> io::Result<()> {
     file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))
 }
 
-/// Opens the same file again, whatever has become of its name.
+/// A path that leads to the same file, whatever has become of its name.
+pub(crate) fn path_of(file: impl AsFd) -> String {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
+}
+
 pub(crate) fn reopen_to_write(file: &File) -> io::Result<File> {
-    File::options()
-        .write(true)
-        .open(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file)))
+    File::options().write(true).open(path_of(file))
+}
+
+/// Opens another process's file, if it is a plain one.
+pub(crate) fn reopen_anothers(descriptor: &Path) -> Option<File> {
+    // That process can swap the descriptor for a FIFO or a device at any moment. So we take hold
+    // of the file without opening it, and open it only once we know what it is.
+    let handle = File::options().read(true).custom_flags(libc::O_PATH).open(descriptor).ok()?;
+    if !handle.metadata().ok()?.is_file() {
+        return None;
+    }
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path_of(&handle)).ok()
 }
 
 pub(crate) fn is_deleted(file: &File) -> bool {

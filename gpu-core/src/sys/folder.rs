@@ -14,10 +14,10 @@ use nix::fcntl::{AtFlags, OFlag, open, openat, renameat};
 use nix::sys::stat::{Mode, fstatat, umask};
 use nix::unistd::{UnlinkatFlags, mkdir, unlinkat};
 use rustix::fs::RawDir;
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::mem::MaybeUninit;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// The prefix of a file that is still being written.
@@ -153,7 +153,7 @@ impl Folder {
             return None;
         }
         if found.len() == 0 {
-            file.set_permissions(Permissions::from_mode(0o644)).ok()?;
+            super::file::set_mode(&file, 0o644).ok()?;
         }
         Some(file)
     }
@@ -199,7 +199,7 @@ impl Folder {
             )?);
             lock::take(&file)?;
             file.write_all(content)?;
-            file.set_permissions(Permissions::from_mode(mode))?;
+            super::file::set_mode(&file, mode)?;
             if owner != Uid::effective() {
                 std::os::unix::fs::fchown(&file, Some(owner.0), None)?;
             }

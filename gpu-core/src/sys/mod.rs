@@ -1,7 +1,8 @@
 //! The operating system. Nothing here knows of GPUs.
 //!
 //! Calls go through nix. rustix is used only here, and only for what nix lacks: pidfds, real-time
-//! signals, a few ioctls, getrandom, and listing a folder without allocating.
+//! signals, a few ioctls, getrandom, memfds, the thread's name, and listing a folder without
+//! allocating.
 
 pub mod clock;
 pub mod command;

@@ -3,7 +3,7 @@
 use super::folder::Folder;
 use super::wait;
 use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 pub(crate) enum Change {
     Added(String),
@@ -30,7 +30,7 @@ impl FolderWatch {
             | Flags::IN_CLOSE_WRITE
             | Flags::IN_MOVE_SELF;
         for folder in folders {
-            let path = format!("/proc/self/fd/{}", folder.handle.as_raw_fd());
+            let path = super::file::path_of(&folder.handle);
             inotify.add_watch(path.as_str(), flags).ok()?;
         }
         Some(Self(Some(inotify)))

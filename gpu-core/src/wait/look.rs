@@ -155,10 +155,7 @@ impl Waiter<'_> {
             Need::Gpus(wanted) => {
                 self.readings.refresh(probe, Some(&wanted), deadline, &mut announce)
             }
-            Need::Links => {
-                probe.read_links(&host.gpus, deadline);
-                Ok(())
-            }
+            Need::Links => probe.read_links(&host.gpus, deadline),
         };
         self.last_reading = clock::since_boot();
         round.failure = read.err();
@@ -215,7 +212,7 @@ impl Waiter<'_> {
         if !stale.is_empty() && !self.tries_its_luck(cue, round) {
             return Ok(Step::Read(Need::Gpus(stale)));
         }
-        let plan = self.plan(host, cue)?;
+        let mut plan = self.plan(host, cue)?;
         let is_refused =
             self.is_first_look && self.give_up.passed() && !matches!(plan.own, Action::Start(_));
         if can_read_all && is_refused && self.gates.shut.is_none() {
@@ -225,17 +222,8 @@ impl Waiter<'_> {
             return Ok(Step::Read(need));
         }
         self.watched = watched;
-        Ok(Step::Done(match unresolved {
-            Some(verdict) => {
-                self.calls = plan.calls;
-                verdict
-            }
-            None => {
-                let mut plan = plan;
-                self.calls = std::mem::take(&mut plan.calls);
-                Verdict::Scheduled(plan)
-            }
-        }))
+        self.calls = std::mem::take(&mut plan.calls);
+        Ok(Step::Done(unresolved.unwrap_or(Verdict::Scheduled(plan))))
     }
 
     /// A tag that names nothing is probably a typing error. A claim that ends during the wait is not.

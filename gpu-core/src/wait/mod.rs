@@ -146,7 +146,7 @@ pub(crate) fn acquire(
     }
 }
 
-/// The same for a request that has been given its ID. It fails with [`Cancelled`] if somebody
+/// Waits in the queue under the given ID, and claims. It fails with [`Cancelled`] if somebody
 /// cancels the request.
 pub fn acquire_as(
     site: &mut Site,

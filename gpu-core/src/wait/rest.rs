@@ -82,8 +82,11 @@ impl Waiter<'_> {
             // We remember the claims that were deleted, so we stay the lookout. The old post closes
             // only now, and wakes the others to put their own tickets back.
             let next = self.take_the_post();
-            drop(old);
-            return Ok(next);
+            if old.post.is_some() || self.place.bell.is_some() {
+                return Ok(next);
+            }
+            // There is still no post to be had. Another look would only bring us back here at once.
+            self.lookout = Some(old);
         }
         self.post.take_if(|post| was_deleted || !can_be_rung || !post.is_kept_up());
         if self.lookout.is_none()

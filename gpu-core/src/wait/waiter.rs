@@ -8,6 +8,7 @@ use super::place::Place;
 use super::plan::{Call, Plan};
 use super::rest::Timers;
 use super::{Ask, Available, Cancelled, Event, Listener, Outcome, Purpose, Taken, claim};
+use crate::held::{self, MOST_RACES};
 use crate::ledger::bell::Ring;
 use crate::ledger::post::Post;
 use crate::ledger::seen::SeenClaims;
@@ -28,10 +29,6 @@ use crate::sys::wait::Deadline;
 use anyhow::Result;
 use jiff::Timestamp;
 use std::time::Duration;
-
-/// After so many lost races in a row, which take about half a second, the other claim is taken to
-/// belong to a process that has been stopped.
-const MOST_RACES: u32 = 40;
 
 pub(super) enum Got {
     Available(Available),
@@ -89,7 +86,7 @@ pub(super) struct Waiter<'a> {
     pub reason: String,
     /// It has not had to wait yet. Until then, trouble is an error rather than a reason to wait.
     pub is_first_look: bool,
-    /// It arrived under a hold, and so has yet to be held against the GPUs.
+    /// It arrived under a hold, so nothing has yet checked that the GPUs can meet it.
     pub is_unchecked: bool,
     /// The present look ends the request if the host can never meet it.
     pub may_refuse: bool,
@@ -373,9 +370,7 @@ impl<'a> Waiter<'a> {
             return false;
         }
         self.lost_races += 1;
-        // The pause is random, so that two who withdrew together do not come back together.
-        let longest = 250 << self.lost_races.min(7);
-        std::thread::sleep(Duration::from_micros(fastrand::u64(..longest)));
+        held::pause_after_race(self.lost_races);
         true
     }
 

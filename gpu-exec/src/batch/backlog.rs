@@ -65,7 +65,7 @@ impl Backlog {
         }
         let Some(journal) = &mut self.journal else { return Ok(()) };
         self.next_check = Deadline::after(CHECK_EVERY);
-        let claims = site.ledger.snapshot(Timestamp::now())?.claims;
+        let claims = site.ledger.snapshot_of_claims(Timestamp::now())?.claims;
         let runs = |task: &Task| journal.last(task).is_some_and(|known| known.is_running(&claims));
         let (running, ended): (Vec<Task>, Vec<Task>) = self.inherited.drain(..).partition(runs);
         self.inherited = running;

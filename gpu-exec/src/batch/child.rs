@@ -63,7 +63,7 @@ pub enum Output {
 impl Child {
     #[allow(unsafe_code)]
     pub fn start(task: &Task, avoid: Avoid, log: Option<Log>, common: &Common) -> Result<Self> {
-        let startup_time = task.args()?.startup_time.unwrap_or(common.config.startup_time);
+        let startup_time = task.args()?.startup_time(&common.config);
         let token = Token::new()?;
         let go_ahead = common.halt.map(|_| GoAhead::new()).transpose()?;
         let (inbox, reporter, early_stderr) = Inbox::new()?;

@@ -68,6 +68,7 @@ impl BatchFlags {
         let mut merged = self.args.clone();
         merged.update_from_arg_matches(&given)?;
         merged.select.gate = [&self.args.select.gate[..], &own.select.gate].concat();
+        merged.uuid &= !own.indices;
         // The line's way of choosing replaces the batch's.
         if own.select.devices.is_some() {
             (merged.select.count, merged.select.among) = (None, None);

@@ -29,7 +29,6 @@ mod suspects;
 mod tally;
 pub mod task;
 mod variables;
-pub mod words;
 mod wrapper;
 
 use crate::args::Args;
@@ -145,7 +144,7 @@ fn prepare(
     }
     if let (Some(caller), Some(journal)) = (caller, &journal) {
         let messages = journal::open(&journal.folder.join(MESSAGES))?;
-        caller.let_go(&messages, &messages)?;
+        caller.let_go(&messages)?;
         cli::warn(format_args!("{:.0}: batch {id} of {}", jiff::Timestamp::now(), path.display()));
     }
     Runner::new(args, common, site, gpus, input, Books { journal, roster, record: record.ok() })

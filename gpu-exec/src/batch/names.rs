@@ -6,6 +6,7 @@
 
 use super::task::Task;
 use crate::args::Args;
+use crate::job;
 use gpu_core::{ClaimId, Label, Tag};
 use std::path::Path;
 
@@ -46,10 +47,7 @@ impl Names {
 
     /// Returns the ID of the task's present run, or of its next.
     pub fn run_id(&self, task: &Task) -> ClaimId {
-        match task.earlier_runs() {
-            0 => self.line_id(task),
-            runs => self.line_id(task).part(runs + 1),
-        }
+        job::run_id(&self.line_id(task), task.earlier_runs())
     }
 
     pub fn tag(&self, own: Option<&Tag>, line: usize) -> Option<Tag> {

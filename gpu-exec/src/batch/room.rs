@@ -48,7 +48,7 @@ impl Room {
 
     /// Finds out whether there is room now. Only a write can tell, since a quota may be the limit.
     pub fn check(&mut self) -> bool {
-        let path = self.folder.join(format!(".room.{:016x}", fastrand::u64(..)));
+        let path = self.folder.join(format!(".room.{}", gpu_core::sys::new_id()));
         let trial = File::create_new(&path).and_then(|mut file| {
             // The name goes at once, so that nothing stays behind if we are killed.
             fs::remove_file(&path)?;

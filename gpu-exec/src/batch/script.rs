@@ -6,7 +6,7 @@
 //! line that counts on sharing its shell gets a warning. A line that is not understood here goes to
 //! the shell as it is.
 
-use super::words::{Command, commands, is_among};
+use crate::words::{Command, commands, is_among};
 use std::ops::Range;
 
 /// Commands that succeed as well on a broken GPU as on a good one.

@@ -13,7 +13,7 @@ use gpu_core::cli::select::ListArg;
 use gpu_core::config::Config;
 use gpu_core::journal::Roster;
 use gpu_core::sys::Uid;
-use gpu_core::{Fingerprint, Tag, Uuid, Vendor};
+use gpu_core::{Fingerprint, Size, Tag, Uuid, Vendor};
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -99,8 +99,13 @@ impl Task {
             self.batch.with(&self.flags)?.merged
         };
         if self.whole {
-            // A device that is smaller than the share would be no help.
-            args.select.min_free = args.select.min_free.or(args.select.mem.take());
+            // A device that is smaller than the share would be no help. A percentage rules out no
+            // idle device, so a size in MiB goes before it.
+            args.select.min_free = match (args.select.min_free, args.select.mem.take()) {
+                (Some(Size::Mib(free)), Some(Size::Mib(share))) => Some(Size::Mib(free.max(share))),
+                (_, share @ Some(Size::Mib(_))) => share,
+                (free, share) => free.or(share),
+            };
             args.select.stack = None;
         }
         Ok(args)

@@ -1,6 +1,6 @@
 //! The shell variables that a line sets and uses, as far as its text tells.
 
-use super::words::{Command, assigned_by, commands, is_in_name, split_name};
+use crate::words::{Command, assigned_by, commands, is_in_name, split_name};
 use anyhow::{Result, bail};
 use std::collections::{BTreeSet, HashMap};
 

@@ -8,7 +8,7 @@ mod fault;
 pub use fault::Fault;
 
 use crate::args::Args;
-use crate::batch::words::split_name;
+use crate::words::split_name;
 use anyhow::{Result, ensure};
 use gpu_core::cli::progress::Progress;
 use gpu_core::{Event, Listener, cli};
@@ -79,7 +79,7 @@ fn assignment(word: &OsStr) -> Option<(&OsStr, &OsStr)> {
     is_name.then(|| (OsStr::from_bytes(&word.as_bytes()[..name.len()]), OsStr::from_bytes(value)))
 }
 
-fn is_executable(file: &Path) -> bool {
+pub fn is_executable(file: &Path) -> bool {
     file.is_file() && access(file, AccessFlags::X_OK).is_ok()
 }
 

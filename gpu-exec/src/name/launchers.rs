@@ -1,6 +1,6 @@
 //! Programs that run another one, and where in their arguments that one begins.
 
-use crate::batch::words::is_among;
+use crate::words::is_among;
 
 /// Each list is split by spaces. It need not be complete, but it must never be wrong: an option
 /// in the wrong list would make an argument the job's name.

@@ -7,7 +7,7 @@
 mod launchers;
 
 use crate::args::Args;
-use crate::batch::words::{self, assigned_by, is_among};
+use crate::words::{self, assigned_by, is_among, redirects};
 use gpu_core::sys::text;
 use std::path::Path;
 
@@ -63,8 +63,6 @@ fn names_in_line(script: &str) -> Vec<String> {
 
 /// Returns a command's words up to its first redirection. One that cannot be read becomes `$`.
 fn unquoted(words: &[&[u8]]) -> Vec<String> {
-    let redirects =
-        |word: &[u8]| matches!(word, [b'<' | b'>', ..] | [b'&' | b'0'..=b'9', b'<' | b'>', ..]);
     let unquote = |word: &&[u8]| match shlex::bytes::split(word).as_deref() {
         _ if assigned_by(word).is_some() => "NAME=".into(),
         Some([plain]) => String::from_utf8_lossy(plain).into_owned(),

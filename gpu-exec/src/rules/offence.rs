@@ -4,10 +4,10 @@
 //! nested only divides what the job had, and a separate one adds to it. So a job with a 10G share
 //! that runs `gpu-exec --mem 4G` may use 10G if that is nested, and 14G if it is not.
 
-use gpu_core::sys::process::{self, Identity, ProcessId};
+use gpu_core::sys::process::{Identity, ProcessId};
 use gpu_core::sys::text::join;
 use gpu_core::sys::user;
-use gpu_core::{Cause, Claim, ClaimId, Device, Host, Index, Inventory, Mib, Site};
+use gpu_core::{Cause, Claim, ClaimId, Device, Host, Index, Inventory, Mib, Site, keeper};
 use jiff::Timestamp;
 use std::fmt;
 
@@ -165,10 +165,7 @@ fn claims_named_by(present: &mut Vec<Presence>, host: &Host, claim: &Claim) -> V
     let mut named = Vec::new();
     present.retain(|presence| {
         let id = presence.process.id;
-        let variable =
-            process::environment(id.pid).into_iter().find(|(name, _)| name == "GPU_CLAIM");
-        let under = variable.and_then(|(_, value)| value.to_str()?.parse::<ClaimId>().ok());
-        let under = under.filter(|under| *under != claim.id);
+        let under = keeper::started_under(id.pid).filter(|under| *under != claim.id);
         let is_known = under.as_ref().is_none_or(|under| host.claim(under).is_some());
         named.extend(under);
         is_known && id.is_running()

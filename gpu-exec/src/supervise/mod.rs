@@ -1,9 +1,9 @@
 //! One loop over signals and deadlines, from the command's start until the job's claim ends.
 //!
 //! A job has two parts. While the command runs, signals are relayed to it. Once it has exited,
-//! the processes that it left may keep the claim (see `leftovers`). A batch line's wrapper
-//! supervises both parts. A single gpu-exec must return when the command exits, so it forks a
-//! detached keeper, which runs the second part with a supervisor of its own.
+//! the processes that it left may keep the claim (see `leftovers`). The wrapper of a batch line or
+//! a detached job supervises both parts. Any other must return when the command exits, so it forks
+//! a detached keeper, which runs the second part with a supervisor of its own.
 //!
 //! A time limit ends the whole job in either part, and a cancel, a request to yield or an offence
 //! under `--enforce` does so in the same way. So does TERM, but a command that is running gets it
@@ -79,7 +79,7 @@ impl<'a> Supervisor<'a> {
         command: Relay,
     ) -> Self {
         let (sampler, chores) = (Sampler::new(site), Chores::new());
-        let watchdog = Watchdog::new(site, args.enforce || site.config.enforce);
+        let watchdog = Watchdog::new(site, args.enforces(&site.config));
         Self {
             site,
             held,
@@ -116,7 +116,7 @@ impl<'a> Supervisor<'a> {
             self.cut_short();
             return (ending, None);
         }
-        let startup_time = self.args.startup_time.unwrap_or(self.site.config.startup_time);
+        let startup_time = self.args.startup_time(&self.site.config);
         let mut leftovers =
             Leftovers::new(self.command.pid, startup_time, self.site.probe.vendor().clone());
         if self.command.died_of_hang_up() {

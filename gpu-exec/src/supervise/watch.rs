@@ -2,7 +2,6 @@
 
 use super::{Supervisor, Tree};
 use crate::descendants::ids;
-use crate::peak::Occasion;
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
 
@@ -31,16 +30,10 @@ impl Supervisor<'_> {
         }
         let job = self.running_processes();
         let others = self.watchdog.look(job, self.site);
-        let occasion = if is_sample {
-            Occasion::Sample
-        } else if self.watchdog.watches_memory(&self.held.claim) {
-            Occasion::EverySecond
-        } else if !others.is_empty() {
-            Occasion::Lead
-        } else {
-            return;
-        };
-        self.sampler.ask(self.site, self.held, others, occasion);
+        let is_for_a_share = !is_sample && self.watchdog.watches_memory(&self.held.claim);
+        if is_sample || is_for_a_share || !others.is_empty() {
+            self.sampler.ask(self.site, self.held, others, is_for_a_share);
+        }
     }
 
     fn running_processes(&mut self) -> Vec<ProcessId> {

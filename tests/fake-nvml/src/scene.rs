@@ -37,8 +37,6 @@ pub struct Scene {
 pub struct Linger {
     /// Whether the dead PID stays in the process list too.
     pub listed: bool,
-    /// Counted from the first call that finds the job gone. `None` lasts until the scene changes.
-    pub millis: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -172,18 +170,7 @@ pub(crate) fn jobs(folder: &Path, index: &str, linger: Option<Linger>) -> Vec<(P
         if flock(File::open(entry.path()).ok()?, FlockOperation::NonBlockingLockShared).is_err() {
             return Some((process, true));
         }
-        let linger = linger?;
-        let lingers = linger.millis.is_none_or(|millis| {
-            gone_for(&folder.join("jobs").join(format!("gone.{name}"))) < millis.into()
-        });
-        lingers.then_some((process, linger.listed))
+        Some((process, linger?.listed))
     };
     fs::read_dir(folder.join("jobs")).into_iter().flatten().flatten().filter_map(job).collect()
-}
-
-/// The milliseconds since `mark` was made, which the first call does.
-fn gone_for(mark: &Path) -> u128 {
-    let _ = File::create_new(mark);
-    let made = fs::metadata(mark).and_then(|metadata| metadata.modified()).unwrap();
-    made.elapsed().unwrap_or_default().as_millis()
 }

@@ -8,10 +8,6 @@ fn given(rig: &Rig, flags: &str) -> String {
     rig.ok(&format!("gpu-exec -w 0 {flags} printenv CUDA_VISIBLE_DEVICES"))
 }
 
-fn uuid(gpu: usize) -> String {
-    Scene::with_gpus(gpu + 1).gpus[gpu].uuid.clone()
-}
-
 #[test]
 fn only_the_gpus_after_an_odd_one_are_given_as_uuids() {
     let oddities: [fn(&mut Gpu); 3] = [

@@ -63,6 +63,19 @@ fn racing_claims_never_overbook_a_pool() {
 }
 
 #[test]
+#[ignore = "needs root"]
+fn nobody_is_asked_to_yield_where_use_elsewhere_in_the_pool_would_still_be_in_the_way() {
+    let rig = host();
+    let hog = format!("env CUDA_VISIBLE_DEVICES=MIG-bb use-gpu 25600 {HOLD}");
+    let _hog = rig.tool(&hog).user(CAROL).start().ready();
+    let words = format!("gpu-exec -d 0:0 --mem 10G --preemptible {HOLD}");
+    let _sweep = rig.tool(&words).user(ALICE).start().ready();
+    let done = rig.tool("gpu-exec -d 0:0 --mem 20G -w 0.5 true").user(BOB).run();
+    assert_eq!(done.code(), 75, "{done:?}");
+    assert_eq!(rig.column("claims", "mem_mib"), "10240");
+}
+
+#[test]
 fn a_booking_keeps_the_whole_pool() {
     let rig = host();
     rig.ok("gpu-claim -d 0:0 --from +30m --for 1h");

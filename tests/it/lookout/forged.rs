@@ -38,10 +38,6 @@ impl Bell {
     }
 }
 
-fn uuid(gpu: usize) -> String {
-    Scene::with_gpus(gpu + 1).gpus[gpu].uuid.clone()
-}
-
 /// Does `mischief` every `pause` for as long as `test` takes. The pauses are the experiment.
 fn meanwhile(pause: Duration, mischief: impl Fn() + Sync, test: impl FnOnce()) {
     struct Ends<'a>(&'a AtomicBool);
@@ -174,4 +170,24 @@ fn a_post_that_is_kept_up_but_never_rings_holds_up_no_waiter() {
         others.into_iter().chain([first]).for_each(|job| drop(job.finish().ok()));
     });
     assert_eq!((rig.witnessed(), rig.read("work/overlaps").as_str()), (3, ""));
+}
+
+#[test]
+fn a_waiter_whose_posts_name_is_taken_sleeps_and_is_still_served() {
+    let rig = Rig::new(1);
+    let job = rig.holder("", "0");
+    let first = rig.waiter("");
+    eventually("the first looks out", || rig.is_lookout(&first));
+    let mut second = rig.waiter("");
+    let post =
+        rig.state_files("lookout.")[0].replace(&rig.ticket_of(&first), &rig.ticket_of(&second));
+    std::fs::create_dir(rig.path(&format!("state/{post}"))).unwrap();
+    drop(first);
+    eventually("it watches the host for itself, asleep", || {
+        let line = format!("ls -l /proc/{0}/fd; cat /proc/{0}/stat", second.pid());
+        let seen = rig.sh(&line).run().stdout;
+        seen.contains("inotify") && seen.contains(") S ")
+    });
+    job.finish().ok();
+    assert_eq!(second.line(), "0");
 }

@@ -34,7 +34,7 @@ fn a_hundred_requests_that_arrive_together_all_run_on_a_driver_that_is_slow_to_s
 fn lingering_memory_is_watched_closely_however_many_wait_for_other_gpus() {
     let rig = Rig::new(2);
     rig.record_calls();
-    rig.scene(|scene| scene.linger = Some(Linger { listed: false, millis: None }));
+    rig.scene(|scene| scene.linger = Some(Linger { listed: false }));
     rig.ok("gpu-claim -d 1 --for 1h");
     let running = rig.tool(&format!("gpu-exec use-gpu 30000 {HOLD}")).start().ready();
     let _others = rig.crowd((0..300).map(|number| format!("-d 1 -m {}M", 1000 + number)));

@@ -36,15 +36,12 @@ impl Node {
 
     /// Settings for the top of the config, and for its `[reap]` section.
     pub fn configure(&self, top: &str, reap: &str) {
-        let [getgpu, mailer, syslog, terminals] =
-            ["getgpu", "bin/mailer", "syslog", "terminals"].map(|name| self.path(name));
-        self.write(
-            "etc/config.toml",
-            format!(
-                "getgpu_dir = {getgpu:?}\n{top}\n[reap]\nquery_interval = '0.02s'\n\
-                 sendmail = {mailer:?}\nsyslog_socket = {syslog:?}\nterminals = {terminals:?}\n{reap}"
-            ),
-        );
+        let [mailer, syslog, terminals] =
+            ["bin/mailer", "syslog", "terminals"].map(|name| self.path(name));
+        self.config(&format!(
+            "{top}\n[reap]\nquery_interval = '0.02s'\n\
+             sendmail = {mailer:?}\nsyslog_socket = {syslog:?}\nterminals = {terminals:?}\n{reap}"
+        ));
     }
 
     pub fn start(&self, flags: &str) -> Running {

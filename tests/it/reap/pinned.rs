@@ -22,7 +22,7 @@ fn ended_job(node: &Node, device: u32) -> u32 {
 #[test]
 fn memory_under_a_pid_that_has_gone_is_reported_with_who_has_the_device_open() {
     let node = Node::new(38);
-    node.scene(|scene| scene.linger = Some(Linger { listed: true, millis: None }));
+    node.scene(|scene| scene.linger = Some(Linger { listed: true }));
     let gone = ended_job(&node, 37);
     let mut orphan = opener(&node, "orphan", "nvidia37");
     let _innocent = [
@@ -84,7 +84,7 @@ fn a_watcher_reports_memory_with_no_pid_where_no_claim_has_room_for_it() {
 fn memory_that_only_lingers_after_a_job_is_not_reported() {
     for listed in [true, false] {
         let node = Node::new(1);
-        node.scene(|scene| scene.linger = Some(Linger { listed, millis: None }));
+        node.scene(|scene| scene.linger = Some(Linger { listed }));
         ended_job(&node, 0);
         let reaper = node.start("--csv --no-header");
         eventually("it looks again", || node.callers("DeviceGetCount").len() > 1);

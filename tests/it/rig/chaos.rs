@@ -15,16 +15,12 @@ impl Rig {
     /// A host with `witness` on PATH.
     pub fn with_witness(gpus: usize) -> Self {
         let rig = Self::new(gpus);
-        rig.add_witness();
-        rig
-    }
-
-    pub fn add_witness(&self) {
-        self.install(&repository("tests/it/witness"), "bin/witness");
+        rig.install(&repository("tests/it/witness"), "bin/witness");
         for log in ["work/started", "work/overlaps"] {
-            self.write(log, "");
-            std::fs::set_permissions(self.path(log), PermissionsExt::from_mode(0o666)).unwrap();
+            rig.write(log, "");
+            std::fs::set_permissions(rig.path(log), PermissionsExt::from_mode(0o666)).unwrap();
         }
+        rig
     }
 
     pub fn witnessed(&self) -> usize {
@@ -59,9 +55,12 @@ impl Rig {
 /// process group. The pauses are the experiment, not a wait.
 pub fn disturb(mut job: Running, random: &mut fastrand::Rng) -> Finished {
     let (action, whole_group) = (random.u8(..10), random.bool());
-    let send = |signal| match whole_group {
-        true => killpg(Pid::from_raw(job.pid() as i32), signal).unwrap(),
-        false => job.signal(signal),
+    let send = |signal| {
+        if whole_group {
+            killpg(Pid::from_raw(job.pid() as i32), signal).unwrap()
+        } else {
+            job.signal(signal)
+        }
     };
     if action < 5 {
         let longest = 2000 << random.u8(..7);

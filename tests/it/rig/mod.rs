@@ -250,3 +250,8 @@ fn built_library(name: &str) -> PathBuf {
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
+
+/// The UUID of a GPU of the default scene.
+pub fn uuid(gpu: usize) -> String {
+    Scene::with_gpus(gpu + 1).gpus[gpu].uuid.clone()
+}

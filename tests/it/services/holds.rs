@@ -37,7 +37,7 @@ fn listings_and_new_requests_leave_the_driver_alone_until_the_hold_is_lifted() {
     rig.write("etc/hold", "new driver");
     rig.write("work/lines", "true\ntrue\n");
     rig.record_calls();
-    // The first request has notes of the GPUs to go by. Another library path makes a view with none.
+    // The first request has notes of the GPUs to go by. Another `LD_` variable makes a view with none.
     for view in ["", "env LD_BIND_NOW=1"] {
         for request in ["gpu-idle", "gpu-idle -n all", "gpu-claim -w 0"] {
             assert_eq!(rig.ordinary(&format!("{view} {request}")).run().code(), 1);

@@ -206,10 +206,7 @@ impl<'a> Duels<'a> {
         let job = self.request(OWNER, "-q").start().ready();
         let rival = self.request(RIVAL, "").start().waiting();
         let follower = self.request(OWNER, "-q").start();
-        let ticket = self.host.ticket_of(&rival);
-        let has_the_post =
-            || self.host.state_files("lookout.").iter().any(|post| post.ends_with(&ticket));
-        let was_the_lookout = within(2 * self.pace, has_the_post);
+        let was_the_lookout = within(2 * self.pace, || self.host.is_lookout(&rival));
         if was_the_lookout {
             self.host.count("lookouts killed");
         }

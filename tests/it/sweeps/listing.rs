@@ -79,3 +79,8 @@ fn a_folder_that_no_batch_has_used_is_an_error() {
     rig.sh("gpu-ls batch --log-dir absent").run().fails(2, "cannot read absent");
     rig.sh("gpu-ls batch").run().fails(2, "--log-dir DIR");
 }
+
+#[test]
+fn a_log_folder_is_refused_for_any_table_but_the_batchs() {
+    Rig::new(1).tool("gpu-ls --log-dir logs").run().fails(2, "add `batch`");
+}

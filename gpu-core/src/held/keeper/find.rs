@@ -1,6 +1,6 @@
 //! Finding the process to signal in order to end a claim's job.
 //!
-//! A claim's file names the gpu-exec that took it, and is never rewritten. When that process has
+//! A claim's file always names the gpu-exec that took it. When that process has
 //! gone, another has charge of the job, and says so in its name, which every user can read.
 
 use crate::model::claim::{Claim, Origin};

@@ -29,6 +29,7 @@ use std::ffi::{CStr, CString};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
 pub use crate::ledger::claims::UPKEEP;
+pub use crate::ledger::evidence::started_under;
 
 const PROCESS_NAME: &CStr = c"gpu-holder";
 

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use std::cell::Cell;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 /// A claim's file, opened afresh so that it has no part in the lock.
 pub struct Stamper {
@@ -19,7 +19,7 @@ pub struct Stamper {
 
 impl OwnClaim {
     pub fn stamper(&self) -> io::Result<Stamper> {
-        File::open(format!("/proc/self/fd/{}", self.lock().as_raw_fd())).map(|file| Stamper {
+        File::open(crate::sys::file::path_of(self.lock())).map(|file| Stamper {
             file,
             clock: self.clock,
             stored_limit: self.stored_limit.into(),

@@ -74,7 +74,7 @@ pub(super) fn on_node(rootfs: &Path, gpu_id: u64, size: u64) -> Result<Option<Ve
     Ok(Some(present))
 }
 
-/// A process may end at any moment, and then has none.
+/// Lists the numbered subfolders. A folder that has gone with its process has none.
 fn subfolders(folder: &Path, prefix: &str) -> Result<Vec<(u32, PathBuf)>> {
     match sysfs::numbered(folder, prefix) {
         Err(error) if sysfs::is_gone(&error) => Ok(Vec::new()),

@@ -23,7 +23,8 @@ impl Known {
         Self(RefCell::new(settings.noted.clone()))
     }
 
-    /// Adds the fixed facts to a reading. `handles` has one for each of its devices.
+    /// Adds the fixed facts to a reading. `handles` has one for each MIG instance, and none for a
+    /// whole GPU.
     pub fn complete(
         &self,
         reading: &mut Reading,

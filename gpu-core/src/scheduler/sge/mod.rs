@@ -5,7 +5,7 @@ mod shepherd;
 
 pub use shepherd::Shepherd;
 
-use super::{Client, Job, JobId, Listing, UnreadableJob, output};
+use super::{Client, Job, JobId, Listing, UnreadableJob};
 use crate::sys::{host_name, user};
 use anyhow::{Context, Result, ensure};
 use roxmltree::{Document, Node};
@@ -43,12 +43,13 @@ impl Listed {
 
 /// The jobs that are running or suspended on this host.
 pub fn listing(client: &Client, resource: &str) -> Result<Listing<Listed>> {
-    let resource = parse_resource(&output("qconf", client.run("qconf", &["-sc"])?)?, resource)?;
+    let resource = parse_resource(&client.output("qconf", &["-sc"])?, resource)?;
     let arguments = ["-r", "-xml", "-u", "*", "-s", "rs", "-q", &format!("*@{}", host_name())];
-    parse_listing(&output("qstat", client.run("qstat", &arguments)?)?, &resource)
+    parse_listing(&client.output("qstat", &arguments)?, &resource)
 }
 
 /// Like [`listing`], but a job that cannot be read is an error.
+#[doc(hidden)]
 pub fn jobs(client: &Client, resource: &str) -> Result<Vec<Listed>> {
     listing(client, resource)?.complete()
 }

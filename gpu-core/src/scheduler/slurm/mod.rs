@@ -36,6 +36,7 @@ fn parse_listing(json: &str) -> Result<Listing<Job>> {
 }
 
 /// Like [`listing`], but a job that cannot be read is an error.
+#[doc(hidden)]
 pub fn jobs(client: &Client) -> Result<Vec<Job>> {
     listing(client)?.complete()
 }
@@ -58,15 +59,15 @@ pub fn share_of_job(client: &Client, job: JobId, node: &str) -> Result<Option<Fr
 }
 
 fn portion(client: &Client, job: JobId, node: &str) -> Result<Portion> {
-    let finished = client.run("squeue", &["--json", "--all", &format!("--jobs={job}")])?;
-    let jobs = squeue::parse(&output("squeue", finished)?)?;
+    let json = client.output("squeue", &["--json", "--all", &format!("--jobs={job}")])?;
+    let jobs = squeue::parse(&json)?;
     let listed = jobs.iter().find(|listed| listed.id() == job);
     Ok(listed.context("squeue does not list the job")?.grant_on(node)?.portion)
 }
 
 fn node_resources(client: &Client, node: &str) -> Result<NodeResources> {
     let arguments = ["--noheader", "--all", "--Node", "--format=%G", &format!("--nodes={node}")];
-    let lines = output("sinfo", client.run("sinfo", &arguments)?)?;
+    let lines = client.output("sinfo", &arguments)?;
     // The line is repeated for each partition that the node is in.
     let line = lines.lines().next().with_context(|| format!("sinfo does not list node {node}"))?;
     NodeResources::parse(line.trim())

@@ -81,6 +81,6 @@ pub fn ignores(pid: Pid, signal: Signal) -> bool {
     stat(pid).is_some_and(|stat| stat.sigignore >> (signal.number() - 1) & 1 == 1)
 }
 
-pub(crate) fn has_name(pid: Pid, name: &std::ffi::CStr) -> bool {
-    fs::read(format!("/proc/{pid}/comm")).is_ok_and(|comm| comm.trim_ascii_end() == name.to_bytes())
+pub(crate) fn has_name(pid: Pid, name: &[u8]) -> bool {
+    fs::read(format!("/proc/{pid}/comm")).is_ok_and(|comm| comm.trim_ascii_end() == name)
 }

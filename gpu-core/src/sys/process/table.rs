@@ -1,6 +1,6 @@
 //! The process table, and who descends from whom.
 
-use super::{ProcessId, has_ended, identify, stat};
+use super::{ProcessId, has_ended, has_name, identify, stat};
 use crate::sys::Pid;
 use procfs::process::Stat;
 use std::fs;
@@ -44,8 +44,8 @@ pub fn all_with_parents() -> Vec<(ProcessId, Pid)> {
 
 /// Lists the process itself, its parent, and so on up to init.
 pub fn lineage(pid: Pid) -> impl Iterator<Item = ProcessId> {
-    std::iter::successors(stat(pid), |child| stat(Pid(child.ppid as u32)))
-        .map(|stat| ProcessId { pid: Pid(stat.pid as u32), start_ticks: stat.starttime })
+    std::iter::successors(Listed::of(pid), |child| Listed::of(child.parent))
+        .map(|it| it.id)
         .take(1024)
 }
 
@@ -57,9 +57,6 @@ pub fn roots_named(name: &str) -> Vec<ProcessId> {
         .flatten()
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
         .map(Pid);
-    let named = pids.filter(|pid| {
-        fs::read(format!("/proc/{pid}/comm"))
-            .is_ok_and(|comm| comm.trim_ascii_end() == name.as_bytes())
-    });
+    let named = pids.filter(|pid| has_name(*pid, name.as_bytes()));
     named.filter_map(identify).filter(|found| found.owner.is_root()).map(|found| found.id).collect()
 }

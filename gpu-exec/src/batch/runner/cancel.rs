@@ -36,7 +36,8 @@ impl Runner {
             self.backlog.pending.drain(..).partition(is_meant);
         self.backlog.pending = others.into();
         let inherited: Vec<_> = self.backlog.inherited.extract_if(.., |it| is_meant(it)).collect();
-        let claims = self.site.ledger.snapshot(Timestamp::now()).unwrap_or_default().claims;
+        let claims =
+            self.site.ledger.snapshot_of_claims(Timestamp::now()).unwrap_or_default().claims;
         let mut running = inherited.len();
         for task in &inherited {
             if let Some(known) = self.backlog.journal.as_ref().and_then(|it| it.last(task)) {

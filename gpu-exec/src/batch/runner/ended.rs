@@ -132,7 +132,7 @@ impl Runner {
     /// and the claim with it.
     fn left_its_job_running(&self, child: &Child) -> Result<bool> {
         let is_its = |claim: &Claim| claim.process.is_some_and(|wrapper| wrapper.pid == child.pid);
-        Ok(self.site.ledger.snapshot(Timestamp::now())?.claims.iter().any(is_its))
+        Ok(self.site.ledger.snapshot_of_claims(Timestamp::now())?.claims.iter().any(is_its))
     }
 
     /// Announces and returns the next try, if `--retries` allows one.

@@ -86,7 +86,7 @@ impl Runner {
     ) -> Result<Self> {
         let vendor = site.probe.vendor().clone();
         Ok(Self {
-            steering: Steering::new(gpus, args.startup_time.unwrap_or(common.config.startup_time)),
+            steering: Steering::new(gpus, args.startup_time(&common.config)),
             common,
             site,
             probe_needed: Deadline::after(PROBE_KEPT_FOR),

@@ -45,8 +45,6 @@ impl Command<'_> {
 
     /// Whether it is there to change its shell.
     pub fn sets_up(&self) -> bool {
-        let redirects =
-            |word: &[u8]| matches!(word, [b'<' | b'>', ..] | [b'&' | b'1' | b'2', b'>', ..]);
         let length = self.words.iter().take_while(|word| !redirects(word)).count();
         let second = self.words.get(1).copied().unwrap_or_default();
         if self.is("conda mamba micromamba module") {
@@ -185,4 +183,9 @@ fn word_length(text: &[u8]) -> Option<usize> {
         at += length;
     }
     open.is_empty().then_some(text.len())
+}
+
+/// Whether the word is a redirection, such as `<in`, `2>&1` or `&>log`.
+pub fn redirects(word: &[u8]) -> bool {
+    matches!(word, [b'<' | b'>', ..] | [b'&' | b'0'..=b'9', b'<' | b'>', ..])
 }
