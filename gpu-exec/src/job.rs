@@ -242,7 +242,8 @@ fn start_and_supervise(
     // loop.
     let signals = Signals::take(countdown.until)?;
     let redirected = job.log.map(JobLog::redirect_for_now).transpose()?;
-    let spawned = spawn::spawn(&words, variables, held.lock());
+    // Unless others use it, the probe now ends beside the job rather than after it.
+    let spawned = site.probe.stop_during(|| spawn::spawn(&words, variables, held.lock()));
     drop(redirected);
     let command = match spawned? {
         Ok(command) => command,
@@ -252,8 +253,6 @@ fn start_and_supervise(
             return Ok(Supervised { report, remains: None, chores: None });
         }
     };
-    // Unless others use it, the probe now ends beside the job rather than after it.
-    site.probe.stop();
     warn_of_a_bad_script(args);
     let in_batch = args.batch.is_some();
     let (tree, relay) = (Tree::Below(descendants), Relay::new(command, in_batch));

@@ -192,6 +192,10 @@ impl Connection {
         }
     }
 
+    pub fn hang_up(&self) {
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+
     pub fn is_awaiting(&self) -> bool {
         self.awaited.is_some()
     }
@@ -219,7 +223,7 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let _ = self.socket.shutdown(Shutdown::Both);
+        self.hang_up();
         let progress = Progress::read(&self.progress);
         let is_ending = progress.clients <= 1 && progress.step == Step::Idle;
         match self.role {

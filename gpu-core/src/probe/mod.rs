@@ -409,6 +409,14 @@ impl Probe {
         process::has_name(pid, PROCESS_NAME.to_bytes())
     }
 
+    /// Does as [`Probe::stop`] does, but runs `work` while the process is ending.
+    pub fn stop_during<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        self.connection.iter().for_each(Connection::hang_up);
+        let result = work();
+        self.stop();
+        result
+    }
+
     /// Lets go of the probe process, and so of the driver. The next reading finds or starts another.
     pub fn stop(&mut self) {
         self.connection = None;

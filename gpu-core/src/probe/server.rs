@@ -95,7 +95,9 @@ impl Server<'_> {
     fn reply(&mut self, client: &UnixStream, backend: &mut Result<Backend>) -> io::Result<()> {
         // A client waits for its answer before it asks again, so there is nothing after this line.
         let mut line = String::new();
-        BufReader::new(client).read_line(&mut line)?;
+        if BufReader::new(client).read_line(&mut line)? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
         let answer = match (serde_json::from_str(&line)?, backend) {
             (Question::Stay, _) => {
                 self.stays_until = Deadline::after(STAY);
