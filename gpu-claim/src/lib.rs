@@ -58,7 +58,7 @@ fn act(args: &Args, vendor: &mut Option<Vendor>) -> Result<bool> {
     let config = match mode {
         // A job's submitter may control a hook's environment, so no setting may come from it.
         Mode::Job(..) => Config::without_environment(&args.files)?,
-        _ => Config::load(&args.files)?,
+        _ => cli::load_config(&args.files)?,
     };
     let site = &mut Site::new(config);
     *vendor = Some(site.probe.vendor().clone());

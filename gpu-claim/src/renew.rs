@@ -48,6 +48,9 @@ pub fn renew(
         }
         renewals.push((claim, until));
     }
+    let cuts_a_job_short = renewals.iter().any(|(claim, until)| {
+        claim.kind == Kind::Lock && claim.timing.limit.is_none_or(|limit| *until < limit)
+    });
     for (claim, until) in &mut renewals {
         if let Some(why) = apply(site, claim, *until)? {
             return refuse(&why);
@@ -56,7 +59,10 @@ pub fn renew(
     for (claim, until) in &renewals {
         show::print(site, claim, &host, args.format)?;
         // A script that renews in a loop knows the new end, unless it has added to the old one.
-        let is_news = matches!(length, Some(Length::More(_))) || std::io::stderr().is_terminal();
+        // Whoever shortens a job may have left out the `+` by mistake.
+        let is_news = cuts_a_job_short
+            || matches!(length, Some(Length::More(_)))
+            || std::io::stderr().is_terminal();
         if !args.quiet && is_news {
             cli::warn(format_args!("claim {} now lasts until {}", claim.id, show_time(*until)));
         }

@@ -35,7 +35,6 @@ use anyhow::{Result, bail, ensure};
 #[cfg(not(fuzzing))]
 use args::Args;
 use gpu_core::cli;
-use gpu_core::config::Config;
 use std::process::ExitCode;
 
 pub fn run() -> ExitCode {
@@ -47,7 +46,7 @@ pub fn command() -> clap::Command {
 }
 
 fn execute(args: Args) -> Result<u8> {
-    let config = Config::load(&args.files)?;
+    let config = cli::load_config(&args.files)?;
     if let Some(path) = args.batch.clone() {
         return batch::run(&path, args, config);
     }

@@ -5,7 +5,6 @@ mod why;
 
 use anyhow::Result;
 use args::{Args, Format};
-use gpu_core::config::Config;
 use gpu_core::sys::Uid;
 use gpu_core::{Host, Outcome, Site, Slot, Spelling, cli, look, show_real_uuids, status};
 use std::process::ExitCode;
@@ -20,7 +19,7 @@ pub fn command() -> clap::Command {
 }
 
 fn report(args: Args) -> Result<u8> {
-    let mut site = Site::new(Config::load(&args.files)?);
+    let mut site = Site::new(cli::load_config(&args.files)?);
     let mut ask = args.select.ask(&site.config, Uid::effective())?;
     ask.wait.get_or_insert(Duration::ZERO);
     ask.quiet = args.quiet;

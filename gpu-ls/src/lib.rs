@@ -18,7 +18,6 @@ mod when;
 use anyhow::{Result, ensure};
 use args::{Args, Format, Listing};
 use clap::ColorChoice;
-use gpu_core::config::Config;
 use gpu_core::sys::Uid;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::{Site, cli};
@@ -56,7 +55,7 @@ fn list(mut args: Args) -> Result<u8> {
     }
     args.output.csv |= args.format == Some(Format::Csv);
     args.output.json |= args.format == Some(Format::Json);
-    let mut site = Site::new(Config::load(&args.files)?);
+    let mut site = Site::new(cli::load_config(&args.files)?);
     match args.table {
         _ if args.format == Some(Format::Prometheus) => {
             let whole =

@@ -28,7 +28,6 @@ pub use {notify::Address, source::exec::parse_rows};
 
 use anyhow::Result;
 use args::Args;
-use gpu_core::config::Config;
 use gpu_core::{Site, cli};
 use outlets::Outlets;
 use reaper::Reaper;
@@ -44,7 +43,7 @@ pub fn command() -> clap::Command {
 }
 
 fn reap(args: Args) -> Result<u8> {
-    let mut config = Config::load(&args.files)?;
+    let mut config = cli::load_config(&args.files)?;
     config.sge_resource = args.sge_resource.clone().unwrap_or(config.sge_resource);
     let settings = Settings::new(&args, &config)?;
     report::check(&args.output)?;

@@ -137,7 +137,9 @@ impl Notifier {
         let notice = Notice {
             event: "died",
             subject: "the watcher has stopped".into(),
-            message: format!("the watcher has stopped, and reservations are not enforced: {cause}"),
+            message: format!(
+                "the watcher has stopped, so use without a reservation goes unseen: {cause}"
+            ),
             owner: None,
             mailed: true,
             evidence: serde_json::json!({ "reason": cause }),

@@ -115,7 +115,16 @@ fn the_sample_config_and_its_man_page_have_every_setting() {
     for section in ["", "[reap]\n"] {
         rig.write("etc/config.toml", format!("{section}bogus = 1"));
         let complaint = rig.tool("gpu-reap").run().stderr;
-        for key in complaint.split_once("the settings are ").unwrap().1.trim().split(", ") {
+        for key in complaint
+            .split_once("the settings are ")
+            .unwrap()
+            .1
+            .split(';')
+            .next()
+            .unwrap()
+            .trim()
+            .split(", ")
+        {
             assert!(
                 key == "reap" || sample.contains(&format!("\n#{key} = ")),
                 "the sample lacks {key}"

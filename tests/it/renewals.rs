@@ -181,3 +181,11 @@ fn a_loan_is_renewed_only_as_far_as_it_delays_nobody() {
         renew(&rig, "-d 0 --for +1h").ok();
     }
 }
+
+#[test]
+fn a_renewal_that_shortens_a_job_says_so_even_into_a_pipe() {
+    let rig = Rig::new(1);
+    let _job = rig.holder("-t 8h --tag t", "0");
+    assert_eq!(renew(&rig, "t --for 9h").stderr, "");
+    assert!(renew(&rig, "t --for 1h").stderr.contains("now lasts until"));
+}

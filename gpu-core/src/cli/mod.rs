@@ -13,6 +13,7 @@ pub(crate) mod waiting;
 pub use usage::usage_error;
 pub use variables::{MemoryVariables, claim_variables, job_variables};
 
+use crate::config::{Config, ConfigArgs};
 use crate::sys::text::printable;
 use anyhow::{Context, Result};
 use clap::error::ErrorKind;
@@ -48,6 +49,15 @@ pub fn main<A: clap::Parser>(
         warn(format_args!("{error:#}"));
         failure
     }))
+}
+
+/// Loads the config, and warns of any setting that is likely to be a mistake.
+pub fn load_config(files: &ConfigArgs) -> Result<Config> {
+    let config = Config::load(files)?;
+    for doubt in config.doubts() {
+        warn(format_args!("{}: {doubt}", config.path.display()));
+    }
+    Ok(config)
 }
 
 fn is_broken_pipe(error: &anyhow::Error) -> bool {

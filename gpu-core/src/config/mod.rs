@@ -1,5 +1,6 @@
 //! The settings. A flag overrides the environment, which overrides the config file.
 
+mod doubts;
 pub(crate) mod holds;
 pub(crate) mod probe;
 mod reader;

@@ -104,7 +104,8 @@ impl de::Error for BadSetting {
     }
 
     fn unknown_field(key: &str, known: &'static [&'static str]) -> Self {
-        Self::unknown(key, known)
+        let Self(message) = Self::unknown(key, known);
+        Self(format!("{message}; gpu-reap's own go under [reap]"))
     }
 }
 

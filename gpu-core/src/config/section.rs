@@ -50,6 +50,10 @@ impl<'de> Deserialize<'de> for Section {
 }
 
 impl Section {
+    pub(super) fn entries(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.table.iter()
+    }
+
     fn take(&mut self, key: &'static str) -> Option<Value> {
         self.known.push(key);
         self.table.remove(key)

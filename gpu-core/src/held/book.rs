@@ -39,6 +39,12 @@ impl Site {
         span: Range<Timestamp>,
     ) -> Result<Result<Booked, String>> {
         let selection = Selection { parent: None, parent_tag: None, ..selection.clone() };
+        // This comes first, since starting the driver could load the module that is being replaced.
+        if !selection.terms.passes_holds
+            && let Some(reason) = self.host_wide_hold()
+        {
+            return Ok(Err(format!("the host is on hold: {reason}")));
+        }
         let gpus = self.probe.read(Deadline::Never)?;
         if let Some(reason) = names_nothing(&selection, &gpus) {
             return Ok(Err(reason));

@@ -133,7 +133,7 @@ fn month_of(name: &str) -> Option<Date> {
 
 impl History {
     pub(crate) fn new(config: &Config) -> Self {
-        Self { location: config.history.clone(), keep: config.history_keep }
+        Self { location: config.history.clone(), keep: config.keeps_history_for() }
     }
 
     pub(crate) fn append(&self, record: &Record) -> Result<()> {

@@ -127,10 +127,18 @@ pub(crate) fn choose(
     let devices = request.candidates.iter().filter_map(|uuid| host.gpus.device(uuid));
     // A process can use only one partition of a GPU.
     let devices = devices.filter(|device| request.max == 1 || device.index.mig.is_none());
+    let hold_on = |device| host.hold_on(device).filter(|_| !request.terms.passes_holds);
+    let (on_hold, devices): (Vec<_>, Vec<_>) = devices.partition(|it| hold_on(it).is_some());
+    if devices.len() < request.min
+        && let Some(device) = on_hold.first()
+        && let Some(hold) = hold_on(device)
+    {
+        return Err(format!("GPU {} is on hold: {}", device.index, hold.reason));
+    }
     let is_unbooked = |device: &&Device| {
         during(host, span.clone()).all(|other| !is_on(other, device, &host.gpus))
     };
-    let mut unbooked: Vec<&Device> = devices.filter(is_unbooked).collect();
+    let mut unbooked: Vec<&Device> = devices.into_iter().filter(is_unbooked).collect();
     if unbooked.len() < request.min {
         let (wanted, free) = (gpus(request.min), unbooked.len());
         return Err(format!("asked for {wanted}, but other bookings leave {free} for that time"));

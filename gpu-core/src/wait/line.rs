@@ -113,8 +113,11 @@ fn obstacle(
     else {
         return other;
     };
-    // A request that will start before that claim ends is not waiting for it.
-    if other.is_some() && start.is_some_and(|start| start < end(claim)) {
+    // A request that will start before that claim ends is not waiting for it. Nor is one that a
+    // booking will go on keeping out.
+    let is_booked = shortfall.obstacles.iter().any(|(_, it)| matches!(it, Obstacle::Booked { .. }));
+    let waits_for_other = |start| start < end(claim) || (is_booked && start > end(claim));
+    if other.is_some() && start.is_some_and(waits_for_other) {
         return other;
     }
     let what = console::truncate_str(claim.label.shortest(), 16, "…");

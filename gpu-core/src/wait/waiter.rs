@@ -264,7 +264,7 @@ impl<'a> Waiter<'a> {
         if let Some(why) = &self.gates.shut {
             self.reason = format!("{}; {why}", wanted(request));
             self.place.set_kept_out(Some(self.reason.clone()));
-        } else if self.like_ahead() > 0 && !self.give_up.passed() && host.holds.is_empty() {
+        } else if !self.give_up.passed() && host.holds.is_empty() && self.follows_a_like_one() {
             self.reason = following(host, request, user::name);
         } else if !matches!(cue, Cue::Rung { .. }) && !plan.shortfall.is_declined() {
             self.reason = plan.shortfall.describe(host, request, user::name);
@@ -377,6 +377,11 @@ impl<'a> Waiter<'a> {
     /// The tickets like ours, as of the last look.
     fn like_requests(&self) -> impl Iterator<Item = TicketId> {
         self.site.listing.tickets.iter().copied().filter(|id| id.is_like(&self.place.id()))
+    }
+
+    /// A waiter that was killed leaves its ticket behind, so a name in the listing is not enough.
+    fn follows_a_like_one(&self) -> bool {
+        self.like_requests().any(|id| id < self.place.id() && self.site.ledger.ticket(id).is_some())
     }
 
     pub fn like_ahead(&self) -> usize {

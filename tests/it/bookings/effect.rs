@@ -109,3 +109,16 @@ fn a_booking_covers_its_owners_processes_only_once_it_has_begun() {
     node.pass_time(HOUR);
     node.expect("--grace 0", 0, &[(early.pid(), "covered")]);
 }
+
+#[test]
+fn a_booking_is_no_way_round_a_hold() {
+    let rig = Rig::new(2);
+    let book = |flags: &str| rig.ordinary(&format!("gpu-claim --from +2 --for 1h {flags}")).run();
+    rig.write("etc/hold", "new driver");
+    rig.record_calls();
+    book("").fails(1, "the host is on hold: new driver");
+    assert_eq!(rig.callers("nvml"), [0; 0]);
+    rig.ok("mv $RIG/etc/hold $RIG/etc/hold.0");
+    book("-n 2").fails(1, "GPU 0 is on hold: new driver");
+    assert_eq!(book("-n 1-2").ok(), "1");
+}
