@@ -1,26 +1,26 @@
 //! The mark by which a job is cancelled.
 //!
-//! It is the owner's execute bit on the job's ticket or claim. The kernel lets only the owner and
-//! root set that, so nobody else can forge it, and it needs no room on a full disk. The waiter or
-//! wrapper finds the mark on its own file, and ends its own job.
+//! It is a certain mode of the job's ticket or claim. The kernel lets only the owner and root set
+//! that, so nobody else can forge it, and it needs no room on a full disk. The waiter or wrapper
+//! finds the mark on its own file, and ends its own job.
 //!
 //! A waiter may be granted its claim at any moment. So whoever cancels marks the ticket first and
 //! looks for a claim afterwards, and the waiter confirms its claim first and looks at its ticket
 //! afterwards. At least one of them sees what the other did.
 
-use super::claims::CONFIRMED;
 use crate::sys::file;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 
-const MARK: u32 = 0o100;
+/// Others may execute the file while its group may not. Nobody wants that, so no `chmod -R` that is
+/// meant to mend the state folder gives it. Wrappers of 0.2.0 go by the owner's execute bit alone.
+const MARKED: u32 = 0o745;
 
 pub(crate) fn set(file: &File) -> io::Result<()> {
-    // A ticket has the same mode as a claim that counts.
-    file::set_mode(file, CONFIRMED | MARK)
+    file::set_mode(file, MARKED)
 }
 
 pub(crate) fn is_set(file: &File) -> bool {
-    file.metadata().is_ok_and(|metadata| metadata.mode() & MARK != 0)
+    file.metadata().is_ok_and(|metadata| metadata.mode() & 0o7777 == MARKED)
 }
