@@ -5,7 +5,7 @@
 //!
 //! 1. The child leaves the terminal's session, but keeps the caller's stderr for its errors.
 //! 2. If it fails or is refused, it exits, and the parent exits with the same status.
-//! 3. Once it is in the queue or has its claim, it lets go of the caller's streams and says so on a
+//! 3. Once it is in the queue or has its claim, it lets go of the caller's output and says so on a
 //!    pipe. The parent prints the ID and exits.
 //!
 //! Until then the child dies with its parent, so that Ctrl-C leaves no job whose ID nobody knows.
@@ -18,7 +18,7 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
 use std::cell::RefCell;
 use std::fs::File;
-use std::io::{self, PipeWriter, Read, Write};
+use std::io::{self, IsTerminal, PipeWriter, Read, Write};
 
 pub enum Side {
     /// We are the process that the caller waits for, and are to exit with this status.
@@ -66,8 +66,11 @@ impl Caller {
     /// Accepts the job, and writes its own messages to this file from now on. A second call does nothing.
     pub fn let_go(&self, messages: &File) -> Result<()> {
         let Some(mut accept) = self.0.take() else { return Ok(()) };
+        // As with nohup(1), input from a file or a pipe is the job's to read.
+        if io::stdin().is_terminal() {
+            dup2_stdin(File::open("/dev/null")?)?;
+        }
         // A shell's `$(…)` and sshd both wait until nobody has their pipes open.
-        dup2_stdin(File::open("/dev/null")?)?;
         dup2_stdout(messages)?;
         dup2_stderr(messages)?;
         outlive_parent();

@@ -1,8 +1,11 @@
 //! `--notify-command`: telling the user's own command that a job or a batch has ended.
 
+use crate::entry;
+use crate::status::{Ending, OUR_FAILURE};
+use anyhow::{Result, ensure};
 use gpu_core::cli;
-use gpu_core::sys::Uid;
-use gpu_core::sys::{command, host_name, user};
+use gpu_core::sys::signal::Signals;
+use gpu_core::sys::{Signal, Uid, command, host_name, user};
 use jiff::Timestamp;
 use serde_json::Value;
 use std::time::Duration;
@@ -18,11 +21,27 @@ pub fn send(line: &str, event: &str, message: &str, mut details: Value) {
     details["user"] = user::name(Uid::effective()).into();
     details["time"] = format!("{:.0}", Timestamp::now()).into();
     details["message"] = message.into();
-    let input = format!("{details}\n");
-    let why = match command::run(&mut command::shell(line), input.as_bytes(), TIME, MOST_OUTPUT) {
-        Ok(finished) if finished.status.success() => return,
-        Ok(finished) => finished.complaint(),
-        Err(error) => format!("{error:#}"),
-    };
-    cli::warn(format_args!("no notice went out by --notify-command: {why}"));
+    if let Err(error) = run(line, &format!("{details}\n")) {
+        cli::warn(format_args!("no notice went out by --notify-command: {error:#}"));
+    }
+}
+
+/// A signal that tells us to end kills the command, with all that it has started, and then us. A
+/// hang-up does not, since whoever has logged out wants the notice most.
+fn run(line: &str, input: &str) -> Result<()> {
+    let mut obeyed = vec![Signal::INT, Signal::TERM, Signal::QUIT];
+    obeyed.retain(|signal| !entry::state().ignores(*signal));
+    let signals = Signals::take_only(&obeyed)?;
+    // Those that have come already were meant for the job, and must not cost the notice of its end.
+    while signals.next().is_some() {}
+
+    let mut shell = command::shell(line);
+    let finished =
+        command::run_until(&mut shell, input.as_bytes(), TIME, MOST_OUTPUT, Some(signals.fd()));
+    if let Some(received) = signals.next() {
+        std::process::exit(Ending::Signalled(received.signal).exit_like(OUR_FAILURE).into());
+    }
+    let finished = finished?;
+    ensure!(finished.status.success(), finished.complaint());
+    Ok(())
 }

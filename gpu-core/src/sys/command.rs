@@ -1,12 +1,12 @@
 //! Running a helper that may hang, crash or never stop talking.
 
-use super::wait::{Deadline, readable};
+use super::wait::{Deadline, is_readable, readable};
 use super::{Pid, process, text};
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::{SigSet, Signal::SIGKILL, killpg};
 use std::fs::File;
 use std::io::{Read, Seek, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
@@ -37,6 +37,17 @@ pub fn shell(line: &str) -> Command {
 /// Feeds `input` to the command and collects its output. Past either limit its whole process
 /// group is killed, and the error says why.
 pub fn run(command: &mut Command, input: &[u8], time: Duration, bytes: usize) -> Result<Finished> {
+    run_until(command, input, time, bytes, None)
+}
+
+/// The same, but the command is also killed once `stop` is readable.
+pub fn run_until(
+    command: &mut Command,
+    input: &[u8],
+    time: Duration,
+    bytes: usize,
+    stop: Option<BorrowedFd<'_>>,
+) -> Result<Finished> {
     // A file, unlike a pipe, cannot block us when the helper does not read.
     let mut stdin = super::file::in_memory()?;
     stdin.write_all(input)?;
@@ -44,7 +55,7 @@ pub fn run(command: &mut Command, input: &[u8], time: Duration, bytes: usize) ->
     end_with_us(command);
     let spawned = command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = spawned.context("cannot be started")?;
-    let finished = collect(&mut child, Deadline::after(time), bytes);
+    let finished = collect(&mut child, Deadline::after(time), bytes, stop);
     if finished.is_err() {
         let pid = Pid(child.id());
         if let Some(group) = pid.to_nix() {
@@ -67,7 +78,12 @@ fn end_with_us(command: &mut Command) {
     unsafe { command.process_group(0).pre_exec(prepare) };
 }
 
-fn collect(child: &mut Child, deadline: Deadline, limit: usize) -> Result<Finished> {
+fn collect(
+    child: &mut Child,
+    deadline: Deadline,
+    limit: usize,
+    stop: Option<BorrowedFd<'_>>,
+) -> Result<Finished> {
     let pipes = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
     let mut streams = pipes.map(|pipe| (pipe.map(File::from), Vec::new()));
     let mut status = None;
@@ -98,6 +114,9 @@ fn collect(child: &mut Child, deadline: Deadline, limit: usize) -> Result<Finish
         }
         if status.is_none() && deadline.passed() {
             bail!("gave no answer in time");
+        }
+        if stop.is_some_and(|stop| is_readable(stop, Deadline::after(Duration::ZERO))) {
+            bail!("was interrupted");
         }
     }
 }
