@@ -18,7 +18,7 @@ fn a_lease_that_expires_during_a_nested_probe_is_no_parent() {
     let rig = with_clock(1);
     let lease = rig.ok("gpu-claim --for 60 --format id");
     let (mut nested, driver) =
-        stalled_in_its_probe(&rig, &format!("gpu-exec --claim {lease} {HOLD}"));
+        stalled_in_its_probe(&rig, &format!("env GPU_CLAIM={lease} gpu-exec {HOLD}"));
     rig.pass_time(61);
     let other = rig.holder("", "0");
     driver.scene(|scene| scene.init_hangs = false);
@@ -68,13 +68,13 @@ fn a_renewal_that_is_killed_before_it_stamps_leaves_the_lease_to_expire() {
 #[test]
 fn an_expired_lease_stays_dead_when_the_clock_steps_back() {
     let rig = with_clock(1);
-    let lease = rig.ok("gpu-claim --for 10 --format id");
+    let lease = rig.ok("gpu-claim --for 10s --format id");
     rig.pass_time(11);
     let other = rig.ok("gpu-claim -w 0 --for 1h --format id");
     rig.step_clock(-30);
     assert_eq!(rig.column("claims", "id"), other);
     rig.sh(&format!("gpu-claim --renew {lease} --for 1h")).run().fails(1, "it has ended");
-    let nested = rig.sh(&format!("gpu-exec -w 0 --claim {lease} true")).run();
+    let nested = rig.sh(&format!("GPU_CLAIM={lease} gpu-exec -w 0 true")).run();
     assert_eq!(nested.code(), 75, "{nested:?}");
 }
 
@@ -164,7 +164,7 @@ fn a_nested_job_waits_only_so_long_for_memory_and_not_at_all_for_its_parents_own
 #[test]
 fn an_expired_lease_is_kept_while_its_gpu_cannot_be_seen() {
     let rig = with_clock(2);
-    let lease = format!("claim.{}", rig.ok("gpu-claim -d 1 --for 30 --format id"));
+    let lease = format!("claim.{}", rig.ok("gpu-claim -d 1 --for 30s --format id"));
     let job = rig.squatter("1", 100);
     rig.pass_time(4000);
     let narrow = Rig::new(1);

@@ -34,10 +34,7 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
         "the driver reports no GPU; check that its own tools list one"
     );
     let terms = &selection.terms;
-    if let Some(name) = &selection.parent_tag {
-        // A name that could mean several claims is an error, and no ordinary request.
-        host.claim_named(name, terms.owner)?;
-    }
+    check_named_parent(selection, host)?;
     let parent = parent(selection, host);
     ensure!(
         parent.is_none_or(|parent| parent.ancestors.len() + 1 < DEEPEST_NESTING),
@@ -107,6 +104,18 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
         ancestors: parent.map(Claim::lineage).unwrap_or_default(),
         terms: terms.clone(),
     })
+}
+
+/// `--claim` must name one live claim of the caller's. An inherited GPU_CLAIM need not, since a
+/// shell keeps it after the claim has ended.
+pub(crate) fn check_named_parent(selection: &Selection, host: &Host) -> Result<()> {
+    let Some(name) = &selection.parent_tag else { return Ok(()) };
+    ensure!(
+        host.claim_named(name, selection.terms.owner)?.is_some(),
+        "you have no claim with the ID or tag `{name}`, or it has ended; \
+         choose one from `gpu-ls claims`, or leave out --claim"
+    );
+    Ok(())
 }
 
 /// What to call a partition of a GPU. Its UUID begins with its maker's word for one.

@@ -13,11 +13,11 @@ use crate::model::device::Device;
 use crate::model::ids::Uuid;
 use crate::model::request::{Count, Request};
 use crate::model::time::BootTime;
-use crate::policy::resolve::{is_on_hold, names_nothing, resolve};
+use crate::policy::resolve::{check_named_parent, is_on_hold, names_nothing, resolve};
 use crate::policy::schedule::Action;
 use crate::site::Site;
 use crate::sys::clock;
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use std::time::Duration;
 
@@ -164,6 +164,11 @@ impl Waiter<'_> {
 
     fn judge(&mut self, host: &mut Host, cue: &Cue, round: &mut Round) -> Result<Step> {
         let selection = &self.ask.selection;
+        if let Err(error) = check_named_parent(selection, host) {
+            // No reading and no wait would bring the claim back.
+            self.may_refuse = true;
+            return Ok(Step::Done(Verdict::Failed(error)));
+        }
         // Starting the driver could load the very module that the host is drained to replace.
         let is_drained = is_on_hold(selection, host);
         let is_real = self.site.probe.is_real();
@@ -184,9 +189,7 @@ impl Waiter<'_> {
         } else if let Some(reason) = names_nothing(selection, &host.gpus) {
             Err(Verdict::Nothing(reason))
         } else {
-            resolve(selection, host)
-                .and_then(|request| self.check_tag(request))
-                .map_err(Verdict::Failed)
+            resolve(selection, host).map_err(Verdict::Failed)
         };
         let hold = host.holds.iter().find(|hold| hold.device.is_none());
         let resolved = match (resolved, hold) {
@@ -226,27 +229,13 @@ impl Waiter<'_> {
         Ok(Step::Done(unresolved.unwrap_or(Verdict::Scheduled(plan))))
     }
 
-    /// A tag that names nothing is probably a typing error. A claim that ends during the wait is not.
-    fn check_tag(&self, request: Request) -> Result<Request> {
-        let selection = &self.ask.selection;
-        if let (None, Some(tag)) = (&selection.parent, &selection.parent_tag)
-            && self.may_refuse
-            && request.ancestors.is_empty()
-        {
-            bail!("you have no claim with the tag `{tag}`; `gpu-ls claims` lists them");
-        }
-        Ok(request)
-    }
-
     /// Makes this the request in our ticket.
     fn adopt(&mut self, request: Request, host: &Host, round: &Round) {
         let is_read =
             |device: &Device| self.readings.is_read(&self.site.probe, device, round.began);
         let outlook = self.observations.take_in(host, &request, is_read);
-        let selection = &self.ask.selection;
-        let tag = selection.parent_tag.as_ref().map(|tag| tag.as_str());
-        let parent = tag.or(selection.parent.as_ref().map(|id| id.as_str()));
-        if let Some(parent) = parent.filter(|_| request.ancestors.is_empty())
+        if let Some(parent) = &self.ask.selection.parent
+            && request.ancestors.is_empty()
             && !std::mem::replace(&mut self.has_warned_of_parent, true)
         {
             let warning =

@@ -181,6 +181,8 @@ impl<'a> Waiter<'a> {
                 return Ok(State::Done(Outcome::Refused(reason)));
             }
             Verdict::Nothing(reason) => reason,
+            // Cancelling a lease marks the requests in it, and then takes their claim away.
+            Verdict::Failed(_) if self.place.is_cancelled() => return Err(Cancelled.into()),
             Verdict::Failed(_) if self.ask.deadline.passed() => "the deadline has passed".into(),
             Verdict::Failed(error) if self.may_refuse => return Err(error),
             Verdict::Failed(error) => format!("the GPUs: {error:#}"),

@@ -55,7 +55,7 @@ impl<'a> Worker<'a> {
             1 if words.contains("--renew") && done.stderr.contains("booking") => {}
             75 if words.contains("--preemptible") => {}
             76 if words.contains("--preemptible") => self.host.count("jobs pre-empted"),
-            75 | 125 if words.contains("--claim") && is_about_a_lost_device(&done.stderr) => {}
+            75 | 125 if words.contains("GPU_CLAIM") && is_about_a_lost_device(&done.stderr) => {}
             _ => panic!("{words}: {done:?}"),
         }
         None
@@ -110,10 +110,11 @@ impl<'a> Worker<'a> {
 
     /// Runs a job in a lease that expires at about the moment when the job starts.
     fn short_lease(&mut self) {
-        let claim = format!("gpu-claim -q --for 0.0{} --format id", self.random.u8(1..4));
+        let claim = format!("gpu-claim -q --for 0.0{}s --format id", self.random.u8(1..4));
         if let Some(lease) = self.disturbed(&claim) {
             self.host.count("leases left to expire");
-            self.exec(&format!("--claim {}", lease.trim()), "in-a-lease", WHOLE);
+            let job = self.job("in-a-lease", WHOLE);
+            self.disturbed(&format!("env GPU_CLAIM={} gpu-exec -q {job}", lease.trim()));
         }
     }
 

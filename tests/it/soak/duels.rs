@@ -101,7 +101,7 @@ impl<'a> Duels<'a> {
 
     fn lease(&self, millis: u64) -> String {
         let length = Duration::from_millis(millis).as_secs_f64();
-        self.claim(&format!("-q -d {} --for {length} --format id", self.gpu)).ok()
+        self.claim(&format!("-q -d {} --for {length}s --format id", self.gpu)).ok()
     }
 
     /// Goes by the lease's file, and so holds only while the clock is not stepped.
@@ -124,8 +124,9 @@ impl<'a> Duels<'a> {
         self.own_driver.scene(|scene| scene.init_hangs = true);
         self.own_driver.record_calls();
         let lease = self.lease(self.pace);
-        let mut nested = self.request(OWNER, &format!("-w 0 --claim {lease}"));
-        let nested = nested.env("FAKE_NVML", self.own_driver.path("")).start();
+        let mut nested = self.request(OWNER, "-w 0");
+        let nested =
+            nested.env("GPU_CLAIM", &lease).env("FAKE_NVML", self.own_driver.path("")).start();
         let is_stalled = within(self.pace, || !self.own_driver.calls("nvmlInit").is_empty());
         let was_in_time = is_stalled && self.is_live(&lease);
         let (rival, has_lost_it) = self.rival_after(&lease);
@@ -161,7 +162,7 @@ impl<'a> Duels<'a> {
         renewal.signal(Signal::SIGCONT);
         assert_eq!(renewal.exit().code(), (!was_in_time).then_some(1));
         if was_in_time {
-            self.request(OWNER, &format!("-q --claim {lease}")).run().ok();
+            self.request(OWNER, "-q").env("GPU_CLAIM", &lease).run().ok();
             self.claim(&format!("--release {lease}")).ok();
             self.host.count("renewals paused past the expiry");
         }
@@ -175,7 +176,7 @@ impl<'a> Duels<'a> {
         let lease = self.lease(20);
         let rival = self.request(RIVAL, "-q").start().ready();
         self.step_clock(-30);
-        let nested = self.request(OWNER, &format!("-w 0 --claim {lease}")).run();
+        let nested = self.request(OWNER, "-w 0").env("GPU_CLAIM", &lease).run();
         self.host.step_clock(30);
         self.host.assert_no_overlap();
         assert_eq!(nested.code(), 75, "{nested:?}");
