@@ -23,7 +23,7 @@ _gpu__exec() {
 
     case "${cmd}" in
         gpu__exec)
-            opts="-t -k -s -E -q -n -d -m -w -h -V --timeout --deadline --signal --kill-after --preemptible --requeue --first --kill-leftovers --enforce --shell --uuid --indices --tag --note --startup-time --conflict-exit-code --quiet --detach --log-dir --notify-command --batch --max-gpus --resume --follow --halt --retries --count --devices --among --exclude --mem --stack --min-free --model --max-util --max-used --settle --gate --wait --claim --config --state-dir --help --version"
+            opts="-t -k -s -E -q -n -d -m -w -h -V --timeout --time --deadline --signal --kill-after --preemptible --requeue --first --kill-leftovers --enforce --shell --uuid --indices --tag --note --startup-time --conflict-exit-code --quiet --detach --log-dir --notify-command --batch --max-gpus --resume --follow --halt --retries --count --devices --among --exclude --mem --stack --min-free --model --max-util --max-used --settle --gate --wait --claim --config --state-dir --help --version"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -34,6 +34,10 @@ _gpu__exec() {
                     return 0
                     ;;
                 -t)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --time)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -1,4 +1,5 @@
 complete -c gpu-exec -s t -l timeout -d 'Limit the run, which may let it start sooner; 0 is no limit' -r
+complete -c gpu-exec -l time -d 'Slurm\'s name for `--timeout`. It needs a unit, since Slurm takes a bare number for minutes' -r
 complete -c gpu-exec -l deadline -d 'Limit the wait and the run together' -r
 complete -c gpu-exec -l signal -d 'The signal to send at a limit, or to yield' -r
 complete -c gpu-exec -s k -l kill-after -d 'Send KILL this long after it; 0 is never [default: 30s]' -r

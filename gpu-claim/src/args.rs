@@ -1,6 +1,8 @@
 //! The command line.
 
 use crate::lease::Length;
+use clap::CommandFactory;
+use clap::parser::ValueSource;
 use gpu_core::cli::select::SelectArgs;
 use gpu_core::config::{ConfigArgs, positive_duration};
 use gpu_core::sys::Pid;
@@ -24,11 +26,14 @@ Exit status: 0 done, 1 not obtained or no such job (or -E), 2 error.";
 #[command(name = "gpu-claim", version, after_help = AFTER_HELP, args_override_self = true)]
 pub struct Args {
     /// Hold the claim for this long; with --renew, +DUR adds to what is left
-    #[arg(long = "for", alias = "time", value_name = "DUR", conflicts_with = "pid")]
+    #[arg(long = "for", value_name = "DUR")]
     pub lease: Option<Length>,
+    /// Slurm's name for `--for`.
+    #[arg(long, hide = true, value_name = "DUR", value_parser = Length::with_unit, overrides_with = "lease")]
+    pub time: Option<Length>,
     /// Book from then: 09:00, tomorrow 09:00, 2027-03-01 09:00 or +2h
     // The day and the time may come as two words, so that they need no quotes.
-    #[arg(long, value_name = "WHEN", num_args = 1..=2, action = clap::ArgAction::Set, conflicts_with_all = NOT_FOR_A_BOOKING)]
+    #[arg(long, value_name = "WHEN", num_args = 1..=2, action = clap::ArgAction::Set)]
     pub from: Option<Vec<String>>,
     /// Hold it while the job starts up [default: 30s]
     #[arg(short, long, value_name = "DUR", value_parser = positive_duration)]
@@ -49,16 +54,16 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_parser = user::parse)]
     pub user: Option<Uid>,
     /// Act for the job whose prolog or epilog this is: sge or slurm
-    #[arg(long, value_enum, value_name = "KIND", hide_possible_values = true, conflicts_with_all = JOB_DECIDES)]
+    #[arg(long, value_enum, value_name = "KIND", hide_possible_values = true)]
     pub job: Option<Scheduler>,
     /// End the claim named by ID (or a prefix, or a tag), --tag or -d
-    #[arg(long, value_name = "ID", conflicts_with_all = ["renew", "lease", "startup_time"], conflicts_with_all = NEW_CLAIM_ONLY)]
+    #[arg(long, value_name = "ID")]
     pub release: Option<Option<Tag>>,
     /// Make that lease or job end --for DUR from now
-    #[arg(long, value_name = "ID", conflicts_with_all = NEW_CLAIM_ONLY)]
+    #[arg(long, value_name = "ID")]
     pub renew: Option<Option<Tag>>,
     /// End that job or batch, or take it out of the queue
-    #[arg(long, value_name = "ID", conflicts_with_all = ["release", "renew", "lease", "startup_time", "from", "job"], conflicts_with_all = NEW_CLAIM_ONLY)]
+    #[arg(long, value_name = "ID")]
     pub cancel: Option<Option<Tag>>,
     /// list (0,1), uuid, id, env, vars or json
     #[arg(long, value_enum, default_value = "list", hide_possible_values = true)]
@@ -75,31 +80,24 @@ pub struct Args {
     pub files: ConfigArgs,
 }
 
-const NEW_CLAIM_ONLY: [&str; 9] =
-    ["pid", "note", "adopt", "count", "among", "exclude", "mem", "stack", "model"];
+impl Args {
+    pub fn length(&self) -> Option<Length> {
+        self.lease.or(self.time)
+    }
+}
 
-/// A booking takes whole devices, does not wait, and cannot know how they will be used by then.
-const NOT_FOR_A_BOOKING: [&str; 14] = [
-    "startup_time",
-    "pid",
-    "adopt",
-    "job",
-    "release",
-    "renew",
-    "mem",
-    "stack",
-    "max_util",
-    "max_used",
-    "settle",
-    "gate",
-    "wait",
-    "claim",
-];
-
-const JOB_DECIDES: [&str; 12] = [
-    "lease", "pid", "tag", "adopt", "user", "renew", "count", "devices", "mem", "stack", "wait",
-    "claim",
-];
+/// The long names of the flags on the command line. [`Args`] cannot tell those from defaults.
+pub fn given_flags() -> Vec<String> {
+    let mut command = Args::command();
+    let matches = command.get_matches_mut();
+    let mut given = Vec::new();
+    for flag in command.get_arguments() {
+        if matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine) {
+            given.extend(flag.get_long().map(String::from));
+        }
+    }
+    given
+}
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Scheduler {

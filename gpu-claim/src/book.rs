@@ -1,6 +1,6 @@
 //! `--from`: books devices for a later time, and prints them.
 
-use crate::args::Args;
+use crate::mode::Book;
 use crate::named::all_claims;
 use crate::when::When;
 use crate::{lease, show};
@@ -10,36 +10,28 @@ use gpu_core::sys::clock::show_time;
 use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, user};
-use gpu_core::{Ask, Booked, Claim, Label, Site, Slot, Tag, between, cli, resolve, show_duration};
+use gpu_core::{Ask, Booked, Claim, Site, Slot, Tag, between, cli, resolve, show_duration};
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
-use std::time::Duration;
 
 /// Returns false if the devices were not obtained.
-pub fn book(
-    site: &mut Site,
-    args: &Args,
-    from: When,
-    length: Duration,
-    owner: Uid,
-) -> Result<bool> {
+pub fn book(site: &mut Site, mode: &Book, owner: Uid) -> Result<bool> {
     let now = ZonedDateTime::now();
-    let start = from.resolve(&now)?;
-    let mut ask = args.select.ask(&site.config, owner)?;
+    let start = mode.from.resolve(&now)?;
+    let mut ask = mode.select.ask(&site.config, owner)?;
     // A booking stands alone, even if it is made from inside a claim.
     ask.selection.parent = None;
-    if repeats_a_booking(site, args, &ask, from, start)? {
+    if repeats_a_booking(site, mode, &ask, start)? {
         return Ok(true);
     }
     check_start(start, now.timestamp(), &site.config)?;
-    let end = start.checked_add(lease::span(Some(length), &site.config)?).ok();
+    let end = start.checked_add(lease::span(Some(mode.length), &site.config)?).ok();
     let end = end.context("the booking's end is too far off; check the year")?;
-    let label = Label { tag: args.tag.clone(), note: args.note.clone(), command: None };
-    match site.book(&ask.selection, &label, start..end)? {
-        Ok(booked) => announce(site, args, &booked).map(|()| true),
+    match site.book(&ask.selection, &mode.label, start..end)? {
+        Ok(booked) => announce(site, mode, &booked).map(|()| true),
         // The same request may have been made twice at once, and the other has won.
-        Err(_) if repeats_a_booking(site, args, &ask, from, start)? => Ok(true),
+        Err(_) if repeats_a_booking(site, mode, &ask, start)? => Ok(true),
         Err(why) => {
-            if !args.quiet {
+            if !mode.output.quiet {
                 cli::warn(format_args!("not booked: {why}; `gpu-ls claims` lists the bookings"));
             }
             Ok(false)
@@ -66,15 +58,9 @@ fn check_start(start: Timestamp, now: Timestamp, config: &Config) -> Result<()> 
 }
 
 /// Prints the booking that an earlier run of this tagged request made, and returns whether there is
-/// one. As with a lease, the length is not compared, since a renewal may have changed it.
-fn repeats_a_booking(
-    site: &mut Site,
-    args: &Args,
-    ask: &Ask,
-    from: When,
-    start: Timestamp,
-) -> Result<bool> {
-    let Some(tag) = &args.tag else { return Ok(false) };
+/// one.
+fn repeats_a_booking(site: &mut Site, mode: &Book, ask: &Ask, start: Timestamp) -> Result<bool> {
+    let Some(tag) = &mode.label.tag else { return Ok(false) };
     let has_the_tag = |claim: &&Claim| {
         claim.owner == ask.selection.terms.owner
             && claim.origin.is_gpu_claim()
@@ -89,7 +75,7 @@ fn repeats_a_booking(
         && claim.devices.iter().all(|slot| request.candidates.contains(&slot.uuid));
     // A run at the same moment, or a small step of the clock, gives a start that is a little off.
     let (off_by, minute) = (claim.started.duration_since(start), SignedDuration::from_mins(1));
-    let has_the_start = match from {
+    let has_the_start = match mode.from {
         // `+2h` means a later time at each run.
         When::In(_) => off_by < minute,
         _ => off_by.abs() < minute,
@@ -99,20 +85,21 @@ fn repeats_a_booking(
         "the tag `{tag}` names claim {}, which was asked for differently; release it, or choose another tag",
         claim.id
     );
-    show::print(site, &claim, &host, args.format)?;
-    if !args.quiet {
+    lease::check_repeat(&claim, mode.length)?;
+    show::print(site, &claim, &host, mode.output.format)?;
+    if !mode.output.quiet {
         cli::warn(format_args!("already booked {}", describe(&claim)));
     }
     Ok(true)
 }
 
-fn announce(site: &mut Site, args: &Args, booked: &Booked) -> Result<()> {
+fn announce(site: &mut Site, mode: &Book, booked: &Booked) -> Result<()> {
     let booking = &booked.claim;
-    if let Err(error) = show::print(site, booking, &booked.host, args.format) {
+    if let Err(error) = show::print(site, booking, &booked.host, mode.output.format) {
         site.release(booking)?;
         return Err(error);
     }
-    if !args.quiet {
+    if !mode.output.quiet {
         cli::warn(format_args!("booked {}", describe(booking)));
     }
     for other in &booked.in_the_way {

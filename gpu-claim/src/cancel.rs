@@ -5,7 +5,7 @@
 //! the job has had a moment to go.
 
 use crate::batches::{self, Candidate};
-use crate::mode::Target;
+use crate::mode::{Cancel, Target};
 use crate::named::{self, all_claims};
 use anyhow::Result;
 use gpu_core::sys::Uid;
@@ -59,14 +59,10 @@ fn key(it: &dyn Named) -> Key {
 
 /// Has batches cancel what the target names in them, and returns the jobs that are to go. It
 /// returns `None`, after saying why, if the target names nothing.
-fn choose(
-    site: &mut Site,
-    jobs: &Jobs,
-    target: &Target,
-    owner: Uid,
-    quiet: bool,
-) -> Result<Option<Vec<Key>>> {
+fn choose(site: &mut Site, jobs: &Jobs, mode: &Cancel, owner: Uid) -> Result<Option<Vec<Key>>> {
+    let Cancel { target, quiet } = mode;
     let live = site.ledger.batches()?;
+    batches::refuse_ambiguous(target, owner, &live, &jobs.claims)?;
     let wholes: Vec<_> = live.iter().map(Candidate::whole).collect();
     let mut known = jobs.all();
     known.extend(wholes.iter().map(|it| it as &dyn Named));
@@ -91,7 +87,7 @@ fn choose(
         |it: &&dyn Named| name.as_str().split('-').next() == Some(it.id().root().as_str());
     if matches!(target, Target::Tag(_)) || !known.iter().any(is_whole_id) {
         let own = live.iter().filter(|batch| batch.owner == owner);
-        let answers = batches::ask(site, own.map(|batch| (batch, name.to_string())));
+        let answers = batches::ask(site, own.map(|batch| (batch, name.to_string())))?;
         let tagged = named::by_name(&Target::Tag(name.clone()), owner, known.iter().copied())?;
         let own_claims = jobs.claims.iter().filter(|claim| claim.owner == owner);
         let killed = own_claims.filter_map(|claim| batches::killed_batch(claim, name, &live));
@@ -107,7 +103,7 @@ fn choose(
     let all = known.iter().copied().chain(lines.iter().map(|it| it as &dyn Named));
     let doomed: Vec<Key> = named::by_name(target, owner, all)?.into_iter().map(key).collect();
     let meant = wholes.iter().chain(&lines).filter(|it| doomed.contains(&key(*it)));
-    let answers = batches::ask(site, meant.map(|it| (it.batch, it.id().to_string())));
+    let answers = batches::ask(site, meant.map(|it| (it.batch, it.id().to_string())))?;
     if !answers.has_cancelled && !known.iter().any(|it| doomed.contains(&key(*it))) {
         return nothing();
     }
@@ -115,9 +111,9 @@ fn choose(
 }
 
 /// Returns false if the target names nothing.
-pub fn cancel(site: &mut Site, target: &Target, owner: Uid, quiet: bool) -> Result<bool> {
+pub fn cancel(site: &mut Site, mode: &Cancel, owner: Uid) -> Result<bool> {
     let mut jobs = Jobs::read(site)?;
-    let Some(doomed) = choose(site, &jobs, target, owner, quiet)? else { return Ok(false) };
+    let Some(doomed) = choose(site, &jobs, mode, owner)? else { return Ok(false) };
     let leases = jobs.claims.iter().filter(|claim| claim.origin.is_gpu_claim());
     let leases: Vec<Key> = leases.map(|it| key(it)).filter(|it| doomed.contains(it)).collect();
     let patience = Deadline::after(GOES_WITHIN);
@@ -146,7 +142,7 @@ pub fn cancel(site: &mut Site, target: &Target, owner: Uid, quiet: bool) -> Resu
             break;
         }
     }
-    for one in jobs.all().into_iter().filter(|_| !quiet) {
+    for one in jobs.all().into_iter().filter(|_| !mode.quiet) {
         cli::warn(format_args!("{} has been told to end, and has not gone yet", one.id()));
     }
     Ok(true)

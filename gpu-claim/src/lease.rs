@@ -1,9 +1,10 @@
 //! How long a lease may last.
 
 use anyhow::{Error, Result, ensure};
-use gpu_core::config::{Config, positive_duration};
-use gpu_core::show_duration;
+use gpu_core::config::{Config, duration_with_unit, positive_long_duration};
 use gpu_core::sys::Uid;
+use gpu_core::{Claim, between, show_duration};
+use jiff::Timestamp;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -19,13 +20,19 @@ impl FromStr for Length {
     type Err = Error;
     fn from_str(text: &str) -> Result<Self> {
         match text.strip_prefix('+') {
-            Some(more) => positive_duration(more).map(Self::More),
-            None => positive_duration(text).map(Self::Exactly),
+            Some(more) => positive_long_duration(more).map(Self::More),
+            None => positive_long_duration(text).map(Self::Exactly),
         }
     }
 }
 
 impl Length {
+    /// Reads the value of `--time`. Slurm's flag of that name takes a bare number for minutes.
+    pub fn with_unit(text: &str) -> Result<Self> {
+        duration_with_unit(text.strip_prefix('+').unwrap_or(text))?;
+        text.parse()
+    }
+
     /// The length of a new claim, which has nothing left to add to.
     pub fn span(self) -> Duration {
         let (Self::Exactly(span) | Self::More(span)) = self;
@@ -47,4 +54,26 @@ pub fn span(asked: Option<Duration>, config: &Config) -> Result<Duration> {
         show_duration(most)
     );
     Ok(span)
+}
+
+/// What is left of a lease. A booking has all of its time until it begins.
+pub fn left(lease: &Claim) -> Duration {
+    let now = Timestamp::now();
+    between(if lease.timing.is_booking { lease.started.max(now) } else { now }, lease.stamp)
+}
+
+/// Repeating a tagged request returns its lease unchanged, of which some has passed. A request for
+/// more than the lease ever had is no repeat, and its job would lose the devices too soon.
+pub fn check_repeat(lease: &Claim, asked: Duration) -> Result<()> {
+    // A small step of the clock moves a lease's end, but not its start.
+    let whole = between(lease.started, lease.stamp) + Duration::from_secs(60);
+    ensure!(
+        asked <= whole.max(left(lease)),
+        "asked for {asked}, but the tag names claim {id}, which has {} left; \
+         extend it with `gpu-claim --renew {id} --for {asked}`",
+        show_duration(left(lease)),
+        asked = show_duration(asked),
+        id = lease.id
+    );
+    Ok(())
 }

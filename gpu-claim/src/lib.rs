@@ -14,12 +14,13 @@ mod show;
 mod take;
 mod when;
 
-use anyhow::{Result, ensure};
-use args::{Args, Scheduler};
+use anyhow::{Context, Result, ensure};
+use args::{Args, Format, Scheduler};
 use gpu_core::config::Config;
-use gpu_core::sys::Uid;
+use gpu_core::sys::{LastWords, Uid};
 use gpu_core::{Site, Vendor, cli};
 use mode::Mode;
+use std::io::IsTerminal;
 use std::process::ExitCode;
 
 pub fn run() -> ExitCode {
@@ -29,12 +30,10 @@ pub fn run() -> ExitCode {
         obtained = done;
         Ok(if done { 0 } else { args.conflict_exit_code })
     });
-    // `eval` of nothing succeeds, and the script would go on with every GPU in sight.
     if !obtained && wants_env() {
         // Flags that do not parse have named no config, so the usual one must do.
         let usual = || Vendor::of(&Config::load(&Default::default()).unwrap_or_default());
-        let hiding = show::hiding(&vendor.unwrap_or_else(usual));
-        let _ = cli::print(&format!("export {}; false\n", hiding.join(" ")));
+        let _ = cli::print(&show::failure_for_eval(&vendor.unwrap_or_else(usual)));
     }
     status
 }
@@ -54,7 +53,7 @@ fn wants_env() -> bool {
 
 /// Returns false if the claim was not obtained. `vendor` is filled in once it is known.
 fn act(args: &Args, vendor: &mut Option<Vendor>) -> Result<bool> {
-    let mode = Mode::of(args)?;
+    let mode = Mode::of(args, &args::given_flags())?;
     let config = match mode {
         // A job's submitter may control a hook's environment, so no setting may come from it.
         Mode::Job(..) => Config::without_environment(&args.files)?,
@@ -62,16 +61,23 @@ fn act(args: &Args, vendor: &mut Option<Vendor>) -> Result<bool> {
     };
     let site = &mut Site::new(config);
     *vendor = Some(site.probe.vendor().clone());
+    let mut _if_killed = None;
+    if args.format == Format::Env && !std::io::stdout().is_terminal() {
+        let failure = show::failure_for_eval(site.probe.vendor());
+        _if_killed = Some(LastWords::leave(&failure).context("cannot start a process")?);
+    }
     let us = Uid::effective();
     let owner = args.user.unwrap_or(us);
     ensure!(owner == us || us.is_root(), "only root may act for another user; leave out --user");
     match mode {
-        Mode::Take(lifetime) => take::take(site, args, lifetime, owner),
-        Mode::Book(from, length) => book::book(site, args, from, length, owner),
-        Mode::Release(target) => release::release(site, &target, owner, args.quiet).map(|()| true),
-        Mode::Cancel(target) => cancel::cancel(site, &target, owner, args.quiet),
-        Mode::Renew(target, length) => renew::renew(site, args, &target, length, owner),
-        Mode::Job(Scheduler::Sge, hook) => job::sge::act(site, args, hook),
-        Mode::Job(Scheduler::Slurm, hook) => job::slurm::act(site, args, hook),
+        Mode::Take(mode) => take::take(site, &mode, owner),
+        Mode::Book(mode) => book::book(site, &mode, owner),
+        Mode::Release(mode) => release::release(site, &mode, owner).map(|()| true),
+        Mode::Cancel(mode) => cancel::cancel(site, &mode, owner),
+        Mode::Renew(mode) => renew::renew(site, &mode, owner),
+        Mode::Job(mode) => match mode.scheduler {
+            Scheduler::Sge => job::sge::act(site, &mode),
+            Scheduler::Slurm => job::slurm::act(site, &mode),
+        },
     }
 }

@@ -1,22 +1,92 @@
 //! What the flags ask gpu-claim to do. Working that out has no side effects.
+//!
+//! Each mode lists the flags that have an effect in it, and any other is refused. So a new flag is
+//! never ignored: it is an error until a mode takes it.
 
 use crate::args::{Args, Format, Scheduler};
 use crate::lease::Length;
 use crate::when::When;
 use anyhow::{Context, Result, bail, ensure};
-use gpu_core::Tag;
-use gpu_core::cli::select::ListArg;
+use gpu_core::cli::select::{ListArg, SelectArgs};
 use gpu_core::sys::Pid;
+use gpu_core::{Label, Note, Tag};
 use std::time::Duration;
 
+/// Groups of flags, by their long names.
+type Flags = &'static [&'static str];
+
+const ANY_MODE: Flags = &["config", "state-dir", "quiet"];
+const PRINTING: Flags = &["format", "conflict-exit-code"];
+const NAMING: Flags = &["tag", "devices", "user"];
+const LENGTH: Flags = &["for", "time"];
+const KIND_OF_DEVICE: Flags = &["exclude", "min-free", "model"];
+const PRESENT_USE: Flags = &["max-util", "settle", "gate"];
+
 pub enum Mode {
-    Take(Lifetime),
-    Book(When, Duration),
-    Release(Target),
-    Cancel(Target),
-    /// Without a length, a lease gets at least the start-up time.
-    Renew(Target, Option<Length>),
-    Job(Scheduler, Hook),
+    Take(Take),
+    Book(Book),
+    Release(Release),
+    Cancel(Cancel),
+    Renew(Renew),
+    Job(Job),
+}
+
+impl Mode {
+    /// `given` has the long names of the flags on the command line.
+    pub fn of(args: &Args, given: &[String]) -> Result<Self> {
+        Ok(if let Some(words) = &args.from {
+            Self::Book(Book::of(words, args, given)?)
+        } else if let Some(scheduler) = args.job {
+            Self::Job(Job::of(scheduler, args, given)?)
+        } else if let Some(id) = &args.cancel {
+            Self::Cancel(Cancel::of(id, args, given)?)
+        } else if let Some(id) = &args.release {
+            Self::Release(Release::of(id, args, given)?)
+        } else if let Some(id) = &args.renew {
+            Self::Renew(Renew::of(id, args, given)?)
+        } else {
+            Self::Take(Take::of(args, given)?)
+        })
+    }
+}
+
+fn allow_only(mode: &str, allowed: &[Flags], given: &[String]) -> Result<()> {
+    let allowed = [&allowed.concat(), ANY_MODE].concat();
+    for flag in given {
+        ensure!(
+            allowed.contains(&flag.as_str()),
+            "--{flag} cannot be used with {mode}; leave it out"
+        );
+    }
+    Ok(())
+}
+
+/// How a claim is printed, and whether anything is said beside it.
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub format: Format,
+    pub quiet: bool,
+}
+
+impl Output {
+    fn of(args: &Args) -> Self {
+        Self { format: args.format, quiet: args.quiet }
+    }
+}
+
+fn label(args: &Args) -> Label {
+    Label { tag: args.tag.clone(), note: args.note.clone(), command: None }
+}
+
+pub struct Take {
+    pub lifetime: Lifetime,
+    pub startup_time: Option<Duration>,
+    pub adopts: bool,
+    /// Root has named the owner, and is then bound by holds as that user would be.
+    pub names_user: bool,
+    pub label: Label,
+    pub select: SelectArgs,
+    pub output: Output,
 }
 
 /// How long a new claim lasts.
@@ -29,12 +99,128 @@ pub enum Lifetime {
     UntilExit(Pid),
 }
 
-/// Which claims to release, renew or cancel.
-pub enum Target {
-    /// An ID, the start of one, or a tag.
-    Name(Tag),
-    Tag(Tag),
-    Devices(ListArg),
+impl Take {
+    const OWN: Flags = &[
+        "startup-time",
+        "pid",
+        "note",
+        "adopt",
+        "count",
+        "among",
+        "mem",
+        "stack",
+        "max-used",
+        "wait",
+        "claim",
+    ];
+
+    fn of(args: &Args, given: &[String]) -> Result<Self> {
+        let allowed = [Self::OWN, PRINTING, NAMING, LENGTH, KIND_OF_DEVICE, PRESENT_USE];
+        allow_only("a new claim", &allowed, given)?;
+        let lifetime = match (args.pid, args.length()) {
+            (Some(_), Some(_)) => bail!("--for cannot be used with --pid; give one of them"),
+            (Some(pid), None) => Lifetime::UntilExit(pid),
+            (None, Some(length)) => Lifetime::Lease(length.span()),
+            (None, None) => Lifetime::StartUp(args.startup_time),
+        };
+        // A stack of no stated size counts as filling its devices while it starts up.
+        let fills = args.select.stack.is_some() && args.select.mem.is_none();
+        ensure!(
+            args.startup_time.is_none() || fills || matches!(lifetime, Lifetime::StartUp(_)),
+            "--startup-time cannot be used with --for or --pid, which say how long the claim lasts; leave it out"
+        );
+        Ok(Self {
+            lifetime,
+            startup_time: args.startup_time,
+            adopts: args.adopt,
+            names_user: args.user.is_some(),
+            label: label(args),
+            select: args.select.clone(),
+            output: Output::of(args),
+        })
+    }
+}
+
+/// A booking takes whole devices, does not wait, and cannot know how they will be used by then.
+pub struct Book {
+    pub from: When,
+    pub length: Duration,
+    pub label: Label,
+    pub select: SelectArgs,
+    pub output: Output,
+}
+
+impl Book {
+    fn of(when: &[String], args: &Args, given: &[String]) -> Result<Self> {
+        let own = &["from", "note", "count", "among"];
+        allow_only("--from", &[own, PRINTING, NAMING, LENGTH, KIND_OF_DEVICE], given)?;
+        let when = when.join(" ");
+        let from = when.parse().with_context(|| format!("--from '{when}'"))?;
+        let length = args.length().context("a booking needs an end; add --for DUR")?.span();
+        ensure!(
+            args.format != Format::Env,
+            "--format env would use the devices before they are yours; run the job with `gpu-exec --claim TAG`"
+        );
+        Ok(Self {
+            from,
+            length,
+            label: label(args),
+            select: args.select.clone(),
+            output: Output::of(args),
+        })
+    }
+}
+
+pub struct Release {
+    pub target: Target,
+    pub quiet: bool,
+}
+
+impl Release {
+    fn of(id: &Option<Tag>, args: &Args, given: &[String]) -> Result<Self> {
+        allow_only("--release", &[&["release"], NAMING], given)?;
+        Ok(Self { target: Target::of(id, args)?, quiet: args.quiet })
+    }
+}
+
+pub struct Cancel {
+    pub target: Target,
+    pub quiet: bool,
+}
+
+impl Cancel {
+    fn of(id: &Option<Tag>, args: &Args, given: &[String]) -> Result<Self> {
+        allow_only("--cancel", &[&["cancel", "conflict-exit-code"], NAMING], given)?;
+        Ok(Self { target: Target::of(id, args)?, quiet: args.quiet })
+    }
+}
+
+pub struct Renew {
+    pub target: Target,
+    /// Without one, a lease gets at least the start-up time.
+    pub length: Option<Length>,
+    pub output: Output,
+}
+
+impl Renew {
+    fn of(id: &Option<Tag>, args: &Args, given: &[String]) -> Result<Self> {
+        allow_only("--renew", &[&["renew", "startup-time"], PRINTING, NAMING, LENGTH], given)?;
+        ensure!(
+            args.length().is_none() || args.startup_time.is_none(),
+            "--startup-time cannot be used with --for, which says how long the claim lasts; leave it out"
+        );
+        let length = args.length().or(args.startup_time.map(Length::Exactly));
+        Ok(Self { target: Target::of(id, args)?, length, output: Output::of(args) })
+    }
+}
+
+/// The scheduler says whose job it is, and how many devices it gets.
+pub struct Job {
+    pub scheduler: Scheduler,
+    pub hook: Hook,
+    pub note: Option<Note>,
+    pub select: SelectArgs,
+    pub output: Output,
 }
 
 /// The scheduler's hook that runs us. The prolog takes the job's claim, and the epilog ends it.
@@ -44,43 +230,35 @@ pub enum Hook {
     Epilog,
 }
 
-impl Mode {
-    pub fn of(args: &Args) -> Result<Self> {
-        if let Some(scheduler) = args.job {
-            ensure!(
-                !matches!(args.release, Some(Some(_))),
-                "--job names the claim itself; leave out the ID"
-            );
-            let hook = if args.release.is_some() { Hook::Epilog } else { Hook::Prolog };
-            return Ok(Self::Job(scheduler, hook));
-        }
-        if let Some(words) = &args.from {
-            let text = words.join(" ");
-            let from = text.parse().with_context(|| format!("--from '{text}'"))?;
-            let length = args.lease.context("a booking needs an end; add --for DUR")?;
-            ensure!(
-                args.format != Format::Env,
-                "--format env would use the devices before they are yours; run the job with `gpu-exec --claim TAG`"
-            );
-            return Ok(Self::Book(from, length.span()));
-        }
-        Ok(if let Some(id) = &args.release {
-            Self::Release(Target::of(id, args)?)
-        } else if let Some(id) = &args.cancel {
-            Self::Cancel(Target::of(id, args)?)
-        } else if let Some(id) = &args.renew {
-            Self::Renew(
-                Target::of(id, args)?,
-                args.lease.or(args.startup_time.map(Length::Exactly)),
-            )
-        } else if let Some(pid) = args.pid {
-            Self::Take(Lifetime::UntilExit(pid))
-        } else if let Some(length) = args.lease {
-            Self::Take(Lifetime::Lease(length.span()))
+impl Job {
+    fn of(scheduler: Scheduler, args: &Args, given: &[String]) -> Result<Self> {
+        let hook = match &args.release {
+            Some(Some(_)) => bail!("--job names the claim itself; leave out the ID"),
+            Some(None) => Hook::Epilog,
+            None => Hook::Prolog,
+        };
+        if hook == Hook::Epilog {
+            allow_only("--job and --release", &[&["job", "release"]], given)?;
         } else {
-            Self::Take(Lifetime::StartUp(args.startup_time))
-        })
+            let choosing: Flags = match scheduler {
+                Scheduler::Sge => &["among", "max-used"],
+                // Slurm has chosen the devices, whatever is on them.
+                Scheduler::Slurm => &[],
+            };
+            let allowed = [&["job", "note"], choosing, PRINTING, KIND_OF_DEVICE, PRESENT_USE];
+            allow_only("--job", &allowed, given)?;
+        }
+        let select = args.select.clone();
+        Ok(Self { scheduler, hook, note: args.note.clone(), select, output: Output::of(args) })
     }
+}
+
+/// Which claims to release, renew or cancel.
+pub enum Target {
+    /// An ID, the start of one, or a tag.
+    Name(Tag),
+    Tag(Tag),
+    Devices(ListArg),
 }
 
 impl Target {

@@ -1,12 +1,13 @@
 //! `--release`.
 
-use crate::mode::Target;
+use crate::mode::{Release, Target};
 use crate::named::{self, Found, all_claims, is_on};
 use anyhow::{Result, bail};
 use gpu_core::sys::{Uid, user};
 use gpu_core::{Claim, Named, Origin, Site, cli};
 
-pub fn release(site: &mut Site, target: &Target, owner: Uid, quiet: bool) -> Result<()> {
+pub fn release(site: &mut Site, mode: &Release, owner: Uid) -> Result<()> {
+    let Release { target, quiet } = mode;
     let named = named::find(site, target, owner)?;
     let Some(first) = named.claims.first() else {
         if !quiet {

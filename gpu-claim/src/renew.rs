@@ -1,8 +1,8 @@
 //! `--renew`: moves the end of a lease or a booking, or the limit of a running job.
 
-use crate::args::Args;
+use crate::batches;
 use crate::lease::{self, Length};
-use crate::mode::Target;
+use crate::mode::Renew;
 use crate::named::{self, Found};
 use crate::show;
 use anyhow::{Context, Result, bail, ensure};
@@ -20,14 +20,10 @@ const ENDED: &str = "there is no such lease or job, or it has ended; make a new 
 const OVERTAKEN: &str = "not renewed: a booking of that time came first; ask for less";
 
 /// Returns false if there is nothing to renew, or if somebody else's plans are in the way.
-pub fn renew(
-    site: &mut Site,
-    args: &Args,
-    target: &Target,
-    length: Option<Length>,
-    owner: Uid,
-) -> Result<bool> {
+pub fn renew(site: &mut Site, mode: &Renew, owner: Uid) -> Result<bool> {
+    let Renew { target, length, output } = mode;
     let Found { mut host, claims, .. } = named::find(site, target, owner)?;
+    batches::refuse_ambiguous(target, owner, &site.ledger.batches()?, &host.claims)?;
     let claims = renewable(claims)?;
     if claims.is_empty() {
         return refuse(ENDED);
@@ -40,8 +36,8 @@ pub fn renew(
     let mut renewals = Vec::new();
     for claim in claims {
         let until = match claim.kind {
-            Kind::Lease => end_of_lease(&claim, length, &site.config)?,
-            Kind::Lock => limit_of_job(&claim, length, &site.config)?,
+            Kind::Lease => end_of_lease(&claim, *length, &site.config)?,
+            Kind::Lock => limit_of_job(&claim, *length, &site.config)?,
         };
         if let Some(why) = obstacle(&host, &claim, until) {
             return refuse(&why);
@@ -57,13 +53,13 @@ pub fn renew(
         }
     }
     for (claim, until) in &renewals {
-        show::print(site, claim, &host, args.format)?;
+        show::print(site, claim, &host, output.format)?;
         // A script that renews in a loop knows the new end, unless it has added to the old one.
         // Whoever shortens a job may have left out the `+` by mistake.
         let is_news = cuts_a_job_short
             || matches!(length, Some(Length::More(_)))
             || std::io::stderr().is_terminal();
-        if !args.quiet && is_news {
+        if !output.quiet && is_news {
             cli::warn(format_args!("claim {} now lasts until {}", claim.id, show_time(*until)));
         }
     }

@@ -15,7 +15,8 @@ pub fn print(site: &mut Site, claim: &Claim, host: &Host, format: Format) -> Res
     if names_devices && vendor.needs_reading_to_list() && host.gpus.devices.is_empty() {
         host.to_mut().gpus = site.probe.read(Deadline::Never)?;
     }
-    let (host, list) = (&*host, vendor.list(&claim.devices, &host.gpus, Spelling::Safest));
+    let host = &*host;
+    let list = vendor.list(&claim.devices, &host.gpus, vendor.spelling_alone(&host.gpus));
     let text = match format {
         Format::List => list,
         Format::Uuid => show_real_uuids(&claim.devices),
@@ -71,4 +72,9 @@ fn variables(
 /// The assignments that let a program see no device.
 pub fn hiding(vendor: &Vendor) -> Vec<String> {
     vendor.hiding_variables().into_iter().map(|name| format!("{name}=")).collect()
+}
+
+/// `eval` of nothing succeeds, and the script would go on with every GPU in sight.
+pub fn failure_for_eval(vendor: &Vendor) -> String {
+    format!("export {}; false\n", hiding(vendor).join(" "))
 }

@@ -1,7 +1,7 @@
 //! The value of `--from`: when a booking begins.
 
 use anyhow::{Context, Error, Result, bail};
-use gpu_core::config::positive_duration;
+use gpu_core::config::positive_long_duration;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::{AmbiguousOffset, TimeZone};
 use jiff::{Timestamp, ZonedDateTime};
@@ -31,7 +31,7 @@ impl FromStr for When {
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
         if let Some(span) = text.strip_prefix('+') {
-            return positive_duration(span).map(Self::In);
+            return positive_long_duration(span).map(Self::In);
         }
         let when = text.parse().ok().map(Self::At).or_else(|| local(text));
         when.context("not a time; give one such as 09:00, tomorrow 09:00, 2027-03-01 09:00 or +2h")

@@ -6,7 +6,7 @@
 //! request waiting, so it gets neither, but must yield within `max_grace`.
 
 use crate::args::Args;
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use gpu_core::config::Config;
 use gpu_core::sys::Uid;
 use gpu_core::{Timing, show_duration};
@@ -22,8 +22,6 @@ pub struct Allowance {
     pub grace: Option<Duration>,
     /// What to tell the owner of a job that reaches a limit which they did not ask for.
     pub explanation: Option<String>,
-    /// What to tell the owner whose `--kill-after` has been cut short.
-    pub warning: Option<String>,
 }
 
 /// Returns the `max_timeout` that binds this job.
@@ -42,7 +40,7 @@ fn unless_zero(span: Duration) -> Option<Duration> {
 
 impl Allowance {
     pub fn of(args: &Args, config: &Config, is_nested: bool) -> Result<Self> {
-        check(args, config)?;
+        check_limit(args, config)?;
         let most = longest_run(args, config);
         let has_deadline = args.deadline.and_then(unless_zero).is_some();
         let takes_default =
@@ -68,21 +66,20 @@ impl Allowance {
         }
 
         let mut grace = unless_zero(args.kill_after.unwrap_or(DEFAULT_GRACE));
-        let mut warning = None;
         if let Some(longest) = longest_grace(args, config, limit)
             && grace.is_none_or(|grace| grace > longest)
         {
+            // A job that counts on more time would be killed in the middle of its checkpoint.
+            ensure!(
+                args.kill_after.is_none(),
+                "-k asks for more than this host's max_grace of {}{}; give -k {} or less",
+                show_duration(config.max_grace),
+                if args.preemptible { "" } else { " beyond its max_timeout" },
+                show_duration(longest)
+            );
             grace = Some(longest);
-            if args.kill_after.is_some() {
-                warning = Some(format!(
-                    "-k is cut to {}, since this host's max_grace is {}{}",
-                    show_duration(longest),
-                    show_duration(config.max_grace),
-                    if longest > config.max_grace { " beyond its max_timeout" } else { "" }
-                ));
-            }
         }
-        Ok(Self { limit, grace, explanation, warning })
+        Ok(Self { limit, grace, explanation })
     }
 
     /// Writes into a request what the queue needs to know. A batch has put its own deadline there.
@@ -93,8 +90,12 @@ impl Allowance {
     }
 }
 
-/// Refuses a `-t` that is more than the host allows.
+/// Refuses a `-t` or a `-k` that is more than the host allows.
 pub fn check(args: &Args, config: &Config) -> Result<()> {
+    Allowance::of(args, config, false).map(drop)
+}
+
+fn check_limit(args: &Args, config: &Config) -> Result<()> {
     if let (Some(asked), Some(most)) = (args.timeout, longest_run(args, config))
         && (asked.is_zero() || asked > most)
     {

@@ -3,7 +3,7 @@
 use crate::shell::Prelude;
 use gpu_core::cli::select::SelectArgs;
 use gpu_core::config::Config;
-use gpu_core::config::{ConfigArgs, positive_duration};
+use gpu_core::config::{ConfigArgs, duration_with_unit, positive_duration};
 use gpu_core::sys::Signal;
 use gpu_core::{Note, Tag, parse_duration};
 use std::ffi::OsString;
@@ -29,8 +29,11 @@ Exit status: the command's own, or 1 a line failed, 75 not obtained, 76 pre-empt
 #[command(name = "gpu-exec", version, override_usage = USAGE, after_help = AFTER_HELP, args_override_self = true)]
 pub struct Args {
     /// Limit the run, which may let it start sooner; 0 is no limit
-    #[arg(short, long, alias = "time", value_name = "DUR", value_parser = parse_duration)]
+    #[arg(short, long, value_name = "DUR", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
+    /// Slurm's name for `--timeout`. It needs a unit, since Slurm takes a bare number for minutes.
+    #[arg(long, hide = true, value_name = "DUR", value_parser = duration_with_unit, overrides_with = "timeout")]
+    pub time: Option<Duration>,
     /// Limit the wait and the run together
     #[arg(long, value_name = "DUR", value_parser = parse_duration)]
     pub deadline: Option<Duration>,
@@ -128,6 +131,11 @@ pub struct Args {
 }
 
 impl Args {
+    /// Moves `--time` into `timeout`. clap cannot give two spellings of a flag a parser each.
+    pub fn merge_time_flags(&mut self) {
+        self.timeout = self.time.take().or(self.timeout);
+    }
+
     pub fn startup_time(&self, config: &Config) -> Duration {
         self.startup_time.unwrap_or(config.startup_time)
     }

@@ -72,9 +72,6 @@ pub fn plan(site: &mut Site, ask: &mut Ask, args: &Args) -> Result<Allowance> {
     // Only the default depends on nesting, so most launches are spared this look at the claims.
     let is_nested = site.config.default_timeout.is_some() && is_nested(site, ask)?;
     let allowance = Allowance::of(args, &site.config, is_nested)?;
-    if let Some(warning) = &allowance.warning {
-        cli::warn(warning);
-    }
     allowance.announce(args, &mut ask.selection.terms.timing);
     ask.deadline = limit(args.deadline).min(ask.deadline);
     ask.quiet = args.quiet;

@@ -45,7 +45,8 @@ pub fn command() -> clap::Command {
     <Args as clap::CommandFactory>::command()
 }
 
-fn execute(args: Args) -> Result<u8> {
+fn execute(mut args: Args) -> Result<u8> {
+    args.merge_time_flags();
     let config = cli::load_config(&args.files)?;
     if let Some(path) = args.batch.clone() {
         return batch::run(&path, args, config);

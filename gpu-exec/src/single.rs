@@ -172,4 +172,8 @@ impl Listener for Detached<'_> {
             _ => {}
         }
     }
+
+    fn needs_ticket(&self) -> bool {
+        self.caller.is_waiting()
+    }
 }

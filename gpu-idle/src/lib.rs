@@ -43,10 +43,8 @@ fn report(args: Args) -> Result<u8> {
 }
 
 fn show(slots: &[Slot], host: &Host, format: Format, site: &Site) -> String {
-    // CUDA knows a MIG instance only by its UUID.
-    let name = |slot: &Slot| {
-        if slot.index.mig.is_some() { slot.uuid.to_string() } else { slot.index.to_string() }
-    };
+    let vendor = site.probe.vendor();
+    let spelling = vendor.spelling_alone(&host.gpus);
     let object = |slot: &Slot| {
         let device = host.gpus.device(&slot.uuid)?;
         Some(serde_json::json!({
@@ -63,8 +61,18 @@ fn show(slots: &[Slot], host: &Host, format: Format, site: &Site) -> String {
             format!("{}\n", serde_json::Value::from_iter(slots.iter().filter_map(object)))
         }
         _ if slots.is_empty() => String::new(),
-        Format::Lines => slots.iter().map(|slot| name(slot) + "\n").collect(),
-        Format::List => site.probe.vendor().list(slots, &host.gpus, Spelling::Safest) + "\n",
+        Format::Lines => slots.iter().map(|slot| name(slot, spelling) + "\n").collect(),
+        Format::List => vendor.list(slots, &host.gpus, spelling) + "\n",
         Format::Uuid => show_real_uuids(slots) + "\n",
+    }
+}
+
+/// A device's index, unless CUDA would take that for another card. It knows a MIG instance only by
+/// its UUID.
+fn name(slot: &Slot, spelling: Spelling) -> String {
+    if spelling == Spelling::Uuids || slot.index.mig.is_some() {
+        show_real_uuids(std::slice::from_ref(slot))
+    } else {
+        slot.index.to_string()
     }
 }

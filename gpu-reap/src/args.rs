@@ -4,7 +4,7 @@ use crate::notify::Address;
 use crate::source::Source;
 use anyhow::Result;
 use gpu_core::cli::table::OutputArgs;
-use gpu_core::config::{ConfigArgs, positive_duration};
+use gpu_core::config::{ConfigArgs, long_duration, positive_duration, positive_long_duration};
 use gpu_core::parse_duration;
 use gpu_core::sys::{Uid, user};
 use std::time::Duration;
@@ -52,13 +52,13 @@ pub struct Args {
     #[arg(long)]
     pub containers: bool,
     /// End a process this long after its lease expired
-    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    #[arg(long, value_name = "DUR", value_parser = long_duration)]
     pub overstay: Option<Duration>,
     /// Report claims unused for this long; --kill ends such leases
-    #[arg(long, value_name = "DUR", value_parser = positive_duration)]
+    #[arg(long, value_name = "DUR", value_parser = positive_long_duration)]
     pub unused: Option<Duration>,
     /// Watch for claims that hold memory at 0% utilisation this long
-    #[arg(long, value_name = "DUR", value_parser = positive_duration)]
+    #[arg(long, value_name = "DUR", value_parser = positive_long_duration)]
     pub idle: Option<Duration>,
     /// Grid Engine's complex for GPUs [default: gpu]
     #[arg(long, value_name = "NAME")]

@@ -5,7 +5,9 @@ use crate::notify::Notifier;
 use crate::source::Source;
 use crate::spare::Exemptions;
 use anyhow::{Context, Result, ensure};
-use gpu_core::config::{Config, absolute_path, positive_duration, truth};
+use gpu_core::config::{
+    Config, absolute_path, long_duration, positive_duration, positive_long_duration, truth,
+};
 use gpu_core::parse_duration;
 use gpu_core::sys::{Uid, user};
 use std::time::Duration;
@@ -60,9 +62,9 @@ impl Settings {
                 .kill_after
                 .or(file.one("kill_after", duration_or_never)?)
                 .unwrap_or(seconds(30)),
-            unused: args.unused.or(file.one("unused", positive_duration)?),
+            unused: args.unused.or(file.one("unused", positive_long_duration)?),
             // A single run has to watch for that long, so the setting must not hold up a listing.
-            idle: args.idle.or(file.one("idle", positive_duration)?.filter(|_| args.watch)),
+            idle: args.idle.or(file.one("idle", positive_long_duration)?.filter(|_| args.watch)),
             exemptions: Exemptions {
                 first_ordinary_user: first_ordinary_user(),
                 // The flags and the config add up, since a flag must not take away the protection
@@ -78,7 +80,7 @@ impl Settings {
                 ]
                 .concat(),
                 kill_containers: file.one("containers", truth)?.unwrap_or(false) || args.containers,
-                overstay: args.overstay.or(file.one("overstay", parse_duration)?),
+                overstay: args.overstay.or(file.one("overstay", long_duration)?),
             },
             notifier: Notifier {
                 admins: flags_or(&args.notify_email, file.many("notify_email", str::parse)?),

@@ -70,15 +70,24 @@ fn a_job_yields_to_another_user_and_history_says_who() {
 
 #[test]
 fn a_job_that_ignores_the_signal_is_killed_after_its_grace_or_the_hosts() {
-    for (settings, grace) in [("", "1"), ("max_grace = '1s'", "1h"), ("max_grace = '1s'", "0")] {
+    for (settings, grace) in [("", "-k 1"), ("max_grace = '1s'", "")] {
         let rig = host(1);
         rig.config(settings);
-        let victim = preemptible(&rig, &format!("-k {grace} lingers"));
+        let victim = preemptible(&rig, &format!("{grace} lingers"));
         let _ordinary = rig.holder("", "0");
         let ended = victim.finish();
         assert_eq!((ended.code(), ended.stdout.as_str()), (76, "asked\n"));
-        assert_eq!(ended.stderr.contains("-k is cut to 1s"), grace != "1", "{ended:?}");
     }
+}
+
+#[test]
+fn a_job_that_counts_on_more_grace_than_the_host_gives_is_refused() {
+    let rig = host(1);
+    rig.write("work/lines", "echo ran\n");
+    for rest in ["-k 10m echo ran", "-k 0 echo ran", "-k 10m --batch lines"] {
+        rig.tool(&format!("gpu-exec --preemptible {rest}")).run().fails(125, "give -k 2m or less");
+    }
+    assert_eq!(rig.ok("gpu-exec --preemptible -k 2m echo ran"), "ran");
 }
 
 #[test]

@@ -74,10 +74,11 @@ fn a_job_that_names_no_limit_gets_the_default() {
         ("-t 0", None),
         ("--preemptible", None),
         ("-t 3h gpu-exec", None),
-        ("--claim c0000000000000", Some(60)),
     ] {
         assert_eq!(minutes_for(&rig, flags), minutes, "{flags}");
     }
+    let left = rig.ok(&format!("GPU_CLAIM=c0000000000000 gpu-exec {TIME_LEFT}"));
+    assert!((3500..=3600).contains(&left.parse().unwrap()), "{left}");
     rig.write("work/lines", format!("{TIME_LEFT}\n"));
     let left = rig.ok("gpu-exec --batch lines --deadline 9h").replace("[line-1] ", "");
     assert!((3500..=3600).contains(&left.parse().unwrap()), "{left}");
@@ -129,8 +130,9 @@ fn the_maximum_does_not_bind_root() {
 fn ignoring_the_signal_is_no_way_past_the_maximum() {
     let rig = Rig::new(1);
     rig.config("max_timeout = '1s'\nmax_grace = '1s'");
-    let ended = rig.ordinary("gpu-exec -k 0 env --ignore-signal=TERM sleep 600").run();
-    assert!(ended.code() == 124 && ended.stderr.contains("-k is cut to 1s"), "{ended:?}");
+    rig.ordinary("gpu-exec -k 0 echo ran").run().fails(125, "give -k 1s or less");
+    let ended = rig.ordinary("gpu-exec env --ignore-signal=TERM sleep 600").run();
+    assert_eq!(ended.code(), 124, "{ended:?}");
 }
 
 #[test]

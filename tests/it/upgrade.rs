@@ -33,7 +33,7 @@ fn work(rig: &Rig, user: u32, tag: usize, random: &mut Rng) {
         7 => format!("{exec} --gate 'sleep 0.01' {whole}"),
         8 => format!("{exec} -n 2 thrice {other}gpu-exec -q {whole}"),
         9 => format!("{exec} thrice {other}gpu-exec -q {share}"),
-        10 => format!("{release}gpu-claim -q --for 0.02"),
+        10 => format!("{release}gpu-claim -q --for 0.02s"),
         _ => {
             let run = |words: String| rig.tool(&words).user(user).run().ok();
             let devices = run(format!("{release}gpu-claim -q --for 1h --tag {tag}"));

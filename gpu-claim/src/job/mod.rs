@@ -3,16 +3,17 @@
 pub mod sge;
 pub mod slurm;
 
-use crate::args::{Args, Format};
+use crate::args::Format;
+use crate::mode::Job;
 use anyhow::{Result, ensure};
 use gpu_core::sys::Uid;
 use gpu_core::sys::process::ProcessId;
 use gpu_core::{Ask, Claim, Label, Origin, OwnClaim, Purpose, Site, Tag, acquire, cli};
 use std::time::Duration;
 
-fn ask(site: &Site, args: &Args, owner: Uid) -> Result<Ask> {
+fn ask(site: &Site, mode: &Job, owner: Uid) -> Result<Ask> {
     ensure!(Uid::effective().is_root(), "only root may claim for a job; run the prolog as root");
-    let mut ask = args.select.ask_without_environment(&site.config, owner)?;
+    let mut ask = mode.select.ask_without_environment(&site.config, owner)?;
     ask.wait = Some(Duration::ZERO);
     // max_gpus_per_user does not apply, since the scheduler has limits of its own.
     ask.selection.terms.caps.clear();
@@ -21,13 +22,13 @@ fn ask(site: &Site, args: &Args, owner: Uid) -> Result<Ask> {
 
 fn take(
     site: &mut Site,
-    args: &Args,
+    mode: &Job,
     ask: &Ask,
     tag: Tag,
     process: Option<ProcessId>,
     start_keeper: impl FnOnce(&mut Site, OwnClaim) -> Result<()>,
 ) -> Result<bool> {
-    let label = Label { tag: Some(tag), note: args.note.clone(), command: None };
+    let label = Label { tag: Some(tag), note: mode.note.clone(), command: None };
     let purpose = Purpose {
         origin: Origin::Job,
         lease: None,
@@ -35,7 +36,7 @@ fn take(
         process,
         startup_time: site.config.startup_time,
     };
-    crate::take::deliver(acquire(site, ask, &purpose)?, site, args, start_keeper)
+    crate::take::deliver(acquire(site, ask, &purpose)?, site, mode.output, start_keeper)
 }
 
 fn release(site: &mut Site, wanted: impl Fn(&Claim) -> bool) -> Result<()> {

@@ -1,8 +1,7 @@
 //! Grid Engine only counts GPUs, so the prolog chooses the devices.
 
 use super::{ask, print_no_devices, release, take};
-use crate::args::Args;
-use crate::mode::Hook;
+use crate::mode::{Hook, Job};
 use anyhow::{Context, Result, bail};
 use gpu_core::scheduler::Client;
 use gpu_core::scheduler::sge::{self, Shepherd};
@@ -10,15 +9,15 @@ use gpu_core::sys::{process, user};
 use gpu_core::{Count, Site, Tag, keeper};
 
 /// Returns false if the devices were not obtained.
-pub fn act(site: &mut Site, args: &Args, hook: Hook) -> Result<bool> {
+pub fn act(site: &mut Site, mode: &Job) -> Result<bool> {
     let shepherd = Shepherd::above_us()?;
     let tag: Tag = format!("sge-{}", shepherd.job).parse()?;
     // A rerun keeps its job's number, and must not inherit the claim of the run before.
     release(site, |claim| {
         claim.label.tag.as_ref() == Some(&tag)
-            && (hook == Hook::Epilog || claim.process != Some(shepherd.process))
+            && (mode.hook == Hook::Epilog || claim.process != Some(shepherd.process))
     })?;
-    if hook == Hook::Epilog {
+    if mode.hook == Hook::Epilog {
         return Ok(true);
     }
     let client = Client::new(&site.config, process::environment(shepherd.process.pid));
@@ -32,12 +31,12 @@ pub fn act(site: &mut Site, args: &Args, hook: Hook) -> Result<bool> {
     })?;
     let count = listed.gpus(shepherd.local_slots().unwrap_or(listed.slots));
     if count == 0 {
-        return print_no_devices(site, args.format);
+        return print_no_devices(site, mode.output.format);
     }
-    let mut ask = ask(site, args, user::parse(&listed.owner)?)?;
+    let mut ask = ask(site, mode, user::parse(&listed.owner)?)?;
     ask.selection.count = Some(Count::Between(count, count));
     ask.selection.terms.passes_holds = false;
     let start_keeper =
         |site: &mut Site, own| keeper::detach_until_exit(site, own, vec![shepherd.process]);
-    take(site, args, &ask, tag, Some(shepherd.process), start_keeper)
+    take(site, mode, &ask, tag, Some(shepherd.process), start_keeper)
 }

@@ -10,8 +10,7 @@
 //! after checking that the claim's job is over.
 
 use super::{ask, print_no_devices, release, take};
-use crate::args::Args;
-use crate::mode::Hook;
+use crate::mode::{Hook, Job};
 use crate::show;
 use anyhow::{Context, Result, bail};
 use gpu_core::scheduler::{Client, JobId, slurm};
@@ -31,7 +30,7 @@ const LONGEST_QUESTION: Duration = Duration::from_secs(4);
 const TAG_PREFIX: &str = "slurm-";
 
 /// Returns false if the devices were not obtained.
-pub fn act(site: &mut Site, args: &Args, hook: Hook) -> Result<bool> {
+pub fn act(site: &mut Site, mode: &Job) -> Result<bool> {
     let variable = |name| {
         std::env::var(name)
             .with_context(|| format!("{name} is not set; run this from Slurm's Prolog or Epilog"))
@@ -42,7 +41,7 @@ pub fn act(site: &mut Site, args: &Args, hook: Hook) -> Result<bool> {
     };
     let tag: Tag = format!("{TAG_PREFIX}{job}").parse()?;
     let is_ours = |claim: &Claim| claim.label.tag.as_ref() == Some(&tag);
-    if hook == Hook::Epilog {
+    if mode.hook == Hook::Epilog {
         return release(site, is_ours).map(|()| true);
     }
     // A TaskProlog runs as the job's user, and only looks up what the Prolog has claimed.
@@ -52,14 +51,14 @@ pub fn act(site: &mut Site, args: &Args, hook: Hook) -> Result<bool> {
             claim.origin == Origin::Job && claim.owner == Uid::effective() && is_ours(claim)
         });
         return match claim {
-            Some(claim) => show::print(site, claim, &host, args.format).map(|()| true),
-            None => print_no_devices(site, args.format),
+            Some(claim) => show::print(site, claim, &host, mode.output.format).map(|()| true),
+            None => print_no_devices(site, mode.output.format),
         };
     }
     let allotted: List =
         variable("SLURM_JOB_GPUS").unwrap_or_default().parse().context("SLURM_JOB_GPUS")?;
     if allotted.0.is_empty() {
-        return print_no_devices(site, args.format);
+        return print_no_devices(site, mode.output.format);
     }
     let devices = slurm_devices(&allotted, &site.survey(Deadline::Never)?, site)?;
     let environment = || std::env::vars_os().filter(|(name, _)| name == "SLURM_CONF");
@@ -77,7 +76,7 @@ pub fn act(site: &mut Site, args: &Args, hook: Hook) -> Result<bool> {
     release(site, is_ours)?;
     release_ended_jobs(site, &hurried, &devices, share.is_some())?;
 
-    let mut ask = ask(site, args, user::parse(&variable("SLURM_JOB_UID")?)?)?;
+    let mut ask = ask(site, mode, user::parse(&variable("SLURM_JOB_UID")?)?)?;
     // The job will run whatever we say, so whatever nobody else has claimed is worth recording.
     ask.selection.count = Some(Count::Between(1, devices.len()));
     ask.selection.among = Some(List(devices.iter().copied().map(Selector::Index).collect()));
@@ -95,7 +94,7 @@ pub fn act(site: &mut Site, args: &Args, hook: Hook) -> Result<bool> {
         }
         keeper::detach(site, own, end_of_slurm_job(client, job))
     };
-    take(site, args, &ask, tag, None, start_keeper)
+    take(site, mode, &ask, tag, None, start_keeper)
 }
 
 /// Releases the claims that would keep a new job off `devices`, if their own jobs are over.

@@ -10,7 +10,10 @@ mod tests;
 mod values;
 
 pub use section::Section;
-pub use values::{absolute_path, positive_duration, truth};
+pub use values::{
+    absolute_path, duration_with_unit, long_duration, positive_duration, positive_long_duration,
+    truth,
+};
 
 use crate::model::declared::Declared;
 use crate::model::list::List;
@@ -96,22 +99,22 @@ pub struct Config {
     pub(crate) gate_timeout: Duration,
     #[serde(deserialize_with = "values::count")]
     pub(crate) max_gpus_per_user: Option<usize>,
-    #[serde(deserialize_with = "values::time")]
+    #[serde(deserialize_with = "values::long_time")]
     pub max_lease: Option<Duration>,
-    #[serde(deserialize_with = "values::time")]
+    #[serde(deserialize_with = "values::long_time")]
     pub max_booking_ahead: Duration,
-    #[serde(deserialize_with = "values::time")]
+    #[serde(deserialize_with = "values::long_time")]
     pub default_timeout: Option<Duration>,
-    #[serde(deserialize_with = "values::time")]
+    #[serde(deserialize_with = "values::long_time")]
     pub max_timeout: Option<Duration>,
-    #[serde(deserialize_with = "values::time")]
+    #[serde(deserialize_with = "values::long_time")]
     pub max_grace: Duration,
     /// Every job runs as with gpu-exec's `--enforce`.
     #[serde(deserialize_with = "values::switch")]
     pub enforce: bool,
-    #[serde(deserialize_with = "values::time")]
+    #[serde(deserialize_with = "values::long_time")]
     backfill: Duration,
-    #[serde(deserialize_with = "values::time")]
+    #[serde(deserialize_with = "values::long_time")]
     collect_for: Duration,
     #[serde(deserialize_with = "values::time")]
     pub scheduler_timeout: Duration,

@@ -15,6 +15,28 @@ pub fn positive_duration(text: &str) -> Result<Duration> {
     Ok(span)
 }
 
+/// For a time that people think of in hours or minutes. Whoever gives `8` there has not meant
+/// seconds, and whoever gives `3600` has.
+pub fn long_duration(text: &str) -> Result<Duration> {
+    let span = parse_duration(text)?;
+    if span < Duration::from_secs(60) { duration_with_unit(text) } else { Ok(span) }
+}
+
+pub fn positive_long_duration(text: &str) -> Result<Duration> {
+    positive_duration(text)?;
+    long_duration(text)
+}
+
+/// Refuses every bare number but zero, which is the same in any unit.
+pub fn duration_with_unit(text: &str) -> Result<Duration> {
+    let span = parse_duration(text)?;
+    ensure!(
+        span.is_zero() || !text.parse().is_ok_and(f64::is_finite),
+        "ambiguous without a unit; give {text}h, {text}m or {text}s"
+    );
+    Ok(span)
+}
+
 pub fn absolute_path(text: &str) -> Result<PathBuf> {
     ensure!(text.starts_with('/'), "not an absolute path; start it with /");
     Ok(text.into())
@@ -45,6 +67,13 @@ pub(super) fn optional<'de, D: Deserializer<'de>, T: FromStr<Err = Error>>(
 /// A duration above zero.
 pub(super) fn time<'de, D: Deserializer<'de>, T: From<Duration>>(value: D) -> Result<T, D::Error> {
     parse_with(value, positive_duration)
+}
+
+/// The same, for a setting that people think of in hours or minutes.
+pub(super) fn long_time<'de, D: Deserializer<'de>, T: From<Duration>>(
+    value: D,
+) -> Result<T, D::Error> {
+    parse_with(value, positive_long_duration)
 }
 
 /// A whole number above zero.

@@ -27,7 +27,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub(super) const BATCH: &str = "batch.";
 const PIPE: &str = "batch.pipe.";
@@ -44,6 +44,11 @@ pub struct Batch {
     /// The tag is the batch's `--tag`, or else its file's name. The command is the file's name.
     #[serde(flatten)]
     pub label: Label,
+    /// The tag was given with `--tag`, and not made from the file's name.
+    #[serde(default)]
+    pub has_own_tag: bool,
+    /// Stands for the file as it was typed, which others need not know.
+    path: Option<Fingerprint>,
     pub log_dir: Option<PathBuf>,
     pub process: Option<ProcessId>,
     pub started: Timestamp,
@@ -52,6 +57,14 @@ pub struct Batch {
     /// The lines that have yet to start, those with a ticket included.
     #[serde(with = "fixed_width")]
     pub pending: usize,
+}
+
+impl Batch {
+    /// Whether its runner takes `file` for its own: by the name alone, or as it was typed.
+    pub fn runs(&self, file: &str) -> bool {
+        self.label.command.as_deref() == Some(file)
+            || self.path == Some(Fingerprint::of(file.as_bytes()))
+    }
 }
 
 /// The count is overwritten in place, so a reader must find the same layout at any moment.
@@ -150,6 +163,8 @@ impl Ledger {
         id: ClaimId,
         label: Label,
         log_dir: Option<PathBuf>,
+        path: &Path,
+        has_own_tag: bool,
     ) -> Result<OwnBatch> {
         let (home, owner) = (self.location.home()?, Uid::effective());
         sweep(&home)?;
@@ -158,6 +173,8 @@ impl Ledger {
             id,
             owner,
             label,
+            has_own_tag,
+            path: Some(Fingerprint::of(path.to_string_lossy().as_bytes())),
             // JSON holds only Unicode.
             log_dir: log_dir.filter(|folder| folder.to_str().is_some()),
             process: ProcessId::of(Pid::this()),

@@ -121,6 +121,14 @@ impl Vendor {
         }
     }
 
+    /// How to name devices for a caller who sets the main variable and none of the others.
+    pub fn spelling_alone(&self, gpus: &Inventory) -> Spelling {
+        match &self.0 {
+            Kind::Nvidia { .. } if nvidia::visible::orders_by_speed(gpus) => Spelling::Uuids,
+            _ => Spelling::Safest,
+        }
+    }
+
     /// The devices as a value of the main variable.
     pub fn list(&self, slots: &[Slot], gpus: &Inventory, spelling: Spelling) -> String {
         match &self.0 {

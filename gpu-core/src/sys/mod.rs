@@ -11,6 +11,7 @@ pub(crate) mod fifo;
 pub mod file;
 pub(crate) mod folder;
 pub mod fork;
+mod last_words;
 pub mod lock;
 mod pid;
 pub mod process;
@@ -27,6 +28,7 @@ pub use crate::model::process::{Pid, Uid};
 pub use crate::model::text;
 pub use detach::{die_with_parent, outlive_parent};
 pub use fifo::has_unread;
+pub use last_words::LastWords;
 pub use signal::Signal;
 
 impl Uid {

@@ -118,6 +118,12 @@ pub trait Listener {
     fn wants_place(&self) -> bool {
         false
     }
+
+    /// Whether a full disk is to fail the request. Otherwise it waits without a ticket, where
+    /// `gpu-ls` and `--cancel` cannot find it.
+    fn needs_ticket(&self) -> bool {
+        false
+    }
 }
 
 /// Waits until the request could be granted, without queueing or claiming.

@@ -72,6 +72,9 @@ impl Waiter<'_> {
         let was_deleted = self.place.is_deleted();
         let next_look = self.timers.audit.and_then(Deadline::left).unwrap_or(POLL);
         self.place.announce_sleep(&self.site.ledger, next_look)?;
+        if let Some(error) = self.place.full_disk.take_if(|_| self.listener.needs_ticket()) {
+            return Err(error);
+        }
 
         let can_be_rung = self.place.bell.is_some();
         let is_out_of_date = |lookout: &mut Lookout| match &lookout.post {

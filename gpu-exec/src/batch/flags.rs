@@ -67,6 +67,7 @@ impl BatchFlags {
         }
         let mut merged = self.args.clone();
         merged.update_from_arg_matches(&given)?;
+        merged.merge_time_flags();
         merged.select.gate = [&self.args.select.gate[..], &own.select.gate].concat();
         merged.uuid &= !own.indices;
         // The line's way of choosing replaces the batch's.

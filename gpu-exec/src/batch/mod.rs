@@ -135,9 +135,12 @@ fn prepare(
         cap.group = Some(Fingerprint::of(folder.as_os_str().as_encoded_bytes()));
     }
     let (id, label) = (common.names.id.clone(), common.names.label(args));
-    let mut record = site.ledger.announce_batch(id.clone(), label, folder);
+    let mut record =
+        site.ledger.announce_batch(id.clone(), label, folder, path, args.tag.is_some());
     match &mut record {
         Ok(record) => record.set_pending(input.jobs_stored),
+        // There would be no Ctrl-C either to end it with.
+        Err(error) if args.detach => bail!("{error:#}"),
         Err(error) => {
             cli::warn(format_args!("{error:#}; `gpu-claim --cancel` will not find this batch"))
         }

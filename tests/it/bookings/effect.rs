@@ -113,7 +113,7 @@ fn a_booking_covers_its_owners_processes_only_once_it_has_begun() {
 #[test]
 fn a_booking_is_no_way_round_a_hold() {
     let rig = Rig::new(2);
-    let book = |flags: &str| rig.ordinary(&format!("gpu-claim --from +2 --for 1h {flags}")).run();
+    let book = |flags: &str| rig.ordinary(&format!("gpu-claim --from +2s --for 1h {flags}")).run();
     rig.write("etc/hold", "new driver");
     rig.record_calls();
     book("").fails(1, "the host is on hold: new driver");

@@ -78,7 +78,7 @@ fn a_released_lease_and_unreadable_history_excuse_nothing() {
     let node = Node::new(1);
     node.claim("--for 1h --tag brief");
     let intruder = node.intruder("0");
-    node.claim("--release --tag brief");
+    node.release("brief");
     node.expect("", 1, &[(intruder.pid(), "listed")]);
     node.ok("cd $RIG; rm -r history; touch history");
     node.expect(KILL, 1, &[(intruder.pid(), "terminated")]);
@@ -151,7 +151,7 @@ fn leases_that_were_released_early_take_none_of_a_watchers_memory() {
 /// after a look has read the GPUs, and before it reads the claims and history.
 fn source_that_steps_the_clock(node: &Node, seconds: i64) -> &'static str {
     let step = format!("read -r wall boot <clock; printf %s \"$((wall + {seconds})) $boot\" >next");
-    node.script("stepper", &format!("cd $RIG; {step}; mv next clock"));
+    node.script("stepper", &format!("cd $RIG; {step}; mv next clock; echo user,count"));
     "--source exec:stepper"
 }
 
@@ -179,7 +179,7 @@ fn a_step_forward_in_the_middle_of_a_look_gives_no_excuse() {
     let node = Node::new(1);
     node.use_fake_clock();
     node.pass_time(-5);
-    node.claim("--for 1");
+    node.claim("--for 1s");
     node.pass_time(5);
     node.ok("rm $RIG/state/claim.*");
     let intruder = node.intruder("0");

@@ -66,6 +66,9 @@ fn a_source_that_fails_hangs_or_talks_nonsense_kills_nothing() {
     [
         "echo root,1; exit 1",
         "kill -9 $$",
+        "",
+        "echo; echo '# reservations'; echo ,",
+        "echo user,count; no-such-scheduler | sort",
         "no-such-scheduler | sort",
         "echo '<html>'",
         "echo $user",
@@ -85,9 +88,9 @@ fn a_source_that_fails_hangs_or_talks_nonsense_kills_nothing() {
 }
 
 #[test]
-fn a_silent_source_reserves_nothing() {
+fn a_header_alone_reserves_nothing() {
     let node = Node::new(1);
-    source(&node, "");
+    source(&node, "echo user,count");
     let mut intruder = node.intruder("0");
     node.expect(KILL, 1, &[(intruder.pid(), "terminated")]);
     assert_ended_by(&mut intruder, SIGTERM);
@@ -97,7 +100,12 @@ fn a_silent_source_reserves_nothing() {
 fn the_source_is_asked_again_just_before_a_signal() {
     for (second_answer, code) in [("echo $user,1", 1), ("exit 1", 2)] {
         let node = Node::new(1);
-        source(&node, &format!("if [ $(wc -l <asked) -gt 1 ]; then {second_answer}; fi"));
+        source(
+            &node,
+            &format!(
+                "if [ $(wc -l <asked) -gt 1 ]; then {second_answer}; else echo user,count; fi"
+            ),
+        );
         let mut intruder = node.intruder("0");
         node.expect(KILL, code, &[(intruder.pid(), "reported")]);
         assert_alive(&mut intruder);
@@ -132,7 +140,7 @@ fn watcher_backs_off_from_a_failing_source_and_then_recovers() {
     // Pauses of 2, 4, 8… seconds, however slowly this test runs.
     assert!((1 << asked(&node)) - 2 <= began.elapsed().as_secs());
     intruders.iter_mut().for_each(assert_alive);
-    source(&node, "");
+    source(&node, "echo user,count");
     intruders.iter_mut().for_each(|intruder| assert_ended_by(intruder, SIGTERM));
 }
 

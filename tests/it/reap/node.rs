@@ -90,6 +90,10 @@ impl Node {
         self.ordinary(&format!("gpu-claim -w 0 {flags}")).run().ok()
     }
 
+    pub fn release(&self, tag: &str) {
+        self.ordinary(&format!("gpu-claim --release --tag {tag}")).run().ok();
+    }
+
     /// Makes the driver list a PID, whatever that process does.
     pub fn report(&self, gpu: usize, pid: u32, list: List) {
         self.scene(|scene| scene.gpus[gpu].processes.push(Process { pid, mib: Some(100), list }));

@@ -132,7 +132,7 @@ fn a_container_is_ended_only_on_request_and_only_on_an_unreserved_device() {
     node.claim("--for 1h --tag docker");
     node.report(0, pid, List::Compute);
     only_reported(&node, "--containers", pid, "a reservation may have started");
-    node.claim("--release --tag docker");
+    node.release("docker");
     only_reported(&node, "", pid, "in a container");
     assert_alive(&mut container);
     // A namespace's first process ignores TERM.

@@ -120,3 +120,59 @@ fn a_batch_whose_runner_was_killed_is_still_cancelled_by_its_file_or_its_id() {
         eventually("only the namesake is left", || rig.column("claims", "tag") == "jobs:1");
     }
 }
+
+/// Starts a batch in each of the folders `a` and `b`, from files that are both called `jobs`.
+fn namesakes(rig: &Rig, flags: &str) -> [Running; 2] {
+    let batches = ["a", "b"].map(|folder| {
+        rig.ok(&format!("mkdir {folder}; echo 'env -C .. stay {folder}' >{folder}/jobs"));
+        rig.sh(&format!("cd {folder}; exec gpu-exec {flags} --batch ../{folder}/jobs")).start()
+    });
+    rig.started(2);
+    batches
+}
+
+#[test]
+fn a_file_that_two_batches_run_is_refused_as_ambiguous_even_if_a_runner_is_killed() {
+    let rig = host(2);
+    let [mut first, second] = namesakes(&rig, "--log-dir logs");
+    let ids = rig.column("claims", "id");
+    for is_killed in [false, true] {
+        if is_killed {
+            first.signal(Signal::SIGKILL);
+            first.exit();
+        }
+        for flags in ["--cancel jobs", "--cancel --tag jobs", "--renew jobs:1 --for 1s"] {
+            rig.sh(&format!("gpu-claim {flags}")).run().fails(2, "is ambiguous");
+        }
+        let refused = rig.sh("gpu-claim --cancel jobs:1").run();
+        assert!(ids.split(' ').all(|id| refused.stderr.contains(id)), "{refused:?}");
+        refused.fails(2, "work/b)");
+        assert_eq!(rig.column("claims", "id"), ids);
+    }
+    rig.ok("gpu-claim --cancel ../b/jobs");
+    assert_ends(second, 143, "0 succeeded, 0 failed, 1 cancelled");
+    rig.ok("gpu-claim --cancel jobs:1");
+    eventually("both have gone", || rig.ls("claims").is_empty());
+}
+
+#[test]
+fn a_tag_that_was_given_to_two_batches_cancels_both() {
+    let rig = host(2);
+    let batches = namesakes(&rig, "--tag jobs");
+    rig.sh("gpu-claim --cancel jobs:1").run().fails(2, "is ambiguous");
+    rig.ok("gpu-claim --cancel jobs");
+    for batch in batches {
+        assert_ends(batch, 143, "0 succeeded, 0 failed, 1 cancelled");
+    }
+}
+
+#[test]
+fn a_batch_that_cannot_be_asked_is_not_reported_as_cancelled() {
+    let rig = host(1);
+    let batch = rig.batch("", "stay a\ntrue\n");
+    rig.started(1);
+    rig.ok("rm $RIG/state/batch.pipe.*");
+    rig.sh("gpu-claim --cancel jobs").run().fails(2, "end it with Ctrl-C");
+    rig.let_go("a");
+    assert_ends(batch, 0, "2 succeeded, 0 failed");
+}

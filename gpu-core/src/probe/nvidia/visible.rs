@@ -1,13 +1,14 @@
 //! `CUDA_VISIBLE_DEVICES`, read as CUDA reads it and written so that CUDA cannot misread it.
 
 use crate::model::claim::Slot;
-use crate::model::device::{Inventory, Role};
+use crate::model::device::{Device, Inventory, Role};
 use crate::model::ids::Index;
 use crate::model::list::Selector;
 use crate::model::request::{Selection, Visible};
 use crate::model::text::join;
 use crate::probe::declared::show_real_uuids;
 use crate::probe::vendor::{Spelling, Variables};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 pub(in crate::probe) const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
@@ -19,13 +20,27 @@ pub(in crate::probe) fn inherited(selection: &Selection, gpus: &Inventory) -> Op
     Some(Visible { devices: parse_visible(&value, gpus), variable: VARIABLE.into(), value })
 }
 
-/// CUDA's own order puts the fastest card first, so the caller may have meant other cards.
+/// Whether CUDA, in our own environment, may number the cards differently from nvidia-smi. Unless
+/// it is told otherwise, it puts the fastest first.
+pub(in crate::probe) fn orders_by_speed(gpus: &Inventory) -> bool {
+    let (name, order) = BUS_ORDER;
+    let models: BTreeSet<&str> = gpus.devices.iter().filter_map(model_of_card).collect();
+    models.len() > 1 && std::env::var_os(name).is_none_or(|value| value != order)
+}
+
+/// A MIG instance's name tells the model only if it is like `NVIDIA A100 MIG 3g.40gb`.
+fn model_of_card(device: &Device) -> Option<&str> {
+    if device.index.mig.is_none() {
+        return Some(&device.name);
+    }
+    device.name.split_once(" MIG ").map(|(card, _)| card)
+}
+
+/// Where CUDA goes by speed, the caller may have meant other cards.
 pub(in crate::probe) fn doubt_about(selection: &Selection, gpus: &Inventory) -> Option<String> {
     let (name, order) = BUS_ORDER;
-    let is_mixed = gpus.devices.windows(2).any(|pair| pair[0].name != pair[1].name);
     let by_index = selection.visible.as_deref().is_some_and(|value| !names_uuid(value));
-    let by_bus = std::env::var_os(name).is_some_and(|value| value == order);
-    (is_mixed && by_index && !by_bus).then(|| {
+    (by_index && orders_by_speed(gpus)).then(|| {
         format!(
             "the cards here are mixed, and {VARIABLE} is read as nvidia-smi's indices; \
              set {name}={order} to say so"
@@ -140,7 +155,6 @@ fn indices(slots: &[Slot]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::device::Device;
     use proptest::prelude::*;
 
     fn four_gpus() -> Inventory {

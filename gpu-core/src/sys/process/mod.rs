@@ -14,7 +14,7 @@ pub(crate) use children::{kill_child, of_child, reap, reap_ended};
 pub(crate) use files::{has_locked, stdin_of};
 pub use files::{has_open, open_file_names};
 pub use handle::Handle;
-pub use surroundings::{cgroups, command_line, environment, namespace_depth};
+pub use surroundings::{cgroups, command_line, environment, namespace_depth, working_folder};
 pub(crate) use surroundings::{in_host_pid_namespace, own_confinement, pid_namespace};
 pub use table::{Listed, all, all_with_parents, lineage, roots_named};
 

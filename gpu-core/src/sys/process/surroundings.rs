@@ -6,6 +6,7 @@ use procfs::process::Process;
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 /// Returns how many PID namespaces the process is in, or 0 if that cannot be read.
 pub fn namespace_depth(pid: Pid) -> usize {
@@ -19,6 +20,10 @@ pub fn cgroups(pid: Pid) -> String {
 
 pub fn command_line(pid: Pid) -> Option<String> {
     Some(Process::new(i32::try_from(pid.0).ok()?).ok()?.cmdline().ok()?.join(" "))
+}
+
+pub fn working_folder(pid: Pid) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{pid}/cwd")).ok()
 }
 
 /// Returns the inode of this process's PID namespace.
