@@ -1,5 +1,6 @@
 //! The command line.
 
+use crate::rules::Strictness;
 use crate::shell::Prelude;
 use gpu_core::cli::select::SelectArgs;
 use gpu_core::config::Config;
@@ -21,8 +22,8 @@ Examples:
   gpu-exec --detach --mem 10G ./eval model.pt  share a GPU, and log out
   gpu-exec --batch sweep.txt --log-dir logs    a file of commands
 
-Exit status: the command's own, or 1 a line failed, 75 not obtained, 76 pre-empted, 77 ended by
-  --enforce, 124 time limit, 125 gpu-exec failed, 126 cannot be run, 127 not found, 143 cancelled.";
+Exit status: the command's own, or 1 a line failed, 75 not obtained, 76 pre-empted, 77 went beyond
+  its claim, 124 time limit, 125 gpu-exec failed, 126 cannot be run, 127 not found, 143 cancelled.";
 
 /// Wait for GPUs, run a command on them, and release them
 #[derive(Clone, clap::Parser)]
@@ -55,7 +56,7 @@ pub struct Args {
     /// End what the command leaves that would keep its claim
     #[arg(long)]
     pub kill_leftovers: bool,
-    /// End the job if it outgrows its share or uses another GPU
+    /// End the job for any use beyond its claim, even of what is free
     #[arg(long)]
     pub enforce: bool,
     /// Run the words as one command line, in bash by default
@@ -140,7 +141,11 @@ impl Args {
         self.startup_time.unwrap_or(config.startup_time)
     }
 
-    pub fn enforces(&self, config: &Config) -> bool {
-        self.enforce || config.enforce
+    pub fn strictness(&self, config: &Config) -> Strictness {
+        match (self.enforce, config.enforce) {
+            (true, _) | (_, Some(true)) => Strictness::Strict,
+            (false, None) => Strictness::Protective,
+            (false, Some(false)) => Strictness::Lenient,
+        }
     }
 }

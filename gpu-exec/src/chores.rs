@@ -4,11 +4,12 @@
 //! deleted it. The job's lock is then on the old file, so a keeper is started to share the new one.
 //! A tenth of a second after the command, the supervisor also starts a standby (see `standby`).
 
+use crate::descendants::signal_each;
 use crate::standby::{self, Standby};
 use gpu_core::keeper::{self, Helper, UPKEEP};
-use gpu_core::sys::Pid;
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
+use gpu_core::sys::{Pid, Signal};
 use gpu_core::{OwnClaim, Site, Upkeep, cli};
 
 /// Dropping this ends the helper processes that it has started.
@@ -39,7 +40,7 @@ impl Chores {
 
     /// Returns our children that are no part of the job.
     pub fn helpers(&self) -> impl Iterator<Item = Pid> {
-        self.standby.iter().chain(&self.keeper).map(Helper::pid)
+        self.standby.iter().chain(&self.keeper).map(|helper| helper.id().pid)
     }
 
     pub fn needs_standby(&self) -> bool {
@@ -50,6 +51,13 @@ impl Chores {
     pub fn start_standby(&mut self, standby: Standby, held: &OwnClaim) {
         self.standby_due = Deadline::Never;
         self.standby = standby.start(held).ok();
+    }
+
+    /// Has the standby end the job, should it take over.
+    pub fn pass_on_the_end(&self) {
+        if let Some(standby) = &self.standby {
+            signal_each([standby.id()], Signal::TERM);
+        }
     }
 
     pub fn needs_upkeep(&self) -> bool {

@@ -3,8 +3,8 @@
 
 use anyhow::{Context, Result};
 use gpu_core::Probe;
-use gpu_core::sys::Pid;
-use gpu_core::sys::process::{self, Listed, ProcessId};
+use gpu_core::sys::process::{self, Handle, Listed, ProcessId};
+use gpu_core::sys::{Pid, Signal};
 
 pub struct Descendants {
     /// These are children that we inherited through exec. They are not the job's to kill or wait
@@ -88,6 +88,12 @@ pub fn with_descendants(all: &[Listed], is_top: impl Fn(&Listed) -> bool) -> Vec
 pub fn without_probes(mut processes: Vec<Listed>) -> Vec<Listed> {
     processes.retain(|one| !Probe::is_probe(one.id.pid));
     processes
+}
+
+pub fn signal_each(processes: impl IntoIterator<Item = ProcessId>, signal: Signal) {
+    for handle in processes.into_iter().filter_map(Handle::open) {
+        let _ = handle.send(signal);
+    }
 }
 
 pub fn ids<'a>(processes: impl IntoIterator<Item = &'a Listed>) -> Vec<ProcessId> {

@@ -1,6 +1,7 @@
 //! The job's variables.
 
 use crate::args::Args;
+use crate::rules::Strictness;
 use gpu_core::cli::{MemoryVariables, claim_variables};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::{Claim, Host, Site, Spelling, Variables};
@@ -21,7 +22,7 @@ pub fn of_job(
     } else {
         Spelling::Safest
     };
-    let memory = if args.enforces(&site.config) {
+    let memory = if args.strictness(&site.config) == Strictness::Strict {
         MemoryVariables::with_caps(claim, command)
     } else {
         MemoryVariables::of(claim)

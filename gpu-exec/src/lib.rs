@@ -26,6 +26,7 @@ mod spawn;
 mod standby;
 mod status;
 mod supervise;
+mod termination;
 mod words;
 
 #[cfg(fuzzing)]

@@ -23,7 +23,9 @@ pub struct Relay {
     pub pid: Pid,
     /// This is set once the command has been reaped, after which its PID is not ours to signal.
     pub ending: Option<Ending>,
-    /// Signals that came after the command's end, for the processes that we still wait for.
+    /// The job is being ended. The command may be held then, and must get nothing from here.
+    pub is_being_ended: bool,
+    /// Signals that the command could not be given, for the processes that we still wait for.
     pub undelivered: Vec<Signal>,
     /// A batch's runner has told us to end the job, as a time limit would.
     pub called_off: bool,
@@ -41,6 +43,7 @@ impl Relay {
         Self {
             pid,
             ending: None,
+            is_being_ended: false,
             undelivered: Vec::new(),
             called_off: false,
             was_told_to_end: false,
@@ -93,7 +96,7 @@ impl Relay {
             [Signal::TERM, Signal::HUP, Signal::INT, Signal::QUIT].contains(&signal);
         self.got_term |= signal == Signal::TERM;
         self.got_hang_up |= signal == Signal::HUP;
-        if self.ending.is_some() {
+        if self.ending.is_some() || self.is_being_ended {
             if sender.is_some() {
                 self.undelivered.push(signal);
             }
@@ -144,7 +147,7 @@ impl Relay {
 
     /// Returns the signal with which we should now stop, because the command has.
     pub fn take_stop(&mut self) -> Option<Signal> {
-        if self.ending.is_some() {
+        if self.ending.is_some() || self.is_being_ended {
             return None;
         }
         let (signal, _) =

@@ -6,18 +6,21 @@
 //! the lock is held. It has no part in the lock, so it never prolongs a claim, and it leaves the
 //! dead claim's file for gpu-reap to see. It never yields, since nobody is left to requeue the job
 //! or to record why it ended.
+//!
+//! A supervisor that is ending the job holds some of its processes, which would stay stopped for
+//! good if it were killed. So it sends its standby TERM, which stays pending until that takes over.
 
 use crate::countdown::deadline_at;
-use crate::descendants::ids;
-use crate::limit::{Termination, signal_each};
+use crate::descendants::{ids, signal_each};
 use crate::orphans::Orphans;
+use crate::termination::Termination;
 use anyhow::{Context, Result};
-use gpu_core::OwnClaim;
 use gpu_core::keeper::{self, Helper, Stamper};
 use gpu_core::sys::process::{Handle, ProcessId};
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, is_readable};
 use gpu_core::sys::{Pid, Signal};
+use gpu_core::{OwnClaim, Vendor};
 use std::time::Duration;
 
 /// The standby starts this long after the command, so that it delays no launch and a short job
@@ -29,6 +32,7 @@ const STAMP_EVERY: Duration = Duration::from_secs(1);
 pub struct Standby {
     pub signal: Signal,
     pub grace: Option<Duration>,
+    pub vendor: Vendor,
     pub command: Option<ProcessId>,
     pub job: Orphans,
 }
@@ -56,12 +60,12 @@ impl Standby {
             let job = self.job.list();
             let until = deadline_at(stamper.limit());
             if until.passed() || stamper.is_cancelled() {
-                return self.end_job(self.signal, stamper);
+                return self.end_job(stamper);
             }
             is_readable(signals.fd(), Deadline::after(STAMP_EVERY).min(until));
             while let Some(received) = signals.next() {
                 if received.signal == Signal::TERM {
-                    return self.end_job(Signal::TERM, stamper);
+                    return self.end_job(stamper);
                 }
                 match self.command.filter(|command| command.is_running()) {
                     Some(command) => signal_each([command], received.signal),
@@ -71,22 +75,11 @@ impl Standby {
         }
     }
 
-    /// Ends the job. The command gets the signal `first`, and with it the first chance to end its
-    /// children in good order.
-    fn end_job(&mut self, first: Signal, stamper: &Stamper) {
-        let mut termination = Termination::begin(self.signal, self.grace);
-        self.job.list();
-        if let Some(command) = self.command.and_then(Handle::open) {
-            let _ = command.send(first).and_then(|()| command.send(Signal::CONT));
-            while !termination.kill_at.passed()
-                && !command.ends_by(Deadline::after(STAMP_EVERY).min(termination.kill_at))
-            {
-                stamper.stamp_if_held();
-            }
-        }
+    fn end_job(mut self, stamper: &Stamper) {
+        let mut termination = Termination::begin(self.signal, self.grace, self.vendor);
         loop {
             stamper.stamp_if_held();
-            let remaining = ids(&self.job.list());
+            let remaining = self.job.list();
             if remaining.is_empty() {
                 return;
             }

@@ -14,6 +14,7 @@ mod clusters;
 mod containers;
 mod detach;
 mod driver;
+mod ending;
 mod estimates;
 mod examples;
 mod exec;

@@ -109,9 +109,10 @@ pub struct Config {
     pub max_timeout: Option<Duration>,
     #[serde(deserialize_with = "values::long_time")]
     pub max_grace: Duration,
-    /// Every job runs as with gpu-exec's `--enforce`.
+    /// With true, every job runs as with gpu-exec's `--enforce`. With false, a job is only warned
+    /// even if it takes what another user has claimed.
     #[serde(deserialize_with = "values::switch")]
-    pub enforce: bool,
+    pub enforce: Option<bool>,
     #[serde(deserialize_with = "values::long_time")]
     backfill: Duration,
     #[serde(deserialize_with = "values::long_time")]
@@ -157,7 +158,7 @@ impl Default for Config {
             default_timeout: None,
             max_timeout: None,
             max_grace,
-            enforce: false,
+            enforce: None,
             backfill,
             collect_for,
             scheduler_timeout: Duration::from_secs(30),

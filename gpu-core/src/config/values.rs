@@ -46,8 +46,8 @@ pub fn truth(text: &str) -> Result<bool> {
     text.to_lowercase().parse().ok().context("give true or false")
 }
 
-pub(super) fn switch<'de, D: Deserializer<'de>>(value: D) -> Result<bool, D::Error> {
-    parse_with(value, truth)
+pub(super) fn switch<'de, D: Deserializer<'de>>(value: D) -> Result<Option<bool>, D::Error> {
+    parse_with(value, truth).map(Some)
 }
 
 /// Any type that parses itself, such as a size.

@@ -31,7 +31,7 @@ impl PriorUse {
         Some(Self { uuid, used_mib, processes, pid_namespace })
     }
 
-    pub(crate) fn includes(&self, process: &GpuProcess) -> bool {
+    pub fn includes(&self, process: &GpuProcess) -> bool {
         self.processes.iter().any(|(pid, _)| *pid == process.pid)
     }
 }

@@ -406,7 +406,7 @@ impl Probe {
     /// Whether a process is a probe. One may outlive the client that started it, and is no part of
     /// any job, wherever it stands in the process tree.
     pub fn is_probe(pid: Pid) -> bool {
-        process::has_name(pid, PROCESS_NAME.to_bytes())
+        process::is_detached_as(pid, PROCESS_NAME.to_bytes())
     }
 
     /// Does as [`Probe::stop`] does, but runs `work` while the process is ending.

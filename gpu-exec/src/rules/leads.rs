@@ -3,25 +3,27 @@
 //! Reading a GPU takes the driver's time, and keeps that GPU from being reset. But a process can
 //! be on a GPU only while it has that GPU's device file open, so no other GPU needs reading. An
 //! open file proves nothing, since CUDA and NVML also open GPUs that they do not use. A process
-//! that goes on to use one opens its file several times more. So a GPU is read a few times after
-//! each change in who has it open and how often, and otherwise only now and then. Where a maker's
-//! programs give no such sign, each GPU that the job has open is read at every look.
+//! that goes on to use one opens its file several times more. So a GPU is read after each change in
+//! who has it open and how often, and from then on less and less often.
+//!
+//! Some jobs give no such sign: the maker's programs open all devices at once, its files are not
+//! known, or a process hides its files, as under sudo. Their GPUs are read at a steady pace.
 
-use gpu_core::sys::process::{self, ProcessId};
+use gpu_core::sys::Pid;
+use gpu_core::sys::process::{self, Listed, ProcessId};
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Index, Inventory, Probe};
+use gpu_core::{Index, Inventory, Probe, Vendor};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::time::Duration;
 
 /// A process opens a GPU's file some time before the driver lists it there.
-const READINGS_AFTER_A_CHANGE: u8 = 3;
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
-const RECHECK_AFTER: Duration = Duration::from_secs(600);
-const RECHECK_WHEN_ENFORCING: Duration = Duration::from_secs(30);
 
 pub struct Leads {
-    recheck_after: Duration,
+    longest_pause: Duration,
+    steady_pause: Duration,
     /// The name of each GPU's device file. It is looked up when the job first opens one.
     files: BTreeMap<u32, Option<String>>,
     /// The GPUs that the job has open.
@@ -29,16 +31,22 @@ pub struct Leads {
 }
 
 struct Lead {
-    /// Each process that has the file open, with its number of descriptors for it.
-    openers: BTreeSet<(ProcessId, usize)>,
-    readings_left: u8,
+    openers: BTreeSet<Opener>,
+    pause: Duration,
     due: Deadline,
 }
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Opener {
+    /// A process, with its number of descriptors for the file.
+    Counted(ProcessId, usize),
+    /// Any process that could begin to use the GPU with no sign.
+    Silent,
+}
+
 impl Leads {
-    pub fn new(enforces: bool) -> Self {
-        let recheck_after = if enforces { RECHECK_WHEN_ENFORCING } else { RECHECK_AFTER };
-        Self { recheck_after, files: BTreeMap::new(), open: BTreeMap::new() }
+    pub fn new(longest_pause: Duration, steady_pause: Duration) -> Self {
+        Self { longest_pause, steady_pause, files: BTreeMap::new(), open: BTreeMap::new() }
     }
 
     pub fn worth_reading(&mut self, job: &[ProcessId], probe: &mut Probe) -> Vec<Index> {
@@ -47,9 +55,9 @@ impl Leads {
         for (gpu, openers) in self.openers(job, probe) {
             let mut lead = match before.remove(&gpu) {
                 Some(lead) if openers.is_subset(&lead.openers) => Lead { openers, ..lead },
-                _ => Lead { openers, readings_left: READINGS_AFTER_A_CHANGE, due: at_once() },
+                _ => Lead { openers, pause: FIRST_PAUSE, due: at_once() },
             };
-            if lead.due.passed() || probe.vendor().opens_all_devices_at_once() {
+            if lead.due.passed() {
                 // This stands only if the GPU cannot be read.
                 lead.due = Deadline::after(RETRY_AFTER);
                 wanted.push(Index { gpu, mig: None });
@@ -62,9 +70,10 @@ impl Leads {
     pub fn note_reading(&mut self, gpus: &Inventory) {
         for (gpu, lead) in &mut self.open {
             if gpus.devices.iter().any(|device| device.index.gpu == *gpu) {
-                lead.readings_left = lead.readings_left.saturating_sub(1);
-                let is_done = lead.readings_left == 0;
-                lead.due = if is_done { Deadline::after(self.recheck_after) } else { at_once() };
+                let is_silent = lead.openers.contains(&Opener::Silent);
+                let longest = if is_silent { self.steady_pause } else { self.longest_pause };
+                lead.due = Deadline::after(lead.pause.min(longest));
+                lead.pause = (lead.pause * 2).min(longest);
             }
         }
     }
@@ -77,36 +86,50 @@ impl Leads {
         }
     }
 
-    fn openers(
-        &mut self,
-        job: &[ProcessId],
-        probe: &mut Probe,
-    ) -> BTreeMap<u32, BTreeSet<(ProcessId, usize)>> {
-        let mut openers = BTreeMap::<u32, BTreeSet<_>>::new();
+    fn openers(&mut self, job: &[ProcessId], probe: &mut Probe) -> BTreeMap<u32, BTreeSet<Opener>> {
         let vendor = probe.vendor().clone();
-        // Where the maker's files are not known, any file could be one.
-        let may_be =
-            |name: &str, file: Option<&str>| vendor.is_device_file(name, file).unwrap_or(true);
+        let open_by: BTreeMap<_, _> =
+            job.iter().map(|id| (id.pid, open_devices(id.pid, &vendor))).collect();
+        let mut openers = BTreeMap::<u32, BTreeSet<_>>::new();
         for id in job {
-            let mut names = process::open_file_names(id.pid);
-            // A process whose files we may not see, as under sudo, could have any GPU open.
-            let is_hidden = names.is_empty() && hides_its_files(*id);
-            names.retain(|name| may_be(name, None));
-            if names.is_empty() && !is_hidden {
+            let names = &open_by[&id.pid];
+            let could_be_anywhere = !knows_files(&vendor) || hides_its_files(*id);
+            if !could_be_anywhere && (names.is_empty() || has_only_inherited(id.pid, &open_by)) {
                 continue;
             }
             if self.files.is_empty() {
                 self.files = device_files(&probe.remembered());
             }
             for (gpu, file) in &self.files {
-                let count = names.iter().filter(|name| may_be(name, file.as_deref())).count();
-                if count > 0 || is_hidden {
-                    openers.entry(*gpu).or_default().insert((*id, count));
+                let count = names.iter().filter(|it| is_file(it, file.as_deref(), &vendor)).count();
+                if could_be_anywhere || (count > 0 && vendor.opens_all_devices_at_once()) {
+                    openers.entry(*gpu).or_default().insert(Opener::Silent);
+                } else if count > 0 {
+                    openers.entry(*gpu).or_default().insert(Opener::Counted(*id, count));
                 }
             }
         }
         openers
     }
+}
+
+fn knows_files(vendor: &Vendor) -> bool {
+    vendor.is_device_file("", None).is_some()
+}
+
+fn is_file(name: &str, file: Option<&str>, vendor: &Vendor) -> bool {
+    vendor.is_device_file(name, file) == Some(true)
+}
+
+fn open_devices(pid: Pid, vendor: &Vendor) -> Vec<String> {
+    let mut names = process::open_file_names(pid);
+    names.retain(|name| is_file(name, None, vendor));
+    names
+}
+
+/// Data loaders are forked anew for each epoch, and are no reason to read the GPUs again.
+fn has_only_inherited(pid: Pid, open_by: &BTreeMap<Pid, Vec<String>>) -> bool {
+    Listed::of(pid).is_some_and(|it| open_by.get(&it.parent) == open_by.get(&pid))
 }
 
 fn at_once() -> Deadline {

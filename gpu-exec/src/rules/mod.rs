@@ -2,31 +2,57 @@
 //!
 //! The watchdog works in two steps. It *looks* at the job's open files, which costs the driver
 //! nothing, to learn which GPUs are worth reading (see `leads`). It then *judges* the reading (see
-//! `offence`). Ordinarily it looks whenever peak memory is sampled, and warns once of each kind of
-//! offence.
+//! `offence`), and works out whether another user suffers (see `harm`).
 //!
-//! Under `--enforce` it looks every second, and then reads a share's own GPUs each time too. An
-//! offence ends the job only if a second reading, a moment later, shows it again. That one follows
-//! any claim that was beginning or ending during the first. A reading that fails shows no offence.
+//! An offence ends the job only if a second reading, a moment later, shows it again. That one
+//! follows any claim that was beginning or ending during the first. A reading that fails shows no
+//! offence. Of each kind of offence that does not end the job, there is one warning.
 
+mod harm;
 mod leads;
 mod offence;
 
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::{Cause, Claim, Index, Inventory, Site, cli};
+use harm::Arrivals;
 use leads::Leads;
 use offence::Offence;
 use std::time::Duration;
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
 const CONFIRM_AFTER: Duration = Duration::from_millis(250);
+/// By default, this is how often the driver is asked about what open files cannot show.
+const READ_EVERY: Duration = Duration::from_secs(10);
+
+/// Which offences end a job.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Strictness {
+    /// None, as `enforce = false` asks.
+    Lenient,
+    /// Those that take what another user has claimed.
+    Protective,
+    /// All, as `--enforce` asks.
+    Strict,
+}
+
+impl Strictness {
+    /// The time between looks, apart from those that go with a sample of peak memory.
+    fn look_every(self) -> Option<Duration> {
+        match self {
+            Self::Lenient => None,
+            Self::Protective => Some(Duration::from_secs(2)),
+            Self::Strict => Some(Duration::from_secs(1)),
+        }
+    }
+}
 
 pub struct Watchdog {
-    enforces: bool,
+    strictness: Strictness,
     /// When to look, even if no sample is due.
     pub due: Deadline,
+    share_due: Deadline,
     leads: Leads,
+    arrivals: Arrivals,
     /// The job's processes as of the last look.
     job: Vec<ProcessId>,
     warned_of: Vec<Cause>,
@@ -35,11 +61,18 @@ pub struct Watchdog {
 }
 
 impl Watchdog {
-    pub fn new(site: &Site, enforces: bool) -> Self {
+    pub fn new(site: &Site, strictness: Strictness) -> Self {
+        let leads = if strictness == Strictness::Strict {
+            Leads::new(Duration::from_secs(30), Duration::ZERO)
+        } else {
+            Leads::new(Duration::from_secs(600), READ_EVERY)
+        };
         Self {
-            enforces,
-            due: Deadline::after((enforces && site.probe.is_real()).then_some(LOOK_EVERY)),
-            leads: Leads::new(enforces),
+            strictness,
+            due: Deadline::after(strictness.look_every().filter(|_| site.probe.is_real())),
+            share_due: Deadline::after(READ_EVERY),
+            leads,
+            arrivals: Arrivals::default(),
             job: Vec::new(),
             warned_of: Vec::new(),
             suspected: Vec::new(),
@@ -47,19 +80,31 @@ impl Watchdog {
     }
 
     /// Whether each look needs a reading of the claim's own devices.
-    pub fn watches_memory(&self, claim: &Claim) -> bool {
-        self.enforces && claim.mem_mib().is_some()
+    pub fn reads_at_each_look(&self, claim: &Claim) -> bool {
+        self.strictness == Strictness::Strict && claim.mem_mib().is_some()
+    }
+
+    /// Whether this look needs one. By default a share is read only while it has a neighbour.
+    pub fn needs_own_devices(&mut self, claim: &Claim, site: &mut Site) -> bool {
+        if self.reads_at_each_look(claim) || !self.suspected.is_empty() {
+            return true;
+        }
+        if claim.mem_mib().is_none() || !self.share_due.passed() {
+            return false;
+        }
+        self.share_due = Deadline::after(READ_EVERY);
+        site.survey_claims().is_ok_and(|host| harm::has_neighbour(claim, &host))
     }
 
     /// Puts off the next look by the usual time.
     pub fn rest(&mut self) {
-        self.due = Deadline::after(self.enforces.then_some(LOOK_EVERY));
+        self.due = Deadline::after(self.strictness.look_every());
     }
 
     /// Returns the GPUs that should be read, because these processes may have reached them.
     pub fn look(&mut self, job: Vec<ProcessId>, site: &mut Site) -> Vec<Index> {
         self.job = job;
-        if self.warned_of.contains(&Cause::StrayDevice) {
+        if self.strictness == Strictness::Lenient && self.warned_of.contains(&Cause::StrayDevice) {
             return Vec::new();
         }
         self.leads.worth_reading(&self.job, &mut site.probe)
@@ -69,9 +114,14 @@ impl Watchdog {
     pub fn judge(&mut self, gpus: &Inventory, claim: &Claim, site: &mut Site) -> Option<Cause> {
         self.leads.note_reading(gpus);
         let suspected_before = std::mem::take(&mut self.suspected);
-        for offence in offence::find(gpus, claim, &self.job, site) {
+        for offence in offence::find(gpus, claim, &self.job, site, &mut self.arrivals) {
             let cause = offence.cause();
-            if !self.enforces || !offence.is_grave() {
+            let ends_the_job = match self.strictness {
+                Strictness::Lenient => false,
+                Strictness::Protective => offence.is_harmful(),
+                Strictness::Strict => offence.is_grave(),
+            };
+            if !ends_the_job {
                 self.warn_once(&offence);
                 continue;
             }

@@ -4,15 +4,14 @@
 //! nested only divides what the job had, and a separate one adds to it. So a job with a 10G share
 //! that runs `gpu-exec --mem 4G` may use 10G if that is nested, and 14G if it is not.
 
+use super::harm::{self, Arrivals, CONTEXT, Presence};
 use gpu_core::sys::process::{Identity, ProcessId};
 use gpu_core::sys::text::join;
-use gpu_core::sys::user;
+use gpu_core::sys::{Uid, user};
 use gpu_core::{Cause, Claim, ClaimId, Device, Host, Index, Inventory, Mib, Site, keeper};
 use jiff::Timestamp;
+use std::collections::BTreeSet;
 use std::fmt;
-
-/// The frameworks' caps leave out a process's context and libraries, which take less than this.
-const CONTEXT: Mib = Mib(1024);
 
 pub enum Offence {
     /// The variable is the one that should have kept the job off these devices.
@@ -26,8 +25,9 @@ pub enum Offence {
 pub struct Stray {
     device: Index,
     process: Identity,
-    /// Whose the device is, in words.
-    holders: String,
+    holders: Vec<Uid>,
+    /// Another user had claimed the device before the job got there.
+    is_harmful: bool,
 }
 
 pub struct Excess {
@@ -36,11 +36,17 @@ pub struct Excess {
     share: Mib,
     /// How much of the excess the frameworks' caps could not have prevented.
     allowance: Mib,
+    /// The other users whose shares no longer fit.
+    deprived: Vec<Uid>,
 }
 
 impl Excess {
     fn is_grave(&self) -> bool {
         self.used >= self.share + self.allowance
+    }
+
+    fn is_harmful(&self) -> bool {
+        self.is_grave() && !self.deprived.is_empty()
     }
 }
 
@@ -60,6 +66,14 @@ impl Offence {
         }
     }
 
+    /// Whether it takes what another user has claimed.
+    pub fn is_harmful(&self) -> bool {
+        match self {
+            Self::Stray { strays, .. } => strays.iter().any(|stray| stray.is_harmful),
+            Self::OverShare(excess) => excess.is_harmful(),
+        }
+    }
+
     pub fn devices(&self) -> Vec<Index> {
         match self {
             Self::Stray { strays, .. } => strays.iter().map(|stray| stray.device).collect(),
@@ -73,30 +87,36 @@ impl fmt::Display for Offence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Stray { strays, variable } => {
-                let name = |stray: &Stray| format!("GPU {} ({})", stray.device, stray.holders);
                 let Identity { name: program, id, .. } = &strays[0].process;
                 write!(
                     f,
                     "is on {}, which it did not claim; see that {program} (pid {}) keeps \
                      the {variable} that it is given",
-                    join(strays.iter().map(name), " and "),
+                    join(strays, " and "),
                     id.pid
                 )
             }
             // Whole mebibytes show even a small excess, and are a form that --mem takes.
-            Self::OverShare(Excess { device, used, share, .. }) => write!(
-                f,
-                "uses {}M on GPU {device}, more than its share of {}M; ask for more with --mem",
-                used.0, share.0
-            ),
+            Self::OverShare(Excess { device, used, share, deprived, .. }) => {
+                write!(f, "uses {}M on GPU {device}, more than its share of {}M", used.0, share.0)?;
+                if !deprived.is_empty() {
+                    write!(f, ", and takes memory that is held by {}", names(deprived))?;
+                }
+                write!(f, "; ask for more with --mem")
+            }
         }
     }
 }
 
-/// One of the job's processes on one device.
-struct Presence<'a> {
-    process: &'a Identity,
-    memory: Option<Mib>,
+impl fmt::Display for Stray {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GPU {} (held by {})", self.device, names(&self.holders))
+    }
+}
+
+fn names(users: &[Uid]) -> String {
+    let names: BTreeSet<String> = users.iter().copied().map(user::name).collect();
+    if names.is_empty() { "nobody".into() } else { join(names, ", ") }
 }
 
 /// A service counts too, since one that the job has started is a part of the job.
@@ -104,18 +124,27 @@ fn presences<'a>(gpus: &Inventory, device: &'a Device, job: &[ProcessId]) -> Vec
     let working =
         device.processes.iter().filter(|it| it.is_worker() || gpus.is_service(device, it));
     let working = working.filter(|it| !gpus.is_trace(&device.uuid, it.pid));
-    let identified = working.filter_map(|worker| {
-        Some(Presence { process: worker.identity.as_ref()?, memory: worker.memory })
-    });
-    identified.filter(|presence| job.contains(&presence.process.id)).collect()
+    let mut present = Vec::new();
+    for listed in working {
+        if let Some(process) = listed.identity.as_ref().filter(|it| job.contains(&it.id)) {
+            present.push(Presence { listed, process, claim: keeper::started_under(listed.pid) });
+        }
+    }
+    present
 }
 
 fn total(presences: &[Presence]) -> Mib {
-    presences.iter().filter_map(|presence| presence.memory).sum()
+    presences.iter().filter_map(|presence| presence.listed.memory).sum()
 }
 
 /// Returns at most one offence of each kind.
-pub fn find(gpus: &Inventory, claim: &Claim, job: &[ProcessId], site: &mut Site) -> Vec<Offence> {
+pub fn find(
+    gpus: &Inventory,
+    claim: &Claim,
+    job: &[ProcessId],
+    site: &mut Site,
+    arrivals: &mut Arrivals,
+) -> Vec<Offence> {
     let is_beyond_the_claim = |device: &&Device| {
         let present = presences(gpus, device, job);
         match claim.slot(device) {
@@ -142,11 +171,17 @@ pub fn find(gpus: &Inventory, claim: &Claim, job: &[ProcessId], site: &mut Site)
                 other.id == claim.id || named.contains(&other.id) || is_made_by(job, claim, other)
             })
             .collect();
-        if !own.is_empty() {
-            excesses.extend(excess(device, total(&present), &own));
-        } else if let Some(first) = present.first() {
-            let holders = holders(&host, device);
-            strays.push(Stray { device: device.index, process: first.process.clone(), holders });
+        if own.is_empty() {
+            let Some(first) = present.first() else { continue };
+            strays.push(Stray {
+                device: device.index,
+                process: first.process.clone(),
+                holders: host.claims_on(device).map(|it| it.owner).collect(),
+                is_harmful: arrivals.came_second(device, &present, claim, &host),
+            });
+        } else if let Some(mut excess) = excess(device, total(&present), &own) {
+            excess.deprived = harm::deprived_by(device, &present, claim, &host);
+            excesses.push(excess);
         }
     }
     let mut offences = Vec::new();
@@ -154,7 +189,9 @@ pub fn find(gpus: &Inventory, claim: &Claim, job: &[ProcessId], site: &mut Site)
         let variable = site.probe.vendor().choosing_variables()[0].into();
         offences.push(Offence::Stray { strays, variable });
     }
-    let worst = excesses.into_iter().max_by_key(|one| (one.is_grave(), one.used - one.share));
+    let worst = excesses
+        .into_iter()
+        .max_by_key(|one| (one.is_harmful(), one.is_grave(), one.used - one.share));
     offences.extend(worst.map(Offence::OverShare));
     offences
 }
@@ -165,7 +202,7 @@ fn claims_named_by(present: &mut Vec<Presence>, host: &Host, claim: &Claim) -> V
     let mut named = Vec::new();
     present.retain(|presence| {
         let id = presence.process.id;
-        let under = keeper::started_under(id.pid).filter(|under| *under != claim.id);
+        let under = presence.claim.clone().filter(|under| *under != claim.id);
         let is_known = under.as_ref().is_none_or(|under| host.claim(under).is_some());
         named.extend(under);
         is_known && id.is_running()
@@ -190,16 +227,6 @@ fn excess(device: &Device, used: Mib, own: &[&Claim]) -> Option<Excess> {
     let share: Mib = outermost.map(|claim| claim.slot(device)?.mem_mib).sum::<Option<_>>()?;
     // Each claim has a cap of its own, and so a context beyond it.
     let allowance = own.iter().map(|_| CONTEXT).sum();
-    (used > share).then_some(Excess { device: device.index, used, share, allowance })
-}
-
-fn holders(host: &Host, device: &Device) -> String {
-    let mut names: Vec<String> = host.claims_on(device).map(|it| user::name(it.owner)).collect();
-    names.sort();
-    names.dedup();
-    if names.is_empty() {
-        "held by nobody".into()
-    } else {
-        format!("held by {}", join(names, ", "))
-    }
+    let deprived = Vec::new();
+    (used > share).then_some(Excess { device: device.index, used, share, allowance, deprived })
 }

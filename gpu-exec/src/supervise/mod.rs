@@ -5,9 +5,9 @@
 //! a detached job supervises both parts. Any other must return when the command exits, so it forks
 //! a detached keeper, which runs the second part with a supervisor of its own.
 //!
-//! A time limit ends the whole job in either part, and a cancel, a request to yield or an offence
-//! under `--enforce` does so in the same way. So does TERM, but a command that is running gets it
-//! first and may take as long as it likes.
+//! A time limit, a cancel, a request to yield or a broken rule ends the whole job in either part
+//! (see `termination`). So does TERM, but a command that is running gets it first and may take as
+//! long as it likes.
 
 mod give_up;
 mod watch;
@@ -15,15 +15,15 @@ mod watch;
 use crate::args::Args;
 use crate::chores::Chores;
 use crate::countdown::Countdown;
-use crate::descendants::{Descendants, ids};
+use crate::descendants::{Descendants, ids, signal_each};
 use crate::leftovers::Leftovers;
-use crate::limit::{Termination, signal_each};
 use crate::orphans::Orphans;
 use crate::peak::Sampler;
 use crate::relay::Relay;
 use crate::rules::Watchdog;
 use crate::standby::Standby;
 use crate::status::Ending;
+use crate::termination::{HELPERS_END_WITHIN, Termination};
 use gpu_core::keeper::UPKEEP;
 use gpu_core::sys::process::{self, Handle, Listed};
 use gpu_core::sys::signal::Signals;
@@ -32,8 +32,6 @@ use gpu_core::sys::{Signal, Uid};
 use gpu_core::{Cause, Inventory, OwnClaim, Site, cli};
 use std::time::Duration;
 
-/// Helpers such as a `tee` end a moment after the command, and are no leftovers.
-const STRAGGLERS_END_WITHIN: Duration = Duration::from_millis(500);
 /// A process that leaves the session wakes nobody, so stragglers are looked at this often.
 const STRAGGLERS_POLL: Duration = Duration::from_millis(50);
 /// A driver that takes longer may be hung. Open device files are then the evidence instead.
@@ -56,8 +54,6 @@ pub struct Supervisor<'a> {
     asked_by: Option<Uid>,
     /// Once this is set, the job is ended as at its limit.
     stopped_for: Option<Cause>,
-    /// We have begun to end the job, so nothing that it does is judged any more.
-    is_ending: bool,
     tree: Tree,
     signals: Signals,
     command: Relay,
@@ -79,7 +75,7 @@ impl<'a> Supervisor<'a> {
         command: Relay,
     ) -> Self {
         let (sampler, chores) = (Sampler::new(site), Chores::new());
-        let watchdog = Watchdog::new(site, args.enforces(&site.config));
+        let watchdog = Watchdog::new(site, args.strictness(&site.config));
         Self {
             site,
             held,
@@ -87,7 +83,6 @@ impl<'a> Supervisor<'a> {
             countdown,
             asked_by: None,
             stopped_for: None,
-            is_ending: false,
             tree,
             signals,
             command,
@@ -140,7 +135,7 @@ impl<'a> Supervisor<'a> {
         if !self.args.kill_leftovers {
             return (ending, Some(leftovers));
         }
-        self.is_ending = true;
+        self.command.is_being_ended = true;
         let mut termination = self.termination();
         while !keeping.is_empty() {
             let named = ids(&keeping);
@@ -193,7 +188,7 @@ impl<'a> Supervisor<'a> {
 
     /// Ends the whole job, because its time is up, it has to yield, or we were told to.
     fn cut_short(&mut self) -> Ending {
-        self.is_ending = true;
+        self.command.is_being_ended = true;
         let ending = if let Some(cause) = self.stopped_for {
             Ending::Stopped(cause)
         } else if self.command.called_off {
@@ -208,10 +203,8 @@ impl<'a> Supervisor<'a> {
         // The limit's signal takes the place of the TERM that brought us here.
         self.command.undelivered.retain(|signal| *signal != Signal::TERM);
         let mut termination = self.termination();
-        if self.command.ending.is_none() {
-            self.end_command(termination.kill_at);
-        }
         self.end(&mut termination, |_| true);
+        self.end_hidden_command(termination.kill_at);
         // A job that is cancelled while it yields must not wait again.
         self.look_for_cancel();
         match (ending, self.stopped_for) {
@@ -220,39 +213,41 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// The command gets the first chance to end its own children in good order.
-    fn end_command(&mut self, kill_at: Deadline) {
+    /// Under `hidepid`, /proc does not show a setuid command. But it is our child.
+    fn end_hidden_command(&mut self, kill_at: Deadline) {
+        self.command.reap();
         self.command.signal(self.args.signal);
-        if ![Signal::KILL, Signal::CONT].contains(&self.args.signal) {
-            // After Ctrl-Z the command may be waiting for children that are stopped too.
-            self.command.signal(Signal::CONT);
-            let job = ids(&self.processes());
-            signal_each(job.into_iter().filter(|id| process::is_stopped(id.pid)), Signal::CONT);
-        }
         while self.command.ending.is_none() && !kill_at.passed() {
             self.step(kill_at, None);
         }
+        self.command.signal(Signal::KILL);
     }
 
     fn termination(&self) -> Termination {
-        Termination::begin(self.args.signal, self.held.claim.timing.grace)
+        let vendor = self.site.probe.vendor().clone();
+        Termination::begin(self.args.signal, self.held.claim.timing.grace, vendor)
     }
 
     /// Ends those of the job's processes that `is_chosen` accepts, and waits until they have gone.
     fn end(&mut self, termination: &mut Termination, is_chosen: impl Fn(&Listed) -> bool) {
         loop {
-            let remaining = ids(self.processes().iter().filter(|one| is_chosen(one)));
-            let Some(first) = remaining.first() else { return };
-            for signal in self.command.undelivered.drain(..) {
-                signal_each(remaining.iter().copied(), signal);
+            let mut remaining = self.processes();
+            remaining.retain(&is_chosen);
+            if remaining.is_empty() {
+                return;
             }
-            let first = Handle::open(*first);
-            self.step(termination.round(&remaining), first.as_ref());
+            for signal in self.command.undelivered.drain(..) {
+                signal_each(termination.awaited(), signal);
+            }
+            self.chores.pass_on_the_end();
+            let next_round = termination.round(&remaining);
+            let first = termination.awaited().find_map(Handle::open);
+            self.step(next_round, first.as_ref());
         }
     }
 
     fn wait_for_stragglers(&mut self, leftovers: &Leftovers) {
-        let patience = Deadline::after(STRAGGLERS_END_WITHIN);
+        let patience = Deadline::after(HELPERS_END_WITHIN);
         while !patience.passed()
             && !self.command.must_end_job()
             && self.processes().iter().any(|one| leftovers.is_in_session(one))
@@ -347,9 +342,13 @@ impl<'a> Supervisor<'a> {
                 Tree::Below(_) => Orphans::new(&self.held.claim, command.into_iter().collect()),
                 Tree::Orphaned(orphans) => orphans.clone(),
             };
-            let command = command.map(|command| command.id);
-            let (signal, grace) = (self.args.signal, self.held.claim.timing.grace);
-            let standby = Standby { signal, grace, command, job };
+            let standby = Standby {
+                signal: self.args.signal,
+                grace: self.held.claim.timing.grace,
+                vendor: self.site.probe.vendor().clone(),
+                command: command.map(|command| command.id),
+                job,
+            };
             self.chores.start_standby(standby, self.held);
         }
     }

@@ -13,7 +13,7 @@ impl Supervisor<'_> {
     /// Takes in a reading that has come, or else asks for one if it is time.
     pub(super) fn watch_gpus(&mut self) {
         if let Some(gpus) = self.sampler.take_answer(self.site, self.held) {
-            if !self.is_ending && self.stopped_for.is_none() {
+            if !self.command.is_being_ended && self.stopped_for.is_none() {
                 self.stopped_for = self.watchdog.judge(&gpus, &self.held.claim, self.site);
             }
             self.reading = Some(gpus);
@@ -30,9 +30,10 @@ impl Supervisor<'_> {
         }
         let job = self.running_processes();
         let others = self.watchdog.look(job, self.site);
-        let is_for_a_share = !is_sample && self.watchdog.watches_memory(&self.held.claim);
-        if is_sample || is_for_a_share || !others.is_empty() {
-            self.sampler.ask(self.site, self.held, others, is_for_a_share);
+        let claim = &self.held.claim;
+        if is_sample || !others.is_empty() || self.watchdog.needs_own_devices(claim, self.site) {
+            let keeps_probe = self.watchdog.reads_at_each_look(claim);
+            self.sampler.ask(self.site, self.held, others, keeps_probe);
         }
     }
 

@@ -6,9 +6,9 @@ use crate::rig::*;
 const ON_GPU_0: &str = "env CUDA_VISIBLE_DEVICES=0 use-gpu 500";
 
 #[test]
-fn a_job_that_resets_its_devices_gets_one_warning_that_names_the_gpu_and_its_holder() {
+fn a_job_on_gpus_of_no_other_user_gets_one_warning_that_names_them_and_their_holders() {
     let rig = host(3);
-    let _holder = rig.ordinary(&format!("gpu-exec -d 0 {HOLD}")).start().ready();
+    let _holder = rig.holder("-d 0", "0");
     let owner = rig.column("claims", "user");
     let mut job = start(&rig, "-d 2 env CUDA_VISIBLE_DEVICES=0,1 use-gpu 500");
     job.says(&format!(

@@ -128,8 +128,8 @@ impl Helper {
         ProcessId::of(child).map(Self)
     }
 
-    pub fn pid(&self) -> Pid {
-        self.0.pid
+    pub fn id(&self) -> ProcessId {
+        self.0
     }
 }
 

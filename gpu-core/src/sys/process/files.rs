@@ -22,6 +22,12 @@ pub fn has_open(pid: Pid, prefix: &str) -> io::Result<bool> {
     Ok(open_files(pid)?.any(|(_, name)| name.starts_with(prefix)))
 }
 
+/// Returns the inode of the pipe that is this descriptor of the process, if it is a pipe.
+pub fn pipe_at(pid: Pid, fd: u8) -> Option<u64> {
+    let target = fs::read_link(format!("/proc/{pid}/fd/{fd}")).ok()?;
+    target.to_str()?.strip_prefix("pipe:[")?.strip_suffix(']')?.parse().ok()
+}
+
 /// Whether the process shares an exclusive lock on a file whose name ends with `suffix`.
 /// The kernel shows a lock only for the descriptors that carry it.
 pub(crate) fn has_locked(pid: Pid, suffix: &str) -> bool {

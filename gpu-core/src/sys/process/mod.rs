@@ -12,9 +12,9 @@ pub use children::{
 };
 pub(crate) use children::{kill_child, of_child, reap, reap_ended};
 pub(crate) use files::{has_locked, stdin_of};
-pub use files::{has_open, open_file_names};
+pub use files::{has_open, open_file_names, pipe_at};
 pub use handle::Handle;
-pub use surroundings::{cgroups, command_line, environment, namespace_depth, working_folder};
+pub use surroundings::{cgroups, command_line, environment, namespace_depth, program_name, working_folder};
 pub(crate) use surroundings::{in_host_pid_namespace, own_confinement, pid_namespace};
 pub use table::{Listed, all, all_with_parents, lineage, roots_named};
 
@@ -22,7 +22,7 @@ use super::{Pid, Signal, Uid};
 use crate::model::time::ClockSetting;
 use crate::model::timing::after;
 use jiff::Timestamp;
-use procfs::process::Stat;
+use procfs::process::{Stat, StatFlags};
 use std::fs;
 use std::time::Duration;
 
@@ -56,13 +56,18 @@ impl ProcessId {
     }
 }
 
-/// Returns the numbers on one line of /proc/PID/status, such as `Uid` or `Groups`. The file is read
-/// as bytes, since procfs's parser gives up on a process whose name is not UTF-8.
-pub fn status_numbers(pid: Pid, field: &str) -> Option<Vec<u32>> {
+/// Returns one line of /proc/PID/status, without its heading. The file is read as bytes, since
+/// procfs's parser gives up on a process whose name is not UTF-8.
+fn status_line(pid: Pid, field: &str) -> Option<String> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     let line = status.split('\n').find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
-    line.split_whitespace().map(|number| number.parse().ok()).collect()
+    Some(line.to_owned())
+}
+
+/// Returns the numbers on one line of /proc/PID/status, such as `Uid` or `Groups`.
+pub fn status_numbers(pid: Pid, field: &str) -> Option<Vec<u32>> {
+    status_line(pid, field)?.split_whitespace().map(|number| number.parse().ok()).collect()
 }
 
 pub fn identify(pid: Pid) -> Option<Identity> {
@@ -76,11 +81,28 @@ pub fn is_stopped(pid: Pid) -> bool {
     stat(pid).is_some_and(|stat| stat.state == 'T')
 }
 
-/// Whether the process ignores a signal, which must not be a real-time one.
 pub fn ignores(pid: Pid, signal: Signal) -> bool {
-    stat(pid).is_some_and(|stat| stat.sigignore >> (signal.number() - 1) & 1 == 1)
+    is_in_mask(pid, "SigIgn", signal)
 }
 
-pub(crate) fn has_name(pid: Pid, name: &[u8]) -> bool {
+/// Whether the process has a handler for the signal.
+pub fn catches(pid: Pid, signal: Signal) -> bool {
+    is_in_mask(pid, "SigCgt", signal)
+}
+
+fn is_in_mask(pid: Pid, field: &str, signal: Signal) -> bool {
+    let mask = status_line(pid, field).and_then(|hex| u128::from_str_radix(hex.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal.number() - 1) & 1 == 1)
+}
+
+/// Whether `detach::start` made the process under this name. A program that merely has the name
+/// got it through exec, and the processes that it forks take signals.
+pub(crate) fn is_detached_as(pid: Pid, name: &[u8]) -> bool {
+    has_name(pid, name)
+        && stat(pid).is_some_and(|stat| stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0)
+        && is_in_mask(pid, "SigBlk", Signal::TERM)
+}
+
+fn has_name(pid: Pid, name: &[u8]) -> bool {
     fs::read(format!("/proc/{pid}/comm")).is_ok_and(|comm| comm.trim_ascii_end() == name)
 }

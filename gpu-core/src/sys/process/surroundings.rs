@@ -26,6 +26,14 @@ pub fn working_folder(pid: Pid) -> Option<PathBuf> {
     fs::read_link(format!("/proc/{pid}/cwd")).ok()
 }
 
+/// Returns the name by which the process's program was called, without its folder or the dash of a
+/// login shell. For a script that is its interpreter, where the kernel's name is the script's own.
+pub fn program_name(pid: Pid) -> Option<String> {
+    let words = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+    let program = String::from_utf8_lossy(words.split(|byte| *byte == 0).next()?);
+    Some(program.rsplit('/').next()?.trim_start_matches('-').to_owned())
+}
+
 /// Returns the inode of this process's PID namespace.
 pub(crate) fn pid_namespace() -> Option<u64> {
     fs::metadata("/proc/self/ns/pid").ok().map(|namespace| namespace.ino())

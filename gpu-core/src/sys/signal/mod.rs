@@ -25,6 +25,7 @@ impl Signal {
     pub const PROF: Self = Self(libc::SIGPROF);
     pub const PWR: Self = Self(libc::SIGPWR);
     pub const QUIT: Self = Self(libc::SIGQUIT);
+    pub const STOP: Self = Self(libc::SIGSTOP);
     pub const TERM: Self = Self(libc::SIGTERM);
     pub const TSTP: Self = Self(libc::SIGTSTP);
     pub const TTIN: Self = Self(libc::SIGTTIN);

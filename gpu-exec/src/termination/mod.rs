@@ -1,0 +1,214 @@
+//! The one way to end a job, for a limit, a cancel, a request to yield or a broken rule.
+//!
+//! The job's processes get the signal in three turns, and each gets it once:
+//!
+//! 1. the programs that do the work (see `family`);
+//! 2. the scripts, innermost first: shells that trap the signal, and whatever has been held;
+//! 3. the rest, from the top down.
+//!
+//! A turn begins when those of the earlier turns have gone. What is below a process that has had
+//! the signal is left to that process, and gets its own turn as an orphan. What is above is *held*
+//! with STOP, so that a script can neither start its next command, nor clean up under a program
+//! that is still saving, nor pass the signal on a second time. When the grace is over, all get KILL.
+//!
+//! Take `trap 'rm -r tmp; exit' TERM; python train.py | tee log; echo done`. The shell is held, and
+//! Python gets TERM. It saves, with its data loaders and `tee` still running, and exits. The
+//! loaders get TERM, and `tee` ends with its input. The shell then gets TERM and CONT, and runs its
+//! trap.
+
+mod family;
+
+use family::{Family, Member};
+use gpu_core::sys::Signal;
+use gpu_core::sys::process::{self, Handle, Listed, ProcessId};
+use gpu_core::sys::wait::Deadline;
+use gpu_core::{Vendor, cli};
+use nix::errno::Errno;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+/// Helpers such as a `tee` end by themselves a moment after the program that they serve.
+pub const HELPERS_END_WITHIN: Duration = Duration::from_millis(500);
+/// Only our own children's ends wake us, so other processes are looked for this often.
+const ROUND: Duration = Duration::from_millis(100);
+/// How long a trap has to itself if the grace has no end.
+const TRAPS_TIME: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Turn {
+    Work,
+    Script,
+    Rest,
+}
+
+pub struct Termination {
+    signal: Signal,
+    vendor: Vendor,
+    pub kill_at: Deadline,
+    signalled: BTreeMap<ProcessId, Turn>,
+    held: BTreeSet<ProcessId>,
+    /// These stay helpers when the program that they serve has gone, so that they can finish.
+    filters: BTreeSet<ProcessId>,
+    out_of_reach: BTreeSet<ProcessId>,
+    helpers_end_by: Deadline,
+    /// Commands that may be keeping a trap from running, or that the trap may be ending in its own
+    /// way. They get the signal at `traps_end_by`, which is halfway through the grace.
+    left_to_traps: Vec<ProcessId>,
+    traps_end_by: Deadline,
+}
+
+impl Termination {
+    /// With no `grace`, KILL is never sent.
+    pub fn begin(signal: Signal, grace: Option<Duration>, vendor: Vendor) -> Self {
+        let grace = if signal == Signal::KILL { Some(Duration::ZERO) } else { grace };
+        Self {
+            signal,
+            vendor,
+            kill_at: Deadline::after(grace),
+            signalled: BTreeMap::new(),
+            held: BTreeSet::new(),
+            filters: BTreeSet::new(),
+            out_of_reach: BTreeSet::new(),
+            helpers_end_by: Deadline::after(Duration::ZERO),
+            left_to_traps: Vec::new(),
+            traps_end_by: Deadline::after(grace.map_or(TRAPS_TIME, |grace| grace / 2)),
+        }
+    }
+
+    /// Sends what is due to the processes that remain, and says when to call again.
+    pub fn round(&mut self, remaining: &[Listed]) -> Deadline {
+        if self.kill_at.passed() {
+            for one in remaining {
+                self.send(one.id, Signal::KILL);
+            }
+            return Deadline::after(ROUND);
+        }
+        let mut reachable = remaining.to_vec();
+        reachable.retain(|one| !self.out_of_reach.contains(&one.id));
+        let family = Family::of(&reachable, self.signal, &self.vendor, &self.held);
+        self.signalled.retain(|id, _| family.has(*id));
+        self.held.retain(|id| family.has(*id));
+
+        let (turn, due) = self.whose_turn(&family);
+        let has_held_more = self.hold_for(turn, &due, &family);
+        self.stop_and_resume(&family);
+        if has_held_more {
+            // They may have started something since they were listed.
+            return Deadline::after(Duration::ZERO);
+        }
+        for one in due {
+            self.tell(one, turn, &family);
+        }
+        if self.traps_end_by.passed() {
+            for id in std::mem::take(&mut self.left_to_traps) {
+                self.send_once(id, self.signal, Turn::Rest);
+            }
+        }
+        Deadline::after(ROUND).min(self.kill_at)
+    }
+
+    /// Lists the processes that have had the signal, and had not gone at the last round.
+    pub fn awaited(&self) -> impl Iterator<Item = ProcessId> {
+        self.signalled.keys().copied()
+    }
+
+    /// Returns the processes that are to get the signal now.
+    fn whose_turn<'a>(&mut self, family: &'a Family) -> (Turn, Vec<&'a Member>) {
+        let mut ours = family.outermost();
+        ours.retain(|one| !family.lineage(one).any(|it| self.signalled.contains_key(&it.id)));
+
+        let mut workers = ours.clone();
+        workers.retain(|one| family.is_worker(one));
+        self.filters.extend(workers.iter().filter(|one| family.is_filter(one)).map(|one| one.id));
+        workers.retain(|one| !self.filters.contains(&one.id));
+        if !workers.is_empty() || self.signalled.values().any(|turn| *turn != Turn::Rest) {
+            self.helpers_end_by = Deadline::after(HELPERS_END_WITHIN);
+            return (Turn::Work, workers);
+        }
+        if !self.helpers_end_by.passed() && ours.iter().any(|one| !self.held.contains(&one.id)) {
+            return (Turn::Work, Vec::new());
+        }
+        let mut scripts = ours.clone();
+        scripts.retain(|one| one.has_trap() || self.held.contains(&one.id));
+        if scripts.is_empty() {
+            ours.retain(|one| family.parent(one).is_none());
+            return (Turn::Rest, ours);
+        }
+        let outer: BTreeSet<_> =
+            scripts.iter().flat_map(|one| family.ancestors(one)).map(|it| it.id).collect();
+        scripts.retain(|one| !outer.contains(&one.id));
+        (Turn::Script, scripts)
+    }
+
+    /// Holds what is above those that are `due`, and a script itself, so that it stays at the
+    /// command at which we find it. Returns whether any of them was not held before.
+    fn hold_for(&mut self, turn: Turn, due: &[&Member], family: &Family) -> bool {
+        let before = self.held.len();
+        for one in due {
+            self.held.extend(family.ancestors(one).map(|it| it.id));
+            if turn == Turn::Script {
+                self.held.insert(one.id);
+            }
+        }
+        self.held.len() > before
+    }
+
+    /// Stops those that are held, and resumes any others, as after Ctrl-Z. The order matters, since
+    /// a shell with job control goes on when it sees its child stop.
+    fn stop_and_resume(&mut self, family: &Family) {
+        for one in family.parents_first() {
+            match (self.held.contains(&one.id), process::is_stopped(one.id.pid)) {
+                (true, false) => self.send(one.id, Signal::STOP),
+                (false, true) => self.send(one.id, Signal::CONT),
+                _ => {}
+            }
+        }
+    }
+
+    fn tell(&mut self, one: &Member, turn: Turn, family: &Family) {
+        let signal = if one.would_overlook(self.signal) { Signal::TERM } else { self.signal };
+        if one.has_trap() {
+            self.end_foreground(one, family);
+        }
+        self.held.remove(&one.id);
+        self.send_once(one.id, signal, turn);
+        if turn == Turn::Script {
+            self.helpers_end_by = Deadline::after(HELPERS_END_WITHIN);
+        }
+    }
+
+    /// A shell runs its trap only when its foreground command has ended. One in the background is
+    /// left to the trap, which may know a better way to end it, as `kill -USR1 $!; wait` does.
+    ///
+    /// A shell starts background commands with INT and QUIT ignored. Where it was started that way
+    /// itself, so is every command, and the two kinds look alike.
+    fn end_foreground(&mut self, shell: &Member, family: &Family) {
+        for child in family.children(shell) {
+            if child.reads_from(shell) {
+                // After `exec > >(tee log)`, the trap needs it.
+            } else if !process::ignores(child.id.pid, Signal::QUIT) {
+                self.send_once(child.id, self.signal, Turn::Rest);
+            } else if process::ignores(shell.id.pid, Signal::INT) {
+                self.left_to_traps.push(child.id);
+            }
+        }
+    }
+
+    fn send_once(&mut self, id: ProcessId, signal: Signal, turn: Turn) {
+        if self.signalled.contains_key(&id) {
+            return;
+        }
+        self.signalled.insert(id, turn);
+        self.send(id, signal);
+        if turn == Turn::Script {
+            self.send(id, Signal::CONT);
+        }
+    }
+
+    fn send(&mut self, id: ProcessId, signal: Signal) {
+        let sent = Handle::open(id).map(|handle| handle.send(signal));
+        if sent == Some(Err(Errno::EPERM)) && self.out_of_reach.insert(id) {
+            cli::warn(format_args!("may not signal pid {}; the claim stays until it ends", id.pid));
+        }
+    }
+}
