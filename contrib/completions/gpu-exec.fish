@@ -33,7 +33,7 @@ complete -c gpu-exec -l preemptible -d 'Run on whatever is free or kept, and yie
 complete -c gpu-exec -l requeue -d 'After yielding, wait again and rerun the command'
 complete -c gpu-exec -l first -d 'Go ahead of your own other requests'
 complete -c gpu-exec -l kill-leftovers -d 'End what the command leaves that would keep its claim'
-complete -c gpu-exec -l enforce -d 'End the job if it outgrows its share or uses another GPU'
+complete -c gpu-exec -l enforce -d 'End the job for any use beyond its claim, even of what is free'
 complete -c gpu-exec -l shell -d 'Run the words as one command line, in bash by default'
 complete -c gpu-exec -l uuid -d 'Put UUIDs in CUDA_VISIBLE_DEVICES or its like'
 complete -c gpu-exec -l indices -d 'Put indices there, even if they could shift'

@@ -84,9 +84,11 @@ pub fn with_descendants(all: &[Listed], is_top: impl Fn(&Listed) -> bool) -> Vec
     found
 }
 
-/// Leaves out the probes. One that we or a nested request started may be serving other jobs by now.
+/// Leaves out the probes and the commands that they run. One that we or a nested request started
+/// may be serving other jobs by now.
 pub fn without_probes(mut processes: Vec<Listed>) -> Vec<Listed> {
-    processes.retain(|one| !Probe::is_probe(one.id.pid));
+    let probes = ids(&with_descendants(&processes, |one| Probe::is_probe(one.id.pid)));
+    processes.retain(|one| !probes.contains(&one.id));
     processes
 }
 

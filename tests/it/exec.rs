@@ -212,13 +212,13 @@ fn inherited_children_are_not_mistaken_for_the_job() {
 }
 
 #[test]
-fn stray_daemon_keeps_nothing() {
+fn idle_daemon_keeps_nothing_and_is_named() {
     let rig = Rig::new(1);
     let (mut job, daemon) = leaving(&rig, "--kill-leftovers", "");
     assert!(job.exit().success());
     assert_eq!(rig.ok("gpu-exec -w 0 echo next"), "next");
     assert!(is_running(daemon));
-    assert_eq!(job.finish().stderr, "");
+    job.finish().fails(0, &format!("is idle: cat (pid {daemon})"));
 }
 
 #[test]

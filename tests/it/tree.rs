@@ -98,6 +98,61 @@ fn a_leftover_that_never_reaches_the_gpu_keeps_it_for_the_startup_time_only() {
 }
 
 #[test]
+fn a_leftover_that_is_at_work_keeps_the_claim_beyond_the_startup_time() {
+    for (launch, work) in [
+        ("launch", "while not os.path.exists('loaded'): pass"),
+        ("launch setsid", "while not os.path.exists('loaded'): pass"),
+        ("setsid -f", "while not os.path.exists('loaded'): os.urandom(1 << 20); time.sleep(.02)"),
+        ("launch", "while not os.path.exists('loaded'): zero.read(50000); time.sleep(.1)"),
+    ] {
+        let rig = host();
+        let set_up = "import os, time; zero = open('/dev/zero', 'rb')";
+        rig.script("load", &format!("timeout 90 python3 -c \"{set_up}\n{work}\"; exec train"));
+        let mut job = start(&rig, &format!("-s 1 {launch} load"));
+        job.says("the claim stays");
+        assert!(job.exit().success());
+        stays_claimed_for(&rig, 3);
+        rig.write("work/loaded", "");
+        job.line();
+        assert_eq!(rig.column("procs", "claim"), rig.column("claims", "id"), "{launch}: {work}");
+    }
+}
+
+#[test]
+fn a_leftover_under_nohup_has_the_startup_time_in_a_session_of_its_own_too() {
+    let rig = host();
+    let mut job = start(&rig, "-s 1h launch setsid late train");
+    job.says("the claim stays for up to 1h");
+    assert!(job.exit().success() && !is_free(&rig));
+    go(&rig);
+}
+
+#[test]
+fn a_leftover_that_only_polls_is_let_go_and_named() {
+    let rig = host();
+    rig.script("poll", "echo $$; until [ -e done ]; do sleep 1; done");
+    let mut job = start(&rig, "-s 2 launch poll 2>messages");
+    let leftover = next_pid(&mut job);
+    assert_eq!(outcome(&rig), "exited,0");
+    rig.write("work/done", "");
+    let messages = rig.read("work/messages");
+    let last = messages.lines().last().unwrap();
+    assert!(last.contains("releasing GPU 0") && last.contains(&format!("poll (pid {leftover})")));
+}
+
+#[test]
+fn a_job_that_the_command_has_detached_on_another_gpu_keeps_only_its_own_claim() {
+    let rig = Rig::new(2);
+    let apart = "env -u GPU_CLAIM -u CUDA_VISIBLE_DEVICES gpu-exec -q --detach --log-dir logs";
+    let busy = "timeout 90 sh -c 'until [ -e done ]; do :; done'";
+    let ended = rig.tool(&format!("gpu-exec -d 0 {apart} -d 1 {busy}")).run();
+    let claimed = rig.column("devices", "state");
+    rig.write("work/done", "");
+    assert_eq!((ended.stderr.as_str(), claimed.as_str()), ("", "idle claimed"));
+    eventually("the detached job ends", || is_free(&rig));
+}
+
+#[test]
 fn an_orphan_that_a_leftover_forks_later_keeps_the_claim_while_it_is_on_the_gpu() {
     // Each hides all but one of the marks by which an orphan is known.
     for (declare, hide) in [

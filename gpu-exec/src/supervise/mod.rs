@@ -32,8 +32,6 @@ use gpu_core::sys::{Signal, Uid};
 use gpu_core::{Cause, Inventory, OwnClaim, Site, cli};
 use std::time::Duration;
 
-/// A process that leaves the session wakes nobody, so stragglers are looked at this often.
-const STRAGGLERS_POLL: Duration = Duration::from_millis(50);
 /// A driver that takes longer may be hung. Open device files are then the evidence instead.
 const DRIVER_ANSWERS_WITHIN: Duration = Duration::from_secs(3);
 
@@ -102,7 +100,8 @@ impl<'a> Supervisor<'a> {
         }
         self.command.reap();
         let Some(ending) = self.command.ending else { return (self.cut_short(), None) };
-        if self.processes().is_empty() {
+        let job = self.processes();
+        if job.is_empty() {
             return (ending, None);
         }
         if self.command.must_end_job() {
@@ -112,20 +111,22 @@ impl<'a> Supervisor<'a> {
             return (ending, None);
         }
         let startup_time = self.args.startup_time(&self.site.config);
+        let vendor = self.site.probe.vendor().clone();
         let mut leftovers =
-            Leftovers::new(self.command.pid, startup_time, self.site.probe.vendor().clone());
+            Leftovers::new(&self.held.claim, self.command.pid, &job, startup_time, vendor);
         if self.command.died_of_hang_up() {
             // What was started with nohup or setsid is meant to outlive a hang-up.
             self.end(&mut self.termination(), |one| {
                 leftovers.is_in_session(one) && !process::ignores(one.id.pid, Signal::HUP)
             });
         }
-        self.wait_for_stragglers(&leftovers);
+        self.wait_for_stragglers();
         let mut keeping = self.keeping_by_new_reading(&mut leftovers);
         if self.command.must_end_job() {
             return (self.cut_short(), None);
         }
         if keeping.is_empty() {
+            self.let_go(&leftovers);
             return (ending, None);
         }
         if self.stopped_for.is_some() || (self.asked_by.is_some() && !self.args.kill_leftovers) {
@@ -144,6 +145,7 @@ impl<'a> Supervisor<'a> {
             });
             keeping = self.keeping_by_new_reading(&mut leftovers);
         }
+        self.let_go(&leftovers);
         (ending, None)
     }
 
@@ -159,7 +161,10 @@ impl<'a> Supervisor<'a> {
             if self.command.must_end_job() {
                 return Some(self.cut_short());
             }
-            let first = keeping.first()?.id;
+            let Some(first) = keeping.first().map(|one| one.id) else {
+                self.let_go(&leftovers);
+                return None;
+            };
             if self.must_give_up() {
                 return Some(self.cut_short());
             }
@@ -246,13 +251,20 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn wait_for_stragglers(&mut self, leftovers: &Leftovers) {
+    /// This is also the time over which leftovers are first seen to work or to idle.
+    fn wait_for_stragglers(&mut self) {
         let patience = Deadline::after(HELPERS_END_WITHIN);
         while !patience.passed()
             && !self.command.must_end_job()
-            && self.processes().iter().any(|one| leftovers.is_in_session(one))
+            && self.processes().iter().any(|one| !one.has_ended)
         {
-            self.step(patience.min(Deadline::after(STRAGGLERS_POLL)), None);
+            self.step(patience, None);
+        }
+    }
+
+    fn let_go(&mut self, leftovers: &Leftovers) {
+        if let Some(warning) = leftovers.farewell(self.processes(), &self.held.claim) {
+            cli::warn(warning);
         }
     }
 

@@ -26,7 +26,9 @@ use crate::sys::{Pid, detach};
 use anyhow::{Context, Result};
 use nix::sys::prctl;
 use std::ffi::{CStr, CString};
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 pub use crate::ledger::claims::UPKEEP;
 pub use crate::ledger::evidence::started_under;
@@ -89,9 +91,14 @@ pub unsafe fn hand_over(
     site.probe.stop();
     // The keeper makes a bell of its own, since our copy would take the name away when dropped.
     let had_bell = held.bell.take().is_some();
-    let keep = held.descriptors();
+    let mut keep = held.descriptors();
+    let stderr = lasting_stderr();
+    keep.extend(stderr.as_ref().map(AsRawFd::as_raw_fd));
     let name = CString::new(find::name_in_charge(&held.claim.id))?;
     let take_over = || {
+        if let Some(stderr) = stderr {
+            let _ = nix::unistd::dup2_stderr(stderr);
+        }
         if had_bell {
             held.bell = Bell::of_claim(&held.folder, &held.claim);
         }
@@ -99,6 +106,13 @@ pub unsafe fn hand_over(
     };
     // SAFETY: making a bell takes no lock, and the caller answers for `supervise`.
     unsafe { start(&name, &keep, take_over) }
+}
+
+/// Returns a copy of our stderr if that is a terminal or a file. Whoever reads a pipe would wait for
+/// the keeper to close it.
+fn lasting_stderr() -> Option<File> {
+    let stderr = File::from(io::stderr().as_fd().try_clone_to_owned().ok()?);
+    (stderr.is_terminal() || stderr.metadata().ok()?.is_file()).then_some(stderr)
 }
 
 /// Makes this the process that [`pid_in_charge`] finds.

@@ -1,6 +1,7 @@
 //! Other processes, seen through /proc and named so that a reused PID is never mistaken.
 
 mod children;
+mod effort;
 mod files;
 mod handle;
 mod surroundings;
@@ -11,6 +12,7 @@ pub use children::{
     ChildEvent, children_of, has_children, next_child_event, own_children, wait_for_child,
 };
 pub(crate) use children::{kill_child, of_child, reap, reap_ended};
+pub use effort::Effort;
 pub(crate) use files::{has_locked, stdin_of};
 pub use files::{has_open, open_file_names, pipe_at};
 pub use handle::Handle;

@@ -1,0 +1,211 @@
+//! Which of a job's processes keep its claim once the command has exited.
+//!
+//! Any process keeps it while it is on one of the claim's devices. One that may be on its way there
+//! keeps it for the start-up time. That time runs from the command's exit, again from when the job
+//! was last on a device, which covers the gap in `(train a; train b) &`, and again whenever it runs
+//! out with a leftover still at work (see `meter`).
+//!
+//! Who may be on its way is settled by session, since a script idles while its program works. The
+//! command's session counts, and so does any with a process that has worked, has been on a device
+//! or was started with nohup. So a daemon that only idles, such as an ssh agent, keeps nothing.
+
+mod meter;
+
+use crate::entry;
+use gpu_core::sys::process::{self, Listed, ProcessId};
+use gpu_core::sys::wait::Deadline;
+use gpu_core::sys::{Pid, Signal, text};
+use gpu_core::{Claim, ClaimId, Device, Inventory, Mib, Size, Vendor, keeper, show_duration};
+use meter::Meter;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// A warning names no more processes than this.
+const MOST_NAMED: usize = 8;
+/// Work cannot be measured over much less than this.
+const SHORTEST_EXTENSION: Duration = Duration::from_secs(1);
+
+pub struct Leftovers {
+    claim: ClaimId,
+    vendor: Vendor,
+    /// The sessions whose processes may be on their way to a device.
+    sessions: BTreeSet<Pid>,
+    startup_time: Duration,
+    startup_ends: Deadline,
+    meter: Meter,
+    is_first_look: bool,
+    /// The processes that the driver last listed on the claim's devices.
+    listed: Vec<ProcessId>,
+    /// The files of the devices for which that list is not the whole story, where we know them.
+    doubtful_files: Vec<Option<String>>,
+    was_on_device: bool,
+}
+
+impl Leftovers {
+    /// Call this in the wrapper, when the command has exited.
+    pub fn new(
+        claim: &Claim,
+        command: Pid,
+        job: &[Listed],
+        startup_time: Duration,
+        vendor: Vendor,
+    ) -> Self {
+        // The command may have made a session of its own.
+        let mut sessions = BTreeSet::from([command]);
+        sessions.extend(Listed::of(Pid::this()).map(|wrapper| wrapper.session));
+        Self {
+            claim: claim.id.clone(),
+            vendor,
+            sessions,
+            startup_time,
+            startup_ends: Deadline::after(startup_time),
+            meter: Meter::start(job),
+            is_first_look: true,
+            listed: Vec::new(),
+            doubtful_files: Vec::new(),
+            was_on_device: false,
+        }
+    }
+
+    /// Takes in a reading, which is empty if the driver could not be asked.
+    pub fn update(&mut self, gpus: &Inventory, claim: &Claim, max_used: Size) {
+        self.listed.clear();
+        self.doubtful_files.clear();
+        for slot in &claim.devices {
+            let device = gpus.device(&slot.uuid);
+            let listed = device.iter().flat_map(|device| &device.processes);
+            self.listed.extend(listed.filter_map(|found| Some(found.identity.as_ref()?.id)));
+            if gpus.hides_processes(&slot.uuid)
+                || device.is_none_or(|device| has_unexplained_use(device, max_used))
+            {
+                self.doubtful_files.push(gpus.device_file(&slot.uuid).map(String::from));
+            }
+        }
+    }
+
+    pub fn is_in_session(&self, one: &Listed) -> bool {
+        !one.has_ended && self.sessions.contains(&one.session)
+    }
+
+    fn is_on_device(&self, one: &Listed) -> bool {
+        if self.listed.contains(&one.id) {
+            return !one.has_ended;
+        }
+        let is_doubtful = |name: &String| {
+            let mut files = self.doubtful_files.iter();
+            files.any(|file| self.vendor.is_device_file(name, file.as_deref()) == Some(true))
+        };
+        !self.doubtful_files.is_empty()
+            && process::open_file_names(one.id.pid).iter().any(is_doubtful)
+    }
+
+    /// Returns those of the job's processes that keep the claim, as far as the last reading tells.
+    pub fn keeping_the_claim(&mut self, job: Vec<Listed>) -> Vec<Listed> {
+        let (mut keeping, others): (Vec<Listed>, Vec<Listed>) =
+            job.iter().partition(|one| self.is_on_device(one));
+        self.sessions.extend(keeping.iter().map(|one| one.session));
+        if self.was_on_device || !keeping.is_empty() {
+            self.startup_ends = Deadline::after(self.startup_time);
+            self.meter = Meter::start(&job);
+        } else if self.is_first_look || self.startup_ends.passed() {
+            self.look_for_work(&job);
+        }
+        self.is_first_look = false;
+        self.was_on_device = !keeping.is_empty();
+        if !self.startup_ends.passed() {
+            keeping.extend(others.into_iter().filter(|one| self.is_in_session(one)));
+        }
+        keeping
+    }
+
+    /// Starts the start-up time again if a leftover has been at work.
+    fn look_for_work(&mut self, job: &[Listed]) {
+        for one in job {
+            if self.is_another_jobs(one) {
+                continue;
+            }
+            if self.meter.shows_work(one.id) {
+                self.sessions.insert(one.session);
+                self.startup_ends = Deadline::after(self.startup_time.max(SHORTEST_EXTENSION));
+            } else if was_started_with_nohup(one) {
+                self.sessions.insert(one.session);
+            }
+        }
+        self.meter = Meter::start(job);
+    }
+
+    /// Whether the process runs under a claim of its own, or waits for one or looks after one.
+    fn is_another_jobs(&self, one: &Listed) -> bool {
+        let program = process::program_name(one.id.pid);
+        matches!(program.as_deref(), Some("gpu-exec" | "gpu-claim"))
+            || keeper::started_under(one.id.pid).is_some_and(|claim| claim != self.claim)
+    }
+
+    /// Returns when the claim may end even though no process has ended.
+    pub fn next_change(&self) -> Deadline {
+        if self.was_on_device { Deadline::Never } else { self.startup_ends }
+    }
+
+    /// Words the warning that names the processes that keep the claim.
+    pub fn warning(&self, keeping: &[Listed], claim: &Claim, will_be_ended: bool) -> String {
+        let names = names(keeping);
+        let gpus = claim.indices();
+        let (place, stay) = if self.was_on_device {
+            (format!("on GPU {gpus}"), "while they use it".to_owned())
+        } else {
+            let startup = show_duration(self.startup_time);
+            (
+                "running".to_owned(),
+                format!("for up to {startup}, and while they work or use GPU {gpus}"),
+            )
+        };
+        if will_be_ended {
+            return format!("the command left {names} {place}; ending them");
+        }
+        format!(
+            "the command left {names} {place}; the claim stays {stay} \
+             (--kill-leftovers would end them)"
+        )
+    }
+
+    /// Words the warning that names what still runs when the claim ends, if anything does.
+    pub fn farewell(&self, mut job: Vec<Listed>, claim: &Claim) -> Option<String> {
+        job.retain(|one| !one.has_ended && !self.is_another_jobs(one));
+        if job.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "releasing GPU {}, since what the command left is idle: {}; \
+             anything that needs a GPU later must run under gpu-exec",
+            claim.indices(),
+            names(&job)
+        ))
+    }
+}
+
+/// If we ourselves were started that way, the whole job has inherited it, and it says nothing.
+fn was_started_with_nohup(one: &Listed) -> bool {
+    process::ignores(one.id.pid, Signal::HUP) && !entry::state().ignores(Signal::HUP)
+}
+
+fn names(processes: &[Listed]) -> String {
+    let mut names = text::join(processes.iter().take(MOST_NAMED).map(name), ", ");
+    if processes.len() > MOST_NAMED {
+        names += &format!(" and {} more", processes.len() - MOST_NAMED);
+    }
+    names
+}
+
+fn name(one: &Listed) -> String {
+    let name = process::identify(one.id.pid).map(|who| who.name).unwrap_or_default();
+    format!("{} (pid {})", text::printable(&name), one.id.pid)
+}
+
+/// Whether the driver shows use that it puts down to no process that we can see. A child that was
+/// forked with the device open pins its parent's memory in this way after the parent has gone.
+fn has_unexplained_use(device: &Device, max_used: Size) -> bool {
+    let listed: Mib = device.processes.iter().filter_map(|found| found.memory).sum();
+    let unlisted =
+        device.memory.is_some_and(|memory| memory.used - listed > max_used.on(memory.total));
+    unlisted || device.processes.iter().any(|found| found.identity.is_none())
+}
