@@ -30,6 +30,8 @@ use gpu_core::{
     Purpose, Site, Taken, acquire_as, between, cli, keeper, show_duration,
 };
 use jiff::Timestamp;
+use nix::unistd::{Whence, lseek};
+use std::io;
 use std::time::Duration;
 
 /// A published limit that is further off than this was worked out before the clock was set.
@@ -137,6 +139,7 @@ pub fn run(
     };
     correct_limit(site, &mut held, ask);
     let first_limit = held.limit();
+    let input_began_at = lseek(io::stdin(), 0, Whence::SeekCur);
     let supervised = begin(&held.claim)
         .and_then(|()| start_and_supervise(site, &mut held, &host, descendants, job));
     let Supervised { report, remains, chores } = match supervised {
@@ -146,6 +149,13 @@ pub fn run(
             return Err(error);
         }
     };
+    // The next run would otherwise take the rest of an input file for the whole of it.
+    if args.requeue
+        && matches!(report.ending, Ending::Preempted(_))
+        && let Ok(offset) = input_began_at
+    {
+        let _ = lseek(io::stdin(), offset, Whence::SeekSet);
+    }
     note_ending(&mut held, report.ending, args);
     let is_first_limit = held.claim.timing.limit == first_limit && !ask.deadline.passed();
     let allowed = time_allowed(&held.claim, args, ask);

@@ -46,6 +46,16 @@ fn assert_undisturbed(job: Running) {
 }
 
 #[test]
+fn a_requeued_job_reads_its_input_file_from_the_start_again() {
+    let rig = host(1);
+    rig.write("work/input", "first\nsecond\n");
+    rig.script("reads", "read line; echo $line; [ $GPU_RESTARTS = 1 ] || sleep 600");
+    let victim = preemptible(&rig, "--requeue reads <input");
+    rig.ok("gpu-exec true");
+    assert_eq!(victim.finish().ok(), "first");
+}
+
+#[test]
 fn a_job_that_yields_is_preempted_even_if_it_then_succeeds() {
     let rig = host(1);
     let victim = preemptible(&rig, "--signal USR1 saves");

@@ -50,6 +50,8 @@ pub struct Watchdog {
     strictness: Strictness,
     /// When to look, even if no sample is due.
     pub due: Deadline,
+    /// The job is being ended for taking what another user has claimed.
+    pub has_harmed: bool,
     share_due: Deadline,
     leads: Leads,
     arrivals: Arrivals,
@@ -70,6 +72,7 @@ impl Watchdog {
         Self {
             strictness,
             due: Deadline::after(strictness.look_every().filter(|_| site.probe.is_real())),
+            has_harmed: false,
             share_due: Deadline::after(READ_EVERY),
             leads,
             arrivals: Arrivals::default(),
@@ -130,6 +133,7 @@ impl Watchdog {
             let counts_at = earlier.map_or(Deadline::after(CONFIRM_AFTER), |(_, at)| *at);
             if counts_at.passed() {
                 cli::warn(format_args!("ending the job: it {offence}"));
+                self.has_harmed = offence.is_harmful();
                 return Some(cause);
             }
             self.suspected.push((cause, counts_at));

@@ -229,8 +229,12 @@ impl<'a> Supervisor<'a> {
     }
 
     fn termination(&self) -> Termination {
-        let vendor = self.site.probe.vendor().clone();
-        Termination::begin(self.args.signal, self.held.claim.timing.grace, vendor)
+        let mut grace = self.held.claim.timing.grace;
+        if self.watchdog.has_harmed {
+            // With `-k 0` it could stay on another user's GPU for good.
+            grace = Some(grace.unwrap_or(Duration::MAX).min(self.site.config.max_grace));
+        }
+        Termination::begin(self.args.signal, grace, self.site.probe.vendor().clone())
     }
 
     /// Ends those of the job's processes that `is_chosen` accepts, and waits until they have gone.

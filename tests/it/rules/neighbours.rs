@@ -39,6 +39,16 @@ fn a_job_on_another_users_gpu_is_ended_and_told_whose_that_is() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_job_that_ignores_the_signal_stays_on_another_users_gpu_for_max_grace_only() {
+    let rig = host(2);
+    rig.config("max_grace = '1s'");
+    rig.tool("gpu-claim -d 0 --for 1h").user(BOB).run().ok();
+    let mut job = alices(&rig, "-d 1 -k 0", &format!("trap '' TERM; exec {ON_GPU_0} {HOLD}"));
+    assert_eq!(job.exit().code(), Some(ENDED));
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_job_that_was_there_first_is_only_warned_but_is_ended_when_it_strays_further() {
     let rig = host(3);
     let further = "exec env CUDA_VISIBLE_DEVICES=2 use-gpu 500 cat";

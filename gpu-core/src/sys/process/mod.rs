@@ -16,7 +16,9 @@ pub use effort::Effort;
 pub(crate) use files::{has_locked, stdin_of};
 pub use files::{has_open, open_file_names, pipe_at};
 pub use handle::Handle;
-pub use surroundings::{cgroups, command_line, environment, namespace_depth, program_name, working_folder};
+pub use surroundings::{
+    cgroups, command_line, environment, namespace_depth, program_name, working_folder,
+};
 pub(crate) use surroundings::{in_host_pid_namespace, own_confinement, pid_namespace};
 pub use table::{Listed, all, all_with_parents, lineage, roots_named};
 
