@@ -197,8 +197,10 @@ impl Cancel {
 
 pub struct Renew {
     pub target: Target,
-    /// Without one, a lease gets at least the start-up time.
+    /// Without this or `startup_time`, a lease gets at least the config's start-up time.
     pub length: Option<Length>,
+    /// This is for leases only. It would cut a running job down to seconds.
+    pub startup_time: Option<Duration>,
     pub output: Output,
 }
 
@@ -209,8 +211,12 @@ impl Renew {
             args.length().is_none() || args.startup_time.is_none(),
             "--startup-time cannot be used with --for, which says how long the claim lasts; leave it out"
         );
-        let length = args.length().or(args.startup_time.map(Length::Exactly));
-        Ok(Self { target: Target::of(id, args)?, length, output: Output::of(args) })
+        Ok(Self {
+            target: Target::of(id, args)?,
+            length: args.length(),
+            startup_time: args.startup_time,
+            output: Output::of(args),
+        })
     }
 }
 

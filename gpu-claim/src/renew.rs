@@ -21,7 +21,7 @@ const OVERTAKEN: &str = "not renewed: a booking of that time came first; ask for
 
 /// Returns false if there is nothing to renew, or if somebody else's plans are in the way.
 pub fn renew(site: &mut Site, mode: &Renew, owner: Uid) -> Result<bool> {
-    let Renew { target, length, output } = mode;
+    let Renew { target, length, startup_time, output } = mode;
     let Found { mut host, claims, .. } = named::find(site, target, owner)?;
     batches::refuse_ambiguous(target, owner, &site.ledger.batches()?, &host.claims)?;
     let claims = renewable(claims)?;
@@ -36,7 +36,10 @@ pub fn renew(site: &mut Site, mode: &Renew, owner: Uid) -> Result<bool> {
     let mut renewals = Vec::new();
     for claim in claims {
         let until = match claim.kind {
-            Kind::Lease => end_of_lease(&claim, *length, &site.config)?,
+            Kind::Lease => {
+                let length = length.or(startup_time.map(Length::Exactly));
+                end_of_lease(&claim, length, &site.config)?
+            }
             Kind::Lock => limit_of_job(&claim, *length, &site.config)?,
         };
         if let Some(why) = obstacle(&host, &claim, until) {

@@ -57,6 +57,7 @@ fn a_jobs_limit_is_moved_by_its_id_tag_or_device() {
         assert_eq!(printed["expires"], rig.column("claims", "expires"));
     }
     renew(&rig, &id).fails(2, "--for DUR");
+    renew(&rig, &format!("{id} -s 30")).fails(2, "--for DUR");
 }
 
 #[test]
