@@ -1,10 +1,10 @@
-//! The part of `--cancel` that deals with batches.
+//! Which batch a name stands for, and asking it to cancel.
 //!
 //! A pending line has no file in the state folder, so its runner has to be asked. Runners are asked
 //! before any job is told to end, or they would start the next line in its place.
 
 use crate::mode::Target;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, process};
 use gpu_core::{Batch, Claim, ClaimId, Named, Site, Tag, cli};
@@ -46,6 +46,12 @@ impl Named for Candidate<'_> {
     }
 }
 
+/// Splits `sweep.txt:7` into the file and the line.
+fn split_line(name: &str) -> Option<(&str, usize)> {
+    let (file, line) = name.rsplit_once(':')?;
+    Some((file, line.parse().ok()?))
+}
+
 /// The name of the batch's file, if the claim is a line with the tag that was made from that.
 fn file_of_line(claim: &Claim) -> Option<&str> {
     let (file, line) = split_line(claim.label.tag.as_ref()?.as_str())?;
@@ -59,12 +65,6 @@ pub fn killed_batch(claim: &Claim, file: &Tag, live: &[Batch]) -> Option<ClaimId
     let batch = claim.id.root();
     let has_runner = live.iter().any(|it| it.owner == claim.owner && it.id == batch);
     (file_of_line(claim) == Some(file.as_str()) && !has_runner).then_some(batch)
-}
-
-/// Splits `sweep.txt:7` into the file and the line.
-fn split_line(name: &str) -> Option<(&str, usize)> {
-    let (file, line) = name.rsplit_once(':')?;
-    Some((file, line.parse().ok()?))
 }
 
 /// Whether the name is that of the batch's file, or of a line in it.
@@ -144,7 +144,7 @@ pub fn ask<'a>(
     for (batch, name, awaited) in asked {
         let is_suspended = batch.process.is_some_and(|runner| process::is_stopped(runner.pid));
         let patience = if is_suspended { Deadline::after(Duration::ZERO) } else { deadline };
-        let is_deaf = awaited.is_err();
+        let is_unreachable = awaited.is_err();
         let trouble = match awaited.map(|awaited| awaited.wait(patience)) {
             Ok(Some(cancelled)) => {
                 answers.has_cancelled |=
@@ -161,8 +161,9 @@ pub fn ask<'a>(
         // A batch that has just ended owes no answer.
         if site.ledger.batches().is_ok_and(|live| live.iter().any(|it| it.id == batch.id)) {
             // Its running lines alone would end, and it would start the next in their place.
-            let is_lost = is_deaf && is_meant(batch, &name);
-            ensure!(!is_lost, "batch {} {trouble}; end it with Ctrl-C or kill(1)", batch.id);
+            if is_unreachable && is_meant(batch, &name) {
+                bail!("batch {} {trouble}; end it with Ctrl-C or kill(1)", batch.id);
+            }
             cli::warn(format_args!("batch {} {trouble}", batch.id));
         }
     }

@@ -42,7 +42,7 @@ pub use policy::coverage::{covering, in_use};
 pub use policy::forecast::{Forecast, forecast};
 pub use policy::reason::following;
 pub use policy::renewal::{Conflict, renewal_conflict};
-pub use policy::resolve::{refusal, resolve};
+pub use policy::resolve::{check_named_parent, refusal, resolve};
 pub use policy::schedule::{Action, Row, Schedule, schedule};
 #[cfg(any(test, feature = "simulation"))]
 #[doc(hidden)]

@@ -108,7 +108,7 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
 
 /// `--claim` must name one live claim of the caller's. An inherited GPU_CLAIM need not, since a
 /// shell keeps it after the claim has ended.
-pub(crate) fn check_named_parent(selection: &Selection, host: &Host) -> Result<()> {
+pub fn check_named_parent(selection: &Selection, host: &Host) -> Result<()> {
     let Some(name) = &selection.parent_tag else { return Ok(()) };
     ensure!(
         host.claim_named(name, selection.terms.owner)?.is_some(),

@@ -111,6 +111,9 @@ fn prepare(
     // The lines join this probe, so the batch starts the driver once.
     site.probe.share();
     let selection = args.select.ask(&common.config, Uid::effective())?.selection;
+    if selection.parent_tag.is_some() {
+        gpu_core::check_named_parent(&selection, &site.survey_claims()?)?;
+    }
     let (gpus, hopeless) = if site.is_on_hold_for(&selection)? {
         // The driver is left alone, and each line is checked when the hold is lifted.
         (site.probe.remembered(), check::Hopeless::default())
