@@ -98,6 +98,7 @@ fn the_signal_arrives_once_behind_a_launcher_whether_or_not_that_passes_it_on() 
         ("train launch train", "signal, saved"),
         ("/usr/bin/time train", "signal, saved"),
         ("xargs -a two -n 1 train", "signal, saved"),
+        ("timeout 1h train", "signal, saved"),
         ("gpu-exec train", "signal, saved"),
         ("train launch job", "signal, saved, trap"),
         ("timeout 1h job", "signal, saved, trap"),
@@ -108,6 +109,22 @@ fn the_signal_arrives_once_behind_a_launcher_whether_or_not_that_passes_it_on() 
         rig.write("work/two", "a b");
         rig.write("work/Makefile", format!("all:\n\tjob\n\t{NEXT}\n"));
         assert_eq!(cancel(&rig, start(&rig, &format!("-k 0 {words}"))), expected, "{words}");
+    }
+}
+
+#[test]
+fn nothing_that_waits_inside_the_job_starts_while_it_is_ended() {
+    let second = "gpu-exec sh -c 'echo second >>notes'";
+    for script in [
+        format!("gpu-exec train & until [ -s notes ]; do sleep .1; done; {second} & wait"),
+        "gpu-exec --batch lines --log-dir logs 2>summary".into(),
+    ] {
+        let rig = host("sh", &script);
+        rig.write("work/lines", "trap 'exit 0' TERM; train\necho second >>notes\n");
+        let job = start(&rig, "-k 0 job");
+        eventually("the second waits", || !rig.ls("queue").is_empty());
+        assert_eq!(cancel(&rig, job), "signal, saved", "{script}");
+        assert!(!rig.read("work/summary").contains("1 succeeded"));
     }
 }
 
@@ -202,7 +219,7 @@ fn a_wrapper_that_is_killed_while_it_ends_the_job_leaves_no_script_stopped() {
 fn a_program_that_has_the_name_of_the_probe_is_ended_like_any_other() {
     let rig = host("sh", "gpu-probe & wait");
     // The subshell has the name too, and has not been through exec.
-    rig.script("gpu-probe", "exec 3<&0; (echo ready >notes; sleep 600; :); sleep 600");
+    rig.script("gpu-probe", "(echo ready >notes; sleep 600; :); sleep 600");
     cancel(&rig, start(&rig, "-k 0 job"));
     eventually("nothing is left", || rig.processes().is_empty());
 }

@@ -130,11 +130,10 @@ fn a_leftover_under_nohup_has_the_startup_time_in_a_session_of_its_own_too() {
 #[test]
 fn a_leftover_that_only_polls_is_let_go_and_named() {
     let rig = host();
-    rig.script("poll", "echo $$; until [ -e done ]; do sleep 1; done");
+    rig.script("poll", "echo $$; while [ -e $RIG ]; do sleep 1; done");
     let mut job = start(&rig, "-s 2 launch poll 2>messages");
     let leftover = next_pid(&mut job);
     assert_eq!(outcome(&rig), "exited,0");
-    rig.write("work/done", "");
     let messages = rig.read("work/messages");
     let last = messages.lines().last().unwrap();
     assert!(last.contains("releasing GPU 0") && last.contains(&format!("poll (pid {leftover})")));

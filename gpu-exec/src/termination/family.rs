@@ -11,8 +11,12 @@
 //!   or feeds one that has a GPU. gzip and sort have handlers, but only to remove their files.
 //! - A program that has no GPU open, and reaches one that takes part only through a shell, is a
 //!   *launcher*, as make is. It would pass the signal to that shell, where it would get stuck.
+//!   timeout(1) is always one, since it would signal the helpers too.
 //! - A program with no handler, below a shell that has a trap, waits for that shell's turn. The
 //!   signal would only kill it, and the trap may do better.
+//!
+//! A nested gpu-exec takes part if it waits or runs a batch, since it would otherwise start new
+//! work. One that wraps a command is passed over, as a shell is.
 
 use gpu_core::Vendor;
 use gpu_core::sys::process::{self, Listed, ProcessId};
@@ -29,6 +33,8 @@ pub struct Member {
     has_handler: bool,
     has_gpu_open: bool,
     has_ended_child: bool,
+    /// It is a gpu-exec that has no command of its own.
+    starts_jobs: bool,
     /// The pipes among its stdin, and among its stdout and stderr.
     input: Option<u64>,
     outputs: Vec<u64>,
@@ -71,13 +77,16 @@ impl Family {
         for one in job.iter().filter(|one| !one.has_ended) {
             let pid = one.id.pid;
             let files = process::open_file_names(pid);
+            let children: Vec<_> = job.iter().filter(|child| child.parent == pid).collect();
             let member = Member {
                 id: one.id,
                 parent: one.parent,
                 program: process::program_name(pid).unwrap_or_default(),
                 has_handler: process::catches(pid, signal),
                 has_gpu_open: files.iter().any(|it| vendor.is_device_file(it, None) == Some(true)),
-                has_ended_child: job.iter().any(|child| child.has_ended && child.parent == pid),
+                has_ended_child: children.iter().any(|child| child.has_ended),
+                starts_jobs: process::has_name(pid, b"gpu-exec")
+                    && children.iter().all(|child| child.is_copy),
                 input: process::pipe_at(pid, 0),
                 outputs: [1, 2].into_iter().filter_map(|fd| process::pipe_at(pid, fd)).collect(),
             };
@@ -92,16 +101,26 @@ impl Family {
         let mut taking_part = BTreeSet::new();
         let mut launchers = BTreeSet::new();
         for one in self.members.values() {
-            // An open file that the parent has too may only have been inherited.
-            let has_gpu = one.has_gpu_open && self.parent(one).is_none_or(|it| !it.has_gpu_open);
-            if one.is_shell() || held.contains(&one.id) || !(one.has_handler || has_gpu) {
+            if held.contains(&one.id) || !self.takes_part(one) {
                 continue;
             }
             taking_part.insert(one.id.pid);
-            let beyond_a_shell = self.ancestors(one).skip_while(|it| !it.is_shell());
-            launchers.extend(beyond_a_shell.filter(|it| !it.has_gpu_open).map(|it| it.id.pid));
+            for above in self.ancestors(one).skip_while(|it| !it.is_shell()) {
+                if !above.has_gpu_open && !above.starts_jobs {
+                    launchers.insert(above.id.pid);
+                }
+            }
         }
         &taking_part - &launchers
+    }
+
+    fn takes_part(&self, one: &Member) -> bool {
+        if one.is_shell() || one.program == "timeout" {
+            return false;
+        }
+        // An open file that the parent has too may only have been inherited.
+        let has_gpu = one.has_gpu_open && self.parent(one).is_none_or(|it| !it.has_gpu_open);
+        one.has_handler || has_gpu || one.starts_jobs
     }
 
     pub fn has(&self, id: ProcessId) -> bool {
@@ -118,7 +137,7 @@ impl Family {
     /// Whether one of the [`Family::outermost`] is to have the first turn.
     pub fn is_worker(&self, one: &Member) -> bool {
         self.programs.contains(&one.id.pid)
-            && (one.has_handler || !self.ancestors(one).any(Member::has_trap))
+            && (one.has_handler || one.starts_jobs || !self.ancestors(one).any(Member::has_trap))
     }
 
     pub fn is_filter(&self, one: &Member) -> bool {

@@ -20,6 +20,7 @@ def note(text):
 
 
 def load(pipe):
+    signal.alarm(300)
     # PyTorch's loaders have a handler too, which ends them.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(1))
     while True:
@@ -42,6 +43,8 @@ def fetch(loaders):
 
 
 def train():
+    # A test that fails must not leave it running for good.
+    signal.alarm(300)
     loaders = [start_loader(), start_loader()]
     fetch(loaders)
     signals = []

@@ -11,7 +11,7 @@ fn alices(rig: &Rig, flags: &str, script: &str) -> Running {
     rig.tool(&format!("gpu-exec {flags} job")).user(ALICE).start().ready()
 }
 
-/// Returns when the wrapper no longer reads its GPU within this time of its last reading.
+/// Waits until this long has gone by with no reading of the GPU.
 fn await_readings_apart(rig: &Rig, gpu: u32, seconds: u64) {
     let mut last = (0, std::time::Instant::now());
     eventually("the readings slow down", || {
@@ -137,7 +137,7 @@ fn a_nested_job_that_strays_is_ended_alone() {
 fn a_job_that_forks_helpers_leaves_the_driver_alone_and_is_still_caught_when_it_strays_late() {
     let rig = host(2);
     rig.tool("gpu-claim -d 0 --for 1h").user(BOB).run().ok();
-    let epochs = "echo; until [ -e go ]; do sleep .3; done";
+    let epochs = "echo; while [ -e $RIG -a ! -e go ]; do sleep .3; done";
     rig.script("train", &format!("{epochs}; exec {ON_GPU_0} sleep 600"));
     let mut job = alices(&rig, "-d 1", "exec use-gpu 500 train");
     await_readings_apart(&rig, 1, 7);

@@ -26,7 +26,7 @@ use super::{Pid, Signal, Uid};
 use crate::model::time::ClockSetting;
 use crate::model::timing::after;
 use jiff::Timestamp;
-use procfs::process::{Stat, StatFlags};
+use procfs::process::Stat;
 use std::fs;
 use std::time::Duration;
 
@@ -103,10 +103,10 @@ fn is_in_mask(pid: Pid, field: &str, signal: Signal) -> bool {
 /// got it through exec, and the processes that it forks take signals.
 pub(crate) fn is_detached_as(pid: Pid, name: &[u8]) -> bool {
     has_name(pid, name)
-        && stat(pid).is_some_and(|stat| stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0)
+        && Listed::of(pid).is_some_and(|it| it.is_copy)
         && is_in_mask(pid, "SigBlk", Signal::TERM)
 }
 
-fn has_name(pid: Pid, name: &[u8]) -> bool {
+pub fn has_name(pid: Pid, name: &[u8]) -> bool {
     fs::read(format!("/proc/{pid}/comm")).is_ok_and(|comm| comm.trim_ascii_end() == name)
 }

@@ -2,7 +2,7 @@
 
 use super::{ProcessId, has_ended, has_name, identify, stat};
 use crate::sys::Pid;
-use procfs::process::Stat;
+use procfs::process::{Stat, StatFlags};
 use std::fs;
 
 /// A process's place in the process table.
@@ -14,6 +14,8 @@ pub struct Listed {
     pub session: Pid,
     /// The process has ended, and only waits to be reaped.
     pub has_ended: bool,
+    /// It is still a copy of the process that forked it, and has not been through exec.
+    pub is_copy: bool,
 }
 
 impl Listed {
@@ -27,6 +29,7 @@ impl Listed {
             parent: Pid(stat.ppid as u32),
             session: Pid(stat.session as u32),
             has_ended: has_ended(&stat),
+            is_copy: stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0,
         }
     }
 }
