@@ -1,6 +1,7 @@
 //! However a job is ended, the program that does the work gets the signal once, and can save.
 
 use crate::rig::*;
+use crate::terminal::Terminal;
 
 /// A host with `train` (see `ending/train.py`), and a script `job` of this text for this shell.
 fn host(shell: &str, script: &str) -> Rig {
@@ -157,11 +158,22 @@ fn a_trap_runs_where_no_program_takes_the_signal() {
 
 #[test]
 fn a_script_goes_no_further_after_a_signal_that_its_shell_overlooks() {
-    for signal in ["SIGINT", "SIGQUIT", "SIGRTMAX"] {
-        let rig = host("bash", &format!("SAVE_ON={signal} train\n{NEXT}"));
+    for signal in ["SIGINT", "SIGQUIT", "SIGTERM", "SIGRTMAX"] {
+        let rig = host("bash", &format!("trap '' TERM; SAVE_ON={signal} train\n{NEXT}"));
         let job = start(&rig, &format!("-k 0 --signal {signal} job"));
         assert_eq!(cancel(&rig, job), "signal, saved", "{signal}");
     }
+}
+
+#[test]
+fn a_shell_at_a_prompt_ends_once_its_trainer_has_saved() {
+    let rig = host("sh", "");
+    let mut terminal = Terminal::start(rig.tool("gpu-exec --tag t -k 0 bash --norc"), 80);
+    terminal.types(&format!("train; {NEXT}\n"));
+    await_note(&rig, "ready");
+    rig.ok("gpu-claim --cancel t");
+    assert_eq!(terminal.finish().0.code(), Some(143));
+    assert_eq!(notes(&rig), "signal, saved");
 }
 
 #[test]

@@ -53,13 +53,20 @@ impl Member {
         self.input.is_some_and(|pipe| writer.outputs.contains(&pipe))
     }
 
-    /// Whether this is a script that would go on to its next command in spite of the signal. Bash
-    /// does so after INT, unless its last command has died of that too.
-    pub fn would_overlook(&self, signal: Signal) -> bool {
-        let is_forgiven = self.program == "bash" && signal == Signal::INT;
-        self.is_shell()
-            && self.has_ended_child
-            && (is_forgiven || process::ignores(self.id.pid, signal))
+    /// Returns the signal to send for `signal`. It is another one for a shell whose program has
+    /// ended, if that would otherwise go on to its next command. Bash does so after INT, unless the
+    /// program has died of that too, and a shell at a prompt ignores TERM.
+    pub fn signal_for(&self, signal: Signal) -> Signal {
+        if !self.is_shell() || !self.has_ended_child {
+            return signal;
+        }
+        for choice in [signal, Signal::TERM, Signal::HUP] {
+            let is_forgiven = self.program == "bash" && choice == Signal::INT;
+            if !is_forgiven && !process::ignores(self.id.pid, choice) {
+                return choice;
+            }
+        }
+        Signal::KILL
     }
 }
 

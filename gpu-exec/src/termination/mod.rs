@@ -166,12 +166,11 @@ impl Termination {
     }
 
     fn tell(&mut self, one: &Member, turn: Turn, family: &Family) {
-        let signal = if one.would_overlook(self.signal) { Signal::TERM } else { self.signal };
         if one.has_trap() {
             self.end_foreground(one, family);
         }
         self.held.remove(&one.id);
-        self.send_once(one.id, signal, turn);
+        self.send_once(one.id, one.signal_for(self.signal), turn);
         if turn == Turn::Script {
             self.helpers_end_by = Deadline::after(HELPERS_END_WITHIN);
         }
