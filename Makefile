@@ -41,7 +41,7 @@ install: $(built)
 	install -D -m 644 -t "$(share)/zsh/$(if $(filter /usr,$(PREFIX)),vendor-completions,site-functions)" contrib/completions/_*
 	install -D -m 644 -t "$(share)/fish/vendor_completions.d" contrib/completions/*.fish
 	for kind in gates sge slurm; do install -D -m 755 -t "$(share)/gpuutils/$$kind" contrib/$$kind/* || exit; done
-	install -D -m 644 -t "$(share)/doc/gpuutils" README.md LICENSE-APACHE LICENSE-MIT
+	install -D -m 644 -t "$(share)/doc/gpuutils" README.md CHANGELOG.md LICENSE-APACHE LICENSE-MIT
 	install -D -m 644 -t "$(share)/doc/gpuutils/docs" docs/*.md
 	install -D -m 644 packaging/tmpfiles.conf "$(root)/lib/tmpfiles.d/gpuutils.conf"
 	install -D -m 644 -t "$(root)/lib/systemd/system" contrib/systemd/gpu-reap.service

@@ -1,7 +1,6 @@
 //! The command line.
 
 use crate::rules::Strictness;
-use crate::shell::Prelude;
 use gpu_core::cli::select::SelectArgs;
 use gpu_core::config::Config;
 use gpu_core::config::{ConfigArgs, duration_with_unit, positive_duration};
@@ -10,7 +9,6 @@ use gpu_core::{Note, Tag, parse_duration};
 use std::ffi::OsString;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
-use std::rc::Rc;
 use std::time::Duration;
 
 const USAGE: &str = "gpu-exec [OPTIONS] [--] COMMAND...
@@ -93,7 +91,7 @@ pub struct Args {
     #[arg(long, value_name = "CMD")]
     pub notify_command: Option<String>,
     /// Run a shell command a line, as many at once as fit; `-` is stdin
-    #[arg(long, value_name = "FILE", conflicts_with = "command", help_heading = "Batches")]
+    #[arg(long, value_name = "FILE", help_heading = "Batches")]
     pub batch: Option<PathBuf>,
     /// Hold at most this many devices at once
     #[arg(long, value_name = "N", help_heading = "Batches")]
@@ -119,9 +117,6 @@ pub struct Args {
     /// The command and its arguments
     #[arg(trailing_var_arg = true, hide = true)]
     pub command: Vec<OsString>,
-    /// Only a line of a batch has this, from the set-up lines above it.
-    #[arg(skip)]
-    pub prelude: Option<Rc<Prelude>>,
     /// How often the job has been pre-empted and requeued.
     #[arg(skip)]
     pub restarts: u32,

@@ -14,7 +14,6 @@ use crate::descendants::{Descendants, signal_each};
 use crate::leftovers::Leftovers;
 use crate::limit::limit;
 use crate::log::JobLog;
-use crate::name::command_name;
 use crate::orphans::Orphans;
 use crate::relay::Relay;
 use crate::status::Ending;
@@ -40,6 +39,8 @@ const CLOCK_STEP: Duration = Duration::from_secs(1);
 /// One run of a command.
 pub struct Job<'a> {
     pub id: ClaimId,
+    /// What others see of the command.
+    pub name: Option<String>,
     pub ask: &'a Ask,
     pub allowance: &'a Allowance,
     pub args: &'a Args,
@@ -105,11 +106,7 @@ pub fn run(
     let purpose = Purpose {
         origin: Origin::Exec,
         lease: None,
-        label: Label {
-            tag: args.tag.clone(),
-            note: args.note.clone(),
-            command: command_name(args),
-        },
+        label: Label { tag: args.tag.clone(), note: args.note.clone(), command: job.name.clone() },
         process: ProcessId::of(Pid::this()),
         startup_time: args.startup_time(&site.config),
     };
@@ -238,7 +235,7 @@ fn start_and_supervise(
 ) -> Result<Supervised> {
     let args = job.args;
     let words = if args.shell {
-        shell::command(&site.config, args.prelude.as_deref(), &args.command)
+        shell::command(&shell::chosen(&site.config), &args.command)
     } else {
         args.command.clone()
     };
@@ -250,7 +247,7 @@ fn start_and_supervise(
     let signals = Signals::take(countdown.until)?;
     let redirected = job.log.map(JobLog::redirect_for_now).transpose()?;
     // Unless others use it, the probe now ends beside the job rather than after it.
-    let spawned = site.probe.stop_during(|| spawn::spawn(&words, variables, held.lock()));
+    let spawned = site.probe.stop_during(|| spawn::spawn(&words, variables, Some(held.lock())));
     drop(redirected);
     let command = match spawned? {
         Ok(command) => command,

@@ -30,7 +30,7 @@ mod termination;
 mod words;
 
 #[cfg(fuzzing)]
-pub use {args::Args, batch::lines::Splitter, batch::task::Parser};
+pub use {args::Args, batch::lines::Splitter, batch::parser::Parser};
 
 use anyhow::{Result, bail, ensure};
 #[cfg(not(fuzzing))]

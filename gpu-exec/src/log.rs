@@ -1,6 +1,7 @@
 //! The files that keep a job's output.
 
 use crate::args::Args;
+use crate::words;
 use anyhow::{Context, Result, anyhow};
 use gpu_core::sys::text::{join, printable};
 use gpu_core::sys::{file, host_name};
@@ -36,17 +37,30 @@ pub fn default_folder() -> Result<PathBuf> {
 
 /// The line that starts each run's stderr in a log: what ran, where and when. Stdout gets none,
 /// since programs read that.
-pub fn heading(claim: &Claim, command: &str) -> String {
+pub fn heading(id: &ClaimId, claim: Option<&Claim>, command: &[u8]) -> String {
     let folder = std::env::current_dir().unwrap_or_default();
+    let gpus = claim.map(|claim| format!(" GPU {}", claim.indices())).unwrap_or_default();
     let line = format!(
-        "gpu-exec: {:.0}: job {} on {} GPU {} in {}: {command}",
+        "gpu-exec: {:.0}: job {id} on {}{gpus} in {}: {}",
         Timestamp::now(),
-        claim.id,
         host_name(),
-        claim.indices(),
-        folder.display()
+        folder.display(),
+        String::from_utf8_lossy(&without_values(command))
     );
     printable(&line).into_owned()
+}
+
+/// Variables are how people keep secrets out of `ps`, so they stay out of logs too.
+fn without_values(line: &[u8]) -> Vec<u8> {
+    let mut shown = line.to_vec();
+    for command in words::commands(line).unwrap_or_default().iter().rev() {
+        let keywords = command.words.iter().take_while(|it| words::is_keyword(it)).count();
+        for word in words::assignments(&command.words[keywords..]).iter().rev() {
+            let name = words::assigned_by(word).unwrap_or_default();
+            shown.splice(words::place_of(word, line), format!("{name}=…").into_bytes());
+        }
+    }
+    shown
 }
 
 /// The command as one would type it.
@@ -55,7 +69,13 @@ pub fn command_line(args: &Args) -> String {
     if args.shell {
         return join(words, " ");
     }
-    join(words.map(|word| shlex::try_quote(&word).unwrap_or_default().into_owned()), " ")
+    join(words.map(|word| quoted(&word)), " ")
+}
+
+/// An assignment is still one once its value has been quoted.
+fn quoted(word: &str) -> String {
+    let start = words::assigned_by(word.as_bytes()).map_or(0, |name| name.len() + 1);
+    format!("{}{}", &word[..start], shlex::try_quote(&word[start..]).unwrap_or_default())
 }
 
 impl JobLog {
@@ -82,7 +102,10 @@ impl JobLog {
     }
 
     pub fn begin_run(&self, claim: &Claim, command: &str) -> Result<()> {
-        let written = file::append_line(&self.stderr, heading(claim, command).as_bytes());
+        let written = file::append_line(
+            &self.stderr,
+            heading(&claim.id, Some(claim), command.as_bytes()).as_bytes(),
+        );
         written.with_context(|| format!("cannot write {}.err", self.stem.display()))
     }
 

@@ -3,22 +3,16 @@
 use crate::command::is_executable;
 use gpu_core::config::Config;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-/// What the shell runs before the command line.
-pub struct Prelude {
-    /// This ends with a newline.
-    pub script: OsString,
-    /// The value of `$0`, where the script needs one.
-    pub script_name: Option<PathBuf>,
+pub fn chosen(config: &Config) -> PathBuf {
+    config.shell.clone().unwrap_or_else(default)
 }
 
 /// Returns the program and arguments that run `words` as one command line.
-pub fn command(config: &Config, prelude: Option<&Prelude>, words: &[OsString]) -> Vec<OsString> {
-    let shell = config.shell.clone().unwrap_or_else(default);
-    let mut line = prelude.map(|prelude| prelude.script.clone()).unwrap_or_default();
-    line.push(words.join(OsStr::new(" ")));
-    let mut command = vec![shell.clone().into()];
+pub fn command(shell: &Path, words: &[OsString]) -> Vec<OsString> {
+    let line = words.join(OsStr::new(" "));
+    let mut command = vec![shell.into()];
     // Under ssh, bash reads ~/.bashrc even for `-c`, and that could reset the job's devices.
     if shell.ends_with("bash") {
         command.push("--norc".into());
@@ -29,12 +23,11 @@ pub fn command(config: &Config, prelude: Option<&Prelude>, words: &[OsString]) -
         command.push("--".into());
     }
     command.push(line);
-    command.extend(prelude.and_then(|prelude| prelude.script_name.clone()).map(OsString::from));
     command
 }
 
 /// Returns bash where it is installed, since people write their command lines in it.
-fn default() -> PathBuf {
+pub fn default() -> PathBuf {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
     folders

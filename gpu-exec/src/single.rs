@@ -107,7 +107,8 @@ impl Single {
         let mut detached =
             caller.zip(log).map(|(caller, log)| Detached { caller, log, has_said_why: args.quiet });
         let listener = detached.as_mut().map(|it| it as &mut dyn Listener);
-        let job = Job { id, ask, allowance, args, log, before_release: None };
+        let job =
+            Job { id, name: command_name(args), ask, allowance, args, log, before_release: None };
         job::run(&mut self.site, &job, listener, |claim| {
             self.claim = Some(claim.clone());
             let Some(log) = log else { return Ok(()) };

@@ -21,7 +21,7 @@ struct Launch {
     program: *const c_char,
     argv: Vec<*const c_char>,
     envp: Vec<*const c_char>,
-    lock: c_int,
+    lock: Option<c_int>,
     /// This is set by the child, which shares our memory until it has called exec.
     errno: c_int,
 }
@@ -31,7 +31,7 @@ struct Launch {
 pub fn spawn(
     words: &[OsString],
     mut variables: Vec<(OsString, OsString)>,
-    lock: BorrowedFd<'_>,
+    lock: Option<BorrowedFd<'_>>,
 ) -> Result<io::Result<Pid>> {
     let command = Command::of(words);
     for (name, value) in &command.variables {
@@ -55,7 +55,7 @@ pub fn spawn(
         program: program.as_ptr(),
         argv: pointers(&words),
         envp: pointers(&variables),
-        lock: lock.as_raw_fd(),
+        lock: lock.map(|lock| lock.as_raw_fd()),
         errno: 0,
     };
     // For a script without `#!`, execvpe copies the argument pointers onto the stack.
@@ -89,8 +89,10 @@ extern "C" fn become_command(launch: *mut c_void) -> c_int {
     unsafe {
         let launch = &mut *launch.cast::<Launch>();
         // The copy is not close-on-exec, so a killed wrapper leaves the claim with the job.
-        if libc::fcntl(launch.lock, libc::F_DUPFD, HIGH_DESCRIPTOR) == -1 {
-            libc::fcntl(launch.lock, libc::F_SETFD, 0);
+        if let Some(lock) = launch.lock
+            && libc::fcntl(lock, libc::F_DUPFD, HIGH_DESCRIPTOR) == -1
+        {
+            libc::fcntl(lock, libc::F_SETFD, 0);
         }
         for fd in (0..3).filter(|fd| entry.closed[*fd]) {
             libc::close(fd as c_int);

@@ -21,6 +21,7 @@ use crate::sys::file;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek};
 
@@ -32,7 +33,7 @@ const LONGEST_LINE: u64 = 16 << 10;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JournalLine {
     version: u32,
-    time: Timestamp,
+    pub time: Timestamp,
     /// The job's key, which is the same in every run.
     pub job: Fingerprint,
     pub line: usize,
@@ -50,24 +51,44 @@ pub struct JournalLine {
     peak_mem_mib: Option<Mib>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     cancelled: bool,
+    /// Only the line of an end has this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Inputs>,
+}
+
+/// What a job's result depended on, beyond its key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Inputs {
+    /// This sums up the batch's folder, and the variables that the line took from it.
+    pub surroundings: Fingerprint,
+    /// Each file that its shell sourced, with the content. That is unknown if the file was written
+    /// while the job ran.
+    pub sourced: BTreeMap<String, Option<Fingerprint>>,
 }
 
 impl JournalLine {
-    /// Says that this process is starting a job under `claim`.
-    pub fn start(job: Fingerprint, line: usize, log: String, claim: &Claim) -> Self {
+    /// Says that this process is starting a job with this ID, which has a claim unless it needs no GPU.
+    pub fn start(
+        job: Fingerprint,
+        line: usize,
+        log: String,
+        id: ClaimId,
+        claim: Option<&Claim>,
+    ) -> Self {
         Self {
             version: VERSION,
             time: Timestamp::now(),
             job,
             line,
             log,
-            claim: claim.id.clone(),
+            claim: id,
             wrapper: ProcessId::of(Pid::this()),
             status: None,
-            tag: claim.label.tag.clone(),
-            devices: Some(claim.indices()),
+            tag: claim.and_then(|claim| claim.label.tag.clone()),
+            devices: claim.map(Claim::indices),
             peak_mem_mib: None,
             cancelled: false,
+            inputs: None,
         }
     }
 

@@ -90,7 +90,7 @@ pub(crate) fn is_deleted(file: &File) -> bool {
 }
 
 /// Makes a file that has no name and lies on no disk.
-pub(crate) fn in_memory() -> io::Result<File> {
+pub fn in_memory() -> io::Result<File> {
     // nix would call glibc's wrapper, which came only in 2.27.
     Ok(rustix::fs::memfd_create("gpuutils", rustix::fs::MemfdFlags::CLOEXEC)?.into())
 }

@@ -1,5 +1,6 @@
 //! The tasks that are still to run, and what earlier runs have made of them.
 
+use super::inputs;
 use super::journal::Journal;
 use super::tally::Tally;
 use super::task::{Class, Task};
@@ -38,21 +39,50 @@ impl Backlog {
         self.pending.len() + self.inherited.len()
     }
 
-    pub fn admit(&mut self, task: Task, tally: &mut Tally) {
+    /// Returns whether the task will run though the journal says that it has succeeded.
+    pub fn admit(&mut self, task: Task, tally: &mut Tally) -> bool {
         let last = self.journal.as_ref().and_then(|journal| journal.last(&task));
-        match last.map(|known| known.status) {
-            Some(None) => self.inherited.push(task),
-            Some(Some(0)) if self.resume => tally.skipped += 1,
-            _ => self.pending.push_back(task),
+        let status = last.map(|known| known.status);
+        if status == Some(None) {
+            self.inherited.push(task);
+        } else if !self.skip(&task, tally) {
+            self.pending.push_back(task);
+            return status == Some(Some(0));
         }
+        false
     }
 
-    /// Takes out the first task that is of none of these classes, and that no `wait` holds back.
-    /// `under_way` is the earliest stage among the tasks that have been taken out and not ended.
-    pub fn next_unlike(&mut self, classes: &[Class], under_way: Option<usize>) -> Option<Task> {
-        let stages = self.pending.iter().chain(&self.inherited).map(|task| task.stage);
-        let stage = stages.chain(under_way).min()?;
-        let due = self.pending.iter().enumerate().filter(|(_, task)| task.stage == stage);
+    /// Counts the task as done, if `--resume` allows that.
+    fn skip(&self, task: &Task, tally: &mut Tally) -> bool {
+        let last = self.journal.as_ref().and_then(|journal| journal.last(task));
+        let Some(done) = last.filter(|last| self.resume && last.status == Some(0)) else {
+            return false;
+        };
+        if let Some(change) = done.inputs.as_ref().and_then(|it| inputs::change(task, it)) {
+            tally.warn_once(&format!(
+                "running again what has succeeded, since {change} has changed"
+            ));
+            return false;
+        }
+        tally.skipped += 1;
+        true
+    }
+
+    /// Takes out the first task that is of none of these classes, and that no other holds back.
+    /// `under_way` has the tasks that have been taken out, and whether each has started.
+    pub fn next_unlike(&mut self, classes: &[Class], under_way: &[(&Task, bool)]) -> Option<Task> {
+        let pending = self.pending.iter().map(|task| (task, false));
+        let inherited = self.inherited.iter().map(|task| (task, true));
+        let mut stage = usize::MAX;
+        let mut last_line = usize::MAX;
+        for (task, has_started) in pending.chain(inherited).chain(under_way.iter().copied()) {
+            stage = stage.min(task.stage);
+            if task.holds_the_script(has_started) {
+                last_line = last_line.min(task.line);
+            }
+        }
+        let pending = self.pending.iter().enumerate();
+        let due = pending.filter(|(_, task)| task.stage == stage && task.line <= last_line);
         let (position, _) =
             due.take(LOOK_AHEAD).find(|(_, task)| !classes.contains(&task.class))?;
         self.pending.remove(position)
@@ -71,9 +101,8 @@ impl Backlog {
         self.inherited = running;
         journal.catch_up()?;
         for task in ended.into_iter().rev() {
-            match journal.last(&task).and_then(|known| known.status) {
-                Some(0) if self.resume => tally.skipped += 1,
-                _ => self.pending.push_front(task),
+            if !self.skip(&task, tally) {
+                self.pending.push_front(task);
             }
         }
         if !self.inherited.is_empty() {

@@ -1,11 +1,12 @@
 //! What can be found out about a file's lines before any of them starts.
 
 use super::input::Input;
-use super::task::{Class, Parser, Task};
+use super::parser::Parser;
+use super::task::{Class, Order, Task};
 use super::wrapper::Common;
 use crate::allowance;
 use crate::args::Args;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use gpu_core::journal::Roster;
 use gpu_core::sys::Uid;
 use gpu_core::{Host, Inventory, Site, resolve};
@@ -14,7 +15,7 @@ use std::collections::HashMap;
 
 #[derive(Default)]
 pub struct Checked {
-    pub advice: Vec<String>,
+    pub notes: Vec<&'static str>,
     /// This has every job of the file, if the batch has a log folder.
     pub roster: Roster,
     /// The first task of each class, and how many the class has.
@@ -33,21 +34,21 @@ pub fn lines(input: &mut Input, args: &Args, common: &Common) -> Result<Checked>
     let (mut parser, mut checked) =
         (Parser::new(args.clone(), gpu_core::Vendor::of(&common.config)), Checked::default());
     input.check(|line| {
-        let parsed = parser.parse(line)?;
-        checked.advice.extend(parsed.advice);
-        let Some(task) = parsed.task else { return Ok(false) };
+        let Some(task) = parser.parse(line)? else { return Ok(false) };
         if common.config.max_timeout.is_some() {
             allowance::check(&task.args()?, &common.config)
                 .with_context(|| format!("line {}", task.line))?;
         }
         if args.log_dir.is_some() {
-            task.enrol(&mut checked.roster, &common.names);
+            common.names.enrol(&task, &mut checked.roster);
         }
-        checked.classes.entry(task.class).or_insert((task, 0)).1 += 1;
+        if task.needs_claim {
+            checked.classes.entry(task.class).or_insert((task, 0)).1 += 1;
+        }
         Ok(true)
     })?;
     if !args.follow {
-        checked.advice.extend(parser.finish());
+        checked.notes = parser.finish()?;
     }
     Ok(checked)
 }
@@ -88,6 +89,11 @@ impl Checked {
             Some(format!("{}{others} cannot run here: {:#}", task.title(), refusal(task, &host)?))
         };
         let reasons: Vec<_> = classes.iter().filter_map(describe).collect();
+        if let Some(reason) = reasons.first()
+            && classes[0].0.order != Order::Any
+        {
+            bail!("{reason}; later lines of a script may need it, so none was started");
+        }
         Ok(Hopeless { is_every_line: reasons.len() == all, reasons })
     }
 }

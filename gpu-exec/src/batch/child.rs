@@ -34,6 +34,7 @@ pub struct Child {
     pub was_told_to_end: bool,
     pub is_failing: bool,
     pub is_cancelled: bool,
+    pub reached_end: bool,
     /// The rule for which `--enforce` ended the job.
     pub broke: Option<Cause>,
     pub peak: Option<Mib>,
@@ -117,6 +118,7 @@ impl Child {
             was_told_to_end: false,
             is_failing: false,
             is_cancelled: false,
+            reached_end: false,
             broke: None,
             peak: None,
             preempted_by: None,
@@ -166,6 +168,7 @@ impl Child {
                 Event::Stopped(Cause::Cancelled) => self.is_cancelled = true,
                 Event::Stopped(cause) => self.broke = Some(cause),
                 Event::Peak(peak) => self.peak = Some(peak),
+                Event::ReachedEnd => self.reached_end = true,
                 Event::NoRoom => self.found_no_room = true,
                 Event::ToldToEnd => self.was_told_to_end = true,
                 Event::Preempted(asker) => self.preempted_by = Some(asker),

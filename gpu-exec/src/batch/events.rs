@@ -31,6 +31,8 @@ pub enum Event {
     ToldToEnd,
     /// The job was ended in order to yield to this user.
     Preempted(Uid),
+    /// The shell came to the end of the line, so a script would go on.
+    ReachedEnd,
     /// The job has ended, but the journal could not take the line that says so.
     Unrecorded(JournalLine),
 }

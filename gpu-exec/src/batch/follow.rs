@@ -11,6 +11,7 @@ use gpu_core::Fingerprint;
 use gpu_core::sys::Uid;
 use gpu_core::sys::wait::Deadline;
 use std::fs::{File, Metadata};
+use std::io::Seek;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -25,17 +26,20 @@ pub enum Change {
     Rewritten(Vec<u8>),
     /// The last line has had no newline for two looks.
     Unfinished,
-    /// The file cannot be followed any more, for this reason.
-    Gone(anyhow::Error),
+    /// The file cannot be followed any more, for this reason. These bytes had no newline yet.
+    Gone(anyhow::Error, Vec<u8>),
 }
 
 pub struct Follower {
     pub path: PathBuf,
+    /// What was last found at the path. Lines may be added just before it is removed.
+    file: File,
     owner: u32,
     /// The file's inode, length and mtime when it was last read.
     version: Option<(u64, u64, SystemTime)>,
     taken: usize,
     taken_fingerprint: Fingerprint,
+    unfinished: Vec<u8>,
     is_unfinished: bool,
     next_look: Deadline,
     give_up: Deadline,
@@ -43,13 +47,15 @@ pub struct Follower {
 
 impl Follower {
     /// Takes the whole lines among `content`, and cuts the rest off.
-    pub fn new(path: &Path, metadata: &Metadata, content: &mut Vec<u8>) -> Self {
+    pub fn new(path: &Path, file: File, metadata: &Metadata, content: &mut Vec<u8>) -> Self {
         let mut follower = Self {
             path: path.into(),
+            file,
             owner: metadata.uid(),
             version: None,
             taken: 0,
             taken_fingerprint: Fingerprint::of(&[]),
+            unfinished: Vec::new(),
             is_unfinished: false,
             next_look: Deadline::after(LOOK_EVERY),
             give_up: Deadline::Never,
@@ -60,8 +66,8 @@ impl Follower {
 
     fn take(&mut self, content: &mut Vec<u8>) {
         let whole = content.iter().rposition(|byte| b"\r\n".contains(byte)).map_or(0, |at| at + 1);
-        self.is_unfinished = !content[whole..].trim_ascii().is_empty();
-        content.truncate(whole);
+        self.unfinished = content.split_off(whole);
+        self.is_unfinished = !self.unfinished.trim_ascii().is_empty();
         (self.taken, self.taken_fingerprint) = (whole, Fingerprint::of(content));
     }
 
@@ -75,17 +81,19 @@ impl Follower {
             return None;
         }
         self.next_look = Deadline::after(LOOK_EVERY);
-        let read = match self.read_if_changed() {
-            Ok(read) => read,
-            Err(error) => {
+        let reopened = self.reopen();
+        let mut content = match (self.read_if_changed(), reopened) {
+            (Ok(Some(content)), _) => content,
+            (Ok(None), Ok(())) => {
+                self.give_up = Deadline::Never;
+                return std::mem::take(&mut self.is_unfinished).then_some(Change::Unfinished);
+            }
+            (Err(error), _) | (_, Err(error)) => {
                 self.give_up = self.give_up.min(Deadline::after(GONE_AFTER));
-                return self.give_up.passed().then_some(Change::Gone(error));
+                return self.give_up.passed().then(|| Change::Gone(error, self.unfinished.clone()));
             }
         };
         self.give_up = Deadline::Never;
-        let Some(mut content) = read else {
-            return std::mem::take(&mut self.is_unfinished).then_some(Change::Unfinished);
-        };
         let known = self.taken;
         let starts_alike =
             content.get(..known).map(Fingerprint::of) == Some(self.taken_fingerprint);
@@ -97,18 +105,25 @@ impl Follower {
         })
     }
 
-    fn read_if_changed(&mut self) -> Result<Option<Vec<u8>>> {
+    fn reopen(&mut self) -> Result<()> {
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&self.path)?;
         let found = file.metadata()?;
         ensure!(found.is_file(), "it is no longer a file");
         // In /tmp, anybody could put commands under the name of a file that has been removed.
         let is_trusted = [self.owner, Uid::effective().0, Uid::ROOT.0].contains(&found.uid());
         ensure!(is_trusted, "another user has replaced it");
+        self.file = file;
+        Ok(())
+    }
+
+    fn read_if_changed(&mut self) -> Result<Option<Vec<u8>>> {
+        let found = self.file.metadata()?;
         let version = Some((found.ino(), found.len(), found.modified()?));
         if version == self.version {
             return Ok(None);
         }
-        let content = read_whole(file)?;
+        self.file.rewind()?;
+        let content = read_whole(&self.file)?;
         self.version = version;
         Ok(Some(content))
     }

@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 const LARGEST_FILE: usize = 64 << 20;
@@ -26,9 +27,13 @@ pub struct Input {
     splitter: Splitter,
     /// This watches the file for more lines, until it has gone.
     pub follower: Option<Follower>,
+    /// Its lines may be read more than once.
+    pub was_followed: bool,
+    /// It is a file that not everybody may read.
+    pub is_private: bool,
 }
 
-pub fn read_whole(source: File) -> Result<Vec<u8>> {
+pub fn read_whole(source: &File) -> Result<Vec<u8>> {
     let bytes = file::read_capped(source, LARGEST_FILE)?;
     // Other files pass through as bytes, since a command may name a file in any encoding.
     if let [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] = bytes[..] {
@@ -57,9 +62,16 @@ impl Input {
             if !metadata.is_file() && !args.detach {
                 return Ok(Self { source: Some(source), ..Self::default() });
             }
-            let mut bytes = read_whole(source)?;
-            let follower = args.follow.then(|| Follower::new(path, &metadata, &mut bytes));
-            Ok(Self { stored: bytes.into(), follower, ..Self::default() })
+            let mut bytes = read_whole(&source)?;
+            let follower = args.follow.then(|| Follower::new(path, source, &metadata, &mut bytes));
+            let is_private = metadata.is_file() && metadata.mode() & 0o004 == 0;
+            Ok(Self {
+                stored: bytes.into(),
+                follower,
+                was_followed: args.follow,
+                is_private,
+                ..Self::default()
+            })
         };
         open().map_err(|error| {
             anyhow::anyhow!(
@@ -99,6 +111,13 @@ impl Input {
     /// Returns the lines among more bytes of a followed file.
     pub fn split(&mut self, bytes: &[u8]) -> Vec<Line> {
         self.splitter.feed(bytes)
+    }
+
+    /// Ends the input, and returns a last line that had no newline.
+    pub fn close(&mut self) -> Vec<Line> {
+        self.source = None;
+        self.follower = None;
+        self.splitter.finish()
     }
 
     /// Makes the next bytes the top of the file.

@@ -2,8 +2,9 @@
 //!
 //! A job's own wrapper appends one line before the job starts, and another with its status when it
 //! ends. Both carry the job's key, which is the same in every run. The last line with a key thus
-//! tells a later run what to do. With status 0, `--resume` skips the job. With another status, or
-//! with no line, the job runs. With a start but no end it may still be running, so the later run
+//! tells a later run what to do. With status 0, `--resume` skips the job, unless its inputs have
+//! changed. With another status, or with no line, the job runs.
+//! With a start but no end it may still be running, so the later run
 //! waits until its wrapper and its claim have gone, and then reads the journal again.
 
 use super::task::Task;
@@ -14,6 +15,7 @@ use gpu_core::{Fingerprint, cli};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 pub struct Journal {
@@ -21,6 +23,8 @@ pub struct Journal {
     /// The journal is locked through this for as long as the runner lives. No child keeps this
     /// descriptor.
     reader: Reader,
+    /// The batch's file is private.
+    is_private: bool,
     last: HashMap<Fingerprint, JournalLine>,
     logs: HashMap<String, Fingerprint>,
 }
@@ -34,13 +38,17 @@ pub struct Log {
     pub name: String,
 }
 
-pub fn open(path: &Path) -> Result<File> {
-    let opened = File::options().read(true).append(true).create(true).open(path);
+fn open(path: &Path) -> Result<File> {
+    open_with_mode(path, 0o666)
+}
+
+fn open_with_mode(path: &Path, mode: u32) -> Result<File> {
+    let opened = File::options().read(true).append(true).create(true).mode(mode).open(path);
     opened.with_context(|| format!("cannot write {}", path.display()))
 }
 
 impl Journal {
-    pub fn open(folder: &Path) -> Result<Self> {
+    pub fn open(folder: &Path, is_private: bool) -> Result<Self> {
         std::fs::create_dir_all(folder).map_err(|error| {
             anyhow::anyhow!("cannot make {}: {error}; choose another --log-dir", folder.display())
         })?;
@@ -67,6 +75,7 @@ impl Journal {
         let mut journal = Self {
             folder: folder.into(),
             reader: Reader::new(file),
+            is_private,
             last: HashMap::new(),
             logs: HashMap::new(),
         };
@@ -97,6 +106,12 @@ impl Journal {
         self.last.get(&task.key)
     }
 
+    /// Opens a file for messages. A shell quotes its line in those, as when a program is killed, so
+    /// the file is as private as the batch's own.
+    pub fn open_messages(&self, name: &str) -> Result<File> {
+        open_with_mode(&self.folder.join(name), if self.is_private { 0o600 } else { 0o666 })
+    }
+
     /// Opens the task's logs to append. They keep their name when the line moves, and never take
     /// that of another job.
     pub fn log(&mut self, task: &Task) -> Result<Log> {
@@ -111,7 +126,7 @@ impl Journal {
         let stdout = open(&self.folder.join(format!("{name}.out")))?;
         Ok(Log {
             stdout,
-            stderr: open(&stderr_path)?,
+            stderr: self.open_messages(&format!("{name}.err"))?,
             journal: open(&self.folder.join(NAME))?,
             stderr_path,
             name,

@@ -1,8 +1,9 @@
 //! From bytes, as they come, to a batch's logical lines.
 
+use crate::words::commands;
 use anyhow::{Result, anyhow};
 
-/// A line and its set-up become one argument of the shell, which Linux limits to twice this.
+/// A line becomes a variable of the shell, which Linux limits to twice this.
 pub const LONGEST_LINE: usize = 64 << 10;
 const BOM: &[u8] = b"\xEF\xBB\xBF";
 
@@ -11,16 +12,22 @@ pub struct Line {
     /// A line that is continued has the number of its first part.
     pub number: usize,
     pub text: Result<Vec<u8>>,
+    /// Its parts were joined as they look, and not as bash would join them.
+    pub is_mended: bool,
 }
 
-/// Drops comments and blank lines, joins continuations, and takes LF, CRLF or CR as a line's end.
+/// Drops blank lines, joins continuations, and takes LF, CRLF or CR as a line's end.
 #[derive(Default)]
 pub struct Splitter {
     physical: Vec<u8>,
-    continued: Option<(usize, Vec<u8>)>,
+    /// The parts so far of a line that is continued, and its number.
+    logical: Vec<u8>,
+    continued: Option<usize>,
+    is_mended: bool,
     lines_read: usize,
     after_return: bool,
-    overflowed: bool,
+    /// A line was too long. It may never end, so nothing more is read.
+    has_given_up: bool,
 }
 
 impl Splitter {
@@ -28,9 +35,16 @@ impl Splitter {
         let mut lines = Vec::new();
         for &byte in bytes {
             match (byte, std::mem::replace(&mut self.after_return, byte == b'\r')) {
+                _ if self.has_given_up => break,
                 (b'\n', true) => {}
                 (b'\n' | b'\r', _) => lines.extend(self.end_physical()),
-                _ if self.physical.len() > LONGEST_LINE => self.overflowed = true,
+                _ if self.logical.len() + self.physical.len() >= LONGEST_LINE => {
+                    self.has_given_up = true;
+                    let number = self.continued.take().unwrap_or(self.lines_read + 1);
+                    let most = LONGEST_LINE >> 10;
+                    let text = Err(anyhow!("longer than {most} KiB; put the command in a script"));
+                    lines.push(Line { number, text, is_mended: false });
+                }
                 _ => self.physical.push(byte),
             }
         }
@@ -38,8 +52,8 @@ impl Splitter {
     }
 
     pub fn finish(&mut self) -> Vec<Line> {
-        // The second call closes a continuation that the last line left open.
-        [self.end_physical(), self.end_physical()].into_iter().flatten().collect()
+        // The last newline closes a continuation that the last line left open.
+        self.feed(b"\r\n\n")
     }
 
     fn end_physical(&mut self) -> Option<Line> {
@@ -49,33 +63,37 @@ impl Splitter {
         let text = physical.strip_prefix(BOM).unwrap_or(&physical);
         // Blanks after a backslash cannot be seen, and would make two jobs of one.
         let trimmed = text.trim_ascii_end();
-        let continues = trimmed.iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
-        let is_comment = trimmed.trim_ascii_start().starts_with(b"#");
-        if is_comment && (continues || self.continued.is_none()) {
-            self.overflowed &= self.continued.is_some();
+        let mut continues = trimmed.iter().rev().take_while(|it| **it == b'\\').count() % 2 == 1;
+        // In a list, one of a command's parts can be switched off.
+        if continues && self.continued.is_some() && trimmed.trim_ascii_start().starts_with(b"#") {
+            self.is_mended = true;
             return None;
         }
-        let (number, mut logical) = self.continued.take().unwrap_or((self.lines_read, Vec::new()));
-        if !is_comment {
-            logical.extend_from_slice(&trimmed[..trimmed.len() - usize::from(continues)]);
-        }
-        self.overflowed |= logical.len() > LONGEST_LINE;
-        logical.truncate(LONGEST_LINE);
-        if continues {
-            self.continued = Some((number, logical));
-            return None;
-        }
-        let text = match logical.trim_ascii() {
-            _ if std::mem::take(&mut self.overflowed) => {
-                Err(anyhow!("longer than {} KiB; put the command in a script", LONGEST_LINE >> 10))
+        let number = self.continued.take().unwrap_or(self.lines_read);
+        self.logical.extend_from_slice(&trimmed[..trimmed.len() - usize::from(continues)]);
+        if continues && self.logical.iter().any(|byte| b"#'".contains(byte)) {
+            // A backslash means nothing in a comment, or between single quotes.
+            match commands(&[&self.logical[..], b" word"].concat()) {
+                Some(found) => {
+                    continues = found.last().is_some_and(|last| last.span.end > self.logical.len())
+                }
+                None => self.is_mended |= commands(&[&self.logical[..], b"'"].concat()).is_some(),
             }
+        }
+        if continues {
+            self.is_mended |= trimmed.len() < text.len();
+            self.continued = Some(number);
+            return None;
+        }
+        let is_mended = std::mem::take(&mut self.is_mended);
+        let text = match std::mem::take(&mut self.logical).trim_ascii() {
             [] => return None,
             text if text.contains(&0) => {
                 Err(anyhow!("it holds a NUL byte; save the file as plain text"))
             }
             text => Ok(text.to_vec()),
         };
-        Some(Line { number, text })
+        Some(Line { number, text, is_mended })
     }
 }
 
@@ -95,7 +113,8 @@ mod tests {
                 .into_iter()
                 .map(|line| (line.number, String::from_utf8(line.text.unwrap()).unwrap()))
                 .collect();
-            assert_eq!(lines, [(2, "a   b".into()), (6, "c\\\\".into()), (7, "d".into())]);
+            let expected = [(1, "# note"), (2, "a   b"), (6, "c\\\\"), (7, "d")];
+            assert_eq!(lines, expected.map(|(number, text)| (number, text.into())));
         }
     }
 }

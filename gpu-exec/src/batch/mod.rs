@@ -10,25 +10,28 @@ mod avoid;
 mod backlog;
 mod check;
 mod child;
+mod chore;
 mod events;
 mod flags;
 mod follow;
+mod grammar;
 mod input;
+mod inputs;
 mod journal;
 pub mod lines;
 mod names;
 mod notice;
 mod outlet;
 mod output;
+pub mod parser;
+mod program;
 mod room;
 mod runner;
-mod script;
 mod set_up;
 mod steering;
 mod suspects;
 mod tally;
-pub mod task;
-mod variables;
+mod task;
 mod wrapper;
 
 use crate::args::Args;
@@ -50,8 +53,15 @@ use wrapper::Common;
 
 /// In the log folder, this file takes what a detached runner says itself.
 const MESSAGES: &str = "batch.log";
+/// So many kinds of hopeless line are named. A generated batch may have thousands.
+const MOST_REASONS: usize = 10;
 
 pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
+    ensure!(
+        args.command.is_empty(),
+        "a batch takes no command or arguments; export a variable for its lines instead. {}",
+        parser::ways_out(&args)
+    );
     ensure!(
         path.as_os_str() != "-" || args.select.lists_on_stdin() == 0,
         "the batch and a list cannot both come from stdin; give the list in its flag"
@@ -101,10 +111,12 @@ fn prepare(
     mut common: Common,
     caller: Option<Caller>,
 ) -> Result<Runner> {
-    let warn = |warning: &String| cli::warn(format_args!("{}: {warning}", path.display()));
+    let warn = |warning: &str| cli::warn(format_args!("{}: {warning}", path.display()));
     let mut checked =
         check::lines(&mut input, args, &common).with_context(|| path.display().to_string())?;
-    checked.advice.iter().for_each(warn);
+    if !args.quiet {
+        checked.notes.iter().for_each(|note| warn(note));
+    }
 
     // The host is checked once here, since trouble with it would otherwise fail each line in turn.
     let mut site = Site::new(common.config.clone());
@@ -122,12 +134,13 @@ fn prepare(
         let hopeless = checked.against_host(&mut site, &gpus, args, &common)?;
         (gpus, hopeless)
     };
-    hopeless.reasons.iter().take(task::MOST_ADVICE).for_each(warn);
+    hopeless.reasons.iter().take(MOST_REASONS).for_each(|reason| warn(reason));
     if hopeless.is_every_line && args.detach {
         bail!("no line of {} can run here, so the batch was not started", path.display());
     }
 
-    let mut journal = args.log_dir.as_deref().map(Journal::open).transpose()?;
+    let mut journal =
+        args.log_dir.as_deref().map(|it| Journal::open(it, input.is_private)).transpose()?;
     let (mut roster, mut folder) = (None, None);
     if let Some(journal) = &mut journal {
         checked.roster.begin(&journal.folder.clone(), journal.position()?, args.resume);
@@ -149,7 +162,7 @@ fn prepare(
         }
     }
     if let (Some(caller), Some(journal)) = (caller, &journal) {
-        let messages = journal::open(&journal.folder.join(MESSAGES))?;
+        let messages = journal.open_messages(MESSAGES)?;
         caller.let_go(&messages)?;
         cli::warn(format_args!("{:.0}: batch {id} of {}", jiff::Timestamp::now(), path.display()));
     }

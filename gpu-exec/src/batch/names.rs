@@ -7,7 +7,9 @@
 use super::task::Task;
 use crate::args::Args;
 use crate::job;
+use gpu_core::journal::Roster;
 use gpu_core::{ClaimId, Label, Tag};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 /// This leaves room in a tag for a line's number.
@@ -39,6 +41,12 @@ impl Names {
     pub fn label(&self, args: &Args) -> Label {
         let tag = self.tag.clone().or_else(|| self.file.parse().ok());
         Label { tag, note: args.note.clone(), command: Some(self.file.clone()) }
+    }
+
+    /// Puts the task on the roster, for `gpu-ls batch`.
+    pub fn enrol(&self, task: &Task, roster: &mut Roster) {
+        let tag = self.tag(task.tag.as_ref(), task.line);
+        roster.add(self.line_id(task), task.line, Some(task.key), tag, task.command.as_bytes());
     }
 
     pub fn line_id(&self, task: &Task) -> ClaimId {

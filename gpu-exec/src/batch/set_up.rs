@@ -1,74 +1,61 @@
-//! The set-up lines of a batch, which every later line runs again in its own shell.
-//!
-//! A script has one shell, so `cd runs` or `LR=0.1` holds for the lines below it. In a batch each
-//! line has a shell of its own. So set-up is collected here as steps, and a later line's shell runs
-//! those before its command. A check follows each step. It ends the shell if the step has failed,
-//! and undoes any change to the variables that keep the job on its claim.
+//! The set-up that stands above a line, and that the line's shell runs again.
 //!
 //! An assignment is dropped once a later one has replaced it and no remaining step reads it. After
 //! `LR=1`, `train`, `LR=2`, the set-up is only `LR=2`. So a sweep of any length fits in a command
-//! line, and a job keeps its key in the journal when another setting is put in above it.
+//! line, and a job keeps its key in the journal when another setting is put in above it. Journals
+//! store a hash of the steps that remain, so which ones are dropped must never change.
 
-use super::lines::LONGEST_LINE;
-use super::variables::PlainAssignments;
-use crate::shell::Prelude;
-use crate::status::OUR_FAILURE;
-use anyhow::{Result, ensure};
-use gpu_core::{Fingerprint, Inventory, Spelling, Variables, Vendor};
+use crate::words::{commands, is_in_name, split_name};
+use gpu_core::Fingerprint;
 use std::collections::BTreeSet;
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-/// Linux takes an argument of 128 KiB. The line has half of that, less what is added to it.
-const LONGEST_SET_UP: usize = LONGEST_LINE - 1024;
-
 /// A part of a set-up line that succeeds or fails as one, such as `cd a || cd b`.
-struct Step {
-    line: usize,
-    text: Vec<u8>,
+pub struct Step {
+    pub line: usize,
+    pub text: Vec<u8>,
     /// `None` for a step that could read or do anything.
-    assignments: Option<PlainAssignments>,
+    assignments: Option<Assignments>,
 }
 
-/// The set-up as it stands at one place in the batch.
-#[derive(Clone)]
-pub struct Prepared {
-    pub prelude: Rc<Prelude>,
-    /// This depends on the steps alone, and not on the lines where they stand.
-    pub key: Fingerprint,
+/// A command such as `A=1 B=$C` or `export A=1`, which has no other effect and cannot fail.
+struct Assignments {
+    sets: BTreeSet<String>,
+    /// This may have more names than are really read.
+    reads: BTreeSet<String>,
+    exports: bool,
 }
 
+#[derive(Default)]
 pub struct SetUp {
-    batch_file: PathBuf,
-    /// The variables that a job is given or denied in order to keep it on its claim.
-    guarded: Variables,
-    steps: Vec<Step>,
+    steps: Vec<Rc<Step>>,
     /// The lines between two set-up lines share this.
-    prepared: Option<Prepared>,
+    remaining: Option<Rc<[Rc<Step>]>>,
 }
 
 impl SetUp {
-    pub fn new(batch_file: &Path, vendor: &Vendor) -> Self {
-        let guarded = vendor.variables(&[], &Inventory::default(), Spelling::Safest);
-        Self { batch_file: batch_file.into(), guarded, steps: Vec::new(), prepared: None }
+    pub fn add(&mut self, line: usize, text: &[u8]) {
+        self.steps.push(Rc::new(Step { line, text: text.into(), assignments: assignments(text) }));
+        self.remaining = None;
     }
 
-    pub fn add(&mut self, line: usize, step: &[u8]) {
-        self.steps.push(Step { line, text: step.into(), assignments: PlainAssignments::of(step) });
-        self.prepared = None;
+    pub fn ends_with(&self, text: &[u8]) -> bool {
+        self.steps.last().is_some_and(|step| step.text == text)
     }
 
-    /// Returns what the next job has to run first, or `None` if there has been no set-up.
-    pub fn prepare(&mut self) -> Result<Option<Prepared>> {
-        if self.prepared.is_none() && !self.steps.is_empty() {
+    /// Returns what the next job has to run first.
+    pub fn steps(&mut self) -> Rc<[Rc<Step>]> {
+        if self.remaining.is_none() {
             self.drop_replaced_assignments();
-            let texts: Vec<&[u8]> = self.steps.iter().map(|step| &step.text[..]).collect();
-            let key = Fingerprint::of(&texts.join(&b'\n'));
-            self.prepared = Some(Prepared { prelude: Rc::new(self.prelude()?), key });
         }
-        Ok(self.prepared.clone())
+        Rc::clone(self.remaining.get_or_insert_with(|| self.steps[..].into()))
+    }
+
+    /// This depends on the steps alone, and not on the lines where they stand.
+    pub fn key(&mut self) -> Option<Fingerprint> {
+        let steps = self.steps();
+        let texts: Vec<&[u8]> = steps.iter().map(|step| &step.text[..]).collect();
+        (!texts.is_empty()).then(|| Fingerprint::of(&texts.join(&b'\n')))
     }
 
     /// Goes through the steps backwards, with the variables that are set again before any use.
@@ -76,7 +63,7 @@ impl SetUp {
         let (mut replaced, mut exported) = (BTreeSet::new(), BTreeSet::new());
         self.steps.reverse();
         self.steps.retain(|step| {
-            let Some(PlainAssignments { sets, reads, exports }) = &step.assignments else {
+            let Some(Assignments { sets, reads, exports }) = &step.assignments else {
                 replaced.clear();
                 exported.clear();
                 return true;
@@ -93,40 +80,27 @@ impl SetUp {
         });
         self.steps.reverse();
     }
+}
 
-    fn prelude(&self) -> Result<Prelude> {
-        let (mut save, mut restore) = (String::new(), String::new());
-        for (name, _) in &self.guarded.set {
-            save += &format!("gpu_exec_{name}=${name}; ");
-            restore += &format!("export {name}=\"$gpu_exec_{name}\"; ");
+fn assignments(text: &[u8]) -> Option<Assignments> {
+    let [command] = &commands(text)?[..] else { return None };
+    let exports = command.is("export");
+    let mut found = Assignments { sets: BTreeSet::new(), reads: BTreeSet::new(), exports };
+    for word in &command.words[usize::from(exports)..] {
+        let (name, rest) = split_name(word);
+        let value = rest.strip_prefix(b"=")?;
+        // Commands, arithmetic, `${A?}`, `${!A}`, `${A=1}` and `~` reach beyond the word.
+        let special: &[u8] = if value.contains(&b'{') { b"`([~?!=" } else { b"`([~" };
+        if value.iter().any(|byte| special.contains(byte)) {
+            return None;
         }
-        for name in &self.guarded.unset {
-            restore += &format!("unset {name}; ");
+        found.sets.insert(name);
+        if value.contains(&b'$') {
+            let names = value.split(|byte| !is_in_name(byte));
+            found.reads.extend(names.map(|name| String::from_utf8_lossy(name).into()));
         }
-        let mut script = format!(
-            "{save}gpu_exec_check() {{ [ \"$1\" = 0 ] || \
-             {{ echo \"gpu-exec: not run, since the set-up on line $2 failed\" >&2; \
-             exit {OUR_FAILURE}; }}; {restore}}}\n"
-        )
-        .into_bytes();
-        for Step { line, text, .. } in &self.steps {
-            // Joining these with `||` would switch `set -e` off inside a sourced file.
-            script.extend(text);
-            script.extend(format!("; gpu_exec_check \"$?\" {line}\n").bytes());
-        }
-        ensure!(
-            script.len() <= LONGEST_SET_UP,
-            "the set-up above it comes to more than {} KiB; move that to a file and source it, \
-             or start each line with its own set-up and `&&`",
-            LONGEST_SET_UP >> 10
-        );
-        // The shell also puts `$0` in its messages, with line numbers that are not the file's.
-        // So it is given the file's name only for set-up such as `cd "$(dirname "$0")"`.
-        let text = String::from_utf8_lossy(&script);
-        let wants_name = text.contains("$0") || text.contains("${0");
-        let script_name = wants_name.then(|| self.batch_file.clone());
-        Ok(Prelude { script: OsString::from_vec(script), script_name })
     }
+    Some(found)
 }
 
 #[cfg(test)]
@@ -134,12 +108,11 @@ mod tests {
     use super::*;
 
     fn remaining(steps: &str) -> String {
-        let mut set_up = SetUp::new("jobs".as_ref(), &Vendor::default());
+        let mut set_up = SetUp::default();
         for step in steps.split("; ") {
             set_up.add(1, step.as_bytes());
         }
-        set_up.prepare().unwrap();
-        let texts: Vec<_> = set_up.steps.iter().map(|step| step.text.clone()).collect();
+        let texts: Vec<_> = set_up.steps().iter().map(|step| step.text.clone()).collect();
         String::from_utf8(texts.join(&b"; "[..])).unwrap()
     }
 

@@ -2,7 +2,6 @@
 
 use super::avoid::Avoid;
 use super::child::{Child, Run};
-use super::script::Role;
 use super::suspects::{FAILURES_IN_A_ROW, Suspects, Verdict};
 use super::tally::Tally;
 use super::task::Task;
@@ -45,7 +44,7 @@ impl Steering {
 
     /// Takes note of a job that ended in a way for which its devices could be to blame or thank.
     pub fn note_end(&mut self, task: &Task, run: &Run, succeeded: bool) {
-        if task.role != Role::Job {
+        if task.is_chore {
             return;
         }
         if succeeded || run.is_past_start_up() {
@@ -66,7 +65,7 @@ impl Steering {
         for child in children {
             let Some(run) = &child.run else { continue };
             self.last_busy = Instant::now();
-            if child.task.role != Role::Job {
+            if child.task.is_chore {
                 continue;
             }
             if run.is_past_start_up() {

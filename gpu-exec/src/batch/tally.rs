@@ -45,6 +45,12 @@ pub struct Totals {
     pub peak: Option<Mib>,
 }
 
+impl Totals {
+    pub fn lines(&self) -> usize {
+        self.succeeded + self.failed + self.cancelled + self.skipped + self.not_run
+    }
+}
+
 impl Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} succeeded, {} failed", self.succeeded, self.failed)?;

@@ -1,27 +1,25 @@
 //! One line of a batch that is to run: its command, its flags and its identity.
 
-use super::flags::{self, BatchFlags, LineFlags};
-use super::lines::Line;
-use super::names::Names;
-use super::script::{self, Role};
-use super::set_up::SetUp;
-use super::variables::LostVariables;
+use super::flags::BatchFlags;
+use super::program::Program;
 use crate::args::Args;
-use crate::shell::Prelude;
-use anyhow::{Context, Result};
-use gpu_core::cli::select::ListArg;
+use anyhow::Result;
 use gpu_core::config::Config;
-use gpu_core::journal::Roster;
 use gpu_core::sys::Uid;
-use gpu_core::{Fingerprint, Size, Tag, Uuid, Vendor};
-use std::collections::HashMap;
+use gpu_core::{Fingerprint, Size, Tag, Uuid};
 use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::rc::Rc;
 
-/// So many lines get advice of their own. A generated batch may have thousands of one kind.
-pub const MOST_ADVICE: usize = 10;
-const LONGEST_QUOTE: usize = 40;
+/// How a task stands to the lines around it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    /// It is in a list, where a line that fits may pass one that must wait.
+    Any,
+    /// It is in a script and ends in `&`, so the next line follows once it has started.
+    Background,
+    /// It is in a script, and the next line follows once it has ended.
+    Foreground,
+}
 
 #[derive(Clone)]
 pub struct Task {
@@ -30,12 +28,17 @@ pub struct Task {
     pub number: usize,
     /// This is the same in every run, wherever the line has moved to.
     pub key: Fingerprint,
+    /// With the same key, a job in other surroundings would give other results.
+    pub surroundings: Fingerprint,
     /// This is the line's own tag, since the batch's would give every job the same name.
     pub tag: Option<Tag>,
+    /// This is the command as it was written.
     pub command: OsString,
-    /// The set-up that its shell runs before the command.
-    pub prelude: Option<Rc<Prelude>>,
-    pub role: Role,
+    pub program: Rc<Program>,
+    pub order: Order,
+    /// It cannot be using a GPU, as `mkdir logs` cannot, so its result says nothing of one.
+    pub is_chore: bool,
+    pub needs_claim: bool,
     /// How many `wait` lines come before it. It starts once every earlier stage has ended.
     pub stage: usize,
     batch: Rc<BatchFlags>,
@@ -70,6 +73,39 @@ impl Class {
 }
 
 impl Task {
+    /// The caller fills in what it has read of the line.
+    pub fn new(
+        line: usize,
+        batch: Rc<BatchFlags>,
+        flags: Vec<OsString>,
+        program: Program,
+    ) -> Result<Self> {
+        let unknown = Fingerprint::of(&[]);
+        let mut task = Self {
+            line,
+            number: line,
+            key: unknown,
+            surroundings: unknown,
+            tag: None,
+            command: OsString::new(),
+            program: Rc::new(program),
+            order: Order::Any,
+            is_chore: false,
+            needs_claim: true,
+            stage: 0,
+            batch,
+            flags,
+            whole: false,
+            class: Class(unknown),
+            retried: 0,
+            restarts: 0,
+            failed_on: Vec::new(),
+            takes_any_device: false,
+        };
+        task.class = Class::of(&task.args()?, &[])?;
+        Ok(task)
+    }
+
     /// Returns the task's tag, or else a name made from its line number.
     pub fn name(&self) -> String {
         self.tag.as_ref().map_or_else(|| format!("line-{}", self.line), ToString::to_string)
@@ -86,10 +122,13 @@ impl Task {
         self.retried as usize + self.restarts as usize
     }
 
-    /// Puts the task on the roster, for `gpu-ls batch`.
-    pub fn enrol(&self, roster: &mut Roster, names: &Names) {
-        let tag = names.tag(self.tag.as_ref(), self.line);
-        roster.add(names.line_id(self), self.line, Some(self.key), tag, self.command.as_bytes());
+    /// Whether the lines below this one have to wait for it.
+    pub fn holds_the_script(&self, has_started: bool) -> bool {
+        match self.order {
+            Order::Any => false,
+            Order::Background => !has_started && self.earlier_runs() == 0,
+            Order::Foreground => true,
+        }
     }
 
     pub fn args(&self) -> Result<Args> {
@@ -133,160 +172,5 @@ impl Task {
 
     pub fn on_any_device(self) -> Self {
         Self { takes_any_device: true, ..self }
-    }
-}
-
-pub struct Parsed {
-    /// This is `None` for a line that is no job, such as `wait`.
-    pub task: Option<Task>,
-    /// A warning that the line will not do what it did in a script.
-    pub advice: Option<String>,
-}
-
-pub struct Parser {
-    batch: Rc<BatchFlags>,
-    /// How often each command has been seen: a line may be repeated on purpose.
-    repeats: HashMap<Fingerprint, u64>,
-    stage: usize,
-    set_up: SetUp,
-    vendor: Vendor,
-    lost_variables: LostVariables,
-    open_blocks: usize,
-    /// The first line since the last job that has sourced a file.
-    unused_source: Option<usize>,
-    advised: usize,
-}
-
-impl Parser {
-    pub fn new(batch: Args, vendor: Vendor) -> Self {
-        Self {
-            set_up: SetUp::new(batch.batch.as_deref().unwrap_or("-".as_ref()), &vendor),
-            vendor,
-            batch: Rc::new(BatchFlags::new(batch)),
-            repeats: HashMap::new(),
-            stage: 0,
-            lost_variables: LostVariables::default(),
-            open_blocks: 0,
-            unused_source: None,
-            advised: 0,
-        }
-    }
-
-    /// Returns a parser for the same batch that is at the top of the file.
-    pub fn fresh(&self) -> Self {
-        Self::new(self.batch.args.clone(), self.vendor.clone())
-    }
-
-    /// Returns the warning that is due when the input has ended, if there is one.
-    pub fn finish(&mut self) -> Option<String> {
-        let line = self.unused_source.take()?;
-        Some(format!(
-            "line {line} is taken for set-up, and is not run since no job follows it; \
-             if it is a job, start it with `-- `"
-        ))
-    }
-
-    pub fn parse(&mut self, line: Line) -> Result<Parsed> {
-        self.read(line.number, line.text).with_context(|| format!("line {}", line.number))
-    }
-
-    fn read(&mut self, line: usize, text: Result<Vec<u8>>) -> Result<Parsed> {
-        let text = text?;
-        // A line that starts with flags, or with a bare `--`, is meant as a job whatever it holds.
-        let is_marked = text.starts_with(b"-");
-        let (flags, written) =
-            if is_marked { flags::split(&text)? } else { (Vec::new(), &text[..]) };
-        let line_flags = if flags.is_empty() { None } else { Some(self.batch.with(&flags)?) };
-        let mut reading =
-            script::read(written, self.open_blocks, &self.vendor.choosing_variables());
-        self.open_blocks = reading.open_blocks;
-        self.stage += usize::from(reading.waits);
-        if is_marked && [Role::SetUp, Role::Skipped, Role::Wait].contains(&reading.role) {
-            (reading.role, reading.advice) = (Role::Chore, None);
-        }
-        let advice = reading.advice.and_then(|advice| self.advise(line, written, &advice));
-        let is_set_up = reading.role == Role::SetUp;
-        if reading.role != Role::Wait
-            && let Err(error) = self.lost_variables.check(line, written, is_set_up)
-        {
-            // A pipe goes on after a bad line, but no later line may run without its set-up.
-            if is_set_up {
-                self.set_up.add(line, b"false");
-            }
-            return Err(error);
-        }
-        if is_set_up {
-            for step in reading.steps {
-                self.set_up.add(line, written[step].trim_ascii());
-            }
-            if reading.sources {
-                self.unused_source.get_or_insert(line);
-            }
-        }
-        if [Role::SetUp, Role::Skipped, Role::Wait].contains(&reading.role) {
-            return Ok(Parsed { task: None, advice });
-        }
-        self.unused_source = None;
-        let set_up = self.set_up.prepare()?;
-        let key = self.key(line_flags.as_ref(), written, set_up.as_ref().map(|it| it.key))?;
-        let args = line_flags.as_ref().map_or(&self.batch.args, |flags| &flags.merged);
-        let task = Task {
-            line,
-            number: line,
-            key,
-            class: Class::of(args, &[])?,
-            tag: line_flags.and_then(|flags| flags.own.tag),
-            command: OsString::from_vec(reading.command),
-            prelude: set_up.map(|set_up| set_up.prelude),
-            role: reading.role,
-            stage: self.stage,
-            batch: Rc::clone(&self.batch),
-            flags,
-            whole: false,
-            retried: 0,
-            restarts: 0,
-            failed_on: Vec::new(),
-            takes_any_device: false,
-        };
-        Ok(Parsed { task: Some(task), advice })
-    }
-
-    /// Returns what identifies a job from run to run. Journals store this, so the way it is made
-    /// must never change. It takes the command as it was written.
-    fn key(
-        &mut self,
-        flags: Option<&LineFlags>,
-        written: &[u8],
-        set_up: Option<Fingerprint>,
-    ) -> Result<Fingerprint> {
-        let mut identity = Vec::new();
-        if let Some(LineFlags { own, .. }) = flags {
-            // These flags make another experiment of the same command. Memory and limits do not.
-            let devices = own.select.devices.as_ref().map(ListArg::read).transpose()?;
-            let experiment = (&own.tag, own.select.count, devices, &own.select.model);
-            if experiment != (&None, None, None, &None) {
-                identity = serde_json::to_vec(&experiment)?;
-            }
-        }
-        identity.extend([&[0][..], written, &[0]].concat());
-        if let Some(set_up) = set_up {
-            identity.extend(format!("{set_up}\0").bytes());
-        }
-        let repeats = self.repeats.entry(Fingerprint::of(&identity)).or_default();
-        *repeats += 1;
-        identity.extend(repeats.to_string().bytes());
-        Ok(Fingerprint::of(&identity))
-    }
-
-    fn advise(&mut self, line: usize, written: &[u8], advice: &str) -> Option<String> {
-        self.advised += 1;
-        if self.advised > MOST_ADVICE {
-            return (self.advised == MOST_ADVICE + 1)
-                .then(|| format!("line {line} has such trouble too; later ones are not listed"));
-        }
-        let written = String::from_utf8_lossy(written);
-        let start: String = written.chars().take(LONGEST_QUOTE).collect();
-        let cut = if start.len() < written.len() { "…" } else { "" };
-        Some(format!("line {line} (`{start}{cut}`) {advice}"))
     }
 }

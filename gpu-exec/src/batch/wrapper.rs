@@ -9,11 +9,14 @@ use super::avoid::Avoid;
 use super::events::{Event, Reporter};
 use super::journal::{Log, is_out_of_room};
 use super::names::Names;
-use super::task::Task;
+use super::program::Notes;
+use super::task::{Order, Task};
+use super::{chore, inputs};
 use crate::args::Args;
-use crate::job::{self, Job};
-use crate::log;
+use crate::job::{self, Job, Report};
+use crate::name::command_name;
 use crate::status::Ending;
+use crate::{log, shell};
 use anyhow::{Result, ensure};
 use gpu_core::config::Config;
 use gpu_core::journal::JournalLine;
@@ -27,6 +30,7 @@ use std::fs::File;
 use std::io;
 use std::num::NonZeroU32;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 /// A runner that has been killed or suspended delays the release of a failed job by this much.
@@ -97,34 +101,31 @@ impl Wrapper<'_> {
 
     /// Returns the line's status.
     pub fn run(&self) -> Result<u8> {
-        let command = vec![self.task.command.clone()];
-        let prelude = self.task.prelude.clone();
-        let mut args = Args { command, prelude, shell: true, quiet: false, ..self.task.args()? };
+        let written =
+            Args { command: vec![self.task.command.clone()], shell: true, ..self.task.args()? };
+        let name = command_name(&written);
+        let mut site = Site::new(self.common.config.clone());
+        let notes = Notes::new()?;
+        let shell = match self.task.order {
+            Order::Any => shell::chosen(&site.config),
+            // A script has said what it is written for.
+            _ => shell::default(),
+        };
+        let file = written.batch.clone().unwrap_or_default();
+        let command = self.task.program.command(&shell, site.probe.vendor(), &notes, &file);
+        let mut args = Args { command, shell: false, quiet: false, ..written };
         (args.requeue, args.restarts) = (args.preemptible, self.task.restarts);
         args.tag = self.common.names.tag(self.task.tag.as_ref(), self.task.line);
-        let mut site = Site::new(self.common.config.clone());
-        let mut ask = args.select.ask(&site.config, Uid::effective())?;
-        ask.selection.terms.caps.extend(self.common.cap);
-        ask.deadline = self.common.deadline;
-        ask.selection.terms.timing.deadline = self.common.public_deadline;
-        let allowance = job::plan(&mut site, &mut ask, &args)?;
-        site.probe.share();
-        self.avoid.narrow(&mut ask, &mut site)?;
-        let mut start = None;
-        let listener = &mut self.reporter.clone();
-        let before_release = |ending| self.await_go_ahead(ending);
-        let job = Job {
-            id: self.common.names.run_id(self.task),
-            ask: &ask,
-            allowance: &allowance,
-            args: &args,
-            log: None,
-            before_release: Some(&before_release),
+        let (report, start) = if self.task.needs_claim {
+            self.run_under_claim(&mut site, &args, name)?
+        } else {
+            let start = self.begin(None)?;
+            (chore::run(&args, site.probe.vendor(), self.common.deadline)?, start)
         };
-        let report = job::run(&mut site, &job, Some(listener), |granted| {
-            start = self.begin(granted)?;
-            Ok(())
-        })?;
+        let (sourced, reached_end) = notes.read();
+        if reached_end && matches!(report.ending, Ending::Exited(_)) {
+            self.reporter.send(&Event::ReachedEnd);
+        }
         if report.was_told_to_end {
             self.reporter.send(&Event::ToldToEnd);
         }
@@ -138,11 +139,13 @@ impl Wrapper<'_> {
         }
         let status = report.ending.code(args.conflict_exit_code);
         if let (Some(log), Some(start)) = (self.log, start) {
-            let line = start.ended(
+            let inputs = inputs::of_run(self.task, sourced, start.time);
+            let mut line = start.ended(
                 status,
                 report.peak,
                 report.ending == Ending::Stopped(Cause::Cancelled),
             );
+            line.inputs = Some(inputs);
             // On a full disk the job's status still stands, and the runner writes the line later.
             if line.append_to(&log.journal).is_err() {
                 self.reporter.send(&Event::Unrecorded(line));
@@ -151,12 +154,45 @@ impl Wrapper<'_> {
         Ok(status)
     }
 
+    fn run_under_claim(
+        &self,
+        site: &mut Site,
+        args: &Args,
+        name: Option<String>,
+    ) -> Result<(Report, Option<JournalLine>)> {
+        let mut ask = args.select.ask(&site.config, Uid::effective())?;
+        ask.selection.terms.caps.extend(self.common.cap);
+        ask.deadline = self.common.deadline;
+        ask.selection.terms.timing.deadline = self.common.public_deadline;
+        let allowance = job::plan(site, &mut ask, args)?;
+        site.probe.share();
+        self.avoid.narrow(&mut ask, site)?;
+        let mut start = None;
+        let listener = &mut self.reporter.clone();
+        let before_release = |ending| self.await_go_ahead(ending);
+        let job = Job {
+            id: self.common.names.run_id(self.task),
+            name,
+            ask: &ask,
+            allowance: &allowance,
+            args,
+            log: None,
+            before_release: Some(&before_release),
+        };
+        let report = job::run(site, &job, Some(listener), |granted| {
+            start = self.begin(Some(granted))?;
+            Ok(())
+        })?;
+        Ok((report, start))
+    }
+
     /// Returns the line that it has put in the journal, if there is one.
-    fn begin(&self, claim: &Claim) -> Result<Option<JournalLine>> {
+    fn begin(&self, claim: Option<&Claim>) -> Result<Option<JournalLine>> {
         ensure!(self.token.take(), "called off");
         // The journal comes first, because the job may then outlive the runner.
         let start = self.log.map(|log| self.record_start(log, claim)).transpose()?;
-        let devices = claim.devices.iter().map(|slot| slot.uuid.clone()).collect();
+        let devices =
+            claim.iter().flat_map(|it| &it.devices).map(|slot| slot.uuid.clone()).collect();
         self.reporter.send(&Event::Started(devices));
         outlive_parent();
         dup2_stdout(&self.stdout)?;
@@ -164,8 +200,10 @@ impl Wrapper<'_> {
         Ok(start)
     }
 
-    fn record_start(&self, log: &Log, claim: &Claim) -> Result<JournalLine> {
-        let start = JournalLine::start(self.task.key, self.task.line, log.name.clone(), claim);
+    fn record_start(&self, log: &Log, claim: Option<&Claim>) -> Result<JournalLine> {
+        let id = self.common.names.run_id(self.task);
+        let heading = log::heading(&id, claim, self.task.command.as_bytes());
+        let start = JournalLine::start(self.task.key, self.task.line, log.name.clone(), id, claim);
         let stderr = File::from(self.stderr.try_clone()?);
         if let Err(error) = start.append_to(&log.journal) {
             if is_out_of_room(&error) {
@@ -174,7 +212,6 @@ impl Wrapper<'_> {
             return Err(error);
         }
         // The journal says that the job has started, so it does, with its heading or without.
-        let heading = log::heading(claim, &self.task.command.to_string_lossy());
         let _ = file::append_line(&stderr, heading.as_bytes());
         if let Ok(headed) = stderr.metadata() {
             self.reporter.send(&Event::Headed(headed.len()));

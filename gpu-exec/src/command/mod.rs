@@ -8,8 +8,8 @@ mod fault;
 pub use fault::Fault;
 
 use crate::args::Args;
-use crate::words::split_name;
-use anyhow::{Result, ensure};
+use crate::words::{self, split_name};
+use anyhow::{Result, bail, ensure};
 use gpu_core::cli::progress::Progress;
 use gpu_core::{Event, Listener, cli};
 use nix::unistd::{AccessFlags, access};
@@ -85,14 +85,23 @@ pub fn is_executable(file: &Path) -> bool {
 
 /// Refuses words that no wait could make into a command that runs on its claim.
 pub fn check_words(args: &Args, vendor: &gpu_core::Vendor) -> Result<()> {
-    if args.shell {
-        return Ok(());
-    }
-    let command = Command::of(&args.command);
-    ensure!(!command.words.is_empty(), "no command after the variables; add one");
-    for name in vendor.choosing_variables() {
-        ensure!(
-            command.variable(name).is_none(),
+    let choosing = vendor.choosing_variables();
+    let line = args.command.join(OsStr::new(" "));
+    let mut names = Vec::new();
+    let words = if args.shell {
+        let commands = words::commands(line.as_bytes()).unwrap_or_default();
+        commands.into_iter().next().unwrap_or_default().words
+    } else {
+        let command = Command::of(&args.command);
+        ensure!(!command.words.is_empty(), "no command after the variables; add one");
+        names.extend(command.variables.iter().map(|(name, _)| name.to_string_lossy().into_owned()));
+        command.words.iter().map(|word| word.as_bytes()).collect()
+    };
+    names.extend(
+        words::device_choices(&words, &choosing).into_iter().filter_map(words::assigned_by),
+    );
+    if let Some(name) = names.iter().find(|name| choosing.contains(&name.as_str())) {
+        bail!(
             "setting {name} would take the job off the GPUs that it claims; choose them with -d LIST"
         );
     }

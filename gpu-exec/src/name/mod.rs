@@ -7,7 +7,7 @@
 mod launchers;
 
 use crate::args::Args;
-use crate::words::{self, assigned_by, is_among, redirects};
+use crate::words::{self, assigned_by, is_among, is_keyword, redirects};
 use gpu_core::sys::text;
 use std::path::Path;
 
@@ -15,8 +15,6 @@ use std::path::Path;
 const MOST_WORDS: usize = 64;
 const SHELLS: &str = "sh bash dash zsh ksh";
 const SCRIPT_ENDINGS: [&str; 5] = [".py", ".sh", ".bash", ".jl", ".R"];
-/// These words of the shell's grammar stand before a command.
-const KEYWORDS: &str = "! { } do done if then else elif fi while until";
 /// These commands prepare for the work or tidy up after it.
 const CHORES: &str = ": [ cat cp date echo exit false for hostname kill ln ls mkdir mv nvidia-smi \
                       printf pwd read rm sleep source . tee test touch trap true wait";
@@ -45,9 +43,9 @@ fn names_in_line(script: &str) -> Vec<String> {
     for line in script.replace("\\\n", "").lines() {
         let Some(commands) = words::commands(line.as_bytes()) else { break };
         for mut command in commands {
-            let keywords = command.words.iter().take_while(|word| is_among(word, KEYWORDS)).count();
+            let keywords = command.words.iter().take_while(|word| is_keyword(word)).count();
             command.words.drain(..keywords);
-            if command.is("case [[") {
+            if command.is("case") {
                 return names;
             }
             if !command.sets_up() {

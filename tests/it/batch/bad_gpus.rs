@@ -87,7 +87,7 @@ fn a_sweep_whose_every_line_fails_blames_no_gpu() {
 fn a_line_that_names_a_dropped_gpu_still_gets_it_and_can_clear_it() {
     let rig = host_with_bad_gpu(2);
     let_all_go(&rig);
-    let lines = lines(6) + "wait\n-d 0 -- test $CUDA_VISIBLE_DEVICES = 0\n";
+    let lines = lines(6) + "wait\n-d 0 -- printenv CUDA_VISIBLE_DEVICES | grep -qx 0\n";
     let end = assert_ends(rig.batch("--retries 1 --max-gpus 1", lines), 0, "7 succeeded, 0 failed");
     assert!(end.stderr.contains(DROPPED) && end.stderr.contains("using GPU 0 again"), "{end:?}");
     assert!(!end.stderr.contains("may be broken"), "{end:?}");

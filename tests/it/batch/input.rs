@@ -3,16 +3,29 @@
 use super::*;
 
 #[test]
-fn lines_run_as_they_come_down_a_pipe_and_a_bad_one_stops_no_other() {
+fn lines_run_as_they_come_down_a_pipe_until_a_bad_one_ends_it() {
     let rig = host(1);
     let mut batch = rig.tool("gpu-exec --batch -").start();
     batch.send("cat; echo one\necho t");
     assert_eq!(batch.line(), "[line-1] one");
-    batch.send("wo\n--bogus -- true\n");
+    batch.send("wo\nfor r in a; do\necho body\ndone\n");
     assert_eq!(batch.line(), "[line-2] two");
-    batch.says("line 3");
-    batch.send("echo last");
-    assert_eq!(assert_ends(batch, 1, "3 succeeded, 1 failed").stdout, "[line-4] last\n");
+    batch.says("reading no further: line 3");
+    // It ends though the pipe is still open.
+    batch.exit();
+    assert_eq!(assert_ends(batch, 1, "2 succeeded, 1 failed").stdout, "");
+}
+
+#[test]
+fn an_endless_line_is_refused_at_the_limit() {
+    let end = host(1).tool("gpu-exec --batch /dev/zero").run();
+    assert!(end.code() == 125 && end.stderr.contains("line 1: longer than 64 KiB"), "{end:?}");
+}
+
+#[test]
+fn a_backslash_in_a_comment_continues_nothing() {
+    let output = host(1).batch("", "echo a  # --old \\\necho b\n").finish().ok();
+    assert_eq!(output, "[line-1] a\n[line-2] b");
 }
 
 #[test]

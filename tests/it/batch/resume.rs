@@ -105,3 +105,24 @@ fn a_torn_journal_costs_only_the_job_that_it_was_about() {
     assert!(end.stderr.contains("torn lines"), "{end:?}");
     assert_ends(rig.batch(RESUME, lines), 0, "0 succeeded, 0 failed, 2 already done");
 }
+
+#[test]
+fn a_line_runs_again_once_its_variables_its_sourced_files_or_its_folder_have_changed() {
+    let rig = host(1);
+    rig.ok("mkdir other; echo A=1 | tee env.sh other/env.sh >own.sh");
+    rig.write("work/jobs", "echo $LR\n. $TOP/own.sh && true\nD=$SEED\n. ./env.sh\ntrue\n");
+    let resume = |before: &str, summary: &str| {
+        let line = format!(
+            "export TOP=$PWD LR=1 SEED=1; {before}; gpu-exec --batch $TOP/jobs --log-dir $TOP/logs --resume"
+        );
+        assert_ends(rig.sh(&line).start(), 0, summary).stderr
+    };
+    resume(":", "3 succeeded, 0 failed");
+    resume("export UNUSED=1; touch env.sh", "0 succeeded, 0 failed, 3 already done");
+    let one = "1 succeeded, 0 failed, 2 already done";
+    assert!(resume("LR=2", one).contains("the folder or a variable has changed"));
+    resume("LR=2 SEED=2", one);
+    assert!(resume("LR=2 SEED=2; echo A=2 >env.sh", one).contains("/env.sh has changed"));
+    assert!(resume("LR=2 SEED=2; echo A=2 >own.sh", one).contains("/own.sh has changed"));
+    resume("LR=2 SEED=2; cd other", "3 succeeded, 0 failed");
+}

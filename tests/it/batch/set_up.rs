@@ -23,7 +23,6 @@ fn a_line_whose_set_up_fails_is_not_run() {
         ("cd missing", "the set-up on line 1 failed"),
         ("cd missing; A=1", "the set-up on line 1 failed"),
         ("cd missing && A=1", "the set-up on line 1 failed"),
-        ("A=$(false)", "the set-up on line 1 failed"),
         (". ./strict.sh", "missing"),
     ] {
         let batch = rig.batch("", format!("{set_up}\necho ran"));
@@ -49,16 +48,6 @@ fn set_up_cannot_move_a_job_off_its_claim() {
                  echo $A $(printenv CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER)";
     let end = assert_ends(rig.batch("-d 1", lines), 0, "1 succeeded, 0 failed");
     assert_eq!(end.stdout, "[line-3] kept 1 PCI_BUS_ID\n");
-    assert!(end.stderr.contains("cannot change the GPUs of other lines"), "{end:?}");
-}
-
-#[test]
-fn a_value_from_a_command_is_worked_out_for_each_line_after_a_warning() {
-    let rig = host(1);
-    let lines = "N=$(echo >>count; wc -l <count)\necho $N\necho $N";
-    let end = assert_ends(rig.batch("", lines), 0, "2 succeeded, 0 failed");
-    assert_eq!(end.stdout, "[line-2] 1\n[line-3] 2\n");
-    assert!(end.stderr.contains("runs again before each later line"), "{end:?}");
 }
 
 #[test]
@@ -70,15 +59,24 @@ fn a_script_can_change_to_its_own_folder() {
 }
 
 #[test]
-fn a_job_is_listed_by_its_own_command_and_takes_its_shells_place() {
+fn a_job_is_listed_by_its_own_command_and_its_variables_stay_private() {
     let rig = host(1);
-    let batch = rig.batch("", "cd .\nexport TOKEN=secret\nstay a");
+    rig.script("crash", "kill -KILL $$");
+    let secret = format!("secret{}", fastrand::u64(..));
+    let lines =
+        format!("export KEY={secret}\nTOKEN='{secret} b' stay a | cat\nTOKEN={secret} crash");
+    rig.write("work/jobs", lines);
+    let batch =
+        rig.sh("chmod 600 jobs; umask 022; exec gpu-exec --batch jobs --log-dir logs").start();
     rig.started(1);
     assert_eq!(rig.column("claims", "command"), "stay");
-    let status = std::fs::read_to_string(format!("/proc/{}/status", rig.pid_of("a"))).unwrap();
-    assert!(status.contains(&format!("PPid:\t{}\n", rig.column("claims", "pid"))), "{status}");
+    assert!(!rig.ok("ps -e -ww -o args").contains(&secret));
+    assert!(rig.read("work/logs/line-2.err").ends_with(": TOKEN=… stay a | cat\n"));
     rig.let_go("a");
-    assert_ends(batch, 0, "1 succeeded, 0 failed");
+    assert_ends(batch, 1, "1 succeeded, 1 failed");
+    assert!(
+        !rig.ok("find logs ../state ../history -type f -perm -044 | xargs cat").contains(&secret)
+    );
 }
 
 #[test]
@@ -109,35 +107,21 @@ fn a_long_sweep_fits_but_set_up_that_only_grows_is_refused_before_anything_start
 #[test]
 fn a_line_that_uses_a_variable_which_cannot_reach_it_is_refused() {
     let rig = host(1);
-    for lines in [
-        "D=runs; mkdir $D",
-        "if true; then D=runs; fi",
-        "if true; then\nD=runs\nelse\nD=other\nfi",
-        "export D=\"runs\nmore\"",
-    ] {
+    for lines in ["D=runs; mkdir $D", "for D in a; do true; done", "true & D=$!"] {
         let end = rig.batch("", format!("{lines}\necho $D/tmp")).finish();
         assert!(end.code() == 125 && end.stderr.contains("$D would be empty"), "{end:?}");
     }
-    let lines = "D=a; echo $D\nD=b; echo $D\nfor D in c; do echo $D; done\necho ${D:-d}";
+    let lines = "D=a; echo $D\nD=b; echo $D\nfor D in c; do echo $D; done\necho '$D'";
     assert_ends(rig.batch("", lines), 0, "4 succeeded, 0 failed");
 }
 
 #[test]
-fn a_pipe_carries_set_up_too_and_points_out_a_sourced_file_that_never_runs() {
+fn a_pipe_carries_set_up_too_and_fails_for_a_sourced_file_that_never_runs() {
     let rig = host(1);
     rig.write("work/job.sh", "echo sourced $A");
     let mut batch = rig.tool("gpu-exec --batch -").start();
-    batch.send("set -u\nA=1\n-- . ./job.sh\npid=$!\necho $A\n. ./job.sh\n");
-    let end = assert_ends(batch, 0, "2 succeeded, 0 failed");
-    assert_eq!(end.stdout, "[line-3] sourced 1\n[line-5] 1\n");
-    assert!(end.stderr.contains("line 6 is taken for set-up"), "{end:?}");
-}
-
-#[test]
-fn no_line_of_a_pipe_runs_after_set_up_that_was_refused() {
-    let rig = host(1);
-    let mut batch = rig.tool("gpu-exec --batch -").start();
-    batch.send("D=runs; mkdir $D\ncd $D\necho ran\n");
-    let end = assert_ends(batch, 1, "1 succeeded, 2 failed");
-    assert!(end.stdout.is_empty() && end.stderr.contains("set-up on line 2 failed"), "{end:?}");
+    batch.send("set -u\nA=1\n-- . ./job.sh\necho $A\n. ./job.sh\n");
+    let end = assert_ends(batch, 1, "2 succeeded, 1 failed");
+    assert_eq!(end.stdout, "[line-3] sourced 1\n[line-4] 1\n");
+    assert!(end.stderr.contains("line 5: no job follows this set-up"), "{end:?}");
 }

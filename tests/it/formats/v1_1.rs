@@ -124,6 +124,8 @@ fn a_stored_log_folder_is_listed_and_resumed() {
          4,last,cancelled,,,,true"
     );
     rig.write("work/again", "");
+    // This is the upgrade step for an `exit` with lines below it, which leaves the job's key alone.
+    rig.ok("sed -i 's/^exit/-- exit/' sweep.txt");
     let done = rig.tool("gpu-exec --batch sweep.txt --log-dir . --resume").run();
     assert!(done.code() == 1 && !done.stderr.contains("torn"), "{done:?}");
     assert_eq!(rows(&rig, "history", "tag,status"), "sweep.txt:2,3\nslow,0\nlast,0");

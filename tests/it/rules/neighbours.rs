@@ -3,7 +3,7 @@
 use super::{ENDED, await_verdict, causes, host, was_spared};
 use crate::rig::*;
 
-const ON_GPU_0: &str = "env CUDA_VISIBLE_DEVICES=0 use-gpu 500";
+const ON_GPU_0: &str = "on 0 use-gpu 500";
 
 /// Starts alice's job, which is a script of this text, and waits for its first line.
 fn alices(rig: &Rig, flags: &str, script: &str) -> Running {
@@ -51,7 +51,7 @@ fn a_job_that_ignores_the_signal_stays_on_another_users_gpu_for_max_grace_only()
 #[ignore = "needs root"]
 fn a_job_that_was_there_first_is_only_warned_but_is_ended_when_it_strays_further() {
     let rig = host(3);
-    let further = "exec env CUDA_VISIBLE_DEVICES=2 use-gpu 500 cat";
+    let further = "exec on 2 use-gpu 500 cat";
     rig.script("first", &format!("echo; read go; {further}"));
     let mut job = alices(&rig, "-d 1", &format!("exec {ON_GPU_0} first"));
     // One share comes before the wrapper has seen its job there, and one after.

@@ -3,14 +3,14 @@
 use super::{ENDED, await_verdict, causes, host, start, was_spared};
 use crate::rig::*;
 
-const ON_GPU_0: &str = "env CUDA_VISIBLE_DEVICES=0 use-gpu 500";
+const ON_GPU_0: &str = "on 0 use-gpu 500";
 
 #[test]
 fn a_job_on_gpus_of_no_other_user_gets_one_warning_that_names_them_and_their_holders() {
     let rig = host(3);
     let _holder = rig.holder("-d 0", "0");
     let owner = rig.column("claims", "user");
-    let mut job = start(&rig, "-d 2 env CUDA_VISIBLE_DEVICES=0,1 use-gpu 500");
+    let mut job = start(&rig, "-d 2 on 0,1 use-gpu 500");
     job.says(&format!(
         "GPU 0 (held by {owner}) and GPU 1 (held by nobody), which it did not claim"
     ));
@@ -47,7 +47,7 @@ fn a_job_on_a_sibling_of_its_mig_instance_is_a_stray() {
     rig.scene(|scene| {
         scene.gpus[0].mig = Some(["MIG-aa", "MIG-bb"].map(instance).map(Some).into())
     });
-    let mut job = start(&rig, "-d MIG-aa --enforce env CUDA_VISIBLE_DEVICES=MIG-bb use-gpu 500");
+    let mut job = start(&rig, "-d MIG-aa --enforce on MIG-bb use-gpu 500");
     assert_eq!(job.exit().code(), Some(ENDED));
 }
 

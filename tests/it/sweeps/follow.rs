@@ -23,15 +23,37 @@ fn a_file_that_is_replaced_or_truncated_runs_only_its_new_lines() {
     rig.until_states("succeeded");
     rig.write("work/jobs", "echo a >> ran\necho b >> ran\n");
     rig.until_states("succeeded succeeded");
-    rig.write("work/jobs", "echo top >> ran\necho a >> ran\necho b >> ran\n--bad -- line\n");
+    rig.write("work/jobs", "echo top >> ran\necho a >> ran\necho b >> ran\n");
     batch.says("has been rewritten");
-    rig.until_states("succeeded succeeded succeeded failed");
+    rig.until_states("succeeded succeeded succeeded");
     rig.ok("echo 'echo c >> ran' > jobs");
-    rig.until_states("succeeded succeeded succeeded succeeded failed");
+    rig.until_states("succeeded succeeded succeeded succeeded");
     rig.ok("rm jobs");
-    assert_ends(batch, 1, "4 succeeded, 1 failed");
+    assert_ends(batch, 0, "4 succeeded, 0 failed");
     assert_eq!(rig.read("work/ran"), "a\nb\ntop\nc\n");
     assert_eq!(rig.ls("history").len(), 4);
+}
+
+#[test]
+fn lines_that_are_added_just_before_the_file_is_removed_still_run() {
+    let rig = host(1);
+    let mut batch = rig.batch("--follow", "echo a\n");
+    batch.line();
+    batch.signal(Signal::SIGSTOP);
+    rig.ok("echo 'echo b' >>jobs; printf 'echo c' >>jobs; rm jobs");
+    batch.signal(Signal::SIGCONT);
+    assert_eq!(assert_ends(batch, 0, "3 succeeded, 0 failed").stdout, "[line-2] b\n[line-3] c\n");
+}
+
+#[test]
+fn a_bad_line_ends_the_following() {
+    let rig = host(1);
+    let mut batch = rig.batch("--follow --log-dir logs", "touch a\n");
+    rig.until_states("succeeded");
+    rig.ok(r"printf 'if false; then\nrm a\nfi\n' >>jobs");
+    batch.says("reading no further: line 2");
+    assert_ends(batch, 1, "1 succeeded, 1 failed");
+    assert!(rig.path("work/a").exists());
 }
 
 #[test]

@@ -6,7 +6,8 @@ use std::os::unix::fs::MetadataExt;
 #[test]
 fn each_line_is_listed_during_the_run_and_after_it() {
     let rig = host(1);
-    let batch = rig.batch("--log-dir logs", "true\nexit 3\n--tag slow -- stay a\n# no\necho b\n");
+    let batch =
+        rig.batch("--log-dir logs", "true\n-- exit 3\n--tag slow -- stay a\n# no\necho b\n");
     rig.until_states("succeeded failed running pending");
     let columns = "line,tag,status,devices,log,command";
     assert_eq!(
@@ -50,7 +51,7 @@ fn a_resumed_batch_shows_what_it_skipped_and_not_the_failures_that_it_will_rerun
 #[test]
 fn a_line_runs_on_without_its_runner_and_has_failed_once_all_of_it_is_killed() {
     let rig = host(1);
-    let mut batch = rig.batch("--log-dir logs", "exec stay a\ntrue\n");
+    let mut batch = rig.batch("--log-dir logs", "stay a\ntrue\n");
     rig.started(1);
     batch.signal(Signal::SIGKILL);
     batch.exit();

@@ -38,7 +38,17 @@ fn leading_assignments_set_variables_as_with_env() {
     rig.tool("gpu-exec PATH=own ls").run().fails(127, "ls: not found");
     rig.tool("gpu-exec KEY=SECRET pyhton").run().fails(127, "gpu-exec: pyhton: not found");
     rig.tool("gpu-exec A=1").run().fails(125, "no command");
-    rig.tool("gpu-exec CUDA_VISIBLE_DEVICES=3 true").run().fails(125, "-d LIST");
+    for words in [
+        "CUDA_VISIBLE_DEVICES=3 true",
+        "env CUDA_VISIBLE_DEVICES=3 true",
+        "nohup /usr/bin/env -i A=1 CUDA_VISIBLE_DEVICES=3 true",
+        "--shell 'A=1 CUDA_VISIBLE_DEVICES=$N true'",
+        "--shell 'export CUDA_VISIBLE_DEVICES=3; true'",
+    ] {
+        rig.tool(&format!("gpu-exec {words}")).run().fails(125, "-d LIST");
+    }
+    rig.ok("gpu-exec --shell 'CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES%%,*} true'");
+    rig.ok("gpu-exec echo CUDA_VISIBLE_DEVICES=3 && gpu-exec env CUDA_VISIBLE_DEVICES= true");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use super::Runner;
 use crate::batch::child::{Child, Run};
 use crate::batch::output::Tail;
 use crate::batch::tally::Failure;
-use crate::batch::task::Task;
+use crate::batch::task::{Order, Task};
 use anyhow::Result;
 use gpu_core::journal::LineState;
 use gpu_core::sys::text::join;
@@ -75,6 +75,18 @@ impl Runner {
         self.tally.fail(failure);
     }
 
+    /// Stops a script at a line whose shell did not come to its end, unless the line runs again.
+    pub(super) fn end_script_at(&mut self, task: &Task) {
+        let runs_again = self.backlog.pending.iter().any(|next| next.number == task.number);
+        if task.order != Order::Foreground || runs_again || !self.launching {
+            return;
+        }
+        if self.to_come() > 0 || self.input.is_open_ended() {
+            self.tally.outlet.warn(format_args!("the script stops at {}", task.title()));
+        }
+        self.stop_launching();
+    }
+
     /// A line whose next try never came has failed. It is not one of those that did not run.
     pub(super) fn give_up_retries(&mut self) {
         for task in std::mem::take(&mut self.backlog.pending) {
@@ -141,14 +153,16 @@ impl Runner {
         if !args.quiet {
             let devices = join(run.devices.iter().map(|device| self.steering.name(device)), ",");
             let how = if cramped {
-                "on a whole GPU".into()
+                " on a whole GPU".into()
+            } else if devices.is_empty() {
+                String::new()
             } else {
-                format!("(it ran on GPU {devices})")
+                format!(" (it ran on GPU {devices})")
             };
             let title = task.title();
             self.tally
                 .outlet
-                .warn(format_args!("{title} failed with status {status}; trying again {how}"));
+                .warn(format_args!("{title} failed with status {status}; trying again{how}"));
         }
         task.next_try(&run.devices, cramped).ok()
     }

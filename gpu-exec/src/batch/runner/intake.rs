@@ -4,7 +4,7 @@ use super::Runner;
 use crate::batch::follow::Change;
 use crate::batch::lines::Line;
 use crate::batch::tally::Failure;
-use crate::batch::task::{Parsed, Task};
+use crate::batch::task::Task;
 use gpu_core::Fingerprint;
 use gpu_core::journal::LineState;
 use std::collections::HashSet;
@@ -15,8 +15,7 @@ const NEXT_EDITION: usize = 1_000_000;
 /// What has been read of a followed file, which may be read again from the top.
 #[derive(Default)]
 pub struct Seen {
-    /// The keys of its jobs, and the text of its bad lines.
-    lines: HashSet<Fingerprint>,
+    keys: HashSet<Fingerprint>,
     numbers: HashSet<usize>,
 }
 
@@ -25,12 +24,12 @@ impl Runner {
         while self.backlog.pending.len() < most_pending
             && let Some(lines) = self.input.next_stored()
         {
-            // These lines were given their advice, and put on the roster, when they were checked.
+            // These lines were put on the roster when they were checked.
             for line in lines {
-                if let Ok(Parsed { task: Some(task), .. }) = self.parser.parse(line) {
+                if let Ok(Some(task)) = self.parser.parse(line) {
                     self.input.jobs_stored -= 1;
                     self.number_if_new(task.key, task.line);
-                    self.backlog.admit(task, &mut self.tally);
+                    self.enqueue(task);
                 }
             }
         }
@@ -41,12 +40,7 @@ impl Runner {
             self.tally.failures.push(Failure::to_start("the rest of the batch".into(), &error));
             Vec::new()
         });
-        lines.into_iter().for_each(|line| self.admit(line));
-        if self.input.fd().is_none()
-            && let Some(advice) = self.parser.finish()
-        {
-            self.tally.outlet.warn(advice);
-        }
+        self.admit(lines);
     }
 
     pub(super) fn follow(&mut self) {
@@ -70,55 +64,77 @@ impl Runner {
                     .tally
                     .note(format_args!("the last line of {file} waits for its newline"));
             }
-            Change::Gone(why) => {
-                self.input.follower = None;
-                return self.tally.note(format_args!("no longer following {file}: {why:#}"));
+            Change::Gone(why, unfinished) => {
+                self.tally.note(format_args!("no longer following {file}: {why:#}"));
+                let mut lines = self.input.split(&unfinished);
+                lines.extend(self.input.close());
+                return self.admit(lines);
             }
         };
-        self.input.split(&bytes).into_iter().for_each(|line| self.admit(line));
+        let lines = self.input.split(&bytes);
+        self.admit(lines);
     }
 
-    /// Takes in a line that nothing has checked yet.
-    fn admit(&mut self, line: Line) {
-        let place = line.number;
-        let text = line.text.as_ref().map_or_else(|_| Vec::new(), Vec::clone);
-        match self.parser.parse(line) {
-            Ok(Parsed { task, advice }) => {
-                advice.inspect(|advice| self.tally.warn_once(advice));
-                if let Some(task) = task {
-                    self.admit_task(task);
-                }
-            }
-            Err(error) => {
-                let Some(number) = self.number_if_new(Fingerprint::of(&text), place) else {
-                    return;
-                };
-                self.tally.outlet.warn(format_args!("{error:#}"));
-                self.tally.failures.push(Failure::to_start(format!("line {place}"), &error));
-                if let Some(roster) = &mut self.roster {
-                    let names = &self.common.names;
-                    roster.add(names.id.part(number), place, None, names.tag(None, place), &text);
-                    roster.mark(names.id.part(number), LineState::Failed, 0, None);
+    /// Takes in lines that nothing has checked yet.
+    fn admit(&mut self, lines: Vec<Line>) {
+        for line in lines {
+            let place = line.number;
+            let text = line.text.as_ref().map_or_else(|_| Vec::new(), Vec::clone);
+            match self.parser.parse(line) {
+                Ok(Some(task)) => self.admit_task(task),
+                Ok(None) => {}
+                Err(error) => {
+                    let number = self.number_if_new(Fingerprint::of(&text), place).unwrap_or(place);
+                    if let Some(roster) = &mut self.roster {
+                        let names = &self.common.names;
+                        let id = names.id.part(number);
+                        roster.add(id.clone(), place, None, names.tag(None, place), &text);
+                        roster.mark(id, LineState::Failed, 0, None);
+                    }
+                    return self.refuse(format!("line {place}"), &error);
                 }
             }
         }
+        if !self.input.is_open_ended() {
+            match self.parser.finish() {
+                Ok(notes) => notes.into_iter().for_each(|note| self.tally.note(note)),
+                Err(error) => self.refuse("the end of the batch".into(), &error),
+            }
+        }
+    }
+
+    /// Ends the input at a bad line, since those below it may count on it.
+    fn refuse(&mut self, what: String, error: &anyhow::Error) {
+        self.input.close();
+        self.is_refused = true;
+        self.tally.outlet.warn(format_args!("reading no further: {error:#}"));
+        self.tally.failures.push(Failure::to_start(what, error));
     }
 
     fn admit_task(&mut self, mut task: Task) {
         let Some(number) = self.number_if_new(task.key, task.line) else { return };
         task.number = number;
         if let Some(roster) = &mut self.roster {
-            task.enrol(roster, &self.common.names);
+            self.common.names.enrol(&task, roster);
         }
-        self.backlog.admit(task, &mut self.tally);
+        self.enqueue(task);
+    }
+
+    fn enqueue(&mut self, task: Task) {
+        let id = self.common.names.line_id(&task);
+        if self.backlog.admit(task, &mut self.tally)
+            && let Some(roster) = &mut self.roster
+        {
+            roster.mark(id, LineState::Pending, 0, None);
+        }
     }
 
     /// Returns the number for a line's ID, or `None` if a followed file has had the line before.
     fn number_if_new(&mut self, key: Fingerprint, line: usize) -> Option<usize> {
-        if self.input.follower.is_none() {
+        if !self.input.was_followed {
             return Some(line);
         }
-        if !self.seen.lines.insert(key) {
+        if !self.seen.keys.insert(key) {
             return None;
         }
         (line..).step_by(NEXT_EDITION).find(|number| self.seen.numbers.insert(*number))

@@ -10,13 +10,14 @@ use super::backlog::Backlog;
 use super::child::Child;
 use super::input::Input;
 use super::journal::{Journal, is_out_of_room};
+use super::parser::Parser;
 use super::room::Room;
 use super::steering::Steering;
 use super::tally::{Failure, Tally, Totals};
-use super::task::{Parser, Task};
+use super::task::Task;
 use super::wrapper::Common;
 use crate::args::Args;
-use crate::status::Ending;
+use crate::status::{Ending, OUR_FAILURE};
 use anyhow::Result;
 use gpu_core::journal::{LineState, Roster};
 use gpu_core::sys::signal::Signals;
@@ -72,6 +73,8 @@ pub struct Runner {
     ending: bool,
     is_cancelled: bool,
     output_failed: bool,
+    /// A bad line has ended the input.
+    is_refused: bool,
     stopped_by: Option<Signal>,
 }
 
@@ -105,6 +108,7 @@ impl Runner {
             ending: false,
             is_cancelled: false,
             output_failed: false,
+            is_refused: false,
             stopped_by: None,
         })
     }
@@ -157,6 +161,7 @@ impl Runner {
         let ending = match self.stopped_by {
             Some(signal) => Ending::Signalled(signal),
             None if self.is_cancelled => Ending::Stopped(Cause::Cancelled),
+            None if self.is_refused && totals.lines() == 1 => Ending::Exited(OUR_FAILURE),
             None if incomplete && self.common.deadline.passed() => Ending::TimedOut,
             None => Ending::Exited(incomplete.into()),
         };
@@ -205,8 +210,9 @@ impl Runner {
         let mut waiting: Vec<_> = waiters.map(|child| child.task.class).collect();
         let queued = self.children.iter().filter(|child| child.waiting_for.is_some()).count();
         while waiting.len() < MOST_WAITERS.min(queued + MOST_ARRIVING) {
-            let stage = self.children.iter().map(|child| child.task.stage).min();
-            let Some(task) = self.backlog.next_unlike(&waiting, stage) else { return };
+            let under_way: Vec<_> =
+                self.children.iter().map(|it| (&it.task, it.has_started())).collect();
+            let Some(task) = self.backlog.next_unlike(&waiting, &under_way) else { return };
             let log = self.backlog.journal.as_mut().map(|journal| journal.log(&task)).transpose();
             let avoid = self.steering.avoid(&task);
             match log.and_then(|log| Child::start(&task, avoid, log, &self.common)) {
@@ -226,7 +232,8 @@ impl Runner {
                 Err(error) => {
                     self.mark(&task, LineState::Failed, task.earlier_runs(), None);
                     self.tally.fail(Failure::to_start(task.title(), &error));
-                    if !self.check_failures() {
+                    self.end_script_at(&task);
+                    if !self.check_failures() || !self.launching {
                         return;
                     }
                 }
@@ -275,7 +282,9 @@ impl Runner {
                 let mut child = self.children.remove(position);
                 hear(&mut child, &mut self.tally, true);
                 child.pass_on_output(&mut self.tally.outlet, true);
+                let last = (!child.reached_end).then(|| child.task.clone());
                 self.conclude(child, ending.code(1));
+                last.inspect(|task| self.end_script_at(task));
             }
         }
         self.answer_requests();

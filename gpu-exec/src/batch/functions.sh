@@ -1,0 +1,42 @@
+# shellcheck shell=sh disable=SC2154
+# Each line's shell starts with these. program.rs explains them, and sets their variables.
+
+gpu_exec_check() {
+    [ "$1" = 0 ] || {
+        echo "gpu-exec: not run, since the set-up on line $2 failed" >&2
+        exit 125
+    }
+    eval "$gpu_exec_restore"
+}
+
+gpu_exec_source() {
+    case $1 in
+    /*) printf 'sourced %s\n' "$1" ;;
+    *) printf 'sourced %s\n' "$PWD/$1" ;;
+    esac >>"$gpu_exec_notes"
+}
+
+gpu_exec_part() {
+    set -- "$?"
+    [ "$1" = 0 ] || [ "$1" = 141 ] || echo "failed $1" >>"$gpu_exec_notes"
+} 2>/dev/null
+
+gpu_exec_state() {
+    set | command -p grep -Eav "^($gpu_exec_ignored)=" | command -p cksum
+}
+
+gpu_exec_end() {
+    if [ -n "${gpu_exec_before-}" ] && [ "$gpu_exec_before" != "$(gpu_exec_state)" ]; then
+        echo "gpu-exec: the line has changed its shell's folder or variables, which later lines" \
+            "cannot inherit; put it in ( ), or run the script with \`gpu-exec bash\`" >&3
+        exit 125
+    fi
+    while IFS=' ' read -r gpu_exec_kind gpu_exec_status; do
+        if [ "$gpu_exec_kind $1" = 'failed 0' ]; then
+            set -- "$gpu_exec_status"
+            case $- in *e*) exit "$1" ;; esac
+        fi
+    done <"$gpu_exec_notes"
+    echo end >>"$gpu_exec_notes"
+    exit "$1"
+}
