@@ -27,7 +27,7 @@ pub struct Relay {
     pub is_being_ended: bool,
     /// Signals that the command could not be given, for the processes that we still wait for.
     pub undelivered: Vec<Signal>,
-    /// A batch's runner has told us to end the job, as a time limit would.
+    /// TERM has come for a line of a batch, which ends it as a time limit would.
     pub called_off: bool,
     /// A signal that asks a program to end has come from outside the job.
     pub was_told_to_end: bool,
@@ -81,12 +81,8 @@ impl Relay {
         &Received { signal, sender, .. }: &Received,
         is_ours: impl Fn(Pid) -> bool,
     ) {
-        if signal == Signal::TERM && self.in_batch && sender == Pid::parent() {
-            self.called_off = true;
-            self.was_told_to_end = true;
-            return;
-        }
-        if signal == Signal::CHLD || entry::state().ignores(signal) {
+        let is_from_runner = self.in_batch && sender == Pid::parent();
+        if signal == Signal::CHLD || (entry::state().ignores(signal) && !is_from_runner) {
             return;
         }
         if sender.is_some_and(|sender| signal != Signal::CONT && is_ours(sender)) {
@@ -94,6 +90,10 @@ impl Relay {
         }
         self.was_told_to_end |=
             [Signal::TERM, Signal::HUP, Signal::INT, Signal::QUIT].contains(&signal);
+        if signal == Signal::TERM && self.in_batch {
+            self.called_off = true;
+            return;
+        }
         self.got_term |= signal == Signal::TERM;
         self.got_hang_up |= signal == Signal::HUP;
         if self.ending.is_some() || self.is_being_ended {
@@ -114,7 +114,10 @@ impl Relay {
             (_, None) => !self.pid.is_in_our_group(),
         };
         self.note_stop(signal);
-        if wanted {
+        if wanted && self.in_batch && signal != Signal::CONT {
+            // The command is the line's shell, and the signal is meant for its program.
+            self.undelivered.push(signal);
+        } else if wanted {
             self.signal(signal);
         }
     }

@@ -35,7 +35,7 @@ pub struct Child {
     pub is_failing: bool,
     pub is_cancelled: bool,
     pub reached_end: bool,
-    /// The rule for which `--enforce` ended the job.
+    /// The rule for which the job was ended.
     pub broke: Option<Cause>,
     pub peak: Option<Mib>,
     pub preempted_by: Option<Uid>,

@@ -23,7 +23,7 @@ use crate::relay::Relay;
 use crate::rules::Watchdog;
 use crate::standby::Standby;
 use crate::status::Ending;
-use crate::termination::{HELPERS_END_WITHIN, Termination};
+use crate::termination::{self, HELPERS_END_WITHIN, Termination};
 use gpu_core::keeper::UPKEEP;
 use gpu_core::sys::process::{self, Handle, Listed};
 use gpu_core::sys::signal::Signals;
@@ -97,6 +97,11 @@ impl<'a> Supervisor<'a> {
         while self.command.ending.is_none() && !self.must_give_up() && !self.command.called_off {
             self.warn_if_due();
             self.step(self.countdown.until.min(self.countdown.warning_due), None);
+            while self.command.ending.is_none()
+                && let Some(signal) = self.command.undelivered.pop()
+            {
+                termination::pass_on(signal, &self.processes(), self.site.probe.vendor());
+            }
         }
         self.command.reap();
         let Some(ending) = self.command.ending else { return (self.cut_short(), None) };

@@ -18,6 +18,7 @@
 
 mod family;
 
+use crate::descendants::signal_each;
 use family::{Family, Member};
 use gpu_core::sys::Signal;
 use gpu_core::sys::process::{self, Handle, Listed, ProcessId};
@@ -33,6 +34,21 @@ pub const HELPERS_END_WITHIN: Duration = Duration::from_millis(500);
 const ROUND: Duration = Duration::from_millis(100);
 /// How long a trap has to itself if the grace has no end.
 const TRAPS_TIME: Duration = Duration::from_secs(15);
+
+/// Gives a signal that need not end the job to the programs that do its work. With none, a trap at
+/// the top gets it, or else every process.
+pub fn pass_on(signal: Signal, job: &[Listed], vendor: &Vendor) {
+    let family = Family::of(job, signal, vendor, &BTreeSet::new());
+    let mut chosen = family.outermost();
+    chosen.retain(|one| family.is_worker(one) && !family.is_filter(one));
+    if chosen.is_empty() {
+        chosen = family.parents_first();
+        if chosen.first().is_some_and(|top| top.has_trap()) {
+            chosen.truncate(1);
+        }
+    }
+    signal_each(chosen.iter().map(|one| one.id), signal);
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Turn {

@@ -91,3 +91,18 @@ fn running_jobs_end_when_the_reader_of_the_output_has_gone() {
         assert!(!is_running(rig.pid_of("a")) && rig.ls("claims").is_empty());
     }
 }
+
+#[test]
+fn a_signal_for_a_checkpoint_reaches_each_lines_program_and_spares_its_shell_and_tee() {
+    let rig = host(2);
+    let program = "import os, signal, sys\n\
+                   signal.signal(signal.SIGUSR1, lambda *_: (print('saved', flush=True), os._exit(0)))\n\
+                   print(sys.argv[1], file=open('started', 'a'), flush=True)\n\
+                   while os.path.exists('saver.py'): signal.sigtimedwait([], 0.05)";
+    rig.write("work/saver.py", program);
+    let batch = rig.batch("", "python3 saver.py a\npython3 saver.py b | tee log && echo after\n");
+    rig.started(2);
+    batch.signal(Signal::SIGUSR1);
+    let end = assert_ends(batch, 0, "2 succeeded, 0 failed");
+    assert_eq!(sorted(&end.stdout), ["[line-1] saved", "[line-2] after", "[line-2] saved"]);
+}

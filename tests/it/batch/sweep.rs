@@ -67,3 +67,27 @@ fn a_sweep_script_runs_each_line_under_its_claim_on_a_gpu_that_works() {
         assert!(row.starts_with(&only_intruder), "{row}");
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_script_keeps_off_a_neighbours_gpu_and_runs_its_steps_in_order() {
+    let rig = host(4);
+    rig.ok("python3 -m venv --without-pip venv");
+    rig.write("work/train.py", TRAIN.replace(r#"gpu == "1""#, "False"));
+    rig.let_go("a b score");
+    let neighbour = rig.job_of(BOB, "-d 0").ready();
+    let script = "#!/usr/bin/env bash\nset -euo pipefail\ncd \"$(dirname \"$0\")\"\n\
+                  source venv/bin/activate\nOUT=results\nmkdir -p $OUT\necho \"began $(date)\"\n\
+                  python train.py a \\\n  2>&1 | tee $OUT/a &\n\
+                  CUDA_VISIBLE_DEVICES=0 python train.py b >$OUT/b &\nwait\n\
+                  python train.py score\n";
+    rig.write("work/run_all.sh", script);
+    let batch = rig.tool("gpu-exec --batch run_all.sh --log-dir logs").user(ALICE).start();
+    assert_eq!(rig.started(1), "a");
+    rig.until_queued(1);
+    assert!(!rig.read("work/tries").contains('0'));
+    neighbour.finish().ok();
+    assert_ends(batch, 0, "5 succeeded, 0 failed");
+    assert_eq!(rig.read("work/started"), "a\nb\nscore\n");
+    assert!(rig.read("work/results/b").ends_with("on GPU 0\n"));
+}
