@@ -1,5 +1,5 @@
 #!/bin/bash
-# Builds the last release from the history, for the tests in tests/it/upgrade.rs, and checks that
+# Builds the last release from the history, for the tests in tests/it/formats/upgrade.rs, and checks that
 # its five tools still compile against today's gpu-core.
 set -euo pipefail
 cd "$(dirname "$0")/.."

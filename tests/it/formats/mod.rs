@@ -1,5 +1,7 @@
 //! Files that a release wrote stay readable. Add samples for a new format; never edit the old ones.
 
+mod limits;
+mod upgrade;
 mod v1;
 mod v1_1;
 

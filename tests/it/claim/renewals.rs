@@ -1,6 +1,6 @@
 //! gpu-claim --renew: adding to a lease, moving a job's limit, and what stands in the way.
 
-use crate::bookings::{HOUR, MINUTE, minutes, with_clock};
+use crate::claim::bookings::{HOUR, MINUTE, minutes, with_clock};
 use crate::reap::node::{STUBBORN, assert_alive};
 use crate::rig::*;
 use crate::terminal::Terminal;

@@ -3,7 +3,7 @@
 mod cluster;
 mod resources;
 
-use crate::amd::tree;
+use crate::hardware::amd::tree;
 use crate::rig::*;
 use cluster::{Cluster, LONG_NAME, Scheduler, Worker};
 use std::collections::BTreeSet;

@@ -1,6 +1,6 @@
 //! Lending the devices that are kept for a large request, and letting go of them.
 
-use crate::estimates::{assert_about, time};
+use crate::ls::estimates::{assert_about, time};
 use crate::rig::*;
 
 const HOUR: i64 = 3600;

@@ -1,7 +1,7 @@
 //! When a job gets indices, and when UUIDs.
 
 use super::MPS_SERVER;
-use crate::driver::process_named;
+use crate::hardware::driver::process_named;
 use crate::rig::*;
 
 fn given(rig: &Rig, flags: &str) -> String {

@@ -36,7 +36,7 @@ fn host(settings: &str) -> Rig {
         rig.script(program, &format!("echo \"{program} $* on $CUDA_VISIBLE_DEVICES${{GPU_TIME_LEFT:+ for $GPU_TIME_LEFT}}\" >>$RIG/work/ran"));
     }
     rig.script("sudo", "exec \"$@\"");
-    rig.install(&repository("tests/it/examples/ssh"), "bin/ssh");
+    rig.install(&repository("tests/it/docs/examples/ssh"), "bin/ssh");
     rig.script("busctl", "echo 'b true'");
     rig.script("loginctl", "");
     rig.script("systemd-run", "while [ \"${1#-}\" != \"$1\" ]; do shift; done; exec \"$@\"");

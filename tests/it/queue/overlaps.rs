@@ -1,6 +1,6 @@
 //! Claims that must not overlap when leases, renewals, clocks or the state folder go wrong.
 
-use crate::bookings::with_clock;
+use crate::claim::bookings::with_clock;
 use crate::rig::*;
 
 /// Starts `words` on a driver of its own, which does not answer until the test lets it.

@@ -31,7 +31,7 @@ fn the_earlier_of_timeout_and_deadline_is_listed_as_expires() {
     for (flags, minutes) in [("-t 2h", 120), ("--deadline 1h", 60), ("-t 2h --deadline 1h", 60)] {
         let rig = Rig::new(1);
         let _job = rig.holder(flags, "0");
-        assert_eq!(crate::bookings::minutes(&rig), minutes, "{flags}");
+        assert_eq!(crate::claim::bookings::minutes(&rig), minutes, "{flags}");
     }
     let rig = Rig::new(1);
     let _job = rig.holder("-t 0", "0");
@@ -45,7 +45,7 @@ fn a_batch_publishes_its_deadline_and_each_lines_own_limit() {
         let mut batch = rig.tool(&format!("gpu-exec --batch - -t 5h {flags}")).start();
         batch.send("-t 2h -- echo started; exec sleep 600\n");
         batch.line();
-        assert_eq!(crate::bookings::minutes(&rig), minutes);
+        assert_eq!(crate::claim::bookings::minutes(&rig), minutes);
         batch.signal(Signal::SIGTERM);
         batch.finish();
     }
@@ -60,7 +60,7 @@ fn a_clock_that_is_set_during_the_wait_does_not_move_a_deadline() {
     rig.step_clock(-7200);
     running.finish().ok();
     job.line();
-    assert_eq!(crate::bookings::minutes(&rig), 60);
+    assert_eq!(crate::claim::bookings::minutes(&rig), 60);
 }
 
 #[test]
@@ -141,7 +141,7 @@ fn a_renewed_job_outlives_its_first_limit_and_ends_at_the_new_one() {
     rig.use_fake_clock();
     let mut job = rig.holder("-t 1h", "0");
     renew(&rig, "+1h");
-    assert_eq!(crate::bookings::minutes(&rig), 120);
+    assert_eq!(crate::claim::bookings::minutes(&rig), 120);
     rig.pass_time(90 * 60);
     await_upkeep(&rig);
     job.send("alive\n");
@@ -188,7 +188,7 @@ fn a_renewed_limit_survives_the_deletion_of_the_claims_file() {
     renew(&rig, "+1h");
     rig.ok("rm $RIG/state/claim.*");
     job.says("is back");
-    assert_eq!(crate::bookings::minutes(&rig), 120);
+    assert_eq!(crate::claim::bookings::minutes(&rig), 120);
 }
 
 #[test]
@@ -204,7 +204,7 @@ fn a_job_on_a_terminal_is_warned_before_each_limit_with_a_command_that_renews_it
         rig.ok(&terminal.shows("`\r\n"));
         await_upkeep(&rig);
     }
-    assert_eq!(crate::bookings::minutes(&rig), 180);
+    assert_eq!(crate::claim::bookings::minutes(&rig), 180);
     terminal.types(CTRL_D);
     let (status, rest) = terminal.finish();
     assert_eq!((status.code(), rest.as_str()), (Some(0), ""));
@@ -219,7 +219,7 @@ fn the_warning_suggests_no_more_than_the_maximum_allows() {
         let job = rig.ordinary(&format!("gpu-exec -t {limit} {HOLD}"));
         let mut terminal = Terminal::start(job, 200);
         terminal.line();
-        rig.pass_time((crate::bookings::minutes(&rig) - 4) * 60);
+        rig.pass_time((crate::claim::bookings::minutes(&rig) - 4) * 60);
         let warning = terminal.line();
         assert!(warning.ends_with(advice), "{warning}");
     }

@@ -5,7 +5,7 @@ use crate::rig::*;
 use clap_complete::Shell;
 use std::fs;
 
-const BEGIN: &str = ".\\\" Generated from the clap definitions by tests/it/manuals.rs.\n";
+const BEGIN: &str = ".\\\" Generated from the clap definitions by tests/it/docs/manuals.rs.\n";
 const END: &str = ".\\\" End of the generated part.\n";
 
 fn commands() -> [clap::Command; 5] {

@@ -1,5 +1,16 @@
 //! gpu-exec as a wrapper: what the job is given, how it ends, and how long its claim lasts.
 
+mod containers;
+mod detach;
+mod ending;
+mod nesting;
+mod public_limits;
+mod rules;
+mod shell;
+mod signals;
+mod tree;
+mod typing;
+
 use crate::rig::*;
 use crate::terminal::{CTRL_C, Terminal};
 use std::ffi::OsStr;

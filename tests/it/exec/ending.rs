@@ -6,7 +6,7 @@ use crate::terminal::Terminal;
 /// A host with `train` (see `ending/train.py`), and a script `job` of this text for this shell.
 fn host(shell: &str, script: &str) -> Rig {
     let rig = Rig::new(1);
-    rig.install(&repository("tests/it/ending/train.py"), "bin/train");
+    rig.install(&repository("tests/it/exec/ending/train.py"), "bin/train");
     rig.write("work/job", format!("#!/bin/{shell}\n{script}\n"));
     rig.ok("install job $RIG/bin/job");
     rig

@@ -1,7 +1,7 @@
 //! What a waiter says of its place, its start, and how it could start sooner.
 
 use super::*;
-use crate::backfill::Kept;
+use crate::queue::backfill::Kept;
 
 fn training(rig: &Rig, script: &str, flags: &str) -> Running {
     rig.write(&format!("work/{script}"), "echo up; exec cat");

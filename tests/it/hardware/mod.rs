@@ -1,0 +1,10 @@
+//! Drivers, devices and hosts of every kind, and the probe that reads them.
+
+pub mod amd;
+mod broken;
+pub mod driver;
+mod exec_probe;
+mod fake_driver;
+mod hosts;
+mod services;
+mod sharing;
