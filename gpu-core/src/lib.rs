@@ -14,7 +14,6 @@ mod ledger;
 mod model;
 mod policy;
 mod probe;
-mod released;
 pub mod scheduler;
 mod site;
 mod survey;
@@ -22,8 +21,6 @@ pub mod sys;
 mod wait;
 
 pub use cli::waiting::{acquire, look};
-#[doc(hidden)]
-pub use held::keeper as holder;
 pub use held::{Booked, OwnClaim, Upkeep, keeper};
 pub use history::Record;
 pub use ledger::batches::{Batch, CancelledLines, OwnBatch};
@@ -45,7 +42,6 @@ pub use policy::renewal::{Conflict, renewal_conflict};
 pub use policy::resolve::{check_named_parent, refusal, resolve};
 pub use policy::schedule::{Action, Row, Schedule, schedule};
 #[cfg(any(test, feature = "simulation"))]
-#[doc(hidden)]
 pub use policy::simulation::week;
 pub use policy::state::{State, status};
 pub use policy::trial::{Decision, decide, explain, in_order};
@@ -53,8 +49,6 @@ pub use probe::Probe;
 pub use probe::declared::show_real_uuids;
 pub use probe::nvidia::visible::{parse_visible, show_visible};
 pub use probe::vendor::{Spelling, Variables, Vendor};
-#[doc(hidden)]
-pub use released::Held;
 pub use site::Site;
 pub use wait::{Ask, Available, Cancelled, Event, Listener, Outcome, Purpose, Taken, acquire_as};
 #[cfg(fuzzing)]

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// A module of gpu-core may import only those on earlier lines.
-const LAYERS: [&[&str]; 13] = [
+const LAYERS: [&[&str]; 12] = [
     &["model"],
     &["sys"],
     &["config"],
@@ -18,7 +18,6 @@ const LAYERS: [&[&str]; 13] = [
     &["held"],
     &["wait"],
     &["cli"],
-    &["released"],
 ];
 
 const TOOLS: [&str; 5] = ["gpu-claim", "gpu-exec", "gpu-idle", "gpu-ls", "gpu-reap"];

@@ -11,7 +11,7 @@ mod variables;
 pub(crate) mod waiting;
 
 pub use usage::usage_error;
-pub use variables::{MemoryVariables, claim_variables, job_variables};
+pub use variables::{MemoryVariables, claim_variables};
 
 use crate::config::{Config, ConfigArgs};
 use crate::sys::text::printable;

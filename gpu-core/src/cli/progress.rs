@@ -80,11 +80,6 @@ impl Drop for Progress {
     }
 }
 
-#[doc(hidden)]
-pub fn is_waiting_line(message: &str) -> bool {
-    message.starts_with(WAITING)
-}
-
 /// Replaces the live line. Returns false if stderr is no place for one.
 pub fn draw(line: impl FnOnce() -> String) -> bool {
     let Some(width) = terminal_width() else { return false };

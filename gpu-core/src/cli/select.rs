@@ -2,7 +2,7 @@
 
 use super::warn;
 use crate::config::{Config, variable};
-use crate::model::ids::{ClaimId, Tag};
+use crate::model::ids::Tag;
 use crate::model::list::List;
 use crate::model::request::{Cap, Count, ExistingUse, Selection, Terms};
 use crate::model::timing::Timing;
@@ -62,9 +62,6 @@ pub struct SelectArgs {
     /// Choose within this claim of yours, by ID or tag [env: GPU_CLAIM]
     #[arg(id = "claim", long = "claim", value_name = "ID")]
     pub claim_name: Option<Tag>,
-    /// The same by ID alone, for a caller that has no command line.
-    #[arg(skip)]
-    pub claim: Option<ClaimId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -119,7 +116,7 @@ impl SelectArgs {
     pub fn ask(&self, config: &Config, owner: Uid) -> Result<Ask> {
         let mut ask = self.ask_without_environment(config, owner)?;
         Vendor::of(config).inherit(&mut ask.selection);
-        if self.claim.is_none() && self.claim_name.is_none() {
+        if self.claim_name.is_none() {
             ask.selection.parent = variable("GPU_CLAIM", str::parse).unwrap_or_else(|_| {
                 warn("GPU_CLAIM is not a claim ID; this is an ordinary request");
                 None
@@ -144,7 +141,7 @@ impl SelectArgs {
             inherited: Vec::new(),
             read_visible: Vendor::of(config).reader_of_variables(),
             model: self.model.clone(),
-            parent: self.claim.clone().or_else(|| self.claim_name.as_ref()?.as_str().parse().ok()),
+            parent: self.claim_name.as_ref().and_then(|name| name.as_str().parse().ok()),
             parent_tag: self.claim_name.clone(),
             terms: Terms {
                 owner,

@@ -78,15 +78,6 @@ fn describing(claim: &Claim) -> [(&'static str, String); 3] {
     ]
 }
 
-/// This is for programs that were written against an earlier release, which knew only NVIDIA.
-#[doc(hidden)]
-pub fn job_variables(claim: &Claim, host: &Host, by_uuid: bool) -> [(&'static str, String); 5] {
-    let spelling = if by_uuid { Spelling::Uuids } else { Spelling::Safest };
-    let list = Vendor::default().list(&claim.devices, &host.gpus, spelling);
-    let [id, count, uuids] = describing(claim);
-    [("CUDA_VISIBLE_DEVICES", list), ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()), id, count, uuids]
-}
-
 /// The changes to this process's environment that fit a program into a claim's memory.
 pub struct MemoryVariables {
     /// No value contains anything that a shell would act on.

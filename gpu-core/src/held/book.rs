@@ -19,7 +19,6 @@ use anyhow::Result;
 use jiff::Timestamp;
 use std::ops::Range;
 
-#[non_exhaustive]
 pub struct Booked {
     pub claim: Claim,
     /// The host as it was seen for the choice.

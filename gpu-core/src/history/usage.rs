@@ -33,7 +33,6 @@ const REMEMBERED: usize = 256;
 
 /// A span of time for which a user held some GPUs. No other charge counts the same use.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Charge {
     pub uid: Uid,
     pub gpus: f64,

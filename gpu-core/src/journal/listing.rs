@@ -23,7 +23,6 @@ use std::time::Duration;
 
 /// One line of a batch, with its latest run if it has had one.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct LineReport {
     pub id: ClaimId,
     pub owner: Uid,

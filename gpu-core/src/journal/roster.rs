@@ -14,7 +14,6 @@ const LONGEST_ENTRY: u64 = 512 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum LineState {
     Pending,
     Running,

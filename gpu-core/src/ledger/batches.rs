@@ -34,7 +34,6 @@ const PIPE: &str = "batch.pipe.";
 
 /// A batch whose runner lives.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Batch {
     version: u32,
     /// This is the [`ClaimId::root`] of its lines' tickets and claims.
@@ -82,7 +81,6 @@ mod fixed_width {
 
 /// What a runner has cancelled.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct CancelledLines {
     /// The name was that of the batch itself.
     pub whole: bool,

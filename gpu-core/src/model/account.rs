@@ -19,7 +19,6 @@ pub enum Fate {
 /// Why a job's own wrapper ended it before its time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Cause {
     Cancelled,
     /// It used more memory than its share.

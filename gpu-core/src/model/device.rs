@@ -22,7 +22,6 @@ pub struct Inventory {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Details {
     /// The name of its file under /dev, which need not be numbered like its index.
     pub device_file: Option<String>,

@@ -7,7 +7,6 @@ use std::time::Duration;
 /// What a request says about time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Timing {
     /// The longest that the job runs.
     pub limit: Option<Duration>,
@@ -23,7 +22,6 @@ pub struct Timing {
 
 /// The same, for a claim that has been granted.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct ClaimTiming {
     /// When its job will be told to end. A lease goes by its stamp instead.
     pub limit: Option<Timestamp>,

@@ -10,7 +10,6 @@ use crate::model::units::between;
 use jiff::Timestamp;
 
 /// What a later end would run into.
-#[non_exhaustive]
 pub enum Conflict<'a> {
     Booking(&'a Claim),
     /// Its devices were only lent, and are kept for a waiter of this user.

@@ -38,7 +38,6 @@ use crate::model::units::Mib;
 use std::collections::VecDeque;
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Action {
     Start(Grant),
     /// It starts once these pre-emptible claims have gone.
@@ -51,7 +50,6 @@ pub enum Action {
     Out,
 }
 
-#[non_exhaustive]
 pub struct Row<'a> {
     pub ticket: &'a Ticket,
     pub action: Action,

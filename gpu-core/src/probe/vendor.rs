@@ -37,7 +37,6 @@ impl Default for Kind {
 
 /// How a job's variable is to name its devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Spelling {
     /// Whichever the most programs accept, and none can misread.
     Safest,
@@ -48,7 +47,6 @@ pub enum Spelling {
 
 /// Changes to a job's environment. No name or value contains anything that a shell would act on.
 #[derive(Debug, Default)]
-#[non_exhaustive]
 pub struct Variables {
     pub set: Vec<(String, String)>,
     pub unset: Vec<String>,

@@ -58,7 +58,6 @@ pub struct Job {
 
 /// A scheduler's jobs, with those that could not be read set apart.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Listing<J> {
     pub jobs: Vec<J>,
     pub unreadable: Vec<UnreadableJob>,
@@ -66,7 +65,6 @@ pub struct Listing<J> {
 
 /// A job that may hold any number of GPUs.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct UnreadableJob {
     pub id: JobId,
     pub owner: Option<Uid>,

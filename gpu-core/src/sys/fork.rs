@@ -66,20 +66,6 @@ pub unsafe fn run_isolated(keep: &[RawFd], work: impl FnOnce() -> u8) -> io::Res
     unsafe { run(isolated) }
 }
 
-/// This is for programs that were written against an earlier release, in which it was safe.
-#[doc(hidden)]
-pub fn child(work: impl FnOnce() -> u8) -> io::Result<Pid> {
-    // SAFETY: the signature cannot ask for it, but those programs keep the rule about threads.
-    unsafe { run(work) }
-}
-
-/// This is for programs that were written against an earlier release, in which it was safe.
-#[doc(hidden)]
-pub fn isolated(keep: &[RawFd], work: impl FnOnce() -> u8) -> io::Result<Pid> {
-    // SAFETY: the signature cannot ask for it, but those programs keep both of the rules.
-    unsafe { run_isolated(keep, work) }
-}
-
 fn close_range(first: RawFd, last: RawFd) {
     // SAFETY: only a fresh child calls this, and it never drops the objects that owned these.
     if first > last || unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0 {

@@ -4,9 +4,6 @@ use fd_lock::RwLock;
 use std::fs::File;
 use std::{io, mem};
 
-#[doc(hidden)]
-pub use {take as hold, take_shared as hold_shared};
-
 /// Takes the exclusive lock, or fails with `WouldBlock`.
 pub fn take(file: &File) -> io::Result<()> {
     // Dropping the guard would unlock a child's inherited copy too.

@@ -36,9 +36,7 @@ impl Pid {
         i32::try_from(self.0).ok().filter(|pid| *pid > 0).map(unistd::Pid::from_raw)
     }
 
-    /// This is public only for programs that were written against an earlier release.
-    #[doc(hidden)]
-    pub fn to_rustix(self) -> Option<rustix::process::Pid> {
+    pub(super) fn to_rustix(self) -> Option<rustix::process::Pid> {
         rustix::process::Pid::from_raw(self.to_nix()?.as_raw())
     }
 }

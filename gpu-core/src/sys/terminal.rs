@@ -23,7 +23,6 @@ pub(crate) fn columns(stream: impl AsFd) -> Option<usize> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct WindowSize {
     pub columns: usize,
     pub rows: usize,

@@ -86,7 +86,6 @@ pub enum Taken {
 
 /// The error of a request that was cancelled while it waited.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Cancelled;
 
 impl std::fmt::Display for Cancelled {
@@ -97,7 +96,6 @@ impl std::fmt::Display for Cancelled {
 
 impl std::error::Error for Cancelled {}
 
-#[non_exhaustive]
 pub enum Event {
     /// The request waits for this, such as `2 GPUs, 1 free; behind bob`.
     Waiting(String),

@@ -48,12 +48,6 @@ pub fn listing(client: &Client, resource: &str) -> Result<Listing<Listed>> {
     parse_listing(&client.output("qstat", &arguments)?, &resource)
 }
 
-/// Like [`listing`], but a job that cannot be read is an error.
-#[doc(hidden)]
-pub fn jobs(client: &Client, resource: &str) -> Result<Vec<Listed>> {
-    listing(client, resource)?.complete()
-}
-
 pub fn parse_resource(complexes: &str, name: &str) -> Result<Resource> {
     let rows = complexes.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
     let row = rows.filter(|row| row.len() >= 8).find(|row| row[..2].contains(&name));

@@ -35,12 +35,6 @@ fn parse_listing(json: &str) -> Result<Listing<Job>> {
     Ok(squeue::listing(&squeue::parse(json)?, node))
 }
 
-/// Like [`listing`], but a job that cannot be read is an error.
-#[doc(hidden)]
-pub fn jobs(client: &Client) -> Result<Vec<Job>> {
-    listing(client)?.complete()
-}
-
 /// Reads the output of `squeue --json`. A job that cannot be read is an error.
 pub fn parse_jobs(json: &str) -> Result<Vec<Job>> {
     parse_listing(json)?.complete()

@@ -11,7 +11,6 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub enum ChildEvent {
     Exited(u8),
     Killed(Signal),

@@ -36,9 +36,7 @@ impl Handle {
         self.signal(signal.to_rustix()).map_err(|errno| Errno::from_raw(errno.raw_os_error()))
     }
 
-    /// This is public only for programs that were written against an earlier release.
-    #[doc(hidden)]
-    pub fn signal(&self, signal: rustix::process::Signal) -> rustix::io::Result<()> {
+    fn signal(&self, signal: rustix::process::Signal) -> rustix::io::Result<()> {
         match (&self.pidfd, self.id.pid.to_rustix()) {
             (Some(pidfd), _) => rustix::process::pidfd_send_signal(pidfd, signal),
             (None, Some(pid)) if self.id.is_running() => rustix::process::kill_process(pid, signal),

@@ -7,7 +7,6 @@ use std::fs;
 
 /// A process's place in the process table.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Listed {
     pub id: ProcessId,
     pub parent: Pid,

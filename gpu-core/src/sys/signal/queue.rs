@@ -17,7 +17,6 @@ pub struct Signals {
     alarm: Option<Timer>,
 }
 
-#[non_exhaustive]
 pub struct Received {
     pub signal: Signal,
     /// This is `None` if the kernel sent it, as it does for a terminal.
