@@ -1,7 +1,8 @@
 //! What the fuzz targets share.
 
-use gpu_core::Inventory;
-use serde_json::{Value, json};
+use gpu_core::model::Inventory;
+use serde_json::Value;
+use serde_json::json;
 
 /// Two whole GPUs, one without memory of its own, two MIG instances and a lost device.
 pub fn inventory() -> Inventory {

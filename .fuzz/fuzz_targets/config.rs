@@ -2,7 +2,7 @@
 #![no_main]
 
 use gpu_core::config::Config;
-use gpu_core::parse_duration;
+use gpu_core::model::parse_duration;
 use gpu_core::sys::text::decode;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

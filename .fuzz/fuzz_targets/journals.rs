@@ -1,10 +1,15 @@
 //! A batch's record, and the journal and roster in its log folder.
 #![no_main]
 
+use gpu_core::batch_log::{
+    JournalLine, Reader, self,
+};
 use gpu_core::config::Config;
-use gpu_core::journal::{self, JournalLine, Reader};
-use gpu_core::{Batch, Site};
-use std::fs::{self, File};
+use gpu_core::ledger::Batch;
+use gpu_core::site::Site;
+use std::fs::{
+    File, self,
+};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -31,8 +36,8 @@ fn replace(name: &str) -> File {
 
 /// Writes the journal piece by piece, and reads after each. `None` if it is of a later release.
 fn follow(pieces: &[&[u8]]) -> Option<Vec<String>> {
-    let (mut file, mut lines) = (replace(journal::FILE_NAME), Vec::new());
-    let mut reader = Reader::new(File::open(FOLDER.join(journal::FILE_NAME)).unwrap());
+    let (mut file, mut lines) = (replace(batch_log::FILE_NAME), Vec::new());
+    let mut reader = Reader::new(File::open(FOLDER.join(batch_log::FILE_NAME)).unwrap());
     for piece in pieces {
         file.write_all(piece).unwrap();
         reader.catch_up(|line: JournalLine, at| lines.push(format!("{at} {line:?}"))).ok()?;
@@ -54,7 +59,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     follow(&[bytes]);
     // Each reader passes over the other's lines, so one input serves as both files.
     replace("lines.jsonl").write_all(bytes).unwrap();
-    let lines = SITE.with(|site| journal::list(&FOLDER, &site.ledger)).unwrap_or_default();
+    let lines = SITE.with(|site| batch_log::list(&FOLDER, &site.ledger)).unwrap_or_default();
     assert!(lines.is_sorted_by_key(|line| line.line));
     // A log lies in the folder.
     let mut logs = lines.iter().filter_map(|line| line.log.as_ref());

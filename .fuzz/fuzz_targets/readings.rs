@@ -1,7 +1,9 @@
 //! The probe's messages and notes, one a line, and the policy on the devices that they describe.
 #![no_main]
 
-use gpu_core::*;
+use gpu_core::model::*;
+use gpu_core::policy::*;
+use gpu_core::probe::*;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Some(gpus) = replay_readings(text) else { return };

@@ -2,7 +2,9 @@
 #![no_main]
 
 use gpu_core::sys::Uid;
-use gpu_core::*;
+use gpu_core::model::*;
+use gpu_core::policy::*;
+use gpu_core::probe::*;
 use std::sync::LazyLock;
 
 static GPUS: LazyLock<Inventory> = LazyLock::new(gpuutils_fuzz::inventory);
@@ -23,7 +25,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             }
         } else if let Ok(body) = serde_json::from_str::<TicketBody>(line) {
             let place = TicketId::parse(&format!("{number}.{}.0.0", body.request.terms.owner));
-            host.tickets.push(Ticket { place: place.unwrap(), plea: body, fresh: true });
+            host.tickets.push(Ticket { place: place.unwrap(), body: body, fresh: true });
         }
     }
     let names = |user: Uid| user.to_string();
@@ -45,7 +47,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         whole.flat_map(|claim| &claim.devices).map(|slot| &slot.uuid).collect();
     let mut kept: Vec<&Uuid> = Vec::new();
     for row in schedule.rows() {
-        let request = &row.ticket.plea.request;
+        let request = &row.ticket.body.request;
         following(&host, request, names);
         explain(&host, request);
         if let Some(shortfall) = schedule.shortfall(row) {

@@ -1,7 +1,8 @@
 //! The amdgpu driver's `properties`, libdrm's table of names, and lists of CPUs.
 #![no_main]
 
-use gpu_core::{Cpus, parse_amd_files};
+use gpu_core::model::Cpus;
+use gpu_core::parse_amd_files;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let (node, listed_name) = parse_amd_files(text);

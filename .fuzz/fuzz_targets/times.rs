@@ -7,7 +7,7 @@ mod from;
 mod since;
 
 use from::{Day, When};
-use gpu_core::{parse_duration, show_duration};
+use gpu_core::model::{parse_duration, show_duration};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use std::sync::LazyLock;

@@ -2,7 +2,9 @@
 #![no_main]
 
 use gpu_core::sys::text::join;
-use gpu_core::*;
+use gpu_core::model::*;
+use gpu_core::policy::*;
+use gpu_core::probe::*;
 use gpu_reap::Address;
 use std::sync::LazyLock;
 

@@ -1,11 +1,15 @@
 //! With a driver that is free: a sweep beside other runners, and how a batch's cost grows with its length.
 
-use crate::contender::{Contender, Style};
+use crate::contender::Contender;
+use crate::contender::Style;
 use crate::host::Host;
 use crate::peers::PEERS;
-use crate::report::{Figure, Row, Unit};
+use crate::report::Figure;
+use crate::report::Row;
+use crate::report::Unit;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::time::Instant;
 
 const GPUS: usize = 4;
 const JOBS: usize = 24;

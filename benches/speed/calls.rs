@@ -1,6 +1,7 @@
 //! NVML calls, which cost nothing on the free fake and most of the time on a real driver.
 
-use crate::report::{Figure, Row};
+use crate::report::Figure;
+use crate::report::Row;
 use crate::rig::Rig;
 
 const GPUS: usize = 4;

@@ -4,7 +4,8 @@ use crate::host::Host;
 use crate::rig::Rig;
 use std::fs::File;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::process::Stdio;
 
 #[derive(Clone, Copy)]
 pub enum Style {

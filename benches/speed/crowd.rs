@@ -1,14 +1,21 @@
 //! Many processes at once.
 
 use crate::processes::Process;
-use crate::rig::{Rig, eventually};
-use nix::sys::signal::{Signal, killpg};
-use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use crate::rig::Rig;
+use crate::rig::eventually;
+use nix::sys::signal::Signal;
+use nix::sys::signal::killpg;
+use nix::sys::wait::Id;
+use nix::sys::wait::WaitPidFlag;
+use nix::sys::wait::WaitStatus;
+use nix::sys::wait::waitid;
 use nix::unistd::Pid;
 use std::collections::BTreeSet;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
-use std::time::{Duration, Instant};
+use std::process::Child;
+use std::process::Command;
+use std::time::Duration;
+use std::time::Instant;
 
 /// Killed when dropped.
 pub struct Crowd(Vec<Child>);

@@ -2,10 +2,17 @@
 
 use crate::contender::Contender;
 use crate::host::Host;
-use crate::job::{self, Length, Log};
-use crate::report::{Figure, Row, Unit, median_ms};
-use crate::waiters::{Requests, Waiters};
-use std::time::{Duration, Instant};
+use crate::job;
+use crate::job::Length;
+use crate::job::Log;
+use crate::report::Figure;
+use crate::report::Row;
+use crate::report::Unit;
+use crate::report::median_ms;
+use crate::waiters::Requests;
+use crate::waiters::Waiters;
+use std::time::Duration;
+use std::time::Instant;
 
 /// A queue, and how much of it is served.
 struct Round {

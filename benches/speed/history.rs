@@ -1,12 +1,19 @@
 //! Reports on a million records: a year of half a million jobs, each written at grant and at end.
 
 use crate::batch::Cost;
-use crate::report::{Figure, Row, Unit};
-use crate::rig::{Rig, Value, json};
-use jiff::{SignedDuration, Timestamp};
+use crate::report::Figure;
+use crate::report::Row;
+use crate::report::Unit;
+use crate::rig::Rig;
+use crate::rig::Value;
+use crate::rig::json;
+use jiff::SignedDuration;
+use jiff::Timestamp;
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{BufWriter, Write};
+use std::fs;
+use std::fs::File;
+use std::io::BufWriter;
+use std::io::Write;
 use std::process::Stdio;
 
 /// Copies of what a real job wrote, so that they keep up with the format.

@@ -1,6 +1,7 @@
 //! The scratch hosts on which the measures are taken.
 
-use crate::rig::{Costs, Rig};
+use crate::rig::Costs;
+use crate::rig::Rig;
 
 #[derive(Clone, Copy)]
 pub struct Host {

@@ -2,10 +2,15 @@
 
 use crate::contender::Contender;
 use crate::host::Host;
-use crate::processes::{Orphans, Process};
-use crate::report::{Figure, Row, Unit};
-use crate::waiters::{Requests, Waiters};
-use std::time::{Duration, Instant};
+use crate::processes::Orphans;
+use crate::processes::Process;
+use crate::report::Figure;
+use crate::report::Row;
+use crate::report::Unit;
+use crate::waiters::Requests;
+use crate::waiters::Waiters;
+use std::time::Duration;
+use std::time::Instant;
 
 /// A waiter may sleep for a minute, and a shorter window would miss its waking.
 const WINDOW: Duration = Duration::from_secs(60);

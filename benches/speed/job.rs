@@ -2,9 +2,12 @@
 
 use crate::host::SELF;
 use crate::rig::Rig;
-use nix::time::{ClockId, clock_gettime};
+use nix::time::ClockId;
+use nix::time::clock_gettime;
 use std::collections::BTreeMap;
-use std::fs::{self, File, Permissions};
+use std::fs;
+use std::fs::File;
+use std::fs::Permissions;
 use std::io::Write;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::PermissionsExt;

@@ -2,12 +2,16 @@
 
 use crate::contender::Contender;
 use crate::host::Host;
-use crate::peers::{PEERS, Peer};
+use crate::peers::PEERS;
+use crate::peers::Peer;
 use crate::processes::wait_until_no_helper_is_left;
 use crate::reading;
-use crate::report::{Figure, Row, median_ms};
+use crate::report::Figure;
+use crate::report::Row;
+use crate::report::median_ms;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::time::Instant;
 
 const BARE: &str = "a bare reading";
 /// With a driver that costs something, times vary little and each is long.

@@ -1,10 +1,13 @@
 //! The other tools that are on PATH, and their launch and hand-over with a driver that is free.
 
-use crate::contender::{Contender, Style};
+use crate::contender::Contender;
+use crate::contender::Style;
+use crate::handover;
 use crate::host::Host;
-use crate::report::{Figure, Row};
+use crate::launch;
+use crate::report::Figure;
+use crate::report::Row;
 use crate::rig::Scene;
-use crate::{handover, launch};
 use std::collections::BTreeSet;
 use std::process::Command;
 

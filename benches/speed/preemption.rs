@@ -1,10 +1,16 @@
 //! The time from the start of an ordinary gpu-exec to the signal that its victim gets.
 
-use crate::host::{Host, SELF};
+use crate::host::Host;
+use crate::host::SELF;
 use crate::job;
-use crate::report::{Figure, Row, Unit};
-use crate::rig::{Rig, Run, Running};
-use nix::sys::signal::{SigSet, Signal};
+use crate::report::Figure;
+use crate::report::Row;
+use crate::report::Unit;
+use crate::rig::Rig;
+use crate::rig::Run;
+use crate::rig::Running;
+use nix::sys::signal::SigSet;
+use nix::sys::signal::Signal;
 use std::process::Stdio;
 use std::time::Duration;
 

@@ -3,10 +3,13 @@
 //! A helper can be shared between tools, lead a session of its own and outlive the tool that forked
 //! it. So it is known by its name and its environment, and not by its parent.
 
-use crate::rig::{Rig, eventually};
+use crate::rig::Rig;
+use crate::rig::eventually;
 use nix::sys::wait::waitpid;
 use nix::time::clock_getcpuclockid;
-use nix::unistd::{Pid, SysconfVar, sysconf};
+use nix::unistd::Pid;
+use nix::unistd::SysconfVar;
+use nix::unistd::sysconf;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;

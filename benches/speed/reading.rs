@@ -4,7 +4,8 @@
 
 use crate::host::SELF;
 use crate::rig::Rig;
-use std::ffi::{CStr, c_void};
+use std::ffi::CStr;
+use std::ffi::c_void;
 use std::process::Command;
 
 pub const FLAG: &str = "--read";

@@ -4,12 +4,18 @@
 #[path = "../../tests/it/reap/node.rs"]
 mod node;
 
-use crate::processes::{self, wait_until_no_helper_is_left};
-use crate::report::{Figure, Row};
-use crate::rig::{ALICE, List, Process, is_root};
+use crate::processes;
+use crate::processes::wait_until_no_helper_is_left;
+use crate::report::Figure;
+use crate::report::Row;
+use crate::rig::ALICE;
+use crate::rig::List;
+use crate::rig::Process;
+use crate::rig::is_root;
 use node::Node;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Stdio};
+use std::process::Child;
+use std::process::Stdio;
 use std::time::Instant;
 
 const GPUS: usize = 8;

@@ -1,14 +1,18 @@
 //! 24 jobs on four GPUs of a host whose driver costs something, from the first spawn to the last
 //! exit. The ideal is six jobs' time.
 
-use crate::contender::{Contender, Style};
+use crate::contender::Contender;
+use crate::contender::Style;
 use crate::crowd::Crowd;
 use crate::host::Host;
-use crate::job::{self, Log};
+use crate::job;
+use crate::job::Log;
 use crate::peers::PEERS;
 use crate::processes::wait_until_no_helper_is_left;
-use crate::report::{Figure, Row};
-use std::time::{Duration, Instant};
+use crate::report::Figure;
+use crate::report::Row;
+use std::time::Duration;
+use std::time::Instant;
 
 const JOBS: usize = 24;
 const GPUS: usize = 4;

@@ -1,12 +1,17 @@
 //! A full host with a queue behind it, in which nothing moves until it is let go.
 
-use crate::contender::{Contender, Style};
+use crate::contender::Contender;
+use crate::contender::Style;
 use crate::crowd::Crowd;
-use crate::job::{self, Length};
-use crate::rig::{ALICE, Run, is_root};
+use crate::job;
+use crate::job::Length;
+use crate::rig::ALICE;
+use crate::rig::Run;
+use crate::rig::is_root;
 use std::fs::File;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::time::Instant;
 
 const USERS: u32 = 20;
 const TIME_TO_QUEUE: Duration = Duration::from_secs(120);

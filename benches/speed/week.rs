@@ -1,7 +1,7 @@
 //! A simulated week on a busy host. It runs no tool, and its figures are the same on any machine.
 
 use crate::report::{Figure, Row, Unit};
-use gpu_core::week::{Outcome, Week};
+use gpu_core::policy::week::{Outcome, Week};
 use std::time::Duration;
 
 const FIRST_COME: &str = "first come, first served";

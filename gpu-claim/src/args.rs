@@ -5,9 +5,8 @@ use clap::CommandFactory;
 use clap::parser::ValueSource;
 use gpu_core::cli::select::SelectArgs;
 use gpu_core::config::{ConfigArgs, positive_duration};
-use gpu_core::sys::Pid;
-use gpu_core::sys::{Uid, user};
-use gpu_core::{Note, Tag};
+use gpu_core::model::{Note, Tag};
+use gpu_core::sys::{Pid, Uid, user};
 use std::time::Duration;
 
 const AFTER_HELP: &str = "\

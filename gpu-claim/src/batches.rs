@@ -5,9 +5,12 @@
 
 use crate::mode::Target;
 use anyhow::{Result, bail};
+use gpu_core::cli;
+use gpu_core::ledger::Batch;
+use gpu_core::model::{Claim, ClaimId, Named, Tag};
+use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, process};
-use gpu_core::{Batch, Claim, ClaimId, Named, Site, Tag, cli};
 use std::collections::BTreeMap;
 use std::time::Duration;
 

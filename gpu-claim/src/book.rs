@@ -5,12 +5,17 @@ use crate::named::all_claims;
 use crate::when::When;
 use crate::{lease, show};
 use anyhow::{Context, Result, ensure};
+use gpu_core::claim::Booked;
+use gpu_core::cli;
 use gpu_core::config::Config;
+use gpu_core::model::{Claim, Slot, Tag, between, show_duration};
+use gpu_core::policy::resolve;
+use gpu_core::site::Site;
 use gpu_core::sys::clock::show_time;
 use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, user};
-use gpu_core::{Ask, Booked, Claim, Site, Slot, Tag, between, cli, resolve, show_duration};
+use gpu_core::wait::WaitSpec;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 
 /// Returns false if the devices were not obtained.
@@ -59,7 +64,12 @@ fn check_start(start: Timestamp, now: Timestamp, config: &Config) -> Result<()> 
 
 /// Prints the booking that an earlier run of this tagged request made, and returns whether there is
 /// one.
-fn repeats_a_booking(site: &mut Site, mode: &Book, ask: &Ask, start: Timestamp) -> Result<bool> {
+fn repeats_a_booking(
+    site: &mut Site,
+    mode: &Book,
+    ask: &WaitSpec,
+    start: Timestamp,
+) -> Result<bool> {
     let Some(tag) = &mode.label.tag else { return Ok(false) };
     let has_the_tag = |claim: &&Claim| {
         claim.owner == ask.selection.terms.owner

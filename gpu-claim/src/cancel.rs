@@ -8,9 +8,11 @@ use crate::batches::{self, Candidate};
 use crate::mode::{Cancel, Target};
 use crate::named::{self, all_claims};
 use anyhow::Result;
+use gpu_core::cli;
+use gpu_core::model::{Claim, ClaimId, Named, Origin, Ticket};
+use gpu_core::site::Site;
 use gpu_core::sys::Uid;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Claim, ClaimId, Named, Origin, Site, Ticket, cli};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -48,7 +50,7 @@ impl Jobs {
             doomed.iter().any(|(user, named)| *user == owner && id.is_named_by(named.as_str()))
                 || leases.iter().any(|(user, lease)| *user == owner && ancestors.contains(lease))
         };
-        self.tickets.retain(|ticket| is_doomed(ticket, &ticket.plea.request.ancestors));
+        self.tickets.retain(|ticket| is_doomed(ticket, &ticket.body.request.ancestors));
         self.claims.retain(|claim| is_doomed(claim, &claim.ancestors));
     }
 }
@@ -121,8 +123,8 @@ pub fn cancel(site: &mut Site, mode: &Cancel, owner: Uid) -> Result<bool> {
     jobs.keep_only(&doomed, &leases);
     loop {
         // The last in line goes first, so that none of them is served in another's place.
-        jobs.tickets.sort_by_key(|ticket| std::cmp::Reverse(ticket.place));
-        for ticket in jobs.tickets.iter().filter(|ticket| told_waiters.insert(ticket.place)) {
+        jobs.tickets.sort_by_key(|ticket| std::cmp::Reverse(ticket.id));
+        for ticket in jobs.tickets.iter().filter(|ticket| told_waiters.insert(ticket.id)) {
             site.cancel_request(ticket)?;
         }
         for claim in jobs.claims.iter().filter(|claim| told_jobs.insert(key(*claim))) {

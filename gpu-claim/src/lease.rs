@@ -2,8 +2,8 @@
 
 use anyhow::{Error, Result, ensure};
 use gpu_core::config::{Config, duration_with_unit, positive_long_duration};
+use gpu_core::model::{Claim, between, show_duration};
 use gpu_core::sys::Uid;
-use gpu_core::{Claim, between, show_duration};
 use jiff::Timestamp;
 use std::str::FromStr;
 use std::time::Duration;

@@ -16,9 +16,11 @@ mod when;
 
 use anyhow::{Context, Result, ensure};
 use args::{Args, Format, Scheduler};
+use gpu_core::cli;
 use gpu_core::config::Config;
+use gpu_core::probe::Vendor;
+use gpu_core::site::Site;
 use gpu_core::sys::{LastWords, Uid};
-use gpu_core::{Site, Vendor, cli};
 use mode::Mode;
 use std::io::IsTerminal;
 use std::process::ExitCode;

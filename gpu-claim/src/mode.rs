@@ -8,8 +8,8 @@ use crate::lease::Length;
 use crate::when::When;
 use anyhow::{Context, Result, bail, ensure};
 use gpu_core::cli::select::{ListArg, SelectArgs};
+use gpu_core::model::{Label, Note, Tag};
 use gpu_core::sys::Pid;
-use gpu_core::{Label, Note, Tag};
 use std::time::Duration;
 
 /// Groups of flags, by their long names.

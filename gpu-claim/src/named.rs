@@ -2,10 +2,11 @@
 
 use crate::mode::Target;
 use anyhow::{Error, Result, anyhow, ensure};
+use gpu_core::model::{Claim, Host, Index, List, Named, named_by};
+use gpu_core::site::Site;
 use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, user};
-use gpu_core::{Claim, Host, Index, List, Named, Site, named_by};
 
 /// So many of the caller's claims are listed when a name matches none.
 const MOST_LISTED: usize = 4;

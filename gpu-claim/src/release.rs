@@ -3,8 +3,10 @@
 use crate::mode::{Release, Target};
 use crate::named::{self, Found, all_claims, is_on};
 use anyhow::{Result, bail};
+use gpu_core::cli;
+use gpu_core::model::{Claim, Named, Origin};
+use gpu_core::site::Site;
 use gpu_core::sys::{Uid, user};
-use gpu_core::{Claim, Named, Origin, Site, cli};
 
 pub fn release(site: &mut Site, mode: &Release, owner: Uid) -> Result<()> {
     let Release { target, quiet } = mode;

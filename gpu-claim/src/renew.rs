@@ -1,18 +1,18 @@
 //! `--renew`: moves the end of a lease or a booking, or the limit of a running job.
 
-use crate::batches;
 use crate::lease::{self, Length};
 use crate::mode::Renew;
 use crate::named::{self, Found};
-use crate::show;
+use crate::{batches, show};
 use anyhow::{Context, Result, bail, ensure};
+use gpu_core::cli;
 use gpu_core::config::Config;
+use gpu_core::model::{Claim, Host, Kind, Origin, between, show_duration};
+use gpu_core::policy::{Conflict, renewal_conflict};
+use gpu_core::site::Site;
 use gpu_core::sys::clock::show_time;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, user};
-use gpu_core::{
-    Claim, Conflict, Host, Kind, Origin, Site, between, cli, renewal_conflict, show_duration,
-};
 use jiff::Timestamp;
 use std::io::IsTerminal;
 
@@ -185,7 +185,6 @@ fn obstacle(host: &Host, claim: &Claim, until: Timestamp) -> Option<String> {
         Conflict::Loan(waiter) => {
             format!("only borrows devices that are kept for {}, who is waiting", user::name(waiter))
         }
-        _ => "would run into somebody else's plans".into(),
     };
     Some(format!("not renewed: claim {id} {why}; ask for less"))
 }

@@ -2,11 +2,13 @@
 
 use crate::args::Format;
 use anyhow::{Result, anyhow};
-use gpu_core::cli::table::printable_json;
 use gpu_core::cli::{self, MemoryVariables, claim_variables};
+use gpu_core::model::{Claim, Host};
+use gpu_core::probe::{Spelling, Vendor, show_real_uuids};
+use gpu_core::site::Site;
 use gpu_core::sys::user;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Claim, Host, Site, Spelling, Vendor, show_real_uuids};
+use gpu_core::table::printable_json;
 use std::borrow::Cow;
 
 pub fn print(site: &mut Site, claim: &Claim, host: &Host, format: Format) -> Result<()> {

@@ -3,12 +3,14 @@
 use crate::mode::{Lifetime, Output, Take};
 use crate::{lease, show};
 use anyhow::{Context, Result};
+use gpu_core::claim::{OwnClaim, keeper};
+use gpu_core::cli;
+use gpu_core::cli::acquire;
+use gpu_core::model::{Count, ExistingUse, Origin, show_duration};
+use gpu_core::site::Site;
 use gpu_core::sys::Uid;
 use gpu_core::sys::process::ProcessId;
-use gpu_core::{
-    Count, ExistingUse, Origin, Outcome, OwnClaim, Purpose, Site, Taken, acquire, cli, keeper,
-    show_duration,
-};
+use gpu_core::wait::{ClaimSpec, Granted, Outcome};
 use std::time::Duration;
 
 /// Returns false if the devices were not obtained.
@@ -22,7 +24,7 @@ pub fn take(site: &mut Site, mode: &Take, owner: Uid) -> Result<bool> {
             (None, Some(process))
         }
     };
-    let purpose = Purpose {
+    let purpose = ClaimSpec {
         origin: Origin::Claim,
         lease,
         label: mode.label.clone(),
@@ -47,7 +49,7 @@ pub fn take(site: &mut Site, mode: &Take, owner: Uid) -> Result<bool> {
         None => Ok(()),
     };
     let outcome = acquire(site, &ask, &purpose)?;
-    if let Outcome::Obtained(Taken::Existing(claim), _) = &outcome
+    if let Outcome::Obtained(Granted::Existing(claim), _) = &outcome
         && let Lifetime::Lease(asked) | Lifetime::StartUp(Some(asked)) = mode.lifetime
     {
         lease::check_repeat(claim, asked)?;
@@ -64,7 +66,7 @@ pub fn take(site: &mut Site, mode: &Take, owner: Uid) -> Result<bool> {
 
 /// Gives a new claim to `start_keeper`, and prints it. Returns false if none was obtained.
 pub fn deliver(
-    outcome: Outcome<Taken>,
+    outcome: Outcome<Granted>,
     site: &mut Site,
     output: Output,
     start_keeper: impl FnOnce(&mut Site, OwnClaim) -> Result<()>,
@@ -76,10 +78,10 @@ pub fn deliver(
             }
             return Ok(false);
         }
-        Outcome::Obtained(Taken::Existing(claim), host) => {
+        Outcome::Obtained(Granted::Existing(claim), host) => {
             show::print(site, &claim, &host, output.format)?
         }
-        Outcome::Obtained(Taken::New(own), host) => {
+        Outcome::Obtained(Granted::New(own), host) => {
             let claim = own.claim.clone();
             // The keeper starts first, because a caller may use the devices as soon as it reads them.
             start_keeper(site, own)?;

@@ -2,11 +2,9 @@
 
 use crate::config::holds;
 use crate::ledger::{Snapshot, getgpu};
-use crate::model::claim::{Claim, Slot};
-use crate::model::device::{Device, GpuProcess, Inventory};
-use crate::model::request::Selection;
-use crate::model::time::ClockSetting;
-use crate::model::{Hold, Host};
+use crate::model::{
+    Claim, ClockSetting, Device, DeviceSpec, GpuProcess, Hold, Host, Inventory, Slot,
+};
 use crate::policy::booking;
 use crate::policy::coverage::covering;
 use crate::policy::resolve::is_on_hold;
@@ -60,14 +58,14 @@ impl Site {
 
     /// Whether a hold on the whole host keeps this request out. The driver is then left alone, since
     /// starting it could load the module that the administrator has just unloaded.
-    pub fn is_on_hold_for(&mut self, selection: &Selection) -> Result<bool> {
+    pub fn is_on_hold_for(&mut self, selection: &DeviceSpec) -> Result<bool> {
         Ok(self.probe.is_real()
             && self.host_wide_hold().is_some()
             && is_on_hold(selection, &self.survey_claims()?))
     }
 
     /// Like [`Site::survey`], but a request that is on hold gets the devices as they are remembered.
-    pub fn survey_for(&mut self, selection: &Selection, deadline: Deadline) -> Result<Host> {
+    pub fn survey_for(&mut self, selection: &DeviceSpec, deadline: Deadline) -> Result<Host> {
         if self.is_on_hold_for(selection)? {
             let gpus = self.probe.remembered();
             return self.survey_with(gpus, Timestamp::now());

@@ -5,18 +5,19 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// A module of gpu-core may import only those on earlier lines.
-const LAYERS: [&[&str]; 12] = [
+const LAYERS: [&[&str]; 13] = [
     &["model"],
     &["sys"],
     &["config"],
     &["policy"],
     &["probe"],
     &["ledger"],
-    &["history", "journal", "scheduler"],
+    &["history", "batch_log", "scheduler"],
     &["site"],
     &["survey"],
-    &["held"],
+    &["claim"],
     &["wait"],
+    &["table"],
     &["cli"],
 ];
 

@@ -8,8 +8,8 @@
 use crate::args::Args;
 use anyhow::{Result, bail, ensure};
 use gpu_core::config::Config;
+use gpu_core::model::{Timing, show_duration};
 use gpu_core::sys::Uid;
-use gpu_core::{Timing, show_duration};
 use jiff::Timestamp;
 use std::time::Duration;
 

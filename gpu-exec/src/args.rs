@@ -2,10 +2,9 @@
 
 use crate::rules::Strictness;
 use gpu_core::cli::select::SelectArgs;
-use gpu_core::config::Config;
-use gpu_core::config::{ConfigArgs, duration_with_unit, positive_duration};
+use gpu_core::config::{Config, ConfigArgs, duration_with_unit, positive_duration};
+use gpu_core::model::{Note, Tag, parse_duration};
 use gpu_core::sys::Signal;
-use gpu_core::{Note, Tag, parse_duration};
 use std::ffi::OsString;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;

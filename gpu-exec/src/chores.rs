@@ -6,11 +6,13 @@
 
 use crate::descendants::signal_each;
 use crate::standby::{self, Standby};
-use gpu_core::keeper::{self, Helper, UPKEEP};
+use gpu_core::claim::keeper::{self, Helper, UPKEEP};
+use gpu_core::claim::{OwnClaim, Upkeep};
+use gpu_core::cli;
+use gpu_core::site::Site;
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, Signal};
-use gpu_core::{OwnClaim, Site, Upkeep, cli};
 
 /// Dropping this ends the helper processes that it has started.
 pub struct Chores {

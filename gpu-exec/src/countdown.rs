@@ -3,9 +3,10 @@
 //! The limit is in the claim's file, where `gpu-claim --renew` can move it at any time. So the
 //! supervisor reads it at each upkeep, and once more before it ends the job.
 
+use gpu_core::cli;
+use gpu_core::model::{Claim, between, show_duration};
 use gpu_core::sys::clock::show_time;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Claim, between, cli, show_duration};
 use jiff::Timestamp;
 use std::io::{self, IsTerminal};
 use std::time::Duration;

@@ -2,7 +2,7 @@
 //! orphans, so these are simply the processes below it.
 
 use anyhow::{Context, Result};
-use gpu_core::Probe;
+use gpu_core::probe::Probe;
 use gpu_core::sys::process::{self, Handle, Listed, ProcessId};
 use gpu_core::sys::{Pid, Signal};
 

@@ -12,8 +12,9 @@
 
 use crate::status::OUR_FAILURE;
 use anyhow::{Context, Result, ensure};
+use gpu_core::cli;
+use gpu_core::model::ClaimId;
 use gpu_core::sys::{Pid, die_with_parent, outlive_parent};
-use gpu_core::{ClaimId, cli};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
 use std::cell::RefCell;

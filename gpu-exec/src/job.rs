@@ -20,14 +20,15 @@ use crate::status::Ending;
 use crate::supervise::{Supervisor, Tree};
 use crate::{environment, shell, spawn};
 use anyhow::{Result, bail};
+use gpu_core::claim::{OwnClaim, keeper};
+use gpu_core::cli;
+use gpu_core::model::{Cause, Claim, ClaimId, Host, Label, Mib, Origin, between, show_duration};
+use gpu_core::site::Site;
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, Signal};
-use gpu_core::{
-    Ask, Cancelled, Cause, Claim, ClaimId, Host, Label, Listener, Mib, Origin, Outcome, OwnClaim,
-    Purpose, Site, Taken, acquire_as, between, cli, keeper, show_duration,
-};
+use gpu_core::wait::{Cancelled, ClaimSpec, Granted, Listener, Outcome, WaitSpec, acquire_as};
 use jiff::Timestamp;
 use nix::unistd::{Whence, lseek};
 use std::io;
@@ -41,7 +42,7 @@ pub struct Job<'a> {
     pub id: ClaimId,
     /// What others see of the command.
     pub name: Option<String>,
-    pub ask: &'a Ask,
+    pub ask: &'a WaitSpec,
     pub allowance: &'a Allowance,
     pub args: &'a Args,
     /// Where the command's output goes, if not where ours does.
@@ -71,7 +72,7 @@ pub fn run_id(job: &ClaimId, earlier_runs: usize) -> ClaimId {
 }
 
 /// Puts the job's limits into its request. `--deadline` runs from this call.
-pub fn plan(site: &mut Site, ask: &mut Ask, args: &Args) -> Result<Allowance> {
+pub fn plan(site: &mut Site, ask: &mut WaitSpec, args: &Args) -> Result<Allowance> {
     // Only the default depends on nesting, so most launches are spared this look at the claims.
     let is_nested = site.config.default_timeout.is_some() && is_nested(site, ask)?;
     let allowance = Allowance::of(args, &site.config, is_nested)?;
@@ -82,7 +83,7 @@ pub fn plan(site: &mut Site, ask: &mut Ask, args: &Args) -> Result<Allowance> {
 }
 
 /// GPU_CLAIM can outlive its claim in a shell's environment, and then means nothing.
-fn is_nested(site: &mut Site, ask: &Ask) -> Result<bool> {
+fn is_nested(site: &mut Site, ask: &WaitSpec) -> Result<bool> {
     let selection = &ask.selection;
     if selection.parent.is_none() && selection.parent_tag.is_none() {
         return Ok(false);
@@ -103,7 +104,7 @@ pub fn run(
     begin: impl FnOnce(&Claim) -> Result<()>,
 ) -> Result<Report> {
     let Job { ask, allowance, args, .. } = *job;
-    let purpose = Purpose {
+    let purpose = ClaimSpec {
         origin: Origin::Exec,
         lease: None,
         label: Label { tag: args.tag.clone(), note: args.note.clone(), command: job.name.clone() },
@@ -123,8 +124,8 @@ pub fn run(
         outcome => outcome?,
     };
     let (mut held, host) = match outcome {
-        Outcome::Obtained(Taken::New(held), host) => (held, host),
-        Outcome::Obtained(Taken::Existing(claim), _) => {
+        Outcome::Obtained(Granted::New(held), host) => (held, host),
+        Outcome::Obtained(Granted::Existing(claim), _) => {
             bail!("claim {} already exists; choose another tag", claim.id)
         }
         Outcome::Refused(reason) => {
@@ -179,7 +180,7 @@ pub fn run(
 }
 
 /// How long the job was given. Its limit counts from a moment after its claim began.
-fn time_allowed(claim: &Claim, args: &Args, ask: &Ask) -> Duration {
+fn time_allowed(claim: &Claim, args: &Args, ask: &WaitSpec) -> Duration {
     if let Some(deadline) = args.deadline.filter(|_| ask.deadline.passed()) {
         return deadline;
     }
@@ -189,7 +190,7 @@ fn time_allowed(claim: &Claim, args: &Args, ask: &Ask) -> Duration {
 }
 
 /// The request has its deadline by the wall clock, which may have been set during the wait.
-fn correct_limit(site: &Site, held: &mut OwnClaim, ask: &Ask) {
+fn correct_limit(site: &Site, held: &mut OwnClaim, ask: &WaitSpec) {
     if ask.deadline == Deadline::Never {
         return;
     }

@@ -30,7 +30,11 @@ mod termination;
 mod words;
 
 #[cfg(fuzzing)]
-pub use {args::Args, batch::lines::Splitter, batch::parser::Parser};
+pub use args::Args;
+#[cfg(fuzzing)]
+pub use batch::lines::Splitter;
+#[cfg(fuzzing)]
+pub use batch::parser::Parser;
 
 use anyhow::{Result, bail, ensure};
 #[cfg(not(fuzzing))]
@@ -67,7 +71,7 @@ fn execute(mut args: Args) -> Result<u8> {
         args.preemptible || !args.requeue,
         "--requeue reruns a job that has yielded; add --preemptible"
     );
-    command::check_words(&args, &gpu_core::Vendor::of(&config))?;
+    command::check_words(&args, &gpu_core::probe::Vendor::of(&config))?;
     // Nobody would be there to see a warning, or the failure at the end of the wait.
     if args.detach
         && let Some(fault) = command::check(&args)

@@ -3,9 +3,9 @@
 use crate::args::Args;
 use crate::words;
 use anyhow::{Context, Result, anyhow};
+use gpu_core::model::{Claim, ClaimId};
 use gpu_core::sys::text::{join, printable};
 use gpu_core::sys::{file, host_name};
-use gpu_core::{Claim, ClaimId};
 use jiff::Timestamp;
 use nix::unistd::{dup2_stderr, dup2_stdout};
 use std::fs::{DirBuilder, File};

@@ -11,9 +11,10 @@
 //! - it has inherited the claim's lock.
 
 use crate::descendants::{with_descendants, without_probes};
+use gpu_core::claim::keeper;
+use gpu_core::model::{Claim, ClaimId};
 use gpu_core::sys::process::{self, Listed};
 use gpu_core::sys::{Pid, Uid};
-use gpu_core::{Claim, ClaimId, keeper};
 
 #[derive(Clone)]
 pub struct Orphans {

@@ -1,8 +1,10 @@
 //! The job's peak GPU memory, from samples that never hold up its supervision.
 
+use gpu_core::claim::OwnClaim;
+use gpu_core::model::{Device, Extent, GpuProcess, Index, Inventory, Mib};
+use gpu_core::site::Site;
 use gpu_core::sys::wait::{Deadline, is_readable};
 use gpu_core::sys::{Pid, process};
-use gpu_core::{Device, Extent, GpuProcess, Index, Inventory, Mib, OwnClaim, Site};
 use std::time::Duration;
 
 const FIRST: Duration = Duration::from_millis(500);

@@ -12,9 +12,12 @@ use crate::name::command_name;
 use crate::status::{Ending, OUR_FAILURE};
 use crate::{descendants, entry, notify};
 use anyhow::Result;
+use gpu_core::cli;
 use gpu_core::config::Config;
+use gpu_core::model::{Cause, Claim, ClaimId, between};
+use gpu_core::site::Site;
 use gpu_core::sys::{Uid, new_id, user};
-use gpu_core::{Ask, Cause, Claim, ClaimId, Event, Listener, Site, between, cli};
+use gpu_core::wait::{Event, Listener, WaitSpec};
 use jiff::Timestamp;
 use serde_json::json;
 use std::time::Duration;
@@ -22,7 +25,7 @@ use std::time::Duration;
 struct Single {
     id: ClaimId,
     args: Args,
-    ask: Ask,
+    ask: WaitSpec,
     allowance: Allowance,
     site: Site,
     log: Option<JobLog>,

@@ -15,12 +15,13 @@ use crate::descendants::{ids, signal_each};
 use crate::orphans::Orphans;
 use crate::termination::Termination;
 use anyhow::{Context, Result};
-use gpu_core::keeper::{self, Helper, Stamper};
+use gpu_core::claim::OwnClaim;
+use gpu_core::claim::keeper::{self, Helper, Stamper};
+use gpu_core::probe::Vendor;
 use gpu_core::sys::process::{Handle, ProcessId};
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, is_readable};
 use gpu_core::sys::{Pid, Signal};
-use gpu_core::{OwnClaim, Vendor};
 use std::time::Duration;
 
 /// The standby starts this long after the command, so that it delays no launch and a short job

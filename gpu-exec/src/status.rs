@@ -1,9 +1,10 @@
 //! How a job ended, and ending the same way.
 
 use crate::command::Fault;
+use gpu_core::cli;
+use gpu_core::model::{Cause, Fate};
 use gpu_core::sys::process::ChildEvent;
 use gpu_core::sys::{Signal, Uid};
-use gpu_core::{Cause, Fate, cli};
 use std::ffi::OsString;
 use std::io;
 

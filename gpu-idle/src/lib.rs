@@ -5,8 +5,14 @@ mod why;
 
 use anyhow::Result;
 use args::{Args, Format};
+use gpu_core::cli;
+use gpu_core::cli::look;
+use gpu_core::model::{Host, Slot};
+use gpu_core::policy::status;
+use gpu_core::probe::{Spelling, show_real_uuids};
+use gpu_core::site::Site;
 use gpu_core::sys::Uid;
-use gpu_core::{Host, Outcome, Site, Slot, Spelling, cli, look, show_real_uuids, status};
+use gpu_core::wait::Outcome;
 use std::process::ExitCode;
 use std::time::Duration;
 

@@ -1,19 +1,28 @@
 //! `--why`: a line for each device.
 
 use anyhow::Result;
+use gpu_core::cli;
+use gpu_core::model::{Device, Host};
+use gpu_core::policy::{State, refusal, resolve, status};
+use gpu_core::site::Site;
 use gpu_core::sys::text::printable;
 use gpu_core::sys::user;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Ask, Available, Device, Host, Outcome, Site, State, cli, refusal, resolve, status};
+use gpu_core::wait::{Available, Outcome, WaitSpec};
 
 /// Prints why each device is free or not. `outcome` is `None` for a request that can never be met.
-pub fn explain(site: &mut Site, ask: &Ask, outcome: Option<&Outcome<Available>>) -> Result<()> {
+pub fn explain(
+    site: &mut Site,
+    ask: &WaitSpec,
+    outcome: Option<&Outcome<Available>>,
+) -> Result<()> {
     let host = site.survey_for(&ask.selection, Deadline::Never)?;
     // If the request can never be met in full, each device is judged as if one were asked for.
     let mut any_one = ask.selection.clone();
     (any_one.count, any_one.among) = (None, any_one.exactly.take().or(any_one.among));
     let request = resolve(&ask.selection, &host).or_else(|_| resolve(&any_one, &host)).ok();
-    let verdicts = request.map(|request| gpu_core::explain(&host, &request)).unwrap_or_default();
+    let verdicts =
+        request.map(|request| gpu_core::policy::explain(&host, &request)).unwrap_or_default();
     let mut lines = String::new();
     for index in host.gpus.indices() {
         let device = host.gpus.devices.iter().find(|device| device.index == index);
@@ -43,7 +52,7 @@ pub fn explain(site: &mut Site, ask: &Ask, outcome: Option<&Outcome<Available>>)
 }
 
 /// Somebody whose share does not fit beside others will want to know what would.
-fn room_for_a_share(host: &Host, device: &Device, ask: &Ask) -> Option<String> {
+fn room_for_a_share(host: &Host, device: &Device, ask: &WaitSpec) -> Option<String> {
     let terms = &ask.selection.terms;
     let status = status(host, device, terms.max_used);
     let available = status.available.filter(|_| status.state == State::Shared)?;

@@ -2,10 +2,10 @@
 
 use crate::when::moment;
 use clap::ColorChoice;
-use gpu_core::Tag;
-use gpu_core::cli::table::OutputArgs;
 use gpu_core::config::ConfigArgs;
+use gpu_core::model::Tag;
 use gpu_core::sys::{Uid, user};
+use gpu_core::table::OutputArgs;
 use jiff::Timestamp;
 
 const AFTER_HELP: &str = "\

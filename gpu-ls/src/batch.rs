@@ -3,12 +3,14 @@
 use crate::args::Args;
 use crate::now::mib;
 use anyhow::{Result, bail};
-use gpu_core::cli::table::Shown::{Always, Wide};
-use gpu_core::cli::table::{Cell, Color, Table};
-use gpu_core::journal::{self, LineState};
+use gpu_core::batch_log::{self, LineState};
+use gpu_core::cli;
+use gpu_core::model::Tag;
+use gpu_core::site::Site;
 use gpu_core::sys::text::join;
 use gpu_core::sys::{Uid, user};
-use gpu_core::{Site, Tag, cli};
+use gpu_core::table::Shown::{Always, Wide};
+use gpu_core::table::{Cell, Color, Table};
 use std::path::PathBuf;
 
 pub fn list(site: &Site, args: &Args) -> Result<()> {
@@ -30,7 +32,7 @@ pub fn list(site: &Site, args: &Args) -> Result<()> {
         ("started", Wide),
         ("runs", Wide),
     ];
-    let mut lines = journal::list(&folder, &site.ledger)?;
+    let mut lines = batch_log::list(&folder, &site.ledger)?;
     if let Some(line) = lines.first()
         && line.owner != Uid::effective()
         && line.command.is_none()

@@ -4,10 +4,12 @@ use crate::args::Args;
 use crate::memory::MemoryInUse;
 use crate::now::{count, mib};
 use anyhow::Result;
-use gpu_core::cli::table::Shown::{Always, Picture, Wide};
-use gpu_core::cli::table::{Cell, Table};
+use gpu_core::claim::keeper;
+use gpu_core::model::{Claim, Host, between, show_uuids};
+use gpu_core::site::Site;
 use gpu_core::sys::{host_name, user};
-use gpu_core::{Claim, Host, Site, between, keeper, show_uuids};
+use gpu_core::table::Shown::{Always, Picture, Wide};
+use gpu_core::table::{Cell, Table};
 
 pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
     // A booking that has begun is among the host's claims too, but only with the devices it has got.
@@ -86,7 +88,7 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
 /// Whatever runs on a device that a booking has not got yet is somebody else's.
 fn in_use(host: &Host, claim: &Claim) -> Option<bool> {
     if !claim.timing.is_booking {
-        return gpu_core::in_use(host, claim);
+        return gpu_core::policy::in_use(host, claim);
     }
-    host.claim(&claim.id).map_or(Some(false), |so_far| gpu_core::in_use(host, so_far))
+    host.claim(&claim.id).map_or(Some(false), |so_far| gpu_core::policy::in_use(host, so_far))
 }

@@ -5,12 +5,14 @@ use crate::estimates::Estimates;
 use crate::now::{count, memory_used, mib};
 use crate::state::DeviceState;
 use anyhow::Result;
-use gpu_core::cli::table::Shown::{Always, Picture, Wide};
-use gpu_core::cli::table::{Cell, Table};
+use gpu_core::model::{Device, Fraction, Host};
+use gpu_core::policy::{State, schedule, status};
+use gpu_core::site::Site;
 use gpu_core::sys::clock::show_time;
 use gpu_core::sys::text::join;
 use gpu_core::sys::{host_name, user};
-use gpu_core::{Device, Fraction, Host, Site, State, schedule, status};
+use gpu_core::table::Shown::{Always, Picture, Wide};
+use gpu_core::table::{Cell, Table};
 
 pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
     let split = host.gpus.devices.iter().any(|device| device.index.mig.is_some());

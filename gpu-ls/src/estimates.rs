@@ -1,8 +1,10 @@
 //! The columns that look ahead: `starts_by` and `free_by`.
 
-use gpu_core::cli::table::{Cell, Table};
+use gpu_core::model::{Device, Host, Ticket};
+use gpu_core::policy::{Forecast, forecast};
+use gpu_core::site::Site;
 use gpu_core::sys::clock::show_time;
-use gpu_core::{Device, Forecast, Host, Site, Ticket, forecast};
+use gpu_core::table::{Cell, Table};
 use jiff::Timestamp;
 
 pub struct Estimates {

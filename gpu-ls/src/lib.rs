@@ -18,9 +18,10 @@ mod when;
 use anyhow::{Result, ensure};
 use args::{Args, Format, Listing};
 use clap::ColorChoice;
+use gpu_core::cli;
+use gpu_core::site::Site;
 use gpu_core::sys::Uid;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Site, cli};
 use std::process::ExitCode;
 
 pub fn run() -> ExitCode {
@@ -49,8 +50,8 @@ fn list(mut args: Args) -> Result<u8> {
         args.user = Some(Uid::effective());
     }
     match args.color {
-        Some(ColorChoice::Always) => cli::table::force_colour(true),
-        Some(ColorChoice::Never) => cli::table::force_colour(false),
+        Some(ColorChoice::Always) => gpu_core::table::force_colour(true),
+        Some(ColorChoice::Never) => gpu_core::table::force_colour(false),
         Some(ColorChoice::Auto) | None => {}
     }
     args.output.csv |= args.format == Some(Format::Csv);

@@ -1,6 +1,6 @@
 //! How much memory each claim has in use.
 
-use gpu_core::{Claim, Device, GpuProcess, Host, Mib};
+use gpu_core::model::{Claim, Device, GpuProcess, Host, Mib};
 
 pub struct MemoryInUse<'a> {
     host: &'a Host,
@@ -35,7 +35,7 @@ impl<'a> MemoryInUse<'a> {
         let is_part = |other: &Claim| other.id == claim.id || other.ancestors.contains(&claim.id);
         let here = || self.uses.iter().filter(|(on, ..)| on.uuid == device.uuid);
         let is_hidden = if here().next().is_none() {
-            gpu_core::in_use(self.host, claim) == Some(true)
+            gpu_core::policy::in_use(self.host, claim) == Some(true)
         } else {
             here().any(|(_, found, _)| found.identity.is_none() || found.memory.is_none())
         };

@@ -4,9 +4,12 @@ use crate::now::{memory_used, survey_even_without_driver};
 use crate::queue::followers;
 use crate::state::DeviceState;
 use anyhow::Result;
+use gpu_core::cli;
+use gpu_core::model::{Device, Host, Index, Mib, Uuid, between};
+use gpu_core::policy::{State, status};
+use gpu_core::site::Site;
 use gpu_core::sys::text::{join, printable};
 use gpu_core::sys::{Uid, user};
-use gpu_core::{Device, Host, Index, Mib, Site, State, Uuid, between, cli, status};
 use std::collections::BTreeMap;
 
 type Labels = Vec<(&'static str, String)>;
@@ -78,11 +81,8 @@ pub fn print(site: &mut Site) -> Result<()> {
         outermost().map(|claim| (of_user(claim.owner), claim.gpus())),
     );
     let tickets = [host.tickets.clone(), followers(site, &host)?].concat();
-    let longest = tickets
-        .iter()
-        .map(|ticket| between(ticket.place.arrival, host.now))
-        .max()
-        .unwrap_or_default();
+    let longest =
+        tickets.iter().map(|ticket| between(ticket.id.arrival, host.now)).max().unwrap_or_default();
     page.gauge("queue_length", "Requests that wait.", [(Vec::new(), tickets.len() as f64)]);
     page.gauge(
         "queue_longest_wait_seconds",
@@ -101,7 +101,7 @@ fn devices(page: &mut Page, host: &Host, site: &Site) {
         "Each device's model.",
         devices.iter().map(|device| (with(of_device(device), "name", &device.name), 1.0)),
     );
-    let schedule = gpu_core::schedule(host);
+    let schedule = gpu_core::policy::schedule(host);
     let state = |device| DeviceState::of(device, status(device).state, &schedule);
     let readable = devices.iter().map(|device| (of_device(device), state(device)));
     let broken = host.gpus.faults.iter().map(|fault| named(fault.index, fault.uuid.as_ref()));
@@ -126,7 +126,7 @@ fn devices(page: &mut Page, host: &Host, site: &Site) {
         memory_used(site, device).map(bytes)
     });
     gauge("device_memory_available_bytes", "Memory that a new share could have.", &|device| {
-        gpu_core::status(host, device, site.config.max_used).available.map(bytes)
+        gpu_core::policy::status(host, device, site.config.max_used).available.map(bytes)
     });
     gauge("device_utilization_ratio", "The part of the time in which a kernel ran.", &|device| {
         Some(device.utilization?.as_f64())

@@ -1,9 +1,11 @@
 //! What the tables of the present have in common.
 
 use anyhow::Result;
-use gpu_core::cli::table::Cell;
+use gpu_core::cli;
+use gpu_core::model::{Device, Host, Mib};
+use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Device, Host, Mib, Site, cli};
+use gpu_core::table::Cell;
 use std::time::Instant;
 
 pub fn mib(size: Option<Mib>) -> Cell {

@@ -3,10 +3,13 @@
 use crate::args::Args;
 use crate::now::mib;
 use anyhow::{Result, ensure};
-use gpu_core::cli::table::Shown::{Always, Picture, Wide};
-use gpu_core::cli::table::{Cell, Color, Table};
+use gpu_core::cli;
+use gpu_core::history::Record;
+use gpu_core::model::{Cause, Fate, between};
+use gpu_core::site::Site;
 use gpu_core::sys::{Uid, host_name, user};
-use gpu_core::{Cause, Fate, Record, Site, between, cli};
+use gpu_core::table::Shown::{Always, Picture, Wide};
+use gpu_core::table::{Cell, Color, Table};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 

@@ -3,10 +3,10 @@
 use crate::args::Args;
 use crate::now::{count, mib};
 use anyhow::Result;
-use gpu_core::Host;
-use gpu_core::cli::table::Shown::{Always, Wide};
-use gpu_core::cli::table::{Cell, Table};
+use gpu_core::model::Host;
 use gpu_core::sys::{host_name, user};
+use gpu_core::table::Shown::{Always, Wide};
+use gpu_core::table::{Cell, Table};
 
 /// What to say of each device whose processes cannot be listed.
 pub fn left_out(host: &Host) -> impl Iterator<Item = String> {

@@ -4,10 +4,12 @@ use crate::args::Args;
 use crate::estimates::Estimates;
 use crate::now::{count, mib};
 use anyhow::Result;
-use gpu_core::cli::table::Shown::{Always, Wide};
-use gpu_core::cli::table::{Cell, Table};
+use gpu_core::model::{Host, Size, Ticket, between};
+use gpu_core::policy::{Action, Row, Schedule, following, schedule};
+use gpu_core::site::Site;
 use gpu_core::sys::{host_name, user};
-use gpu_core::{Action, Host, Row, Schedule, Site, Size, Ticket, between, following, schedule};
+use gpu_core::table::Shown::{Always, Wide};
+use gpu_core::table::{Cell, Table};
 use std::collections::BTreeMap;
 
 const FOLLOWING: &str = "behind a like request";
@@ -15,8 +17,8 @@ const FOLLOWING: &str = "behind a like request";
 /// The waiters of the first release that are not in the schedule yet, in order of arrival.
 pub fn followers(site: &Site, host: &Host) -> Result<Vec<Ticket>> {
     let mut tickets = site.ledger.followers(host.now)?;
-    tickets.retain(|follower| host.tickets.iter().all(|head| head.place != follower.place));
-    tickets.sort_by_key(|ticket| ticket.place);
+    tickets.retain(|follower| host.tickets.iter().all(|head| head.id != follower.id));
+    tickets.sort_by_key(|ticket| ticket.id);
     Ok(tickets)
 }
 
@@ -60,11 +62,12 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
     let mut uncounted: BTreeMap<_, _> =
         batches.map(|batch| ((batch.owner, batch.id), batch.pending)).collect();
     for ((ticket, row), position) in all.zip(1..) {
-        if !args.includes(ticket.place.owner) || !args.includes_tag(&ticket.plea.label.tag) {
+        if !args.includes(ticket.id.owner) || !args.includes_tag(&ticket.body.label.tag) {
             continue;
         }
-        let (plea, request) = (&ticket.plea, &ticket.plea.request);
-        let is_held = ticket.fresh && !request.terms.passes_holds && request.ancestors.is_empty();
+        let (body, request) = (&ticket.body, &ticket.body.request);
+        let is_held =
+            ticket.is_responsive && !request.terms.passes_holds && request.ancestors.is_empty();
         let reason = match (&hold, row) {
             (Some(why), _) if is_held => format!("the host is on hold: {why}"),
             (_, Some(row)) => reason(row, &schedule, host, is_brief),
@@ -79,21 +82,21 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
         });
         let id = ticket.claim_id();
         // Only a batch's first row has the count, so that the column adds up.
-        let pending = uncounted.remove(&(ticket.place.owner, id.root()));
+        let pending = uncounted.remove(&(ticket.id.owner, id.root()));
         table.row(&[
             Cell::text(host_name()),
             count(position),
-            Cell::text(user::name(ticket.place.owner)),
+            Cell::text(user::name(ticket.id.owner)),
             Cell::Count(request.min as u64),
             mib(share),
-            Cell::Count(between(ticket.place.arrival, host.now).as_secs()),
+            Cell::Count(between(ticket.id.arrival, host.now).as_secs()),
             Cell::text(reason),
-            count(plea.pid.0),
-            Cell::maybe(plea.label.tag.as_ref(), Cell::text),
-            Cell::maybe(plea.label.command.as_ref(), Cell::text),
+            count(body.pid.0),
+            Cell::maybe(body.label.tag.as_ref(), Cell::text),
+            Cell::maybe(body.label.command.as_ref(), Cell::text),
             estimates.starts_by(ticket),
             Cell::text(id),
-            Cell::maybe(plea.label.note.as_ref(), Cell::text),
+            Cell::maybe(body.label.note.as_ref(), Cell::text),
             Cell::maybe(pending, |pending| Cell::Count(pending as u64)),
         ])?;
     }
@@ -101,11 +104,11 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
 }
 
 fn reason(row: &Row, schedule: &Schedule, host: &Host, is_brief: bool) -> String {
-    let (ticket, request) = (row.ticket, &row.ticket.plea.request);
-    if !ticket.fresh {
+    let (ticket, request) = (row.ticket, &row.ticket.body.request);
+    if !ticket.is_responsive {
         return "stopped".into();
     }
-    if let Some(reason) = &ticket.plea.kept_out {
+    if let Some(reason) = &ticket.body.kept_out {
         return reason.clone();
     }
     match row.action {

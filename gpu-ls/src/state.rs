@@ -1,8 +1,9 @@
 //! A device's state as it is listed, which takes the queue into account.
 
-use gpu_core::cli::table::{Cell, Color};
+use gpu_core::model::Device;
+use gpu_core::policy::{Schedule, State};
 use gpu_core::sys::Uid;
-use gpu_core::{Device, Schedule, State};
+use gpu_core::table::{Cell, Color};
 
 #[derive(Clone, Copy)]
 pub enum DeviceState {
@@ -16,7 +17,7 @@ const RESERVED: &str = "reserved";
 impl DeviceState {
     pub fn of(device: &Device, state: State, schedule: &Schedule) -> Self {
         match schedule.reserved_for(&device.uuid) {
-            Some(ticket) if state == State::Idle => Self::Reserved(ticket.place.owner),
+            Some(ticket) if state == State::Idle => Self::Reserved(ticket.id.owner),
             _ => Self::Plain(state),
         }
     }

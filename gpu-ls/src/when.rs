@@ -1,7 +1,7 @@
 //! The times that `--since` and `--until` take.
 
 use anyhow::{Context, Result};
-use gpu_core::parse_duration;
+use gpu_core::model::parse_duration;
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;

@@ -3,10 +3,10 @@
 use crate::notify::Address;
 use crate::source::Source;
 use anyhow::Result;
-use gpu_core::cli::table::OutputArgs;
 use gpu_core::config::{ConfigArgs, long_duration, positive_duration, positive_long_duration};
-use gpu_core::parse_duration;
+use gpu_core::model::parse_duration;
 use gpu_core::sys::{Uid, user};
+use gpu_core::table::OutputArgs;
 use std::time::Duration;
 
 const AFTER_HELP: &str = "\

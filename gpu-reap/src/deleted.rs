@@ -10,9 +10,11 @@
 //! again just before a signal. What cannot be read is no trace, or anybody who can spoil the
 //! history folder could switch enforcement off.
 
+use gpu_core::history::Record;
+use gpu_core::model::{Claim, Host};
+use gpu_core::site::Site;
 use gpu_core::sys::process::{Identity, ProcessId};
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Claim, Host, Record, Site};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 use std::time::Duration;

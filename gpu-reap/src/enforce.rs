@@ -15,7 +15,7 @@ use crate::settings::Settings;
 use crate::source::Source;
 use crate::streaks::Streaks;
 use anyhow::Result;
-use gpu_core::show_duration;
+use gpu_core::model::show_duration;
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
 use std::collections::{BTreeMap, BTreeSet};

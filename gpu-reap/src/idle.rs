@@ -1,6 +1,6 @@
 //! Claims that hold memory on devices which do no work, as a forgotten notebook's does.
 
-use gpu_core::{Claim, ClaimId, Device, Extent, Fraction, GpuProcess, Host, Mib};
+use gpu_core::model::{Claim, ClaimId, Device, Extent, Fraction, GpuProcess, Host, Mib};
 use std::collections::BTreeSet;
 
 pub struct IdleClaim {
@@ -28,7 +28,7 @@ fn if_idle(host: &Host, claim: &Claim) -> Option<IdleClaim> {
     let devices: Vec<&Device> =
         claim.devices.iter().map(|slot| host.gpus.device(&slot.uuid)).collect::<Option<_>>()?;
     let rests = devices.iter().all(|device| device.utilization == Some(Fraction(0)));
-    if claim.tentative || !rests || gpu_core::in_use(host, claim) != Some(true) {
+    if claim.tentative || !rests || gpu_core::policy::in_use(host, claim) != Some(true) {
         return None;
     }
     let mut own = Vec::new();

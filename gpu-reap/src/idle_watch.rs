@@ -8,8 +8,8 @@ use crate::idle::{IdleClaim, Idleness};
 use crate::outlets::Outlets;
 use crate::report::{self, Action, Pass, Row, RowSubject};
 use crate::streaks::Streaks;
+use gpu_core::model::{ClaimId, show_duration};
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{ClaimId, show_duration};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 

@@ -8,9 +8,10 @@ use crate::settings::Settings;
 use crate::source::{Answers, Source, Sources};
 use crate::usage::{self, Use};
 use anyhow::{Result, ensure};
+use gpu_core::model::{Claim, Host, Inventory};
+use gpu_core::site::Site;
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Claim, Host, Inventory, Site};
 use std::collections::BTreeSet;
 use std::time::Instant;
 
@@ -68,8 +69,9 @@ impl<'a> Inquiry<'a> {
         let mut host = self.site.survey_since(gpus, began)?;
         // These come from the host, so that their start times are on the same clock as its claims.
         let mut uses = usage::list(&host.gpus);
-        let is_unused =
-            |claim: &&Claim| !claim.tentative && gpu_core::in_use(&host, claim) == Some(false);
+        let is_unused = |claim: &&Claim| {
+            !claim.tentative && gpu_core::policy::in_use(&host, claim) == Some(false)
+        };
         let unused_claims = host.claims.iter().filter(is_unused).cloned().collect();
         let idle = self.settings.idle.map(|_| idle::find(&host)).unwrap_or_default();
         if self.settings.kill {

@@ -14,8 +14,9 @@ use crate::deleted::Traces;
 use crate::source::{Allotment, Answers, Grantee};
 use crate::spare::Exemptions;
 use crate::usage::Use;
+use gpu_core::model::{Host, Index, Role};
+use gpu_core::policy::covering;
 use gpu_core::sys::process::ProcessId;
-use gpu_core::{Host, Index, Role, covering};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -24,11 +24,14 @@ mod usage;
 mod watch;
 
 #[cfg(fuzzing)]
-pub use {notify::Address, source::exec::parse_rows};
+pub use notify::Address;
+#[cfg(fuzzing)]
+pub use source::exec::parse_rows;
 
 use anyhow::Result;
 use args::Args;
-use gpu_core::{Site, cli};
+use gpu_core::cli;
+use gpu_core::site::Site;
 use outlets::Outlets;
 use reaper::Reaper;
 use settings::Settings;

@@ -6,11 +6,12 @@
 
 use crate::judge::{Finding, Verdict};
 use crate::streaks::Streaks;
+use gpu_core::model::{Claim, Device, Host, Index, Mib, Size, Uuid};
+use gpu_core::probe::Vendor;
 use gpu_core::sys::process::{self, Identity, Listed, ProcessId};
 use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, Uid, user};
-use gpu_core::{Claim, Device, Host, Index, Mib, Size, Uuid, Vendor};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 

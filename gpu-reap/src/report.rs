@@ -7,12 +7,12 @@ use crate::notify::Notice;
 use crate::pinned::PinnedMemory;
 use crate::usage::Use;
 use anyhow::Result;
-use gpu_core::cli::table::Shown::{Always, Wide};
-use gpu_core::cli::table::{Cell, Color, Column, OutputArgs, Table};
+use gpu_core::model::{Claim, ClaimId, Index, show_duration};
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, host_name, user};
-use gpu_core::{Claim, ClaimId, Index, show_duration};
+use gpu_core::table::Shown::{Always, Wide};
+use gpu_core::table::{Cell, Color, Column, OutputArgs, Table};
 use jiff::Timestamp;
 use serde_json::json;
 use std::time::Duration;
@@ -118,7 +118,7 @@ impl Row {
             RowSubject::Claim(claim) => {
                 let slot = claim.devices.first().map(|slot| (slot.index, &slot.uuid));
                 (
-                    gpu_core::keeper::pid_in_charge(claim),
+                    gpu_core::claim::keeper::pid_in_charge(claim),
                     Some(claim.owner),
                     slot,
                     claim.mem_mib(),

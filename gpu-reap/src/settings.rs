@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use gpu_core::config::{
     Config, absolute_path, long_duration, positive_duration, positive_long_duration, truth,
 };
-use gpu_core::parse_duration;
+use gpu_core::model::parse_duration;
 use gpu_core::sys::{Uid, user};
 use std::time::Duration;
 

@@ -3,9 +3,9 @@
 
 use crate::deleted::Traces;
 use crate::usage::Use;
+use gpu_core::model::{Device, Host, Kind, Role, between, show_duration};
 use gpu_core::sys::Uid;
 use gpu_core::sys::process::Identity;
-use gpu_core::{Device, Host, Kind, Role, between, show_duration};
 use jiff::{SignedDuration, Timestamp};
 use std::time::Duration;
 

@@ -1,8 +1,9 @@
 //! Each process on each device, with what /proc can add to the probe's account.
 
+use gpu_core::claim::keeper;
+use gpu_core::model::{ClaimId, GpuProcess, Host, Index, Inventory, Kind, Uuid};
 use gpu_core::sys::Pid;
 use gpu_core::sys::process::{self, ProcessId};
-use gpu_core::{ClaimId, GpuProcess, Host, Index, Inventory, Kind, Uuid, keeper};
 
 #[derive(Clone, Debug)]
 pub struct Use {
@@ -31,7 +32,7 @@ pub fn list(gpus: &Inventory) -> Vec<Use> {
         .iter()
         .flat_map(|device| device.processes.iter().map(move |process| (device, process)))
         .filter(|(device, process)| !gpus.is_trace(&device.uuid, process.pid));
-    let to_use = |(device, process): (&gpu_core::Device, &GpuProcess)| Use {
+    let to_use = |(device, process): (&gpu_core::model::Device, &GpuProcess)| Use {
         index: device.index,
         uuid: device.uuid.clone(),
         process: process.clone(),

@@ -46,7 +46,7 @@ pub fn once(mut reaper: Reaper, args: &Args, settings: &Settings, outlets: &Outl
         if !announced && rows.values().any(|row| row.action == Action::Warned) {
             outlets.warn(format_args!(
                 "warned the owners; the grace of {} has begun",
-                gpu_core::show_duration(settings.grace)
+                gpu_core::model::show_duration(settings.grace)
             ));
             announced = true;
         }

@@ -6,12 +6,17 @@ pub mod slurm;
 use crate::args::Format;
 use crate::mode::Job;
 use anyhow::{Result, ensure};
+use gpu_core::claim::OwnClaim;
+use gpu_core::cli;
+use gpu_core::cli::acquire;
+use gpu_core::model::{Claim, Label, Origin, Tag};
+use gpu_core::site::Site;
 use gpu_core::sys::Uid;
 use gpu_core::sys::process::ProcessId;
-use gpu_core::{Ask, Claim, Label, Origin, OwnClaim, Purpose, Site, Tag, acquire, cli};
+use gpu_core::wait::{ClaimSpec, WaitSpec};
 use std::time::Duration;
 
-fn ask(site: &Site, mode: &Job, owner: Uid) -> Result<Ask> {
+fn ask(site: &Site, mode: &Job, owner: Uid) -> Result<WaitSpec> {
     ensure!(Uid::effective().is_root(), "only root may claim for a job; run the prolog as root");
     let mut ask = mode.select.ask_without_environment(&site.config, owner)?;
     ask.wait = Some(Duration::ZERO);
@@ -23,13 +28,13 @@ fn ask(site: &Site, mode: &Job, owner: Uid) -> Result<Ask> {
 fn take(
     site: &mut Site,
     mode: &Job,
-    ask: &Ask,
+    ask: &WaitSpec,
     tag: Tag,
     process: Option<ProcessId>,
     start_keeper: impl FnOnce(&mut Site, OwnClaim) -> Result<()>,
 ) -> Result<bool> {
     let label = Label { tag: Some(tag), note: mode.note.clone(), command: None };
-    let purpose = Purpose {
+    let purpose = ClaimSpec {
         origin: Origin::Job,
         lease: None,
         label,

@@ -3,10 +3,12 @@
 use super::{ask, print_no_devices, release, take};
 use crate::mode::{Hook, Job};
 use anyhow::{Context, Result, bail};
+use gpu_core::claim::keeper;
+use gpu_core::model::{Count, Tag};
 use gpu_core::scheduler::Client;
 use gpu_core::scheduler::sge::{self, Shepherd};
+use gpu_core::site::Site;
 use gpu_core::sys::{process, user};
-use gpu_core::{Count, Site, Tag, keeper};
 
 /// Returns false if the devices were not obtained.
 pub fn act(site: &mut Site, mode: &Job) -> Result<bool> {

@@ -13,14 +13,16 @@ use super::{ask, print_no_devices, release, take};
 use crate::mode::{Hook, Job};
 use crate::show;
 use anyhow::{Context, Result, bail};
+use gpu_core::claim::{OwnClaim, keeper};
+use gpu_core::cli;
+use gpu_core::model::{
+    Claim, Count, ExistingUse, Extent, Fraction, Host, Index, List, Origin, Selector, Size, Tag,
+};
 use gpu_core::scheduler::{Client, JobId, slurm};
+use gpu_core::site::Site;
 use gpu_core::sys::process::{Handle, ProcessId};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, host_name, user};
-use gpu_core::{
-    Claim, Count, ExistingUse, Extent, Fraction, Host, Index, List, Origin, OwnClaim, Selector,
-    Site, Size, Tag, cli, keeper,
-};
 use std::time::Duration;
 
 /// The longest pause between two questions to Slurm about a job that runs no step here.

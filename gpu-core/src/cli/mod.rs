@@ -2,13 +2,13 @@
 
 mod containers;
 mod foreign_flags;
-mod json;
 pub mod progress;
 pub mod select;
-pub mod table;
 mod usage;
 mod variables;
 pub(crate) mod waiting;
+
+pub use waiting::{acquire, look};
 
 pub use usage::usage_error;
 pub use variables::{MemoryVariables, claim_variables};

@@ -1,7 +1,7 @@
 //! The waiting line: live on a terminal, and once a minute anywhere else.
 
 use super::{prefixed, warn};
-use crate::model::units::show_duration;
+use crate::model::show_duration;
 use crate::sys::terminal;
 use crate::sys::wait::Deadline;
 use crate::wait::{Event, Listener};

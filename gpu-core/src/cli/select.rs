@@ -2,15 +2,14 @@
 
 use super::warn;
 use crate::config::{Config, variable};
-use crate::model::ids::Tag;
-use crate::model::list::List;
-use crate::model::request::{Cap, Count, ExistingUse, Selection, Terms};
-use crate::model::timing::Timing;
-use crate::model::units::{Fraction, Mib, Size, parse_duration};
+use crate::model::{
+    Cap, Count, DeviceSpec, ExistingUse, Fraction, List, Mib, Size, Tag, Terms, Timing,
+    parse_duration,
+};
 use crate::probe::vendor::Vendor;
 use crate::sys::wait::Deadline;
 use crate::sys::{Uid, file, text};
-use crate::wait::Ask;
+use crate::wait::WaitSpec;
 use anyhow::{Context, Error, Result, ensure};
 use std::str::FromStr;
 use std::time::Duration;
@@ -113,7 +112,7 @@ impl SelectArgs {
     }
 
     /// Builds the request from the flags, the environment, stdin and the config.
-    pub fn ask(&self, config: &Config, owner: Uid) -> Result<Ask> {
+    pub fn ask(&self, config: &Config, owner: Uid) -> Result<WaitSpec> {
         let mut ask = self.ask_without_environment(config, owner)?;
         Vendor::of(config).inherit(&mut ask.selection);
         if self.claim_name.is_none() {
@@ -125,14 +124,14 @@ impl SelectArgs {
         Ok(ask)
     }
 
-    pub fn ask_without_environment(&self, config: &Config, owner: Uid) -> Result<Ask> {
+    pub fn ask_without_environment(&self, config: &Config, owner: Uid) -> Result<WaitSpec> {
         ensure!(
             self.lists_on_stdin() < 2,
             "only one list can come from stdin; give the other in its flag"
         );
         let read = |list: &Option<ListArg>| list.as_ref().map(ListArg::read).transpose();
         let cap = if owner.is_root() { None } else { config.max_gpus_per_user };
-        let selection = Selection {
+        let selection = DeviceSpec {
             count: self.count,
             exactly: read(&self.devices)?,
             among: read(&self.among)?,
@@ -157,7 +156,7 @@ impl SelectArgs {
             },
         };
         let settle = self.settle.filter(|settle| !settle.is_zero());
-        Ok(Ask {
+        Ok(WaitSpec {
             selection,
             gates: self.gate.clone(),
             settle,

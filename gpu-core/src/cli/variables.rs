@@ -6,10 +6,8 @@
 //! 40G cap, but keeps a cap that the job's script has changed since.
 
 use super::containers;
-use crate::model::Host;
-use crate::model::claim::{Claim, Extent, Slot};
-use crate::model::cpus::Cpus;
 use crate::model::text::join;
+use crate::model::{Claim, Cpus, Extent, Host, Slot};
 use crate::probe::declared::show_real_uuids;
 use crate::probe::vendor::{Spelling, Variables, Vendor};
 use crate::sys::allowed_cpus;

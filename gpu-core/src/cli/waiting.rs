@@ -2,15 +2,15 @@
 
 use super::progress::Progress;
 use crate::site::Site;
-use crate::wait::{self, Ask, Available, Outcome, Purpose, Taken};
+use crate::wait::{self, Available, ClaimSpec, Granted, Outcome, WaitSpec};
 use anyhow::Result;
 
 /// Waits until the request could be granted, without queueing or claiming.
-pub fn look(site: &mut Site, ask: &Ask) -> Result<Outcome<Available>> {
+pub fn look(site: &mut Site, ask: &WaitSpec) -> Result<Outcome<Available>> {
     wait::look(site, ask, &mut Progress::new(ask.quiet))
 }
 
 /// Waits in the queue, and claims.
-pub fn acquire(site: &mut Site, ask: &Ask, purpose: &Purpose) -> Result<Outcome<Taken>> {
+pub fn acquire(site: &mut Site, ask: &WaitSpec, purpose: &ClaimSpec) -> Result<Outcome<Granted>> {
     wait::acquire(site, ask, purpose, &mut Progress::new(ask.quiet))
 }

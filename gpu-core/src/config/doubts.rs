@@ -2,7 +2,7 @@
 //! on a host whose config an earlier release accepted.
 
 use super::{Config, reader};
-use crate::model::units::show_duration;
+use crate::model::show_duration;
 use std::time::Duration;
 use toml::Table;
 

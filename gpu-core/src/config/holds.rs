@@ -2,10 +2,7 @@
 //! still counts.
 
 use super::Config;
-use crate::model::device::{Device, Inventory};
-use crate::model::ids::Index;
-use crate::model::list::List;
-use crate::model::{Hold, text};
+use crate::model::{Device, Hold, Index, Inventory, List, text};
 use crate::sys::file;
 use std::io::ErrorKind;
 use std::path::Path;

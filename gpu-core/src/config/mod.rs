@@ -15,11 +15,7 @@ pub use values::{
     truth,
 };
 
-use crate::model::declared::Declared;
-use crate::model::list::List;
-use crate::model::location::Location;
-use crate::model::timing::Planning;
-use crate::model::units::{Mib, Size};
+use crate::model::{Declared, List, Location, Mib, Planning, Size};
 use crate::sys::file::read_text;
 use anyhow::{Context, Result, anyhow};
 use probe::{ProbeChoice, VariableName};

@@ -1,8 +1,7 @@
 //! The kinds of value that a setting can take, for use in `deserialize_with`.
 
 use super::reader::parse_with;
-use crate::model::location::Location;
-use crate::model::units::parse_duration;
+use crate::model::{Location, parse_duration};
 use anyhow::{Context, Error, Result, ensure};
 use serde::{Deserialize, Deserializer};
 use std::path::PathBuf;

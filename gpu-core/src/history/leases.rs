@@ -3,10 +3,7 @@
 use super::merge::{Merge, months};
 use super::read::{Event, replay};
 use super::{History, Record};
-use crate::model::Host;
-use crate::model::claim::Kind;
-use crate::model::device::Device;
-use crate::model::time::ClockSetting;
+use crate::model::{ClockSetting, Device, Host, Kind};
 use anyhow::Result;
 use jiff::Timestamp;
 

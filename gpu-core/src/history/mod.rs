@@ -11,12 +11,9 @@ mod usage;
 
 use crate::config::Config;
 use crate::ledger::may_remove;
-use crate::model::account::{Account, Cause, Fate};
-use crate::model::claim::{Claim, Kind};
-use crate::model::ids::{ClaimId, Tag, Uuid};
-use crate::model::location::Location;
-use crate::model::time::ClockSetting;
-use crate::model::units::{Mib, between};
+use crate::model::{
+    Account, Cause, Claim, ClaimId, ClockSetting, Fate, Kind, Location, Mib, Tag, Uuid, between,
+};
 use crate::sys::file::append_line;
 use crate::sys::folder::Folder;
 use crate::sys::{Uid, rlimit};

@@ -8,7 +8,7 @@ use super::file::SkippedLines;
 use super::merge::{Merge, Months, months};
 use super::{Fate, History, Key, Record};
 use crate::ledger::{Ledger, Snapshot};
-use crate::model::claim::{Claim, Kind};
+use crate::model::{Claim, Kind};
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use std::collections::{BTreeSet, HashMap};

@@ -20,7 +20,7 @@ use super::merge::{Merge, months};
 use super::read::{Event, Present, replay};
 use super::{History, Key, Record};
 use crate::ledger::Ledger;
-use crate::model::ids::ClaimId;
+use crate::model::ClaimId;
 use crate::sys::Uid;
 use anyhow::Result;
 use jiff::Timestamp;

@@ -14,9 +14,7 @@
 //! deadline. So a forged record can cost root that much time, and nothing else.
 
 use super::{Ledger, inspect, may_remove};
-use crate::model::claim::{Label, VERSION};
-use crate::model::ids::{ClaimId, Fingerprint};
-use crate::model::process::{Pid, ProcessId};
+use crate::model::{ClaimId, Fingerprint, Label, Pid, ProcessId, VERSION};
 use crate::sys::folder::Folder;
 use crate::sys::wait::{Deadline, is_readable};
 use crate::sys::{Uid, fifo};
@@ -68,7 +66,8 @@ impl Batch {
 
 /// The count is overwritten in place, so a reader must find the same layout at any moment.
 mod fixed_width {
-    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
 
     pub fn serialize<S: Serializer>(count: &usize, to: S) -> Result<S::Ok, S::Error> {
         to.collect_str(&format_args!("{count:010}"))

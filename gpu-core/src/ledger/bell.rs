@@ -3,9 +3,7 @@
 
 use super::Ledger;
 use super::tickets::{OwnTicket, make_queue_in, queue_in};
-use crate::model::claim::Claim;
-use crate::model::ids::{ClaimId, Uuid};
-use crate::model::ticket::{Keeping, Ticket, TicketId};
+use crate::model::{Claim, ClaimId, Keeping, Ticket, TicketId, Uuid};
 use crate::sys::folder::Folder;
 use crate::sys::{Uid, fifo, file, process};
 use jiff::{SignedDuration, Timestamp};
@@ -51,7 +49,8 @@ pub(super) fn name_of_claims(id: &ClaimId) -> String {
 
 mod as_name {
     use super::TicketId;
-    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
 
     pub fn serialize<S: Serializer>(id: &TicketId, to: S) -> Result<S::Ok, S::Error> {
         to.collect_str(id)
@@ -158,7 +157,7 @@ impl Ledger {
     /// they agree on it: the lock, the process's state, and any ring that lies unread.
     pub(crate) fn would_answer(&self, ticket: &Ticket) -> bool {
         let Some(ticket) = self.ticket(ticket.id()) else { return false };
-        let Some(waiter) = ticket.body().waiter else { return ticket.fresh };
+        let Some(waiter) = ticket.body().waiter else { return ticket.is_responsive };
         if waiter.process.is_some_and(|it| process::is_stopped(it.pid) && it.is_running()) {
             return false;
         }

@@ -2,9 +2,7 @@
 
 use super::format::{ClaimFile, LARGEST_FILE, devices_of_unknown_claim};
 use super::{Found, Inspected, Ledger, inspect};
-use crate::model::claim::{Claim, Kind, VERSION};
-use crate::model::ids::ClaimId;
-use crate::model::time::ClockSetting;
+use crate::model::{Claim, ClaimId, ClockSetting, Kind, VERSION};
 use crate::sys::folder::Folder;
 use crate::sys::{Uid, file};
 use anyhow::Result;

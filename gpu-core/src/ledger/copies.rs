@@ -3,9 +3,7 @@
 
 use super::claims::{self, CLAIM};
 use super::{Found, Ledger};
-use crate::model::claim::{Claim, Kind};
-use crate::model::ids::Fingerprint;
-use crate::model::location::Location;
+use crate::model::{Claim, Fingerprint, Kind, Location};
 use crate::sys::folder::Folder;
 use anyhow::Result;
 use jiff::Timestamp;

@@ -2,7 +2,7 @@
 
 use super::claims::{self, CLAIM};
 use super::{Found, Ledger};
-use crate::model::claim::{Claim, Kind};
+use crate::model::{Claim, Kind};
 use crate::sys::file;
 use jiff::Timestamp;
 use std::fs;

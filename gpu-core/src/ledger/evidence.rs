@@ -2,9 +2,7 @@
 //! than never having asked for one.
 
 use super::claims::UPKEEP;
-use crate::model::Host;
-use crate::model::claim::{Claim, Kind, Slot};
-use crate::model::ids::ClaimId;
+use crate::model::{Claim, ClaimId, Host, Kind, Slot};
 use crate::policy::coverage::has_unseen_use;
 use crate::sys::Pid;
 use crate::sys::process::{self, Identity};

@@ -4,15 +4,11 @@
 //! gains optional fields, never new values of its enums, and an older reader must still come to a
 //! safe result when it ignores those fields.
 
-use crate::model::Hold;
-use crate::model::claim::{Claim, Extent, Kind, Label, Origin, Slot, VERSION};
-use crate::model::ids::{ClaimId, Fingerprint, Index, Note, Tag, Uuid};
-use crate::model::prior::PriorUse;
-use crate::model::process::{Pid, ProcessId, Uid};
-use crate::model::request::{Request, Terms};
-use crate::model::ticket::{Outlook, TicketBody, WaiterInfo};
-use crate::model::time::ClockSetting;
-use crate::model::timing::ClaimTiming;
+use crate::model::{
+    Claim, ClaimId, ClaimTiming, ClockSetting, Extent, Fingerprint, Hold, Index, Kind, Label, Note,
+    Origin, Outlook, Pid, PriorUse, ProcessId, Request, Slot, Tag, Terms, TicketBody, Uid, Uuid,
+    VERSION, WaiterInfo,
+};
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};

@@ -1,7 +1,6 @@
 //! getgpu reserves a GPU by putting a file's mtime in the future. Those files are only read.
 
-use crate::model::claim::{Claim, Kind, Label, Slot};
-use crate::model::device::{Device, Inventory};
+use crate::model::{Claim, Device, Inventory, Kind, Label, Slot};
 use crate::sys::folder::Folder;
 use jiff::Timestamp;
 use std::path::Path;

@@ -2,22 +2,22 @@
 
 pub(crate) mod batches;
 pub(crate) mod bell;
+pub(crate) mod cancel_flag;
 pub(crate) mod claims;
 mod copies;
 mod deleted;
 pub(crate) mod evidence;
 pub(crate) mod format;
 pub(crate) mod getgpu;
-pub(crate) mod mark;
 pub(crate) mod post;
 pub(crate) mod seen;
 mod sweep;
 pub(crate) mod tickets;
 pub(crate) mod watch;
 
-use crate::model::claim::Claim;
-use crate::model::location::Location;
-use crate::model::ticket::{Ticket, TicketId, Turn};
+pub use batches::{Batch, CancelledLines, OwnBatch};
+
+use crate::model::{Claim, Location, Ticket, TicketId, Turn};
 use crate::sys::folder::{DRAFT, Folder};
 use crate::sys::{Uid, file, lock, user};
 use anyhow::{Context, Result, ensure};
@@ -126,7 +126,7 @@ impl Ledger {
         let mut snapshot = self.snapshot_of_claims(now)?;
         snapshot.tickets = self.read_tickets(&mut snapshot.listing)?;
         for ticket in &mut snapshot.tickets {
-            ticket.fresh = self.would_answer(ticket);
+            ticket.is_responsive = self.would_answer(ticket);
         }
         Ok(snapshot)
     }

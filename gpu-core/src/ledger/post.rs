@@ -5,8 +5,7 @@
 //! tell when it has been stopped.
 
 use super::{Ledger, may_remove};
-use crate::model::ids::Fingerprint;
-use crate::model::ticket::TicketId;
+use crate::model::{Fingerprint, TicketId};
 use crate::sys::folder::Folder;
 use crate::sys::{fifo, file};
 use jiff::{SignedDuration, Timestamp};

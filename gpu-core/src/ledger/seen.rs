@@ -6,8 +6,7 @@
 //! apart by its mode, or by its lock being free.
 
 use super::{Found, Ledger, claims};
-use crate::model::claim::Claim;
-use crate::model::ids::ClaimId;
+use crate::model::{Claim, ClaimId};
 use anyhow::Result;
 use jiff::Timestamp;
 use std::collections::BTreeMap;

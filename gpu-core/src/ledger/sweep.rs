@@ -3,9 +3,7 @@
 use super::evidence::is_evidence;
 use super::tickets::{self, queue_in};
 use super::{ABANDONED, Found, Ledger, Listing, bell, claims, may_remove, post};
-use crate::model::Host;
-use crate::model::claim::Claim;
-use crate::model::ticket::TicketId;
+use crate::model::{Claim, Host, TicketId};
 use crate::policy::order::last_turn;
 use jiff::Timestamp;
 

@@ -5,8 +5,8 @@
 //! They keep all but the first of their own like requests in the subfolder `queue`.
 
 use super::format::{TicketFile, encode};
-use super::{Found, Inspected, Ledger, Listing, inspect, mark, may_remove};
-use crate::model::ticket::{Ticket, TicketBody, TicketId, Turn};
+use super::{Found, Inspected, Ledger, Listing, cancel_flag, inspect, may_remove};
+use crate::model::{Ticket, TicketBody, TicketId, Turn};
 use crate::sys::folder::Folder;
 use crate::sys::{Uid, file, lock};
 use anyhow::Result;
@@ -58,8 +58,9 @@ pub(super) fn read(folders: &[Folder], id: TicketId) -> Result<Found<Ticket>> {
         let owner = Uid(metadata.uid());
         return Ok(match serde_json::from_slice::<TicketBody>(&content) {
             Ok(body) if body.request.terms.owner == owner && id.owner == owner => {
-                let fresh = body.waiter.is_some() || file::modified(&metadata) > Timestamp::now();
-                Found::Live(Ticket { place: id, plea: body, fresh })
+                let is_responsive =
+                    body.waiter.is_some() || file::modified(&metadata) > Timestamp::now();
+                Found::Live(Ticket { id, body, is_responsive })
             }
             _ => Found::Unreadable,
         });
@@ -110,7 +111,7 @@ impl Ledger {
         for queue in &queues {
             for id in queue.names_starting(TICKET)?.iter().filter_map(|name| id_in(name)) {
                 if let Found::Live(ticket) = read(&queues, id)? {
-                    tickets.push(Ticket { fresh: false, ..ticket });
+                    tickets.push(Ticket { is_responsive: false, ..ticket });
                 }
             }
         }
@@ -141,7 +142,7 @@ impl OwnTicket {
     }
 
     pub fn is_cancelled(&self) -> bool {
-        mark::is_set(&self.file)
+        cancel_flag::is_set(&self.file)
     }
 
     /// Rewrites the file in place, which needs no space on a full disk. A reader who catches it

@@ -2,7 +2,7 @@
 
 use super::claims::CLAIM;
 use super::{Found, Ledger, Listing, Names, Snapshot, may_remove, post, tickets};
-use crate::model::ticket::{Ticket, TicketId};
+use crate::model::{Ticket, TicketId};
 use crate::sys::wait::Deadline;
 use crate::sys::watch::{Change, FolderWatch};
 use anyhow::Result;

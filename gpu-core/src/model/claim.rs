@@ -3,8 +3,7 @@
 use super::device::Device;
 use super::ids::{ClaimId, Fingerprint, Index, Note, Tag, Uuid};
 use super::prior::PriorUse;
-use super::process::ProcessId;
-use super::process::Uid;
+use super::process::{ProcessId, Uid};
 use super::text::join;
 use super::timing::{ClaimTiming, after};
 use super::units::{Fraction, Mib};

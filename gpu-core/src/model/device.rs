@@ -2,8 +2,7 @@
 
 use super::cpus::Cpus;
 use super::ids::{Index, Uuid};
-use super::process::Identity;
-use super::process::{Pid, Uid};
+use super::process::{Identity, Pid, Uid};
 use super::units::{Fraction, Mib};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;

@@ -1,139 +1,49 @@
 //! Plain data. Nothing here does I/O or reads a clock.
 
-pub mod account;
-pub mod claim;
-pub mod cpus;
-pub mod declared;
-pub mod device;
-pub mod ids;
-pub mod list;
-pub mod location;
-pub mod name;
-pub mod prior;
-pub mod process;
-pub mod request;
+mod account;
+mod claim;
+mod cpus;
+mod declared;
+mod device;
+mod hold;
+mod host;
+mod ids;
+mod list;
+mod location;
+mod name;
+mod prior;
+mod process;
+mod request;
 pub mod text;
-pub mod ticket;
-pub mod time;
-pub mod timing;
-pub mod units;
+mod ticket;
+mod time;
+mod timing;
+mod units;
 
-use anyhow::{Result, bail};
-use claim::{Claim, Extent, Origin};
-use device::{Device, Inventory, Links};
-use ids::{ClaimId, Tag, Uuid};
-use jiff::Timestamp;
-use process::Uid;
-use serde::{Deserialize, Serialize};
-use ticket::{Ticket, Turn};
-use time::ClockSetting;
-use timing::Planning;
-
-/// Everything that a decision depends on, as of one moment.
-#[derive(Clone, Debug, Default)]
-pub struct Host {
-    /// When the probe began. A lease that ended later still counts: its job may have reached
-    /// the device just after the probe looked.
-    pub now: Timestamp,
-    /// The setting of the clock that all its times go by, where the survey has made sure of one.
-    pub(crate) clock: Option<ClockSetting>,
-    pub gpus: Inventory,
-    /// The topology is read only when there is a choice of devices to make.
-    pub(crate) links: Option<Links>,
-    pub claims: Vec<Claim>,
-    /// Every booking. One that has begun is also among the claims, with the devices that it has got.
-    pub bookings: Vec<Claim>,
-    /// Dead claims that nobody has swept yet.
-    pub ended: Vec<Claim>,
-    pub tickets: Vec<Ticket>,
-    pub(crate) turns: Vec<Turn>,
-    pub(crate) holds: Vec<Hold>,
-    pub(crate) planning: Planning,
-}
-
-/// An administrator's stop on new claims.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Hold {
-    /// `None` puts every device on hold.
-    pub device: Option<Uuid>,
-    pub reason: String,
-}
-
-impl Host {
-    pub fn claim(&self, id: &ClaimId) -> Option<&Claim> {
-        self.claims.iter().find(|claim| claim.id == *id)
-    }
-
-    /// The claim that `owner` means by `--claim NAME`. A tag that a lease shares with the jobs in it,
-    /// or a job with those nested in it, means the outermost.
-    pub fn claim_named(&self, name: &Tag, owner: Uid) -> Result<Option<&Claim>> {
-        let is_own = |claim: &&Claim| claim.owner == owner && !claim.tentative;
-        let own = || self.bookings.iter().chain(&self.claims).filter(is_own);
-        if let Some(claim) = own().find(|claim| claim.name() == Some(name)) {
-            return Ok(Some(claim));
-        }
-        let named = name::named_by(name, owner, own())?;
-        let is_outermost =
-            |it: &&&Claim| named.iter().all(|other| !it.ancestors.contains(&other.id));
-        let mut outermost = named.iter().filter(is_outermost);
-        let Some(first) = outermost.next() else { return Ok(None) };
-        if let Some(second) = outermost.find(|other| other.id != first.id) {
-            bail!("`{name}` names both claim {} and claim {}; give one ID", first.id, second.id);
-        }
-        Ok(Some(first))
-    }
-
-    /// The nearest live claim that this one is nested in.
-    pub fn parent_of(&self, claim: &Claim) -> Option<&Claim> {
-        claim.ancestors.iter().rev().find_map(|id| self.claim(id))
-    }
-
-    /// Those of a claim's ancestors that are live.
-    pub(crate) fn enclosing<'a>(
-        &'a self,
-        ancestors: &'a [ClaimId],
-    ) -> impl Iterator<Item = &'a Claim> {
-        ancestors.iter().filter_map(|id| self.claim(id))
-    }
-
-    /// Whether one of the ancestors is a job. Its limit ends any job inside it, but no lease.
-    pub(crate) fn is_inside_a_job(&self, ancestors: &[ClaimId]) -> bool {
-        self.enclosing(ancestors).any(|parent| parent.origin == Origin::Exec)
-    }
-
-    /// The jobs with which a claim ends at the latest. A limit ends a whole process tree, and so any
-    /// job inside it, but no lease.
-    pub(crate) fn jobs_around<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = &'a Claim> {
-        let is_a_job = |claim: &Claim| claim.origin == Origin::Exec;
-        self.enclosing(&claim.ancestors).filter(move |parent| is_a_job(parent) && is_a_job(claim))
-    }
-
-    pub(crate) fn is_claimed_whole(&self, device: &Device) -> bool {
-        self.claims_on(device).any(|claim| claim.extent == Extent::Whole)
-    }
-
-    pub(crate) fn booking(&self, id: &ClaimId) -> Option<&Claim> {
-        self.bookings.iter().find(|booking| booking.id == *id)
-    }
-
-    pub fn claims_on<'a>(&'a self, device: &Device) -> impl Iterator<Item = &'a Claim> {
-        self.claims.iter().filter(|claim| claim.slot(device).is_some())
-    }
-
-    pub fn is_claimed(&self, device: &Device) -> bool {
-        self.claims_on(device).next().is_some()
-    }
-
-    pub(crate) fn hold_on(&self, device: &Device) -> Option<&Hold> {
-        Hold::on(device, &self.holds)
-    }
-}
-
-impl Hold {
-    pub fn on<'a>(device: &Device, holds: &'a [Self]) -> Option<&'a Self> {
-        holds.iter().find(|hold| hold.device.as_ref().is_none_or(|uuid| device.is(uuid)))
-    }
-}
+pub use account::{Account, Cause, Fate};
+pub(crate) use claim::VERSION;
+pub use claim::{Claim, Extent, Kind, Label, Origin, Slot, show_uuids};
+pub use cpus::Cpus;
+pub use declared::Declared;
+pub use device::{Details, Device, Fault, GpuProcess, Inventory, Memory, Role};
+pub(crate) use device::{Link, Links, Part};
+pub(crate) use hold::Hold;
+pub use host::Host;
+pub use ids::{ClaimId, Fingerprint, Index, Note, Tag, Uuid};
+pub use list::{List, Selector};
+pub use location::Location;
+pub use name::{Named, named_by};
+pub use prior::PriorUse;
+pub use process::{Identity, Pid, ProcessId, Uid};
+pub use request::{Cap, Count, DeviceSpec, ExistingUse, Request, Terms};
+pub(crate) use request::{ReadVisible, Visible};
+pub(crate) use ticket::{Keeping, Outlook, Turn, WaiterInfo};
+pub use ticket::{Ticket, TicketBody, TicketId};
+pub use time::BootTime;
+pub(crate) use time::{ClockSetting, NOISE};
+pub use timing::{ClaimTiming, Timing};
+pub(crate) use timing::{Planning, after};
+pub use units::{Fraction, Mib, Size, between, parse_duration, show_duration};
 
 #[cfg(test)]
 pub(crate) fn seeded(cases: u32) -> proptest::test_runner::Config {

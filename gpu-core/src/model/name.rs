@@ -46,11 +46,11 @@ impl Named for Ticket {
     }
 
     fn tag(&self) -> Option<&Tag> {
-        self.plea.label.tag.as_ref()
+        self.body.label.tag.as_ref()
     }
 
     fn owner(&self) -> Uid {
-        self.place.owner
+        self.id.owner
     }
 }
 

@@ -1,4 +1,4 @@
-//! What somebody asks for: a `Selection` as typed, and a `Request` once resolved on a host.
+//! What somebody asks for: a `DeviceSpec` as typed, and a `Request` once resolved on a host.
 
 use super::device::Inventory;
 use super::ids::{ClaimId, Fingerprint, Index, Tag, Uuid};
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use std::str::FromStr;
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Selection {
+pub struct DeviceSpec {
     /// `None` is one device, or as many as `exactly` names.
     pub count: Option<Count>,
     pub exactly: Option<List>,
@@ -32,7 +32,7 @@ pub struct Selection {
 
 /// Each maker's programs read their variables in a way of their own, so the probe supplies this.
 /// It gives `None` if nothing is inherited.
-pub(crate) type ReadVisible = fn(&Selection, &Inventory) -> Option<Visible>;
+pub(crate) type ReadVisible = fn(&DeviceSpec, &Inventory) -> Option<Visible>;
 
 /// The devices that the inherited variables leave, and the variable to name in messages.
 pub(crate) struct Visible {
@@ -41,7 +41,7 @@ pub(crate) struct Visible {
     pub value: String,
 }
 
-impl Selection {
+impl DeviceSpec {
     pub(crate) fn visible_among(&self, gpus: &Inventory) -> Option<Visible> {
         (self.read_visible)(self, gpus)
     }

@@ -1,7 +1,7 @@
 //! A waiter's place in the queue.
 
-use super::Hold;
 use super::claim::Label;
+use super::hold::Hold;
 use super::ids::{ClaimId, Fingerprint, Uuid};
 use super::process::{Pid, ProcessId, Uid};
 use super::request::Request;
@@ -18,7 +18,7 @@ pub struct TicketId {
     pub arrival: Timestamp,
     pub owner: Uid,
     /// The same for one user's like requests.
-    pub chain: Fingerprint,
+    pub class: Fingerprint,
     pub(crate) nonce: u32,
 }
 
@@ -28,20 +28,20 @@ impl TicketId {
         let id = Self {
             arrival: Timestamp::from_microsecond(fields.next()?.parse().ok()?).ok()?,
             owner: Uid(fields.next()?.parse().ok()?),
-            chain: fields.next()?.parse().ok()?,
+            class: fields.next()?.parse().ok()?,
             nonce: fields.next()?.parse().ok()?,
         };
         fields.next().is_none().then_some(id)
     }
 
     pub(crate) fn is_like(&self, other: &Self) -> bool {
-        (self.owner, self.chain) == (other.owner, other.chain)
+        (self.owner, self.class) == (other.owner, other.class)
     }
 }
 
 impl fmt::Display for TicketId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{}.{}", self.arrival.as_microsecond(), self.owner, self.chain, self.nonce)
+        write!(f, "{}.{}.{}.{}", self.arrival.as_microsecond(), self.owner, self.class, self.nonce)
     }
 }
 
@@ -146,19 +146,19 @@ pub(crate) struct WaiterInfo {
 
 #[derive(Clone, Debug)]
 pub struct Ticket {
-    pub place: TicketId,
-    pub plea: TicketBody,
+    pub id: TicketId,
+    pub body: TicketBody,
     /// Its waiter is not stopped, and so has a say in the schedule.
-    pub fresh: bool,
+    pub is_responsive: bool,
 }
 
 impl Ticket {
     /// A ticket that is in no file, for asking what a request would get if it arrived now.
     pub(crate) fn trial(request: Request) -> Self {
-        let (owner, chain) = (request.terms.owner, Fingerprint::of(b"trial"));
-        let place = TicketId { arrival: Timestamp::MAX, owner, chain, nonce: 0 };
+        let (owner, class) = (request.terms.owner, Fingerprint::of(b"trial"));
+        let id = TicketId { arrival: Timestamp::MAX, owner, class, nonce: 0 };
         let (label, outlook) = Default::default();
-        let plea = TicketBody {
+        let body = TicketBody {
             request,
             kept_out: None,
             pid: Pid(0),
@@ -167,26 +167,26 @@ impl Ticket {
             outlook,
             waiter: None,
         };
-        Self { place, plea, fresh: true }
+        Self { id, body, is_responsive: true }
     }
 
     /// The request's ID, which its claim will have too. A waiter of the first release has none, and
     /// is given one that lasts only while it waits.
     pub fn claim_id(&self) -> ClaimId {
-        let made_up = || ClaimId::standing_for(Fingerprint::of(self.place.to_string().as_bytes()));
-        self.plea.id.clone().unwrap_or_else(made_up)
+        let made_up = || ClaimId::standing_for(Fingerprint::of(self.id.to_string().as_bytes()));
+        self.body.id.clone().unwrap_or_else(made_up)
     }
 
     pub(crate) fn id(&self) -> TicketId {
-        self.place
+        self.id
     }
 
     pub(crate) fn body(&self) -> &TicketBody {
-        &self.plea
+        &self.body
     }
 
     pub(crate) fn request(&self) -> &Request {
-        &self.plea.request
+        &self.body.request
     }
 }
 

@@ -2,11 +2,7 @@
 
 use super::keep::{Keep, Lending};
 use super::schedule::{Action, schedule_with};
-use crate::model::Host;
-use crate::model::claim::{Claim, Origin};
-use crate::model::ticket::Ticket;
-use crate::model::timing::Timing;
-use crate::model::units::between;
+use crate::model::{Claim, Host, Origin, Ticket, Timing, between};
 use std::time::Duration;
 
 #[derive(Default)]
@@ -20,7 +16,7 @@ pub(crate) fn to_start_now(host: &Host, own: &Ticket) -> Advice {
     let timing = own.request().terms.timing;
     let starts_with = |timing: Timing| {
         let mut changed = own.clone();
-        changed.plea.request.terms.timing = timing;
+        changed.body.request.terms.timing = timing;
         starts(host, &changed)
     };
     if timing.preemptible || starts_with(timing) {
@@ -58,8 +54,8 @@ pub(crate) fn own_claim_with_room<'a>(host: &'a Host, own: &Ticket) -> Option<&'
     };
     let found = host.claims.iter().filter(is_beside_it).find(|claim| {
         let mut nested = own.clone();
-        nested.plea.request.ancestors = claim.lineage();
-        nested.plea.request.candidates.retain(|uuid| claim.has_device(uuid));
+        nested.body.request.ancestors = claim.lineage();
+        nested.body.request.candidates.retain(|uuid| claim.has_device(uuid));
         starts(host, &nested)
     });
     found.filter(|_| !starts(host, own))

@@ -7,13 +7,7 @@
 
 use super::nesting::Scope;
 use super::reason::gpus;
-use crate::model::Host;
-use crate::model::claim::{Claim, Slot};
-use crate::model::device::{Device, Inventory};
-use crate::model::ids::Uuid;
-use crate::model::process::Uid;
-use crate::model::request::{Request, Terms};
-use crate::model::timing::after;
+use crate::model::{Claim, Device, Host, Inventory, Request, Slot, Terms, Uid, Uuid, after};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 use std::ops::Range;

@@ -1,11 +1,7 @@
 //! Which claim a process runs under, and whether anything runs under a claim.
 
 use super::memory;
-use crate::model::Host;
-use crate::model::claim::Claim;
-use crate::model::device::{Device, GpuProcess};
-use crate::model::process::{ProcessId, Uid};
-use crate::model::units::Mib;
+use crate::model::{Claim, Device, GpuProcess, Host, Mib, ProcessId, Uid};
 
 /// This is more than an old driver reserves, so use beyond it means a process that we cannot see.
 const UNSEEN_USE: Mib = Mib(1024);

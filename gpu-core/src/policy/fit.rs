@@ -4,13 +4,10 @@ use super::nesting::{Allocation, Scope};
 use super::reason::Obstacle;
 use super::untraced::Untraced;
 use super::{booking, memory};
-use crate::model::Hold;
-use crate::model::claim::{Claim, Extent, Slot};
-use crate::model::device::{Device, GpuProcess};
-use crate::model::process::Uid;
-use crate::model::request::{ExistingUse, Terms};
-use crate::model::ticket::TicketBody;
-use crate::model::units::{Fraction, Mib, Size};
+use crate::model::{
+    Claim, Device, ExistingUse, Extent, Fraction, GpuProcess, Hold, Mib, Size, Slot, Terms,
+    TicketBody, Uid,
+};
 
 #[derive(Clone, Debug)]
 pub(super) struct Fit {

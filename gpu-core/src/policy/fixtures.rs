@@ -1,14 +1,10 @@
 //! Hosts and requests for the policy's tests and the simulation.
 
 use super::placement::Grant;
-use crate::model::Host;
-use crate::model::claim::Claim;
-use crate::model::device::{Device, Inventory, Memory};
-use crate::model::ids::{ClaimId, Fingerprint, Index};
-use crate::model::process::Uid;
-use crate::model::request::{ExistingUse, Request, Terms};
-use crate::model::ticket::{Ticket, TicketId};
-use crate::model::units::{Mib, Size};
+use crate::model::{
+    Claim, ClaimId, Device, ExistingUse, Fingerprint, Host, Index, Inventory, Memory, Mib, Request,
+    Size, Terms, Ticket, TicketId, Uid,
+};
 
 pub const CAPACITY: Mib = Mib(80 << 10);
 
@@ -65,7 +61,7 @@ pub fn ticket(host: &Host, request: Request) -> Ticket {
         &request.candidates,
         request.terms.timing,
     );
-    let chain = Fingerprint::of(&serde_json::to_vec(&class).unwrap());
-    let place = TicketId { arrival: host.now, owner: request.terms.owner, chain, nonce: 0 };
-    Ticket { place, ..Ticket::trial(request) }
+    let class = Fingerprint::of(&serde_json::to_vec(&class).unwrap());
+    let id = TicketId { arrival: host.now, owner: request.terms.owner, class, nonce: 0 };
+    Ticket { id, ..Ticket::trial(request) }
 }

@@ -4,12 +4,7 @@
 use super::schedule::{Action, schedule};
 use super::state::{State, status};
 use super::{booking, memory};
-use crate::model::Host;
-use crate::model::claim::{Claim, Extent};
-use crate::model::ids::{ClaimId, Uuid};
-use crate::model::ticket::{Ticket, TicketId, Turn};
-use crate::model::timing::after;
-use crate::model::units::Size;
+use crate::model::{Claim, ClaimId, Extent, Host, Size, Ticket, TicketId, Turn, Uuid, after};
 use jiff::{SignedDuration, Timestamp};
 use std::collections::BTreeMap;
 
@@ -54,7 +49,7 @@ pub fn forecast(host: &Host, max_used: Size) -> Forecast {
     let mut future = Future { host: host.clone(), claims, max_used, forecast: Forecast::default() };
     for ticket in &mut future.host.tickets {
         // These pass within seconds.
-        ticket.plea.outlook.declined.clear();
+        ticket.body.outlook.declined.clear();
     }
     let mut rows = 0;
     for _ in 0..MOST_STEPS {
@@ -114,7 +109,7 @@ impl Future {
         let Some(position) = self.host.tickets.iter().position(|other| other.id() == id) else {
             return;
         };
-        let outlook = &mut self.host.tickets[position].plea.outlook;
+        let outlook = &mut self.host.tickets[position].body.outlook;
         match action {
             Action::Start(grant) => {
                 let claim_id = ClaimId::from_random((self.forecast.starts.len() as u64) << 12);

@@ -9,12 +9,7 @@
 use super::fit::{Fit, fit_beside};
 use super::nesting::{Allocation, Scope};
 use super::{memory, placement, preempt};
-use crate::model::Host;
-use crate::model::claim::Extent;
-use crate::model::device::Device;
-use crate::model::ids::Uuid;
-use crate::model::ticket::{Keeping, TicketBody};
-use crate::model::timing::{Timing, after};
+use crate::model::{Device, Extent, Host, Keeping, TicketBody, Timing, Uuid, after};
 use jiff::Timestamp;
 
 /// To whom the devices that are kept for a ticket may be lent.

@@ -2,9 +2,7 @@
 
 use super::nesting::Allocation;
 use super::untraced::Untraced;
-use crate::model::device::{Device, GpuProcess, Role};
-use crate::model::process::Uid;
-use crate::model::units::Mib;
+use crate::model::{Device, GpuProcess, Mib, Role, Uid};
 use std::collections::BTreeMap;
 
 /// A desktop takes less than this, so any more is a program at work under its name.

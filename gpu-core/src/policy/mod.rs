@@ -1,29 +1,40 @@
 //! Pure rules: a `Host` in, a decision out. Every tool judges by these.
 #![forbid(unsafe_code)]
 
-pub mod advice;
-pub mod booking;
-pub mod coverage;
+pub(crate) mod advice;
+pub(crate) mod booking;
+pub(crate) mod coverage;
 mod fit;
 #[cfg(any(test, feature = "simulation"))]
 pub(crate) mod fixtures;
-pub mod forecast;
-pub mod keep;
+pub(crate) mod forecast;
+pub(crate) mod keep;
 mod memory;
-pub mod nesting;
-pub mod order;
-pub mod placement;
-pub mod preempt;
-pub mod reason;
-pub mod renewal;
-pub mod resolve;
-pub mod schedule;
+pub(crate) mod nesting;
+pub(crate) mod order;
+pub(crate) mod placement;
+pub(crate) mod preempt;
+pub(crate) mod reason;
+pub(crate) mod renewal;
+pub(crate) mod resolve;
+pub(crate) mod schedule;
 #[cfg(any(test, feature = "simulation"))]
-pub mod simulation;
+pub(crate) mod simulation;
 mod size;
-pub mod state;
+pub(crate) mod state;
 #[cfg(test)]
 mod tests;
-pub mod trial;
+pub(crate) mod trial;
 mod untraced;
-pub mod verify;
+pub(crate) mod verify;
+
+pub use coverage::{covering, in_use};
+pub use forecast::{Forecast, forecast};
+pub use reason::following;
+pub use renewal::{Conflict, renewal_conflict};
+pub use resolve::{check_named_parent, refusal, resolve};
+pub use schedule::{Action, Row, Schedule, schedule};
+#[cfg(any(test, feature = "simulation"))]
+pub use simulation::week;
+pub use state::{State, status};
+pub use trial::{Decision, decide, explain, in_order};

@@ -6,16 +6,10 @@
 //! only 10G are left for another inside.
 
 use super::keep::Lending;
-use crate::model::Host;
-use crate::model::claim::{Claim, Extent, Slot};
-use crate::model::device::Device;
-use crate::model::ids::{ClaimId, Fingerprint, Uuid};
-use crate::model::prior::PriorUse;
-use crate::model::process::Uid;
-use crate::model::request::Request;
-use crate::model::ticket::TicketId;
-use crate::model::timing::ClaimTiming;
-use crate::model::units::{Fraction, Mib};
+use crate::model::{
+    Claim, ClaimId, ClaimTiming, Device, Extent, Fingerprint, Fraction, Host, Mib, PriorUse,
+    Request, Slot, TicketId, Uid, Uuid,
+};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 

@@ -1,10 +1,7 @@
 //! Who goes first among the tickets of one scope.
 
 use super::nesting::Scope;
-use crate::model::Host;
-use crate::model::process::Uid;
-use crate::model::ticket::{Ticket, TicketId, Turn};
-use crate::model::units::between;
+use crate::model::{Host, Ticket, TicketId, Turn, Uid, between};
 use jiff::Timestamp;
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
@@ -56,7 +53,7 @@ pub(crate) fn last_turn(turns: &[Turn], owner: Uid, arrival: Timestamp) -> Optio
 
 /// Whether a ticket has a say. One that has none still has a place in the list.
 pub(super) fn contends(ticket: &Ticket) -> bool {
-    ticket.fresh && ticket.body().kept_out.is_none()
+    ticket.is_responsive && ticket.body().kept_out.is_none()
 }
 
 /// The tickets with their ranks, the first to go first.
@@ -70,7 +67,7 @@ pub(super) fn ranked<'a>(
     tickets.sort_by_key(|ticket| ticket.id());
     let rank = |ticket: &'a Ticket| {
         let id = ticket.id();
-        let like: &mut usize = like_requests.entry((id.owner, id.chain)).or_default();
+        let like: &mut usize = like_requests.entry((id.owner, id.class)).or_default();
         let (like_ahead, turn) = (*like, turn(turns, ticket));
         *like += usize::from(contends(ticket));
         let is_overdue = between(turn, scope.host.now) > OVERDUE;

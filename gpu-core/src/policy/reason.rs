@@ -1,15 +1,11 @@
 //! Why a request waits, and the words for it.
 
 use super::nesting::{Occupant, Scope};
-use crate::model::Host;
-use crate::model::claim::Claim;
-use crate::model::device::GpuProcess;
-use crate::model::ids::Index;
-use crate::model::process::Uid;
-use crate::model::request::{Cap, Request};
 use crate::model::text::join;
-use crate::model::ticket::TicketId;
-use crate::model::units::{Fraction, Mib, between, show_duration};
+use crate::model::{
+    Cap, Claim, Fraction, GpuProcess, Host, Index, Mib, Request, TicketId, Uid, between,
+    show_duration,
+};
 use crate::sys::clock::show_time;
 use jiff::Timestamp;
 use std::time::Duration;

@@ -2,11 +2,7 @@
 
 use super::booking;
 use super::schedule::{Action, schedule};
-use crate::model::Host;
-use crate::model::claim::Claim;
-use crate::model::process::Uid;
-use crate::model::timing::{Timing, after};
-use crate::model::units::between;
+use crate::model::{Claim, Host, Timing, Uid, after, between};
 use jiff::Timestamp;
 
 /// What a later end would run into.

@@ -2,15 +2,11 @@
 
 use super::nesting::live_parent;
 use super::reason::{self, grouped, in_seconds, name_gpus};
-use crate::model::Host;
-use crate::model::claim::Claim;
-use crate::model::device::{Device, Inventory};
-use crate::model::ids::{Index, Uuid};
-use crate::model::list::{List, Selector};
-use crate::model::request::{Count, Request, Selection, Visible};
 use crate::model::text::join;
-use crate::model::timing::Timing;
-use crate::model::units::{Mib, Size};
+use crate::model::{
+    Claim, Count, Device, DeviceSpec, Host, Index, Inventory, List, Mib, Request, Selector, Size,
+    Timing, Uuid, Visible,
+};
 use anyhow::{Result, bail, ensure};
 
 /// A claim lists all that enclose it, so a script that calls itself must be stopped somewhere.
@@ -18,7 +14,7 @@ const DEEPEST_NESTING: usize = 64;
 const LONGEST_MODEL: usize = 256;
 
 /// Why the selection names no device at all, if so. That is an answer, not an error.
-pub fn names_nothing(selection: &Selection, gpus: &Inventory) -> Option<String> {
+pub fn names_nothing(selection: &DeviceSpec, gpus: &Inventory) -> Option<String> {
     if [&selection.exactly, &selection.among].into_iter().flatten().any(|list| list.0.is_empty()) {
         return Some("the list of devices is empty".into());
     }
@@ -27,7 +23,7 @@ pub fn names_nothing(selection: &Selection, gpus: &Inventory) -> Option<String> 
     devices.is_empty().then(message)
 }
 
-pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
+pub fn resolve(selection: &DeviceSpec, host: &Host) -> Result<Request> {
     let gpus = &host.gpus;
     ensure!(
         gpus.names().next().is_some(),
@@ -108,7 +104,7 @@ pub fn resolve(selection: &Selection, host: &Host) -> Result<Request> {
 
 /// `--claim` must name one live claim of the caller's. An inherited GPU_CLAIM need not, since a
 /// shell keeps it after the claim has ended.
-pub fn check_named_parent(selection: &Selection, host: &Host) -> Result<()> {
+pub fn check_named_parent(selection: &DeviceSpec, host: &Host) -> Result<()> {
     let Some(name) = &selection.parent_tag else { return Ok(()) };
     ensure!(
         host.claim_named(name, selection.terms.owner)?.is_some(),
@@ -141,15 +137,15 @@ fn check_within_loan(host: &Host, parent: &Claim, timing: &Timing) -> Result<()>
 }
 
 /// Whether a hold on the whole host keeps the request out, whatever the devices are doing.
-pub fn is_on_hold(selection: &Selection, host: &Host) -> bool {
+pub fn is_on_hold(selection: &DeviceSpec, host: &Host) -> bool {
     host.holds.iter().any(|hold| hold.device.is_none()) && heeds_holds(selection, host)
 }
 
-fn heeds_holds(selection: &Selection, host: &Host) -> bool {
+fn heeds_holds(selection: &DeviceSpec, host: &Host) -> bool {
     !selection.terms.passes_holds && parent(selection, host).is_none()
 }
 
-fn parent<'a>(selection: &Selection, host: &'a Host) -> Option<&'a Claim> {
+fn parent<'a>(selection: &DeviceSpec, host: &'a Host) -> Option<&'a Claim> {
     let owner = selection.terms.owner;
     let by_tag = || host.claim_named(selection.parent_tag.as_ref()?, owner).ok()?;
     let found = live_parent(host, owner, selection.parent.as_slice()).or_else(by_tag)?;
@@ -209,7 +205,7 @@ impl Refusal {
 
 /// The limits on a selection that waiting would not lift.
 struct DeviceFilter<'a> {
-    selection: &'a Selection,
+    selection: &'a DeviceSpec,
     gpus: &'a Inventory,
     parent: Option<&'a Claim>,
     visible: Option<Visible>,
@@ -218,7 +214,7 @@ struct DeviceFilter<'a> {
 
 impl<'a> DeviceFilter<'a> {
     fn new(
-        selection: &'a Selection,
+        selection: &'a DeviceSpec,
         gpus: &'a Inventory,
         parent: Option<&'a Claim>,
     ) -> Result<Self> {
@@ -276,7 +272,7 @@ impl<'a> DeviceFilter<'a> {
 
     /// Whether a list, an inherited variable or an enclosing claim says which devices are meant.
     fn names_its_devices(&self) -> bool {
-        let Selection { exactly, among, .. } = self.selection;
+        let DeviceSpec { exactly, among, .. } = self.selection;
         exactly.is_some() || among.is_some() || self.visible.is_some() || self.parent.is_some()
     }
 
@@ -338,7 +334,7 @@ impl<'a> DeviceFilter<'a> {
 }
 
 /// Why the selection can never have this device, or `None` if it can.
-pub fn refusal(selection: &Selection, host: &Host, index: Index) -> Option<String> {
+pub fn refusal(selection: &DeviceSpec, host: &Host, index: Index) -> Option<String> {
     let filter = DeviceFilter::new(selection, &host.gpus, parent(selection, host)).ok()?;
     filter.admit(index).err().map(|why| why.of_one)
 }
@@ -351,7 +347,7 @@ mod tests {
     #[test]
     fn a_reason_agrees_in_number_with_its_devices() {
         let host = host(4);
-        let selection = Selection {
+        let selection = DeviceSpec {
             count: Some(Count::Between(2, 2)),
             exactly: None,
             among: None,

@@ -29,12 +29,9 @@ use super::placement::{Grant, choose};
 use super::preempt::{Yield, claims_to_yield};
 use super::reason::{Obstacle, Shortfall};
 use super::{fit, size};
-use crate::model::Host;
-use crate::model::claim::{Claim, Extent, Slot};
-use crate::model::ids::{Index, Uuid};
-use crate::model::request::ExistingUse;
-use crate::model::ticket::{Ticket, TicketId, Turn};
-use crate::model::units::Mib;
+use crate::model::{
+    Claim, ExistingUse, Extent, Host, Index, Mib, Slot, Ticket, TicketId, Turn, Uuid,
+};
 use std::collections::VecDeque;
 
 #[derive(Clone, Debug)]

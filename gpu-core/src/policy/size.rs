@@ -1,8 +1,6 @@
 //! Comparing requests by how much of the host they take.
 
-use crate::model::Host;
-use crate::model::request::Request;
-use crate::model::units::Fraction;
+use crate::model::{Fraction, Host, Request};
 
 pub(super) fn is_larger(host: &Host, request: &Request, other: &Request) -> bool {
     millionths_of_a_gpu(host, request) > millionths_of_a_gpu(host, other)

@@ -5,11 +5,7 @@ use super::memory;
 use super::nesting::Scope;
 use super::reason::Obstacle;
 use super::untraced::Untraced;
-use crate::model::Host;
-use crate::model::claim::{Claim, Extent};
-use crate::model::device::{Device, GpuProcess};
-use crate::model::process::Uid;
-use crate::model::units::{Mib, Size};
+use crate::model::{Claim, Device, Extent, GpuProcess, Host, Mib, Size, Uid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {

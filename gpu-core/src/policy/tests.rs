@@ -2,15 +2,10 @@ use super::fixtures::{CAPACITY, claim, host, request, ticket};
 use super::schedule::{Action, schedule};
 use super::trial::{Decision, decide};
 use super::verify;
-use crate::model::Host;
-use crate::model::claim::Claim;
-use crate::model::claim::Extent;
-use crate::model::device::{GpuProcess, Link, Links, Role};
-use crate::model::process::{Identity, ProcessId};
-use crate::model::process::{Pid, Uid};
-use crate::model::request::Cap;
-use crate::model::request::Request;
-use crate::model::units::{Fraction, Mib};
+use crate::model::{
+    Cap, Claim, Extent, Fraction, GpuProcess, Host, Identity, Link, Links, Mib, Pid, ProcessId,
+    Request, Role, Uid,
+};
 use jiff::SignedDuration;
 use proptest::prelude::*;
 
@@ -70,7 +65,7 @@ fn a_request_kept_out_by_unclaimed_use_collects_nothing() {
     wait(&mut host, both);
     assert_eq!(granted(&host, &request(&host, 2, 1, None)), Some(vec![1]));
     // Unless that use is a claimed job on its way out.
-    host.tickets[0].plea.outlook.recently_claimed = vec![host.gpus.devices[0].uuid.clone()];
+    host.tickets[0].body.outlook.recently_claimed = vec![host.gpus.devices[0].uuid.clone()];
     assert_eq!(granted(&host, &request(&host, 2, 1, None)), None);
 }
 
@@ -174,7 +169,7 @@ proptest! {
             let Some(claim) = take(&mut host, &request) else { continue };
             prop_assert_eq!(claim.devices.len(), request.min);
             prop_assert!(claim.extent == Extent::Share || claim.slot(&host.gpus.devices[busy]).is_none());
-            let held = |device: &&crate::Device| host.claims.iter().any(|other| other.owner == claim.owner && other.slot(device).is_some());
+            let held = |device: &&crate::model::Device| host.claims.iter().any(|other| other.owner == claim.owner && other.slot(device).is_some());
             prop_assert!(host.gpus.devices.iter().filter(held).count() <= cap);
             assert_nothing_overlaps(&host);
         }

@@ -3,10 +3,7 @@
 use super::placement::Grant;
 use super::reason::{Obstacle, Shortfall};
 use super::schedule::{Action, Row, schedule, schedule_with};
-use crate::model::Host;
-use crate::model::ids::Index;
-use crate::model::request::Request;
-use crate::model::ticket::{Ticket, TicketId};
+use crate::model::{Host, Index, Request, Ticket, TicketId};
 
 #[derive(Clone, Debug)]
 pub enum Decision {
@@ -17,9 +14,9 @@ pub enum Decision {
 /// The row of a request that waits as `ticket`, or that has just arrived.
 pub fn decide(host: &Host, request: &Request, ticket: Option<TicketId>) -> Decision {
     let mut own = Ticket::trial(request.clone());
-    own.place = ticket.unwrap_or(own.place);
+    own.id = ticket.unwrap_or(own.id);
     if let Some(stored) = host.tickets.iter().find(|stored| stored.id() == own.id()) {
-        own.plea.outlook = stored.body().outlook.clone();
+        own.body.outlook = stored.body().outlook.clone();
     }
     let schedule = schedule_with(host, &own);
     match schedule.row(own.id()) {

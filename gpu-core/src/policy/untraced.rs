@@ -9,10 +9,7 @@
 //! untraced. 25G go against her share, so 40G are taken: her 30G, and the 10G from before.
 
 use super::nesting::Allocation;
-use crate::model::device::{Device, GpuProcess};
-use crate::model::prior::PriorUse;
-use crate::model::process::Uid;
-use crate::model::units::Mib;
+use crate::model::{Device, GpuProcess, Mib, PriorUse, Uid};
 use std::cmp::Reverse;
 
 pub(super) struct Untraced<'a> {

@@ -3,11 +3,7 @@
 use super::fit::{Fit, fit};
 use super::nesting::{Occupant, Scope, live_parent};
 use super::{memory, placement};
-use crate::model::Host;
-use crate::model::claim::{Claim, Extent, Slot};
-use crate::model::ids::ClaimId;
-use crate::model::request::Request;
-use crate::model::ticket::Ticket;
+use crate::model::{Claim, ClaimId, Extent, Host, Request, Slot, Ticket};
 use jiff::Timestamp;
 
 /// Whether a claim that was granted to `request` is compatible with all of the host's others.

@@ -6,8 +6,7 @@ use super::command::SiteCommand;
 use super::nvidia::Nvidia;
 use super::protocol::{Driver, Reading};
 use super::vendor::Kind;
-use crate::model::device::Links;
-use crate::model::time::BootTime;
+use crate::model::{BootTime, Links};
 use crate::sys::clock;
 use anyhow::Result;
 

@@ -1,11 +1,7 @@
 //! `GPU_DECLARE`: devices that are taken on trust, on a host without NVML.
 
-use crate::model::claim::{Slot, show_uuids};
-use crate::model::declared::Declared;
-use crate::model::device::{Device, Inventory, Memory};
-use crate::model::ids::{Index, Uuid};
 use crate::model::text::join;
-use crate::model::units::Mib;
+use crate::model::{Declared, Device, Index, Inventory, Memory, Mib, Slot, Uuid, show_uuids};
 
 const PREFIX: &str = "GPU-declared-";
 

@@ -1,8 +1,8 @@
 //! The fuzzer's way in to the probe's private formats.
 
-use super::notes::Notes;
+use super::cache::Notes;
 use super::protocol::{self, Answer, Progress, Question};
-use crate::model::device::Inventory;
+use crate::model::Inventory;
 
 /// Reads each line as whichever of the probe's messages or notes it is, and notes the readings as a
 /// client does. Returns what the last readings say of the host.

@@ -18,13 +18,13 @@
 
 pub(crate) mod amd;
 mod backend;
+mod cache;
 pub(crate) mod command;
 mod connection;
-pub mod declared;
+pub(crate) mod declared;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
 mod hardware;
-mod notes;
 pub(crate) mod nvidia;
 mod protocol;
 pub(crate) mod readings;
@@ -34,17 +34,23 @@ mod services;
 pub(crate) mod vendor;
 mod view;
 
+pub use declared::show_real_uuids;
+pub use nvidia::visible::{parse_visible, show_visible};
+pub use vendor::{Spelling, Variables, Vendor};
+#[cfg(fuzzing)]
+pub use {
+    amd::parse_files as parse_amd_files, command::table::parse as parse_probe_table,
+    fuzzing::replay_readings,
+};
+
 use crate::config::Config;
-use crate::model::device::{Inventory, Links, Role};
-use crate::model::ids::Index;
-use crate::model::location::Location;
-use crate::model::units::{Size, show_duration};
+use crate::model::{Index, Inventory, Links, Location, Role, Size, show_duration};
 use crate::sys::process::{self, Identity, ProcessId};
 use crate::sys::wait::{Deadline, is_readable};
 use crate::sys::{Pid, clock};
 use anyhow::{Result, anyhow, bail};
+use cache::NotesFile;
 use connection::{Connection, Trouble};
-use notes::NotesFile;
 use protocol::{Answer, Driver, Question, Reading, Wanted};
 use recheck::Recheck;
 use serde::Serialize;
@@ -53,7 +59,7 @@ use std::ffi::CStr;
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::time::Duration;
-use vendor::{Vendor, Words};
+use vendor::Words;
 
 const PROCESS_NAME: &CStr = c"gpu-probe";
 /// A probe that is stuck in the kernel keeps its name, so there are a few to choose from.

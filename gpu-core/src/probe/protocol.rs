@@ -1,10 +1,8 @@
 //! What a probe process and its clients say to each other: a line of JSON each way.
 
-use crate::model::device::{Details, Device, Fault, Inventory, Links, Part};
-use crate::model::ids::Fingerprint;
-use crate::model::ids::{Index, Uuid};
-use crate::model::time::BootTime;
-use crate::model::units::Mib;
+use crate::model::{
+    BootTime, Details, Device, Fault, Fingerprint, Index, Inventory, Links, Mib, Part, Uuid,
+};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;

@@ -11,11 +11,7 @@
 
 use super::Probe;
 use super::protocol::{self, Reading, Wanted};
-use crate::model::Host;
-use crate::model::device::{Device, Inventory};
-use crate::model::ids::ClaimId;
-use crate::model::time::BootTime;
-use crate::model::units::Mib;
+use crate::model::{BootTime, ClaimId, Device, Host, Inventory, Mib};
 use crate::sys::clock;
 use crate::sys::wait::Deadline;
 use anyhow::Result;

@@ -3,7 +3,7 @@
 use super::Settings;
 use super::connection::{Connection, Trouble, Unshared};
 use super::protocol::{Answer, Question};
-use crate::model::ids::Fingerprint;
+use crate::model::Fingerprint;
 use crate::sys::wait::Deadline;
 use std::time::Duration;
 

@@ -2,10 +2,10 @@
 //! ends when the last of them has gone.
 
 use super::backend::Backend;
-use super::notes::NotesFile;
+use super::cache::NotesFile;
 use super::protocol::{Answer, Driver, Progress, Question, Reading, Step, Wanted, send};
 use super::{Settings, services};
-use crate::model::time::BootTime;
+use crate::model::BootTime;
 use crate::sys::wait::{Deadline, readable};
 use crate::sys::{Uid, clock, detach, socket};
 use anyhow::Result;

@@ -5,8 +5,7 @@
 
 use super::Settings;
 use super::protocol::Reading;
-use crate::model::device::{GpuProcess, Role};
-use crate::model::units::Mib;
+use crate::model::{GpuProcess, Mib, Role};
 
 /// Marks the services in a reading, whichever back end took it.
 pub(super) fn mark(reading: &mut Reading, settings: &Settings) {

@@ -6,10 +6,7 @@ use super::hardware::Hardware;
 use super::{amd, command, nvidia};
 use crate::config::Config;
 use crate::config::probe::ProbeChoice;
-use crate::model::claim::Slot;
-use crate::model::device::{Device, Inventory};
-use crate::model::ids::Index;
-use crate::model::request::{ReadVisible, Selection};
+use crate::model::{Device, DeviceSpec, Index, Inventory, ReadVisible, Slot};
 use crate::sys::Pid;
 use anyhow::Result;
 use serde::Serialize;
@@ -94,7 +91,7 @@ impl Vendor {
     }
 
     /// Narrows a selection by this process's own such variables.
-    pub(crate) fn inherit(&self, selection: &mut Selection) {
+    pub(crate) fn inherit(&self, selection: &mut DeviceSpec) {
         let value = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
         let names = self.choosing_variables();
         selection.visible = value(names[0]);
@@ -111,7 +108,7 @@ impl Vendor {
     }
 
     /// What to tell somebody whose job may not get the devices that they expect.
-    pub(crate) fn doubt_about(&self, selection: &Selection, gpus: &Inventory) -> Option<String> {
+    pub(crate) fn doubt_about(&self, selection: &DeviceSpec, gpus: &Inventory) -> Option<String> {
         match &self.0 {
             Kind::Nvidia { .. } => nvidia::visible::doubt_about(selection, gpus),
             Kind::Amd(setup) => setup.lack_of_access(gpus),

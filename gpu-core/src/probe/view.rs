@@ -1,7 +1,7 @@
 //! A process's view of the GPUs: all that could make the driver answer it differently.
 
 use super::{Settings, protocol};
-use crate::model::ids::Fingerprint;
+use crate::model::Fingerprint;
 use crate::sys::{Uid, clock, process};
 use std::os::unix::fs::MetadataExt;
 

@@ -6,8 +6,7 @@
 //! clock, the host booted. If the host then seemed to have booted at 08:00:00 and now seems to have
 //! booted at 07:59:30, the clock has been put back 30 seconds, and so is every time in the file.
 
-use crate::model::ids::Fingerprint;
-use crate::model::time::{BootTime, ClockSetting, NOISE};
+use crate::model::{BootTime, ClockSetting, Fingerprint, NOISE};
 use jiff::Timestamp;
 use nix::time::ClockId;
 use std::sync::OnceLock;

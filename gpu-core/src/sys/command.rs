@@ -3,7 +3,8 @@
 use super::wait::{Deadline, is_readable, readable};
 use super::{Pid, process, text};
 use anyhow::{Context, Result, bail};
-use nix::sys::signal::{SigSet, Signal::SIGKILL, killpg};
+use nix::sys::signal::Signal::SIGKILL;
+use nix::sys::signal::{SigSet, killpg};
 use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

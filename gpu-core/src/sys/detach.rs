@@ -2,10 +2,8 @@
 
 use super::{Pid, Signal, fork, signal};
 use nix::sys::prctl;
-use nix::sys::signal::{
-    SigSet,
-    Signal::{SIGALRM, SIGKILL},
-};
+use nix::sys::signal::SigSet;
+use nix::sys::signal::Signal::{SIGALRM, SIGKILL};
 use nix::unistd::alarm;
 use std::ffi::CStr;
 use std::fs::File;

@@ -6,7 +6,7 @@
 //! see it whole and locked, or not at all.
 
 use super::{Uid, file, lock};
-use crate::model::location::Location;
+use crate::model::Location;
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use nix::errno::Errno;

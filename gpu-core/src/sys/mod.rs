@@ -24,8 +24,7 @@ pub mod user;
 pub mod wait;
 pub(crate) mod watch;
 
-pub use crate::model::process::{Pid, Uid};
-pub use crate::model::text;
+pub use crate::model::{Pid, Uid, text};
 pub use detach::{die_with_parent, outlive_parent};
 pub use fifo::has_unread;
 pub use last_words::LastWords;
@@ -50,11 +49,11 @@ pub fn host_name() -> String {
 }
 
 /// The cores that this process may run on. `None` on a host that has more than a mask can hold.
-pub(crate) fn allowed_cpus() -> Option<crate::model::cpus::Cpus> {
+pub(crate) fn allowed_cpus() -> Option<crate::model::Cpus> {
     use nix::sched::{CpuSet, sched_getaffinity};
     let mask = sched_getaffinity(nix::unistd::Pid::from_raw(0)).ok()?;
     let cpus = (0..CpuSet::count()).filter(|cpu| mask.is_set(*cpu) == Ok(true));
-    Some(crate::model::cpus::Cpus(cpus.map(|cpu| cpu as u16).collect()))
+    Some(crate::model::Cpus(cpus.map(|cpu| cpu as u16).collect()))
 }
 
 /// Gives freed memory back to the system. A waiter that has once read a long queue would otherwise
@@ -66,6 +65,6 @@ pub(crate) fn return_free_memory() {
 }
 
 /// Draws the ID of a new request or claim.
-pub fn new_id() -> crate::model::ids::ClaimId {
-    crate::model::ids::ClaimId::from_random(fastrand::u64(..))
+pub fn new_id() -> crate::model::ClaimId {
+    crate::model::ClaimId::from_random(fastrand::u64(..))
 }

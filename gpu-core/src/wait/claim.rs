@@ -1,12 +1,9 @@
 //! The claim that a grant becomes, and the one that a repeated request already has.
 
-use super::{Ask, Purpose};
-use crate::model::Host;
-use crate::model::claim::{Claim, Extent, Kind};
-use crate::model::device::Inventory;
-use crate::model::ids::{ClaimId, Fingerprint, Tag};
-use crate::model::prior::PriorUse;
-use crate::model::request::Request;
+use super::{ClaimSpec, WaitSpec};
+use crate::model::{
+    Claim, ClaimId, Extent, Fingerprint, Host, Inventory, Kind, PriorUse, Request, Tag,
+};
 use crate::policy::placement::Grant;
 use crate::sys::process;
 use anyhow::{Result, ensure};
@@ -15,8 +12,8 @@ use std::time::Duration;
 
 pub(super) fn draft(
     id: ClaimId,
-    ask: &Ask,
-    purpose: &Purpose,
+    ask: &WaitSpec,
+    purpose: &ClaimSpec,
     request: &Request,
     grant: Grant,
     gpus: &Inventory,
@@ -49,13 +46,13 @@ fn prior_use(grant: &Grant, gpus: &Inventory) -> Vec<PriorUse> {
 }
 
 /// gpu-exec's tags are only labels. The others name one claim of their owner.
-fn name(purpose: &Purpose) -> Option<&Tag> {
+fn name(purpose: &ClaimSpec) -> Option<&Tag> {
     if purpose.origin.is_gpu_claim() { purpose.label.tag.as_ref() } else { None }
 }
 
 /// Recognises a repeat of a tagged request. Claims store it, so it must never change. Unlike
-/// [`Ask::class`], it leaves out what `eval "$(gpu-claim --format env)"` sets.
-fn fingerprint(ask: &Ask, purpose: &Purpose) -> Fingerprint {
+/// [`WaitSpec::class`], it leaves out what `eval "$(gpu-claim --format env)"` sets.
+fn fingerprint(ask: &WaitSpec, purpose: &ClaimSpec) -> Fingerprint {
     let (asked, terms) = (&ask.selection, &ask.selection.terms);
     let essence =
         (asked.count, &asked.exactly, &asked.model, terms.mem, terms.stack, purpose.process);
@@ -63,7 +60,7 @@ fn fingerprint(ask: &Ask, purpose: &Purpose) -> Fingerprint {
 }
 
 /// The claim that an earlier run of the same tagged request obtained.
-pub(super) fn repeated(ask: &Ask, purpose: &Purpose, host: &Host) -> Result<Option<Claim>> {
+pub(super) fn repeated(ask: &WaitSpec, purpose: &ClaimSpec, host: &Host) -> Result<Option<Claim>> {
     let Some(tag) = name(purpose) else { return Ok(None) };
     let is_it = |claim: &&Claim| {
         // The survey may be seconds old, and a lease that has expired since is nobody's.

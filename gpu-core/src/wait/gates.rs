@@ -1,9 +1,8 @@
 //! Gates: shell commands that must exit 0 before a request is granted. They fail closed.
 
-use super::Ask;
+use super::WaitSpec;
 use crate::config::Config;
-use crate::model::request::{ExistingUse, Request};
-use crate::model::text;
+use crate::model::{ExistingUse, Request, text};
 use crate::sys::command;
 use crate::sys::wait::Deadline;
 use std::path::PathBuf;
@@ -47,7 +46,7 @@ impl Gates {
 }
 
 /// The gates that a request must pass.
-pub(super) fn commands(ask: &Ask, request: &Request, config: &Config) -> Vec<String> {
+pub(super) fn commands(ask: &WaitSpec, request: &Request, config: &Config) -> Vec<String> {
     let mut commands = Vec::new();
     // The host's gates drain it of new work, and must not deadlock work that has begun.
     if request.ancestors.is_empty() && request.terms.existing_use != ExistingUse::Ignore {

@@ -2,10 +2,7 @@
 
 use super::Event;
 use super::waiter::Waiter;
-use crate::model::Host;
-use crate::model::claim::{Claim, Origin};
-use crate::model::ticket::Ticket;
-use crate::model::units::show_duration;
+use crate::model::{Claim, Host, Origin, Ticket, show_duration};
 use crate::policy::advice::{own_claim_with_room, to_start_now};
 use crate::policy::forecast::forecast;
 use crate::policy::nesting::{Occupant, live_parent};

@@ -7,12 +7,7 @@ use super::plan::{self, Plan};
 use super::waiter::Waiter;
 use super::{Event, claim};
 use crate::ledger::Names;
-use crate::model::Host;
-use crate::model::claim::{Claim, Extent};
-use crate::model::device::Device;
-use crate::model::ids::Uuid;
-use crate::model::request::{Count, Request};
-use crate::model::time::BootTime;
+use crate::model::{BootTime, Claim, Count, Device, Extent, Host, Request, Uuid};
 use crate::policy::resolve::{check_named_parent, is_on_hold, names_nothing, resolve};
 use crate::policy::schedule::Action;
 use crate::site::Site;
@@ -250,7 +245,7 @@ impl Waiter<'_> {
         let site = &mut *self.site;
         let mut own = self.place.ticket.clone();
         if let Cue::Rung { devices, .. } = cue {
-            own.plea.request.candidates.retain(|uuid| devices.contains(uuid));
+            own.body.request.candidates.retain(|uuid| devices.contains(uuid));
         }
         if let Some(lookout) = &mut self.lookout {
             lookout.watch.catch_up(&site.ledger, &mut site.listing)?;

@@ -20,10 +20,7 @@ use crate::ledger::Ledger;
 use crate::ledger::bell::Ring;
 use crate::ledger::post::OwnPost;
 use crate::ledger::watch::LedgerWatch;
-use crate::model::Host;
-use crate::model::device::Inventory;
-use crate::model::ids::Fingerprint;
-use crate::model::ticket::{Ticket, TicketId};
+use crate::model::{Fingerprint, Host, Inventory, Ticket, TicketId};
 use crate::probe::readings::POLL;
 use crate::sys::wait::Deadline;
 use std::collections::BTreeMap;
@@ -88,8 +85,8 @@ impl Lookout {
         self.post.iter().for_each(OwnPost::stamp);
         self.passed_over.retain(|_, since| since.elapsed() < PATIENCE * 10);
         // Nothing tells us when a stopped waiter is continued.
-        for ticket in self.watch.tickets.iter_mut().filter(|ticket| !ticket.fresh) {
-            ticket.fresh = ledger.would_answer(ticket);
+        for ticket in self.watch.tickets.iter_mut().filter(|ticket| !ticket.is_responsive) {
+            ticket.is_responsive = ledger.would_answer(ticket);
         }
     }
 
@@ -106,7 +103,7 @@ impl Lookout {
     pub fn lend_tickets(&mut self) -> Vec<Ticket> {
         let mut tickets = std::mem::take(&mut self.watch.tickets);
         for ticket in &mut tickets {
-            ticket.fresh &= !self.passed_over.contains_key(&ticket.id());
+            ticket.is_responsive &= !self.passed_over.contains_key(&ticket.id());
         }
         tickets
     }

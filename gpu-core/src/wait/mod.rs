@@ -12,12 +12,8 @@ mod plan;
 mod rest;
 mod waiter;
 
-use crate::held::OwnClaim;
-use crate::model::Host;
-use crate::model::claim::{Claim, Label, Origin, Slot};
-use crate::model::ids::{ClaimId, Fingerprint};
-use crate::model::process::ProcessId;
-use crate::model::request::Selection;
+use crate::claim::OwnClaim;
+use crate::model::{Claim, ClaimId, DeviceSpec, Fingerprint, Host, Label, Origin, ProcessId, Slot};
 use crate::site::Site;
 use crate::sys::new_id;
 use crate::sys::wait::Deadline;
@@ -27,8 +23,8 @@ use waiter::{Got, Waiter};
 
 /// Which devices, on what conditions, and how long to wait for them.
 #[derive(Clone, Debug)]
-pub struct Ask {
-    pub selection: Selection,
+pub struct WaitSpec {
+    pub selection: DeviceSpec,
     pub gates: Vec<String>,
     pub settle: Option<Duration>,
     /// `None` waits without limit. A try that has begun is finished.
@@ -38,7 +34,7 @@ pub struct Ask {
     pub quiet: bool,
 }
 
-impl Ask {
+impl WaitSpec {
     /// The same for like requests: those that the same devices would serve at the same moment.
     pub fn class(&self) -> Fingerprint {
         // A gate may give another answer in another folder.
@@ -54,7 +50,7 @@ impl Ask {
 
 /// What to write into the claim.
 #[derive(Clone, Debug)]
-pub struct Purpose {
+pub struct ClaimSpec {
     pub origin: Origin,
     /// `None` makes a lock claim.
     pub lease: Option<Duration>,
@@ -78,7 +74,7 @@ pub struct Available {
 }
 
 #[allow(clippy::large_enum_variant, reason = "callers match on the released variants")]
-pub enum Taken {
+pub enum Granted {
     New(OwnClaim),
     /// The same tagged request had already been granted.
     Existing(Claim),
@@ -127,12 +123,12 @@ pub trait Listener {
 /// Waits until the request could be granted, without queueing or claiming.
 pub(crate) fn look(
     site: &mut Site,
-    ask: &Ask,
+    ask: &WaitSpec,
     listener: &mut dyn Listener,
 ) -> Result<Outcome<Available>> {
     Ok(match Waiter::new(site, new_id(), ask, None, listener)?.run()? {
         Outcome::Obtained(Got::Available(found), host) => Outcome::Obtained(found, host),
-        Outcome::Obtained(Got::Taken(_), _) => bail!("a claim was taken without being asked for"),
+        Outcome::Obtained(Got::Granted(_), _) => bail!("a claim was taken without being asked for"),
         Outcome::Refused(reason) => Outcome::Refused(reason),
     })
 }
@@ -140,10 +136,10 @@ pub(crate) fn look(
 /// Waits in the queue, and claims. A request that is cancelled counts as refused.
 pub(crate) fn acquire(
     site: &mut Site,
-    ask: &Ask,
-    purpose: &Purpose,
+    ask: &WaitSpec,
+    purpose: &ClaimSpec,
     listener: &mut dyn Listener,
-) -> Result<Outcome<Taken>> {
+) -> Result<Outcome<Granted>> {
     match acquire_as(site, new_id(), ask, purpose, listener) {
         Err(error) if error.is::<Cancelled>() => Ok(Outcome::Refused(error.to_string())),
         outcome => outcome,
@@ -155,13 +151,13 @@ pub(crate) fn acquire(
 pub fn acquire_as(
     site: &mut Site,
     id: ClaimId,
-    ask: &Ask,
-    purpose: &Purpose,
+    ask: &WaitSpec,
+    purpose: &ClaimSpec,
     listener: &mut dyn Listener,
-) -> Result<Outcome<Taken>> {
+) -> Result<Outcome<Granted>> {
     site.probe.share();
     Ok(match Waiter::new(site, id, ask, Some(purpose), listener)?.run()? {
-        Outcome::Obtained(Got::Taken(taken), host) => Outcome::Obtained(*taken, host),
+        Outcome::Obtained(Got::Granted(taken), host) => Outcome::Obtained(*taken, host),
         Outcome::Obtained(Got::Available(_), _) => bail!("the devices were found but not claimed"),
         Outcome::Refused(reason) => Outcome::Refused(reason),
     })

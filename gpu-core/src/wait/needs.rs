@@ -4,11 +4,7 @@
 use super::look::{Cue, Round};
 use super::plan::Plan;
 use super::waiter::Waiter;
-use crate::model::Host;
-use crate::model::claim::Slot;
-use crate::model::device::Device;
-use crate::model::request::{ExistingUse, Request};
-use crate::model::time::BootTime;
+use crate::model::{BootTime, Device, ExistingUse, Host, Request, Slot};
 use crate::policy::resolve::is_on_hold;
 use crate::policy::schedule::Action;
 use crate::probe::readings::POLL;

@@ -1,11 +1,7 @@
 //! What a waiter remembers from one look to the next. It counts in the schedule only once it is in
 //! the waiter's ticket, as an `Outlook`.
 
-use crate::model::Host;
-use crate::model::device::Device;
-use crate::model::ids::Uuid;
-use crate::model::request::Request;
-use crate::model::ticket::Outlook;
+use crate::model::{Device, Host, Outlook, Request, Uuid};
 use crate::policy::state::{has_lingering_memory, has_unclaimed_use};
 use crate::probe::readings::POLL;
 use crate::sys::wait::Deadline;

@@ -3,11 +3,10 @@
 use crate::ledger::Ledger;
 use crate::ledger::bell::Bell;
 use crate::ledger::tickets::OwnTicket;
-use crate::model::claim::Label;
-use crate::model::ids::{ClaimId, Fingerprint};
-use crate::model::process::{Pid, ProcessId};
-use crate::model::request::{Request, Terms};
-use crate::model::ticket::{Outlook, Ticket, TicketBody, TicketId, Turn, WaiterInfo};
+use crate::model::{
+    ClaimId, Fingerprint, Label, Outlook, Pid, ProcessId, Request, Terms, Ticket, TicketBody,
+    TicketId, Turn, WaiterInfo,
+};
 use crate::sys::folder::DiskFull;
 use anyhow::Result;
 use jiff::Timestamp;
@@ -41,19 +40,19 @@ impl Place {
             terms: terms.clone(),
         };
         let (mut ticket, queues) = (Ticket::trial(request), name.is_some());
-        ticket.plea.kept_out = Some("reading the GPUs".into());
+        ticket.body.kept_out = Some("reading the GPUs".into());
         if let Some((id, label)) = name {
             // A file's name holds whole microseconds.
             let arrival = Timestamp::from_microsecond(Timestamp::now().as_microsecond())?;
             let nonce = fastrand::u32(..);
-            ticket.place = TicketId { arrival, owner: terms.owner, chain: class, nonce };
+            ticket.id = TicketId { arrival, owner: terms.owner, class, nonce };
             let waiter = WaiterInfo { process: ProcessId::of(Pid::this()), busy_until: None };
-            ticket.plea = TicketBody {
+            ticket.body = TicketBody {
                 pid: Pid::this(),
                 label,
                 id: Some(id),
                 waiter: Some(waiter),
-                ..ticket.plea
+                ..ticket.body
             };
         }
         Ok(Self { ticket, queues, file: None, bell: None, full_disk: None })
@@ -64,11 +63,11 @@ impl Place {
     }
 
     pub fn set_request(&mut self, request: Request, outlook: Outlook) {
-        (self.ticket.plea.request, self.ticket.plea.outlook) = (request, outlook);
+        (self.ticket.body.request, self.ticket.body.outlook) = (request, outlook);
     }
 
     pub fn set_kept_out(&mut self, why: Option<String>) {
-        self.ticket.plea.kept_out = why.map(|why| why.chars().take(LONGEST_REASON).collect());
+        self.ticket.body.kept_out = why.map(|why| why.chars().take(LONGEST_REASON).collect());
     }
 
     /// Says that the waiter is at work, and so cannot answer its bell, for at most `span`.
@@ -94,7 +93,7 @@ impl Place {
     }
 
     fn set_busy_until(&mut self, until: Option<Timestamp>) {
-        if let Some(waiter) = &mut self.ticket.plea.waiter {
+        if let Some(waiter) = &mut self.ticket.body.waiter {
             waiter.busy_until = until;
         }
     }

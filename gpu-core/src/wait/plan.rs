@@ -2,9 +2,7 @@
 
 use crate::ledger::Ledger;
 use crate::ledger::bell::Ring;
-use crate::model::Host;
-use crate::model::claim::Slot;
-use crate::model::ticket::{Ticket, TicketId};
+use crate::model::{Host, Slot, Ticket, TicketId};
 use crate::policy::preempt::Yield;
 use crate::policy::reason::Shortfall;
 use crate::policy::schedule::{Action, Row, Schedule, schedule_with};
@@ -51,7 +49,7 @@ pub(super) fn make(ledger: &Ledger, host: &mut Host, own: &Ticket) -> Plan {
         }
         // Waiters tend to be stopped or killed together, so one that is absent casts doubt on all.
         for ticket in host.tickets.iter_mut().filter(|ticket| checked.insert(ticket.id())) {
-            ticket.fresh = ticket.fresh && ledger.would_answer(ticket);
+            ticket.is_responsive = ticket.is_responsive && ledger.would_answer(ticket);
         }
     }
 }

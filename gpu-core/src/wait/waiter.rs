@@ -7,17 +7,14 @@ use super::observations::Observations;
 use super::place::Place;
 use super::plan::{Call, Plan};
 use super::rest::Timers;
-use super::{Ask, Available, Cancelled, Event, Listener, Outcome, Purpose, Taken, claim};
-use crate::held::{self, MOST_RACES};
+use super::{Available, Cancelled, ClaimSpec, Event, Granted, Listener, Outcome, WaitSpec, claim};
+use crate::claim::{MOST_RACES, pause_after_race};
 use crate::ledger::bell::Ring;
 use crate::ledger::post::Post;
 use crate::ledger::seen::SeenClaims;
-use crate::model::Host;
-use crate::model::claim::{Extent, Slot};
-use crate::model::ids::{ClaimId, Fingerprint, Uuid};
-use crate::model::ticket::{Keeping, TicketId};
-use crate::model::time::BootTime;
-use crate::model::units::between;
+use crate::model::{
+    BootTime, ClaimId, Extent, Fingerprint, Host, Keeping, Slot, TicketId, Uuid, between,
+};
 use crate::policy::placement::Grant;
 use crate::policy::reason::{Obstacle, following, wanted};
 use crate::policy::schedule::Action;
@@ -32,7 +29,7 @@ use std::time::Duration;
 
 pub(super) enum Got {
     Available(Available),
-    Taken(Box<Taken>),
+    Granted(Box<Granted>),
 }
 
 pub(super) enum State {
@@ -58,9 +55,9 @@ pub(super) struct Start {
 pub(super) struct Waiter<'a> {
     pub site: &'a mut Site,
     id: ClaimId,
-    pub ask: &'a Ask,
+    pub ask: &'a WaitSpec,
     /// `None` for gpu-idle, which only looks.
-    pub purpose: Option<&'a Purpose>,
+    pub purpose: Option<&'a ClaimSpec>,
     pub listener: &'a mut dyn Listener,
     pub give_up: Deadline,
     pub place: Place,
@@ -101,8 +98,8 @@ impl<'a> Waiter<'a> {
     pub fn new(
         site: &'a mut Site,
         id: ClaimId,
-        ask: &'a Ask,
-        purpose: Option<&'a Purpose>,
+        ask: &'a WaitSpec,
+        purpose: Option<&'a ClaimSpec>,
         listener: &'a mut dyn Listener,
     ) -> Result<Self> {
         let give_up = Deadline::after(ask.wait).min(ask.deadline);
@@ -170,7 +167,7 @@ impl<'a> Waiter<'a> {
         let trouble = match verdict {
             Verdict::Scheduled(plan) => return self.act_on(plan, host, cue),
             Verdict::Existing(claim) => {
-                let taken = Got::Taken(Box::new(Taken::Existing(*claim)));
+                let taken = Got::Granted(Box::new(Granted::Existing(*claim)));
                 return Ok(State::Done(Outcome::Obtained(taken, Box::new(host))));
             }
             Verdict::OnHold(reason) => {
@@ -245,8 +242,8 @@ impl<'a> Waiter<'a> {
     fn ask_to_yield(&mut self, claims: &[ClaimId], host: &Host) -> Result<()> {
         let (ledger, standing) = (&self.site.ledger, &mut self.observations.standing);
         standing.note_asked(claims, Timestamp::now());
-        if self.place.ticket.plea.outlook.asked != standing.asked {
-            self.place.ticket.plea.outlook.asked = standing.asked.clone();
+        if self.place.ticket.body.outlook.asked != standing.asked {
+            self.place.ticket.body.outlook.asked = standing.asked.clone();
             self.place.announce_work(ledger, Duration::ZERO)?;
         }
         for claim in claims.iter().filter_map(|id| host.claim(id)) {
@@ -274,7 +271,7 @@ impl<'a> Waiter<'a> {
     }
 
     fn decline(&mut self, devices: Vec<Uuid>) {
-        self.place.ticket.plea.outlook.declined = self.observations.decline(devices).into();
+        self.place.ticket.body.outlook.declined = self.observations.decline(devices).into();
     }
 
     fn give_up_or_rest(&mut self, host: &Host, is_settling: bool) -> Result<State> {
@@ -335,7 +332,7 @@ impl<'a> Waiter<'a> {
                     self.site.probe.leave_for_others();
                 }
                 self.warn_of_worn_devices(&own.claim.devices, &host);
-                let taken = Got::Taken(Box::new(Taken::New(own)));
+                let taken = Got::Granted(Box::new(Granted::New(own)));
                 return Ok(State::Done(Outcome::Obtained(taken, Box::new(host))));
             }
             Ok(None) if self.pause_after_race() => return Ok(State::Looking(cue)),
@@ -372,7 +369,7 @@ impl<'a> Waiter<'a> {
             return false;
         }
         self.lost_races += 1;
-        held::pause_after_race(self.lost_races);
+        pause_after_race(self.lost_races);
         true
     }
 

@@ -1,7 +1,10 @@
 //! Keeping a line off the devices that may fail it, as far as its request allows.
 
 use anyhow::Result;
-use gpu_core::{Ask, Host, List, Selector, Site, Uuid, resolve};
+use gpu_core::model::{Host, List, Selector, Uuid};
+use gpu_core::policy::resolve;
+use gpu_core::site::Site;
+use gpu_core::wait::WaitSpec;
 
 /// The devices that a line should not get, the worst first.
 #[derive(Clone, Default, PartialEq)]
@@ -20,7 +23,7 @@ impl Avoid {
 
     /// Excludes each device in turn, unless the host could then never meet the request. So a line
     /// with `-d 0` still gets GPU 0, and a line on a host with one GPU is still tried again.
-    pub fn narrow(&self, ask: &mut Ask, site: &mut Site) -> Result<()> {
+    pub fn narrow(&self, ask: &mut WaitSpec, site: &mut Site) -> Result<()> {
         if *self == Self::default() {
             return Ok(());
         }
@@ -42,7 +45,7 @@ impl Avoid {
 
 /// Excludes the device only if the request can then still be met, with `to_leave` devices to choose
 /// from.
-fn exclude(ask: &mut Ask, device: &Uuid, host: &Host, to_leave: usize) {
+fn exclude(ask: &mut WaitSpec, device: &Uuid, host: &Host, to_leave: usize) {
     let Some(device) = host.gpus.device(device) else { return };
     let mut narrower = ask.selection.clone();
     narrower.exclude.get_or_insert_with(List::default).0.push(Selector::Index(device.index));

@@ -5,7 +5,7 @@ use super::journal::Journal;
 use super::tally::Tally;
 use super::task::{Class, Task};
 use anyhow::Result;
-use gpu_core::Site;
+use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
 use jiff::Timestamp;
 use std::collections::VecDeque;

@@ -7,9 +7,11 @@ use super::wrapper::Common;
 use crate::allowance;
 use crate::args::Args;
 use anyhow::{Context, Result, bail};
-use gpu_core::journal::Roster;
+use gpu_core::batch_log::Roster;
+use gpu_core::model::{Host, Inventory};
+use gpu_core::policy::resolve;
+use gpu_core::site::Site;
 use gpu_core::sys::Uid;
-use gpu_core::{Host, Inventory, Site, resolve};
 use jiff::Timestamp;
 use std::collections::HashMap;
 
@@ -31,8 +33,10 @@ pub struct Hopeless {
 
 /// Fails at the first line that cannot be read.
 pub fn lines(input: &mut Input, args: &Args, common: &Common) -> Result<Checked> {
-    let (mut parser, mut checked) =
-        (Parser::new(args.clone(), gpu_core::Vendor::of(&common.config)), Checked::default());
+    let (mut parser, mut checked) = (
+        Parser::new(args.clone(), gpu_core::probe::Vendor::of(&common.config)),
+        Checked::default(),
+    );
     input.check(|line| {
         let Some(task) = parser.parse(line)? else { return Ok(false) };
         if common.config.max_timeout.is_some() {

@@ -5,7 +5,7 @@ use crate::job::Report;
 use crate::spawn::spawn;
 use crate::status::Ending;
 use anyhow::Result;
-use gpu_core::Vendor;
+use gpu_core::probe::Vendor;
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, is_readable};
 use gpu_core::sys::{Pid, Signal, process};

@@ -1,9 +1,11 @@
 //! What a child tells the runner: a line of JSON for each event, on a pipe of their own.
 
 use super::output::LinePipe;
-use gpu_core::journal::JournalLine;
+use gpu_core::batch_log::JournalLine;
+use gpu_core::cli;
+use gpu_core::model::{Cause, Mib, Uuid};
 use gpu_core::sys::{Uid, has_unread};
-use gpu_core::{Cause, Listener, Mib, Uuid, cli};
+use gpu_core::wait::Listener;
 use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io::{self, Write};
@@ -55,13 +57,13 @@ impl Reporter {
 }
 
 impl Listener for Reporter {
-    fn hear(&mut self, event: gpu_core::Event) {
+    fn hear(&mut self, event: gpu_core::wait::Event) {
         match event {
             // A suspended runner reads nothing, and a full pipe would stop us while in the queue.
-            gpu_core::Event::Waiting(reason) if matches!(has_unread(&self.0), Ok(false)) => {
+            gpu_core::wait::Event::Waiting(reason) if matches!(has_unread(&self.0), Ok(false)) => {
                 self.send(&Event::Waiting(reason));
             }
-            gpu_core::Event::Warning(warning) => cli::warn(warning),
+            gpu_core::wait::Event::Warning(warning) => cli::warn(warning),
             _ => {}
         }
     }

@@ -7,7 +7,7 @@
 
 use super::input::read_whole;
 use anyhow::{Result, ensure};
-use gpu_core::Fingerprint;
+use gpu_core::model::Fingerprint;
 use gpu_core::sys::Uid;
 use gpu_core::sys::wait::Deadline;
 use std::fs::{File, Metadata};

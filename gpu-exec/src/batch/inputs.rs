@@ -1,8 +1,8 @@
 //! Whether a job that has succeeded would be given the same again, so that `--resume` may skip it.
 
 use super::task::Task;
-use gpu_core::Fingerprint;
-use gpu_core::journal::Inputs;
+use gpu_core::batch_log::Inputs;
+use gpu_core::model::Fingerprint;
 use gpu_core::sys::file;
 use jiff::Timestamp;
 use std::path::Path;

@@ -9,9 +9,10 @@
 
 use super::task::Task;
 use anyhow::{Context, Result, bail, ensure};
-use gpu_core::journal::{FILE_NAME as NAME, JournalLine, Reader, log_name};
+use gpu_core::batch_log::{FILE_NAME as NAME, JournalLine, Reader, log_name};
+use gpu_core::cli;
+use gpu_core::model::Fingerprint;
 use gpu_core::sys::lock;
-use gpu_core::{Fingerprint, cli};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::ErrorKind;

@@ -39,11 +39,12 @@ use crate::detach::{self, Caller, Side};
 use crate::limit::limit;
 use crate::{allowance, log};
 use anyhow::{Context, Result, bail, ensure};
+use gpu_core::cli;
 use gpu_core::cli::select::ListArg;
 use gpu_core::config::Config;
-use gpu_core::sys::Uid;
-use gpu_core::sys::new_id;
-use gpu_core::{Cap, Fingerprint, Site, cli};
+use gpu_core::model::{Cap, Fingerprint};
+use gpu_core::site::Site;
+use gpu_core::sys::{Uid, new_id};
 use input::Input;
 use journal::Journal;
 use names::Names;
@@ -124,7 +125,7 @@ fn prepare(
     site.probe.share();
     let selection = args.select.ask(&common.config, Uid::effective())?.selection;
     if selection.parent_tag.is_some() {
-        gpu_core::check_named_parent(&selection, &site.survey_claims()?)?;
+        gpu_core::policy::check_named_parent(&selection, &site.survey_claims()?)?;
     }
     let (gpus, hopeless) = if site.is_on_hold_for(&selection)? {
         // The driver is left alone, and each line is checked when the hold is lifted.

@@ -7,8 +7,8 @@
 use super::task::Task;
 use crate::args::Args;
 use crate::job;
-use gpu_core::journal::Roster;
-use gpu_core::{ClaimId, Label, Tag};
+use gpu_core::batch_log::Roster;
+use gpu_core::model::{ClaimId, Label, Tag};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 

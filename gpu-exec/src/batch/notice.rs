@@ -5,7 +5,7 @@ use crate::args::Args;
 use crate::notify;
 use crate::status::OUR_FAILURE;
 use anyhow::Result;
-use gpu_core::{ClaimId, Label};
+use gpu_core::model::{ClaimId, Label};
 use serde_json::json;
 
 pub fn send(id: &ClaimId, label: &Label, args: &Args, outcome: &Result<Outcome>) {

@@ -2,7 +2,7 @@
 
 use super::journal::{self, is_out_of_room};
 use super::tally::Tally;
-use gpu_core::journal::JournalLine;
+use gpu_core::batch_log::JournalLine;
 use gpu_core::sys::wait::Deadline;
 use std::fs::{self, File};
 use std::io::Write;

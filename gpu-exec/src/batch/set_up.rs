@@ -6,7 +6,7 @@
 //! store a hash of the steps that remain, so which ones are dropped must never change.
 
 use crate::words::{commands, is_in_name, split_name};
-use gpu_core::Fingerprint;
+use gpu_core::model::Fingerprint;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 

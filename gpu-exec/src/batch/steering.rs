@@ -5,7 +5,7 @@ use super::child::{Child, Run};
 use super::suspects::{FAILURES_IN_A_ROW, Suspects, Verdict};
 use super::tally::Tally;
 use super::task::Task;
-use gpu_core::{Inventory, Uuid};
+use gpu_core::model::{Inventory, Uuid};
 use std::time::{Duration, Instant};
 
 pub struct Steering {

@@ -14,7 +14,7 @@
 //! fifth line, and is dropped when line 2 has run for 30 s. Had line 2 and the next two failed
 //! too, both GPUs would be suspects, and both would go on getting lines.
 
-use gpu_core::{Fingerprint, Uuid};
+use gpu_core::model::{Fingerprint, Uuid};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 

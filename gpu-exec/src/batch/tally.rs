@@ -1,9 +1,10 @@
 //! How the batch is going: the progress bar, and the summary at the end.
 
 use super::outlet::{Channel, Outlet};
+use gpu_core::cli;
+use gpu_core::model::{Mib, show_duration};
 use gpu_core::sys::text::printable;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Mib, cli, show_duration};
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::path::PathBuf;
@@ -243,7 +244,7 @@ fn rounded_up(size: Mib) -> Mib {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use gpu_core::Size;
+    use gpu_core::model::Size;
 
     #[test]
     fn the_size_that_is_suggested_is_never_less_than_the_peak() {

@@ -5,8 +5,8 @@ use super::program::Program;
 use crate::args::Args;
 use anyhow::Result;
 use gpu_core::config::Config;
+use gpu_core::model::{Fingerprint, Size, Tag, Uuid};
 use gpu_core::sys::Uid;
-use gpu_core::{Fingerprint, Size, Tag, Uuid};
 use std::ffi::OsString;
 use std::rc::Rc;
 

@@ -10,8 +10,9 @@ pub use fault::Fault;
 use crate::args::Args;
 use crate::words::{self, split_name};
 use anyhow::{Result, bail, ensure};
+use gpu_core::cli;
 use gpu_core::cli::progress::Progress;
-use gpu_core::{Event, Listener, cli};
+use gpu_core::wait::{Event, Listener};
 use nix::unistd::{AccessFlags, access};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -84,7 +85,7 @@ pub fn is_executable(file: &Path) -> bool {
 }
 
 /// Refuses words that no wait could make into a command that runs on its claim.
-pub fn check_words(args: &Args, vendor: &gpu_core::Vendor) -> Result<()> {
+pub fn check_words(args: &Args, vendor: &gpu_core::probe::Vendor) -> Result<()> {
     let choosing = vendor.choosing_variables();
     let line = args.command.join(OsStr::new(" "));
     let mut names = Vec::new();

@@ -12,10 +12,12 @@
 mod meter;
 
 use crate::entry;
+use gpu_core::claim::keeper;
+use gpu_core::model::{Claim, ClaimId, Device, Inventory, Mib, Size, show_duration};
+use gpu_core::probe::Vendor;
 use gpu_core::sys::process::{self, Listed, ProcessId};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, Signal, text};
-use gpu_core::{Claim, ClaimId, Device, Inventory, Mib, Size, Vendor, keeper, show_duration};
 use meter::Meter;
 use std::collections::BTreeSet;
 use std::time::Duration;

@@ -3,9 +3,9 @@
 //! The processes of a nested job are left to its own wrapper. It ends that job alone, and the two
 //! wrappers would otherwise each send the signal.
 
+use gpu_core::model::{Claim, ClaimId, Device, GpuProcess, Host, Index, Mib};
 use gpu_core::sys::Uid;
 use gpu_core::sys::process::{Identity, ProcessId};
-use gpu_core::{Claim, ClaimId, Device, GpuProcess, Host, Index, Mib};
 use std::collections::BTreeSet;
 
 /// The frameworks' caps leave out a process's context and libraries, which take less than this.

@@ -9,10 +9,11 @@
 //! Some jobs give no such sign: the maker's programs open all devices at once, its files are not
 //! known, or a process hides its files, as under sudo. Their GPUs are read at a steady pace.
 
+use gpu_core::model::{Index, Inventory};
+use gpu_core::probe::{Probe, Vendor};
 use gpu_core::sys::Pid;
 use gpu_core::sys::process::{self, Listed, ProcessId};
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Index, Inventory, Probe, Vendor};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::time::Duration;

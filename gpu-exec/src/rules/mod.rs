@@ -12,9 +12,11 @@ mod harm;
 mod leads;
 mod offence;
 
+use gpu_core::cli;
+use gpu_core::model::{Cause, Claim, Index, Inventory};
+use gpu_core::site::Site;
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Cause, Claim, Index, Inventory, Site, cli};
 use harm::Arrivals;
 use leads::Leads;
 use offence::Offence;

@@ -5,10 +5,12 @@
 //! that runs `gpu-exec --mem 4G` may use 10G if that is nested, and 14G if it is not.
 
 use super::harm::{self, Arrivals, CONTEXT, Presence};
+use gpu_core::claim::keeper;
+use gpu_core::model::{Cause, Claim, ClaimId, Device, Host, Index, Inventory, Mib};
+use gpu_core::site::Site;
 use gpu_core::sys::process::{Identity, ProcessId};
 use gpu_core::sys::text::join;
 use gpu_core::sys::{Uid, user};
-use gpu_core::{Cause, Claim, ClaimId, Device, Host, Index, Inventory, Mib, Site, keeper};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 use std::fmt;

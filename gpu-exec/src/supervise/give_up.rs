@@ -3,7 +3,7 @@
 
 use super::Supervisor;
 use crate::allowance::longest_run;
-use gpu_core::Cause;
+use gpu_core::model::Cause;
 use gpu_core::sys::Signal;
 use gpu_core::sys::signal::Signals;
 

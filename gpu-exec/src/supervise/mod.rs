@@ -24,12 +24,15 @@ use crate::rules::Watchdog;
 use crate::standby::Standby;
 use crate::status::Ending;
 use crate::termination::{self, HELPERS_END_WITHIN, Termination};
-use gpu_core::keeper::UPKEEP;
+use gpu_core::claim::OwnClaim;
+use gpu_core::claim::keeper::UPKEEP;
+use gpu_core::cli;
+use gpu_core::model::{Cause, Inventory};
+use gpu_core::site::Site;
 use gpu_core::sys::process::{self, Handle, Listed};
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, readable};
 use gpu_core::sys::{Signal, Uid};
-use gpu_core::{Cause, Inventory, OwnClaim, Site, cli};
 use std::time::Duration;
 
 /// A driver that takes longer may be hung. Open device files are then the evidence instead.

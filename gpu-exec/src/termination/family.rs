@@ -18,7 +18,7 @@
 //! A nested gpu-exec takes part if it waits or runs a batch, since it would otherwise start new
 //! work. One that wraps a command is passed over, as a shell is.
 
-use gpu_core::Vendor;
+use gpu_core::probe::Vendor;
 use gpu_core::sys::process::{self, Listed, ProcessId};
 use gpu_core::sys::{Pid, Signal};
 use std::collections::{BTreeMap, BTreeSet};

@@ -20,10 +20,11 @@ mod family;
 
 use crate::descendants::signal_each;
 use family::{Family, Member};
+use gpu_core::cli;
+use gpu_core::probe::Vendor;
 use gpu_core::sys::Signal;
 use gpu_core::sys::process::{self, Handle, Listed, ProcessId};
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Vendor, cli};
 use nix::errno::Errno;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

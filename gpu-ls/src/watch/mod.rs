@@ -6,11 +6,12 @@ mod reader;
 use crate::args::{Args, Listing};
 use anyhow::{Context, Result, ensure};
 use frame::Frame;
+use gpu_core::cli;
+use gpu_core::site::Site;
 use gpu_core::sys::screen::Screen;
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, is_readable, readable};
 use gpu_core::sys::{Signal, terminal};
-use gpu_core::{Site, cli};
 use reader::{INTERVAL, Reader};
 use std::time::Duration;
 

@@ -6,8 +6,9 @@
 
 use anyhow::{Context, Result};
 use gpu_core::config::Config;
+use gpu_core::model::{Inventory, show_duration};
+use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::{Inventory, Site, show_duration};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;

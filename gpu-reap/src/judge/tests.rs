@@ -1,9 +1,9 @@
 //! What must hold on any host, checked on random ones.
 
 use super::*;
+use gpu_core::model::{Claim, Device, GpuProcess, Mib, Role, Uuid};
 use gpu_core::sys::process::Identity;
 use gpu_core::sys::{Pid, Uid};
-use gpu_core::{Claim, Device, GpuProcess, Mib, Role, Uuid};
 use jiff::Timestamp;
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;

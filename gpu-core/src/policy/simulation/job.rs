@@ -1,6 +1,6 @@
 //! What a simulation is given, and what it gives back.
 
-use crate::model::timing::Timing;
+use crate::model::Timing;
 use jiff::Timestamp;
 use std::ops::Range;
 use std::time::Duration;

@@ -22,12 +22,9 @@ use super::fixtures::{claim, host, request, ticket};
 use super::placement::Grant;
 use super::schedule::{Action, Schedule, schedule};
 use super::verify::still_fits;
-use crate::model::Host;
-use crate::model::claim::{Claim, Kind};
-use crate::model::ids::ClaimId;
-use crate::model::ticket::{Ticket, TicketId, Turn, WaiterInfo};
-use crate::model::timing::ClaimTiming;
-use crate::model::units::Fraction;
+use crate::model::{
+    Claim, ClaimId, ClaimTiming, Fraction, Host, Kind, Ticket, TicketId, Turn, WaiterInfo,
+};
 use jiff::{SignedDuration, Timestamp};
 use job::{Job, Run, at, seconds};
 use std::collections::{BTreeMap, BTreeSet};
@@ -117,7 +114,7 @@ impl<'a> Simulation<'a> {
                 Event::GateOpens => {
                     let is_its = |ticket: &&mut Ticket| self.waiting[&ticket.id()] == number;
                     if let Some(ticket) = self.host.tickets.iter_mut().find(is_its) {
-                        ticket.plea.kept_out = None;
+                        ticket.body.kept_out = None;
                     }
                 }
                 Event::GivesUp => {
@@ -161,9 +158,9 @@ impl<'a> Simulation<'a> {
             request.ancestors = parent.lineage();
         }
         let mut ticket = ticket(&self.host, request);
-        ticket.plea.waiter = Some(WaiterInfo { process: None, busy_until: None });
+        ticket.body.waiter = Some(WaiterInfo { process: None, busy_until: None });
         if job.gated_for > 0 {
-            ticket.plea.kept_out = Some("its gate".into());
+            ticket.body.kept_out = Some("its gate".into());
             self.events.insert((self.host.now + seconds(job.gated_for), Event::GateOpens, number));
         }
         if let Some(patience) = job.gives_up_after {
@@ -194,7 +191,7 @@ impl<'a> Simulation<'a> {
         let mut has_changed = false;
         for (ticket, action) in rows {
             let stored = self.host.tickets.iter_mut().find(|other| other.id() == ticket.id());
-            let outlook = &mut stored.unwrap().plea.outlook;
+            let outlook = &mut stored.unwrap().body.outlook;
             match action {
                 // Like requests of one user are rung in order, and are in no race with each other.
                 Action::Start(_) if racers.iter().any(|(it, _)| it.id().is_like(&ticket.id())) => {}

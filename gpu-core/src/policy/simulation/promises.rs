@@ -5,10 +5,7 @@
 
 use super::Simulation;
 use super::job::{Job, Run, seconds};
-use crate::model::Host;
-use crate::model::claim::Claim;
-use crate::model::ids::{ClaimId, Uuid};
-use crate::model::ticket::Ticket;
+use crate::model::{Claim, ClaimId, Host, Ticket, Uuid};
 use crate::policy::fixtures::claim;
 use crate::policy::nesting::live_parent;
 use crate::policy::schedule::{Action, Row, Schedule, schedule};
@@ -129,7 +126,7 @@ impl Step<'_> {
                 Action::Keep(keep) => kept.extend(&keep.devices),
                 Action::Yield(asked) => kept.extend(asked.grant.slots.iter().map(|it| &it.uuid)),
                 Action::Wait => {
-                    _ = waiting.insert((self.job(row).owner, row.ticket.id().chain), row)
+                    _ = waiting.insert((self.job(row).owner, row.ticket.id().class), row)
                 }
                 Action::Out => {}
             }

@@ -3,7 +3,7 @@
 use super::Simulation;
 use super::job::{DAY, HOUR, Job, MINUTE, add_stream, at, seconds};
 use super::promises::{known_start, watched};
-use crate::model::units::{Mib, Size};
+use crate::model::{Mib, Size};
 use crate::policy::forecast::forecast;
 use crate::policy::schedule::Action;
 use fastrand::Rng;

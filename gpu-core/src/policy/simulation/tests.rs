@@ -3,7 +3,7 @@
 use super::Simulation;
 use super::job::{DAY, HOUR, Job, MINUTE, add_stream};
 use super::promises::watched;
-use crate::model::units::{Mib, Size};
+use crate::model::{Mib, Size};
 use crate::policy::forecast::forecast;
 
 /// The second at which each job starts.

@@ -2,10 +2,7 @@
 
 use super::sysfs::{self, Properties};
 use super::topology::{Address, Node, Topology};
-use crate::model::cpus::Cpus;
-use crate::model::device::Memory;
-use crate::model::ids::Uuid;
-use crate::model::units::{Fraction, Mib};
+use crate::model::{Cpus, Fraction, Memory, Mib, Uuid};
 use anyhow::{Context, Result, bail};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};

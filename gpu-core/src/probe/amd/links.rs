@@ -3,7 +3,7 @@
 
 use super::sysfs::{self, Properties};
 use super::topology::{Node, Topology};
-use crate::model::device::{Link, Links};
+use crate::model::{Link, Links};
 
 const SAME_CARD: Link = Link::Direct;
 const ONE_XGMI_HOP: Link = Link::Board;

@@ -4,7 +4,7 @@
 //! driver. That gives the numbers only if each card is one node, and so not for split cards.
 
 use super::sysfs::{self, NODES};
-use crate::model::device::{Device, Inventory};
+use crate::model::{Device, Inventory};
 use std::fs;
 use std::path::Path;
 

@@ -8,7 +8,7 @@
 //! ourselves, since that would list us until we exit.
 
 use super::sysfs::{self, KFD};
-use crate::model::units::Mib;
+use crate::model::Mib;
 use crate::sys::{Pid, process};
 use anyhow::{Context, Result, bail};
 use std::fs;

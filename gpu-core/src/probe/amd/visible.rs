@@ -7,11 +7,8 @@
 //! because some programs look at only one of the two.
 
 use crate::config::Config;
-use crate::model::claim::Slot;
-use crate::model::device::Inventory;
-use crate::model::ids::{Index, Uuid};
-use crate::model::request::{Selection, Visible};
 use crate::model::text::join;
+use crate::model::{DeviceSpec, Index, Inventory, Slot, Uuid, Visible};
 use crate::probe::vendor::{Spelling, Variables};
 use nix::unistd::{AccessFlags, Group, access};
 use serde::Serialize;
@@ -153,7 +150,7 @@ pub(in crate::probe) fn rocr_order(gpus: &Inventory) -> Vec<Index> {
     in_order.map(|(index, _)| index).collect()
 }
 
-pub(in crate::probe) fn inherited(selection: &Selection, gpus: &Inventory) -> Option<Visible> {
+pub(in crate::probe) fn inherited(selection: &DeviceSpec, gpus: &Inventory) -> Option<Visible> {
     let find = |name: &str| selection.inherited.iter().find(|(set, _)| set == name);
     let value = |name: &str| find(name).map(|(_, value)| value);
     // Unless told the maker, Slurm gives these three the same list, and means it to count once.

@@ -4,10 +4,8 @@
 //! site's own, comments, blank lines, semicolons or tabs, and units after numbers. What it cannot
 //! understand is an error, since a guess could make a busy device look idle.
 
-use crate::model::device::Memory;
-use crate::model::ids::Uuid;
 use crate::model::text::{decode, first_line, with_unix_newlines};
-use crate::model::units::{Fraction, Mib};
+use crate::model::{Fraction, Memory, Mib, Uuid};
 use crate::sys::Pid;
 use anyhow::{Context, Result, bail, ensure};
 use csv::StringRecord;

@@ -1,10 +1,7 @@
 //! The variable of a site's own choosing: a list of each device's `export`, or else its index.
 
-use crate::model::claim::Slot;
-use crate::model::device::Inventory;
-use crate::model::ids::{Index, Uuid};
-use crate::model::request::{Selection, Visible};
 use crate::model::text::join;
+use crate::model::{DeviceSpec, Index, Inventory, Slot, Uuid, Visible};
 use crate::probe::declared::show_real_uuids;
 use crate::probe::vendor::Spelling;
 
@@ -31,7 +28,7 @@ fn passes_for_a_number(uuid: &Uuid) -> bool {
 }
 
 /// An `export` may have several entries, as for a chip's two cores. All of them must be listed.
-pub(in crate::probe) fn inherited(selection: &Selection, gpus: &Inventory) -> Option<Visible> {
+pub(in crate::probe) fn inherited(selection: &DeviceSpec, gpus: &Inventory) -> Option<Visible> {
     let (variable, value) = selection.inherited.first()?.clone();
     let listed: Vec<&str> = value.split(',').map(str::trim).collect();
     let is_listed = |&(index, uuid): &(Index, Option<&Uuid>)| {

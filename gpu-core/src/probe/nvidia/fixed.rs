@@ -3,9 +3,7 @@
 
 use super::health::unless_broken;
 use super::unwrapped;
-use crate::model::cpus::Cpus;
-use crate::model::device::Part;
-use crate::model::ids::Uuid;
+use crate::model::{Cpus, Part, Uuid};
 use crate::probe::Settings;
 use crate::probe::protocol::Reading;
 use anyhow::Result;

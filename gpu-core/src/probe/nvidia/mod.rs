@@ -13,9 +13,9 @@ pub(crate) mod visible;
 use super::Settings;
 use super::protocol::{Driver, Reading};
 use super::vendor::Words;
-use crate::model::device::{Details, Device, Fault, GpuProcess, Link, Links, Memory, Role};
-use crate::model::ids::{Index, Uuid};
-use crate::model::units::{Fraction, Mib};
+use crate::model::{
+    Details, Device, Fault, Fraction, GpuProcess, Index, Link, Links, Memory, Mib, Role, Uuid,
+};
 use crate::sys::{Pid, process};
 use anyhow::{Result, bail};
 use fixed::Known;

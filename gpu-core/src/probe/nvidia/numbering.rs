@@ -4,7 +4,7 @@
 //! lists the address of every GPU of the host, and the driver's files under /proc say which UUID is
 //! at which address. Neither starts the driver.
 
-use crate::model::device::{Device, Inventory};
+use crate::model::{Device, Inventory};
 use std::fs;
 use std::path::Path;
 

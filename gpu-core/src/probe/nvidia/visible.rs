@@ -1,11 +1,7 @@
 //! `CUDA_VISIBLE_DEVICES`, read as CUDA reads it and written so that CUDA cannot misread it.
 
-use crate::model::claim::Slot;
-use crate::model::device::{Device, Inventory, Role};
-use crate::model::ids::Index;
-use crate::model::list::Selector;
-use crate::model::request::{Selection, Visible};
 use crate::model::text::join;
+use crate::model::{Device, DeviceSpec, Index, Inventory, Role, Selector, Slot, Visible};
 use crate::probe::declared::show_real_uuids;
 use crate::probe::vendor::{Spelling, Variables};
 use std::collections::BTreeSet;
@@ -15,7 +11,7 @@ pub(in crate::probe) const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 /// This makes CUDA number the devices as nvidia-smi does.
 const BUS_ORDER: (&str, &str) = ("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
 
-pub(in crate::probe) fn inherited(selection: &Selection, gpus: &Inventory) -> Option<Visible> {
+pub(in crate::probe) fn inherited(selection: &DeviceSpec, gpus: &Inventory) -> Option<Visible> {
     let value = selection.visible.clone()?;
     Some(Visible { devices: parse_visible(&value, gpus), variable: VARIABLE.into(), value })
 }
@@ -37,7 +33,7 @@ fn model_of_card(device: &Device) -> Option<&str> {
 }
 
 /// Where CUDA goes by speed, the caller may have meant other cards.
-pub(in crate::probe) fn doubt_about(selection: &Selection, gpus: &Inventory) -> Option<String> {
+pub(in crate::probe) fn doubt_about(selection: &DeviceSpec, gpus: &Inventory) -> Option<String> {
     let (name, order) = BUS_ORDER;
     let by_index = selection.visible.as_deref().is_some_and(|value| !names_uuid(value));
     (by_index && orders_by_speed(gpus)).then(|| {

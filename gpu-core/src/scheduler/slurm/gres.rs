@@ -12,8 +12,7 @@
 //!
 //! `mps` is written as `shard` is.
 
-use crate::model::list::List;
-use crate::model::units::Fraction;
+use crate::model::{Fraction, List};
 use anyhow::{Context, Result, ensure};
 
 /// What one job has on one node.

@@ -9,7 +9,7 @@ pub use processes::{
 };
 
 use super::{Client, Job, JobId, Listing, output};
-use crate::model::units::Fraction;
+use crate::model::Fraction;
 use crate::sys::host_name;
 use anyhow::{Context, Result};
 use gres::{NodeResources, Portion};

@@ -7,7 +7,7 @@ mod handle;
 mod surroundings;
 mod table;
 
-pub use crate::model::process::{Identity, ProcessId};
+pub use crate::model::{Identity, ProcessId};
 pub use children::{
     ChildEvent, children_of, has_children, next_child_event, own_children, wait_for_child,
 };
@@ -23,8 +23,7 @@ pub(crate) use surroundings::{in_host_pid_namespace, own_confinement, pid_namesp
 pub use table::{Listed, all, all_with_parents, lineage, roots_named};
 
 use super::{Pid, Signal, Uid};
-use crate::model::time::ClockSetting;
-use crate::model::timing::after;
+use crate::model::{ClockSetting, after};
 use jiff::Timestamp;
 use procfs::process::Stat;
 use std::fs;

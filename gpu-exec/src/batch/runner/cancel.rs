@@ -2,8 +2,9 @@
 
 use super::Runner;
 use crate::batch::task::Task;
+use gpu_core::ledger::CancelledLines;
+use gpu_core::model::{Claim, ClaimId};
 use gpu_core::sys::{Signal, Uid};
-use gpu_core::{CancelledLines, Claim, ClaimId};
 use jiff::Timestamp;
 
 impl Runner {

@@ -6,10 +6,10 @@ use crate::batch::output::Tail;
 use crate::batch::tally::Failure;
 use crate::batch::task::{Order, Task};
 use anyhow::Result;
-use gpu_core::journal::LineState;
+use gpu_core::batch_log::LineState;
+use gpu_core::model::{Cause, Claim};
 use gpu_core::sys::text::join;
 use gpu_core::sys::{Uid, user};
-use gpu_core::{Cause, Claim};
 use jiff::Timestamp;
 
 /// These statuses mean a time limit, a failure of the wrapper or of set-up, and a command that

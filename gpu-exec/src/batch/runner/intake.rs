@@ -5,8 +5,8 @@ use crate::batch::follow::Change;
 use crate::batch::lines::Line;
 use crate::batch::tally::Failure;
 use crate::batch::task::Task;
-use gpu_core::Fingerprint;
-use gpu_core::journal::LineState;
+use gpu_core::batch_log::LineState;
+use gpu_core::model::Fingerprint;
 use std::collections::HashSet;
 
 /// A line that takes the place of an earlier one has this added to the number in its ID.

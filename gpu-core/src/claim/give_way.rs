@@ -6,9 +6,7 @@
 
 use super::OwnClaim;
 use crate::ledger::bell::{Bell, Ring};
-use crate::model::device::Inventory;
-use crate::model::process::Uid;
-use crate::model::ticket::Ticket;
+use crate::model::{Inventory, Ticket, Uid};
 use crate::policy::booking;
 use crate::site::Site;
 use jiff::Timestamp;

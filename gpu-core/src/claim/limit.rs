@@ -7,8 +7,7 @@
 use super::OwnClaim;
 use crate::ledger::claims;
 use crate::ledger::format::{ClaimFile, StoredLimit};
-use crate::model::claim::Claim;
-use crate::model::time::ClockSetting;
+use crate::model::{Claim, ClockSetting};
 use crate::site::Site;
 use crate::sys::file;
 use anyhow::{Context, Result};

@@ -6,9 +6,7 @@
 //! costs only time.
 
 use super::protocol::{Driver, Reading};
-use crate::model::device::Links;
-use crate::model::ids::Fingerprint;
-use crate::model::location::Location;
+use crate::model::{Fingerprint, Links, Location};
 use crate::sys::folder::Folder;
 use crate::sys::{Uid, file};
 use jiff::Timestamp;

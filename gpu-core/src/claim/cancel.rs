@@ -10,9 +10,8 @@
 
 use super::{OwnClaim, keeper};
 use crate::ledger::bell::Ring;
-use crate::ledger::{claims, mark, tickets};
-use crate::model::claim::Claim;
-use crate::model::ticket::Ticket;
+use crate::ledger::{cancel_flag, claims, tickets};
+use crate::model::{Claim, Ticket};
 use crate::site::Site;
 use crate::sys::process::{self, Handle, ProcessId};
 use crate::sys::{Signal, Uid};
@@ -20,7 +19,7 @@ use anyhow::Result;
 
 impl OwnClaim {
     pub fn is_cancelled(&self) -> bool {
-        mark::is_set(&self.file)
+        cancel_flag::is_set(&self.file)
     }
 }
 
@@ -35,7 +34,7 @@ impl Site {
             terminate(waiter.filter(|_| has_ticket), id.owner);
             return Ok(());
         }
-        mark::set(&file).map_err(|error| folder.trouble(&error))?;
+        cancel_flag::set(&file).map_err(|error| folder.trouble(&error))?;
         self.ledger.ring(id, &Ring::Look, false);
         signal(body.waiter.and_then(|waiter| waiter.process), id.owner, &[Signal::CONT]);
         Ok(())
@@ -46,7 +45,7 @@ impl Site {
         let Some((file, folder)) = self.ledger.open(claim)? else { return Ok(()) };
         let knows_marks = claims::clock_of(&file)?.is_some();
         if knows_marks {
-            mark::set(&file).map_err(|error| folder.trouble(&error))?;
+            cancel_flag::set(&file).map_err(|error| folder.trouble(&error))?;
         }
         match keeper::supervisor_of(claim) {
             Some(supervisor) if knows_marks => signal([supervisor], claim.owner, &[Signal::CONT]),

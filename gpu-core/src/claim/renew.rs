@@ -12,16 +12,11 @@
 
 use crate::ledger::Found;
 use crate::ledger::claims::{self, is_confirmed};
-use crate::model::Host;
-use crate::model::account::Account;
-use crate::model::claim::{Claim, Kind, Origin};
-use crate::model::ids::ClaimId;
-use crate::model::timing::ClaimTiming;
+use crate::model::{Account, Claim, ClaimId, ClaimTiming, Host, Kind, Origin};
 use crate::policy::booking::{beyond, clashing};
 use crate::site::Site;
-use crate::sys::file;
 use crate::sys::folder::Folder;
-use crate::sys::new_id;
+use crate::sys::{file, new_id};
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use std::fs::File;

@@ -2,8 +2,7 @@
 
 use super::{CONFIRMED, OwnClaim, stamp};
 use crate::ledger::claims::is_confirmed;
-use crate::model::account::Account;
-use crate::model::device::Inventory;
+use crate::model::{Account, Inventory};
 use crate::policy::verify::overlapping;
 use crate::site::Site;
 use crate::sys::{file, lock};

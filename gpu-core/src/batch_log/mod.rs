@@ -13,10 +13,7 @@ mod roster;
 pub use listing::{LineReport, list};
 pub use roster::{LineState, Roster};
 
-use crate::model::claim::Claim;
-use crate::model::ids::{ClaimId, Fingerprint, Tag};
-use crate::model::process::{Pid, ProcessId};
-use crate::model::units::Mib;
+use crate::model::{Claim, ClaimId, Fingerprint, Mib, Pid, ProcessId, Tag};
 use crate::sys::file;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;

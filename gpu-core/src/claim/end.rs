@@ -2,9 +2,7 @@
 
 use super::{OwnClaim, UNCONFIRMED};
 use crate::ledger::claims::{self, is_confirmed};
-use crate::model::Host;
-use crate::model::account::{Account, Fate};
-use crate::model::claim::{Claim, Kind};
+use crate::model::{Account, Claim, Fate, Host, Kind};
 use crate::site::Site;
 use crate::sys::{file, lock};
 use anyhow::Result;

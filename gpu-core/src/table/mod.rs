@@ -10,16 +10,16 @@ mod cell;
 mod fit;
 mod glance;
 mod grid;
+mod json;
 mod text;
 
-use super::json;
-pub use super::json::printable_json;
 use crate::sys::terminal;
 use anyhow::{Context, Result};
 pub use cell::Cell;
 use cell::{DECIMALS, JsonCell};
 pub use console::Color;
 use grid::{Grid, Window};
+pub use json::printable_json;
 use serde::Serializer;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::sync::OnceLock;

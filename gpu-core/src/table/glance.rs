@@ -2,8 +2,7 @@
 //! table and ends with the unit of its numbers.
 
 use super::cell::Cell;
-use crate::model::ids::ClaimId;
-use crate::model::units::{Mib, show_duration};
+use crate::model::{ClaimId, Mib, show_duration};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;

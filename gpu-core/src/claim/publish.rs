@@ -17,11 +17,7 @@ use super::{CONFIRMED, OwnClaim, UNCONFIRMED, stamp};
 use crate::ledger::bell::Bell;
 use crate::ledger::claims;
 use crate::ledger::format::{ClaimFile, encode};
-use crate::model::Host;
-use crate::model::account::Account;
-use crate::model::claim::{Claim, Kind};
-use crate::model::request::Request;
-use crate::model::time::ClockSetting;
+use crate::model::{Account, Claim, ClockSetting, Host, Kind, Request};
 use crate::policy::verify::still_fits;
 use crate::site::Site;
 use crate::sys::folder::Folder;
@@ -161,7 +157,7 @@ mod tests {
     use super::*;
     use crate::config::Config;
     use crate::ledger::Found;
-    use crate::model::claim::Slot;
+    use crate::model::Slot;
     use crate::policy::fixtures;
     use crate::sys::{Uid, new_id};
 

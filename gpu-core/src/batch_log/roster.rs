@@ -1,6 +1,6 @@
 //! The lines of the latest batch in a log folder. Its runner keeps the file locked while it lives.
 
-use crate::model::ids::{ClaimId, Fingerprint, Tag};
+use crate::model::{ClaimId, Fingerprint, Tag};
 use crate::sys::lock;
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};

@@ -18,7 +18,7 @@ pub use stamp::Stamper;
 
 use super::{OwnClaim, Upkeep};
 use crate::ledger::bell::Bell;
-use crate::model::ids::ClaimId;
+use crate::model::ClaimId;
 use crate::site::Site;
 use crate::sys::process::{self, Handle, ProcessId};
 use crate::sys::wait::Deadline;

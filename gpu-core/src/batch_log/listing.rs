@@ -10,8 +10,7 @@
 use super::roster::{self, Entry, Heading, LineState, Listed, Mark};
 use super::{FILE_NAME, JournalLine, Reader};
 use crate::ledger::Ledger;
-use crate::model::ids::{ClaimId, Fingerprint, Tag};
-use crate::model::units::{Mib, between};
+use crate::model::{ClaimId, Fingerprint, Mib, Tag, between};
 use crate::sys::{Uid, file, lock};
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;

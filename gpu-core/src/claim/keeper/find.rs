@@ -3,8 +3,7 @@
 //! A claim's file always names the gpu-exec that took it. When that process has
 //! gone, another has charge of the job, and says so in its name, which every user can read.
 
-use crate::model::claim::{Claim, Origin};
-use crate::model::ids::ClaimId;
+use crate::model::{Claim, ClaimId, Origin};
 use crate::sys::Pid;
 use crate::sys::process::{self, Identity, ProcessId};
 

@@ -1,8 +1,8 @@
 //! Noting that a lock claim is still alive, without keeping it alive.
 
-use crate::held::{OwnClaim, limit, stamp};
-use crate::ledger::mark;
-use crate::model::time::ClockSetting;
+use crate::claim::{OwnClaim, limit, stamp};
+use crate::ledger::cancel_flag;
+use crate::model::ClockSetting;
 use crate::sys::lock;
 use jiff::Timestamp;
 use std::cell::Cell;
@@ -41,7 +41,7 @@ impl Stamper {
     }
 
     pub fn is_cancelled(&self) -> bool {
-        mark::is_set(&self.file)
+        cancel_flag::is_set(&self.file)
     }
 
     /// Stamps the file if anybody has its lock, and says whether anybody does. History takes the

@@ -1,15 +1,10 @@
 //! Making a booking. It is published and verified as any claim is, but only other bookings can
 //! conflict with it. A copy beside the history lets it outlive a reboot, which empties /run.
 
-use super::{CONFIRMED, OwnClaim, stamp};
-use super::{MOST_RACES, pause_after_race};
+use super::{CONFIRMED, MOST_RACES, OwnClaim, pause_after_race, stamp};
 use crate::ledger::claims;
 use crate::ledger::format::{ClaimFile, encode};
-use crate::model::Host;
-use crate::model::account::Account;
-use crate::model::claim::{Claim, Kind, Label, Origin};
-use crate::model::request::{Request, Selection};
-use crate::model::timing::ClaimTiming;
+use crate::model::{Account, Claim, ClaimTiming, DeviceSpec, Host, Kind, Label, Origin, Request};
 use crate::policy::booking;
 use crate::policy::resolve::{names_nothing, resolve};
 use crate::site::Site;
@@ -33,11 +28,11 @@ impl Site {
     /// Books whole devices for `span`. The inner error says why none can be had for that time.
     pub fn book(
         &mut self,
-        selection: &Selection,
+        selection: &DeviceSpec,
         label: &Label,
         span: Range<Timestamp>,
     ) -> Result<Result<Booked, String>> {
-        let selection = Selection { parent: None, parent_tag: None, ..selection.clone() };
+        let selection = DeviceSpec { parent: None, parent_tag: None, ..selection.clone() };
         // This comes first, since starting the driver could load the module that is being replaced.
         if !selection.terms.passes_holds
             && let Some(reason) = self.host_wide_hold()
