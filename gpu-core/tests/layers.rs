@@ -1,15 +1,16 @@
 //! Imports run one way, so that the code can be read from the bottom up.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 /// A module of gpu-core may import only those on earlier lines.
-const LAYERS: [&[&str]; 13] = [
+const LAYERS: &[&[&str]] = &[
     &["model"],
     &["sys"],
     &["config"],
     &["policy"],
+    &["vendor"],
     &["probe"],
     &["ledger"],
     &["history", "batch_log", "scheduler"],
@@ -21,154 +22,219 @@ const LAYERS: [&[&str]; 13] = [
     &["cli"],
 ];
 
-const TOOLS: [&str; 5] = ["gpu-claim", "gpu-exec", "gpu-idle", "gpu-ls", "gpu-reap"];
+const CRATES: &[&str] = &["gpu-core", "gpu-claim", "gpu-exec", "gpu-idle", "gpu-ls", "gpu-reap"];
 
-struct SourceFile {
-    /// The path below the crate's `src`.
-    path: PathBuf,
-    /// The top-level module that the file belongs to, or `lib`.
-    module: String,
-    /// The text without its comments.
-    code: String,
-}
+/// A module's path below its crate's root, such as `["policy", "fit"]`.
+type Module = Vec<String>;
 
-fn sources(package: &str) -> Vec<SourceFile> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(package).join("src");
-    let (mut pending, mut files) = (vec![root.clone()], Vec::new());
-    while let Some(path) = pending.pop() {
-        if path.is_dir() {
-            pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
-        } else if path.extension().is_some_and(|extension| extension == "rs") {
-            let text = fs::read_to_string(&path).unwrap();
-            files.push(SourceFile::new(path.strip_prefix(&root).unwrap(), &text));
+/// The code of each file of a crate, without comments and tests.
+struct Crate(BTreeMap<Module, String>);
+
+impl Crate {
+    fn read(name: &str) -> Self {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(name).join("src");
+        let mut pending = vec![root.clone()];
+        let mut found = Self(BTreeMap::new());
+        while let Some(path) = pending.pop() {
+            let inside = path.strip_prefix(&root).unwrap().to_str().unwrap().to_owned();
+            if ["tests.rs", "simulation", "fixtures.rs"].iter().any(|it| inside.ends_with(it)) {
+                continue;
+            }
+            if path.is_dir() {
+                pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+            } else if inside.ends_with(".rs") {
+                found.add(&inside, &fs::read_to_string(&path).unwrap());
+            }
         }
+        assert!(found.0.len() > 1, "no sources in {}", root.display());
+        found
     }
-    assert!(files.len() > 1, "no sources in {}", root.display());
-    files
-}
 
-fn words(code: &str) -> impl Iterator<Item = &str> {
-    code.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
-}
-
-/// The first name of a path, or of each path in a group: `{a::{b, c}, d}` gives `a` and `d`.
-fn first_names(path: &str) -> Vec<&str> {
-    if !path.starts_with('{') {
-        return words(path).take(1).collect();
+    fn add(&mut self, path: &str, text: &str) {
+        let mut module: Module = path.trim_end_matches(".rs").split('/').map(Into::into).collect();
+        module.pop_if(|last| last == "mod" || last == "lib");
+        let product = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        let lines: Vec<_> = product.lines().filter(|line| !line.trim().starts_with("//")).collect();
+        self.0.insert(module, lines.join("\n"));
     }
-    let (mut names, mut depth) = (Vec::new(), 0);
-    for (at, c) in path.char_indices() {
-        depth += i32::from(c == '{') - i32::from(c == '}');
-        if depth == 0 {
-            break;
+
+    /// The files that each file takes something from. Passing a name on with `pub use` is not that.
+    fn imports(&self) -> BTreeMap<&Module, BTreeSet<Module>> {
+        let mut imports = BTreeMap::new();
+        for (module, code) in &self.0 {
+            let statements = code.split(';').filter(|statement| !is_export(statement));
+            let mut files: BTreeSet<Module> =
+                statements.flat_map(paths).filter_map(|path| self.file_of(module, &path)).collect();
+            files.remove(module);
+            imports.insert(module, files);
         }
-        let rest = &path[at + c.len_utf8()..];
-        if (at == 0 || (depth == 1 && c == ',')) && !rest.trim_start().starts_with('}') {
-            names.extend(words(rest).next());
-        }
+        imports
     }
-    names
+
+    /// The file that defines what a path names, if that is in this crate.
+    fn file_of(&self, from: &Module, path: &[String]) -> Option<Module> {
+        let mut module = from.clone();
+        for (position, name) in path.iter().enumerate() {
+            let child = [&module[..], std::slice::from_ref(name)].concat();
+            if name == "crate" {
+                module.clear();
+            } else if name == "super" {
+                module.pop();
+            } else if self.0.contains_key(&child) {
+                module = child;
+            } else if position == 0 {
+                return None;
+            } else if name != "self" {
+                let exports = self.0[&module].split(';').filter(|statement| is_export(statement));
+                return match exports.flat_map(paths).find(|path| path.last() == Some(name)) {
+                    Some(export) => self.file_of(&module, &export),
+                    None => Some(module),
+                };
+            }
+        }
+        Some(module)
+    }
 }
 
-impl SourceFile {
-    fn new(path: &Path, text: &str) -> Self {
-        let top = Path::new(path.iter().next().unwrap());
-        let lines: Vec<_> = text.lines().filter(|line| !line.trim().starts_with("//")).collect();
-        let module = top.file_stem().unwrap().to_str().unwrap().into();
-        Self { path: path.into(), module, code: lines.join("\n") }
-    }
-
-    /// What the file takes from the crate's root, through `crate::` or enough of `super::`.
-    fn names_from_root(&self) -> Vec<&str> {
-        let depth = self.path.iter().count() - usize::from(self.path.ends_with("mod.rs"));
-        let mut names = Vec::new();
-        for root in ["crate::".to_owned(), "super::".repeat(depth)] {
-            names.extend(self.code.split(&root).skip(1).flat_map(first_names));
-        }
-        names
-    }
+fn is_export(statement: &str) -> bool {
+    ["pub use ", "pub(crate) use ", "pub(super) use "].iter().any(|it| statement.contains(it))
 }
 
-/// Each file outside lib.rs, with each other top-level module that it imports.
-fn imports(files: &[SourceFile]) -> Vec<(&SourceFile, &str)> {
-    let modules: BTreeSet<&str> = files.iter().map(|file| file.module.as_str()).collect();
-    let lib = &files.iter().find(|file| file.module == "lib").unwrap().code;
-    // A name that lib.rs re-exports counts as an import of the module that it comes from.
-    let exporter = |name: &str| {
-        let statements = lib.split(';').filter_map(|statement| statement.split_once("use "));
-        let mut paths = statements.map(|(_, path)| path);
-        words(paths.find(|path| words(path).any(|word| word == name))?).next()
-    };
+fn is_in_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
+/// Each path in the code, with groups written out: `a::{b, c}` gives `a::b` and `a::c`.
+fn paths(code: &str) -> Vec<Vec<String>> {
     let mut found = Vec::new();
-    for file in files.iter().filter(|file| file.module != "lib") {
-        for name in file.names_from_root() {
-            if let Some(module) = modules.get(name).copied().or_else(|| exporter(name))
-                && modules.contains(module)
-                && module != file.module
+    let mut groups: Vec<Vec<String>> = Vec::new();
+    let mut path = Vec::new();
+    let mut rest = code;
+    while let Some(first) = rest.chars().next() {
+        let length = rest.find(|c| !is_in_word(c)).unwrap_or(rest.len());
+        let (word, after) = rest.split_at(length.max(first.len_utf8()));
+        rest = after;
+        if word == "}" {
+            groups.pop();
+        } else if is_in_word(first) {
+            if path.is_empty() {
+                path = groups.last().cloned().unwrap_or_default();
+            }
+            path.push(word.to_owned());
+            if let Some(group) = after.strip_prefix("::{") {
+                groups.push(std::mem::take(&mut path));
+                rest = group;
+            } else if let Some(next) =
+                after.strip_prefix("::").filter(|it| it.starts_with(is_in_word))
             {
-                found.push((file, module));
+                rest = next;
+            } else {
+                found.push(std::mem::take(&mut path));
+            }
+        }
+    }
+    found.retain(|path| path.len() > 1);
+    found
+}
+
+/// Names each file that imports itself by way of others, with the import that leads there.
+fn circles(code: &Crate) -> Vec<String> {
+    let imports = code.imports();
+    let mut found = Vec::new();
+    for (module, direct) in &imports {
+        for first in direct {
+            let mut reached = BTreeSet::from([first]);
+            let mut pending = vec![first];
+            while let Some(next) = pending.pop() {
+                pending.extend(imports[next].iter().filter(|it| reached.insert(it)));
+            }
+            if reached.contains(module) {
+                found.push(format!("{} imports {}", module.join("/"), first.join("/")));
             }
         }
     }
     found
 }
 
+/// Leaves out the faults in the folders that have yet to be put right.
+fn assert_none(mut faults: Vec<String>) {
+    let pending = include_str!("pending.txt").lines().filter(|line| !line.is_empty());
+    for start in pending {
+        faults.retain(|fault| !fault.starts_with(start));
+    }
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
 #[test]
-fn an_import_is_found_however_it_is_written() {
-    let text =
-        "use crate::{a::{x, b}, c,\n};\n// crate::b\nfn f() { super::super::d::g(crate::E) }";
-    let mut files = vec![
-        SourceFile::new("lib.rs".as_ref(), "pub use e::{E, F};"),
-        SourceFile::new("top/inner.rs".as_ref(), text),
-    ];
-    files.extend(
-        ["a.rs", "b.rs", "c.rs", "d.rs", "e.rs"].map(|name| SourceFile::new(name.as_ref(), "")),
-    );
-    let found: BTreeSet<&str> = imports(&files).into_iter().map(|(_, module)| module).collect();
-    assert_eq!(found, ["a", "c", "d", "e"].into());
+fn a_circle_is_found_however_its_imports_are_written() {
+    let mut code = Crate(BTreeMap::new());
+    code.add("lib.rs", "mod a; mod top;");
+    code.add("a.rs", "use crate::{other::X, top::{Inner, self}};");
+    code.add("top/mod.rs", "pub use inner::{Inner, Y};");
+    code.add("top/inner.rs", "// crate::a\nfn f() { super::last::g() }");
+    code.add("top/last.rs", "");
+    assert_eq!(circles(&code), [""; 0]);
+    code.add("top/last.rs", "use super::super::a;");
+    let circle = ["a imports top/inner", "top/inner imports top/last", "top/last imports a"];
+    assert_eq!(circles(&code), circle);
 }
 
 #[test]
 fn each_module_of_gpu_core_imports_only_earlier_layers() {
-    let layer = |module: &str| {
-        let position = LAYERS.iter().position(|layer| layer.contains(&module));
-        position.unwrap_or_else(|| panic!("give `{module}` a place in LAYERS"))
-    };
-    let files = sources("gpu-core");
-    let mut wrong = BTreeSet::new();
-    for (file, module) in imports(&files) {
-        if layer(module) >= layer(&file.module) {
-            wrong.insert(format!("{} imports {module}", file.path.display()));
-        }
-    }
-    assert!(wrong.is_empty(), "{wrong:#?}");
-}
-
-#[test]
-fn no_two_modules_of_a_tool_import_each_other() {
-    let mut wrong = BTreeSet::new();
-    for tool in TOOLS {
-        let files = sources(tool);
-        let imports = imports(&files);
-        for (file, module) in &imports {
-            if imports.iter().any(|(other, back)| other.module == *module && *back == file.module) {
-                wrong.insert(format!("{tool}: {} imports {module}", file.path.display()));
+    let mut faults = Vec::new();
+    for (module, imported) in Crate::read("gpu-core").imports() {
+        for other in imported {
+            if module[0] != other[0] && layer(&other[0]) >= layer(&module[0]) {
+                faults.push(format!("gpu-core: {} imports {}", module.join("/"), other[0]));
             }
         }
     }
-    assert!(wrong.is_empty(), "{wrong:#?}");
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+fn layer(module: &str) -> usize {
+    let position = LAYERS.iter().position(|layer| layer.contains(&module));
+    position.unwrap_or_else(|| panic!("give `{module}` a place in LAYERS"))
+}
+
+#[test]
+fn no_files_import_each_other_in_a_circle() {
+    let mut faults = Vec::new();
+    for name in CRATES {
+        faults.extend(circles(&Crate::read(name)).iter().map(|fault| format!("{name}: {fault}")));
+    }
+    assert_none(faults);
+}
+
+/// `model` may do no I/O, so `sys` gives its plain types, such as `Pid`, their system calls.
+#[test]
+fn a_types_methods_are_in_its_own_file() {
+    let mut faults = Vec::new();
+    for name in CRATES {
+        for (module, code) in Crate::read(name).0 {
+            let words: Vec<&str> = code.split(|c| !is_in_word(c)).collect();
+            for line in code.lines().filter(|it| it.starts_with("impl") && !it.contains(" for ")) {
+                let owner = line.rsplit(' ').nth(1).unwrap().split('<').next().unwrap();
+                let is_here =
+                    words.windows(2).any(|it| it == ["struct", owner] || it == ["enum", owner]);
+                if !is_here && module.first().is_none_or(|top| top != "sys") {
+                    faults.push(format!("{name}: {} has methods of {owner}", module.join("/")));
+                }
+            }
+        }
+    }
+    assert_none(faults);
 }
 
 #[test]
 fn only_sys_uses_rustix() {
-    let mut wrong = Vec::new();
-    for package in TOOLS.into_iter().chain(["gpu-core"]) {
-        for file in sources(package) {
-            let is_sys = package == "gpu-core" && file.module == "sys";
-            if !is_sys && words(&file.code).any(|word| word == "rustix") {
-                wrong.push(format!("{package}: {}", file.path.display()));
+    let mut faults = Vec::new();
+    for name in CRATES {
+        for (module, code) in Crate::read(name).0 {
+            if code.contains("rustix") && module.first().is_none_or(|top| top != "sys") {
+                faults.push(format!("{name}: {}", module.join("/")));
             }
         }
     }
-    assert!(wrong.is_empty(), "{wrong:#?}");
+    assert!(faults.is_empty(), "{faults:#?}");
 }
