@@ -5,12 +5,12 @@ use crate::named::all_claims;
 use crate::when::When;
 use crate::{lease, show};
 use anyhow::{Context, Result, ensure};
-use gpu_core::claim::Booked;
+use gpu_core::claim::{self, Booked};
 use gpu_core::cli;
 use gpu_core::config::Config;
 use gpu_core::model::{Claim, Slot, Tag, between, show_duration};
 use gpu_core::policy::resolve;
-use gpu_core::site::Site;
+use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::clock::show_time;
 use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
@@ -31,7 +31,7 @@ pub fn book(site: &mut Site, mode: &Book, owner: Uid) -> Result<bool> {
     check_start(start, now.timestamp(), &site.config)?;
     let end = start.checked_add(lease::span(Some(mode.length), &site.config)?).ok();
     let end = end.context("the booking's end is too far off; check the year")?;
-    match site.book(&ask.selection, &mode.label, start..end)? {
+    match claim::book(site, &ask.selection, &mode.label, start..end)? {
         Ok(booked) => announce(site, mode, &booked).map(|()| true),
         // The same request may have been made twice at once, and the other has won.
         Err(_) if repeats_a_booking(site, mode, &ask, start)? => Ok(true),
@@ -76,10 +76,10 @@ fn repeats_a_booking(
             && claim.origin.is_gpu_claim()
             && claim.label.tag.as_ref() == Some(tag)
     };
-    let Some(claim) = all_claims(&site.survey_claims()?).find(has_the_tag).cloned() else {
+    let Some(claim) = all_claims(&site.survey(Gpus::Skip)?).find(has_the_tag).cloned() else {
         return Ok(false);
     };
-    let host = site.survey(Deadline::Never)?;
+    let host = site.survey(Gpus::Read(Deadline::Never))?;
     let request = resolve(&ask.selection, &host)?;
     let has_the_devices = (request.min..=request.max).contains(&claim.devices.len())
         && claim.devices.iter().all(|slot| request.candidates.contains(&slot.uuid));
@@ -106,7 +106,7 @@ fn repeats_a_booking(
 fn announce(site: &mut Site, mode: &Book, booked: &Booked) -> Result<()> {
     let booking = &booked.claim;
     if let Err(error) = show::print(site, booking, &booked.host, mode.output.format) {
-        site.release(booking)?;
+        claim::release(site, booking)?;
         return Err(error);
     }
     if !mode.output.quiet {

@@ -8,9 +8,10 @@ use crate::batches::{self, Candidate};
 use crate::mode::{Cancel, Target};
 use crate::named::{self, all_claims};
 use anyhow::Result;
+use gpu_core::claim;
 use gpu_core::cli;
 use gpu_core::model::{Claim, ClaimId, Named, Origin, Ticket};
-use gpu_core::site::Site;
+use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::Uid;
 use gpu_core::sys::wait::Deadline;
 use std::collections::BTreeSet;
@@ -31,10 +32,10 @@ struct Jobs {
 impl Jobs {
     /// The claims are read after the tickets, so that a request that is granted is in one or both.
     fn read(site: &mut Site) -> Result<Self> {
-        let host = site.survey_claims()?;
+        let host = site.survey(Gpus::Skip)?;
         let mut tickets = site.ledger.followers(host.now)?;
         tickets.extend(host.tickets);
-        Ok(Self { tickets, claims: all_claims(&site.survey_claims()?).cloned().collect() })
+        Ok(Self { tickets, claims: all_claims(&site.survey(Gpus::Skip)?).cloned().collect() })
     }
 
     fn all(&self) -> Vec<&dyn Named> {
@@ -125,12 +126,12 @@ pub fn cancel(site: &mut Site, mode: &Cancel, owner: Uid) -> Result<bool> {
         // The last in line goes first, so that none of them is served in another's place.
         jobs.tickets.sort_by_key(|ticket| std::cmp::Reverse(ticket.id));
         for ticket in jobs.tickets.iter().filter(|ticket| told_waiters.insert(ticket.id)) {
-            site.cancel_request(ticket)?;
+            claim::cancel_request(site, ticket)?;
         }
         for claim in jobs.claims.iter().filter(|claim| told_jobs.insert(key(*claim))) {
             match claim.origin {
-                Origin::Exec => site.cancel_job(claim)?,
-                Origin::Claim | Origin::Job => site.release(claim)?,
+                Origin::Exec => claim::cancel_job(site, claim)?,
+                Origin::Claim | Origin::Job => claim::release(site, claim)?,
                 Origin::Foreign => return Err(named::foreign(claim)),
             }
         }

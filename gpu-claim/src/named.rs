@@ -3,7 +3,7 @@
 use crate::mode::Target;
 use anyhow::{Error, Result, anyhow, ensure};
 use gpu_core::model::{Claim, Host, Index, List, Named, named_by};
-use gpu_core::site::Site;
+use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, user};
@@ -101,9 +101,9 @@ pub fn foreign(claim: &Claim) -> Error {
 
 /// The host, and the devices that the target lists. Only a list of devices needs the driver.
 fn survey(site: &mut Site, target: &Target) -> Result<(Host, Vec<Index>)> {
-    let Target::Devices(list) = target else { return Ok((site.survey_claims()?, Vec::new())) };
+    let Target::Devices(list) = target else { return Ok((site.survey(Gpus::Skip)?, Vec::new())) };
     let list = list.read()?;
-    let host = site.survey(Deadline::Never)?;
+    let host = site.survey(Gpus::Read(Deadline::Never))?;
     let listed = find_all(&list, &host)?;
     Ok((host, listed))
 }

@@ -3,6 +3,7 @@
 use crate::mode::{Release, Target};
 use crate::named::{self, Found, all_claims, is_on};
 use anyhow::{Result, bail};
+use gpu_core::claim;
 use gpu_core::cli;
 use gpu_core::model::{Claim, Named, Origin};
 use gpu_core::site::Site;
@@ -25,7 +26,7 @@ pub fn release(site: &mut Site, mode: &Release, owner: Uid) -> Result<()> {
         }
         return Err(named::foreign(first));
     }
-    ours.into_iter().try_for_each(|claim| site.release(claim))
+    ours.into_iter().try_for_each(|claim| claim::release(site, claim))
 }
 
 /// Naming no claim is no error, since a second release may find the device taken again. It gets a

@@ -5,11 +5,12 @@ use crate::mode::Renew;
 use crate::named::{self, Found};
 use crate::{batches, show};
 use anyhow::{Context, Result, bail, ensure};
+use gpu_core::claim;
 use gpu_core::cli;
 use gpu_core::config::Config;
 use gpu_core::model::{Claim, Host, Kind, Origin, between, show_duration};
 use gpu_core::policy::{Conflict, renewal_conflict};
-use gpu_core::site::Site;
+use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::clock::show_time;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, user};
@@ -30,7 +31,7 @@ pub fn renew(site: &mut Site, mode: &Renew, owner: Uid) -> Result<bool> {
     }
     // For whom a device is kept follows from the schedule, and that needs the driver.
     if claims.iter().any(|claim| claim.timing.is_loan) {
-        host = site.survey(Deadline::Never)?;
+        host = site.survey(Gpus::Read(Deadline::Never))?;
     }
     // All are checked before any is changed, so that a refusal leaves them all as they were.
     let mut renewals = Vec::new();
@@ -76,7 +77,7 @@ pub fn renew(site: &mut Site, mode: &Renew, owner: Uid) -> Result<bool> {
 fn apply(site: &mut Site, claim: &mut Claim, until: Timestamp) -> Result<Option<String>> {
     let before = claim.clone();
     let is_moved = move_end(site, claim, until)?;
-    let host = site.survey_claims()?;
+    let host = site.survey(Gpus::Skip)?;
     if !is_moved {
         let is_live = host.bookings.iter().any(|booking| booking.id == claim.id);
         return Ok(Some(if is_live { OVERTAKEN } else { ENDED }.into()));
@@ -94,8 +95,8 @@ fn apply(site: &mut Site, claim: &mut Claim, until: Timestamp) -> Result<Option<
 
 fn move_end(site: &Site, claim: &mut Claim, until: Timestamp) -> Result<bool> {
     match claim.kind {
-        Kind::Lease => site.renew(claim, until),
-        Kind::Lock => site.move_limit(claim, until),
+        Kind::Lease => claim::renew(site, claim, until),
+        Kind::Lock => claim::move_limit(site, claim, until),
     }
 }
 

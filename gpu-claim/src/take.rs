@@ -3,7 +3,7 @@
 use crate::mode::{Lifetime, Output, Take};
 use crate::{lease, show};
 use anyhow::{Context, Result};
-use gpu_core::claim::{OwnClaim, keeper};
+use gpu_core::claim::{self, OwnClaim, keeper};
 use gpu_core::cli;
 use gpu_core::cli::acquire;
 use gpu_core::model::{Count, ExistingUse, Origin, show_duration};
@@ -86,7 +86,7 @@ pub fn deliver(
             // The keeper starts first, because a caller may use the devices as soon as it reads them.
             start_keeper(site, own)?;
             if let Err(error) = show::print(site, &claim, &host, output.format) {
-                site.release(&claim)?;
+                claim::release(site, &claim)?;
                 return Err(error);
             }
         }

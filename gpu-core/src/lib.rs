@@ -16,7 +16,6 @@ pub mod policy;
 pub mod probe;
 pub mod scheduler;
 pub mod site;
-mod survey;
 pub mod sys;
 pub mod table;
 pub mod wait;

@@ -1,10 +1,20 @@
-//! This host's config, probe, ledger and history together. It does nothing itself: `survey` and
-//! `held` give it its methods.
+//! This host's config, probe, ledger and history, and the survey that makes a `Host` of them.
 
-use crate::config::Config;
+use crate::config::{Config, holds};
 use crate::history::History;
-use crate::ledger::{Ledger, Listing};
+use crate::ledger::{Ledger, Listing, Snapshot, getgpu};
+use crate::model::{
+    Claim, ClockSetting, Device, DeviceSpec, GpuProcess, Hold, Host, Inventory, Slot,
+};
+use crate::policy::resolve::is_on_hold;
+use crate::policy::{booking, covering};
 use crate::probe::Probe;
+use crate::probe::declared::is_declared;
+use crate::sys::process;
+use crate::sys::wait::Deadline;
+use anyhow::Result;
+use jiff::Timestamp;
+use std::time::Instant;
 
 pub struct Site {
     pub config: Config,
@@ -13,6 +23,16 @@ pub struct Site {
     pub history: History,
     /// What the last survey saw in the state folder, for the next sweep.
     pub(crate) listing: Listing,
+}
+
+/// Where a survey gets its devices from.
+pub enum Gpus {
+    /// It has none, and leaves the driver alone.
+    Skip,
+    /// It reads them now.
+    Read(Deadline),
+    /// The caller has read them, beginning at this instant.
+    AsOf(Inventory, Instant),
 }
 
 impl Site {
@@ -24,5 +44,110 @@ impl Site {
             config,
             listing: Listing::default(),
         }
+    }
+
+    /// Puts the devices together with the claims, tickets and holds, which are read after them.
+    ///
+    /// The wall clock may have been stepped in between. A process that was dated before a step back
+    /// would seem to have started after its lease had ended, and would lose its excuse. So the
+    /// probe's beginning and every process are dated anew, by the clock that the claims are read by.
+    pub fn survey(&mut self, gpus: Gpus) -> Result<Host> {
+        let called = Instant::now();
+        let (mut gpus, began) = match gpus {
+            Gpus::Skip => (Inventory::default(), called),
+            Gpus::Read(deadline) => (self.probe.read(deadline)?, called),
+            Gpus::AsOf(gpus, began) => (gpus, began),
+        };
+        loop {
+            let (clock, present) = ClockSetting::with_time();
+            let now = present.saturating_sub(began.elapsed())?;
+            let snapshot = self.ledger.snapshot(now)?;
+            if clock.step_to(ClockSetting::now()).is_some() {
+                continue;
+            }
+            let processes = gpus.devices.iter_mut().flat_map(|device| &mut device.processes);
+            for who in processes.filter_map(|process| process.identity.as_mut()) {
+                who.started = who.id.started(clock);
+            }
+            return Ok(Host { clock: Some(clock), ..self.host_of(snapshot, gpus, now) });
+        }
+    }
+
+    /// The reason for a hold on the whole host, if there is one. This needs no driver.
+    pub fn host_wide_hold(&self) -> Option<String> {
+        let holds = self.holds(&Inventory::default());
+        holds.into_iter().find(|hold| hold.device.is_none()).map(|hold| hold.reason)
+    }
+
+    /// Whether a hold on the whole host keeps this request out. The driver is then left alone, since
+    /// starting it could load the module that the administrator has just unloaded.
+    pub fn is_on_hold_for(&mut self, selection: &DeviceSpec) -> Result<bool> {
+        Ok(self.probe.is_real()
+            && self.host_wide_hold().is_some()
+            && is_on_hold(selection, &self.survey(Gpus::Skip)?))
+    }
+
+    /// The devices to judge a request by: as they are remembered, if it is on hold.
+    pub fn gpus_for(&mut self, selection: &DeviceSpec, deadline: Deadline) -> Result<Gpus> {
+        if self.is_on_hold_for(selection)? {
+            return Ok(Gpus::AsOf(self.probe.remembered(), Instant::now()));
+        }
+        Ok(Gpus::Read(deadline))
+    }
+
+    fn holds(&self, gpus: &Inventory) -> Vec<Hold> {
+        let vendor = self.probe.vendor();
+        holds::read(&self.config, gpus, |device| vendor.number_on_host(&self.config, gpus, device))
+    }
+
+    pub(crate) fn host_of(&mut self, snapshot: Snapshot, gpus: Inventory, now: Timestamp) -> Host {
+        let Snapshot { claims, ended, tickets, turns, listing } = snapshot;
+        self.listing = listing;
+        let holds = self.holds(&gpus);
+        Host { ended, tickets, turns, holds, ..self.host_of_claims(claims, gpus, now) }
+    }
+
+    /// A host with these claims and getgpu's, and with no queue and no holds.
+    pub(crate) fn host_of_claims(
+        &self,
+        mut claims: Vec<Claim>,
+        gpus: Inventory,
+        now: Timestamp,
+    ) -> Host {
+        for claim in &mut claims {
+            if claim.devices.is_empty() {
+                claim.devices = gpus.devices.iter().map(|device| Slot::on(device, None)).collect();
+            }
+            claim.devices.iter_mut().for_each(|slot| name_as_we_see_it(slot, &gpus));
+            for prior in &mut claim.prior_use {
+                // Another namespace's PIDs would pass for processes that have gone.
+                if !prior.processes.is_empty() && prior.pid_namespace != process::pid_namespace() {
+                    prior.processes.clear();
+                }
+            }
+        }
+        claims.extend(getgpu::claims(&self.config.getgpu_dir, &gpus, now));
+        claims.sort_by(|a, b| (a.started, &a.id).cmp(&(b.started, &b.id)));
+        let (claims, bookings) = booking::sort_out(claims, &gpus, now);
+        Host { now, gpus, claims, bookings, planning: self.config.planning(), ..Host::default() }
+    }
+}
+
+/// The claim that a process runs under, if the process can be identified and has one.
+pub fn claim_of<'a>(host: &'a Host, device: &Device, found: &GpuProcess) -> Option<&'a Claim> {
+    covering(host, device, found.owner()?, &process::lineage(found.pid).collect::<Vec<_>>())
+}
+
+fn name_as_we_see_it(slot: &mut Slot, gpus: &Inventory) {
+    if let Some(device) = gpus.device(&slot.uuid) {
+        slot.index = device.index;
+        return;
+    }
+    // Where only some users declare devices, the index is all that they have in common.
+    let twin = gpus.devices.iter().find(|device| {
+        device.index.gpu == slot.index.gpu && is_declared(&device.uuid) != is_declared(&slot.uuid)
+    });
+    if let Some(device) = twin {
+        slot.uuid = device.mig_parent.as_ref().unwrap_or(&device.uuid).clone();
     }
 }

@@ -15,7 +15,6 @@ const LAYERS: &[&[&str]] = &[
     &["ledger"],
     &["history", "batch_log", "scheduler"],
     &["site"],
-    &["survey"],
     &["claim"],
     &["wait"],
     &["table"],

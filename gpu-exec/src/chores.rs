@@ -7,7 +7,7 @@
 use crate::descendants::signal_each;
 use crate::standby::{self, Standby};
 use gpu_core::claim::keeper::{self, Helper, UPKEEP};
-use gpu_core::claim::{OwnClaim, Upkeep};
+use gpu_core::claim::{self, OwnClaim, Upkeep};
 use gpu_core::cli;
 use gpu_core::site::Site;
 use gpu_core::sys::process::ProcessId;
@@ -68,7 +68,7 @@ impl Chores {
 
     pub fn keep_up(&mut self, site: &Site, held: &mut OwnClaim, command: Option<ProcessId>) {
         self.upkeep_due = Deadline::after(UPKEEP);
-        let kept = site.keep_up(held);
+        let kept = claim::keep_up(site, held);
         match &kept {
             Ok(Upkeep::Republished) => {
                 self.keeper = command.and_then(|command| {

@@ -20,10 +20,10 @@ use crate::status::Ending;
 use crate::supervise::{Supervisor, Tree};
 use crate::{environment, shell, spawn};
 use anyhow::{Result, bail};
-use gpu_core::claim::{OwnClaim, keeper};
+use gpu_core::claim::{self, OwnClaim, keeper};
 use gpu_core::cli;
 use gpu_core::model::{Cause, Claim, ClaimId, Host, Label, Mib, Origin, between, show_duration};
-use gpu_core::site::Site;
+use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::Deadline;
@@ -88,7 +88,7 @@ fn is_nested(site: &mut Site, ask: &WaitSpec) -> Result<bool> {
     if selection.parent.is_none() && selection.parent_tag.is_none() {
         return Ok(false);
     }
-    let host = site.survey_claims()?;
+    let host = site.survey(Gpus::Skip)?;
     if let Some(name) = &selection.parent_tag {
         return Ok(host.claim_named(name, selection.terms.owner)?.is_some());
     }
@@ -143,7 +143,7 @@ pub fn run(
     let Supervised { report, remains, chores } = match supervised {
         Ok(supervised) => supervised,
         Err(error) => {
-            site.finish(held);
+            claim::finish(site, held);
             return Err(error);
         }
     };
@@ -159,7 +159,7 @@ pub fn run(
     let allowed = time_allowed(&held.claim, args, ask);
     job.before_release.inspect(|call| call(report.ending));
     match remains {
-        None => site.finish(held),
+        None => claim::finish(site, held),
         Some(remains) => {
             if let Err(error) = hand_over(site, held, remains, report.ending, args) {
                 cli::warn(format_args!("{error:#}"));
@@ -198,7 +198,7 @@ fn correct_limit(site: &Site, held: &mut OwnClaim, ask: &WaitSpec) {
     if let (Some(meant), Some(published)) = (meant.left(), deadline_at(held.limit()).left())
         && meant.abs_diff(published) > CLOCK_STEP
         && let Ok(until) = Timestamp::now().checked_add(meant)
-        && let Err(error) = site.move_limit(&mut held.claim, until)
+        && let Err(error) = claim::move_limit(site, &mut held.claim, until)
     {
         cli::warn(format_args!("{error:#}"));
     }
@@ -297,7 +297,7 @@ fn hand_over(
         let ending = supervisor.see_leftovers_out(leftovers).unwrap_or(ending);
         let (_, chores) = supervisor.finish();
         note_ending(&mut held, ending, args);
-        site.finish(held);
+        claim::finish(site, held);
         site.probe.stop();
         drop(chores);
     };

@@ -16,7 +16,8 @@ pub fn explain(
     ask: &WaitSpec,
     outcome: Option<&Outcome<Available>>,
 ) -> Result<()> {
-    let host = site.survey_for(&ask.selection, Deadline::Never)?;
+    let gpus = site.gpus_for(&ask.selection, Deadline::Never)?;
+    let host = site.survey(gpus)?;
     // If the request can never be met in full, each device is judged as if one were asked for.
     let mut any_one = ask.selection.clone();
     (any_one.count, any_one.among) = (None, any_one.exactly.take().or(any_one.among));

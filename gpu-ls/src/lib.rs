@@ -19,7 +19,7 @@ use anyhow::{Result, ensure};
 use args::{Args, Format, Listing};
 use clap::ColorChoice;
 use gpu_core::cli;
-use gpu_core::site::Site;
+use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::Uid;
 use gpu_core::sys::wait::Deadline;
 use std::process::ExitCode;
@@ -72,11 +72,11 @@ fn list(mut args: Args) -> Result<u8> {
         Listing::Usage => past::usage(&site, &args),
         Listing::Batch => batch::list(&site, &args),
         Listing::Devices => {
-            let host = now::confirmed(site.survey(Deadline::Never)?);
+            let host = now::confirmed(site.survey(Gpus::Read(Deadline::Never))?);
             devices::table(&site, &host, &args)?.finish()
         }
         Listing::Procs => {
-            let host = now::confirmed(site.survey(Deadline::Never)?);
+            let host = now::confirmed(site.survey(Gpus::Read(Deadline::Never))?);
             procs::left_out(&host).for_each(cli::warn);
             procs::table(&host, &args)?.finish()
         }

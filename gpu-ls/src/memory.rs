@@ -1,6 +1,7 @@
 //! How much memory each claim has in use.
 
 use gpu_core::model::{Claim, Device, GpuProcess, Host, Mib};
+use gpu_core::site::claim_of;
 
 pub struct MemoryInUse<'a> {
     host: &'a Host,
@@ -13,7 +14,7 @@ impl<'a> MemoryInUse<'a> {
         let mut uses = Vec::new();
         for device in &host.gpus.devices {
             uses.extend(
-                device.workers().map(|found| (device, found, host.claim_of(device, found))),
+                device.workers().map(|found| (device, found, claim_of(host, device, found))),
             );
         }
         Self { host, uses }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use gpu_core::cli;
 use gpu_core::model::{Device, Host, Index, Mib, Uuid, between};
 use gpu_core::policy::{State, status};
-use gpu_core::site::Site;
+use gpu_core::site::{Site, claim_of};
 use gpu_core::sys::text::{join, printable};
 use gpu_core::sys::{Uid, user};
 use std::collections::BTreeMap;
@@ -138,7 +138,7 @@ fn unclaimed(page: &mut Page, host: &Host) {
     for device in &host.gpus.devices {
         for found in device.workers() {
             let covered = match found.owner() {
-                Some(_) => host.claim_of(device, found).is_some(),
+                Some(_) => claim_of(host, device, found).is_some(),
                 None => host.is_claimed(device),
             };
             let labels =

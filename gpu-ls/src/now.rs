@@ -3,7 +3,7 @@
 use anyhow::Result;
 use gpu_core::cli;
 use gpu_core::model::{Device, Host, Mib};
-use gpu_core::site::Site;
+use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::table::Cell;
 use std::time::Instant;
@@ -32,10 +32,10 @@ pub fn confirmed(mut host: Host) -> Host {
 /// While the whole host is on hold it is not even tried, since that could load its module again.
 pub fn survey_even_without_driver(site: &mut Site) -> Result<Host> {
     if site.probe.is_real() && site.host_wide_hold().is_some() {
-        return site.survey_claims().map(confirmed);
+        return site.survey(Gpus::Skip).map(confirmed);
     }
     let began = Instant::now();
     let gpus =
         site.probe.read(Deadline::Never).inspect_err(|error| cli::warn(format_args!("{error:#}")));
-    site.survey_since(gpus.unwrap_or_default(), began).map(confirmed)
+    site.survey(Gpus::AsOf(gpus.unwrap_or_default(), began)).map(confirmed)
 }

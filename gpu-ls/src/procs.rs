@@ -4,6 +4,7 @@ use crate::args::Args;
 use crate::now::{count, mib};
 use anyhow::Result;
 use gpu_core::model::Host;
+use gpu_core::site::claim_of;
 use gpu_core::sys::{host_name, user};
 use gpu_core::table::Shown::{Always, Wide};
 use gpu_core::table::{Cell, Table};
@@ -33,7 +34,7 @@ pub fn table(host: &Host, args: &Args) -> Result<Table> {
             .filter(|found| args.user.is_none() || found.owner() == args.user)
         {
             let who = found.identity.as_ref();
-            let claim = host.claim_of(device, found);
+            let claim = claim_of(host, device, found);
             if !args.includes_tag(claim.map_or(&None, |claim| &claim.label.tag)) {
                 continue;
             }

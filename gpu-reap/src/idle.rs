@@ -1,6 +1,7 @@
 //! Claims that hold memory on devices which do no work, as a forgotten notebook's does.
 
 use gpu_core::model::{Claim, ClaimId, Device, Extent, Fraction, GpuProcess, Host, Mib};
+use gpu_core::site::claim_of;
 use std::collections::BTreeSet;
 
 pub struct IdleClaim {
@@ -45,5 +46,5 @@ fn if_idle(host: &Host, claim: &Claim) -> Option<IdleClaim> {
 
 fn runs_under(host: &Host, claim: &Claim, device: &Device, worker: &GpuProcess) -> bool {
     claim.extent == Extent::Whole
-        || host.claim_of(device, worker).is_some_and(|it| it.lineage().contains(&claim.id))
+        || claim_of(host, device, worker).is_some_and(|it| it.lineage().contains(&claim.id))
 }

@@ -8,8 +8,9 @@ use crate::settings::Settings;
 use crate::source::{Answers, Source, Sources};
 use crate::usage::{self, Use};
 use anyhow::{Result, ensure};
+use gpu_core::claim;
 use gpu_core::model::{Claim, Host, Inventory};
-use gpu_core::site::Site;
+use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
 use std::collections::BTreeSet;
@@ -66,7 +67,7 @@ impl<'a> Inquiry<'a> {
         gpus.devices = listing;
         let mut answers = self.sources.answers(&usage::list(&gpus), afresh).clone();
         // The claims are read last: a scheduler may take seconds, and somebody may claim meanwhile.
-        let mut host = self.site.survey_since(gpus, began)?;
+        let mut host = self.site.survey(Gpus::AsOf(gpus, began))?;
         // These come from the host, so that their start times are on the same clock as its claims.
         let mut uses = usage::list(&host.gpus);
         let is_unused = |claim: &&Claim| {
@@ -75,7 +76,7 @@ impl<'a> Inquiry<'a> {
         let unused_claims = host.claims.iter().filter(is_unused).cloned().collect();
         let idle = self.settings.idle.map(|_| idle::find(&host)).unwrap_or_default();
         if self.settings.kill {
-            self.site.sweep(&host);
+            claim::sweep(&mut self.site, &host);
         }
         let by_claims = self.settings.sources.contains(&Source::Claims);
         if !by_claims {

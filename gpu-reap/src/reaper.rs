@@ -10,6 +10,7 @@ use crate::report::{self, Action, Key, Pass, Row, RowSubject};
 use crate::settings::Settings;
 use crate::streaks::Streaks;
 use anyhow::{Result, anyhow};
+use gpu_core::claim;
 use gpu_core::model::{Claim, ClaimId, Kind, Origin, between, show_duration};
 use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
@@ -157,7 +158,7 @@ impl<'a> Reaper<'a> {
             format!("claim {} on {} {span} {}", claim.id, claim.name_gpus(), show_duration(limit));
         let mut action = Action::Reported;
         if may_end && left.is_zero() {
-            match self.inquiry.site.release(&claim) {
+            match claim::release(&self.inquiry.site, &claim) {
                 Ok(()) => {
                     action = Action::Released;
                     self.outlets.notify(report::release_notice(&claim, &reason));

@@ -6,11 +6,11 @@ pub mod slurm;
 use crate::args::Format;
 use crate::mode::Job;
 use anyhow::{Result, ensure};
-use gpu_core::claim::OwnClaim;
+use gpu_core::claim::{self, OwnClaim};
 use gpu_core::cli;
 use gpu_core::cli::acquire;
 use gpu_core::model::{Claim, Label, Origin, Tag};
-use gpu_core::site::Site;
+use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::Uid;
 use gpu_core::sys::process::ProcessId;
 use gpu_core::wait::{ClaimSpec, WaitSpec};
@@ -45,11 +45,11 @@ fn take(
 }
 
 fn release(site: &mut Site, wanted: impl Fn(&Claim) -> bool) -> Result<()> {
-    let host = site.survey_claims()?;
+    let host = site.survey(Gpus::Skip)?;
     host.claims
         .iter()
         .filter(|claim| claim.origin == Origin::Job && wanted(claim))
-        .try_for_each(|claim| site.release(claim))
+        .try_for_each(|claim| claim::release(site, claim))
 }
 
 /// A job that asked for no GPU is to see none.

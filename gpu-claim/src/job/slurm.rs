@@ -13,13 +13,13 @@ use super::{ask, print_no_devices, release, take};
 use crate::mode::{Hook, Job};
 use crate::show;
 use anyhow::{Context, Result, bail};
-use gpu_core::claim::{OwnClaim, keeper};
+use gpu_core::claim::{self, OwnClaim, keeper};
 use gpu_core::cli;
 use gpu_core::model::{
     Claim, Count, ExistingUse, Extent, Fraction, Host, Index, List, Origin, Selector, Size, Tag,
 };
 use gpu_core::scheduler::{Client, JobId, slurm};
-use gpu_core::site::Site;
+use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::process::{Handle, ProcessId};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, host_name, user};
@@ -48,7 +48,7 @@ pub fn act(site: &mut Site, mode: &Job) -> Result<bool> {
     }
     // A TaskProlog runs as the job's user, and only looks up what the Prolog has claimed.
     if variable("SLURM_SCRIPT_CONTEXT").is_ok_and(|context| context == "prolog_task") {
-        let host = site.survey_claims()?;
+        let host = site.survey(Gpus::Skip)?;
         let claim = host.claims.iter().find(|claim| {
             claim.origin == Origin::Job && claim.owner == Uid::effective() && is_ours(claim)
         });
@@ -62,7 +62,7 @@ pub fn act(site: &mut Site, mode: &Job) -> Result<bool> {
     if allotted.0.is_empty() {
         return print_no_devices(site, mode.output.format);
     }
-    let devices = slurm_devices(&allotted, &site.survey(Deadline::Never)?, site)?;
+    let devices = slurm_devices(&allotted, &site.survey(Gpus::Read(Deadline::Never))?, site)?;
     let environment = || std::env::vars_os().filter(|(name, _)| name == "SLURM_CONF");
     let mut hurried = site.config.clone();
     hurried.scheduler_timeout = hurried.scheduler_timeout.min(LONGEST_QUESTION);
@@ -107,7 +107,7 @@ fn release_ended_jobs(
     wants_share: bool,
 ) -> Result<()> {
     let mut controller_answers = true;
-    for claim in site.survey_claims()?.claims {
+    for claim in site.survey(Gpus::Skip)?.claims {
         let Some(job) = job_of(&claim) else { continue };
         let overlaps = claim.devices.iter().any(|slot| devices.contains(&slot.index));
         let both_share = wants_share && claim.extent == Extent::Share;
@@ -121,7 +121,7 @@ fn release_ended_jobs(
             controller_answers = ended.is_some();
         }
         if ended.unwrap_or_else(|| slurm::step_daemon(job).is_none()) {
-            site.release(&claim)?;
+            claim::release(site, &claim)?;
         }
     }
     Ok(())

@@ -8,7 +8,7 @@
 //! Users write their own files, so the process that a file names may be anybody's. None is
 //! signalled unless it belongs to the file's owner.
 
-use super::{OwnClaim, keeper};
+use super::keeper;
 use crate::ledger::bell::Ring;
 use crate::ledger::{cancel_flag, claims, tickets};
 use crate::model::{Claim, Ticket};
@@ -17,45 +17,37 @@ use crate::sys::process::{self, Handle, ProcessId};
 use crate::sys::{Signal, Uid};
 use anyhow::Result;
 
-impl OwnClaim {
-    pub fn is_cancelled(&self) -> bool {
-        cancel_flag::is_set(&self.file)
+/// Takes a request out of the queue. The caller must then look for a claim with its ID.
+pub fn cancel_request(site: &Site, ticket: &Ticket) -> Result<()> {
+    let (id, body) = (ticket.id(), ticket.body());
+    let Some((file, folder)) = site.ledger.open_ticket(id)? else { return Ok(()) };
+    if body.id.is_none() {
+        let waiter = ProcessId::of(body.pid);
+        let has_ticket = process::has_locked(body.pid, &tickets::name_of(id));
+        terminate(waiter.filter(|_| has_ticket), id.owner);
+        return Ok(());
     }
+    cancel_flag::set(&file).map_err(|error| folder.trouble(&error))?;
+    site.ledger.ring(id, &Ring::Look, false);
+    signal(body.waiter.and_then(|waiter| waiter.process), id.owner, &[Signal::CONT]);
+    Ok(())
 }
 
-impl Site {
-    /// Takes a request out of the queue. The caller must then look for a claim with its ID.
-    pub fn cancel_request(&self, ticket: &Ticket) -> Result<()> {
-        let (id, body) = (ticket.id(), ticket.body());
-        let Some((file, folder)) = self.ledger.open_ticket(id)? else { return Ok(()) };
-        if body.id.is_none() {
-            let waiter = ProcessId::of(body.pid);
-            let has_ticket = process::has_locked(body.pid, &tickets::name_of(id));
-            terminate(waiter.filter(|_| has_ticket), id.owner);
-            return Ok(());
-        }
+/// Has the job of a gpu-exec ended, as its time limit would.
+pub fn cancel_job(site: &Site, claim: &Claim) -> Result<()> {
+    let Some((file, folder)) = site.ledger.open(claim)? else { return Ok(()) };
+    let knows_marks = claims::clock_of(&file)?.is_some();
+    if knows_marks {
         cancel_flag::set(&file).map_err(|error| folder.trouble(&error))?;
-        self.ledger.ring(id, &Ring::Look, false);
-        signal(body.waiter.and_then(|waiter| waiter.process), id.owner, &[Signal::CONT]);
-        Ok(())
     }
-
-    /// Has the job of a gpu-exec ended, as its time limit would.
-    pub fn cancel_job(&self, claim: &Claim) -> Result<()> {
-        let Some((file, folder)) = self.ledger.open(claim)? else { return Ok(()) };
-        let knows_marks = claims::clock_of(&file)?.is_some();
-        if knows_marks {
-            cancel_flag::set(&file).map_err(|error| folder.trouble(&error))?;
+    match keeper::supervisor_of(claim) {
+        Some(supervisor) if knows_marks => signal([supervisor], claim.owner, &[Signal::CONT]),
+        Some(supervisor) if keeper::has_lock(supervisor.pid, &claim.id) => {
+            terminate([supervisor], claim.owner);
         }
-        match keeper::supervisor_of(claim) {
-            Some(supervisor) if knows_marks => signal([supervisor], claim.owner, &[Signal::CONT]),
-            Some(supervisor) if keeper::has_lock(supervisor.pid, &claim.id) => {
-                terminate([supervisor], claim.owner);
-            }
-            _ => terminate(keeper::holders_of(claim), claim.owner),
-        }
-        Ok(())
+        _ => terminate(keeper::holders_of(claim), claim.owner),
     }
+    Ok(())
 }
 
 fn terminate(processes: impl IntoIterator<Item = ProcessId>, owner: Uid) {

@@ -10,41 +10,31 @@ use crate::model::{Inventory, Ticket, Uid};
 use crate::policy::booking;
 use crate::site::Site;
 use jiff::Timestamp;
-use std::os::fd::BorrowedFd;
 
-impl OwnClaim {
-    /// Readable when [`Site::who_needs_the_devices`] is worth calling at once.
-    pub fn bell(&self) -> Option<BorrowedFd<'_>> {
-        self.bell.as_ref().map(Bell::fd)
+/// The user to whom the claim must yield, if any. To be called when its bell is readable, and
+/// at each upkeep.
+pub fn who_needs_the_devices(site: &Site, own: &mut OwnClaim) -> Option<Uid> {
+    if !own.claim.timing.preemptible {
+        return None;
     }
-}
-
-impl Site {
-    /// The user to whom the claim must yield, if any. To be called when its bell is readable, and
-    /// at each upkeep.
-    pub fn who_needs_the_devices(&self, own: &mut OwnClaim) -> Option<Uid> {
-        if !own.claim.timing.preemptible {
-            return None;
-        }
-        let id = &own.claim.id;
-        let asks = |ticket: &Ticket| {
-            ticket.body().can_ask_to_yield() && ticket.body().outlook.asked_at(id).is_some()
-        };
-        let rings = own.bell.as_mut().map(Bell::rings).unwrap_or_default();
-        let named = rings.into_iter().filter_map(|ring| match ring {
-            Ring::Yield(ticket) => self.ledger.ticket(ticket),
-            _ => None,
-        });
-        if let Some(asker) = named.into_iter().find(asks) {
-            return Some(asker.id().owner);
-        }
-        if own.bell.as_ref().is_none_or(Bell::is_deleted) {
-            // The old one goes first, since it would take the new one's name with it.
-            own.bell = None;
-            own.bell = Bell::of_claim(&own.folder, &own.claim);
-        }
-        let now = Timestamp::now();
-        let host = self.host_of_claims(self.ledger.bookings(now), Inventory::default(), now);
-        booking::displacing(&host, &own.claim).map(|booking| booking.owner)
+    let id = &own.claim.id;
+    let asks = |ticket: &Ticket| {
+        ticket.body().can_ask_to_yield() && ticket.body().outlook.asked_at(id).is_some()
+    };
+    let rings = own.bell.as_mut().map(Bell::rings).unwrap_or_default();
+    let named = rings.into_iter().filter_map(|ring| match ring {
+        Ring::Yield(ticket) => site.ledger.ticket(ticket),
+        _ => None,
+    });
+    if let Some(asker) = named.into_iter().find(asks) {
+        return Some(asker.id().owner);
     }
+    if own.bell.as_ref().is_none_or(Bell::is_deleted) {
+        // The old one goes first, since it would take the new one's name with it.
+        own.bell = None;
+        own.bell = Bell::of_claim(&own.folder, &own.claim);
+    }
+    let now = Timestamp::now();
+    let host = site.host_of_claims(site.ledger.bookings(now), Inventory::default(), now);
+    booking::displacing(&host, &own.claim).map(|booking| booking.owner)
 }

@@ -13,143 +13,121 @@
 //! finds the other's file and withdraws. Both may withdraw, but both cannot stay. Nothing else,
 //! such as the queue or a reading, is needed for two claims never to overlap.
 
-use super::{CONFIRMED, OwnClaim, UNCONFIRMED, stamp};
+use super::own::{OwnClaim, record};
 use crate::ledger::bell::Bell;
-use crate::ledger::claims;
+use crate::ledger::claims::{self, UNCONFIRMED};
 use crate::ledger::format::{ClaimFile, encode};
-use crate::model::{Account, Claim, ClockSetting, Host, Kind, Request};
+use crate::model::{Account, Claim, ClockSetting, Host, Request};
 use crate::policy::verify::still_fits;
 use crate::site::Site;
 use crate::sys::folder::Folder;
-use crate::sys::{file, lock};
+use crate::sys::lock;
 use anyhow::Result;
 use jiff::Timestamp;
 use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-impl Site {
-    /// Takes a claim that was granted to `request` on `host`. With `lease`, it lasts that long.
-    /// `None` if another claim got there first.
-    pub(crate) fn take(
-        &self,
-        claim: Claim,
-        lease: Option<Duration>,
-        request: &Request,
-        host: &Host,
-    ) -> Result<Option<OwnClaim>> {
-        let mut own = self.publish(claim)?;
-        if own.claim.timing.preemptible {
-            // Whoever sees the claim must find its bell.
-            own.bell = Bell::of_claim(&own.folder, &own.claim);
-        }
-        let end = || lease.map(|span| Timestamp::now() + span);
-        let fits =
-            |claim: &Claim, others: &Host| still_fits(others, request, claim, Timestamp::now());
-        if !self.verify_and_confirm(&mut own, host, end, fits)? {
-            return Ok(None);
-        }
-        self.record(&own.claim, own.claim.stamp, Account::default());
-        Ok(Some(own))
-    }
+/// After so many lost races in a row, which take about half a second, the other claim is taken to
+/// belong to a process that has been stopped.
+pub(crate) const MOST_RACES: u32 = 40;
 
-    /// The second and third steps. A lease is stamped with `end`. False if it has been withdrawn.
-    pub(super) fn verify_and_confirm(
-        &self,
-        own: &mut OwnClaim,
-        host: &Host,
-        end: impl FnOnce() -> Option<Timestamp>,
-        fits: impl FnOnce(&Claim, &Host) -> bool,
-    ) -> Result<bool> {
-        let verified = self.verify(&own.claim, host, fits).and_then(|fits| {
-            if fits {
-                own.confirm(end()).map_err(|error| own.folder.trouble(&error))?;
-            }
-            Ok(fits)
-        });
-        if !matches!(verified, Ok(true)) {
-            own.withdraw();
-        }
-        verified
-    }
-
-    /// The first step alone. The claim does not count until it has been verified.
-    pub(super) fn publish(&self, claim: Claim) -> Result<OwnClaim> {
-        let clock = ClockSetting::now();
-        let (file, folder) = self.write_claim(&claim, clock, UNCONFIRMED)?;
-        let (recorded, account) = (claim.started, Account::default());
-        let (stored_limit, overlaps) = (claim.timing.limit, Vec::new());
-        Ok(OwnClaim {
-            claim,
-            account,
-            recorded,
-            overlaps,
-            clock,
-            stored_limit,
-            bell: None,
-            file,
-            folder,
-        })
-    }
-
-    pub(super) fn write_claim(
-        &self,
-        claim: &Claim,
-        clock: ClockSetting,
-        mode: u32,
-    ) -> Result<(File, Folder)> {
-        let folder = self.ledger.location.home()?;
-        // systemd-tmpfiles leaves a locked folder alone.
-        let _ = lock::take_shared(&folder.handle);
-        let content = encode(&ClaimFile::of(claim, Some(clock)))?;
-        Ok((folder.publish(&claims::name_of(&claim.id), &content, claim.owner, mode)?, folder))
-    }
-
-    pub(super) fn verify(
-        &self,
-        claim: &Claim,
-        host: &Host,
-        fits: impl FnOnce(&Claim, &Host) -> bool,
-    ) -> Result<bool> {
-        let Some(mut others) = self.ledger.all_claims(host.now)? else { return Ok(false) };
-        // If our own file has been deleted, it has kept nobody out.
-        let Some(ours) = others.iter().position(|other| other.id == claim.id) else {
-            return Ok(false);
-        };
-        others.swap_remove(ours);
-        let has_our_name = |other: &Claim| {
-            other.owner == claim.owner && other.name().is_some() && other.name() == claim.name()
-        };
-        let reread = self.host_of_claims(others, host.gpus.clone(), host.now);
-        Ok(!reread.claims.iter().chain(&reread.bookings).any(has_our_name) && fits(claim, &reread))
-    }
+/// The pause is random, so that two who withdrew together do not come back together.
+pub(crate) fn pause_after_race(lost: u32) {
+    std::thread::sleep(Duration::from_micros(fastrand::u64(..250 << lost.min(7))));
 }
 
-impl OwnClaim {
-    /// The request tries again under the same name. Whoever has just opened this file must not find
-    /// it dead, and then sweep its successor. Every release passes over a claim with no devices.
-    fn withdraw(&self) {
-        self.folder.remove(&claims::name_of(&self.claim.id));
-        let empty = Claim { devices: Vec::new(), ..self.claim.clone() };
-        if let Ok(content) = encode(&ClaimFile::of(&empty, None)) {
-            let written = self.file.write_all_at(&content, 0);
-            let _ = written.and_then(|()| self.file.set_len(content.len() as u64));
-        }
-        self.release();
+/// Takes a claim that was granted to `request` on `host`. With `lease`, it lasts that long.
+/// `None` if another claim got there first.
+pub(crate) fn take(
+    site: &Site,
+    claim: Claim,
+    lease: Option<Duration>,
+    request: &Request,
+    host: &Host,
+) -> Result<Option<OwnClaim>> {
+    let mut own = publish(site, claim)?;
+    if own.claim.timing.preemptible {
+        // Whoever sees the claim must find its bell.
+        own.bell = Bell::of_claim(&own.folder, &own.claim);
     }
+    let end = || lease.map(|span| Timestamp::now() + span);
+    let fits = |claim: &Claim, others: &Host| still_fits(others, request, claim, Timestamp::now());
+    if !verify_and_confirm(site, &mut own, host, end, fits)? {
+        return Ok(None);
+    }
+    record(site, &own.claim, own.claim.stamp, Account::default());
+    Ok(Some(own))
+}
 
-    fn confirm(&mut self, end: Option<Timestamp>) -> io::Result<()> {
-        if let Some(end) = end {
-            stamp(&self.file, self.clock, end)?;
-            self.claim.stamp = end;
+/// The second and third steps. A lease is stamped with `end`. False if it has been withdrawn.
+pub(super) fn verify_and_confirm(
+    site: &Site,
+    own: &mut OwnClaim,
+    host: &Host,
+    end: impl FnOnce() -> Option<Timestamp>,
+    fits: impl FnOnce(&Claim, &Host) -> bool,
+) -> Result<bool> {
+    let verified = verify(site, &own.claim, host, fits).and_then(|fits| {
+        if fits {
+            own.confirm(end()).map_err(|error| own.folder.trouble(&error))?;
         }
-        file::set_mode(&self.file, CONFIRMED)?;
-        if self.claim.kind == Kind::Lease {
-            lock::release(&self.file);
-        }
-        Ok(())
+        Ok(fits)
+    });
+    if !matches!(verified, Ok(true)) {
+        own.withdraw();
     }
+    verified
+}
+
+/// The first step alone. The claim does not count until it has been verified.
+pub(super) fn publish(site: &Site, claim: Claim) -> Result<OwnClaim> {
+    let clock = ClockSetting::now();
+    let (file, folder) = write_claim(site, &claim, clock, UNCONFIRMED)?;
+    let (recorded, account) = (claim.started, Account::default());
+    let (stored_limit, overlaps) = (claim.timing.limit, Vec::new());
+    Ok(OwnClaim {
+        claim,
+        account,
+        recorded,
+        overlaps,
+        clock,
+        stored_limit,
+        bell: None,
+        file,
+        folder,
+    })
+}
+
+pub(super) fn write_claim(
+    site: &Site,
+    claim: &Claim,
+    clock: ClockSetting,
+    mode: u32,
+) -> Result<(File, Folder)> {
+    let folder = site.ledger.location.home()?;
+    // systemd-tmpfiles leaves a locked folder alone.
+    let _ = lock::take_shared(&folder.handle);
+    let content = encode(&ClaimFile::of(claim, Some(clock)))?;
+    Ok((folder.publish(&claims::name_of(&claim.id), &content, claim.owner, mode)?, folder))
+}
+
+pub(super) fn verify(
+    site: &Site,
+    claim: &Claim,
+    host: &Host,
+    fits: impl FnOnce(&Claim, &Host) -> bool,
+) -> Result<bool> {
+    let Some(mut others) = site.ledger.all_claims(host.now)? else { return Ok(false) };
+    // If our own file has been deleted, it has kept nobody out.
+    let Some(ours) = others.iter().position(|other| other.id == claim.id) else {
+        return Ok(false);
+    };
+    others.swap_remove(ours);
+    let has_our_name = |other: &Claim| {
+        other.owner == claim.owner && other.name().is_some() && other.name() == claim.name()
+    };
+    let reread = site.host_of_claims(others, host.gpus.clone(), host.now);
+    Ok(!reread.claims.iter().chain(&reread.bookings).any(has_our_name) && fits(claim, &reread))
 }
 
 #[cfg(test)]
@@ -168,7 +146,7 @@ mod tests {
         let site = Site::new(Config::parse("".as_ref(), &config).unwrap());
         let slot = Slot::on(&fixtures::host(1).gpus.devices[0], None);
         let claim = Claim::bare(new_id(), Uid::effective(), vec![slot], Timestamp::now());
-        let (name, own) = (claims::name_of(&claim.id), site.publish(claim).unwrap());
+        let (name, own) = (claims::name_of(&claim.id), publish(&site, claim).unwrap());
         let opened = File::open(folder.path().join(&name)).unwrap();
         own.withdraw();
         let found = claims::read_open(&opened, &name, Timestamp::now()).unwrap();

@@ -10,6 +10,8 @@
 //! A booking's guard is itself a booking, up to the new end, and is verified like one. So a renewal
 //! and a new booking of the time that follows cannot both succeed.
 
+use super::own::record;
+use super::publish::{publish, verify};
 use crate::ledger::Found;
 use crate::ledger::claims::{self, is_confirmed};
 use crate::model::{Account, Claim, ClaimId, ClaimTiming, Host, Kind, Origin};
@@ -22,14 +24,15 @@ use jiff::Timestamp;
 use std::fs::File;
 use std::io;
 
-impl Site {
-    /// False if the lease had ended by then, since somebody else may have its devices.
-    /// For a booking, also if another booking has taken some of the time.
-    pub fn renew(&self, lease: &mut Claim, until: Timestamp) -> Result<bool> {
-        let files = self.ledger.open_with_copies(lease)?;
-        let is_booking = lease.timing.is_booking;
-        let id = new_id();
-        let guard = self.publish(Claim {
+/// False if the lease had ended by then, since somebody else may have its devices.
+/// For a booking, also if another booking has taken some of the time.
+pub fn renew(site: &Site, lease: &mut Claim, until: Timestamp) -> Result<bool> {
+    let files = site.ledger.open_with_copies(lease)?;
+    let is_booking = lease.timing.is_booking;
+    let id = new_id();
+    let guard = publish(
+        site,
+        Claim {
             origin: Origin::Exec,
             extent: lease.extent,
             ancestors: lease.lineage(),
@@ -39,36 +42,36 @@ impl Site {
                 ClaimTiming::default()
             },
             ..Claim::bare(id, lease.owner, lease.devices.clone(), lease.started)
-        })?;
-        let may =
-            if is_booking { self.has_its_time(&guard.claim, lease.stamp, until) } else { Ok(true) };
-        let renewed = may.and_then(|may| Ok(may && stamp_all(&files, &lease.id, until)?));
-        guard.release();
-        let renewed = renewed?;
-        if renewed {
-            lease.stamp = until;
-            self.record(lease, until, Account::default());
-        }
-        Ok(renewed)
+        },
+    )?;
+    let may =
+        if is_booking { has_its_time(site, &guard.claim, lease.stamp, until) } else { Ok(true) };
+    let renewed = may.and_then(|may| Ok(may && stamp_all(&files, &lease.id, until)?));
+    guard.release();
+    let renewed = renewed?;
+    if renewed {
+        lease.stamp = until;
+        record(site, lease, until, Account::default());
     }
+    Ok(renewed)
+}
 
-    /// Whether the guard of a booking has all of its time to itself. The whole span is checked,
-    /// because the booking may have been shortened since the caller read it.
-    fn has_its_time(&self, guard: &Claim, old_end: Timestamp, until: Timestamp) -> Result<bool> {
-        let host = Host { now: Timestamp::now(), ..Host::default() };
-        let is_capped = !guard.owner.is_root() && until > old_end;
-        let cap = self.config.max_gpus_per_user.filter(|_| is_capped);
-        let mut excess = None;
-        let is_alone = self.verify(guard, &host, |guard, others| {
-            let Claim { owner, devices, started, .. } = guard;
-            excess = cap.and_then(|most| beyond(most, others, *owner, devices, old_end..until));
-            clashing(others, guard, *started..until).next().is_none()
-        })?;
-        if let Some(why) = excess {
-            bail!("{why}; ask for less");
-        }
-        Ok(is_alone)
+/// Whether the guard of a booking has all of its time to itsite. The whole span is checked,
+/// because the booking may have been shortened since the caller read it.
+fn has_its_time(site: &Site, guard: &Claim, old_end: Timestamp, until: Timestamp) -> Result<bool> {
+    let host = Host { now: Timestamp::now(), ..Host::default() };
+    let is_capped = !guard.owner.is_root() && until > old_end;
+    let cap = site.config.max_gpus_per_user.filter(|_| is_capped);
+    let mut excess = None;
+    let is_alone = verify(site, guard, &host, |guard, others| {
+        let Claim { owner, devices, started, .. } = guard;
+        excess = cap.and_then(|most| beyond(most, others, *owner, devices, old_end..until));
+        clashing(others, guard, *started..until).next().is_none()
+    })?;
+    if let Some(why) = excess {
+        bail!("{why}; ask for less");
     }
+    Ok(is_alone)
 }
 
 fn stamp_all(files: &[(File, Folder)], id: &ClaimId, until: Timestamp) -> Result<bool> {

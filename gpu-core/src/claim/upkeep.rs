@@ -1,7 +1,8 @@
 //! What the keeper of a lock claim does every two seconds.
 
-use super::{CONFIRMED, OwnClaim, stamp};
-use crate::ledger::claims::is_confirmed;
+use super::own::{OwnClaim, record, stamp};
+use super::publish::write_claim;
+use crate::ledger::claims::{CONFIRMED, is_confirmed};
 use crate::model::{Account, Inventory};
 use crate::policy::verify::overlapping;
 use crate::site::Site;
@@ -19,41 +20,39 @@ pub enum Upkeep {
     Released,
 }
 
-impl Site {
-    /// Notes that a lock claim is still held, and puts its file back if it has been deleted.
-    pub fn keep_up(&self, own: &mut OwnClaim) -> Result<Upkeep> {
-        // This comes first, since a checkpoint after the release would open the claim again in history.
-        if !is_confirmed(&own.file.metadata()?) {
-            return Ok(Upkeep::Released);
-        }
-        let now = Timestamp::now();
-        if now.duration_since(own.recorded) >= CHECKPOINT {
-            own.recorded = now;
-            self.record(&own.claim, now, Account { peak: own.account.peak, ..Account::default() });
-        }
-        let is_deleted = file::is_deleted(&own.file);
-        if is_deleted {
-            self.republish(own)
-                .with_context(|| format!("the file of claim {} has vanished", own.claim.id))?;
-        }
-        // If we are killed, this is how history learns about when the claim ended.
-        let _ = stamp(&own.file, own.clock, Timestamp::now());
-        Ok(if is_deleted { Upkeep::Republished } else { Upkeep::Intact })
+/// Notes that a lock claim is still held, and puts its file back if it has been deleted.
+pub fn keep_up(site: &Site, own: &mut OwnClaim) -> Result<Upkeep> {
+    // This comes first, since a checkpoint after the release would open the claim again in history.
+    if !is_confirmed(&own.file.metadata()?) {
+        return Ok(Upkeep::Released);
     }
+    let now = Timestamp::now();
+    if now.duration_since(own.recorded) >= CHECKPOINT {
+        own.recorded = now;
+        record(site, &own.claim, now, Account { peak: own.account.peak, ..Account::default() });
+    }
+    let is_deleted = file::is_deleted(&own.file);
+    if is_deleted {
+        republish(site, own)
+            .with_context(|| format!("the file of claim {} has vanished", own.claim.id))?;
+    }
+    // If we are killed, this is how history learns about when the claim ended.
+    let _ = stamp(&own.file, own.clock, Timestamp::now());
+    Ok(if is_deleted { Upkeep::Republished } else { Upkeep::Intact })
+}
 
-    fn republish(&self, own: &mut OwnClaim) -> Result<()> {
-        own.limit();
-        let mut stored = own.claim.clone();
-        stored.timing.limit = own.stored_limit;
-        let (file, folder) = self.write_claim(&stored, own.clock, CONFIRMED)?;
-        lock::release(&own.file);
-        (own.file, own.folder) = (file, folder);
-        // Like any claim that is published, it may have raced. But its job is already running, so
-        // it cannot withdraw, and all that we can do is to find out.
-        let now = Timestamp::now();
-        let claims = self.ledger.all_claims(now)?.unwrap_or_default();
-        let host = self.host_of_claims(claims, Inventory::default(), now);
-        own.overlaps = overlapping(&host, &own.claim);
-        Ok(())
-    }
+fn republish(site: &Site, own: &mut OwnClaim) -> Result<()> {
+    own.limit();
+    let mut stored = own.claim.clone();
+    stored.timing.limit = own.stored_limit;
+    let (file, folder) = write_claim(site, &stored, own.clock, CONFIRMED)?;
+    lock::release(&own.file);
+    (own.file, own.folder) = (file, folder);
+    // Like any claim that is published, it may have raced. But its job is already running, so
+    // it cannot withdraw, and all that we can do is to find out.
+    let now = Timestamp::now();
+    let claims = site.ledger.all_claims(now)?.unwrap_or_default();
+    let host = site.host_of_claims(claims, Inventory::default(), now);
+    own.overlaps = overlapping(&host, &own.claim);
+    Ok(())
 }

@@ -286,7 +286,7 @@ impl Waiter<'_> {
             read.devices
                 .retain(|device| self.readings.is_read(&self.site.probe, device, round.began));
             let guessed = std::mem::replace(&mut host.gpus, read);
-            self.site.sweep(host);
+            crate::claim::sweep(self.site, host);
             host.gpus = guessed;
         }
     }

@@ -320,9 +320,9 @@ impl<'a> Waiter<'a> {
             (self.place.ticket.request(), between(self.arrival, Timestamp::now()));
         let claim =
             claim::draft(self.id.clone(), self.ask, purpose, request, grant, &host.gpus, waited);
-        match self.site.take(claim, purpose.lease, request, &host) {
+        match crate::claim::take(self.site, claim, purpose.lease, request, &host) {
             Ok(Some(own)) if self.place.is_cancelled() => {
-                self.site.finish(own);
+                crate::claim::finish(self.site, own);
                 return Err(Cancelled.into());
             }
             Ok(Some(own)) => {

@@ -27,7 +27,8 @@ impl Avoid {
         if *self == Self::default() {
             return Ok(());
         }
-        let host = site.survey_for(&ask.selection, ask.deadline)?;
+        let gpus = site.gpus_for(&ask.selection, ask.deadline)?;
+        let host = site.survey(gpus)?;
         for device in &self.dropped {
             exclude(ask, device, &host, 1);
         }

@@ -10,10 +10,10 @@ use anyhow::{Context, Result, bail};
 use gpu_core::batch_log::Roster;
 use gpu_core::model::{Host, Inventory};
 use gpu_core::policy::resolve;
-use gpu_core::site::Site;
+use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::Uid;
-use jiff::Timestamp;
 use std::collections::HashMap;
+use std::time::Instant;
 
 #[derive(Default)]
 pub struct Checked {
@@ -81,13 +81,13 @@ impl Checked {
             selection.terms.caps.extend(common.cap);
             resolve(&selection, host).err()
         };
-        let (all, listed) = (classes.len(), site.survey_with(gpus.clone(), Timestamp::now())?);
+        let (all, listed) = (classes.len(), site.survey(Gpus::AsOf(gpus.clone(), Instant::now()))?);
         classes.retain(|(task, _)| refusal(task, &listed).is_some());
         if classes.is_empty() {
             return Ok(Hopeless::default());
         }
         // A request is refused only on a reading of every GPU, which most batches are spared.
-        let host = site.survey(common.deadline)?;
+        let host = site.survey(Gpus::Read(common.deadline))?;
         let describe = |(task, count): &(Task, usize)| {
             let others = if *count > 1 { format!(" and {} like it", count - 1) } else { "".into() };
             Some(format!("{}{others} cannot run here: {:#}", task.title(), refusal(task, &host)?))

@@ -43,7 +43,7 @@ use gpu_core::cli;
 use gpu_core::cli::select::ListArg;
 use gpu_core::config::Config;
 use gpu_core::model::{Cap, Fingerprint};
-use gpu_core::site::Site;
+use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::{Uid, new_id};
 use input::Input;
 use journal::Journal;
@@ -125,7 +125,7 @@ fn prepare(
     site.probe.share();
     let selection = args.select.ask(&common.config, Uid::effective())?.selection;
     if selection.parent_tag.is_some() {
-        gpu_core::policy::check_named_parent(&selection, &site.survey_claims()?)?;
+        gpu_core::policy::check_named_parent(&selection, &site.survey(Gpus::Skip)?)?;
     }
     let (gpus, hopeless) = if site.is_on_hold_for(&selection)? {
         // The driver is left alone, and each line is checked when the hold is lifted.

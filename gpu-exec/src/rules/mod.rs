@@ -14,7 +14,7 @@ mod offence;
 
 use gpu_core::cli;
 use gpu_core::model::{Cause, Claim, Index, Inventory};
-use gpu_core::site::Site;
+use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
 use harm::Arrivals;
@@ -98,7 +98,7 @@ impl Watchdog {
             return false;
         }
         self.share_due = Deadline::after(READ_EVERY);
-        site.survey_claims().is_ok_and(|host| harm::has_neighbour(claim, &host))
+        site.survey(Gpus::Skip).is_ok_and(|host| harm::has_neighbour(claim, &host))
     }
 
     /// Puts off the next look by the usual time.

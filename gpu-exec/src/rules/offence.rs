@@ -7,13 +7,13 @@
 use super::harm::{self, Arrivals, CONTEXT, Presence};
 use gpu_core::claim::keeper;
 use gpu_core::model::{Cause, Claim, ClaimId, Device, Host, Index, Inventory, Mib};
-use gpu_core::site::Site;
+use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::process::{Identity, ProcessId};
 use gpu_core::sys::text::join;
 use gpu_core::sys::{Uid, user};
-use jiff::Timestamp;
 use std::collections::BTreeSet;
 use std::fmt;
+use std::time::Instant;
 
 pub enum Offence {
     /// The variable is the one that should have kept the job off these devices.
@@ -158,7 +158,7 @@ pub fn find(
     if suspect.is_empty() {
         return Vec::new();
     }
-    let Ok(host) = site.survey_with(gpus.clone(), Timestamp::now()) else { return Vec::new() };
+    let Ok(host) = site.survey(Gpus::AsOf(gpus.clone(), Instant::now())) else { return Vec::new() };
     // If our claim's file has been deleted, those of the job's other claims may have been too.
     let Some(claim) = host.claim(&claim.id) else { return Vec::new() };
 

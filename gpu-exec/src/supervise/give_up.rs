@@ -3,6 +3,7 @@
 
 use super::Supervisor;
 use crate::allowance::longest_run;
+use gpu_core::claim;
 use gpu_core::model::Cause;
 use gpu_core::sys::Signal;
 use gpu_core::sys::signal::Signals;
@@ -48,7 +49,7 @@ impl Supervisor<'_> {
 
     pub(super) fn listen_for_requests(&mut self) {
         if self.asked_by.is_none() {
-            self.asked_by = self.site.who_needs_the_devices(self.held);
+            self.asked_by = claim::who_needs_the_devices(self.site, self.held);
         }
     }
 

@@ -7,14 +7,14 @@ use crate::{claims, devices, procs, queue};
 use anyhow::Result;
 use console::Style;
 use gpu_core::model::Host;
-use gpu_core::site::Site;
+use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::host_name;
 use gpu_core::sys::terminal::WindowSize;
 use gpu_core::sys::text::{join, printable};
 use gpu_core::table::{Table, cut, has_colour};
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 pub struct Frame {
     host: Host,
@@ -46,7 +46,7 @@ impl Frame {
             listings.retain(|listing| matches!(listing, Listing::Claims | Listing::Queue));
             Default::default()
         });
-        let host = confirmed(site.survey_with(gpus, Timestamp::now())?);
+        let host = confirmed(site.survey(Gpus::AsOf(gpus, Instant::now()))?);
         if args.table == Listing::Procs {
             warnings.extend(procs::left_out(&host));
         }

@@ -16,7 +16,7 @@ pub use find::{has_lock, pid_in_charge};
 pub(crate) use find::{holders_of, supervisor_of};
 pub use stamp::Stamper;
 
-use super::{OwnClaim, Upkeep};
+use super::{OwnClaim, Upkeep, finish, keep_up};
 use crate::ledger::bell::Bell;
 use crate::model::ClaimId;
 use crate::site::Site;
@@ -46,9 +46,9 @@ pub fn detach(
     let keep = held.descriptors();
     let keep_claim = || {
         while !ends_by(Deadline::after(UPKEEP))
-            && !matches!(site.keep_up(&mut held), Ok(Upkeep::Released))
+            && !matches!(keep_up(site, &mut held), Ok(Upkeep::Released))
         {}
-        site.finish(held);
+        finish(site, held);
     };
     // SAFETY: gpu-claim has no thread that takes a lock, and the claim's descriptors are kept.
     unsafe { start(PROCESS_NAME, &keep, keep_claim) }.map(drop)

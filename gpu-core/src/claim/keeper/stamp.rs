@@ -1,6 +1,6 @@
 //! Noting that a lock claim is still alive, without keeping it alive.
 
-use crate::claim::{OwnClaim, limit, stamp};
+use crate::claim::own::{OwnClaim, reread, stamp};
 use crate::ledger::cancel_flag;
 use crate::model::ClockSetting;
 use crate::sys::lock;
@@ -35,7 +35,7 @@ impl Stamper {
     /// When the job is to be told to end, as the file now has it.
     pub fn limit(&self) -> Option<Timestamp> {
         let mut stored = self.stored_limit.get();
-        let limit = limit::reread(&self.file, self.clock, &mut stored);
+        let limit = reread(&self.file, self.clock, &mut stored);
         self.stored_limit.set(stored);
         limit
     }

@@ -2,6 +2,7 @@
 
 use super::Runner;
 use crate::batch::task::Task;
+use gpu_core::claim;
 use gpu_core::ledger::CancelledLines;
 use gpu_core::model::{Claim, ClaimId};
 use gpu_core::sys::{Signal, Uid};
@@ -71,6 +72,9 @@ impl Runner {
     /// Returns whether the job has been told.
     fn cancel_job(&self, id: &ClaimId, claims: &[Claim]) -> bool {
         let is_ours = |claim: &&Claim| claim.id == *id && claim.owner == Uid::effective();
-        claims.iter().find(is_ours).is_some_and(|claim| self.site.cancel_job(claim).is_ok())
+        claims
+            .iter()
+            .find(is_ours)
+            .is_some_and(|claim| claim::cancel_job(&self.site, claim).is_ok())
     }
 }
