@@ -3,6 +3,7 @@
 use anyhow::{Error, Result, ensure};
 use gpu_core::config::{Config, duration_with_unit, positive_long_duration};
 use gpu_core::model::{Claim, between, show_duration};
+use gpu_core::policy::limits::lease_length;
 use gpu_core::sys::Uid;
 use jiff::Timestamp;
 use std::str::FromStr;
@@ -42,18 +43,7 @@ impl Length {
 
 /// How long a lease is to last from now. `max_lease` binds everybody but root.
 pub fn span(asked: Option<Duration>, config: &Config) -> Result<Duration> {
-    let most = match config.max_lease {
-        Some(most) if !Uid::effective().is_root() => most,
-        _ => Duration::MAX,
-    };
-    let span = asked.unwrap_or(config.startup_time.min(most));
-    ensure!(
-        span <= most,
-        "asked for {}, but this host's max_lease is {}; ask for less, or use gpu-exec",
-        show_duration(span),
-        show_duration(most)
-    );
-    Ok(span)
+    lease_length(asked, Uid::effective(), config)
 }
 
 /// What is left of a lease. A booking has all of its time until it begins.

@@ -4,11 +4,12 @@ use crate::lease::{self, Length};
 use crate::mode::Renew;
 use crate::named::{self, Found};
 use crate::{batches, show};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use gpu_core::claim;
 use gpu_core::cli;
 use gpu_core::config::Config;
-use gpu_core::model::{Claim, Host, Kind, Origin, between, show_duration};
+use gpu_core::model::{Claim, Host, Kind, Origin, between};
+use gpu_core::policy::limits::check_new_limit;
 use gpu_core::policy::{Conflict, renewal_conflict};
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::clock::show_time;
@@ -137,8 +138,6 @@ fn end_of_lease(lease: &Claim, length: Option<Length>, config: &Config) -> Resul
     Ok(if asked.is_some() { until } else { until.max(lease.stamp) })
 }
 
-/// As in gpu-exec, `max_timeout` bounds a job's whole run, with any grace beyond `max_grace`, and
-/// binds neither root nor a pre-emptible job. A limit can always be lowered.
 fn limit_of_job(job: &Claim, length: Option<Length>, config: &Config) -> Result<Timestamp> {
     let id = &job.id;
     let until = match length {
@@ -150,21 +149,7 @@ fn limit_of_job(job: &Claim, length: Option<Length>, config: &Config) -> Result<
             job.end().with_context(advice)?.saturating_add(more)?
         }
     };
-    if let Some(most) = config.max_timeout
-        && !Uid::effective().is_root()
-        && !job.timing.preemptible
-        && job.end().is_some_and(|end| until > end)
-    {
-        let overtime = job.timing.grace.unwrap_or_default().saturating_sub(config.max_grace);
-        let run = between(job.started, until).saturating_add(overtime);
-        // A job's limit counts from a moment after its claim began, so only whole seconds count.
-        ensure!(
-            run.as_secs() <= most.as_secs(),
-            "the job would run for {}, but this host's max_timeout is {}; ask for less, or ask root",
-            show_duration(run),
-            show_duration(most)
-        );
-    }
+    check_new_limit(job, until, Uid::effective(), config)?;
     Ok(until)
 }
 

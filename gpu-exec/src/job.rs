@@ -5,7 +5,7 @@
 //! claim. Otherwise, if a caller is waiting, it forks a keeper. That takes over the claim and the
 //! time limit, so that the caller gets the command's status at once.
 
-use crate::allowance::Allowance;
+use crate::allowance;
 use crate::args::Args;
 use crate::chores::Chores;
 use crate::command::{WarnBeforeWaiting, warn_of_a_bad_script};
@@ -23,6 +23,7 @@ use anyhow::{Result, bail};
 use gpu_core::claim::{self, OwnClaim, keeper};
 use gpu_core::cli;
 use gpu_core::model::{Cause, Claim, ClaimId, Host, Label, Mib, Origin, between, show_duration};
+use gpu_core::policy::limits::Limits;
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::signal::Signals;
@@ -43,7 +44,7 @@ pub struct Job<'a> {
     /// What others see of the command.
     pub name: Option<String>,
     pub ask: &'a WaitSpec,
-    pub allowance: &'a Allowance,
+    pub allowance: &'a Limits,
     pub args: &'a Args,
     /// Where the command's output goes, if not where ours does.
     pub log: Option<&'a JobLog>,
@@ -72,11 +73,17 @@ pub fn run_id(job: &ClaimId, earlier_runs: usize) -> ClaimId {
 }
 
 /// Puts the job's limits into its request. `--deadline` runs from this call.
-pub fn plan(site: &mut Site, ask: &mut WaitSpec, args: &Args) -> Result<Allowance> {
+pub fn plan(site: &mut Site, ask: &mut WaitSpec, args: &Args) -> Result<Limits> {
     // Only the default depends on nesting, so most launches are spared this look at the claims.
     let is_nested = site.config.default_timeout.is_some() && is_nested(site, ask)?;
-    let allowance = Allowance::of(args, &site.config, is_nested)?;
-    allowance.announce(args, &mut ask.selection.terms.timing);
+    let allowance = allowance::limits(args, &site.config, is_nested)?;
+    let timing = &mut ask.selection.terms.timing;
+    timing.limit = allowance.limit;
+    timing.grace = allowance.grace;
+    // A batch has put its own deadline there.
+    timing.deadline = timing.deadline.into_iter().chain(allowance::deadline_from_now(args)).min();
+    timing.preemptible = args.preemptible;
+    timing.first = args.first;
     ask.deadline = limit(args.deadline).min(ask.deadline);
     ask.quiet = args.quiet;
     Ok(allowance)

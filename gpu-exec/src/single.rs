@@ -3,7 +3,6 @@
 //! With `--requeue` the command waits again each time that it is pre-empted. Its second run has the
 //! ID with `-2` added, and so on, and the plain ID names them all.
 
-use crate::allowance::Allowance;
 use crate::args::Args;
 use crate::detach::{self, Caller, Side};
 use crate::job::{self, Job, Report};
@@ -15,6 +14,7 @@ use anyhow::Result;
 use gpu_core::cli;
 use gpu_core::config::Config;
 use gpu_core::model::{Cause, Claim, ClaimId, between};
+use gpu_core::policy::limits::Limits;
 use gpu_core::site::Site;
 use gpu_core::sys::{Uid, new_id, user};
 use gpu_core::wait::{Event, Listener, WaitSpec};
@@ -26,7 +26,7 @@ struct Single {
     id: ClaimId,
     args: Args,
     ask: WaitSpec,
-    allowance: Allowance,
+    allowance: Limits,
     site: Site,
     log: Option<JobLog>,
     /// Whoever gave `--detach`.

@@ -9,6 +9,7 @@ mod fit;
 pub(crate) mod fixtures;
 pub(crate) mod forecast;
 pub(crate) mod keep;
+pub mod limits;
 mod memory;
 pub(crate) mod nesting;
 pub(crate) mod order;

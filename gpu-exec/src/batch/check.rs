@@ -40,7 +40,8 @@ pub fn lines(input: &mut Input, args: &Args, common: &Common) -> Result<Checked>
     input.check(|line| {
         let Some(task) = parser.parse(line)? else { return Ok(false) };
         if common.config.max_timeout.is_some() {
-            allowance::check(&task.args()?, &common.config)
+            allowance::limits(&task.args()?, &common.config, false)
+                .map(drop)
                 .with_context(|| format!("line {}", task.line))?;
         }
         if args.log_dir.is_some() {

@@ -73,7 +73,7 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
     {
         *list = ListArg::Given(list.read()?);
     }
-    allowance::check(&args, &config)?;
+    allowance::limits(&args, &config, false)?;
     let id = new_id();
     if args.detach && args.log_dir.is_none() {
         args.log_dir = Some(log::default_folder()?.join(id.as_str()));

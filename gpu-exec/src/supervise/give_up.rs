@@ -2,11 +2,11 @@
 //! asked to yield.
 
 use super::Supervisor;
-use crate::allowance::longest_run;
 use gpu_core::claim;
 use gpu_core::model::Cause;
-use gpu_core::sys::Signal;
+use gpu_core::policy::limits::longest_run;
 use gpu_core::sys::signal::Signals;
+use gpu_core::sys::{Signal, Uid};
 
 impl Supervisor<'_> {
     /// Whether the job has to give up its devices, because it was asked to or its time is up.
@@ -36,7 +36,8 @@ impl Supervisor<'_> {
             self.follow_limit();
         }
         if self.countdown.warning_due.passed() {
-            self.countdown.warn(&self.held.claim, longest_run(self.args, &self.site.config));
+            let most = longest_run(Uid::effective(), self.args.preemptible, &self.site.config);
+            self.countdown.warn(&self.held.claim, most);
         }
     }
 
