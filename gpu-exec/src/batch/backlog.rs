@@ -3,12 +3,12 @@
 use super::inputs;
 use super::journal::Journal;
 use super::tally::Tally;
-use super::task::{Class, Task};
+use super::task::{Class, Order, Task};
 use anyhow::Result;
 use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
 use jiff::Timestamp;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 /// A line that asks for less may pass this many that must wait.
@@ -22,6 +22,9 @@ pub struct Backlog {
     /// Tasks that an earlier run started, and that may still be running.
     pub inherited: Vec<Task>,
     next_check: Deadline,
+    /// When a script's job last succeeded, for each stage from which on the lines come after it.
+    /// Their own results must be newer, as in make(1).
+    results: BTreeMap<usize, Timestamp>,
 }
 
 impl Backlog {
@@ -32,6 +35,7 @@ impl Backlog {
             pending: VecDeque::new(),
             inherited: Vec::new(),
             next_check: Deadline::after(Duration::ZERO),
+            results: BTreeMap::new(),
         }
     }
 
@@ -39,53 +43,91 @@ impl Backlog {
         self.pending.len() + self.inherited.len()
     }
 
-    /// Returns whether the task will run though the journal says that it has succeeded.
-    pub fn admit(&mut self, task: Task, tally: &mut Tally) -> bool {
+    pub fn admit(&mut self, task: Task, tally: &mut Tally) {
         let last = self.journal.as_ref().and_then(|journal| journal.last(&task));
-        let status = last.map(|known| known.status);
-        if status == Some(None) {
+        if last.is_some_and(|known| known.status.is_none()) {
             self.inherited.push(task);
-        } else if !self.skip(&task, tally) {
+        } else if task.order != Order::Any || !self.skip(&task, tally) {
+            // A script's line is judged only in its turn, when the lines above it have run.
             self.pending.push_back(task);
-            return status == Some(Some(0));
         }
-        false
     }
 
     /// Counts the task as done, if `--resume` allows that.
-    fn skip(&self, task: &Task, tally: &mut Tally) -> bool {
+    fn skip(&mut self, task: &Task, tally: &mut Tally) -> bool {
         let last = self.journal.as_ref().and_then(|journal| journal.last(task));
         let Some(done) = last.filter(|last| self.resume && last.status == Some(0)) else {
             return false;
         };
-        if let Some(change) = done.inputs.as_ref().and_then(|it| inputs::change(task, it)) {
+        let mut change = done.inputs.as_ref().and_then(|it| inputs::change(task, it));
+        if self.results.range(..=task.stage).any(|(_, time)| *time > done.time) {
+            change = Some("the result of a job above it".into());
+        }
+        if let Some(change) = change {
             tally.warn_once(&format!(
                 "running again what has succeeded, since {change} has changed"
             ));
             return false;
         }
+        // A run that recorded no inputs kept no order either.
+        if done.inputs.is_some() {
+            self.note_result(task, done.time);
+        }
         tally.skipped += 1;
         true
     }
 
-    /// Takes out the first task that is of none of these classes, and that no other holds back.
-    /// `under_way` has the tasks that have been taken out, and whether each has started.
-    pub fn next_unlike(&mut self, classes: &[Class], under_way: &[(&Task, bool)]) -> Option<Task> {
+    /// Takes note that a task has succeeded.
+    pub fn note_result(&mut self, task: &Task, time: Timestamp) {
+        let stage = match task.order {
+            Order::Foreground if task.needs_claim => task.stage,
+            Order::Background if task.needs_claim => task.stage + 1,
+            _ => return,
+        };
+        let latest = self.results.entry(stage).or_insert(time);
+        *latest = time.max(*latest);
+    }
+
+    /// Takes out the first task that is to run now, and is of none of these classes. `under_way` has
+    /// the tasks that have been taken out, and whether each has started.
+    pub fn next_unlike(
+        &mut self,
+        classes: &[Class],
+        under_way: &[(&Task, bool)],
+        tally: &mut Tally,
+    ) -> Option<Task> {
+        loop {
+            let task = self.pending.remove(self.first_due(classes, under_way)?)?;
+            if task.earlier_runs() > 0 || !self.skip(&task, tally) {
+                return Some(task);
+            }
+        }
+    }
+
+    fn first_due(&self, classes: &[Class], under_way: &[(&Task, bool)]) -> Option<usize> {
         let pending = self.pending.iter().map(|task| (task, false));
         let inherited = self.inherited.iter().map(|task| (task, true));
         let mut stage = usize::MAX;
-        let mut last_line = usize::MAX;
+        // In a script, all wait for the end of a job without `&`, and that waits for the start of
+        // those above it.
+        let mut foreground = usize::MAX;
+        let mut unstarted = usize::MAX;
         for (task, has_started) in pending.chain(inherited).chain(under_way.iter().copied()) {
             stage = stage.min(task.stage);
-            if task.holds_the_script(has_started) {
-                last_line = last_line.min(task.line);
+            match task.order {
+                Order::Foreground => foreground = foreground.min(task.line),
+                Order::Background if !has_started && task.earlier_runs() == 0 => {
+                    unstarted = unstarted.min(task.line)
+                }
+                _ => {}
             }
         }
+        let last_line = if unstarted < foreground { foreground - 1 } else { foreground };
         let pending = self.pending.iter().enumerate();
         let due = pending.filter(|(_, task)| task.stage == stage && task.line <= last_line);
         let (position, _) =
             due.take(LOOK_AHEAD).find(|(_, task)| !classes.contains(&task.class))?;
-        self.pending.remove(position)
+        Some(position)
     }
 
     /// Takes back the tasks whose earlier copy has ended.
@@ -101,9 +143,7 @@ impl Backlog {
         self.inherited = running;
         journal.catch_up()?;
         for task in ended.into_iter().rev() {
-            if !self.skip(&task, tally) {
-                self.pending.push_front(task);
-            }
+            self.pending.push_front(task);
         }
         if !self.inherited.is_empty() {
             tally.await_earlier_run(self.inherited.len());

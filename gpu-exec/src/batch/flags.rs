@@ -92,7 +92,7 @@ pub fn split(line: &[u8]) -> Result<(Vec<OsString>, &[u8])> {
     let found =
         marks.find_map(|at| Some((shlex::bytes::split(&line[..at])?, line[at + 2..].trim_ascii())));
     let (flags, command) =
-        found.context("it starts with a flag, but has no ` -- `; put that before the command")?;
+        found.context("it starts with a flag, but has no ` -- `; put that before the command, or a backslash on the line above")?;
     ensure!(!command.is_empty(), "no command after ` -- `; add one");
     Ok((flags.into_iter().map(OsString::from_vec).collect(), command))
 }

@@ -17,8 +17,8 @@ gpu_exec_source() {
 }
 
 gpu_exec_part() {
-    set -- "$?"
-    [ "$1" = 0 ] || [ "$1" = 141 ] || echo "failed $1" >>"$gpu_exec_notes"
+    set -- "$1" "$?"
+    [ "$2" = 0 ] || [ "$2" = 141 ] || echo "$1 $2" >>"$gpu_exec_notes"
 } 2>/dev/null
 
 gpu_exec_state() {
@@ -32,10 +32,10 @@ gpu_exec_end() {
         exit 125
     fi
     while IFS=' ' read -r gpu_exec_kind gpu_exec_status; do
-        if [ "$gpu_exec_kind $1" = 'failed 0' ]; then
-            set -- "$gpu_exec_status"
-            case $- in *e*) exit "$1" ;; esac
-        fi
+        case "$gpu_exec_kind $1 $-" in
+        'crashed 0 '*e*) exit "$gpu_exec_status" ;;
+        'crashed 0 '* | 'failed 0 '*) set -- "$gpu_exec_status" ;;
+        esac
     done <"$gpu_exec_notes"
     echo end >>"$gpu_exec_notes"
     exit "$1"

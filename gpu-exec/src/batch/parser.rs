@@ -3,7 +3,7 @@
 use super::flags::{self, BatchFlags, LineFlags};
 use super::grammar::syntax::{self, Part};
 use super::grammar::variables::{self, Variables};
-use super::grammar::{Style, job, set_up};
+use super::grammar::{Style, job, set_up, sourced};
 use super::lines::Line;
 use super::program::{Program, Reach};
 use super::set_up::SetUp;
@@ -39,6 +39,7 @@ pub struct Parser {
     exit_line: Option<usize>,
     /// The first line since the last job that has sourced a file.
     unused_source: Option<usize>,
+    has_moved: bool,
     gpu_jobs: usize,
     has_background: bool,
     has_scheduler_comments: bool,
@@ -67,6 +68,7 @@ impl Parser {
             devices: None,
             exit_line: None,
             unused_source: None,
+            has_moved: false,
             gpu_jobs: 0,
             has_background: false,
             has_scheduler_comments: false,
@@ -151,9 +153,16 @@ impl Parser {
     fn read_comment(&mut self, line: usize, text: &str) -> Result<()> {
         self.has_scheduler_comments |=
             ["#SBATCH", "#PBS", "#BSUB", "#$ -"].iter().any(|start| text.starts_with(start));
-        let Some(interpreter) = text.strip_prefix("#!").filter(|_| line == 1) else {
+        let is_early = self.style == Style::List && self.repeats.is_empty();
+        let Some(interpreter) =
+            text.strip_prefix("#!").filter(|it| line == 1 || (is_early && it.contains("/bin/")))
+        else {
             return Ok(());
         };
+        ensure!(
+            line == 1,
+            "#! makes a script only on the first line; move it there, or take it out"
+        );
         self.style = Style::Script;
         let names = interpreter.split_whitespace().filter_map(|word| word.rsplit('/').next());
         let mut words = names.skip_while(|word| ["env", "-S"].contains(word));
@@ -219,10 +228,21 @@ impl Parser {
     fn read_set_up(&mut self, line: usize, text: &[u8], parts: &[Part]) -> Result<()> {
         variables::check_parameters(parts, self.style, false)?;
         self.variables.note_set_up(parts)?;
+        ensure!(
+            self.style == Style::List || !set_up::may_stay_put(parts),
+            "its `cd` could fail for one later line and not for another; write a plain `cd`"
+        );
         for Part { command, .. } in parts {
             set_up::check_steady(command)?;
-            if command.is("source .") {
+            if let [b"source" | b".", file, ..] = command.words[..] {
                 self.unused_source.get_or_insert(line);
+                // After a `cd`, that name is another file's.
+                if file.starts_with(b"/") || !self.has_moved {
+                    sourced::check(file)?;
+                }
+            }
+            if command.is("cd pushd") {
+                self.has_moved = true;
             }
             if command.is("unset")
                 && self.vendor.choosing_variables().iter().any(|it| command.has(it))
@@ -289,7 +309,8 @@ impl Parser {
             Order::Foreground => Reach::LaterLines(self.variables.lost()),
             Order::Any | Order::Background => Reach::Nobody,
         };
-        let text = background.unwrap_or_else(|| text.clone());
+        let condition = job::as_condition(&text, &parts).filter(|_| order == Order::Foreground);
+        let text = background.or(condition).unwrap_or_else(|| text.clone());
         let program = Program { set_up: self.set_up.steps(), line, text, reach };
         Ok(Job { program, order, is_chore: job::is_chore(&parts), devices, inherited })
     }
@@ -355,7 +376,8 @@ pub fn ways_out(args: &Args) -> String {
     let script = script_and_arguments(args);
     format!(
         "Or leave the script to bash: `gpu-exec bash {script}` runs it on one claim; to spread it, \
-         write each job in it as `gpu-exec … &`, follow them with `wait`, and run `bash {script}`"
+         put gpu-exec before each job in it (`gpu-exec … &` and then `wait`, for those that need no \
+         other) and run `bash {script}`"
     )
 }
 

@@ -5,11 +5,13 @@
 //!
 //! - `sourced PATH` before it reads a file, so that `--resume` can tell when that has changed;
 //! - `failed STATUS` from a part of a pipe that is not its last. Unlike `pipefail`, that leaves the
-//!   line to take the course that it would in bash, and can overlook SIGPIPE;
+//!   line to take the course that it would in bash, and can overlook SIGPIPE. It is
+//!   `crashed STATUS` if it is also to stop a script under `set -e`;
 //! - `end` once it has come to the end of the line. Bash would have gone on to the next, so a script
 //!   stops where this is missing, whether by `set -e`, `|| exit` or a signal.
 
-use super::grammar::{set_up, syntax};
+use super::grammar::syntax::{self, Block};
+use super::grammar::{job, set_up};
 use super::lines::LONGEST_LINE;
 use super::set_up::Step;
 use crate::shell;
@@ -166,11 +168,15 @@ fn with_reports(text: &[u8]) -> Vec<u8> {
     // A line that ends in `|| true` has said that no failure matters.
     let forgives =
         parts.last().is_some_and(|last| last.follows == "||" && last.command.is(": true"));
+    // `set -e` would not stop at a failure that the line tests for, or at one of `ls | wc -l`.
+    let is_tested =
+        parts.iter().any(|part| part.follows == "||" || part.within.contains(&Block::If));
+    let kind = if is_tested || job::is_chore(&parts) { "failed" } else { "crashed" };
     let mut insertions: Vec<(usize, Vec<u8>)> = Vec::new();
     for part in &parts {
         let mut openings = Vec::new();
         if part.command.operator.starts_with('|') && part.command.operator != "||" && !forgives {
-            openings.push(b" { trap gpu_exec_part EXIT; ".to_vec());
+            openings.push(format!(" {{ trap 'gpu_exec_part {kind}' EXIT; ").into_bytes());
         }
         if let [b"source" | b".", file, ..] = part.command.words[..]
             && !file.starts_with(b"<(")

@@ -122,15 +122,6 @@ impl Task {
         self.retried as usize + self.restarts as usize
     }
 
-    /// Whether the lines below this one have to wait for it.
-    pub fn holds_the_script(&self, has_started: bool) -> bool {
-        match self.order {
-            Order::Any => false,
-            Order::Background => !has_started && self.earlier_runs() == 0,
-            Order::Foreground => true,
-        }
-    }
-
     pub fn args(&self) -> Result<Args> {
         let mut args = if self.flags.is_empty() {
             self.batch.args.clone()

@@ -46,7 +46,19 @@ const KINDS: &[(&str, &str, &str, &str)] = &[
     ("nohup setsid -f train a", "detaches its job", "nohup train a", "a"),
     ("G=1\nCUDA_VISIBLE_DEVICES=$G train a", "written out", "CUDA_VISIBLE_DEVICES=1 train a", "a"),
     ("-n 2 -- CUDA_VISIBLE_DEVICES=0,1 train a", "keep the flags", "-n 2 -- train a", "a"),
-    (". ./job.sh", "start it with `-- `", "-- . ./job.sh", "sourced"),
+    (". ./job.sh\ntrain a", "runs a program", "-- . ./job.sh\ntrain a", "a,sourced"),
+    (". ./stamp.sh\ntrain $A", "export that", "train $GIVEN", "given"),
+    ("#!/bin/sh\ncd out || true\ntrain a", "a plain `cd`", "#!/bin/sh\ncd out\ntrain a", "a"),
+    ("# Mine\n#!/bin/sh\ntrain a", "move it there", "#!/bin/sh\n# Mine\ntrain a", "a"),
+    ("train a\n--lr 1", "a backslash on the line above", "train a \\\n--lr 1", "a --lr 1"),
+    ("C='train a'\neval $C", "put the line in ( )", "C='train a'\n(eval $C)", "a"),
+    (
+        "i=0\ntrain $((++i))\ntrain $((++i))",
+        "on a line of its own",
+        "i=1\ntrain $i\ni=$((i+1))\ntrain $i",
+        "1,2",
+    ),
+    (". \"$PWD/job.sh\"", "start it with `-- `", "-- . ./job.sh", "sourced"),
 ];
 
 fn host_with_train() -> Rig {
@@ -62,7 +74,7 @@ fn take_log(rig: &Rig) -> String {
 #[test]
 fn each_kind_of_bad_line_is_refused_with_advice_that_works() {
     let rig = host_with_train();
-    rig.ok("mkdir out; touch out/in; echo 'train sourced' >job.sh");
+    rig.ok("mkdir out; touch out/in; echo 'train sourced' >job.sh; echo 'A=$(date)' >stamp.sh");
     for (bad, cause, mended, logged) in KINDS {
         let end = rig.batch("--log-dir logs", bad).finish();
         assert!(!rig.path("work/log").exists() && !rig.path("work/logs").exists(), "{bad}");

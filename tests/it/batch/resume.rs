@@ -126,3 +126,22 @@ fn a_line_runs_again_once_its_variables_its_sourced_files_or_its_folder_have_cha
     assert!(resume("LR=2 SEED=2; echo A=2 >own.sh", one).contains("/own.sh has changed"));
     resume("LR=2 SEED=2; cd other", "3 succeeded, 0 failed");
 }
+
+#[test]
+fn a_resumed_script_runs_again_what_comes_after_a_job_that_it_reruns() {
+    let rig = host(2);
+    rig.script("step", "echo $1 >>started; [ $1 != fit ] || [ -e fixed ]");
+    for (steps, again) in [
+        ("step prepare\nstep fit\nstep score", "fit\nscore\n"),
+        ("step fit &\nstep other &\nwait\nstep score", "fit\nscore\n"),
+    ] {
+        rig.ok("rm -rf logs fixed");
+        let script = format!("#!/bin/bash\n{steps}");
+        assert_ends(rig.batch(RESUME, &script), 1, "2 succeeded, 1 failed");
+        rig.ok("rm started; touch fixed");
+        assert_ends(rig.batch(RESUME, &script), 0, "2 succeeded, 0 failed, 1 already done");
+        assert_eq!(rig.read("work/started"), again);
+        let more = script.replace("bash\n", "bash\necho a new line\n");
+        assert_ends(rig.batch(RESUME, more), 0, "1 succeeded, 0 failed, 3 already done");
+    }
+}

@@ -234,3 +234,26 @@ fn a_wait_needs_no_gpu() {
     let _holder = rig.holder("", "0");
     assert_ends(rig.batch("-w 0", "wait\nwait $pid # all\n"), 0, "0 succeeded, 0 failed");
 }
+
+#[test]
+fn a_background_job_that_must_wait_holds_up_only_the_next_line_without_an_ampersand() {
+    let rig = host(2);
+    let holder = rig.holder("-d 0", "0");
+    let script = "#!/bin/bash\nCUDA_VISIBLE_DEVICES=0 stay a &\nstay b &\necho c >>started\n";
+    let batch = rig.batch("", script);
+    assert_eq!(rig.started(1), "b");
+    rig.let_go("a b");
+    eventually("b ends", || rig.ls("claims").len() == 1);
+    assert_eq!(rig.started(1), "b");
+    holder.finish().ok();
+    assert_ends(batch, 0, "3 succeeded, 0 failed");
+}
+
+#[test]
+fn a_false_test_is_no_failure_and_a_pipe_that_is_tested_stops_no_script() {
+    let rig = host(1);
+    rig.script("crash", "exit 7");
+    let script = "#!/bin/bash\nset -e\n[ -d old ] && rm -r old\ncrash | cat || echo no\necho end";
+    let end = assert_ends(rig.batch("", script), 1, "2 succeeded, 1 failed");
+    assert_eq!(end.stdout, "[line-5] end\n");
+}

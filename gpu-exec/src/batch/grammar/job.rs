@@ -47,8 +47,8 @@ pub fn check_changes(parts: &[Part], style: Style) -> Result<()> {
         let is_conditional = part.within.iter().any(|block| *block != Block::Group);
         ensure!(
             is_used && (assigns || (style == Style::List && !is_conditional)),
-            "it changes its shell, but is not plain set-up that later lines can repeat; give the \
-             set-up a line of its own, or put the line in ( ) if it is only for itself"
+            "it changes its shell, but is not plain set-up that later lines can repeat; give a cd or \
+             an export a line of its own, or put the line in ( ) if it is only for itself"
         );
     }
     Ok(())
@@ -152,6 +152,17 @@ pub fn in_foreground(line: &[u8], parts: &[Part], style: Style) -> Result<Option
         return Ok(Some(line[..at].trim_ascii_end().into()));
     }
     Ok(Some([&line[..=at], &kept, b" :;", wait, b" (exit $gpu_exec_status)"].concat()))
+}
+
+/// Returns `[ -e x ] && train` as an `if`, so that a test that is false is no failure.
+pub fn as_condition(line: &[u8], parts: &[Part]) -> Option<Vec<u8>> {
+    let (Part { command: test, within, .. }, rest) = parts.split_first()?;
+    let is_test = test.is("[ test") || test.words.first()?.starts_with(b"[[");
+    let decides_all = rest.iter().all(|part| ["&&", "|", "|&"].contains(&part.follows));
+    let end = rest.last()?.command.span.end;
+    let then = line.get(test.span.end + 2..end)?;
+    (is_test && within.is_empty() && test.operator == "&&" && decides_all)
+        .then(|| [b"if ", &line[..test.span.end], b"; then ", then, b"; fi"].concat())
 }
 
 /// Whether none of these commands can use a GPU.

@@ -13,6 +13,7 @@
 
 pub mod job;
 pub mod set_up;
+pub mod sourced;
 pub mod syntax;
 pub mod variables;
 

@@ -102,6 +102,12 @@ pub fn check_steady(command: &Command) -> Result<()> {
     Ok(())
 }
 
+/// Whether a `cd` may fail and the script go on. Repeated later, it could find the folder.
+pub fn may_stay_put(parts: &[Part]) -> bool {
+    let may_fail = parts.iter().any(|it| it.command.is("cd pushd") && it.command.operator == "||");
+    may_fail && !parts.iter().any(|part| part.command.is("exit"))
+}
+
 fn is_steady(substitution: &[u8], around: &Command) -> bool {
     // Other links may be moved while the batch runs.
     let is_about_the_script = around.reads.iter().any(|name| name == "0");

@@ -35,10 +35,14 @@ impl Variables {
     pub fn note_job(&mut self, line: usize, parts: &[Part], style: Style) -> Result<()> {
         let lasting = in_own_shell(parts).into_iter().filter(|part| !part.command.is("local"));
         for name in lasting.flat_map(|part| set_by(&part.command)) {
-            if !self.set_up.contains(&name) && std::env::var_os(&name).is_none() {
+            let is_inherited = std::env::var_os(&name).is_some();
+            ensure!(
+                style == Style::List || !(is_inherited || self.set_up.contains(&name)),
+                "later lines would not get its value of {name}; put the line in ( )"
+            );
+            // Each line of a list may begin with `export PATH=bin:$PATH &&`.
+            if !is_inherited {
                 self.lost.insert(name, line);
-            } else if style == Style::Script {
-                bail!("later lines would not get its value of {name}; put the line in ( )");
             }
         }
         Ok(())
@@ -61,7 +65,7 @@ impl Variables {
             for name in command.reads.iter().filter(|name| !own.contains(*name)) {
                 if let Some(line) = self.lost.get(name) {
                     bail!(
-                        "${name} would be empty, since line {line} sets it only for itself; \
+                        "${name} would be empty or out of date, since line {line} sets it only for itself; \
                          set it on a line of its own"
                     );
                 }

@@ -33,6 +33,7 @@ impl Runner {
             // The journal may have had no room for this.
             self.mark(&child.task, LineState::Succeeded, runs, Some(0));
             self.steering.note_end(&child.task, &run, true);
+            self.backlog.note_result(&child.task, Timestamp::now());
             self.tally.succeeded += 1;
             return;
         }

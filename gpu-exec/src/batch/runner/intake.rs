@@ -29,7 +29,7 @@ impl Runner {
                 if let Ok(Some(task)) = self.parser.parse(line) {
                     self.input.jobs_stored -= 1;
                     self.number_if_new(task.key, task.line);
-                    self.enqueue(task);
+                    self.backlog.admit(task, &mut self.tally);
                 }
             }
         }
@@ -117,16 +117,7 @@ impl Runner {
         if let Some(roster) = &mut self.roster {
             self.common.names.enrol(&task, roster);
         }
-        self.enqueue(task);
-    }
-
-    fn enqueue(&mut self, task: Task) {
-        let id = self.common.names.line_id(&task);
-        if self.backlog.admit(task, &mut self.tally)
-            && let Some(roster) = &mut self.roster
-        {
-            roster.mark(id, LineState::Pending, 0, None);
-        }
+        self.backlog.admit(task, &mut self.tally);
     }
 
     /// Returns the number for a line's ID, or `None` if a followed file has had the line before.

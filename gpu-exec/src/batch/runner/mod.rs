@@ -214,7 +214,11 @@ impl Runner {
         while waiting.len() < MOST_WAITERS.min(queued + MOST_ARRIVING) {
             let under_way: Vec<_> =
                 self.children.iter().map(|it| (&it.task, it.has_started())).collect();
-            let Some(task) = self.backlog.next_unlike(&waiting, &under_way) else { return };
+            let Some(task) = self.backlog.next_unlike(&waiting, &under_way, &mut self.tally) else {
+                return;
+            };
+            // The journal may still say that it has succeeded.
+            self.mark(&task, LineState::Pending, task.earlier_runs(), None);
             let log = self.backlog.journal.as_mut().map(|journal| journal.log(&task)).transpose();
             let avoid = self.steering.avoid(&task);
             match log.and_then(|log| Child::start(&task, avoid, log, &self.common)) {
