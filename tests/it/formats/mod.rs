@@ -1,9 +1,11 @@
 //! Files that a release wrote stay readable. Add samples for a new format; never edit the old ones.
 
+mod golden;
 mod limits;
 mod upgrade;
 mod v1;
 mod v1_1;
+mod v1_2;
 
 use crate::rig::*;
 use std::fs::File;

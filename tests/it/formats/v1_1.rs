@@ -8,12 +8,12 @@ const SHARE: &str = "claim.c44156d9918353";
 const LOAN: &str = "claim.c9117020e46478";
 /// The copy beside the history has the same name and content.
 const BOOKING: &str = "claim.c76e06aff41e85";
-const PATIENT: &str = "ticket.1798218267543520.61701.42f032d3349f866f.1460937859";
-const URGENT: &str = "ticket.1798218276832859.61701.a5f4ca314c39cca2.1845503193";
+pub const PATIENT: &str = "ticket.1798218267543520.61701.42f032d3349f866f.1460937859";
+pub const URGENT: &str = "ticket.1798218276832859.61701.a5f4ca314c39cca2.1845503193";
 const BATCH: &str = "batch.c6cf56bad76575";
 
 /// Plants a ticket with one change.
-fn plant_ticket(rig: &Rig, name: &str, change: impl FnOnce(&mut Value)) -> std::fs::File {
+pub fn plant_ticket(rig: &Rig, name: &str, change: impl FnOnce(&mut Value)) -> std::fs::File {
     let user = nix::unistd::geteuid().as_raw();
     let mut ticket: Value = serde_json::from_str(&SAMPLES.read(name)).unwrap();
     ticket["request"]["terms"]["owner"] = json!(user);
