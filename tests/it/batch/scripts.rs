@@ -198,7 +198,7 @@ fn an_ampersand_that_is_text_is_left_alone() {
 }
 
 #[test]
-fn the_last_releases_journal_still_knows_a_line_that_ends_in_an_ampersand() {
+fn the_first_releases_journal_still_knows_a_line_that_ends_in_an_ampersand() {
     let rig = host(1);
     let done = |job, log| {
         json!({"version": 1, "time": "2026-01-01T00:00:00Z", "job": job, "line": 1, "log": log,

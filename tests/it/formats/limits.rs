@@ -2,7 +2,6 @@
 
 use crate::reap::node::{KILL, Node, assert_alive};
 use crate::rig::*;
-use std::time::{Duration, SystemTime};
 
 fn text(bytes: usize) -> String {
     "x".repeat(bytes)
@@ -120,11 +119,11 @@ fn reason_after(edit: impl FnOnce(&mut Value)) -> String {
     let mut plea: Value = serde_json::from_str(&rig.read(&name)).unwrap();
     edit(&mut plea["request"]);
     // Readers must not find out that the real waiter is stopped.
-    plea["waiter"] = Value::Null;
+    plea["waiter"]["process"] = Value::Null;
+    plea["waiter"]["busy_until"] = Value::Null;
     rig.write(&name, plea.to_string());
     let ticket = std::fs::File::open(rig.path(&name)).unwrap();
     rustix::fs::flock(&ticket, rustix::fs::FlockOperation::LockExclusive).unwrap();
-    ticket.set_modified(SystemTime::now() + Duration::from_secs(3600)).unwrap();
     rig.column("queue", "reason")
 }
 

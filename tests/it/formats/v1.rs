@@ -1,12 +1,12 @@
 //! The files of the first release.
 
+use super::v1_1::PATIENT;
 use super::{Samples, live, rows, unexpired};
 use crate::rig::*;
 
 const SAMPLES: Samples = Samples("v1");
 const LOCK: &str = "claim.c2eff176c3b5a1";
 const LEASE: &str = "claim.cd2eda615f6e2c";
-const TICKET: &str = "ticket.1798185064361271.61701.7b3a5e5754cb980f.1874741468";
 const TURN: &str = "turn.1798185066431893.1798185064361271.61701.7b3a5e5754cb980f.1874741468";
 
 #[test]
@@ -25,27 +25,18 @@ fn a_stored_lock_and_lease_are_listed_and_keep_others_out() {
 }
 
 #[test]
-fn a_stored_ticket_is_listed_and_keeps_its_place() {
-    let rig = Rig::new(3);
-    let _ticket = live(SAMPLES.plant(&rig, "state", TICKET));
-    assert_eq!(
-        rows(&rig, "queue", "position,count,mem_mib,reason,pid,tag,command"),
-        "1,2,,starting,18076,next,true"
-    );
-    assert_eq!(rig.ok("gpu-idle").lines().count(), 1);
-}
-
-#[test]
 #[ignore = "needs root"]
 fn a_stored_turn_sends_its_owner_behind_a_later_arrival() {
     let rig = Rig::new(3);
     let _tickets = [(ALICE, 1798185065000000_u64), (BOB, 1798185066000000)].map(|(user, at)| {
-        live(SAMPLES.plant_as(
-            &rig,
-            user,
-            TICKET,
-            &format!("state/ticket.{at}.{user}.0000000000000000.0"),
-        ))
+        let mut ticket: Value = serde_json::from_str(&Samples("v1.1").read(PATIENT)).unwrap();
+        ticket["request"]["terms"]["owner"] = json!(user);
+        // The sample's waiter has given up its turn.
+        ticket["waiter"] = json!({"holds": []});
+        let path = format!("state/ticket.{at}.{user}.0000000000000000.0");
+        rig.write(&path, ticket.to_string());
+        std::os::unix::fs::chown(rig.path(&path), Some(user), None).unwrap();
+        live(std::fs::File::open(rig.path(&path)).unwrap())
     });
     assert_eq!(rig.column("queue", "user"), format!("{ALICE} {BOB}"));
     SAMPLES.plant_as(&rig, ALICE, TURN, &format!("state/{TURN}"));

@@ -119,7 +119,6 @@ impl<'a> Worker<'a> {
     }
 
     fn last_release(&mut self) {
-        let Ok(_allowed) = self.host.last_release.try_read() else { return };
         let (flags, mib) = match self.random.u8(..4) {
             0 => return self.leased("old-gpu-claim", "last-release"),
             1 => ("-m 30G", SHARE),

@@ -150,7 +150,6 @@ impl<'a> Duels<'a> {
     /// A renewal finds its lease live, stops until the rival has had its chance, stamps the lease
     /// and is killed. The owner then runs a job in the lease.
     fn renewal_is_paused_past_the_expiry(&self) -> bool {
-        let _alone = self.host.last_release.write().unwrap();
         let lease = self.lease(self.pace);
         let mut renewal = self.host.words(OWNER, &format!("gpu-claim --renew {lease} --for 1h"));
         let mut renewal = renewal.env("DIE_AT_STAMP", "1").start();
@@ -172,7 +171,6 @@ impl<'a> Duels<'a> {
 
     /// The clock goes back to a time at which the owner's lease was live, while the rival runs.
     fn clock_steps_back(&self) -> bool {
-        let _alone = self.host.last_release.write().unwrap();
         let lease = self.lease(20);
         let rival = self.request(RIVAL, "-q").start().ready();
         self.step_clock(-30);
@@ -187,7 +185,6 @@ impl<'a> Duels<'a> {
 
     /// The clock passes the end of a lease under which a job runs.
     fn clock_steps_forward(&self) -> bool {
-        let _alone = self.host.last_release.write().unwrap();
         let lease = self.lease(3_600_000);
         let mut job = self.host.words(OWNER, &format!("job duelling {WHOLE} hold unseen"));
         let job = job.env("CUDA_VISIBLE_DEVICES", self.gpu.to_string()).start().ready();

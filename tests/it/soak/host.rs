@@ -8,8 +8,8 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, RwLock};
 use std::time::Duration;
 
 pub const GPUS: usize = 8;
@@ -58,10 +58,6 @@ pub struct Host {
     node: Node,
     pub is_over: AtomicBool,
     pub slowest_request: Mutex<Duration>,
-    /// The last release's tools run only while they hold this for reading. That release goes by
-    /// the wall clock alone and reads an expired lease only once, so it can overlap a lease if the
-    /// clock steps or a renewal lands after the expiry. Those two take it for writing.
-    pub last_release: RwLock<()>,
 }
 
 impl std::ops::Deref for Host {
@@ -108,12 +104,7 @@ impl Host {
             "thrice",
             r#"for _ in 1 2 3; do { "$@" 2>&1; echo "status $?"; } & done; wait"#,
         );
-        Self {
-            node,
-            is_over: false.into(),
-            slowest_request: Mutex::default(),
-            last_release: RwLock::default(),
-        }
+        Self { node, is_over: false.into(), slowest_request: Mutex::default() }
     }
 
     /// A command of plain words. No shell reads them, since that would cost as much as a job.
