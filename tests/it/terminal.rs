@@ -43,8 +43,6 @@ impl Terminal {
         // SAFETY: the closure makes only async-signal-safe calls, and `size` outlives the ioctl.
         unsafe {
             command.pre_exec(move || {
-                // The tests themselves may run under nohup, or in the background.
-                (1..32).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
                 let failed = libc::setsid() == -1
                     || libc::ioctl(0, libc::TIOCSCTTY, 0) == -1
                     || libc::ioctl(0, libc::TIOCSWINSZ, &size) == -1;

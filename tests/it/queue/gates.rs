@@ -346,14 +346,13 @@ mod holds {
     }
 
     #[test]
+    #[ignore = "needs root"]
     fn only_root_passes_a_hold_and_only_for_itself() {
         let rig = Rig::new(2);
         rig.write("etc/hold", "burn-in");
         rig.ordinary("gpu-claim -w 0").run().fails(1, "burn-in");
-        if is_root() {
-            rig.tool("gpu-claim -w 0 --user nobody").run().fails(1, "burn-in");
-            assert_eq!(rig.ok("gpu-claim -w 0"), "0");
-        }
+        rig.tool("gpu-claim -w 0 --user nobody").run().fails(1, "burn-in");
+        assert_eq!(rig.ok("gpu-claim -w 0"), "0");
     }
 
     #[test]

@@ -9,9 +9,8 @@ use std::fs;
 #[test]
 fn a_process_older_than_a_remade_folder_is_only_reported_and_a_later_one_is_ended() {
     let node = Node::new(1);
-    if fs::metadata(node.path("state")).unwrap().created().is_err() {
-        return eprintln!("skipped: /tmp does not record when a folder was made");
-    }
+    let made = fs::metadata(node.path("state")).unwrap().created();
+    made.expect("this test needs a /tmp that records when a folder was made");
     node.claim("--for 1h");
     let mut leased = node.intruder("0");
     // A process's start is known only to a clock tick, so the first new folder may be too soon.

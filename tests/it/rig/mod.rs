@@ -6,6 +6,7 @@ mod clock;
 mod crowd;
 mod queue;
 mod run;
+mod signals;
 
 pub use chaos::{WHOLE, disturb};
 pub use crowd::Crowd;
@@ -42,6 +43,7 @@ pub fn is_root() -> bool {
 
 impl Rig {
     pub fn new(gpus: usize) -> Self {
+        signals::give_children_the_defaults();
         // In /tmp, because other users must reach it whatever TMPDIR is.
         let folder = tempfile::Builder::new().prefix("gpuutils-test.").tempdir_in("/tmp").unwrap();
         fs::set_permissions(folder.path(), Permissions::from_mode(0o755)).unwrap();
@@ -114,8 +116,7 @@ impl Rig {
     }
 
     pub fn config(&self, settings: &str) {
-        // The tools must not find this machine's own AMD GPUs. Where there are none the setting
-        // is left out, because the last release would refuse it.
+        // The tools must not find this machine's own AMD GPUs.
         let hides_host = Path::new("/sys/class/kfd").exists() && !settings.contains("rootfs");
         let rootfs = if hides_host { "rootfs = '/no-hardware'\n" } else { "" };
         let settings = format!("{rootfs}{settings}");

@@ -12,17 +12,22 @@ fn only_memory_or_a_queue_puts_a_process_on_a_gpu() {
     put(&rig, &format!("{KFD}/proc/{pid}/context_1/vram_1001"), &u64::MAX.to_string());
     assert_eq!(rig.column("devices", "state"), "busy idle busy");
     assert_eq!(rig.column("procs", "mem_mib"), "0 null");
-    if has_hosts_pids() {
-        allocate(&rig, rig.ok("echo $$"), 3, 1 << 20);
-        assert_eq!(rig.column("devices", "state"), "busy idle busy");
-    }
 }
 
 #[test]
+#[ignore = "needs the host's PID namespace"]
+fn the_memory_of_a_process_that_has_gone_leaves_a_gpu_idle() {
+    assert_hosts_pids();
+    let rig = three_cards(false);
+    allocate(&rig, std::process::id(), 1, 1 << 20);
+    allocate(&rig, rig.ok("echo $$"), 3, 1 << 20);
+    assert_eq!(rig.column("devices", "state"), "idle idle busy");
+}
+
+#[test]
+#[ignore = "needs the host's PID namespace"]
 fn enforce_ends_a_job_that_strays_late_and_its_peak_is_kept() {
-    if !has_hosts_pids() {
-        return;
-    }
+    assert_hosts_pids();
     let rig = three_cards(false);
     let mut job = rig.tool(&format!("gpu-exec -d 0 --enforce {ROCM_JOB}")).start();
     let pid = job.line();
@@ -36,10 +41,9 @@ fn enforce_ends_a_job_that_strays_late_and_its_peak_is_kept() {
 }
 
 #[test]
+#[ignore = "needs the host's PID namespace"]
 fn gpu_reap_ends_neither_a_bystander_nor_a_process_with_only_a_trace() {
-    if !has_hosts_pids() {
-        return;
-    }
+    assert_hosts_pids();
     let rig = three_cards(false);
     configure(
         &rig,
@@ -61,10 +65,9 @@ fn gpu_reap_ends_neither_a_bystander_nor_a_process_with_only_a_trace() {
 }
 
 #[test]
+#[ignore = "needs the host's PID namespace"]
 fn a_leftover_keeps_the_claim_while_it_is_on_the_gpu() {
-    if !has_hosts_pids() {
-        return;
-    }
+    assert_hosts_pids();
     let rig = three_cards(false);
     let mut job =
         rig.tool("gpu-exec -d 0 sh -c 'setsid sleep 90 >/dev/null 2>&1 & echo $!; read x'").start();

@@ -79,6 +79,7 @@ pub const ROCM_JOB: &str = "sh -c 'cd $RIG/root/dev; exec 3<kfd 4<dri/renderD128
                             5<dri/renderD129 6<dri/renderD130; echo $$; exec cat'";
 
 /// The driver gives the host's PIDs, so the tools identify no process in most containers.
-pub fn has_hosts_pids() -> bool {
-    fs::metadata("/proc/self/ns/pid").unwrap().ino() == 0xEFFF_FFFC
+pub fn assert_hosts_pids() {
+    let namespace = fs::metadata("/proc/self/ns/pid").unwrap().ino();
+    assert_eq!(namespace, 0xEFFF_FFFC, "this test needs the host's PID namespace");
 }
