@@ -138,7 +138,7 @@ pub fn ask<'a>(
     requests: impl Iterator<Item = (&'a Batch, String)>,
 ) -> Result<Answers> {
     let ask = |(batch, name): (&'a Batch, String)| {
-        let awaited = site.ledger.ask_batch_to_cancel(batch, &name);
+        let awaited = gpu_core::ledger::batches::ask_to_cancel(&site.ledger, batch, &name);
         (batch, name, awaited)
     };
     // All are asked before any is waited for, so that the wait is one however many there are.
@@ -162,7 +162,9 @@ pub fn ask<'a>(
             Err(error) => format!("cannot be asked about `{name}`: {error:#}"),
         };
         // A batch that has just ended owes no answer.
-        if site.ledger.batches().is_ok_and(|live| live.iter().any(|it| it.id == batch.id)) {
+        if gpu_core::ledger::batches::live(&site.ledger)
+            .is_ok_and(|live| live.iter().any(|it| it.id == batch.id))
+        {
             // Its running lines alone would end, and it would start the next in their place.
             if is_unreachable && is_meant(batch, &name) {
                 bail!("batch {} {trouble}; end it with Ctrl-C or kill(1)", batch.id);

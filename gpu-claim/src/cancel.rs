@@ -32,9 +32,7 @@ struct Jobs {
 impl Jobs {
     /// The claims are read after the tickets, so that a request that is granted is in one or both.
     fn read(site: &mut Site) -> Result<Self> {
-        let host = site.survey(Gpus::Skip)?;
-        let mut tickets = site.ledger.followers(host.now)?;
-        tickets.extend(host.tickets);
+        let tickets = site.survey(Gpus::Skip)?.tickets;
         Ok(Self { tickets, claims: all_claims(&site.survey(Gpus::Skip)?).cloned().collect() })
     }
 
@@ -64,7 +62,7 @@ fn key(it: &dyn Named) -> Key {
 /// returns `None`, after saying why, if the target names nothing.
 fn choose(site: &mut Site, jobs: &Jobs, mode: &Cancel, owner: Uid) -> Result<Option<Vec<Key>>> {
     let Cancel { target, quiet } = mode;
-    let live = site.ledger.batches()?;
+    let live = gpu_core::ledger::batches::live(&site.ledger)?;
     batches::refuse_ambiguous(target, owner, &live, &jobs.claims)?;
     let wholes: Vec<_> = live.iter().map(Candidate::whole).collect();
     let mut known = jobs.all();

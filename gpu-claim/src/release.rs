@@ -40,7 +40,7 @@ fn what_stays(Found { host, devices, .. }: &Found, target: &Target, owner: Uid) 
     } else if let Some(ticket) =
         named::by_name(target, owner, &host.tickets).unwrap_or_default().first()
     {
-        let id = ticket.claim_id();
+        let id = ticket.body.id.clone();
         format!("request {id} is still waiting; take it out of the queue with --cancel {id}")
     } else {
         let claims: Vec<&dyn Named> = all_claims(host).map(|claim| claim as &dyn Named).collect();

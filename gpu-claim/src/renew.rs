@@ -25,7 +25,12 @@ const OVERTAKEN: &str = "not renewed: a booking of that time came first; ask for
 pub fn renew(site: &mut Site, mode: &Renew, owner: Uid) -> Result<bool> {
     let Renew { target, length, startup_time, output } = mode;
     let Found { mut host, claims, .. } = named::find(site, target, owner)?;
-    batches::refuse_ambiguous(target, owner, &site.ledger.batches()?, &host.claims)?;
+    batches::refuse_ambiguous(
+        target,
+        owner,
+        &gpu_core::ledger::batches::live(&site.ledger)?,
+        &host.claims,
+    )?;
     let claims = renewable(claims)?;
     if claims.is_empty() {
         return refuse(ENDED);

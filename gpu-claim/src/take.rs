@@ -5,12 +5,13 @@ use crate::{lease, show};
 use anyhow::{Context, Result};
 use gpu_core::claim::{self, OwnClaim, keeper};
 use gpu_core::cli;
-use gpu_core::cli::acquire;
+use gpu_core::cli::progress::Progress;
 use gpu_core::model::{Count, ExistingUse, Origin, show_duration};
 use gpu_core::site::Site;
 use gpu_core::sys::Uid;
+use gpu_core::sys::new_id;
 use gpu_core::sys::process::ProcessId;
-use gpu_core::wait::{ClaimSpec, Granted, Outcome};
+use gpu_core::wait::{ClaimSpec, Granted, Outcome, acquire};
 use std::time::Duration;
 
 /// Returns false if the devices were not obtained.
@@ -48,7 +49,7 @@ pub fn take(site: &mut Site, mode: &Take, owner: Uid) -> Result<bool> {
         Some(process) => keeper::detach_until_exit(site, own, vec![process]),
         None => Ok(()),
     };
-    let outcome = acquire(site, &ask, &purpose)?;
+    let outcome = acquire(site, new_id(), &ask, &purpose, &mut Progress::new(ask.quiet))?;
     if let Outcome::Obtained(Granted::Existing(claim), _) = &outcome
         && let Lifetime::Lease(asked) | Lifetime::StartUp(Some(asked)) = mode.lifetime
     {
@@ -72,10 +73,13 @@ pub fn deliver(
     start_keeper: impl FnOnce(&mut Site, OwnClaim) -> Result<()>,
 ) -> Result<bool> {
     match outcome {
+        Outcome::Refused(_) | Outcome::Cancelled if output.quiet => return Ok(false),
         Outcome::Refused(reason) => {
-            if !output.quiet {
-                cli::warn(format_args!("not obtained: {reason}"));
-            }
+            cli::warn(format_args!("not obtained: {reason}"));
+            return Ok(false);
+        }
+        Outcome::Cancelled => {
+            cli::warn("not obtained: the request was cancelled");
             return Ok(false);
         }
         Outcome::Obtained(Granted::Existing(claim), host) => {

@@ -29,7 +29,7 @@ use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, Signal};
-use gpu_core::wait::{Cancelled, ClaimSpec, Granted, Listener, Outcome, WaitSpec, acquire_as};
+use gpu_core::wait::{ClaimSpec, Granted, Listener, Outcome, WaitSpec, acquire};
 use jiff::Timestamp;
 use nix::unistd::{Whence, lseek};
 use std::io;
@@ -121,16 +121,11 @@ pub fn run(
     let descendants = Descendants::before_the_job();
     let id = job.id.clone();
     let outcome = match listener {
-        Some(listener) => acquire_as(site, id, ask, &purpose, listener),
-        None => acquire_as(site, id, ask, &purpose, &mut WarnBeforeWaiting::new(args)),
+        Some(listener) => acquire(site, id, ask, &purpose, listener),
+        None => acquire(site, id, ask, &purpose, &mut WarnBeforeWaiting::new(args)),
     };
-    let outcome = match outcome {
-        Err(error) if error.is::<Cancelled>() => {
-            return Ok(Report::of_unstarted(Ending::Stopped(Cause::Cancelled)));
-        }
-        outcome => outcome?,
-    };
-    let (mut held, host) = match outcome {
+    let (mut held, host) = match outcome? {
+        Outcome::Cancelled => return Ok(Report::of_unstarted(Ending::Stopped(Cause::Cancelled))),
         Outcome::Obtained(Granted::New(held), host) => (held, host),
         Outcome::Obtained(Granted::Existing(claim), _) => {
             bail!("claim {} already exists; choose another tag", claim.id)

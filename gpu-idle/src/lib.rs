@@ -6,13 +6,13 @@ mod why;
 use anyhow::Result;
 use args::{Args, Format};
 use gpu_core::cli;
-use gpu_core::cli::look;
+use gpu_core::cli::progress::Progress;
 use gpu_core::model::{Host, Slot};
 use gpu_core::policy::status;
 use gpu_core::probe::{Spelling, show_real_uuids};
 use gpu_core::site::Site;
 use gpu_core::sys::Uid;
-use gpu_core::wait::Outcome;
+use gpu_core::wait::{Outcome, look};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ fn report(args: Args) -> Result<u8> {
     let mut ask = args.select.ask(&site.config, Uid::effective())?;
     ask.wait.get_or_insert(Duration::ZERO);
     ask.quiet = args.quiet;
-    let outcome = look(&mut site, &ask);
+    let outcome = look(&mut site, &ask, &mut Progress::new(ask.quiet));
     if args.why {
         why::explain(&mut site, &ask, outcome.as_ref().ok())?;
     }
@@ -40,7 +40,7 @@ fn report(args: Args) -> Result<u8> {
             (found.all, host)
         }
         Outcome::Obtained(found, host) => (found.chosen, host),
-        Outcome::Refused(_) => Default::default(),
+        Outcome::Refused(_) | Outcome::Cancelled => Default::default(),
     };
     if !args.quiet && !args.why {
         cli::print(&show(&slots, &host, args.format, &site))?;

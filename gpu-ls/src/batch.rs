@@ -73,7 +73,9 @@ pub fn list(site: &Site, args: &Args) -> Result<()> {
 
 /// Somebody with one batch running need not say where it keeps its logs.
 fn folder_of_only_batch(site: &Site) -> Result<PathBuf> {
-    let own = site.ledger.batches()?.into_iter().filter(|it| it.owner == Uid::effective());
+    let own = gpu_core::ledger::batches::live(&site.ledger)?
+        .into_iter()
+        .filter(|it| it.owner == Uid::effective());
     let folders: Vec<_> = own.filter_map(|batch| batch.log_dir).collect();
     match &folders[..] {
         [only] => Ok(only.clone()),

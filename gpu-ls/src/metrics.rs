@@ -1,7 +1,6 @@
 //! `--format prometheus`: the text format, for node_exporter's textfile collector.
 
 use crate::now::{memory_used, survey_even_without_driver};
-use crate::queue::followers;
 use crate::state::DeviceState;
 use anyhow::Result;
 use gpu_core::cli;
@@ -80,7 +79,7 @@ pub fn print(site: &mut Site) -> Result<()> {
         "Devices claimed, a share counting as its fraction.",
         outermost().map(|claim| (of_user(claim.owner), claim.gpus())),
     );
-    let tickets = [host.tickets.clone(), followers(site, &host)?].concat();
+    let tickets = &host.tickets;
     let longest =
         tickets.iter().map(|ticket| between(ticket.id.arrival, host.now)).max().unwrap_or_default();
     page.gauge("queue_length", "Requests that wait.", [(Vec::new(), tickets.len() as f64)]);

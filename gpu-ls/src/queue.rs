@@ -4,23 +4,13 @@ use crate::args::Args;
 use crate::estimates::Estimates;
 use crate::now::{count, mib};
 use anyhow::Result;
-use gpu_core::model::{Host, Size, Ticket, between};
+use gpu_core::model::{Host, Size, between};
 use gpu_core::policy::{Action, Row, Schedule, following, schedule};
 use gpu_core::site::Site;
 use gpu_core::sys::{host_name, user};
 use gpu_core::table::Shown::{Always, Wide};
 use gpu_core::table::{Cell, Table};
 use std::collections::BTreeMap;
-
-const FOLLOWING: &str = "behind a like request";
-
-/// The waiters of the first release that are not in the schedule yet, in order of arrival.
-pub fn followers(site: &Site, host: &Host) -> Result<Vec<Ticket>> {
-    let mut tickets = site.ledger.followers(host.now)?;
-    tickets.retain(|follower| host.tickets.iter().all(|head| head.id != follower.id));
-    tickets.sort_by_key(|ticket| ticket.id);
-    Ok(tickets)
-}
 
 pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
     let columns = [
@@ -39,9 +29,7 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
         ("note", Always),
         ("pending", Always),
     ];
-    let (schedule, followers) = (schedule(host), followers(site, host)?);
-    let scheduled = schedule.rows().iter().map(|row| (row.ticket, Some(row)));
-    let all = scheduled.chain(followers.iter().map(|ticket| (ticket, None)));
+    let schedule = schedule(host);
     let mut table = Table::new(&args.output, &columns)?;
     table.put_first(&[
         "position",
@@ -58,21 +46,20 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
     let is_brief = table.is_at_a_glance();
     let estimates = Estimates::for_column("starts_by", &table, host, site);
     let hold = if host.gpus.devices.is_empty() { site.host_wide_hold() } else { None };
-    let batches = site.ledger.batches()?.into_iter();
+    let batches = gpu_core::ledger::batches::live(&site.ledger)?.into_iter();
     let mut uncounted: BTreeMap<_, _> =
         batches.map(|batch| ((batch.owner, batch.id), batch.pending)).collect();
-    for ((ticket, row), position) in all.zip(1..) {
+    for (row, position) in schedule.rows().iter().zip(1..) {
+        let ticket = row.ticket;
         if !args.includes(ticket.id.owner) || !args.includes_tag(&ticket.body.label.tag) {
             continue;
         }
         let (body, request) = (&ticket.body, &ticket.body.request);
         let is_held =
             ticket.is_responsive && !request.terms.passes_holds && request.ancestors.is_empty();
-        let reason = match (&hold, row) {
-            (Some(why), _) if is_held => format!("the host is on hold: {why}"),
-            (_, Some(row)) => reason(row, &schedule, host, is_brief),
-            _ if is_brief => FOLLOWING.into(),
-            _ => following(host, request, user::name),
+        let reason = match &hold {
+            Some(why) if is_held => format!("the host is on hold: {why}"),
+            _ => reason(row, &schedule, host, is_brief),
         };
         let capacity =
             request.candidates.iter().filter_map(|uuid| host.gpus.device(uuid)?.capacity()).max();
@@ -80,7 +67,7 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
             Size::Mib(size) => Some(size),
             part => capacity.map(|capacity| part.on(capacity)),
         });
-        let id = ticket.claim_id();
+        let id = ticket.body.id.clone();
         // Only a batch's first row has the count, so that the column adds up.
         let pending = uncounted.remove(&(ticket.id.owner, id.root()));
         table.row(&[
@@ -113,7 +100,7 @@ fn reason(row: &Row, schedule: &Schedule, host: &Host, is_brief: bool) -> String
     }
     match row.action {
         Action::Start(_) => "starting".into(),
-        _ if row.like_ahead > 0 && is_brief => FOLLOWING.into(),
+        _ if row.like_ahead > 0 && is_brief => "behind a like request".into(),
         _ if row.like_ahead > 0 => following(host, request, user::name),
         _ if is_brief => {
             schedule.shortfall(row).unwrap_or_default().describe_briefly(host, request, user::name)

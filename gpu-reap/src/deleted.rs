@@ -52,7 +52,7 @@ impl TraceFinder {
         if !afresh && !self.found_locks && suspects.is_subset(&self.suspects) {
             return Vec::new();
         }
-        let locks = site.ledger.deleted_locks();
+        let locks = gpu_core::ledger::recovery::deleted_locks(&site.ledger);
         self.found_locks = !locks.is_empty();
         locks
     }
@@ -64,7 +64,7 @@ impl TraceFinder {
         suspects: BTreeSet<ProcessId>,
         afresh: bool,
     ) -> Traces {
-        let folder_made = site.ledger.folder_made();
+        let folder_made = gpu_core::ledger::recovery::folder_made(&site.ledger);
         let next_pause = match self.recheck {
             _ if afresh || !suspects.is_subset(&self.suspects) => Some(FIRST_RECHECK),
             Some((due, pause)) if due.passed() => Some(pause * 2),

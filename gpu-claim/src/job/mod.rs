@@ -8,12 +8,13 @@ use crate::mode::Job;
 use anyhow::{Result, ensure};
 use gpu_core::claim::{self, OwnClaim};
 use gpu_core::cli;
-use gpu_core::cli::acquire;
+use gpu_core::cli::progress::Progress;
 use gpu_core::model::{Claim, Label, Origin, Tag};
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::Uid;
+use gpu_core::sys::new_id;
 use gpu_core::sys::process::ProcessId;
-use gpu_core::wait::{ClaimSpec, WaitSpec};
+use gpu_core::wait::{ClaimSpec, WaitSpec, acquire};
 use std::time::Duration;
 
 fn ask(site: &Site, mode: &Job, owner: Uid) -> Result<WaitSpec> {
@@ -41,7 +42,8 @@ fn take(
         process,
         startup_time: site.config.startup_time,
     };
-    crate::take::deliver(acquire(site, ask, &purpose)?, site, mode.output, start_keeper)
+    let outcome = acquire(site, new_id(), ask, &purpose, &mut Progress::new(ask.quiet))?;
+    crate::take::deliver(outcome, site, mode.output, start_keeper)
 }
 
 fn release(site: &mut Site, wanted: impl Fn(&Claim) -> bool) -> Result<()> {

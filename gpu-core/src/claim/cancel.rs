@@ -1,16 +1,14 @@
 //! Cancelling a job from outside, while it waits or runs.
 //!
-//! The job's file gets a mark (see `ledger::mark`), and whoever supervises the job is woken with
+//! The job's file gets a mark (see `ledger::cancel_flag`), and whoever supervises the job is woken with
 //! SIGCONT to find it. That signal harms nothing, and also reaches a job that has been suspended.
-//! The first release knows no marks, and a job whose supervisors have all been killed has nobody
-//! to read one, so those get SIGTERM.
+//! A job whose supervisors have all been killed has nobody to read the mark, and so gets SIGTERM.
 //!
 //! Users write their own files, so the process that a file names may be anybody's. None is
 //! signalled unless it belongs to the file's owner.
 
 use super::keeper;
-use crate::ledger::bell::Ring;
-use crate::ledger::{cancel_flag, claims, tickets};
+use crate::ledger::{Wake, cancel_flag};
 use crate::model::{Claim, Ticket};
 use crate::site::Site;
 use crate::sys::process::{self, Handle, ProcessId};
@@ -21,37 +19,21 @@ use anyhow::Result;
 pub fn cancel_request(site: &Site, ticket: &Ticket) -> Result<()> {
     let (id, body) = (ticket.id(), ticket.body());
     let Some((file, folder)) = site.ledger.open_ticket(id)? else { return Ok(()) };
-    if body.id.is_none() {
-        let waiter = ProcessId::of(body.pid);
-        let has_ticket = process::has_locked(body.pid, &tickets::name_of(id));
-        terminate(waiter.filter(|_| has_ticket), id.owner);
-        return Ok(());
-    }
     cancel_flag::set(&file).map_err(|error| folder.trouble(&error))?;
-    site.ledger.ring(id, &Ring::Look, false);
-    signal(body.waiter.and_then(|waiter| waiter.process), id.owner, &[Signal::CONT]);
+    site.ledger.wake(id, &Wake::Look, false);
+    signal(body.report.process, id.owner, &[Signal::CONT]);
     Ok(())
 }
 
 /// Has the job of a gpu-exec ended, as its time limit would.
 pub fn cancel_job(site: &Site, claim: &Claim) -> Result<()> {
     let Some((file, folder)) = site.ledger.open(claim)? else { return Ok(()) };
-    let knows_marks = claims::clock_of(&file)?.is_some();
-    if knows_marks {
-        cancel_flag::set(&file).map_err(|error| folder.trouble(&error))?;
-    }
+    cancel_flag::set(&file).map_err(|error| folder.trouble(&error))?;
     match keeper::supervisor_of(claim) {
-        Some(supervisor) if knows_marks => signal([supervisor], claim.owner, &[Signal::CONT]),
-        Some(supervisor) if keeper::has_lock(supervisor.pid, &claim.id) => {
-            terminate([supervisor], claim.owner);
-        }
-        _ => terminate(keeper::holders_of(claim), claim.owner),
+        Some(supervisor) => signal([supervisor], claim.owner, &[Signal::CONT]),
+        None => signal(keeper::holders_of(claim), claim.owner, &[Signal::TERM, Signal::CONT]),
     }
     Ok(())
-}
-
-fn terminate(processes: impl IntoIterator<Item = ProcessId>, owner: Uid) {
-    signal(processes, owner, &[Signal::TERM, Signal::CONT]);
 }
 
 fn signal(processes: impl IntoIterator<Item = ProcessId>, owner: Uid, signals: &[Signal]) {

@@ -46,7 +46,7 @@ pub fn release(site: &Site, claim: &Claim) -> Result<()> {
 
 /// Removes the dead files that we may, of those that the survey of `host` found.
 pub fn sweep(site: &mut Site, host: &Host) {
-    for claim in site.ledger.sweep(host, &mut site.listing) {
+    for claim in crate::ledger::sweep::sweep(&site.ledger, host, &mut site.listing) {
         if claim.kind == Kind::Lock && !claim.tentative {
             record(site, claim, claim.stamp.max(claim.started), ended(Fate::Lost));
         }

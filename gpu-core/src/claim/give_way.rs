@@ -5,7 +5,7 @@
 //! It also yields, unasked, when a booking of one of its devices begins.
 
 use super::OwnClaim;
-use crate::ledger::bell::{Bell, Ring};
+use crate::ledger::{OwnPipe, Wake, waking};
 use crate::model::{Inventory, Ticket, Uid};
 use crate::policy::booking;
 use crate::site::Site;
@@ -19,20 +19,20 @@ pub fn who_needs_the_devices(site: &Site, own: &mut OwnClaim) -> Option<Uid> {
     }
     let id = &own.claim.id;
     let asks = |ticket: &Ticket| {
-        ticket.body().can_ask_to_yield() && ticket.body().outlook.asked_at(id).is_some()
+        ticket.body().can_ask_to_yield() && ticket.body().report.asked_at(id).is_some()
     };
-    let rings = own.bell.as_mut().map(Bell::rings).unwrap_or_default();
+    let rings = waking::receive(own.bell.as_ref());
     let named = rings.into_iter().filter_map(|ring| match ring {
-        Ring::Yield(ticket) => site.ledger.ticket(ticket),
+        Wake::Yield(ticket) => site.ledger.ticket(ticket),
         _ => None,
     });
     if let Some(asker) = named.into_iter().find(asks) {
         return Some(asker.id().owner);
     }
-    if own.bell.as_ref().is_none_or(Bell::is_deleted) {
+    if own.bell.as_ref().is_none_or(OwnPipe::is_deleted) {
         // The old one goes first, since it would take the new one's name with it.
         own.bell = None;
-        own.bell = Bell::of_claim(&own.folder, &own.claim);
+        own.bell = waking::pipe_for_claim(&own.folder, &own.claim);
     }
     let now = Timestamp::now();
     let host = site.host_of_claims(site.ledger.bookings(now), Inventory::default(), now);

@@ -1,7 +1,7 @@
 //! A claim that this process has taken.
 
 use crate::history::Record;
-use crate::ledger::bell::Bell;
+use crate::ledger::OwnPipe;
 use crate::ledger::cancel_flag;
 use crate::ledger::claims::{self, CONFIRMED, UNCONFIRMED, is_confirmed};
 use crate::ledger::format::{ClaimFile, encode};
@@ -30,7 +30,7 @@ pub struct OwnClaim {
     /// The job's limit, by that setting.
     pub(super) stored_limit: Option<Timestamp>,
     /// Only a pre-emptible claim has one.
-    pub(super) bell: Option<Bell>,
+    pub(super) bell: Option<OwnPipe>,
     pub(super) file: File,
     pub(super) folder: Folder,
 }
@@ -47,7 +47,7 @@ impl OwnClaim {
     }
 
     pub(super) fn descriptors(&self) -> Vec<RawFd> {
-        let bell = self.bell.iter().flat_map(Bell::descriptors);
+        let bell = self.bell.iter().flat_map(OwnPipe::descriptors);
         bell.chain([self.file.as_fd(), self.folder.handle.as_fd()])
             .map(|fd| fd.as_raw_fd())
             .collect()
@@ -70,7 +70,7 @@ impl OwnClaim {
 
     /// Readable when `who_needs_the_devices` is worth calling at once.
     pub fn bell(&self) -> Option<BorrowedFd<'_>> {
-        self.bell.as_ref().map(Bell::fd)
+        self.bell.as_ref().map(OwnPipe::fd)
     }
 
     /// When the job is to be told to end, as the file now has it.

@@ -14,9 +14,9 @@
 //! such as the queue or a reading, is needed for two claims never to overlap.
 
 use super::own::{OwnClaim, record};
-use crate::ledger::bell::Bell;
 use crate::ledger::claims::{self, UNCONFIRMED};
 use crate::ledger::format::{ClaimFile, encode};
+use crate::ledger::waking;
 use crate::model::{Account, Claim, ClockSetting, Host, Request};
 use crate::policy::verify::still_fits;
 use crate::site::Site;
@@ -48,7 +48,7 @@ pub(crate) fn take(
     let mut own = publish(site, claim)?;
     if own.claim.timing.preemptible {
         // Whoever sees the claim must find its bell.
-        own.bell = Bell::of_claim(&own.folder, &own.claim);
+        own.bell = waking::pipe_for_claim(&own.folder, &own.claim);
     }
     let end = || lease.map(|span| Timestamp::now() + span);
     let fits = |claim: &Claim, others: &Host| still_fits(others, request, claim, Timestamp::now());

@@ -6,9 +6,6 @@ pub mod progress;
 pub mod select;
 mod usage;
 mod variables;
-pub(crate) mod waiting;
-
-pub use waiting::{acquire, look};
 
 pub use usage::usage_error;
 pub use variables::{MemoryVariables, claim_variables};

@@ -13,92 +13,27 @@
 //! No process is signalled on a record's word, no call blocks, and the asker waits only until its
 //! deadline. So a forged record can cost root that much time, and nothing else.
 
-use super::{Ledger, inspect, may_remove};
+use super::Ledger;
+use super::file::{OwnPipe, inspect, is_unlocked, may_remove};
+use super::format::{BATCH, BATCH_PIPE, Batch, CancelRequest, CancelledLines};
 use crate::model::{ClaimId, Fingerprint, Label, Pid, ProcessId, VERSION};
 use crate::sys::folder::Folder;
 use crate::sys::wait::{Deadline, is_readable};
 use crate::sys::{Uid, fifo};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-
-pub(super) const BATCH: &str = "batch.";
-const PIPE: &str = "batch.pipe.";
-
-/// A batch whose runner lives.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Batch {
-    version: u32,
-    /// This is the [`ClaimId::root`] of its lines' tickets and claims.
-    pub id: ClaimId,
-    #[serde(skip)]
-    pub owner: Uid,
-    /// The tag is the batch's `--tag`, or else its file's name. The command is the file's name.
-    #[serde(flatten)]
-    pub label: Label,
-    /// The tag was given with `--tag`, and not made from the file's name.
-    #[serde(default)]
-    pub has_own_tag: bool,
-    /// Stands for the file as it was typed, which others need not know.
-    path: Option<Fingerprint>,
-    pub log_dir: Option<PathBuf>,
-    pub process: Option<ProcessId>,
-    pub started: Timestamp,
-    /// The token of the runner's pipe.
-    pipe: Fingerprint,
-    /// The lines that have yet to start, those with a ticket included.
-    #[serde(with = "fixed_width")]
-    pub pending: usize,
-}
-
-impl Batch {
-    /// Whether its runner takes `file` for its own: by the name alone, or as it was typed.
-    pub fn runs(&self, file: &str) -> bool {
-        self.label.command.as_deref() == Some(file)
-            || self.path == Some(Fingerprint::of(file.as_bytes()))
-    }
-}
-
-/// The count is overwritten in place, so a reader must find the same layout at any moment.
-mod fixed_width {
-    use serde::de::Error;
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    pub fn serialize<S: Serializer>(count: &usize, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_str(&format_args!("{count:010}"))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
-        String::deserialize(from)?.parse().map_err(Error::custom)
-    }
-}
-
-/// What a runner has cancelled.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct CancelledLines {
-    /// The name was that of the batch itself.
-    pub whole: bool,
-    pub running: usize,
-    pub pending: usize,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Request {
-    cancel: String,
-    token: Fingerprint,
-}
 
 fn name_of(id: &ClaimId) -> String {
     format!("{BATCH}{id}")
 }
 
 fn name_of_pipe(token: Fingerprint) -> String {
-    format!("{PIPE}{token}")
+    format!("{BATCH_PIPE}{token}")
 }
 
 fn new_token() -> Fingerprint {
@@ -114,16 +49,16 @@ fn read(folder: &Folder, name: &str) -> Option<Batch> {
 
 /// Whether this is a record that nobody has locked, or a pipe that nobody reads.
 pub(super) fn is_left_over(folder: &Folder, name: &str) -> bool {
-    if name.starts_with(PIPE) {
+    if name.starts_with(BATCH_PIPE) {
         let is_unread = |(owner, _)| fifo::open_to_write(folder, name, owner).is_none();
         return folder.stat(name).is_some_and(is_unread);
     }
-    super::is_unlocked(folder, name)
+    is_unlocked(folder, name)
 }
 
 fn records_in(folder: &Folder) -> Result<Vec<String>> {
     let mut names = folder.names_starting(BATCH)?;
-    names.retain(|name| !name.starts_with(PIPE));
+    names.retain(|name| !name.starts_with(BATCH_PIPE));
     Ok(names)
 }
 
@@ -143,87 +78,71 @@ fn sweep(home: &Folder) -> Result<()> {
     Ok(())
 }
 
-impl Ledger {
-    /// Returns the live batches, the oldest first.
-    pub fn batches(&self) -> Result<Vec<Batch>> {
-        let mut batches = Vec::new();
-        for folder in self.location.existing()? {
-            batches.extend(records_in(&folder)?.iter().filter_map(|name| read(&folder, name)));
-        }
-        batches.sort_by(|a, b| (a.started, &a.id).cmp(&(b.started, &b.id)));
-        Ok(batches)
+/// Returns the live batches, the oldest first.
+pub fn live(ledger: &Ledger) -> Result<Vec<Batch>> {
+    let mut batches = Vec::new();
+    for folder in ledger.location.existing()? {
+        batches.extend(records_in(&folder)?.iter().filter_map(|name| read(&folder, name)));
     }
-
-    /// Makes this process known as the runner of a batch.
-    pub fn announce_batch(
-        &self,
-        id: ClaimId,
-        label: Label,
-        log_dir: Option<PathBuf>,
-        path: &Path,
-        has_own_tag: bool,
-    ) -> Result<OwnBatch> {
-        let (home, owner) = (self.location.home()?, Uid::effective());
-        sweep(&home)?;
-        let batch = Batch {
-            version: VERSION,
-            id,
-            owner,
-            label,
-            has_own_tag,
-            path: Some(Fingerprint::of(path.to_string_lossy().as_bytes())),
-            // JSON holds only Unicode.
-            log_dir: log_dir.filter(|folder| folder.to_str().is_some()),
-            process: ProcessId::of(Pid::this()),
-            started: Timestamp::now(),
-            pipe: new_token(),
-            pending: 0,
-        };
-        let (content, pipe_name) = (serde_json::to_vec(&batch)?, name_of_pipe(batch.pipe));
-        let pipe = fifo::make(&home, &pipe_name, owner, 0o600);
-        let published = home.publish(&name_of(&batch.id), &content, owner, 0o644);
-        let record = published.inspect_err(|_| _ = home.remove(&pipe_name))?;
-        Ok(OwnBatch { batch, home, record, pipe })
-    }
-
-    /// Asks a batch to cancel whatever `name` names in it.
-    pub fn ask_batch_to_cancel(&self, batch: &Batch, name: &str) -> Result<AwaitedAnswer> {
-        let found = self.location.existing()?.into_iter().find_map(|folder| {
-            let pipe = fifo::open_to_write(&folder, &name_of_pipe(batch.pipe), batch.owner)?;
-            Some((folder, pipe))
-        });
-        let (folder, mut runner) = found.context("its pipe in the state folder has gone")?;
-        let token = new_token();
-        let pipe_name = name_of_pipe(token);
-        let pipe = fifo::make(&folder, &pipe_name, batch.owner, 0o600)
-            .with_context(|| format!("cannot make a pipe in {}", folder.path.display()))?;
-        let answer = AwaitedAnswer { pipe, folder, name: pipe_name };
-        let mut request = serde_json::to_vec(&Request { cancel: name.into(), token })?;
-        request.push(b'\n');
-        runner.write_all(&request).context("it does not read its pipe")?;
-        Ok(answer)
-    }
+    batches.sort_by(|a, b| (a.started, &a.id).cmp(&(b.started, &b.id)));
+    Ok(batches)
 }
 
-pub struct AwaitedAnswer {
-    pipe: File,
-    folder: Folder,
-    name: String,
+/// Makes this process known as the runner of a batch.
+pub fn announce(
+    ledger: &Ledger,
+    id: ClaimId,
+    label: Label,
+    log_dir: Option<PathBuf>,
+    path: &Path,
+    has_own_tag: bool,
+) -> Result<OwnBatch> {
+    let (home, owner) = (ledger.location.home()?, Uid::effective());
+    sweep(&home)?;
+    let batch = Batch {
+        version: VERSION,
+        id,
+        owner,
+        label,
+        has_own_tag,
+        path: Some(Fingerprint::of(path.to_string_lossy().as_bytes())),
+        // JSON holds only Unicode.
+        log_dir: log_dir.filter(|folder| folder.to_str().is_some()),
+        process: ProcessId::of(Pid::this()),
+        started: Timestamp::now(),
+        pipe: new_token(),
+        pending: 0,
+    };
+    let (content, pipe_name) = (serde_json::to_vec(&batch)?, name_of_pipe(batch.pipe));
+    let pipe = fifo::make(&home, &pipe_name, owner, 0o600);
+    let published = home.publish(&name_of(&batch.id), &content, owner, 0o644);
+    let record = published.inspect_err(|_| _ = home.remove(&pipe_name))?;
+    Ok(OwnBatch { batch, home, record, pipe })
 }
+
+/// Asks a batch to cancel whatever `name` names in it.
+pub fn ask_to_cancel(ledger: &Ledger, batch: &Batch, name: &str) -> Result<AwaitedAnswer> {
+    let found = ledger.location.existing()?.into_iter().find_map(|folder| {
+        let pipe = fifo::open_to_write(&folder, &name_of_pipe(batch.pipe), batch.owner)?;
+        Some((folder, pipe))
+    });
+    let (folder, mut runner) = found.context("its pipe in the state folder has gone")?;
+    let token = new_token();
+    let trouble = format!("cannot make a pipe in {}", folder.path.display());
+    let pipe = OwnPipe::make(folder, name_of_pipe(token), batch.owner, 0o600).context(trouble)?;
+    let mut request = serde_json::to_vec(&CancelRequest { name: name.into(), token })?;
+    request.push(b'\n');
+    runner.write_all(&request).context("it does not read its pipe")?;
+    Ok(AwaitedAnswer(pipe))
+}
+
+pub struct AwaitedAnswer(OwnPipe);
 
 impl AwaitedAnswer {
     /// Returns `None` if no answer comes in time. The runner still acts on the request later.
     pub fn wait(self, deadline: Deadline) -> Option<CancelledLines> {
-        is_readable(self.pipe.as_fd(), deadline);
-        let mut answer = [0; 512];
-        let length = (&self.pipe).read(&mut answer).ok()?;
-        serde_json::from_slice(&answer[..length]).ok()
-    }
-}
-
-impl Drop for AwaitedAnswer {
-    fn drop(&mut self) {
-        self.folder.remove(&self.name);
+        is_readable(self.0.fd(), deadline);
+        serde_json::from_slice(&self.0.take_unread()).ok()
     }
 }
 
@@ -234,15 +153,6 @@ pub struct OwnBatch {
     record: File,
     /// This is `None` on a file system that has no named pipes.
     pipe: Option<File>,
-}
-
-/// A name that somebody wants cancelled. They wait for [`OwnBatch::answer`].
-pub struct CancelRequest(Request);
-
-impl CancelRequest {
-    pub fn name(&self) -> &str {
-        &self.0.cancel
-    }
 }
 
 impl OwnBatch {
@@ -263,11 +173,11 @@ impl OwnBatch {
     pub fn requests(&self) -> Vec<CancelRequest> {
         let bytes = self.pipe.as_ref().map(fifo::take_unread).unwrap_or_default();
         let lines = bytes.split(|byte| *byte == b'\n');
-        lines.filter_map(|line| serde_json::from_slice(line).ok()).map(CancelRequest).collect()
+        lines.filter_map(|line| serde_json::from_slice(line).ok()).collect()
     }
 
     pub fn answer(&self, request: CancelRequest, cancelled: CancelledLines) {
-        let name = name_of_pipe(request.0.token);
+        let name = name_of_pipe(request.token);
         if let Some(mut asker) = fifo::open_to_write(&self.home, &name, self.batch.owner)
             && let Ok(answer) = serde_json::to_vec(&cancelled)
         {

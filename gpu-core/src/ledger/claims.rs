@@ -1,19 +1,16 @@
 //! Reading claims, and telling whether each is live.
 
-use super::format::{ClaimFile, LARGEST_FILE, devices_of_unknown_claim};
-use super::{Found, Inspected, Ledger, inspect};
+use super::file::{Found, Inspected, inspect};
+use super::format::{CLAIM, ClaimFile, LARGEST_FILE, devices_of_unknown_claim};
 use crate::model::{Claim, ClaimId, ClockSetting, Kind, VERSION};
 use crate::sys::folder::Folder;
 use crate::sys::{Uid, file};
 use anyhow::Result;
 use jiff::Timestamp;
-use std::collections::BTreeSet;
 use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::Duration;
-
-pub(super) const CLAIM: &str = "claim.";
 
 /// The mode of a claim's file while the claim counts.
 pub(crate) const CONFIRMED: u32 = 0o644;
@@ -102,62 +99,5 @@ fn of_unknown_format(id: &str, inspected: &Inspected, now: Timestamp) -> Found<C
         }
         Some(_) => Found::Unreadable,
         None => of_junk(is_live),
-    }
-}
-
-impl Ledger {
-    /// The claim's file and the folder that it is in.
-    pub(crate) fn open(&self, claim: &Claim) -> Result<Option<(File, Folder)>> {
-        Ok(self.open_with_copies(claim)?.into_iter().next())
-    }
-
-    pub(crate) fn is_name_taken(&self, id: &ClaimId) -> bool {
-        self.location.home().is_ok_and(|home| home.stat(&name_of(id)).is_some())
-    }
-
-    /// The claim's file and then a booking's copies, each with its folder.
-    pub(crate) fn open_with_copies(&self, claim: &Claim) -> Result<Vec<(File, Folder)>> {
-        let is_its_owners =
-            |file: &File| file.metadata().is_ok_and(|found| found.uid() == claim.owner.0);
-        let (mut folders, mut found) = (self.location.existing()?, Vec::new());
-        if claim.timing.is_booking {
-            folders.extend(self.folders_of_copies());
-        }
-        for folder in folders {
-            if let Some(file) = folder.file(&name_of(&claim.id))?.filter(is_its_owners) {
-                found.push((file, folder));
-            }
-        }
-        Ok(found)
-    }
-
-    /// The live claims, none missed. A claim that ends while we read may leave a nested claim that
-    /// our listing lacked, and a renewal's guard that ends may leave a lease that we took for dead.
-    /// So we list again, and reread the dead, until a pass finds no claim newly dead.
-    /// `None` if the folder never holds still for that long.
-    pub(crate) fn all_claims(&self, now: Timestamp) -> Result<Option<Vec<Claim>>> {
-        let (mut claims, mut live, mut dead) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
-        for _ in 0..16 {
-            let mut complete = true;
-            for folder in self.location.existing()? {
-                for name in folder.names_starting(CLAIM)? {
-                    let path = folder.path.join(&name);
-                    if live.contains(&path) {
-                        continue;
-                    }
-                    if let Found::Live(claim) = read(&folder, &name, now)? {
-                        claims.push(claim);
-                        live.insert(path);
-                    } else if dead.insert(path) {
-                        complete = false;
-                    }
-                }
-            }
-            if complete {
-                self.add_copies(&mut claims, &mut Vec::new(), now)?;
-                return Ok(Some(claims));
-            }
-        }
-        Ok(None)
     }
 }

@@ -5,9 +5,9 @@
 //! safe result when it ignores those fields.
 
 use crate::model::{
-    Claim, ClaimId, ClaimTiming, ClockSetting, Extent, Fingerprint, Hold, Index, Kind, Label, Note,
-    Origin, Outlook, Pid, PriorUse, ProcessId, Request, Slot, Tag, Terms, TicketBody, Uid, Uuid,
-    VERSION, WaiterInfo,
+    Claim, ClaimId, ClaimTiming, ClockSetting, Extent, Fingerprint, Index, Keeping, Kind, Label,
+    Note, Origin, Pid, PriorUse, ProcessId, Request, Slot, Tag, Terms, TicketBody, TicketId, Uid,
+    Uuid, VERSION, WaiterReport,
 };
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -15,7 +15,21 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::ops::Not;
+use std::path::PathBuf;
 use std::time::Duration;
+
+// What the names in the state folder begin with.
+pub(super) const CLAIM: &str = "claim.";
+pub(super) const TICKET: &str = "ticket.";
+pub(super) const TURN: &str = "turn.";
+pub(super) const LEADER_PIPE: &str = "lookout.";
+pub(super) const BATCH: &str = "batch.";
+pub(super) const BATCH_PIPE: &str = "batch.pipe.";
+/// The subfolder with the wake pipes, whose changes are no news to the leader.
+pub(super) const QUEUE: &str = "queue";
+pub(super) const WAKE_PIPE: &str = "bell.";
+/// The subfolder of the history's folder with the copies of bookings.
+pub(super) const BOOKINGS: &str = "bookings";
 
 /// The largest claim or ticket that is read.
 pub(super) const LARGEST_FILE: usize = 64 << 10;
@@ -207,9 +221,8 @@ pub(super) struct TicketFile {
     tag: Option<Tag>,
     note: Option<Note>,
     command: Option<String>,
-    /// The first release wrote neither of these.
-    id: Option<ClaimId>,
-    waiter: Option<StoredWaiter>,
+    id: ClaimId,
+    waiter: WaiterReport,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -224,95 +237,41 @@ struct StoredRequest {
     recently_claimed: Vec<Uuid>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct StoredWaiter {
-    process: Option<ProcessId>,
-    busy_until: Option<Timestamp>,
-    holds: Vec<Hold>,
-    declined: Vec<Uuid>,
-    kept_since: Option<Timestamp>,
-    collecting_since: Option<Timestamp>,
-    let_go: Option<(Timestamp, u32)>,
-    asked: Vec<(ClaimId, Timestamp)>,
-}
-
 impl From<TicketBody> for TicketFile {
-    fn from(TicketBody { request, kept_out, pid, label, id, outlook, waiter }: TicketBody) -> Self {
-        let Request { min, max, candidates, ordered, ancestors, terms } = request;
-        let Outlook {
-            holds,
-            unsettled,
-            declined,
-            recently_claimed,
-            kept_since,
-            collecting_since,
-            let_go,
-            asked,
-        } = outlook;
-        Self {
-            version: VERSION,
-            request: StoredRequest {
-                min,
-                max,
-                candidates,
-                ordered,
-                ancestors,
-                terms,
-                unsettled,
-                recently_claimed,
-            },
-            kept_out,
-            pid,
-            tag: label.tag,
-            note: label.note,
-            command: label.command,
-            id,
-            waiter: waiter.map(|WaiterInfo { process, busy_until }| StoredWaiter {
-                process,
-                busy_until,
-                holds: holds.unwrap_or_default(),
-                declined,
-                kept_since,
-                collecting_since,
-                let_go,
-                asked,
-            }),
-        }
+    fn from(body: TicketBody) -> Self {
+        let Request { min, max, candidates, ordered, ancestors, terms } = body.request;
+        let Label { tag, note, command } = body.label;
+        let request = StoredRequest {
+            min,
+            max,
+            candidates,
+            ordered,
+            ancestors,
+            terms,
+            unsettled: body.report.unsettled.clone(),
+            recently_claimed: body.report.recently_claimed.clone(),
+        };
+        let TicketBody { kept_out, pid, id, report: waiter, .. } = body;
+        Self { version: VERSION, request, kept_out, pid, tag, note, command, id, waiter }
     }
 }
 
 impl From<TicketFile> for TicketBody {
     fn from(file: TicketFile) -> Self {
-        let StoredRequest {
-            min,
-            max,
-            mut candidates,
-            ordered,
-            ancestors,
-            terms,
-            unsettled,
-            recently_claimed,
-        } = file.request;
+        let StoredRequest { unsettled, recently_claimed, .. } = file.request;
+        let StoredRequest { min, max, mut candidates, ordered, ancestors, terms, .. } =
+            file.request;
         // Repeats would pass for more devices, and multiply every reader's work.
         let mut seen = BTreeSet::new();
         candidates.retain(|uuid| seen.insert(uuid.clone()));
-        let mut outlook = Outlook { unsettled, recently_claimed, ..Outlook::default() };
-        let waiter = file.waiter.map(|stored| {
-            outlook.holds = Some(stored.holds);
-            (outlook.declined, outlook.kept_since) = (stored.declined, stored.kept_since);
-            (outlook.collecting_since, outlook.let_go) = (stored.collecting_since, stored.let_go);
-            outlook.asked = stored.asked;
-            WaiterInfo { process: stored.process, busy_until: stored.busy_until }
-        });
         Self {
             request: Request { min, max, candidates, ordered, ancestors, terms },
             kept_out: file.kept_out,
             pid: file.pid,
             label: Label { tag: file.tag, note: file.note, command: file.command },
             id: file.id,
-            outlook,
-            waiter,
+            report: WaiterReport { unsettled, recently_claimed, ..file.waiter },
+            is_trial: false,
         }
     }
 }
@@ -321,4 +280,90 @@ impl<'de> Deserialize<'de> for TicketBody {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         TicketFile::deserialize(deserializer).map(Self::from)
     }
+}
+
+/// A message on a wake pipe. It is sent as a line of JSON, after the time of sending.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Wake {
+    /// The waiter's row says to start on these devices.
+    Start(Vec<Uuid>),
+    /// So it does as far as the sender can tell, but the waiter is to read the queue for itself.
+    MayStart(Vec<Uuid>),
+    /// Devices are kept for the waiter.
+    Keep(Keeping),
+    /// To a pre-emptible claim: this ticket asks it to yield.
+    Yield(TicketId),
+    /// Something has changed that the waiter should see for itself.
+    Look,
+}
+
+impl Wake {
+    pub fn is_to_start(&self) -> bool {
+        matches!(self, Self::Start(_) | Self::MayStart(_))
+    }
+}
+
+/// A batch whose runner lives.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Batch {
+    pub(super) version: u32,
+    /// This is the [`ClaimId::root`] of its lines' tickets and claims.
+    pub id: ClaimId,
+    #[serde(skip)]
+    pub owner: Uid,
+    /// The tag is the batch's `--tag`, or else its file's name. The command is the file's name.
+    #[serde(flatten)]
+    pub label: Label,
+    /// The tag was given with `--tag`, and not made from the file's name.
+    #[serde(default)]
+    pub has_own_tag: bool,
+    /// Stands for the file as it was typed, which others need not know.
+    pub(super) path: Option<Fingerprint>,
+    pub log_dir: Option<PathBuf>,
+    pub process: Option<ProcessId>,
+    pub started: Timestamp,
+    /// The token of the runner's pipe.
+    pub(super) pipe: Fingerprint,
+    /// The lines that have yet to start, those with a ticket included.
+    #[serde(with = "fixed_width")]
+    pub pending: usize,
+}
+
+impl Batch {
+    /// Whether its runner takes `file` for its own: by the name alone, or as it was typed.
+    pub fn runs(&self, file: &str) -> bool {
+        self.label.command.as_deref() == Some(file)
+            || self.path == Some(Fingerprint::of(file.as_bytes()))
+    }
+}
+
+/// The count is overwritten in place, so a reader must find the same layout at any moment.
+mod fixed_width {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(count: &usize, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(&format_args!("{count:010}"))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
+        String::deserialize(from)?.parse().map_err(Error::custom)
+    }
+}
+
+/// What a runner has cancelled.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct CancelledLines {
+    /// The name was that of the batch itself.
+    pub whole: bool,
+    pub running: usize,
+    pub pending: usize,
+}
+
+/// A name that somebody wants a runner to cancel, and the token of the pipe for the answer.
+#[derive(Serialize, Deserialize)]
+pub struct CancelRequest {
+    #[serde(rename = "cancel")]
+    pub name: String,
+    pub(super) token: Fingerprint,
 }

@@ -1,44 +1,43 @@
 //! The state folder: one file for each claim and each waiter, and no lock over the whole.
 
-pub(crate) mod batches;
-pub(crate) mod bell;
+pub mod batches;
 pub(crate) mod cancel_flag;
 pub(crate) mod claims;
-mod copies;
-mod deleted;
 pub(crate) mod evidence;
+mod file;
 pub(crate) mod format;
 pub(crate) mod getgpu;
-pub(crate) mod post;
-pub(crate) mod seen;
-mod sweep;
+pub mod recovery;
+pub(crate) mod sweep;
 pub(crate) mod tickets;
+pub(crate) mod waking;
 pub(crate) mod watch;
 
-pub use batches::{Batch, CancelledLines, OwnBatch};
+pub use batches::OwnBatch;
+pub(crate) use file::{Found, OwnPipe, may_remove};
+pub(crate) use format::Wake;
+pub use format::{Batch, CancelledLines};
 
-use crate::model::{Claim, Location, Ticket, TicketId, Turn};
-use crate::sys::folder::{DRAFT, Folder};
-use crate::sys::{Uid, file, lock, user};
+use crate::model::{Claim, ClaimId, Fingerprint, Kind, Location, Ticket, TicketId, Turn};
+use crate::sys::folder::Folder;
+use crate::sys::{Uid, process, user};
 use anyhow::{Context, Result, ensure};
-use claims::CLAIM;
-use format::LARGEST_FILE;
-use jiff::{SignedDuration, Timestamp};
+use format::{BOOKINGS, CLAIM};
+use jiff::Timestamp;
 use std::collections::BTreeSet;
-use std::fs::{File, Metadata};
-use std::io::{self, ErrorKind, Seek};
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-
-/// Nothing that is still in use looks abandoned for this long.
-const ABANDONED: SignedDuration = SignedDuration::from_secs(60);
+use std::path::PathBuf;
 
 pub struct Ledger {
     pub(crate) location: Location,
-    /// The history's folder, which outlives a reboot and so holds the copies of bookings.
+    /// The history's folder, which outlives a reboot and so holds a copy of each booking. A copy
+    /// counts only where its original is missing. Whoever changes a booking changes both.
     lasting: Location,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Snapshot {
     pub claims: Vec<Claim>,
     pub ended: Vec<Claim>,
@@ -47,14 +46,17 @@ pub struct Snapshot {
     pub(crate) listing: Listing,
 }
 
-/// What is in the state folders.
-#[derive(Default)]
-pub(crate) struct Names {
-    tickets: Vec<TicketId>,
+/// The names in the state folders.
+#[derive(Clone, Default)]
+pub(crate) struct Listing {
+    /// Every ticket, live or not.
+    pub tickets: Vec<TicketId>,
     others: BTreeSet<String>,
+    /// The dead tickets and the junk that were found on reading, for the next sweep.
+    dead: Vec<String>,
 }
 
-impl Names {
+impl Listing {
     fn add(&mut self, name: &str) {
         match tickets::id_in(name) {
             Some(id) => self.tickets.push(id),
@@ -75,50 +77,14 @@ impl Names {
     }
 }
 
-/// What can be told from the names in the folder, and the files that are to be swept.
-#[derive(Default)]
-pub(crate) struct Listing {
-    /// Every ticket, live or not.
-    pub tickets: Vec<TicketId>,
-    /// Files of ours that nobody needs, such as dead tickets, drafts and junk.
-    pub stale_files: Vec<String>,
-}
-
-/// What one file turned out to be.
-pub(crate) enum Found<T> {
-    Live(T),
-    /// With its content, if that could be read.
-    Dead(Option<T>),
-    /// Gone, not a regular file, or perhaps live but not understood.
-    Unreadable,
-}
-
-struct Inspected {
-    locked: bool,
-    metadata: Metadata,
-    content: Vec<u8>,
-}
-
-fn inspect(mut file: &File) -> io::Result<Inspected> {
-    // The lock comes first: a lease is stamped before it is unlocked, so it is never missed.
-    let locked = lock::is_held(file)?;
-    let metadata = file.metadata()?;
-    file.rewind()?;
-    let content = match file::read_capped(file, LARGEST_FILE) {
-        Err(error) if error.kind() == ErrorKind::FileTooLarge => Vec::new(),
-        content => content?,
-    };
-    Ok(Inspected { locked, metadata, content })
-}
-
-pub(crate) fn may_remove(owner: Uid) -> bool {
-    let us = Uid::effective();
-    us == owner || us.is_root()
-}
-
 impl Ledger {
     pub(crate) fn new(location: Location, lasting: Location) -> Self {
         Self { location, lasting }
+    }
+
+    /// For work that may be left undone: trouble with the folders only hides them.
+    fn folders(&self) -> Vec<Folder> {
+        self.location.existing().unwrap_or_default()
     }
 
     /// Every claim and ticket, with leases judged as of `now`.
@@ -126,35 +92,199 @@ impl Ledger {
         let mut snapshot = self.snapshot_of_claims(now)?;
         snapshot.tickets = self.read_tickets(&mut snapshot.listing)?;
         for ticket in &mut snapshot.tickets {
-            ticket.is_responsive = self.would_answer(ticket);
+            ticket.is_responsive = self.would_answer(ticket.id);
         }
         Ok(snapshot)
     }
 
     /// Opens no ticket, and so costs little however long the queue is.
     pub fn snapshot_of_claims(&self, now: Timestamp) -> Result<Snapshot> {
-        self.snapshot_of(&self.names()?, now)
+        self.snapshot_of(None, now)
     }
 
-    pub(crate) fn names(&self) -> Result<Names> {
-        let mut names = Names::default();
-        for folder in self.location.existing()? {
-            folder.each_name(|name| names.add(name))?;
+    /// Reads the files in `known`, or else lists the folders first.
+    fn snapshot_of(&self, known: Option<Listing>, now: Timestamp) -> Result<Snapshot> {
+        let folders = self.location.existing()?;
+        let is_listed = known.is_some();
+        let mut found = Snapshot { listing: known.unwrap_or_default(), ..Snapshot::default() };
+        for folder in folders.iter().filter(|_| !is_listed) {
+            folder.each_name(|name| found.listing.add(name))?;
         }
-        Ok(names)
-    }
-
-    /// Reads the files of a listing, which may have been made a moment ago.
-    pub(crate) fn snapshot_of(&self, names: &Names, now: Timestamp) -> Result<Snapshot> {
-        let mut snapshot = Snapshot::default();
-        snapshot.listing.tickets.clone_from(&names.tickets);
-        for folder in self.location.existing()? {
-            for name in &names.others {
-                snapshot.add(&folder, name.clone(), now)?;
+        found.listing.dead.clear();
+        for folder in &folders {
+            for name in &found.listing.others {
+                if !name.starts_with(CLAIM) {
+                    found.turns.extend(tickets::read_turn(folder, name));
+                    continue;
+                }
+                match claims::read(folder, name, now)? {
+                    Found::Live(claim) => found.claims.push(claim),
+                    Found::Dead(Some(claim)) => found.ended.push(claim),
+                    Found::Dead(None) => found.listing.dead.push(name.clone()),
+                    Found::Unreadable => {}
+                }
             }
         }
-        self.add_copies(&mut snapshot.claims, &mut snapshot.ended, now)?;
-        Ok(snapshot)
+        self.add_copies(&mut found.claims, &mut found.ended, now)?;
+        Ok(found)
+    }
+
+    /// The live claims, none missed. A claim that ends while we read may leave a nested claim that
+    /// our listing lacked, and a renewal's guard that ends may leave a lease that we took for dead.
+    /// So we list again, and reread the dead, until a pass finds no claim newly dead.
+    /// `None` if the folder never holds still for that long.
+    pub(crate) fn all_claims(&self, now: Timestamp) -> Result<Option<Vec<Claim>>> {
+        let (mut claims, mut live, mut dead) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+        for _ in 0..16 {
+            let mut complete = true;
+            for folder in self.location.existing()? {
+                for name in folder.names_starting(CLAIM)? {
+                    let path = folder.path.join(&name);
+                    if live.contains(&path) {
+                        continue;
+                    }
+                    if let Found::Live(claim) = claims::read(&folder, &name, now)? {
+                        claims.push(claim);
+                        live.insert(path);
+                    } else if dead.insert(path) {
+                        complete = false;
+                    }
+                }
+            }
+            if complete {
+                self.add_copies(&mut claims, &mut Vec::new(), now)?;
+                return Ok(Some(claims));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The claim's file and the folder that it is in.
+    pub(crate) fn open(&self, claim: &Claim) -> Result<Option<(File, Folder)>> {
+        Ok(self.open_with_copies(claim)?.into_iter().next())
+    }
+
+    /// The claim's file and then a booking's copies, each with its folder.
+    pub(crate) fn open_with_copies(&self, claim: &Claim) -> Result<Vec<(File, Folder)>> {
+        let mut folders = self.location.existing()?;
+        if claim.timing.is_booking {
+            folders.extend(self.folders_of_copies());
+        }
+        open_in(folders, &claims::name_of(&claim.id), claim.owner)
+    }
+
+    pub(crate) fn is_name_taken(&self, id: &ClaimId) -> bool {
+        self.location.home().is_ok_and(|home| home.stat(&claims::name_of(id)).is_some())
+    }
+
+    /// The live bookings. There are none if the folder cannot be read.
+    pub(crate) fn bookings(&self, now: Timestamp) -> Vec<Claim> {
+        let mut claims = self.snapshot_of_claims(now).unwrap_or_default().claims;
+        claims.retain(|claim| claim.timing.is_booking);
+        claims
+    }
+
+    /// Several state folders may share one history, and each has its own bookings.
+    fn name_of_copies(&self) -> String {
+        match &self.location {
+            Location::Default { .. } => BOOKINGS.into(),
+            Location::Given(path) => {
+                let path: PathBuf = path.components().collect();
+                format!("{BOOKINGS}.{}", Fingerprint::of(path.as_os_str().as_bytes()))
+            }
+        }
+    }
+
+    /// Trouble with the history's folder never stops a job, so it only hides the copies.
+    fn folders_of_copies(&self) -> Vec<Folder> {
+        let name = self.name_of_copies();
+        let homes = self.lasting.existing().unwrap_or_default();
+        homes.iter().filter_map(|home| Folder::open(&home.path.join(&name), false).ok()?).collect()
+    }
+
+    pub(crate) fn make_folder_of_copies(&self) -> Result<Folder> {
+        Folder::make(&self.lasting.home()?.path.join(self.name_of_copies()), false)
+    }
+
+    /// Adds the bookings that neither list has.
+    fn add_copies(
+        &self,
+        live: &mut Vec<Claim>,
+        ended: &mut Vec<Claim>,
+        now: Timestamp,
+    ) -> Result<()> {
+        for folder in self.folders_of_copies() {
+            for name in folder.names_starting(CLAIM)? {
+                let (copy, is_live) = match claims::read(&folder, &name, now)? {
+                    Found::Live(copy) => (copy, true),
+                    Found::Dead(Some(copy)) => (copy, false),
+                    Found::Dead(None) | Found::Unreadable => continue,
+                };
+                let mut known = live.iter().chain(&*ended);
+                let is_known = known.any(|it| it.owner == copy.owner && it.id == copy.id);
+                if copy.timing.is_booking && copy.kind == Kind::Lease && !is_known {
+                    if is_live { live.push(copy) } else { ended.push(copy) }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The live ones of the tickets that are listed. The dead ones are noted for the sweep.
+    pub(crate) fn read_tickets(&self, listing: &mut Listing) -> Result<Vec<Ticket>> {
+        self.read_these_tickets(&listing.tickets.clone(), listing)
+    }
+
+    fn read_these_tickets(&self, ids: &[TicketId], listing: &mut Listing) -> Result<Vec<Ticket>> {
+        let folders = self.location.existing()?;
+        let mut live = Vec::new();
+        for &id in ids {
+            match tickets::read(&folders, id)? {
+                Found::Live(ticket) => live.push(ticket),
+                Found::Dead(_) => listing.dead.push(tickets::name_of(id)),
+                Found::Unreadable => {}
+            }
+        }
+        Ok(live)
+    }
+
+    /// The ticket, if it is live.
+    pub(crate) fn ticket(&self, id: TicketId) -> Option<Ticket> {
+        match tickets::read(&self.folders(), id) {
+            Ok(Found::Live(ticket)) => Some(ticket),
+            _ => None,
+        }
+    }
+
+    /// The ticket's file and the folder that it is in.
+    pub(crate) fn open_ticket(&self, id: TicketId) -> Result<Option<(File, Folder)>> {
+        Ok(open_in(self.location.existing()?, &tickets::name_of(id), id.owner)?.pop())
+    }
+
+    /// Whether the ticket's waiter is there to act on its row. All can see what decides this, so
+    /// they agree on it: the lock, the process's state, and any message that lies unread.
+    pub(crate) fn would_answer(&self, id: TicketId) -> bool {
+        let folders = self.folders();
+        let Ok(Found::Live(ticket)) = tickets::read(&folders, id) else { return false };
+        let report = ticket.body.report;
+        if report.process.is_some_and(|it| process::is_stopped(it.pid) && it.is_running()) {
+            return false;
+        }
+        match report.busy_until {
+            Some(promised) => promised > Timestamp::now(),
+            None => !waking::is_ignored_by(&folders, id),
+        }
+    }
+
+    /// False if the waiter has no wake pipe. With `is_repeat`, one that has yet to read its last
+    /// message gets no other, so that the pipe's mtime goes on showing for how long it has not.
+    pub(crate) fn wake(&self, id: TicketId, wake: &Wake, is_repeat: bool) -> bool {
+        waking::send(&self.folders(), &waking::name_of_waiters(id), id.owner, wake, is_repeat)
+    }
+
+    pub(crate) fn ask_to_yield(&self, claim: &Claim, asker: TicketId) {
+        let name = waking::name_of_claims(&claim.id);
+        waking::send(&self.folders(), &name, claim.owner, &Wake::Yield(asker), false);
     }
 
     /// Fails unless a claim's absence from the folder proves that none was made.
@@ -178,33 +308,15 @@ impl Ledger {
     }
 }
 
-impl Snapshot {
-    fn add(&mut self, folder: &Folder, name: String, now: Timestamp) -> Result<()> {
-        let is_abandoned = || {
-            folder.stat(&name).is_some_and(|(owner, mtime)| {
-                may_remove(owner) && now.duration_since(mtime) >= ABANDONED
-            })
-        };
-        let mut is_stale = false;
-        if name.starts_with(CLAIM) {
-            match claims::read(folder, &name, now)? {
-                Found::Live(claim) => self.claims.push(claim),
-                Found::Dead(Some(claim)) => self.ended.push(claim),
-                Found::Dead(None) => is_stale = is_abandoned(),
-                Found::Unreadable => {}
-            }
-        } else if let Some(turn) = tickets::read_turn(folder, &name) {
-            self.turns.push(turn);
-        } else if name.starts_with(batches::BATCH) {
-            is_stale = is_abandoned() && batches::is_left_over(folder, &name);
-        } else if name.starts_with(DRAFT) {
-            is_stale = is_abandoned() && is_unlocked(folder, &name);
+/// Each file of this name and owner, with its folder.
+fn open_in(folders: Vec<Folder>, name: &str, owner: Uid) -> Result<Vec<(File, Folder)>> {
+    let mut found = Vec::new();
+    for folder in folders {
+        if let Some(file) = folder.file(name)?
+            && file.metadata().is_ok_and(|metadata| metadata.uid() == owner.0)
+        {
+            found.push((file, folder));
         }
-        self.listing.stale_files.extend(is_stale.then_some(name));
-        Ok(())
     }
-}
-
-fn is_unlocked(folder: &Folder, name: &str) -> bool {
-    folder.file(name).ok().flatten().is_some_and(|file| matches!(lock::is_held(&file), Ok(false)))
+    Ok(found)
 }

@@ -1,7 +1,7 @@
 //! Keeping up with the state folder without reading all of it at each change.
 
-use super::claims::CLAIM;
-use super::{Found, Ledger, Listing, Names, Snapshot, may_remove, post, tickets};
+use super::format::{CLAIM, LEADER_PIPE};
+use super::{Ledger, Listing, Snapshot, tickets};
 use crate::model::{Ticket, TicketId};
 use crate::sys::wait::Deadline;
 use crate::sys::watch::{Change, FolderWatch};
@@ -31,7 +31,7 @@ pub(crate) enum News {
 pub(crate) struct LedgerWatch {
     folders: Option<FolderWatch>,
     /// The last listing with the changes since, or `None` if the folder is to be listed anew.
-    names: Option<Names>,
+    listing: Option<Listing>,
     /// The tickets as last read. The caller may borrow them, and must put them back.
     pub tickets: Vec<Ticket>,
     /// Those that have been read, live or not, and have not changed since.
@@ -40,8 +40,8 @@ pub(crate) struct LedgerWatch {
     closing: BTreeSet<TicketId>,
     look_again: Deadline,
     full_read: Deadline,
-    /// Somebody has taken or left a lookout's post since the caller last cleared this.
-    pub posts_changed: bool,
+    /// A leader's pipe has come or gone since the caller last cleared this.
+    pub leaders_changed: bool,
 }
 
 impl LedgerWatch {
@@ -49,13 +49,13 @@ impl LedgerWatch {
         let folders = ledger.location.existing().unwrap_or_default();
         Self {
             folders: FolderWatch::new(&folders).filter(|_| !folders.is_empty()),
-            names: None,
+            listing: None,
             tickets: Vec::new(),
             known: HashSet::new(),
             closing: BTreeSet::new(),
             look_again: Deadline::Never,
             full_read: Deadline::after(FULL_READ),
-            posts_changed: true,
+            leaders_changed: true,
         }
     }
 
@@ -83,15 +83,15 @@ impl LedgerWatch {
             | Change::Closed(name) => name,
             Change::Unknown => {
                 self.known.clear();
-                self.names = None;
+                self.listing = None;
                 return News::Release;
             }
         };
-        match (change, &mut self.names) {
-            (Change::Added(_), Some(names)) if !names.has(name) => names.add(name),
-            (Change::Removed(_), Some(names)) => names.remove(name),
+        match (change, &mut self.listing) {
+            (Change::Added(_), Some(listing)) if !listing.has(name) => listing.add(name),
+            (Change::Removed(_), Some(listing)) => listing.remove(name),
             // We have heard of its removal already.
-            (Change::Closed(_), Some(names)) if !names.has(name) => return News::Nothing,
+            (Change::Closed(_), Some(listing)) if !listing.has(name) => return News::Nothing,
             _ => {}
         }
         let has_closed = matches!(change, Change::Closed(_));
@@ -99,8 +99,10 @@ impl LedgerWatch {
             self.known.remove(&id);
             self.closing.extend(has_closed.then_some(id));
             News::Change
-        } else if post::is_post(name) && matches!(change, Change::Added(_) | Change::Removed(_)) {
-            self.posts_changed = true;
+        } else if name.starts_with(LEADER_PIPE)
+            && matches!(change, Change::Added(_) | Change::Removed(_))
+        {
+            self.leaders_changed = true;
             News::Change
         } else if !name.starts_with(CLAIM) || matches!(change, Change::Content(_)) {
             // A running job stamps its claim every two seconds, which changes nothing.
@@ -118,17 +120,16 @@ impl LedgerWatch {
 
     /// Makes the next snapshot list the folder, in case a change was missed.
     pub fn forget_listing(&mut self) {
-        self.names = None;
+        self.listing = None;
     }
 
     /// The claims, without the cost of listing a long queue.
     pub fn snapshot(&mut self, ledger: &Ledger, own: TicketId, now: Timestamp) -> Result<Snapshot> {
         self.news(own);
-        let names = match self.names.take() {
-            Some(names) if self.folders.is_some() => names,
-            _ => ledger.names()?,
-        };
-        ledger.snapshot_of(self.names.insert(names), now)
+        let known = self.listing.take().filter(|_| self.folders.is_some());
+        let snapshot = ledger.snapshot_of(known, now)?;
+        self.listing = Some(snapshot.listing.clone());
+        Ok(snapshot)
     }
 
     /// Brings `tickets` into line with the listing, reading only what is new or has changed.
@@ -141,25 +142,15 @@ impl LedgerWatch {
         }
         if self.full_read.passed() || self.folders.is_none() {
             self.full_read = Deadline::after(FULL_READ);
-            self.posts_changed = true;
+            self.leaders_changed = true;
             self.known.clear();
         }
         let listed: HashSet<TicketId> = listing.tickets.iter().copied().collect();
         self.known.retain(|id| listed.contains(id));
         self.tickets.retain(|ticket| self.known.contains(&ticket.id()));
-        let folders = ledger.location.existing()?;
         let unread: Vec<TicketId> = listed.difference(&self.known).copied().collect();
-        for id in unread {
-            match tickets::read(&folders, id)? {
-                Found::Live(ticket) => self.tickets.push(ticket),
-                Found::Dead(_) if may_remove(id.owner) => {
-                    listing.stale_files.push(tickets::name_of(id));
-                }
-                Found::Dead(_) | Found::Unreadable => {}
-            }
-            // One that could not be read must be tried again at the next look.
-            self.known.insert(id);
-        }
+        self.tickets.extend(ledger.read_these_tickets(&unread, listing)?);
+        self.known.extend(unread);
         Ok(())
     }
 }

@@ -81,10 +81,6 @@ impl ClaimId {
         Self(format!("c{:013x}", bits >> 12))
     }
 
-    pub(crate) fn standing_for(thing: Fingerprint) -> Self {
-        Self::from_random(thing.0)
-    }
-
     /// The ID of a batch's line, or of a job's second or later run: `c1a2b3c4d5e6f7-2`.
     pub fn part(&self, number: usize) -> Self {
         Self(format!("{self}-{number}"))

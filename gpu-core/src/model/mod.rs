@@ -37,7 +37,7 @@ pub use prior::PriorUse;
 pub use process::{Identity, Pid, ProcessId, Uid};
 pub use request::{Cap, Count, DeviceSpec, ExistingUse, Request, Terms};
 pub(crate) use request::{ReadVisible, Visible};
-pub(crate) use ticket::{Keeping, Outlook, Turn, WaiterInfo};
+pub(crate) use ticket::{Keeping, Turn, WaiterReport};
 pub use ticket::{Ticket, TicketBody, TicketId};
 pub use time::BootTime;
 pub(crate) use time::{ClockSetting, NOISE};

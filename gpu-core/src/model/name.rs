@@ -42,7 +42,7 @@ impl Named for Claim {
 
 impl Named for Ticket {
     fn id(&self) -> ClaimId {
-        self.claim_id()
+        self.body.id.clone()
     }
 
     fn tag(&self) -> Option<&Tag> {

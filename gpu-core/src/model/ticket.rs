@@ -13,7 +13,8 @@ use std::time::Duration;
 
 /// A ticket's file name, so that the queue can be counted without opening anything.
 /// They sort in order of arrival.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct TicketId {
     pub arrival: Timestamp,
     pub owner: Uid,
@@ -45,6 +46,20 @@ impl fmt::Display for TicketId {
     }
 }
 
+impl From<TicketId> for String {
+    fn from(id: TicketId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for TicketId {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        Self::parse(&text).ok_or("no ticket's name")
+    }
+}
+
 /// What a waiter says in its ticket.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TicketBody {
@@ -53,23 +68,30 @@ pub struct TicketBody {
     pub kept_out: Option<String>,
     pub pid: Pid,
     pub label: Label,
-    /// The ID that its claim will have. The first release wrote none.
-    pub(crate) id: Option<ClaimId>,
-    pub(crate) outlook: Outlook,
-    /// `None` for a waiter of the first release, which cannot be rung.
-    pub(crate) waiter: Option<WaiterInfo>,
+    /// The ID that its claim will have.
+    pub id: ClaimId,
+    pub(crate) report: WaiterReport,
+    /// It is in no file, as for a single try or gpu-idle. So it goes by the reader's holds.
+    pub(crate) is_trial: bool,
 }
 
-/// What only the waiter can know, and must say if it is to count in the schedule.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Outlook {
-    /// The holds beside the waiter's own config. `None` stands for those beside the reader's.
-    pub holds: Option<Vec<Hold>>,
+/// What only the waiter can know, and must say if it is to count in the schedule. It is stored as
+/// it is here, but for the skipped fields, which are stored with the request.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct WaiterReport {
+    pub process: Option<ProcessId>,
+    /// It is reading its devices or asking its gates, and will be done by then.
+    pub busy_until: Option<Timestamp>,
+    /// The holds beside the waiter's own config.
+    pub holds: Vec<Hold>,
     /// Not yet seen free of unclaimed use for long enough.
+    #[serde(skip)]
     pub unsettled: Vec<Uuid>,
     /// The waiter was told to start on these, and found that it could not.
     pub declined: Vec<Uuid>,
     /// Claimed a moment ago, so any use is probably that job on its way out.
+    #[serde(skip)]
     pub recently_claimed: Vec<Uuid>,
     /// When devices were first kept for it, which shows that others have passed it.
     pub kept_since: Option<Timestamp>,
@@ -89,7 +111,7 @@ pub(crate) struct Keeping {
     pub idles_without_end: bool,
 }
 
-impl Outlook {
+impl WaiterReport {
     pub fn asked_at(&self, claim: &ClaimId) -> Option<Timestamp> {
         self.asked.iter().find(|(id, _)| id == claim).map(|(_, time)| *time)
     }
@@ -130,18 +152,10 @@ impl Outlook {
 }
 
 impl TicketBody {
-    /// A single try and gpu-idle take no ticket, and so make nobody yield.
+    /// A victim looks for the ticket that asks it, so a trial can make nobody yield.
     pub(crate) fn can_ask_to_yield(&self) -> bool {
-        self.waiter.is_some() && !self.request.terms.timing.preemptible
+        !self.is_trial && !self.request.terms.timing.preemptible
     }
-}
-
-/// What tells whether a waiter would answer a ring.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct WaiterInfo {
-    pub process: Option<ProcessId>,
-    /// It is reading its devices or asking its gates, and will be done by then.
-    pub busy_until: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug)]
@@ -157,24 +171,16 @@ impl Ticket {
     pub(crate) fn trial(request: Request) -> Self {
         let (owner, class) = (request.terms.owner, Fingerprint::of(b"trial"));
         let id = TicketId { arrival: Timestamp::MAX, owner, class, nonce: 0 };
-        let (label, outlook) = Default::default();
         let body = TicketBody {
             request,
             kept_out: None,
             pid: Pid(0),
-            label,
-            id: None,
-            outlook,
-            waiter: None,
+            label: Label::default(),
+            id: ClaimId::from_random(0),
+            report: WaiterReport::default(),
+            is_trial: true,
         };
         Self { id, body, is_responsive: true }
-    }
-
-    /// The request's ID, which its claim will have too. A waiter of the first release has none, and
-    /// is given one that lasts only while it waits.
-    pub fn claim_id(&self) -> ClaimId {
-        let made_up = || ClaimId::standing_for(Fingerprint::of(self.id.to_string().as_bytes()));
-        self.body.id.clone().unwrap_or_else(made_up)
     }
 
     pub(crate) fn id(&self) -> TicketId {

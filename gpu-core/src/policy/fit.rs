@@ -55,7 +55,7 @@ pub(super) fn check_access(
     {
         return Err(Obstacle::Kept(kept.ticket));
     }
-    if body.outlook.declined.contains(&device.uuid) {
+    if body.report.declined.contains(&device.uuid) {
         return Err(Obstacle::Declined);
     }
     Ok(kept.is_some())
@@ -122,7 +122,8 @@ impl<'a> Candidate<'a> {
 
     /// A hold stops new claims, but does not stop a claim from being divided.
     fn check_holds(&self) -> Result<(), Obstacle> {
-        let holds = self.body.outlook.holds.as_ref().unwrap_or(&self.scope.host.holds);
+        let holds =
+            if self.body.is_trial { &self.scope.host.holds } else { &self.body.report.holds };
         if self.scope.parent.is_none()
             && !self.terms.passes_holds
             && let Some(hold) = Hold::on(self.device, holds)
@@ -230,7 +231,7 @@ impl<'a> Candidate<'a> {
     }
 
     fn check_settled(&self) -> Result<(), Obstacle> {
-        if self.body.outlook.unsettled.contains(&self.device.uuid) {
+        if self.body.report.unsettled.contains(&self.device.uuid) {
             return Err(Obstacle::Unsettled);
         }
         Ok(())

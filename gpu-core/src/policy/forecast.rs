@@ -49,7 +49,7 @@ pub fn forecast(host: &Host, max_used: Size) -> Forecast {
     let mut future = Future { host: host.clone(), claims, max_used, forecast: Forecast::default() };
     for ticket in &mut future.host.tickets {
         // These pass within seconds.
-        ticket.body.outlook.declined.clear();
+        ticket.body.report.declined.clear();
     }
     let mut rows = 0;
     for _ in 0..MOST_STEPS {
@@ -94,7 +94,7 @@ impl Future {
         let (now, collect_for) = (host.now, host.planning.collect_for);
         let lets_go = |(ticket, action): &(Ticket, Action)| {
             let is_due =
-                ticket.body().outlook.lets_go_at(collect_for).is_some_and(|time| time <= now);
+                ticket.body().report.lets_go_at(collect_for).is_some_and(|time| time <= now);
             is_due && matches!(action, Action::Keep(_))
         };
         let has_let_go = rest.iter().any(lets_go);
@@ -109,7 +109,7 @@ impl Future {
         let Some(position) = self.host.tickets.iter().position(|other| other.id() == id) else {
             return;
         };
-        let outlook = &mut self.host.tickets[position].body.outlook;
+        let report = &mut self.host.tickets[position].body.report;
         match action {
             Action::Start(grant) => {
                 let claim_id = ClaimId::from_random((self.forecast.starts.len() as u64) << 12);
@@ -121,13 +121,13 @@ impl Future {
                 self.claims.push((claim, end));
             }
             Action::Yield(asked) => {
-                outlook.note_asked(&asked.claims, now);
+                report.note_asked(&asked.claims, now);
                 for victim in &asked.claims {
-                    let since = self.host.tickets[position].body().outlook.asked_at(victim);
+                    let since = self.host.tickets[position].body().report.asked_at(victim);
                     self.make_yield(victim, since.unwrap_or(now));
                 }
             }
-            Action::Keep(keep) => outlook.note_kept(keep.keeping, now, planning.collect_for),
+            Action::Keep(keep) => report.note_kept(keep.keeping, now, planning.collect_for),
             Action::Wait | Action::Out => {}
         }
     }
@@ -150,9 +150,8 @@ impl Future {
         let claims =
             self.claims.iter().flat_map(|(claim, end)| [*end, claim.filling_until]).flatten();
         let bookings = host.bookings.iter().map(|booking| booking.started);
-        let outlooks = host.tickets.iter().map(|ticket| &ticket.body().outlook);
-        let letting_go =
-            outlooks.filter_map(|outlook| outlook.lets_go_at(host.planning.collect_for));
+        let reports = host.tickets.iter().map(|ticket| &ticket.body().report);
+        let letting_go = reports.filter_map(|report| report.lets_go_at(host.planning.collect_for));
         let is_due = self.claims.iter().any(|(_, end)| end.is_some_and(|end| end <= host.now));
         let later = claims.chain(bookings).chain(letting_go).filter(|time| *time > host.now);
         if is_due { Some(host.now) } else { later.min() }

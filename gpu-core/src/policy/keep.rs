@@ -72,7 +72,7 @@ impl Drained<'_> {
 pub(super) fn devices_to_keep(scope: &Scope, body: &TicketBody, turn: Timestamp) -> Option<Keep> {
     let request = &body.request;
     let is_open = |device: &&Device| {
-        scope.kept(device).is_none() && !body.outlook.declined.contains(&device.uuid)
+        scope.kept(device).is_none() && !body.report.declined.contains(&device.uuid)
     };
     let open = scope.candidates(request).filter(is_open);
     let mut drained: Vec<Drained> =
@@ -126,7 +126,7 @@ pub(super) fn fit_without(
     let device = &*scope.host.gpus.pooled(device);
     let was_just_released = leaving.is_empty()
         && staying.is_empty()
-        && body.outlook.recently_claimed.contains(&device.uuid);
+        && body.report.recently_claimed.contains(&device.uuid);
     // Whatever is on a device that was claimed whole is that job's, even in a container.
     let all_goes = was_just_released || leaving.iter().any(|other| other.extent == Extent::Whole);
     let device = if all_goes || !leaving.is_empty() {

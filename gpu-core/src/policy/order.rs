@@ -29,7 +29,7 @@ pub(super) struct Rank {
 pub(super) fn turn(turns: &[Turn], ticket: &Ticket) -> Timestamp {
     let id = ticket.id();
     let served = last_turn(turns, id.owner, id.arrival).map(|turn| turn.at);
-    let let_go = ticket.body().outlook.let_go.map(|(time, _)| time);
+    let let_go = ticket.body().report.let_go.map(|(time, _)| time);
     [served, let_go].into_iter().flatten().fold(id.arrival, Timestamp::max)
 }
 
@@ -87,7 +87,7 @@ pub(super) fn ranked<'a>(
 /// one. The ranks themselves stay where they are, so nobody else loses a place.
 fn put_first(ranked: &mut [(Rank, &Ticket)]) {
     let is_first = |ticket: &Ticket| {
-        ticket.request().terms.timing.first && ticket.body().outlook.let_go.is_none()
+        ticket.request().terms.timing.first && ticket.body().report.let_go.is_none()
     };
     let group = |(rank, ticket): &(Rank, &Ticket)| (ticket.id().owner, rank.is_preemptible);
     let groups: BTreeSet<_> = ranked.iter().filter(|(_, it)| is_first(it)).map(group).collect();

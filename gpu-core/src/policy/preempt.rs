@@ -43,7 +43,7 @@ pub(super) fn can_be_asked(scope: &Scope, allocation: &Allocation, body: &Ticket
     let Occupant::Claim(id) = &allocation.occupant else { return false };
     let has_ignored_us = || {
         let patience = grace(scope, allocation) + LEEWAY;
-        body.outlook.asked_at(id).is_some_and(|asked| scope.host.now > after(asked, patience))
+        body.report.asked_at(id).is_some_and(|asked| scope.host.now > after(asked, patience))
     };
     allocation.timing.preemptible && body.can_ask_to_yield() && !has_ignored_us()
 }
@@ -96,7 +96,7 @@ fn time_to_go(scope: &Scope, body: &TicketBody, claims: &[ClaimId]) -> Duration 
     let now = scope.host.now;
     let left = |allocation: &Allocation| {
         let (_, id) = victim(allocation).filter(|(_, id)| claims.contains(id))?;
-        let asked = body.outlook.asked_at(id).unwrap_or(now);
+        let asked = body.report.asked_at(id).unwrap_or(now);
         Some(grace(scope, allocation).saturating_sub(between(asked, now)))
     };
     scope.allocations.iter().filter_map(left).max().unwrap_or_default()
@@ -114,8 +114,7 @@ fn fewest(scope: &Scope, body: &TicketBody, may_go: MayGo) -> Option<Yield> {
 
 fn choose(scope: &Scope, body: &TicketBody, may_go: MayGo) -> Option<Yield> {
     let request = &body.request;
-    let is_asked =
-        |id: &ClaimId| body.outlook.asked_at(id).is_some() || scope.yielding.contains(id);
+    let is_asked = |id: &ClaimId| body.report.asked_at(id).is_some() || scope.yielding.contains(id);
     let mut offers: Vec<Offer> = scope
         .candidates(request)
         .filter_map(|device| offer(scope, device, body, may_go, &is_asked))

@@ -150,7 +150,7 @@ impl<'a> Pass<'a, '_> {
     /// Whether the ticket could keep devices, and a claim has been granted since its turn.
     /// Once those claims have ended, only its own note shows that there were any.
     fn was_passed(&self, (rank, ticket): &(Rank, &Ticket)) -> bool {
-        let noted = ticket.body().outlook.kept_since.is_some_and(|since| since >= rank.turn);
+        let noted = ticket.body().report.kept_since.is_some_and(|since| since >= rank.turn);
         // A job that would yield to it has not passed it, or a sweep would reorder the queue.
         let is_younger = |allocation: &Allocation| {
             let yields = allocation.timing.preemptible && ticket.body().can_ask_to_yield();

@@ -65,7 +65,7 @@ fn a_request_kept_out_by_unclaimed_use_collects_nothing() {
     wait(&mut host, both);
     assert_eq!(granted(&host, &request(&host, 2, 1, None)), Some(vec![1]));
     // Unless that use is a claimed job on its way out.
-    host.tickets[0].body.outlook.recently_claimed = vec![host.gpus.devices[0].uuid.clone()];
+    host.tickets[0].body.report.recently_claimed = vec![host.gpus.devices[0].uuid.clone()];
     assert_eq!(granted(&host, &request(&host, 2, 1, None)), None);
 }
 

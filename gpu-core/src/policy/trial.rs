@@ -16,7 +16,7 @@ pub fn decide(host: &Host, request: &Request, ticket: Option<TicketId>) -> Decis
     let mut own = Ticket::trial(request.clone());
     own.id = ticket.unwrap_or(own.id);
     if let Some(stored) = host.tickets.iter().find(|stored| stored.id() == own.id()) {
-        own.body.outlook = stored.body().outlook.clone();
+        own.body.report = stored.body().report.clone();
     }
     let schedule = schedule_with(host, &own);
     match schedule.row(own.id()) {

@@ -45,7 +45,7 @@ impl Waiter<'_> {
             return None;
         }
         let mut tickets = site.ledger.read_tickets(&mut site.listing).ok()?;
-        tickets.retain(|other| other.id() != own.id() && site.ledger.would_answer(other));
+        tickets.retain(|other| other.id() != own.id() && site.ledger.would_answer(other.id));
         tickets.push(own.clone());
         let host = Host { tickets, ..host.clone() };
         let start = forecast(&host, site.config.max_used).starts_by(own);

@@ -6,7 +6,6 @@ use super::needs::Need;
 use super::plan::{self, Plan};
 use super::waiter::Waiter;
 use super::{Event, claim};
-use crate::ledger::Names;
 use crate::model::{BootTime, Claim, Count, Device, Extent, Host, Request, Uuid};
 use crate::policy::resolve::{check_named_parent, is_on_hold, names_nothing, resolve};
 use crate::policy::schedule::Action;
@@ -63,8 +62,6 @@ pub(super) struct Round {
     pub began: BootTime,
     /// How much earlier than that a reading may have begun, and still serve for a grant.
     pub leeway: Duration,
-    /// The listing that a waiter who was rung goes by. Its verification finds any newer claim.
-    names: Option<Names>,
     pub number: usize,
     has_read_all: bool,
     /// Why the GPUs cannot be read. The look then goes on with what it has.
@@ -81,9 +78,7 @@ impl Waiter<'_> {
         let (now, began) = (Timestamp::now(), clock::since_boot());
         let is_rung = matches!(cue, Cue::Rung { .. });
         let leeway = if is_rung { LOOKOUTS_READING } else { Duration::ZERO };
-        let names = is_rung.then(|| self.site.ledger.names()).transpose()?;
-        let mut round =
-            Round { now, began, leeway, names, number: 0, has_read_all: false, failure: None };
+        let mut round = Round { now, began, leeway, number: 0, has_read_all: false, failure: None };
         if let Some(lookout) = &mut self.lookout {
             lookout.begin_look(&self.site.ledger);
         }
@@ -110,12 +105,9 @@ impl Waiter<'_> {
     /// The host without its tickets, and with a guess for each GPU that has no current reading.
     fn survey(&mut self, cue: &Cue, round: &Round) -> Result<Host> {
         let site = &mut *self.site;
-        let mut snapshot = match (&mut self.lookout, &round.names) {
-            (Some(lookout), _) => {
-                lookout.watch.snapshot(&site.ledger, self.place.id(), round.now)?
-            }
-            (None, Some(names)) => site.ledger.snapshot_of(names, round.now)?,
-            (None, None) => site.ledger.snapshot_of_claims(round.now)?,
+        let mut snapshot = match &mut self.lookout {
+            Some(lookout) => lookout.watch.snapshot(&site.ledger, self.place.id(), round.now)?,
+            None => site.ledger.snapshot_of_claims(round.now)?,
         };
         let deleted = self.seen.missing_from(&snapshot.claims, &site.ledger, round.now)?;
         snapshot.claims.extend(deleted);
@@ -228,7 +220,7 @@ impl Waiter<'_> {
     fn adopt(&mut self, request: Request, host: &Host, round: &Round) {
         let is_read =
             |device: &Device| self.readings.is_read(&self.site.probe, device, round.began);
-        let outlook = self.observations.take_in(host, &request, is_read);
+        let report = self.observations.take_in(host, &request, is_read);
         if let Some(parent) = &self.ask.selection.parent
             && request.ancestors.is_empty()
             && !std::mem::replace(&mut self.has_warned_of_parent, true)
@@ -237,7 +229,7 @@ impl Waiter<'_> {
                 format!("claim {parent} is not a live claim of yours; this is an ordinary request");
             self.listener.hear(Event::Warning(warning));
         }
-        self.place.set_request(request, outlook);
+        self.place.set_request(request, report);
         self.site.probe.store_notes();
     }
 
@@ -271,7 +263,7 @@ impl Waiter<'_> {
         match &mut self.lookout {
             Some(lookout) => lookout.end_look(ledger, host, calls, self.place.id()),
             None if *cue == Cue::Audit => {
-                calls.iter().for_each(|call| _ = ledger.ring(call.to, &call.ring, true));
+                calls.iter().for_each(|call| _ = ledger.wake(call.to, &call.ring, true));
                 self.timers.note_audit(calls.iter().any(|call| call.ring.is_to_start()));
             }
             None => {}

@@ -17,18 +17,14 @@
 
 use super::plan::Call;
 use crate::ledger::Ledger;
-use crate::ledger::bell::Ring;
-use crate::ledger::post::OwnPost;
+use crate::ledger::OwnPipe;
+use crate::ledger::Wake;
 use crate::ledger::watch::LedgerWatch;
 use crate::model::{Fingerprint, Host, Inventory, Ticket, TicketId};
 use crate::probe::readings::POLL;
 use crate::sys::wait::Deadline;
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
-
-/// A waiter of the first release cannot say that it sees no way to start. One that leaves free
-/// devices for this long is passed, for ten times as long.
-const PATIENCE: Duration = Duration::from_secs(5);
+use std::time::Duration;
 
 /// While all of the GPUs in the notes are claimed, nothing else would find that one has been added.
 /// So the lookout reads them all soon after taking its post, and then now and again.
@@ -38,16 +34,15 @@ const FULL_READINGS: Duration = Duration::from_secs(300);
 pub(super) struct Lookout {
     pub watch: LedgerWatch,
     /// `None` for a waiter that only looks out for itself, since it cannot be rung.
-    pub post: Option<OwnPost>,
+    pub post: Option<OwnPipe>,
     /// The set of devices for which the post was taken.
     pub devices: Fingerprint,
     /// Once a second it looks without being prompted, and repeats its rings.
     pub next_round: Deadline,
     is_round: bool,
     next_full_reading: Deadline,
-    /// The last ring to each waiter that is due one, and when it was first due.
-    rung: BTreeMap<TicketId, (Ring, Instant)>,
-    passed_over: BTreeMap<TicketId, Instant>,
+    /// The last ring to each waiter that is due one.
+    rung: BTreeMap<TicketId, Wake>,
     /// What was last seen of the things by which each waiter writes its own ticket.
     surroundings: Option<Fingerprint>,
 }
@@ -60,7 +55,7 @@ pub(super) fn device_set(gpus: &Inventory) -> Fingerprint {
 }
 
 impl Lookout {
-    pub fn new(ledger: &Ledger, post: Option<OwnPost>, devices: Fingerprint) -> Self {
+    pub fn new(ledger: &Ledger, post: Option<OwnPipe>, devices: Fingerprint) -> Self {
         Self {
             watch: LedgerWatch::new(ledger),
             post,
@@ -69,7 +64,6 @@ impl Lookout {
             is_round: false,
             next_full_reading: Deadline::after(FIRST_FULL_READING),
             rung: BTreeMap::new(),
-            passed_over: BTreeMap::new(),
             surroundings: None,
         }
     }
@@ -82,11 +76,10 @@ impl Lookout {
         }
         self.next_round = Deadline::after(POLL);
         self.watch.forget_listing();
-        self.post.iter().for_each(OwnPost::stamp);
-        self.passed_over.retain(|_, since| since.elapsed() < PATIENCE * 10);
+        self.post.iter().for_each(OwnPipe::stamp);
         // Nothing tells us when a stopped waiter is continued.
         for ticket in self.watch.tickets.iter_mut().filter(|ticket| !ticket.is_responsive) {
-            ticket.is_responsive = ledger.would_answer(ticket);
+            ticket.is_responsive = ledger.would_answer(ticket.id);
         }
     }
 
@@ -101,11 +94,7 @@ impl Lookout {
 
     /// Lends out the tickets, which [`Lookout::end_look`] takes back.
     pub fn lend_tickets(&mut self) -> Vec<Ticket> {
-        let mut tickets = std::mem::take(&mut self.watch.tickets);
-        for ticket in &mut tickets {
-            ticket.is_responsive &= !self.passed_over.contains_key(&ticket.id());
-        }
-        tickets
+        std::mem::take(&mut self.watch.tickets)
     }
 
     pub fn end_look(&mut self, ledger: &Ledger, host: &mut Host, calls: Vec<Call>, own: TicketId) {
@@ -114,7 +103,7 @@ impl Lookout {
             let has_changed = self.surroundings_have_changed(host);
             for ticket in host.tickets.iter().filter(|ticket| ticket.id() != own) {
                 if has_changed || (self.is_round && has_its_claim(host, ticket)) {
-                    ledger.ring(ticket.id(), &Ring::Look, true);
+                    ledger.wake(ticket.id(), &Wake::Look, true);
                 }
             }
         }
@@ -124,22 +113,16 @@ impl Lookout {
     fn ring_calls(&mut self, ledger: &Ledger, mut calls: Vec<Call>) {
         let mut before = std::mem::take(&mut self.rung);
         calls.sort_by_key(|call| !call.ring.is_to_start());
-        for Call { to, ring, can_wait, has_bell } in calls {
-            let earlier = before.remove(&to).filter(|(earlier, _)| *earlier == ring);
-            let since = earlier.as_ref().map_or_else(Instant::now, |(_, since)| *since);
-            let is_due = self.is_round || (earlier.is_none() && !can_wait);
-            if !has_bell && ring.is_to_start() && since.elapsed() > PATIENCE {
-                self.passed_over.insert(to, Instant::now());
-                self.next_round = Deadline::after(Duration::ZERO);
-            }
+        for Call { to, ring, can_wait } in calls {
+            let is_repeat = before.remove(&to).is_some_and(|earlier| earlier == ring);
             // A waiter that has no bell yet is at work, and changes its ticket when it is done.
-            let is_told = if has_bell && is_due {
-                self.post.is_some() && ledger.ring(to, &ring, earlier.is_some())
+            let is_told = if self.is_round || !(is_repeat || can_wait) {
+                self.post.is_some() && ledger.wake(to, &ring, is_repeat)
             } else {
-                earlier.is_some() || !has_bell
+                is_repeat
             };
             if is_told {
-                self.rung.insert(to, (ring, since));
+                self.rung.insert(to, ring);
             }
         }
     }

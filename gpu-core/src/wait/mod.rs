@@ -64,6 +64,8 @@ pub enum Outcome<T> {
     Obtained(T, Box<Host>),
     /// Not within the time allowed, for this reason.
     Refused(String),
+    /// Somebody cancelled the request while it waited.
+    Cancelled,
 }
 
 pub struct Available {
@@ -79,18 +81,6 @@ pub enum Granted {
     /// The same tagged request had already been granted.
     Existing(Claim),
 }
-
-/// The error of a request that was cancelled while it waited.
-#[derive(Debug)]
-pub struct Cancelled;
-
-impl std::fmt::Display for Cancelled {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("the request was cancelled")
-    }
-}
-
-impl std::error::Error for Cancelled {}
 
 pub enum Event {
     /// The request waits for this, such as `2 GPUs, 1 free; behind bob`.
@@ -121,7 +111,7 @@ pub trait Listener {
 }
 
 /// Waits until the request could be granted, without queueing or claiming.
-pub(crate) fn look(
+pub fn look(
     site: &mut Site,
     ask: &WaitSpec,
     listener: &mut dyn Listener,
@@ -130,25 +120,12 @@ pub(crate) fn look(
         Outcome::Obtained(Got::Available(found), host) => Outcome::Obtained(found, host),
         Outcome::Obtained(Got::Granted(_), _) => bail!("a claim was taken without being asked for"),
         Outcome::Refused(reason) => Outcome::Refused(reason),
+        Outcome::Cancelled => Outcome::Cancelled,
     })
 }
 
-/// Waits in the queue, and claims. A request that is cancelled counts as refused.
-pub(crate) fn acquire(
-    site: &mut Site,
-    ask: &WaitSpec,
-    purpose: &ClaimSpec,
-    listener: &mut dyn Listener,
-) -> Result<Outcome<Granted>> {
-    match acquire_as(site, new_id(), ask, purpose, listener) {
-        Err(error) if error.is::<Cancelled>() => Ok(Outcome::Refused(error.to_string())),
-        outcome => outcome,
-    }
-}
-
-/// Waits in the queue under the given ID, and claims. It fails with [`Cancelled`] if somebody
-/// cancels the request.
-pub fn acquire_as(
+/// Waits in the queue under the given ID, and claims.
+pub fn acquire(
     site: &mut Site,
     id: ClaimId,
     ask: &WaitSpec,
@@ -160,5 +137,6 @@ pub fn acquire_as(
         Outcome::Obtained(Got::Granted(taken), host) => Outcome::Obtained(*taken, host),
         Outcome::Obtained(Got::Available(_), _) => bail!("the devices were found but not claimed"),
         Outcome::Refused(reason) => Outcome::Refused(reason),
+        Outcome::Cancelled => Outcome::Cancelled,
     })
 }

@@ -1,7 +1,7 @@
 //! What a waiter remembers from one look to the next. It counts in the schedule only once it is in
-//! the waiter's ticket, as an `Outlook`.
+//! the waiter's ticket, as an `WaiterReport`.
 
-use crate::model::{Device, Host, Outlook, Request, Uuid};
+use crate::model::{Device, Host, Request, Uuid, WaiterReport};
 use crate::policy::state::{has_lingering_memory, has_unclaimed_use};
 use crate::probe::readings::POLL;
 use crate::sys::wait::Deadline;
@@ -26,8 +26,8 @@ pub(super) struct Observations {
     last_declined: Option<Instant>,
     declined_for: Duration,
     declined_until: Deadline,
-    /// The part of the outlook that comes from its rows: what is kept for it, and whom it has asked.
-    pub standing: Outlook,
+    /// The part of the report that comes from its rows: what is kept for it, and whom it has asked.
+    pub standing: WaiterReport,
 }
 
 impl Observations {
@@ -42,7 +42,7 @@ impl Observations {
             last_declined: None,
             declined_for: Duration::ZERO,
             declined_until: Deadline::Never,
-            standing: Outlook::default(),
+            standing: WaiterReport::default(),
         }
     }
 
@@ -52,14 +52,14 @@ impl Observations {
         host: &Host,
         request: &Request,
         is_read: impl Fn(&Device) -> bool,
-    ) -> Outlook {
+    ) -> WaiterReport {
         let now = Instant::now();
         if self.declined_until.passed() {
             (self.declined, self.declined_until) = (Vec::new(), Deadline::Never);
         }
         self.standing.asked.retain(|(id, _)| host.claim(id).is_some());
-        let mut outlook = Outlook {
-            holds: Some(host.holds.clone()),
+        let mut report = WaiterReport {
+            holds: host.holds.clone(),
             declined: self.declined.clone(),
             ..self.standing.clone()
         };
@@ -69,16 +69,16 @@ impl Observations {
                 self.last_claimed.insert(uuid.clone(), now);
             }
             if self.last_claimed.get(uuid).is_some_and(|last| now - *last < WIND_DOWN) {
-                outlook.recently_claimed.push(uuid.clone());
+                report.recently_claimed.push(uuid.clone());
             }
             let is_settled = if request.ancestors.is_empty() {
                 self.has_settled(host, device, request, is_read(device))
             } else {
                 self.has_stopped_lingering(host, device, request, is_read(device))
             };
-            outlook.unsettled.extend((!is_settled).then(|| uuid.clone()));
+            report.unsettled.extend((!is_settled).then(|| uuid.clone()));
         }
-        outlook
+        report
     }
 
     fn has_settled(

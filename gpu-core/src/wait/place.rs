@@ -1,11 +1,11 @@
 //! A waiter's place in the queue: its ticket and its bell.
 
 use crate::ledger::Ledger;
-use crate::ledger::bell::Bell;
 use crate::ledger::tickets::OwnTicket;
+use crate::ledger::{OwnPipe, waking};
 use crate::model::{
-    ClaimId, Fingerprint, Label, Outlook, Pid, ProcessId, Request, Terms, Ticket, TicketBody,
-    TicketId, Turn, WaiterInfo,
+    ClaimId, Fingerprint, Label, Pid, ProcessId, Request, Terms, Ticket, TicketBody, TicketId,
+    Turn, WaiterReport,
 };
 use crate::sys::folder::DiskFull;
 use anyhow::Result;
@@ -23,7 +23,7 @@ pub(super) struct Place {
     /// A single try and gpu-idle take no ticket.
     queues: bool,
     file: Option<OwnTicket>,
-    pub bell: Option<Bell>,
+    pub bell: Option<OwnPipe>,
     /// Set when a write has failed for want of space, until the user has been told.
     pub full_disk: Option<anyhow::Error>,
 }
@@ -46,14 +46,9 @@ impl Place {
             let arrival = Timestamp::from_microsecond(Timestamp::now().as_microsecond())?;
             let nonce = fastrand::u32(..);
             ticket.id = TicketId { arrival, owner: terms.owner, class, nonce };
-            let waiter = WaiterInfo { process: ProcessId::of(Pid::this()), busy_until: None };
-            ticket.body = TicketBody {
-                pid: Pid::this(),
-                label,
-                id: Some(id),
-                waiter: Some(waiter),
-                ..ticket.body
-            };
+            ticket.body.report.process = ProcessId::of(Pid::this());
+            ticket.body =
+                TicketBody { pid: Pid::this(), label, id, is_trial: false, ..ticket.body };
         }
         Ok(Self { ticket, queues, file: None, bell: None, full_disk: None })
     }
@@ -62,8 +57,10 @@ impl Place {
         self.ticket.id()
     }
 
-    pub fn set_request(&mut self, request: Request, outlook: Outlook) {
-        (self.ticket.body.request, self.ticket.body.outlook) = (request, outlook);
+    pub fn set_request(&mut self, request: Request, report: WaiterReport) {
+        let WaiterReport { process, busy_until, .. } = self.ticket.body.report;
+        self.ticket.body.request = request;
+        self.ticket.body.report = WaiterReport { process, busy_until, ..report };
     }
 
     pub fn set_kept_out(&mut self, why: Option<String>) {
@@ -73,40 +70,42 @@ impl Place {
     /// Says that the waiter is at work, and so cannot answer its bell, for at most `span`.
     pub fn announce_work(&mut self, ledger: &Ledger, span: Duration) -> Result<()> {
         let until = Timestamp::now() + span + LEEWAY;
-        let promised = self.ticket.body().waiter.and_then(|waiter| waiter.busy_until);
+        let promised = self.ticket.body().report.busy_until;
         // A promise that was made a moment ago will do, and saves a write.
         self.set_busy_until(Some(promised.filter(|it| *it + LEEWAY > until).unwrap_or(until)));
-        self.write(ledger, until)
+        self.write(ledger)
     }
 
-    /// Says that the waiter can be rung, and will look by itself within `span`.
-    pub fn announce_sleep(&mut self, ledger: &Ledger, span: Duration) -> Result<()> {
-        let next_look = Timestamp::now() + span + LEEWAY;
+    /// Says that the waiter can be rung.
+    pub fn announce_sleep(&mut self, ledger: &Ledger) -> Result<()> {
         self.bell.take_if(|bell| bell.is_deleted());
         if self.bell.is_none() {
             // The bell comes before the change to the ticket, at which the lookout may ring it.
             self.announce_work(ledger, Duration::ZERO)?;
-            self.bell = self.file.as_ref().and_then(Bell::new);
+            self.bell =
+                self.file.as_ref().and_then(|file| waking::pipe_for_waiter(&file.home, self.id()));
         }
         self.set_busy_until(None);
-        self.write(ledger, next_look)
+        self.write(ledger)
     }
 
     fn set_busy_until(&mut self, until: Option<Timestamp>) {
-        if let Some(waiter) = &mut self.ticket.body.waiter {
-            waiter.busy_until = until;
-        }
+        self.ticket.body.report.busy_until = until;
     }
 
     /// On a full disk the request waits without a ticket, and takes one when it can.
-    fn write(&mut self, ledger: &Ledger, next_look: Timestamp) -> Result<()> {
+    fn write(&mut self, ledger: &Ledger) -> Result<()> {
         if self.is_deleted() {
             (self.bell, self.file) = (None, None);
         }
         let written = match &mut self.file {
-            Some(file) => file.update(self.ticket.body(), next_look),
+            Some(file) => file.update(self.ticket.body()),
             None if !self.queues => Ok(()),
-            None => ledger.enqueue(&self.ticket, next_look).map(|file| self.file = Some(file)),
+            None => ledger
+                .location
+                .home()
+                .and_then(|home| OwnTicket::publish(home, &self.ticket))
+                .map(|file| self.file = Some(file)),
         };
         match written {
             Err(error) if error.is::<DiskFull>() => self.full_disk = Some(error),

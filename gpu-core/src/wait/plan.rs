@@ -1,7 +1,7 @@
 //! What a waiter takes from the schedule: its own row, and whom to ring.
 
 use crate::ledger::Ledger;
-use crate::ledger::bell::Ring;
+use crate::ledger::Wake;
 use crate::model::{Host, Slot, Ticket, TicketId};
 use crate::policy::preempt::Yield;
 use crate::policy::reason::Shortfall;
@@ -22,11 +22,9 @@ pub(super) struct Plan {
 
 pub(super) struct Call {
     pub to: TicketId,
-    pub ring: Ring,
+    pub ring: Wake,
     /// It can wait for the lookout's next round, and need not compete with a hand-over.
     pub can_wait: bool,
-    /// A waiter of the first release has no bell, and wakes by itself.
-    pub has_bell: bool,
 }
 
 /// Schedules the host's tickets and `own`, passing over waiters that turn out not to be there.
@@ -40,7 +38,7 @@ pub(super) fn make(ledger: &Ledger, host: &mut Host, own: &Ticket) -> Plan {
         let acts = |row: &&Row| !matches!(row.action, Action::Wait | Action::Out);
         let mut acting = schedule.rows().iter().filter(acts).map(|row| row.ticket);
         let is_absent =
-            |ticket: &Ticket| !checked.contains(&ticket.id()) && !ledger.would_answer(ticket);
+            |ticket: &Ticket| !checked.contains(&ticket.id()) && !ledger.would_answer(ticket.id);
         if !acting.any(is_absent) {
             let has_a_start =
                 schedule.rows().iter().any(|row| matches!(row.action, Action::Start(_)));
@@ -49,7 +47,7 @@ pub(super) fn make(ledger: &Ledger, host: &mut Host, own: &Ticket) -> Plan {
         }
         // Waiters tend to be stopped or killed together, so one that is absent casts doubt on all.
         for ticket in host.tickets.iter_mut().filter(|ticket| checked.insert(ticket.id())) {
-            ticket.is_responsive = ticket.is_responsive && ledger.would_answer(ticket);
+            ticket.is_responsive = ticket.is_responsive && ledger.would_answer(ticket.id);
         }
     }
 }
@@ -89,14 +87,13 @@ impl Plan {
 
 fn call_for(row: &Row, is_sure: bool) -> Option<Call> {
     let (ring, can_wait) = match &row.action {
-        Action::Start(grant) if is_sure && !grant.is_loan => (Ring::Start(grant.uuids()), false),
+        Action::Start(grant) if is_sure && !grant.is_loan => (Wake::Start(grant.uuids()), false),
         // Only the queue shows that a grant is a loan, or whom earlier tickets have asked to yield.
         Action::Start(grant) | Action::Yield(Yield { grant, .. }) => {
-            (Ring::MayStart(grant.uuids()), false)
+            (Wake::MayStart(grant.uuids()), false)
         }
-        Action::Keep(keep) => (Ring::Keep(keep.keeping), keep.devices.len() < 2),
+        Action::Keep(keep) => (Wake::Keep(keep.keeping), keep.devices.len() < 2),
         Action::Wait | Action::Out => return None,
     };
-    let has_bell = row.ticket.body().waiter.is_some();
-    Some(Call { to: row.ticket.id(), ring, can_wait, has_bell })
+    Some(Call { to: row.ticket.id(), ring, can_wait })
 }

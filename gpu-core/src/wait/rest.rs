@@ -4,9 +4,9 @@ use super::Event;
 use super::look::Cue;
 use super::lookout::Lookout;
 use super::waiter::{State, Waiter};
-use crate::ledger::bell::{Bell, Ring};
-use crate::ledger::post::Post;
+use crate::ledger::waking::LeaderPipe;
 use crate::ledger::watch::News;
+use crate::ledger::{OwnPipe, Wake, waking};
 use crate::model::{Host, between};
 use crate::policy::resolve::is_on_hold;
 use crate::probe::readings::POLL;
@@ -69,8 +69,7 @@ impl Waiter<'_> {
         (self.is_first_look, self.gates.are_just_open) = (false, false);
         self.set_timers(host);
         let was_deleted = self.place.is_deleted();
-        let next_look = self.timers.audit.and_then(Deadline::left).unwrap_or(POLL);
-        self.place.announce_sleep(&self.site.ledger, next_look)?;
+        self.place.announce_sleep(&self.site.ledger)?;
         if let Some(error) = self.place.full_disk.take_if(|_| self.listener.needs_ticket()) {
             return Err(error);
         }
@@ -150,7 +149,7 @@ impl Waiter<'_> {
     /// False if there is none to follow, or if we could not be rung.
     fn find_the_lookout(&mut self) -> bool {
         if self.place.bell.is_some() {
-            self.post = self.site.ledger.find_post(self.place.id(), self.devices);
+            self.post = LeaderPipe::find(&self.site.ledger.location, self.place.id(), self.devices);
         }
         self.post.is_some()
     }
@@ -158,7 +157,9 @@ impl Waiter<'_> {
     fn take_the_post(&mut self) -> State {
         let ledger = &self.site.ledger;
         let can_be_rung = self.place.bell.is_some();
-        let post = can_be_rung.then(|| ledger.take_post(self.place.id(), self.devices)).flatten();
+        let post = can_be_rung
+            .then(|| waking::pipe_for_leader(&ledger.location, self.place.id(), self.devices))
+            .flatten();
         if post.is_none() {
             // Nobody knows that we look out, so nobody need ring us either.
             self.place.bell = None;
@@ -174,13 +175,18 @@ impl Waiter<'_> {
         let check = Deadline::after(POST_CHECK * (1 + crowd / 400).min(3));
         let until =
             [audit, observe, glance, succeed].into_iter().flatten().fold(check, Deadline::min);
-        let fds: Vec<_> =
-            self.place.bell.iter().map(Bell::fd).chain(self.post.iter().map(Post::fd)).collect();
+        let fds: Vec<_> = self
+            .place
+            .bell
+            .iter()
+            .map(OwnPipe::fd)
+            .chain(self.post.iter().map(LeaderPipe::fd))
+            .collect();
         let ready = readable(&fds, until);
         if let Some(cue) = self.answer_the_bell() {
             return Ok(State::Looking(cue));
         }
-        if self.place.bell.as_ref().is_some_and(Bell::is_deleted) {
+        if self.place.bell.as_ref().is_some_and(OwnPipe::is_deleted) {
             return Ok(State::Looking(Cue::Own));
         }
         if self.post.as_ref().is_some_and(|post| ready.last() == Some(&true) || !post.is_kept_up())
@@ -211,12 +217,12 @@ impl Waiter<'_> {
     /// The look that the rings since the last call ask for, if there were any.
     fn answer_the_bell(&mut self) -> Option<Cue> {
         let mut cue = None;
-        for ring in self.place.bell.as_mut()?.rings() {
+        for ring in waking::receive(self.place.bell.as_ref()) {
             match ring {
-                Ring::Start(devices) => cue = Some(Cue::Rung { devices, is_sure: true }),
-                Ring::MayStart(devices) => cue = Some(Cue::Rung { devices, is_sure: false }),
-                Ring::Yield(_) => {}
-                Ring::Keep(keeping) => {
+                Wake::Start(devices) => cue = Some(Cue::Rung { devices, is_sure: true }),
+                Wake::MayStart(devices) => cue = Some(Cue::Rung { devices, is_sure: false }),
+                Wake::Yield(_) => {}
+                Wake::Keep(keeping) => {
                     self.note_kept(keeping);
                     cue = Some(if self.timers.observe.is_some() {
                         Cue::Observe
@@ -224,7 +230,7 @@ impl Waiter<'_> {
                         Cue::Glance
                     });
                 }
-                Ring::Look => {
+                Wake::Look => {
                     if self.gates.shut.is_some() {
                         self.gates.due = Deadline::after(Duration::ZERO);
                     }
@@ -238,10 +244,10 @@ impl Waiter<'_> {
     pub(super) fn lead(&mut self) -> Result<State> {
         let Some(lookout) = &mut self.lookout else { return Ok(State::Following) };
         let own = self.place.id();
-        if std::mem::take(&mut lookout.watch.posts_changed) && lookout.post.is_some() {
-            let other = self.site.ledger.find_post(own, self.devices);
+        if std::mem::take(&mut lookout.watch.leaders_changed) && lookout.post.is_some() {
+            let other = LeaderPipe::find(&self.site.ledger.location, own, self.devices);
             // The later arrival will wait the longer, and so hand the post on less often.
-            if let Some(other) = other.filter(|other| other.lookout > own) {
+            if let Some(other) = other.filter(|other| other.leader > own) {
                 (self.lookout, self.post) = (None, Some(other));
                 self.site.probe.stop();
                 sys::return_free_memory();
@@ -258,13 +264,13 @@ impl Waiter<'_> {
                 .watch
                 .fd()
                 .into_iter()
-                .chain(self.place.bell.iter().map(Bell::fd))
+                .chain(self.place.bell.iter().map(OwnPipe::fd))
                 .collect();
             readable(&fds, until);
-            let rings = self.place.bell.as_mut().map(Bell::rings).unwrap_or_default();
+            let rings = waking::receive(self.place.bell.as_ref());
             // We work out our own row. But if an auditor thinks that we could start and we do not,
             // we must say so, or it would wait for us for ever.
-            if let Some(Ring::Start(devices) | Ring::MayStart(devices)) = rings.last() {
+            if let Some(Wake::Start(devices) | Wake::MayStart(devices)) = rings.last() {
                 return Ok(State::Looking(Cue::Rung { devices: devices.clone(), is_sure: true }));
             }
             let news = lookout.watch.news(own);

@@ -7,11 +7,11 @@ use super::observations::Observations;
 use super::place::Place;
 use super::plan::{Call, Plan};
 use super::rest::Timers;
-use super::{Available, Cancelled, ClaimSpec, Event, Granted, Listener, Outcome, WaitSpec, claim};
+use super::{Available, ClaimSpec, Event, Granted, Listener, Outcome, WaitSpec, claim};
 use crate::claim::{MOST_RACES, pause_after_race};
-use crate::ledger::bell::Ring;
-use crate::ledger::post::Post;
-use crate::ledger::seen::SeenClaims;
+use crate::ledger::Wake;
+use crate::ledger::recovery::SeenClaims;
+use crate::ledger::waking::LeaderPipe;
 use crate::model::{
     BootTime, ClaimId, Extent, Fingerprint, Host, Keeping, Slot, TicketId, Uuid, between,
 };
@@ -74,7 +74,7 @@ pub(super) struct Waiter<'a> {
 
     // Its part in the queue: it is the lookout, follows the one at a post, or has yet to find out.
     pub lookout: Option<Lookout>,
-    pub post: Option<Post>,
+    pub post: Option<LeaderPipe>,
     /// The waiters that the present look has found to be due a ring.
     pub calls: Vec<Call>,
     pub timers: Timers,
@@ -140,7 +140,7 @@ impl<'a> Waiter<'a> {
         loop {
             state = match state {
                 State::Done(outcome) => return Ok(outcome),
-                _ if self.place.is_cancelled() => return Err(Cancelled.into()),
+                _ if self.place.is_cancelled() => return Ok(Outcome::Cancelled),
                 State::Looking(cue) => self.look_and_decide(cue)?,
                 State::Gating(cue) => self.ask_gates(cue)?,
                 State::Publishing(start) => self.publish(*start)?,
@@ -179,7 +179,9 @@ impl<'a> Waiter<'a> {
             }
             Verdict::Nothing(reason) => reason,
             // Cancelling a lease marks the requests in it, and then takes their claim away.
-            Verdict::Failed(_) if self.place.is_cancelled() => return Err(Cancelled.into()),
+            Verdict::Failed(_) if self.place.is_cancelled() => {
+                return Ok(State::Done(Outcome::Cancelled));
+            }
             Verdict::Failed(_) if self.ask.deadline.passed() => "the deadline has passed".into(),
             Verdict::Failed(error) if self.may_refuse => return Err(error),
             Verdict::Failed(error) => format!("the GPUs: {error:#}"),
@@ -242,8 +244,8 @@ impl<'a> Waiter<'a> {
     fn ask_to_yield(&mut self, claims: &[ClaimId], host: &Host) -> Result<()> {
         let (ledger, standing) = (&self.site.ledger, &mut self.observations.standing);
         standing.note_asked(claims, Timestamp::now());
-        if self.place.ticket.body.outlook.asked != standing.asked {
-            self.place.ticket.body.outlook.asked = standing.asked.clone();
+        if self.place.ticket.body.report.asked != standing.asked {
+            self.place.ticket.body.report.asked = standing.asked.clone();
             self.place.announce_work(ledger, Duration::ZERO)?;
         }
         for claim in claims.iter().filter_map(|id| host.claim(id)) {
@@ -271,7 +273,7 @@ impl<'a> Waiter<'a> {
     }
 
     fn decline(&mut self, devices: Vec<Uuid>) {
-        self.place.ticket.body.outlook.declined = self.observations.decline(devices).into();
+        self.place.ticket.body.report.declined = self.observations.decline(devices).into();
     }
 
     fn give_up_or_rest(&mut self, host: &Host, is_settling: bool) -> Result<State> {
@@ -303,7 +305,7 @@ impl<'a> Waiter<'a> {
             && let Some(next) = self.like_requests().filter(|id| *id > self.place.id()).min()
         {
             // It asks its gates less often than we do, and they are probably open too.
-            site.ledger.ring(next, &Ring::Look, false);
+            site.ledger.wake(next, &Wake::Look, false);
         }
         // Our turn may have come meanwhile, and the gates need not be asked twice for it.
         let may_be_due = was_shut || was_leading || self.gates.were_slow;
@@ -323,7 +325,7 @@ impl<'a> Waiter<'a> {
         match crate::claim::take(self.site, claim, purpose.lease, request, &host) {
             Ok(Some(own)) if self.place.is_cancelled() => {
                 crate::claim::finish(self.site, own);
-                return Err(Cancelled.into());
+                return Ok(State::Done(Outcome::Cancelled));
             }
             Ok(Some(own)) => {
                 let others_wait = self.site.listing.tickets.iter().any(|id| *id != self.place.id());

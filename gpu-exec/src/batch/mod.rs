@@ -152,8 +152,14 @@ fn prepare(
         cap.group = Some(Fingerprint::of(folder.as_os_str().as_encoded_bytes()));
     }
     let (id, label) = (common.names.id.clone(), common.names.label(args));
-    let mut record =
-        site.ledger.announce_batch(id.clone(), label, folder, path, args.tag.is_some());
+    let mut record = gpu_core::ledger::batches::announce(
+        &site.ledger,
+        id.clone(),
+        label,
+        folder,
+        path,
+        args.tag.is_some(),
+    );
     match &mut record {
         Ok(record) => record.set_pending(input.jobs_stored),
         // There would be no Ctrl-C either to end it with.

@@ -17,7 +17,7 @@ pub(crate) use find::{holders_of, supervisor_of};
 pub use stamp::Stamper;
 
 use super::{OwnClaim, Upkeep, finish, keep_up};
-use crate::ledger::bell::Bell;
+use crate::ledger::waking;
 use crate::model::ClaimId;
 use crate::site::Site;
 use crate::sys::process::{self, Handle, ProcessId};
@@ -100,7 +100,7 @@ pub unsafe fn hand_over(
             let _ = nix::unistd::dup2_stderr(stderr);
         }
         if had_bell {
-            held.bell = Bell::of_claim(&held.folder, &held.claim);
+            held.bell = waking::pipe_for_claim(&held.folder, &held.claim);
         }
         supervise(site, held);
     };

@@ -22,9 +22,7 @@ use super::fixtures::{claim, host, request, ticket};
 use super::placement::Grant;
 use super::schedule::{Action, Schedule, schedule};
 use super::verify::still_fits;
-use crate::model::{
-    Claim, ClaimId, ClaimTiming, Fraction, Host, Kind, Ticket, TicketId, Turn, WaiterInfo,
-};
+use crate::model::{Claim, ClaimId, ClaimTiming, Fraction, Host, Kind, Ticket, TicketId, Turn};
 use jiff::{SignedDuration, Timestamp};
 use job::{Job, Run, at, seconds};
 use std::collections::{BTreeMap, BTreeSet};
@@ -98,8 +96,8 @@ impl<'a> Simulation<'a> {
 
     fn next_event(&self) -> Option<Timestamp> {
         let Host { now, planning, tickets, bookings, .. } = &self.host;
-        let outlooks = tickets.iter().map(|ticket| &ticket.body().outlook);
-        let letting_go = outlooks.filter_map(|outlook| outlook.lets_go_at(planning.collect_for));
+        let reports = tickets.iter().map(|ticket| &ticket.body().report);
+        let letting_go = reports.filter_map(|report| report.lets_go_at(planning.collect_for));
         let timers = bookings.iter().map(|booking| booking.started).chain(letting_go);
         timers.filter(|time| time > now).chain(self.events.first().map(|(time, ..)| *time)).min()
     }
@@ -158,7 +156,7 @@ impl<'a> Simulation<'a> {
             request.ancestors = parent.lineage();
         }
         let mut ticket = ticket(&self.host, request);
-        ticket.body.waiter = Some(WaiterInfo { process: None, busy_until: None });
+        ticket.body.is_trial = false;
         if job.gated_for > 0 {
             ticket.body.kept_out = Some("its gate".into());
             self.events.insert((self.host.now + seconds(job.gated_for), Event::GateOpens, number));
@@ -191,17 +189,17 @@ impl<'a> Simulation<'a> {
         let mut has_changed = false;
         for (ticket, action) in rows {
             let stored = self.host.tickets.iter_mut().find(|other| other.id() == ticket.id());
-            let outlook = &mut stored.unwrap().body.outlook;
+            let report = &mut stored.unwrap().body.report;
             match action {
                 // Like requests of one user are rung in order, and are in no race with each other.
                 Action::Start(_) if racers.iter().any(|(it, _)| it.id().is_like(&ticket.id())) => {}
                 Action::Start(grant) => racers.push((ticket, grant)),
                 Action::Keep(keep) => {
-                    outlook.note_kept(keep.keeping, now, collect_for);
-                    has_changed |= *outlook != ticket.body().outlook;
+                    report.note_kept(keep.keeping, now, collect_for);
+                    has_changed |= *report != ticket.body().report;
                 }
                 Action::Yield(asked) => {
-                    outlook.note_asked(&asked.claims, now);
+                    report.note_asked(&asked.claims, now);
                     asked.claims.iter().for_each(|victim| self.preempt(victim));
                 }
                 Action::Wait | Action::Out => {}

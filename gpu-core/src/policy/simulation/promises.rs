@@ -212,7 +212,7 @@ impl Step<'_> {
         if !is_plain || !is_next || self.has_put_first(job.owner) {
             return None;
         }
-        let let_go = row.ticket.body().outlook.let_go.map(|(time, _)| time);
+        let let_go = row.ticket.body().report.let_go.map(|(time, _)| time);
         let served = self.simulation.last_served.get(&job.owner).copied();
         let turn = let_go.into_iter().chain(served).fold(row.ticket.id().arrival, Timestamp::max);
         let is_open = |uuid: &&Uuid| {

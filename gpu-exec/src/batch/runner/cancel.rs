@@ -11,7 +11,7 @@ use jiff::Timestamp;
 impl Runner {
     pub(super) fn answer_requests(&mut self) {
         for request in self.record.iter().flat_map(|record| record.requests()).collect::<Vec<_>>() {
-            let cancelled = self.cancel(request.name());
+            let cancelled = self.cancel(&request.name);
             // Whoever asked may look at the batch next.
             self.publish();
             if let Some(record) = &self.record {
