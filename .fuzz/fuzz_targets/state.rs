@@ -17,10 +17,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         if let Ok(claim) = serde_json::from_str::<Claim>(line) {
             // An ID is a file's name, so there is only one of each.
             if host.claims.iter().chain(&host.bookings).all(|other| other.id != claim.id) {
-                let stamp = claim.timing.limit.unwrap_or(claim.started);
-                let claim = Claim { owner: Uid(1000 + number as u32 % 2), stamp, ..claim };
+                let claim = Claim { owner: Uid(1000 + number as u32 % 2), ..claim };
                 let list =
-                    if claim.timing.is_booking { &mut host.bookings } else { &mut host.claims };
+                    if claim.is_booking() { &mut host.bookings } else { &mut host.claims };
                 list.push(claim);
             }
         } else if let Ok(body) = serde_json::from_str::<TicketBody>(line) {

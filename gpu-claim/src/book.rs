@@ -5,7 +5,7 @@ use crate::named::all_claims;
 use crate::when::When;
 use crate::{lease, show};
 use anyhow::{Context, Result, ensure};
-use gpu_core::claim::{self, Booked};
+use gpu_core::claim::{self, Booked, BookingOutcome};
 use gpu_core::cli;
 use gpu_core::config::Config;
 use gpu_core::model::{Claim, Slot, Tag, between, show_duration};
@@ -32,10 +32,10 @@ pub fn book(site: &mut Site, mode: &Book, owner: Uid) -> Result<bool> {
     let end = start.checked_add(lease::span(Some(mode.length), &site.config)?).ok();
     let end = end.context("the booking's end is too far off; check the year")?;
     match claim::book(site, &ask.selection, &mode.label, start..end)? {
-        Ok(booked) => announce(site, mode, &booked).map(|()| true),
+        BookingOutcome::Booked(booked) => announce(site, mode, &booked).map(|()| true),
         // The same request may have been made twice at once, and the other has won.
-        Err(_) if repeats_a_booking(site, mode, &ask, start)? => Ok(true),
-        Err(why) => {
+        BookingOutcome::Refused(_) if repeats_a_booking(site, mode, &ask, start)? => Ok(true),
+        BookingOutcome::Refused(why) => {
             if !mode.output.quiet {
                 cli::warn(format_args!("not booked: {why}; `gpu-ls claims` lists the bookings"));
             }
@@ -91,7 +91,7 @@ fn repeats_a_booking(
         _ => off_by.abs() < minute,
     };
     ensure!(
-        claim.timing.is_booking && has_the_devices && has_the_start,
+        claim.is_booking() && has_the_devices && has_the_start,
         "the tag `{tag}` names claim {}, which was asked for differently; release it, or choose another tag",
         claim.id
     );
@@ -131,7 +131,7 @@ fn describe(booking: &Claim) -> String {
     format!(
         "from {} until {}; use it with gpu-exec --claim {name}",
         show_time(booking.started),
-        show_time(booking.stamp)
+        show_time(booking.live_until())
     )
 }
 

@@ -130,7 +130,7 @@ pub fn cancel(site: &mut Site, mode: &Cancel, owner: Uid) -> Result<bool> {
             match claim.origin {
                 Origin::Exec => claim::cancel_job(site, claim)?,
                 Origin::Claim | Origin::Job => claim::release(site, claim)?,
-                Origin::Foreign => return Err(named::foreign(claim)),
+                Origin::Renewal | Origin::Foreign => return Err(named::foreign(claim)),
             }
         }
         if patience.passed() && !told_jobs.is_empty() {

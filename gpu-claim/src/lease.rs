@@ -49,14 +49,14 @@ pub fn span(asked: Option<Duration>, config: &Config) -> Result<Duration> {
 /// What is left of a lease. A booking has all of its time until it begins.
 pub fn left(lease: &Claim) -> Duration {
     let now = Timestamp::now();
-    between(if lease.timing.is_booking { lease.started.max(now) } else { now }, lease.stamp)
+    between(if lease.is_booking() { lease.started.max(now) } else { now }, lease.live_until())
 }
 
 /// Repeating a tagged request returns its lease unchanged, of which some has passed. A request for
 /// more than the lease ever had is no repeat, and its job would lose the devices too soon.
 pub fn check_repeat(lease: &Claim, asked: Duration) -> Result<()> {
     // A small step of the clock moves a lease's end, but not its start.
-    let whole = between(lease.started, lease.stamp) + Duration::from_secs(60);
+    let whole = between(lease.started, lease.live_until()) + Duration::from_secs(60);
     ensure!(
         asked <= whole.max(left(lease)),
         "asked for {asked}, but the tag names claim {id}, which has {} left; \

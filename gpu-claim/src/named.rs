@@ -24,7 +24,7 @@ pub fn find(site: &mut Site, target: &Target, owner: Uid) -> Result<Found> {
     let (host, devices) = survey(site, target)?;
     let claims = if let Target::Devices(_) = target {
         // Giving back today's GPU must not cancel tomorrow's booking of it.
-        let is_to_come = |claim: &Claim| claim.timing.is_booking && claim.started > host.now;
+        let is_to_come = |claim: &Claim| claim.is_booking() && claim.started > host.now;
         let is_named = |it: &&Claim| it.owner == owner && is_on(it, &devices) && !is_to_come(it);
         all_claims(&host).filter(is_named).collect()
     } else {
@@ -85,8 +85,7 @@ pub fn nothing_matches(target: &Target, owner: Uid, all: &[&dyn Named]) -> Strin
 
 /// Every verified claim once. A booking comes with all its devices, even those it has yet to get.
 pub fn all_claims(host: &Host) -> impl Iterator<Item = &Claim> {
-    let others = host.claims.iter().filter(|claim| !claim.timing.is_booking);
-    others.chain(&host.bookings).filter(|claim| !claim.tentative)
+    host.claims_and_bookings().filter(|claim| !claim.tentative)
 }
 
 pub fn is_on(claim: &Claim, devices: &[Index]) -> bool {

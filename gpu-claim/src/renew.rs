@@ -42,7 +42,7 @@ pub fn renew(site: &mut Site, mode: &Renew, owner: Uid) -> Result<bool> {
     // All are checked before any is changed, so that a refusal leaves them all as they were.
     let mut renewals = Vec::new();
     for claim in claims {
-        let until = match claim.kind {
+        let until = match claim.kind() {
             Kind::Lease => {
                 let length = length.or(startup_time.map(Length::Exactly));
                 end_of_lease(&claim, length, &site.config)?
@@ -55,7 +55,7 @@ pub fn renew(site: &mut Site, mode: &Renew, owner: Uid) -> Result<bool> {
         renewals.push((claim, until));
     }
     let cuts_a_job_short = renewals.iter().any(|(claim, until)| {
-        claim.kind == Kind::Lock && claim.timing.limit.is_none_or(|limit| *until < limit)
+        claim.kind() == Kind::Lock && claim.end().is_none_or(|limit| *until < limit)
     });
     for (claim, until) in &mut renewals {
         if let Some(why) = apply(site, claim, *until)? {
@@ -82,7 +82,7 @@ pub fn renew(site: &mut Site, mode: &Renew, owner: Uid) -> Result<bool> {
 /// tells nobody otherwise. So we look again after the move, and take it back if there is one.
 fn apply(site: &mut Site, claim: &mut Claim, until: Timestamp) -> Result<Option<String>> {
     let before = claim.clone();
-    let is_moved = move_end(site, claim, until)?;
+    let is_moved = claim::move_end(site, claim, until)?;
     let host = site.survey(Gpus::Skip)?;
     if !is_moved {
         let is_live = host.bookings.iter().any(|booking| booking.id == claim.id);
@@ -90,20 +90,13 @@ fn apply(site: &mut Site, claim: &mut Claim, until: Timestamp) -> Result<Option<
     }
     // gpu-core has settled the race between two bookings.
     if let Some(end) = before.end()
-        && !before.timing.is_booking
+        && !before.is_booking()
         && let Some(Conflict::Booking(_)) = renewal_conflict(&host, &before, until)
     {
-        move_end(site, claim, end)?;
+        claim::move_end(site, claim, end)?;
         return Ok(Some(OVERTAKEN.into()));
     }
     Ok(None)
-}
-
-fn move_end(site: &Site, claim: &mut Claim, until: Timestamp) -> Result<bool> {
-    match claim.kind {
-        Kind::Lease => claim::renew(site, claim, until),
-        Kind::Lock => claim::move_limit(site, claim, until),
-    }
 }
 
 fn refuse(why: &str) -> Result<bool> {
@@ -116,7 +109,7 @@ fn refuse(why: &str) -> Result<bool> {
 fn renewable(named: Vec<Claim>) -> Result<Vec<Claim>> {
     let (ours, others): (Vec<Claim>, Vec<Claim>) =
         named.into_iter().partition(|claim| claim.origin.is_gpu_claim());
-    if let Some(lock) = ours.iter().find(|claim| claim.kind == Kind::Lock) {
+    if let Some(lock) = ours.iter().find(|claim| claim.kind() == Kind::Lock) {
         bail!("claim {} is no lease, and lasts as long as its process; leave it as it is", lock.id);
     }
     if !ours.is_empty() {
@@ -133,14 +126,14 @@ fn renewable(named: Vec<Claim>) -> Result<Vec<Claim>> {
 
 fn end_of_lease(lease: &Claim, length: Option<Length>, config: &Config) -> Result<Timestamp> {
     let now = Timestamp::now();
-    let from = if lease.timing.is_booking { lease.started.max(now) } else { now };
+    let from = if lease.is_booking() { lease.started.max(now) } else { now };
     let asked = length.map(|length| match length {
         Length::Exactly(span) => span,
-        Length::More(more) => between(from, lease.stamp) + more,
+        Length::More(more) => between(from, lease.live_until()) + more,
     });
     let until = from.saturating_add(lease::span(asked, config)?)?;
     // Without a time, a renewal must not cut a long lease down to the start-up time.
-    Ok(if asked.is_some() { until } else { until.max(lease.stamp) })
+    Ok(if asked.is_some() { until } else { until.max(lease.live_until()) })
 }
 
 fn limit_of_job(job: &Claim, length: Option<Length>, config: &Config) -> Result<Timestamp> {
@@ -161,7 +154,7 @@ fn limit_of_job(job: &Claim, length: Option<Length>, config: &Config) -> Result<
 /// Why the claim may not last until then, if it may not.
 fn obstacle(host: &Host, claim: &Claim, until: Timestamp) -> Option<String> {
     let id = &claim.id;
-    if claim.kind == Kind::Lock && claim.end().is_some_and(|limit| limit <= host.now) {
+    if claim.kind() == Kind::Lock && claim.end().is_some_and(|limit| limit <= host.now) {
         return Some(format!(
             "not renewed: the job of claim {id} is past its limit, and is being ended"
         ));

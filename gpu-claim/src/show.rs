@@ -35,7 +35,7 @@ pub fn print(site: &mut Site, claim: &Claim, host: &Host, format: Format) -> Res
         }),
         Format::Json => printable_json(&serde_json::json!({
             "id": claim.id,
-            "kind": claim.kind,
+            "kind": claim.kind(),
             "user": user::name(claim.owner),
             "devices": claim.devices.iter().map(|slot| slot.index.gpu).collect::<Vec<_>>(),
             "uuids": claim.devices.iter().map(|slot| &slot.uuid).collect::<Vec<_>>(),
@@ -46,7 +46,7 @@ pub fn print(site: &mut Site, claim: &Claim, host: &Host, format: Format) -> Res
             "started": format!("{:.0}", claim.started),
             "expires": claim.end().map(|expires| format!("{expires:.0}")),
             "parent": claim.ancestors.last(),
-            "from": claim.timing.is_booking.then(|| format!("{:.0}", claim.started)),
+            "from": claim.is_booking().then(|| format!("{:.0}", claim.started)),
         })),
     };
     // Here even a closed pipe is a failure: nobody has learnt which devices are theirs.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use gpu_core::claim::{self, OwnClaim, keeper};
 use gpu_core::cli;
 use gpu_core::cli::progress::Progress;
-use gpu_core::model::{Count, ExistingUse, Origin, show_duration};
+use gpu_core::model::{Count, ExistingUse, Grace, Origin, show_duration};
 use gpu_core::site::Site;
 use gpu_core::sys::Uid;
 use gpu_core::sys::new_id;
@@ -38,7 +38,7 @@ pub fn take(site: &mut Site, mode: &Take, owner: Uid) -> Result<bool> {
     if let Lifetime::Lease(span) = mode.lifetime {
         let timing = &mut ask.selection.terms.timing;
         timing.limit = Some(span);
-        timing.grace = Some(Duration::ZERO);
+        timing.grace = Grace::Lease;
     }
     if mode.adopts {
         ask.selection.terms.existing_use = ExistingUse::Adopt;

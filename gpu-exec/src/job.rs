@@ -79,7 +79,7 @@ pub fn plan(site: &mut Site, ask: &mut WaitSpec, args: &Args) -> Result<Limits> 
     let allowance = allowance::limits(args, &site.config, is_nested)?;
     let timing = &mut ask.selection.terms.timing;
     timing.limit = allowance.limit;
-    timing.grace = allowance.grace;
+    timing.grace = allowance.grace.into();
     // A batch has put its own deadline there.
     timing.deadline = timing.deadline.into_iter().chain(allowance::deadline_from_now(args)).min();
     timing.preemptible = args.preemptible;
@@ -157,7 +157,7 @@ pub fn run(
         let _ = lseek(io::stdin(), offset, Whence::SeekSet);
     }
     note_ending(&mut held, report.ending, args);
-    let is_first_limit = held.claim.timing.limit == first_limit && !ask.deadline.passed();
+    let is_first_limit = held.claim.end() == first_limit && !ask.deadline.passed();
     let allowed = time_allowed(&held.claim, args, ask);
     job.before_release.inspect(|call| call(report.ending));
     match remains {
@@ -186,7 +186,7 @@ fn time_allowed(claim: &Claim, args: &Args, ask: &WaitSpec) -> Duration {
     if let Some(deadline) = args.deadline.filter(|_| ask.deadline.passed()) {
         return deadline;
     }
-    let span = between(claim.started, claim.timing.limit.unwrap_or_else(Timestamp::now));
+    let span = between(claim.started, claim.end().unwrap_or_else(Timestamp::now));
     let asked = ask.selection.terms.timing.limit.filter(|it| it.abs_diff(span) < CLOCK_STEP);
     asked.unwrap_or(Duration::from_secs(span.as_secs().max(1)))
 }
@@ -200,7 +200,7 @@ fn correct_limit(site: &Site, held: &mut OwnClaim, ask: &WaitSpec) {
     if let (Some(meant), Some(published)) = (meant.left(), deadline_at(held.limit()).left())
         && meant.abs_diff(published) > CLOCK_STEP
         && let Ok(until) = Timestamp::now().checked_add(meant)
-        && let Err(error) = claim::move_limit(site, &mut held.claim, until)
+        && let Err(error) = claim::move_end(site, &mut held.claim, until)
     {
         cli::warn(format_args!("{error:#}"));
     }
@@ -242,7 +242,7 @@ fn start_and_supervise(
     } else {
         args.command.clone()
     };
-    let countdown = Countdown::to(held.claim.timing.limit);
+    let countdown = Countdown::to(held.claim.end());
     let variables = environment::of_job(&held.claim, host, args, site, &words, countdown.until);
     descendants.adopt_orphans()?;
     // Signals are blocked before the command starts, so that none is lost before the supervisor's

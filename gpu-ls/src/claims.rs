@@ -12,12 +12,10 @@ use gpu_core::table::Shown::{Always, Picture, Wide};
 use gpu_core::table::{Cell, Table};
 
 pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
-    // A booking that has begun is among the host's claims too, but only with the devices it has got.
-    let others = host.claims.iter().filter(|claim| !claim.timing.is_booking);
-    let mut claims: Vec<&Claim> = others.chain(&host.bookings).collect();
+    let mut claims: Vec<&Claim> = host.claims_and_bookings().collect();
     claims.retain(|claim| args.includes(claim.owner) && args.includes_tag(&claim.label.tag));
     claims.sort_by_key(|claim| (claim.started, &claim.id));
-    let any_booking = claims.iter().any(|claim| claim.timing.is_booking);
+    let any_booking = claims.iter().any(|claim| claim.is_booking());
     let any_preemptible = claims.iter().any(|claim| claim.timing.preemptible);
     let columns = [
         ("host", Wide),
@@ -63,7 +61,7 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
         table.row(&[
             Cell::text(host_name()),
             Cell::text(&claim.id),
-            Cell::text(claim.kind.name()),
+            Cell::text(claim.kind().name()),
             Cell::text(user::name(claim.owner)),
             Cell::text(claim.indices()),
             mib(claim.mem_mib()),
@@ -76,7 +74,7 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
             Cell::maybe(in_use, Cell::Flag),
             Cell::maybe(claim.label.command.as_ref(), Cell::text),
             Cell::text(show_uuids(&claim.devices)),
-            Cell::maybe(claim.timing.is_booking.then_some(claim.started), Cell::Time),
+            Cell::maybe(claim.is_booking().then_some(claim.started), Cell::Time),
             Cell::Flag(claim.timing.preemptible),
             mib(memory.as_ref().and_then(|memory| memory.of(claim))),
             Cell::maybe(running, |span| Cell::Count(span.as_secs())),
@@ -87,7 +85,7 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
 
 /// Whatever runs on a device that a booking has not got yet is somebody else's.
 fn in_use(host: &Host, claim: &Claim) -> Option<bool> {
-    if !claim.timing.is_booking {
+    if !claim.is_booking() {
         return gpu_core::policy::in_use(host, claim);
     }
     host.claim(&claim.id).map_or(Some(false), |so_far| gpu_core::policy::in_use(host, so_far))

@@ -146,7 +146,7 @@ impl<'a> Reaper<'a> {
         let left = limit.saturating_sub(self.unused.length(&claim.id, now).unwrap_or_default());
         let may_end = self.settings.kill
             && pass.doubt.is_none()
-            && claim.kind == Kind::Lease
+            && claim.kind() == Kind::Lease
             && claim.origin == Origin::Claim;
         // One look cannot tell for how long a claim was unused, so it goes by the claim's age.
         let span = if left.is_zero() {

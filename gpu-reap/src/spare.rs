@@ -109,12 +109,12 @@ fn overstayed_claim(
         if claim.tentative || claim.owner != who.owner || claim.slot(device).is_none() {
             continue;
         }
-        let began_before = who.started <= claim.stamp;
-        match claim.kind {
-            Kind::Lease if began_before => ends.push((claim.stamp, LEASE)),
+        let began_before = who.started <= claim.live_until();
+        match claim.kind() {
+            Kind::Lease if began_before => ends.push((claim.live_until(), LEASE)),
             // A lock's stamp is when it was last seen held, so its job may have begun later.
             Kind::Lock if began_before || used.started_under.as_ref() == Some(&claim.id) => {
-                ends.push((claim.stamp, "a claim whose holder was killed"));
+                ends.push((claim.live_until(), "a claim whose holder was killed"));
             }
             _ => {}
         }

@@ -60,7 +60,7 @@ pub fn look_closer(uses: &mut [Use], host: &Host) {
         if host.claims_on(device).any(|claim| claim.process.is_some()) {
             used.lineage = process::lineage(pid).collect();
         }
-        if host.ended.iter().any(|claim| claim.kind == Kind::Lock && claim.owner == owner) {
+        if host.ended.iter().any(|claim| claim.kind() == Kind::Lock && claim.owner == owner) {
             used.started_under = keeper::started_under(pid);
         }
     }

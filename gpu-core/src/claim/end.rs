@@ -24,7 +24,7 @@ pub fn finish(site: &Site, own: OwnClaim) {
 fn release_leases_inside(site: &Site, job: &Claim) {
     let claims = site.ledger.snapshot_of_claims(Timestamp::now()).unwrap_or_default().claims;
     let is_inside = |it: &&Claim| it.owner == job.owner && it.ancestors.contains(&job.id);
-    for lease in claims.iter().filter(is_inside).filter(|it| it.kind == Kind::Lease) {
+    for lease in claims.iter().filter(is_inside).filter(|it| it.kind() == Kind::Lease) {
         let _ = release(site, lease);
     }
 }
@@ -47,8 +47,8 @@ pub fn release(site: &Site, claim: &Claim) -> Result<()> {
 /// Removes the dead files that we may, of those that the survey of `host` found.
 pub fn sweep(site: &mut Site, host: &Host) {
     for claim in crate::ledger::sweep::sweep(&site.ledger, host, &mut site.listing) {
-        if claim.kind == Kind::Lock && !claim.tentative {
-            record(site, claim, claim.stamp.max(claim.started), ended(Fate::Lost));
+        if claim.kind() == Kind::Lock && !claim.tentative {
+            record(site, claim, claim.live_until().max(claim.started), ended(Fate::Lost));
         }
     }
 }

@@ -5,7 +5,7 @@ use crate::ledger::OwnPipe;
 use crate::ledger::cancel_flag;
 use crate::ledger::claims::{self, CONFIRMED, UNCONFIRMED, is_confirmed};
 use crate::ledger::format::{ClaimFile, encode};
-use crate::model::{Account, Claim, ClaimId, ClockSetting, Kind};
+use crate::model::{Account, Claim, ClaimId, ClockSetting, Kind, Lifetime, after, between};
 use crate::site::Site;
 use crate::sys::folder::Folder;
 use crate::sys::{file, lock};
@@ -75,8 +75,10 @@ impl OwnClaim {
 
     /// When the job is to be told to end, as the file now has it.
     pub fn limit(&mut self) -> Option<Timestamp> {
-        self.claim.timing.limit = reread(&self.file, self.clock, &mut self.stored_limit);
-        self.claim.timing.limit
+        if let Lifetime::Lock { limit, .. } = &mut self.claim.lifetime {
+            *limit = reread(&self.file, self.clock, &mut self.stored_limit);
+        }
+        self.claim.end()
     }
 
     /// The request tries again under the same name. Whoever has just opened this file must not find
@@ -91,13 +93,16 @@ impl OwnClaim {
         self.release();
     }
 
-    pub(super) fn confirm(&mut self, end: Option<Timestamp>) -> io::Result<()> {
-        if let Some(end) = end {
-            stamp(&self.file, self.clock, end)?;
-            self.claim.stamp = end;
+    pub(super) fn confirm(&mut self) -> io::Result<()> {
+        // A lease runs from now, however long it has taken to verify.
+        if let Lifetime::Lease { expires } = &mut self.claim.lifetime {
+            *expires = after(Timestamp::now(), between(self.claim.started, *expires));
+        }
+        if let Some(expires) = self.claim.expires() {
+            stamp(&self.file, self.clock, expires)?;
         }
         file::set_mode(&self.file, CONFIRMED)?;
-        if self.claim.kind == Kind::Lease {
+        if self.claim.kind() == Kind::Lease {
             lock::release(&self.file);
         }
         Ok(())

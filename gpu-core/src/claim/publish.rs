@@ -36,12 +36,11 @@ pub(crate) fn pause_after_race(lost: u32) {
     std::thread::sleep(Duration::from_micros(fastrand::u64(..250 << lost.min(7))));
 }
 
-/// Takes a claim that was granted to `request` on `host`. With `lease`, it lasts that long.
+/// Takes a claim that was granted to `request` on `host`.
 /// `None` if another claim got there first.
 pub(crate) fn take(
     site: &Site,
     claim: Claim,
-    lease: Option<Duration>,
     request: &Request,
     host: &Host,
 ) -> Result<Option<OwnClaim>> {
@@ -50,49 +49,43 @@ pub(crate) fn take(
         // Whoever sees the claim must find its bell.
         own.bell = waking::pipe_for_claim(&own.folder, &own.claim);
     }
-    let end = || lease.map(|span| Timestamp::now() + span);
-    let fits = |claim: &Claim, others: &Host| still_fits(others, request, claim, Timestamp::now());
-    if !verify_and_confirm(site, &mut own, host, end, fits)? {
-        return Ok(None);
+    let others = other_claims(site, &own.claim, host);
+    let fits = others.map(|others| {
+        others.is_some_and(|others| still_fits(&others, request, &own.claim, Timestamp::now()))
+    });
+    confirm_or_withdraw(site, own, fits)
+}
+
+/// The third step. `None` if the claim has been withdrawn.
+pub(super) fn confirm_or_withdraw(
+    site: &Site,
+    mut own: OwnClaim,
+    fits: Result<bool>,
+) -> Result<Option<OwnClaim>> {
+    if !matches!(fits, Ok(true)) {
+        own.withdraw();
+        return fits.map(|_| None);
     }
-    record(site, &own.claim, own.claim.stamp, Account::default());
+    if let Err(error) = own.confirm() {
+        own.withdraw();
+        return Err(own.folder.trouble(&error));
+    }
+    record(site, &own.claim, own.claim.live_until(), Account::default());
     Ok(Some(own))
 }
 
-/// The second and third steps. A lease is stamped with `end`. False if it has been withdrawn.
-pub(super) fn verify_and_confirm(
-    site: &Site,
-    own: &mut OwnClaim,
-    host: &Host,
-    end: impl FnOnce() -> Option<Timestamp>,
-    fits: impl FnOnce(&Claim, &Host) -> bool,
-) -> Result<bool> {
-    let verified = verify(site, &own.claim, host, fits).and_then(|fits| {
-        if fits {
-            own.confirm(end()).map_err(|error| own.folder.trouble(&error))?;
-        }
-        Ok(fits)
-    });
-    if !matches!(verified, Ok(true)) {
-        own.withdraw();
-    }
-    verified
-}
-
-/// The first step alone. The claim does not count until it has been verified.
+/// The first step. The claim does not count until it has been verified.
 pub(super) fn publish(site: &Site, claim: Claim) -> Result<OwnClaim> {
     let clock = ClockSetting::now();
     let (file, folder) = write_claim(site, &claim, clock, UNCONFIRMED)?;
-    let (recorded, account) = (claim.started, Account::default());
-    let (stored_limit, overlaps) = (claim.timing.limit, Vec::new());
     Ok(OwnClaim {
-        claim,
-        account,
-        recorded,
-        overlaps,
-        clock,
-        stored_limit,
+        account: Account::default(),
+        recorded: claim.started,
+        overlaps: Vec::new(),
+        stored_limit: claim.end(),
         bell: None,
+        claim,
+        clock,
         file,
         folder,
     })
@@ -111,23 +104,19 @@ pub(super) fn write_claim(
     Ok((folder.publish(&claims::name_of(&claim.id), &content, claim.owner, mode)?, folder))
 }
 
-pub(super) fn verify(
-    site: &Site,
-    claim: &Claim,
-    host: &Host,
-    fits: impl FnOnce(&Claim, &Host) -> bool,
-) -> Result<bool> {
-    let Some(mut others) = site.ledger.all_claims(host.now)? else { return Ok(false) };
+/// The second step: the host with every claim but this one, as their files now have them. It is
+/// `None` if the claim must be withdrawn whatever their devices are.
+pub(super) fn other_claims(site: &Site, claim: &Claim, host: &Host) -> Result<Option<Host>> {
+    let Some(mut others) = site.ledger.all_claims(host.now)? else { return Ok(None) };
     // If our own file has been deleted, it has kept nobody out.
-    let Some(ours) = others.iter().position(|other| other.id == claim.id) else {
-        return Ok(false);
-    };
+    let Some(ours) = others.iter().position(|other| other.id == claim.id) else { return Ok(None) };
     others.swap_remove(ours);
-    let has_our_name = |other: &Claim| {
-        other.owner == claim.owner && other.name().is_some() && other.name() == claim.name()
-    };
-    let reread = site.host_of_claims(others, host.gpus.clone(), host.now);
-    Ok(!reread.claims.iter().chain(&reread.bookings).any(has_our_name) && fits(claim, &reread))
+    if claim.name().is_some()
+        && others.iter().any(|other| other.owner == claim.owner && other.name() == claim.name())
+    {
+        return Ok(None);
+    }
+    Ok(Some(site.host_of_claims(others, host.gpus.clone(), host.now)))
 }
 
 #[cfg(test)]

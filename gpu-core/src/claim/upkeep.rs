@@ -3,7 +3,7 @@
 use super::own::{OwnClaim, record, stamp};
 use super::publish::write_claim;
 use crate::ledger::claims::{CONFIRMED, is_confirmed};
-use crate::model::{Account, Inventory};
+use crate::model::{Account, Inventory, Lifetime};
 use crate::policy::verify::overlapping;
 use crate::site::Site;
 use crate::sys::{file, lock};
@@ -44,7 +44,7 @@ pub fn keep_up(site: &Site, own: &mut OwnClaim) -> Result<Upkeep> {
 fn republish(site: &Site, own: &mut OwnClaim) -> Result<()> {
     own.limit();
     let mut stored = own.claim.clone();
-    stored.timing.limit = own.stored_limit;
+    stored.lifetime = Lifetime::Lock { limit: own.stored_limit, seen: own.recorded };
     let (file, folder) = write_claim(site, &stored, own.clock, CONFIRMED)?;
     lock::release(&own.file);
     (own.file, own.folder) = (file, folder);

@@ -79,7 +79,7 @@ pub struct Record {
 impl Record {
     pub(crate) fn of(claim: &Claim, until: Timestamp, account: Account) -> Self {
         let mut uuids = Vec::new();
-        if claim.kind == Kind::Lease && claim.devices.len() <= MOST_UUIDS {
+        if claim.kind() == Kind::Lease && claim.devices.len() <= MOST_UUIDS {
             uuids.extend(claim.devices.iter().map(|slot| slot.uuid.clone()));
         }
         Self {
@@ -87,13 +87,13 @@ impl Record {
             at: Timestamp::now(),
             id: claim.id.clone(),
             uid: claim.owner,
-            kind: claim.kind,
+            kind: claim.kind(),
             devices: claim.indices(),
             uuids,
             gpus: claim.gpus(),
             started: claim.started,
             until,
-            clock: (claim.kind == Kind::Lease && !claim.timing.is_booking).then(ClockSetting::now),
+            clock: (claim.kind() == Kind::Lease && !claim.is_booking()).then(ClockSetting::now),
             waited_ms: claim.waited_ms,
             mem_mib: claim.mem_mib(),
             parent: claim.ancestors.last().cloned(),
@@ -104,7 +104,7 @@ impl Record {
             peak_mem_mib: account.peak,
             preempted_by: account.preempted_by,
             cause: account.cause,
-            booking: claim.timing.is_booking,
+            booking: claim.is_booking(),
         }
     }
 

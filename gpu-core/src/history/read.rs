@@ -119,7 +119,7 @@ impl Present {
             Kind::Lease => (Fate::Lost, record.at),
             Kind::Lock => {
                 let dead = self.snapshot.ended.iter().find(|claim| is_it(claim));
-                (Fate::Lost, dead.map_or(record.until, |dead| dead.stamp.max(record.until)))
+                (Fate::Lost, dead.map_or(record.until, |dead| dead.live_until().max(record.until)))
             }
         };
         Record { fate: Some(fate), until, ..record }

@@ -2,7 +2,7 @@
 
 use super::file::{Found, Inspected, inspect};
 use super::format::{CLAIM, ClaimFile, LARGEST_FILE, devices_of_unknown_claim};
-use crate::model::{Claim, ClaimId, ClockSetting, Kind, VERSION};
+use crate::model::{Claim, ClaimId, ClockSetting, Lifetime, VERSION};
 use crate::sys::folder::Folder;
 use crate::sys::{Uid, file};
 use anyhow::Result;
@@ -29,7 +29,7 @@ pub(crate) fn is_confirmed(metadata: &Metadata) -> bool {
 }
 
 /// The setting by which the times in a claim's file are read, if it has one.
-pub(crate) fn clock_of(file: &File) -> io::Result<Option<ClockSetting>> {
+fn clock_of(file: &File) -> io::Result<Option<ClockSetting>> {
     let stored = serde_json::from_slice::<ClaimFile>(&inspect(file)?.content);
     Ok(stored.ok().and_then(|stored| stored.clock))
 }
@@ -68,12 +68,8 @@ pub(crate) fn read_open(file: &File, name: &str, now: Timestamp) -> io::Result<F
     };
     let written = stored.clock;
     let today = |time| written.map_or(time, |written| written.convert(time, clock));
-    let mut claim = stored.into_claim(owner, today(stamp));
-    claim.filling_until = claim.filling_until.map(today);
-    claim.timing.limit = claim.timing.limit.map(today);
-    claim.tentative = !is_confirmed(metadata);
-    let goes_by_its_stamp = claim.kind == Kind::Lease && !claim.tentative;
-    let is_live = if goes_by_its_stamp { claim.stamp > now } else { *locked };
+    let claim = stored.into_claim(owner, stamp, !is_confirmed(metadata), today);
+    let is_live = claim.expires().filter(|_| !claim.tentative).map_or(*locked, |end| end > now);
     Ok(if claim.devices.is_empty() {
         Found::Unreadable
     } else if is_live {
@@ -94,8 +90,11 @@ fn of_unknown_format(id: &str, inspected: &Inspected, now: Timestamp) -> Found<C
     let is_live = *locked || stamp > now;
     match id.parse().ok().zip(devices_of_unknown_claim(content)) {
         Some((id, devices)) if is_live => {
-            let kind = if *locked { Kind::Lock } else { Kind::Lease };
-            Found::Live(Claim { kind, stamp, ..Claim::bare(id, owner, devices, stamp.min(now)) })
+            let mut claim = Claim::bare(id, owner, devices, stamp.min(now));
+            if !locked {
+                claim.lifetime = Lifetime::Lease { expires: stamp };
+            }
+            Found::Live(claim)
         }
         Some(_) => Found::Unreadable,
         None => of_junk(is_live),

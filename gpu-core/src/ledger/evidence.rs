@@ -15,9 +15,9 @@ pub(crate) fn is_evidence(host: &Host, claim: &Claim) -> bool {
     if claim.tentative {
         return false;
     }
-    let is_recent = host.now.duration_since(claim.stamp) < EVIDENCE_FOR;
+    let is_recent = host.now.duration_since(claim.live_until()) < EVIDENCE_FOR;
     let mut slots = claim.devices.iter();
-    match claim.kind {
+    match claim.kind() {
         // The latest lease for each user and device is enough.
         Kind::Lease => slots.any(|slot| {
             !is_superseded(host, claim, slot) && (is_recent || may_be_in_use(host, claim, slot))
@@ -32,10 +32,10 @@ pub(crate) fn is_evidence(host: &Host, claim: &Claim) -> bool {
 
 fn is_superseded(host: &Host, lease: &Claim, slot: &Slot) -> bool {
     host.ended.iter().any(|other| {
-        other.kind == Kind::Lease
+        other.kind() == Kind::Lease
             && !other.tentative
             && other.owner == lease.owner
-            && other.stamp > lease.stamp
+            && other.live_until() > lease.live_until()
             && other.has_device(&slot.uuid)
     })
 }
@@ -44,8 +44,8 @@ fn is_superseded(host: &Host, lease: &Claim, slot: &Slot) -> bool {
 fn may_be_in_use(host: &Host, claim: &Claim, slot: &Slot) -> bool {
     let Some(device) = host.gpus.device(&slot.uuid) else { return true };
     // A lock is stamped only now and then, so it was held a little longer than its file says.
-    let slack = if claim.kind == Kind::Lock { UPKEEP } else { Default::default() };
-    let ended = claim.stamp.saturating_add(slack).unwrap_or(claim.stamp);
+    let slack = if claim.kind() == Kind::Lock { UPKEEP } else { Default::default() };
+    let ended = claim.live_until().saturating_add(slack).unwrap_or(claim.live_until());
     let of_the_job = |who: &Identity| {
         who.owner == claim.owner && (who.started <= ended || names_claim(who.id.pid, claim))
     };

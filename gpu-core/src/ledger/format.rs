@@ -6,12 +6,12 @@
 
 use crate::model::{
     Claim, ClaimId, ClaimTiming, ClockSetting, Extent, Fingerprint, Index, Keeping, Kind, Label,
-    Note, Origin, Pid, PriorUse, ProcessId, Request, Slot, Tag, Terms, TicketBody, TicketId, Uid,
-    Uuid, VERSION, WaiterReport,
+    Lifetime, Note, Origin, Pid, PriorUse, ProcessId, Request, Slot, Tag, Terms, TicketBody,
+    TicketId, Uid, Uuid, VERSION, WaiterReport,
 };
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::ops::Not;
@@ -116,12 +116,20 @@ impl From<StoredLimit> for String {
 
 impl ClaimFile {
     pub fn of(claim: &Claim, clock: Option<ClockSetting>) -> Self {
-        let (claim, timing) = (claim.clone(), claim.timing);
-        let can_have_limit = claim.origin == Origin::Exec || timing.limit.is_some();
+        let timing = claim.timing;
+        let booking = claim.is_booking();
+        let is_guard = claim.origin == Origin::Renewal;
+        // A lease's end is its file's mtime. Until that is set, `limit_us` tells it, if it is known.
+        let is_for_start_up =
+            matches!(claim.lifetime, Lifetime::Lease { .. }) && timing.grace.is_none();
+        let limit = claim.end().filter(|_| !is_for_start_up);
+        let can_have_limit = claim.origin == Origin::Exec || is_guard || limit.is_some();
+        let kind = if is_guard { Kind::Lock } else { claim.kind() };
+        let claim = claim.clone();
         Self {
-            version: claim.version,
+            version: VERSION,
             id: claim.id,
-            kind: claim.kind,
+            kind,
             origin: claim.origin,
             extent: claim.extent,
             devices: claim.devices,
@@ -136,12 +144,12 @@ impl ClaimFile {
             request: claim.request,
             group: claim.group,
             // A booking is for a time of day, and so goes by the wall clock however that is set.
-            clock: clock.filter(|_| !timing.is_booking),
-            limit_us: can_have_limit.then_some(StoredLimit(timing.limit)),
+            clock: clock.filter(|_| !booking),
+            limit_us: can_have_limit.then_some(StoredLimit(limit)),
             grace_ms: timing.grace.map(|grace| grace.as_millis() as u64),
             preemptible: timing.preemptible,
             loan: timing.is_loan,
-            booking: timing.is_booking,
+            booking,
             prior_use: claim.prior_use,
         }
     }
@@ -150,24 +158,37 @@ impl ClaimFile {
         self.limit_us?.0
     }
 
-    pub fn into_claim(self, owner: Uid, stamp: Timestamp) -> Claim {
+    /// `today` gives a stored time as on today's clock.
+    pub fn into_claim(
+        self,
+        owner: Uid,
+        mtime: Timestamp,
+        tentative: bool,
+        today: impl Fn(Timestamp) -> Timestamp,
+    ) -> Claim {
+        let limit = self.limit().map(&today);
+        let mtime = today(mtime);
+        let expires = limit.filter(|_| tentative).unwrap_or(mtime);
+        let lifetime = match self.kind {
+            _ if self.booking && tentative => Lifetime::Booking { expires },
+            Kind::Lease if self.booking => Lifetime::Booking { expires },
+            Kind::Lease => Lifetime::Lease { expires },
+            Kind::Lock => Lifetime::Lock { limit, seen: mtime },
+        };
         Claim {
             timing: ClaimTiming {
-                limit: self.limit(),
                 grace: self.grace_ms.map(Duration::from_millis),
                 preemptible: self.preemptible,
                 is_loan: self.loan,
-                is_booking: self.booking,
             },
-            version: self.version,
             id: self.id,
-            kind: self.kind,
+            lifetime,
             origin: self.origin,
             extent: self.extent,
             devices: self.devices,
             started: self.started,
             waited_ms: self.waited_ms,
-            filling_until: self.filling_until,
+            filling_until: self.filling_until.map(today),
             ancestors: self.ancestors,
             label: Label { tag: self.tag, note: self.note, command: self.command },
             process: self.process,
@@ -175,22 +196,17 @@ impl ClaimFile {
             group: self.group,
             prior_use: self.prior_use,
             owner,
-            stamp,
-            tentative: false,
+            tentative,
         }
     }
 }
 
-impl Serialize for Claim {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        ClaimFile::of(self, None).serialize(serializer)
-    }
-}
-
+/// A file by itself, for the fuzzer.
 impl<'de> Deserialize<'de> for Claim {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let file = ClaimFile::deserialize(deserializer)?;
-        Ok(file.into_claim(Uid::default(), Timestamp::default()))
+        let mtime = file.limit().unwrap_or(file.started);
+        Ok(file.into_claim(Uid::default(), mtime, false, |time| time))
     }
 }
 

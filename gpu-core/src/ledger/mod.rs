@@ -18,7 +18,7 @@ pub(crate) use file::{Found, OwnPipe, may_remove};
 pub(crate) use format::Wake;
 pub use format::{Batch, CancelledLines};
 
-use crate::model::{Claim, ClaimId, Fingerprint, Kind, Location, Ticket, TicketId, Turn};
+use crate::model::{Claim, ClaimId, Fingerprint, Location, Ticket, TicketId, Turn};
 use crate::sys::folder::Folder;
 use crate::sys::{Uid, process, user};
 use anyhow::{Context, Result, ensure};
@@ -167,7 +167,7 @@ impl Ledger {
     /// The claim's file and then a booking's copies, each with its folder.
     pub(crate) fn open_with_copies(&self, claim: &Claim) -> Result<Vec<(File, Folder)>> {
         let mut folders = self.location.existing()?;
-        if claim.timing.is_booking {
+        if claim.is_booking() {
             folders.extend(self.folders_of_copies());
         }
         open_in(folders, &claims::name_of(&claim.id), claim.owner)
@@ -180,7 +180,7 @@ impl Ledger {
     /// The live bookings. There are none if the folder cannot be read.
     pub(crate) fn bookings(&self, now: Timestamp) -> Vec<Claim> {
         let mut claims = self.snapshot_of_claims(now).unwrap_or_default().claims;
-        claims.retain(|claim| claim.timing.is_booking);
+        claims.retain(|claim| claim.is_booking());
         claims
     }
 
@@ -222,7 +222,7 @@ impl Ledger {
                 };
                 let mut known = live.iter().chain(&*ended);
                 let is_known = known.any(|it| it.owner == copy.owner && it.id == copy.id);
-                if copy.timing.is_booking && copy.kind == Kind::Lease && !is_known {
+                if copy.is_booking() && !is_known {
                     if is_live { live.push(copy) } else { ended.push(copy) }
                 }
             }

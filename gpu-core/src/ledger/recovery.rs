@@ -32,7 +32,7 @@ pub fn deleted_locks(ledger: &Ledger) -> Vec<Claim> {
             return None;
         }
         match claims::read_open(&file::reopen_anothers(descriptor)?, name, Timestamp::now()) {
-            Ok(Found::Live(claim)) if claim.kind == Kind::Lock => Some(claim),
+            Ok(Found::Live(claim)) if claim.kind() == Kind::Lock => Some(claim),
             _ => None,
         }
     };

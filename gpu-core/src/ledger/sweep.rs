@@ -62,7 +62,7 @@ fn is_left_over(home: &Folder, name: &str, now: Timestamp) -> bool {
 /// Whether this call was the one that removed the claim's file.
 fn remove(ledger: &Ledger, home: &Folder, claim: &Claim) -> bool {
     let name = claims::name_of(&claim.id);
-    if claim.timing.is_booking {
+    if claim.is_booking() {
         ledger.folders_of_copies().iter().for_each(|folder| _ = folder.remove(&name));
     }
     if claim.timing.preemptible

@@ -19,9 +19,8 @@ const OVERDUE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub struct Claim {
-    pub version: u32,
     pub id: ClaimId,
-    pub kind: Kind,
+    pub lifetime: Lifetime,
     pub origin: Origin,
     pub extent: Extent,
     pub devices: Vec<Slot>,
@@ -44,8 +43,6 @@ pub struct Claim {
 
     /// The file's owner.
     pub owner: Uid,
-    /// The file's mtime: when a lease expires, or when a lock was last known to be locked.
-    pub stamp: Timestamp,
     /// The claim is published but not yet verified. It keeps others out, but may yet be withdrawn.
     pub tentative: bool,
 }
@@ -67,12 +64,30 @@ impl Label {
     }
 }
 
+/// What keeps a claim alive. Until it is verified, any claim lives by its file's lock.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lifetime {
+    /// It is live while its file is locked.
+    Lock {
+        /// When its job will be told to end.
+        limit: Option<Timestamp>,
+        /// When it was last known to be locked.
+        seen: Timestamp,
+    },
+    Lease {
+        expires: Timestamp,
+    },
+    /// A lease that begins at the claim's `started`, which may be in the future.
+    Booking {
+        expires: Timestamp,
+    },
+}
+
+/// What files and tables call a lifetime. To them, a booking is a lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
-    /// The claim is live while its file is locked.
     Lock,
-    /// The claim is live while its file's mtime is in the future.
     Lease,
 }
 
@@ -92,6 +107,9 @@ pub enum Origin {
     Claim,
     /// A scheduler's prolog took the claim.
     Job,
+    /// The guard of a renewal. Its file says `exec`, so only the renewal itself sees this.
+    #[serde(rename(serialize = "exec"))]
+    Renewal,
     /// getgpu or a later release made the claim. It is honoured, but never changed.
     #[serde(other)]
     Foreign,
@@ -150,9 +168,8 @@ impl Claim {
     /// A claim on whole devices, with nothing optional filled in.
     pub(crate) fn bare(id: ClaimId, owner: Uid, devices: Vec<Slot>, started: Timestamp) -> Self {
         Self {
-            version: VERSION,
             id,
-            kind: Kind::Lock,
+            lifetime: Lifetime::Lock { limit: None, seen: started },
             origin: Origin::Foreign,
             extent: Extent::Whole,
             devices,
@@ -167,7 +184,6 @@ impl Claim {
             timing: ClaimTiming::default(),
             prior_use: Vec::new(),
             owner,
-            stamp: started,
             tentative: false,
         }
     }
@@ -181,27 +197,48 @@ impl Claim {
         if self.origin.is_gpu_claim() { self.label.tag.as_ref() } else { None }
     }
 
+    pub fn kind(&self) -> Kind {
+        if self.expires().is_some() { Kind::Lease } else { Kind::Lock }
+    }
+
+    pub fn is_booking(&self) -> bool {
+        matches!(self.lifetime, Lifetime::Booking { .. })
+    }
+
     pub fn expires(&self) -> Option<Timestamp> {
-        (self.kind == Kind::Lease).then_some(self.stamp)
+        match self.lifetime {
+            Lifetime::Lock { .. } => None,
+            Lifetime::Lease { expires } | Lifetime::Booking { expires } => Some(expires),
+        }
+    }
+
+    /// Until when it is known to be live. For a dead claim, that is as near to its end as can be told.
+    pub fn live_until(&self) -> Timestamp {
+        let (Lifetime::Lock { seen: time, .. }
+        | Lifetime::Lease { expires: time }
+        | Lifetime::Booking { expires: time }) = self.lifetime;
+        time
     }
 
     /// A lease's expiry, or a job's limit.
     pub fn end(&self) -> Option<Timestamp> {
-        self.expires().or(self.timing.limit)
+        if let Lifetime::Lock { limit, .. } = self.lifetime { limit } else { self.expires() }
+    }
+
+    pub(crate) fn set_end(&mut self, end: Timestamp) {
+        match &mut self.lifetime {
+            Lifetime::Lock { limit, .. } => *limit = Some(end),
+            Lifetime::Lease { expires } | Lifetime::Booking { expires } => *expires = end,
+        }
     }
 
     /// When it will have gone at the latest, if that can be relied on.
     pub(crate) fn expected_end(&self, now: Timestamp) -> Option<Timestamp> {
-        if self.kind == Kind::Lease && !self.tentative {
-            return Some(self.stamp);
+        if self.is_booking() || (self.kind() == Kind::Lease && !self.tentative) {
+            return self.expires();
         }
-        let killed = after(self.timing.limit?, self.timing.grace?);
+        let killed = after(self.end()?, self.timing.grace?);
         (now <= after(killed, OVERDUE)).then_some(killed)
-    }
-
-    /// The end of a booking. One that is not yet verified has no stamp to go by.
-    pub(crate) fn booked_until(&self) -> Timestamp {
-        self.timing.limit.filter(|_| self.tentative).unwrap_or(self.stamp)
     }
 
     pub(crate) fn has_device(&self, uuid: &Uuid) -> bool {

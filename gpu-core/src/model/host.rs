@@ -39,6 +39,11 @@ impl Host {
         self.claims.iter().find(|claim| claim.id == *id)
     }
 
+    /// Every claim once. A booking comes with all of its devices, even those that it has yet to get.
+    pub fn claims_and_bookings(&self) -> impl Iterator<Item = &Claim> {
+        self.claims.iter().filter(|claim| !claim.is_booking()).chain(&self.bookings)
+    }
+
     /// The claim that `owner` means by `--claim NAME`. A tag that a lease shares with the jobs in it,
     /// or a job with those nested in it, means the outermost.
     pub fn claim_named(&self, name: &Tag, owner: Uid) -> Result<Option<&Claim>> {

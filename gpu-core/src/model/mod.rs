@@ -22,7 +22,7 @@ mod units;
 
 pub use account::{Account, Cause, Fate};
 pub(crate) use claim::VERSION;
-pub use claim::{Claim, Extent, Kind, Label, Origin, Slot, show_uuids};
+pub use claim::{Claim, Extent, Kind, Label, Lifetime, Origin, Slot, show_uuids};
 pub use cpus::Cpus;
 pub use declared::Declared;
 pub use device::{Details, Device, Fault, GpuProcess, Inventory, Memory, Role};
@@ -41,7 +41,7 @@ pub(crate) use ticket::{Keeping, Turn, WaiterReport};
 pub use ticket::{Ticket, TicketBody, TicketId};
 pub use time::BootTime;
 pub(crate) use time::{ClockSetting, NOISE};
-pub use timing::{ClaimTiming, Timing};
+pub use timing::{ClaimTiming, Grace, Timing};
 pub(crate) use timing::{Planning, after};
 pub use units::{Fraction, Mib, Size, between, parse_duration, show_duration};
 

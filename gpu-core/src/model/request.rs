@@ -100,6 +100,11 @@ impl Terms {
         self.caps.iter().find_map(|cap| cap.group)
     }
 
+    /// The most devices that the owner may have at once.
+    pub(crate) fn users_cap(&self) -> Option<usize> {
+        self.caps.iter().find(|cap| cap.group.is_none()).map(|cap| cap.devices)
+    }
+
     /// A nested request adds nothing to what its owner has, and a pre-emptible one takes nothing
     /// from others. So only the cap of their own group binds those.
     pub(crate) fn binding_caps(&self, is_nested: bool) -> impl Iterator<Item = &Cap> {

@@ -12,25 +12,55 @@ pub struct Timing {
     pub limit: Option<Duration>,
     /// It ends by then, however late it starts.
     pub deadline: Option<Timestamp>,
-    /// How long it may take to go once it is told to. `None` is for ever.
-    pub grace: Option<Duration>,
+    pub grace: Grace,
     /// It runs on whatever is free or kept, and yields to ordinary requests.
     pub preemptible: bool,
     /// It goes before its owner's other requests.
     pub first: bool,
 }
 
-/// The same, for a claim that has been granted.
+/// How long a request's claim may stay on after its end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Option<Duration>", into = "Option<Duration>")]
+pub enum Grace {
+    /// A lease of a stated length ends by itself, with no job to be told.
+    Lease,
+    /// The job is killed this long after it is told to go.
+    Of(Duration),
+    #[default]
+    Endless,
+}
+
+impl Grace {
+    pub(crate) fn span(self) -> Option<Duration> {
+        self.into()
+    }
+}
+
+impl From<Option<Duration>> for Grace {
+    fn from(span: Option<Duration>) -> Self {
+        span.map_or(Self::Endless, |span| if span.is_zero() { Self::Lease } else { Self::Of(span) })
+    }
+}
+
+impl From<Grace> for Option<Duration> {
+    fn from(grace: Grace) -> Self {
+        match grace {
+            Grace::Lease => Some(Duration::ZERO),
+            Grace::Of(span) => Some(span),
+            Grace::Endless => None,
+        }
+    }
+}
+
+/// How a claim that has been granted gives way.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ClaimTiming {
-    /// When its job will be told to end. A lease goes by its stamp instead.
-    pub limit: Option<Timestamp>,
+    /// `None` if nothing says when its job will have gone, as for a lease that only lets one start up.
     pub grace: Option<Duration>,
     pub preemptible: bool,
     /// It was granted devices that were kept for another request.
     pub is_loan: bool,
-    /// It is a lease that begins at the claim's `started`, which may be in the future.
-    pub is_booking: bool,
 }
 
 /// Saturates, because the span may come from another user's file.
@@ -46,23 +76,11 @@ impl Timing {
 
     /// When it would have gone, at the latest.
     pub(crate) fn gone_by(&self, start: Timestamp) -> Option<Timestamp> {
-        Some(after(self.end(start)?, self.grace?))
+        Some(after(self.end(start)?, self.grace.span()?))
     }
 
-    /// A lease of a stated length ends by itself, and so is the only claim that needs no grace.
-    pub(crate) fn is_of_a_lease(&self) -> bool {
-        self.grace == Some(Duration::ZERO)
-    }
-
-    pub(crate) fn granted(&self, start: Timestamp, is_loan: bool) -> ClaimTiming {
-        let (limit, grace, preemptible) = (self.end(start), self.grace, self.preemptible);
-        ClaimTiming { limit, grace, preemptible, is_loan, is_booking: false }
-    }
-}
-
-impl ClaimTiming {
-    pub(crate) fn of_booking(end: Timestamp) -> Self {
-        Self { limit: Some(end), is_booking: true, ..Self::default() }
+    pub(crate) fn granted(&self, is_loan: bool) -> ClaimTiming {
+        ClaimTiming { grace: self.grace.span(), preemptible: self.preemptible, is_loan }
     }
 }
 

@@ -22,7 +22,7 @@ pub(crate) fn to_start_now(host: &Host, own: &Ticket) -> Advice {
     if timing.preemptible || starts_with(timing) {
         return Advice::default();
     }
-    let grace = timing.grace.unwrap_or_default();
+    let grace = timing.grace.span().unwrap_or_default();
     let until = |time| between(host.now, time).saturating_sub(grace);
     let mut limits: Vec<Duration> = host.bookings.iter().map(|it| until(it.started)).collect();
     for row in schedule_with(host, own).rows() {

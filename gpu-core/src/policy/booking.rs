@@ -7,7 +7,7 @@
 
 use super::nesting::Scope;
 use super::reason::gpus;
-use crate::model::{Claim, Device, Host, Inventory, Request, Slot, Terms, Uid, Uuid, after};
+use crate::model::{Claim, Device, Grace, Host, Inventory, Request, Slot, Uid, Uuid, after};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -20,7 +20,7 @@ pub(crate) fn sort_out(
     now: Timestamp,
 ) -> (Vec<Claim>, Vec<Claim>) {
     let (bookings, mut claims): (Vec<Claim>, Vec<Claim>) =
-        claims.into_iter().partition(|claim| claim.timing.is_booking);
+        claims.into_iter().partition(Claim::is_booking);
     let has_begun = |booking: &&Claim| booking.started <= now && !booking.tentative;
     for booking in bookings.iter().filter(has_begun) {
         let is_in_the_way = |other: &&Claim| {
@@ -60,7 +60,7 @@ pub(super) fn in_the_way<'a>(
     let (host, timing) = (scope.host, &request.terms.timing);
     let parent_ends = match scope.parent {
         None => Timestamp::MIN,
-        Some(_) if host.is_inside_a_job(&request.ancestors) && !timing.is_of_a_lease() => {
+        Some(_) if host.is_inside_a_job(&request.ancestors) && timing.grace != Grace::Lease => {
             return None;
         }
         Some(parent) => parent.expected_end(host.now)?,
@@ -92,24 +92,27 @@ pub(crate) fn clashing<'a>(
 
 fn during(host: &Host, span: Range<Timestamp>) -> impl Iterator<Item = &Claim> {
     let overlaps =
-        move |other: &&Claim| other.started < span.end && other.booked_until() > span.start;
+        move |other: &&Claim| other.started < span.end && other.live_until() > span.start;
     host.bookings.iter().filter(overlaps)
 }
 
 /// The claims on a device that may still be there at `time`, and would not yield.
-pub(crate) fn outlasting<'a>(host: &'a Host, slot: &Slot, time: Timestamp) -> Vec<&'a Claim> {
-    let outlasts = |claim: &&Claim| {
-        let ends_with_a_job = host.jobs_around(claim).next().is_some();
-        let yields =
-            host.enclosing(&claim.ancestors).chain([*claim]).any(|it| it.timing.preemptible);
-        let gives_way = ends_with_a_job || yields || claim.timing.is_booking;
-        !gives_way && claim.expected_end(host.now).is_none_or(|end| end > time)
-    };
-    host.claims
-        .iter()
-        .filter(|claim| occupies(claim, &slot.uuid, &host.gpus))
-        .filter(outlasts)
-        .collect()
+pub(crate) fn outlasting<'a>(
+    host: &'a Host,
+    device: &'a Uuid,
+    time: Timestamp,
+) -> impl Iterator<Item = &'a Claim> {
+    host.claims.iter().filter(move |claim| {
+        occupies(claim, device, &host.gpus)
+            && !gives_way(host, claim)
+            && claim.expected_end(host.now).is_none_or(|end| end > time)
+    })
+}
+
+fn gives_way(host: &Host, claim: &Claim) -> bool {
+    claim.is_booking()
+        || host.jobs_around(claim).next().is_some()
+        || host.enclosing(&claim.ancestors).chain([claim]).any(|it| it.timing.preemptible)
 }
 
 /// The devices to book for `span`, or why there are not enough.
@@ -139,16 +142,16 @@ pub(crate) fn choose(
     }
     // Those that will be free in time come first, and of the others those that will be soonest.
     unbooked.sort_by_cached_key(|device| {
-        let late = outlasting(host, &Slot::on(device, None), span.start);
-        let free_at =
-            late.iter().map(|claim| claim.expected_end(host.now).unwrap_or(Timestamp::MAX));
+        let late = outlasting(host, &device.uuid, span.start);
+        let free_at = late.map(|claim| claim.expected_end(host.now).unwrap_or(Timestamp::MAX));
         let is_doubtful =
             host.hold_on(device).is_some() || host.gpus.caution(&device.uuid).is_some();
         (free_at.max(), is_doubtful, device.workers().next().is_some() && !host.is_claimed(device))
     });
     let mut slots: Vec<Slot> = unbooked.into_iter().map(|device| Slot::on(device, None)).collect();
     slots.truncate(request.max);
-    while let Some(why) = over_the_cap(host, &request.terms, &slots, span.clone()) {
+    let terms = &request.terms;
+    while let Some(why) = over_the_cap(host, terms.users_cap(), terms.owner, &slots, span.clone()) {
         if slots.len() == request.min {
             return Err(why);
         }
@@ -158,25 +161,15 @@ pub(crate) fn choose(
     Ok(slots)
 }
 
-/// Why the owner may not have these devices too for `span`, if they may not.
+/// Why the owner may not have these devices too during `span`, if that would be more than `cap`.
 pub(crate) fn over_the_cap(
     host: &Host,
-    terms: &Terms,
-    slots: &[Slot],
-    span: Range<Timestamp>,
-) -> Option<String> {
-    let most = terms.caps.iter().find(|cap| cap.group.is_none())?.devices;
-    beyond(most, host, terms.owner, slots, span)
-}
-
-/// Why the owner may not have these devices too during `span`, if that would make over `most`.
-pub(crate) fn beyond(
-    most: usize,
-    host: &Host,
+    cap: Option<usize>,
     owner: Uid,
     slots: &[Slot],
     span: Range<Timestamp>,
 ) -> Option<String> {
+    let most = cap?;
     let peak = peak_holding(host, owner, slots, span);
     (peak > most)
         .then(|| format!("you would have {} then, but max_gpus_per_user is {most}", gpus(peak)))
@@ -193,12 +186,7 @@ pub(super) fn peak_holding(
     let own: Vec<&Claim> = host.claims.iter().chain(&host.bookings).filter(is_own).collect();
     let had_at = |time: Timestamp| {
         let lasts = |claim: &&&Claim| {
-            let end = if claim.timing.is_booking {
-                Some(claim.booked_until())
-            } else {
-                claim.expected_end(host.now)
-            };
-            claim.started <= time && end.is_none_or(|end| end > time)
+            claim.started <= time && claim.expected_end(host.now).is_none_or(|end| end > time)
         };
         let held = own.iter().filter(lasts).flat_map(|claim| &claim.devices);
         held.chain(slots).map(|slot| &slot.uuid).collect::<BTreeSet<_>>().len()

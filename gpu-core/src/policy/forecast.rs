@@ -44,8 +44,8 @@ struct Future {
 
 /// A device counts as free if it has at most `max_used` in use.
 pub fn forecast(host: &Host, max_used: Size) -> Forecast {
-    let claims = host.claims.iter().filter(|claim| !claim.timing.is_booking).chain(&host.bookings);
-    let claims = claims.map(|claim| (claim.clone(), end_of(claim, host))).collect();
+    let claims =
+        host.claims_and_bookings().map(|claim| (claim.clone(), end_of(claim, host))).collect();
     let mut future = Future { host: host.clone(), claims, max_used, forecast: Forecast::default() };
     for ticket in &mut future.host.tickets {
         // These pass within seconds.

@@ -209,7 +209,7 @@ impl<'a> Scope<'a> {
     /// A booking has nothing to divide until it is among the claims.
     fn includes(&self, device: &Device) -> bool {
         self.parent.is_none_or(|parent| {
-            let is_in_effect = !parent.timing.is_booking || self.host.claim(&parent.id).is_some();
+            let is_in_effect = !parent.is_booking() || self.host.claim(&parent.id).is_some();
             is_in_effect && parent.slot(device).is_some()
         })
     }

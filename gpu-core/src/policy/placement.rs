@@ -4,7 +4,9 @@ use super::booking::peak_holding;
 use super::fit::{Fit, fit};
 use super::nesting::Scope;
 use super::reason::Shortfall;
-use crate::model::{Claim, ClaimId, Extent, Link, Links, Request, Slot, TicketBody, Uuid};
+use crate::model::{
+    Claim, ClaimId, Extent, Lifetime, Link, Links, Request, Slot, TicketBody, Uuid,
+};
 use jiff::Timestamp;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -44,7 +46,8 @@ impl Grant {
             extent: self.extent,
             ancestors: request.ancestors.clone(),
             group: request.terms.group(),
-            timing: request.terms.timing.granted(now, self.is_loan),
+            lifetime: Lifetime::Lock { limit: request.terms.timing.end(now), seen: now },
+            timing: request.terms.timing.granted(self.is_loan),
             ..Claim::bare(id, request.terms.owner, self.slots, now)
         }
     }

@@ -34,7 +34,7 @@ pub fn renewal_conflict<'a>(
 /// A loan may be prolonged as far as its devices would be lent anew.
 fn waiter_it_would_delay(host: &Host, loan: &Claim, until: Timestamp) -> Option<Uid> {
     let limit = Some(between(host.now, until));
-    let timing = Timing { limit, grace: loan.timing.grace, ..Timing::default() };
+    let timing = Timing { limit, grace: loan.timing.grace.into(), ..Timing::default() };
     let schedule = schedule(host);
     let waiter = schedule.rows().iter().find(|row| match &row.action {
         Action::Keep(keep) => {

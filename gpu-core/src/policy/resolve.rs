@@ -4,8 +4,8 @@ use super::nesting::live_parent;
 use super::reason::{self, grouped, in_seconds, name_gpus};
 use crate::model::text::join;
 use crate::model::{
-    Claim, Count, Device, DeviceSpec, Host, Index, Inventory, List, Mib, Request, Selector, Size,
-    Timing, Uuid, Visible,
+    Claim, Count, Device, DeviceSpec, Grace, Host, Index, Inventory, List, Mib, Request, Selector,
+    Size, Timing, Uuid, Visible,
 };
 use anyhow::{Result, bail, ensure};
 
@@ -123,7 +123,7 @@ fn name_of_part(uuid: Option<&Uuid>) -> String {
 fn check_within_loan(host: &Host, parent: &Claim, timing: &Timing) -> Result<()> {
     let lineage = host.enclosing(&parent.ancestors).chain([parent]);
     let loans = lineage.filter(|it| it.timing.is_loan && !it.timing.preemptible);
-    if timing.is_of_a_lease()
+    if timing.grace == Grace::Lease
         && let Some(due) = loans.filter_map(|loan| loan.expected_end(host.now)).min()
         && timing.gone_by(host.now).is_some_and(|gone| gone > due)
     {

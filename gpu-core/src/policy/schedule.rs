@@ -222,7 +222,7 @@ impl<'a> Pass<'a, '_> {
             inside: Mib(0),
             started: now,
             end: terms.timing.gone_by(now),
-            timing: terms.timing.granted(now, grant.is_loan),
+            timing: terms.timing.granted(grant.is_loan),
             group: terms.group(),
         }));
     }

@@ -2,7 +2,7 @@
 
 use super::{ClaimSpec, WaitSpec};
 use crate::model::{
-    Claim, ClaimId, Extent, Fingerprint, Host, Inventory, Kind, PriorUse, Request, Tag,
+    Claim, ClaimId, Extent, Fingerprint, Host, Inventory, Lifetime, PriorUse, Request, Tag,
 };
 use crate::policy::placement::Grant;
 use crate::sys::process;
@@ -21,8 +21,7 @@ pub(super) fn draft(
 ) -> Claim {
     let now = Timestamp::now();
     let fills = grant.extent == Extent::Stack && request.terms.mem.is_none();
-    Claim {
-        kind: if purpose.lease.is_some() { Kind::Lease } else { Kind::Lock },
+    let mut claim = Claim {
         origin: purpose.origin,
         waited_ms: waited.as_millis() as u64,
         filling_until: fills.then(|| now + purpose.startup_time),
@@ -31,7 +30,11 @@ pub(super) fn draft(
         request: name(purpose).map(|_| fingerprint(ask, purpose)),
         prior_use: prior_use(&grant, gpus),
         ..grant.into_claim(id, request, now)
+    };
+    if let Some(span) = purpose.lease {
+        claim.lifetime = Lifetime::Lease { expires: now + span };
     }
+    claim
 }
 
 /// Only a share needs this, since all that is on a whole device is its claim's.

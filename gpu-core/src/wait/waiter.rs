@@ -322,7 +322,7 @@ impl<'a> Waiter<'a> {
             (self.place.ticket.request(), between(self.arrival, Timestamp::now()));
         let claim =
             claim::draft(self.id.clone(), self.ask, purpose, request, grant, &host.gpus, waited);
-        match crate::claim::take(self.site, claim, purpose.lease, request, &host) {
+        match crate::claim::take(self.site, claim, request, &host) {
             Ok(Some(own)) if self.place.is_cancelled() => {
                 crate::claim::finish(self.site, own);
                 return Ok(State::Done(Outcome::Cancelled));

@@ -54,7 +54,7 @@ impl Job {
     }
 
     pub fn timing(&self) -> Timing {
-        let (limit, grace) = (self.limit.map(seconds), Some(seconds(self.grace)));
+        let (limit, grace) = (self.limit.map(seconds), Some(seconds(self.grace)).into());
         Timing { limit, grace, preemptible: self.preemptible, first: self.first, deadline: None }
     }
 }

@@ -22,7 +22,7 @@ use super::fixtures::{claim, host, request, ticket};
 use super::placement::Grant;
 use super::schedule::{Action, Schedule, schedule};
 use super::verify::still_fits;
-use crate::model::{Claim, ClaimId, ClaimTiming, Fraction, Host, Kind, Ticket, TicketId, Turn};
+use crate::model::{Claim, ClaimId, Fraction, Host, Lifetime, Ticket, TicketId, Turn};
 use jiff::{SignedDuration, Timestamp};
 use job::{Job, Run, at, seconds};
 use std::collections::{BTreeMap, BTreeSet};
@@ -176,8 +176,7 @@ impl<'a> Simulation<'a> {
         let until = from + seconds(job.runs);
         if let Ok(slots) = booking::choose(&self.host, &request, from..until) {
             let bare = Claim::bare(id, request.terms.owner, slots, from);
-            let timing = ClaimTiming::of_booking(until);
-            self.hold(number, Claim { kind: Kind::Lease, stamp: until, timing, ..bare });
+            self.hold(number, Claim { lifetime: Lifetime::Booking { expires: until }, ..bare });
         }
     }
 
@@ -220,7 +219,7 @@ impl<'a> Simulation<'a> {
         request.terms.timing = job.timing();
         let mut claim = claim(&self.host, &request, grant);
         if job.is_lease {
-            (claim.kind, claim.stamp) = (Kind::Lease, now + seconds(job.runs));
+            claim.lifetime = Lifetime::Lease { expires: now + seconds(job.runs) };
         }
         assert!(still_fits(&self.host, &request, &claim, now));
         if self.runs[number].is_empty() {
