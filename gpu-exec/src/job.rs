@@ -16,13 +16,12 @@ use crate::limit::limit;
 use crate::log::JobLog;
 use crate::orphans::Orphans;
 use crate::relay::Relay;
-use crate::status::Ending;
 use crate::supervise::{Supervisor, Tree};
 use crate::{environment, shell, spawn};
 use anyhow::{Result, bail};
 use gpu_core::claim::{self, OwnClaim, keeper};
 use gpu_core::cli;
-use gpu_core::model::{Cause, Claim, ClaimId, Host, Label, Mib, Origin, between, show_duration};
+use gpu_core::model::{Claim, ClaimId, Ending, Host, Label, Mib, Origin, between, show_duration};
 use gpu_core::policy::limits::Limits;
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::process::ProcessId;
@@ -63,7 +62,7 @@ pub struct Report {
 
 impl Report {
     fn of_unstarted(ending: Ending) -> Self {
-        Self { ending, was_told_to_end: ending == Ending::Stopped(Cause::Cancelled), peak: None }
+        Self { ending, was_told_to_end: ending == Ending::Cancelled, peak: None }
     }
 }
 
@@ -125,7 +124,7 @@ pub fn run(
         None => acquire(site, id, ask, &purpose, &mut WarnBeforeWaiting::new(args)),
     };
     let (mut held, host) = match outcome? {
-        Outcome::Cancelled => return Ok(Report::of_unstarted(Ending::Stopped(Cause::Cancelled))),
+        Outcome::Cancelled => return Ok(Report::of_unstarted(Ending::Cancelled)),
         Outcome::Obtained(Granted::New(held), host) => (held, host),
         Outcome::Obtained(Granted::Existing(claim), _) => {
             bail!("claim {} already exists; choose another tag", claim.id)
@@ -156,7 +155,7 @@ pub fn run(
     {
         let _ = lseek(io::stdin(), offset, Whence::SeekSet);
     }
-    note_ending(&mut held, report.ending, args);
+    held.account.ending = Some(report.ending);
     let is_first_limit = held.claim.end() == first_limit && !ask.deadline.passed();
     let allowed = time_allowed(&held.claim, args, ask);
     job.before_release.inspect(|call| call(report.ending));
@@ -219,16 +218,6 @@ struct Remains {
     job: Orphans,
 }
 
-fn note_ending(held: &mut OwnClaim, ending: Ending, args: &Args) {
-    held.account.fate = Some(ending.fate());
-    match ending {
-        Ending::Preempted(asker) => held.account.preempted_by = Some(asker),
-        Ending::Stopped(cause) => held.account.cause = Some(cause),
-        _ => {}
-    }
-    held.account.status = Some(ending.code(args.conflict_exit_code));
-}
-
 fn start_and_supervise(
     site: &mut Site,
     held: &mut OwnClaim,
@@ -255,7 +244,7 @@ fn start_and_supervise(
     let command = match spawned? {
         Ok(command) => command,
         Err(error) => {
-            let ending = Ending::not_started(&words, &error);
+            let ending = crate::status::not_started(&words, &error);
             let report = Report::of_unstarted(ending);
             return Ok(Supervised { report, remains: None, chores: None });
         }
@@ -298,7 +287,7 @@ fn hand_over(
             Supervisor::new(site, &mut held, args, countdown, tree, signals, relay);
         let ending = supervisor.see_leftovers_out(leftovers).unwrap_or(ending);
         let (_, chores) = supervisor.finish();
-        note_ending(&mut held, ending, args);
+        held.account.ending = Some(ending);
         claim::finish(site, held);
         site.probe.stop();
         drop(chores);

@@ -1,7 +1,7 @@
 //! `--notify-command`: telling the user's own command that a job or a batch has ended.
 
 use crate::entry;
-use crate::status::{Ending, OUR_FAILURE};
+use crate::status::{OUR_FAILURE, exit_like};
 use anyhow::{Result, ensure};
 use gpu_core::cli;
 use gpu_core::sys::signal::Signals;
@@ -39,7 +39,7 @@ fn run(line: &str, input: &str) -> Result<()> {
     let finished =
         command::run_until(&mut shell, input.as_bytes(), TIME, MOST_OUTPUT, Some(signals.fd()));
     if let Some(received) = signals.next() {
-        std::process::exit(Ending::Signalled(received.signal).exit_like(OUR_FAILURE).into());
+        std::process::exit(exit_like(received.signal.ending(), OUR_FAILURE).into());
     }
     let finished = finished?;
     ensure!(finished.status.success(), finished.complaint());

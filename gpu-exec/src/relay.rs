@@ -9,7 +9,7 @@
 //! does not take the terminal back while the command is still tidying the screen.
 
 use crate::entry;
-use crate::status::Ending;
+use gpu_core::model::Ending;
 use gpu_core::sys::process::{ChildEvent, Listed};
 use gpu_core::sys::signal::Received;
 use gpu_core::sys::wait::Deadline;
@@ -72,8 +72,8 @@ impl Relay {
     /// Whether a hang-up came and ended the command. Many programs take HUP to mean "reload", so
     /// the signal alone does not tell.
     pub fn died_of_hang_up(&self) -> bool {
-        let of_hang_up = Ending::Signalled(Signal::HUP).code(0);
-        self.got_hang_up && self.ending.is_some_and(|ending| ending.code(0) == of_hang_up)
+        let of_hang_up = Signal::HUP.ending().status();
+        self.got_hang_up && self.ending.is_some_and(|ending| ending.status() == of_hang_up)
     }
 
     pub fn relay(
@@ -140,7 +140,9 @@ impl Relay {
             if pid != self.pid || self.ending.is_some() {
                 continue;
             }
-            self.ending = Ending::of(event);
+            if let ChildEvent::Ended(ending) = event {
+                self.ending = Some(ending);
+            }
             // An editor that suspends only itself must still give the shell its terminal back.
             if matches!(event, ChildEvent::Stopped(Signal::TSTP)) && terminal::is_in_foreground() {
                 self.note_stop(Signal::TSTP);

@@ -8,12 +8,12 @@ use crate::detach::{self, Caller, Side};
 use crate::job::{self, Job, Report};
 use crate::log::{self, JobLog};
 use crate::name::command_name;
-use crate::status::{Ending, OUR_FAILURE};
+use crate::status::{OUR_FAILURE, exit_like};
 use crate::{descendants, entry, notify};
 use anyhow::Result;
 use gpu_core::cli;
 use gpu_core::config::Config;
-use gpu_core::model::{Cause, Claim, ClaimId, between};
+use gpu_core::model::{Claim, ClaimId, Ending, between};
 use gpu_core::policy::limits::Limits;
 use gpu_core::site::Site;
 use gpu_core::sys::{Uid, new_id, user};
@@ -71,7 +71,7 @@ impl Single {
             self.site.probe.stop();
             self.notify(command, &report);
         }
-        Ok(report?.ending.exit_like(self.args.conflict_exit_code))
+        Ok(exit_like(report?.ending, self.args.conflict_exit_code))
     }
 
     fn run_until_done(&mut self) -> Result<Report> {
@@ -82,7 +82,7 @@ impl Single {
                 Ending::Preempted(asker) => user::name(asker),
                 // The status for "not obtained" would say that nothing has run.
                 Ending::NotObtained => return Ok(preempted.unwrap_or(report)),
-                Ending::Stopped(Cause::Cancelled) => {
+                Ending::Cancelled => {
                     cli::warn("the job was cancelled");
                     return Ok(report);
                 }
@@ -122,7 +122,9 @@ impl Single {
 
     fn notify(&self, command: &str, report: &Result<Report>) {
         let (status, outcome) = match report {
-            Ok(Report { ending, .. }) => (ending.code(self.args.conflict_exit_code), ending.name()),
+            Ok(Report { ending, .. }) => {
+                (ending.status().unwrap_or(self.args.conflict_exit_code), ending.name())
+            }
             Err(_) => (OUR_FAILURE, "failed"),
         };
         let name = command_name(&self.args);

@@ -4,8 +4,7 @@ use crate::args::Args;
 use crate::now::mib;
 use anyhow::{Result, ensure};
 use gpu_core::cli;
-use gpu_core::history::Record;
-use gpu_core::model::{Cause, Fate, between};
+use gpu_core::model::{Ending, between};
 use gpu_core::site::Site;
 use gpu_core::sys::{Uid, host_name, user};
 use gpu_core::table::Shown::{Always, Picture, Wide};
@@ -84,7 +83,7 @@ pub fn history(site: &Site, args: &Args) -> Result<()> {
         {
             return Ok(());
         }
-        let outcome = outcome(&record);
+        let ending = record.ending();
         let ran = between(record.started, record.until.min(now));
         table.row(&[
             Cell::Text(host.clone()),
@@ -93,11 +92,11 @@ pub fn history(site: &Site, args: &Args) -> Result<()> {
             Cell::Text(record.devices),
             Cell::maybe(record.tag, Cell::text),
             Cell::Time(record.started),
-            if record.fate.is_some() { Cell::Time(record.until) } else { Cell::Unknown },
+            if ending.is_some() { Cell::Time(record.until) } else { Cell::Unknown },
             Cell::Count(record.waited_ms / 1000),
             Cell::maybe(record.status, |status| Cell::Count(status.into())),
             mib(record.peak_mem_mib),
-            outcome,
+            outcome(ending),
             Cell::maybe(record.command, Cell::Text),
             Cell::Tinted(record.kind.name(), Color::White),
             mib(record.mem_mib),
@@ -110,23 +109,15 @@ pub fn history(site: &Site, args: &Args) -> Result<()> {
     table.finish()
 }
 
-fn outcome(record: &Record) -> Cell {
-    if let Some(cause) = record.cause {
-        let tint = if cause == Cause::Cancelled { Color::Yellow } else { Color::Red };
-        return Cell::Tinted(cause.name(), tint);
-    }
-    match record.fate {
-        None => Cell::Tinted("running", Color::Blue),
-        Some(_) if record.preempted_by.is_some() => Cell::Tinted("preempted", Color::Yellow),
-        Some(Fate::Exited) => {
-            Cell::Tinted("exited", if record.status == Some(0) { Color::Green } else { Color::Red })
-        }
-        Some(Fate::Signalled) => Cell::Tinted("signalled", Color::Red),
-        Some(Fate::Timeout) => Cell::Tinted("timeout", Color::Yellow),
-        Some(Fate::Released) => Cell::Tinted("released", Color::Green),
-        Some(Fate::Expired) => Cell::Tinted("expired", Color::Green),
-        Some(Fate::Lost) => Cell::Tinted("lost", Color::Magenta),
-    }
+fn outcome(ending: Option<Ending>) -> Cell {
+    let Some(ending) = ending else { return Cell::Tinted("running", Color::Blue) };
+    let tint = match ending {
+        Ending::Exited(0) | Ending::Released | Ending::Expired => Color::Green,
+        Ending::TimedOut | Ending::Preempted(_) | Ending::Cancelled => Color::Yellow,
+        Ending::Lost => Color::Magenta,
+        _ => Color::Red,
+    };
+    Cell::Tinted(ending.name(), tint)
 }
 
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use super::own::{OwnClaim, record};
 use crate::ledger::claims::{self, UNCONFIRMED};
-use crate::model::{Account, Claim, Fate, Host, Kind};
+use crate::model::{Account, Claim, Ending, Host, Kind};
 use crate::site::Site;
 use crate::sys::file;
 use anyhow::Result;
@@ -10,13 +10,13 @@ use jiff::Timestamp;
 
 /// Ends a claim that this process has taken.
 pub fn finish(site: &Site, own: OwnClaim) {
-    if own.account.preempted_by.is_some() || own.account.cause.is_some() {
+    if own.account.ending.is_some_and(Ending::is_forced) {
         release_leases_inside(site, &own.claim);
     }
     // The devices go first, since somebody may be waiting for them.
     if own.release() {
-        let fate = own.account.fate.or(Some(Fate::Released));
-        record(site, &own.claim, Timestamp::now(), Account { fate, ..own.account });
+        let ending = own.account.ending.or(Some(Ending::Released));
+        record(site, &own.claim, Timestamp::now(), Account { ending, ..own.account });
     }
 }
 
@@ -39,7 +39,7 @@ pub fn release(site: &Site, claim: &Claim) -> Result<()> {
         removed |= folder.remove(&claims::name_of(&claim.id));
     }
     if removed {
-        record(site, claim, Timestamp::now(), ended(Fate::Released));
+        record(site, claim, Timestamp::now(), ended(Ending::Released));
     }
     Ok(())
 }
@@ -48,11 +48,11 @@ pub fn release(site: &Site, claim: &Claim) -> Result<()> {
 pub fn sweep(site: &mut Site, host: &Host) {
     for claim in crate::ledger::sweep::sweep(&site.ledger, host, &mut site.listing) {
         if claim.kind() == Kind::Lock && !claim.tentative {
-            record(site, claim, claim.live_until().max(claim.started), ended(Fate::Lost));
+            record(site, claim, claim.live_until().max(claim.started), ended(Ending::Lost));
         }
     }
 }
 
-fn ended(fate: Fate) -> Account {
-    Account { fate: Some(fate), ..Account::default() }
+fn ended(ending: Ending) -> Account {
+    Account { ending: Some(ending), peak: None }
 }

@@ -3,6 +3,7 @@
 //! Each record describes its claim in full, and a later one supersedes it. All of a claim's records
 //! go to the month in which it started.
 
+mod ending;
 mod file;
 mod leases;
 mod merge;
@@ -12,12 +13,13 @@ mod usage;
 use crate::config::Config;
 use crate::ledger::may_remove;
 use crate::model::{
-    Account, Cause, Claim, ClaimId, ClockSetting, Fate, Kind, Location, Mib, Tag, Uuid, between,
+    Account, Claim, ClaimId, ClockSetting, Ending, Kind, Location, Mib, Tag, Uuid, between,
 };
 use crate::sys::file::append_line;
 use crate::sys::folder::Folder;
 use crate::sys::{Uid, rlimit};
 use anyhow::{Context, Result, ensure};
+use ending::{Cause, Fate};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
@@ -62,7 +64,7 @@ pub struct Record {
     pub command: Option<String>,
     /// This is `None` while the claim lasts.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub fate: Option<Fate>,
+    fate: Option<Fate>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u8>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -70,7 +72,7 @@ pub struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preempted_by: Option<Uid>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub cause: Option<Cause>,
+    cause: Option<Cause>,
     /// A booking is recorded when it is made, before its `started`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     booking: bool,
@@ -82,6 +84,7 @@ impl Record {
         if claim.kind() == Kind::Lease && claim.devices.len() <= MOST_UUIDS {
             uuids.extend(claim.devices.iter().map(|slot| slot.uuid.clone()));
         }
+        let stored = account.ending.map(ending::store);
         Self {
             version: VERSION,
             at: Timestamp::now(),
@@ -99,13 +102,18 @@ impl Record {
             parent: claim.ancestors.last().cloned(),
             tag: claim.label.tag.clone(),
             command: claim.label.command.clone(),
-            fate: account.fate,
-            status: account.status,
+            fate: stored.map(|(fate, ..)| fate),
+            status: account.ending.and_then(Ending::status),
             peak_mem_mib: account.peak,
-            preempted_by: account.preempted_by,
-            cause: account.cause,
+            preempted_by: stored.and_then(|(_, asker, _)| asker),
+            cause: stored.and_then(|(.., cause)| cause),
             booking: claim.is_booking(),
         }
+    }
+
+    /// This is `None` while the claim lasts.
+    pub fn ending(&self) -> Option<Ending> {
+        Some(ending::load((self.fate?, self.preempted_by, self.cause), self.status.unwrap_or(1)))
     }
 
     /// Whether this concluded record is of a booking that lies ahead, or was given up while it did.

@@ -4,9 +4,10 @@
 //! a lease has expired, so a lease also closes once the reading has passed its end. What is still
 //! open after the last record is either running or was lost, and the state folder tells which.
 
+use super::ending::Fate;
 use super::file::SkippedLines;
 use super::merge::{Merge, Months, months};
-use super::{Fate, History, Key, Record};
+use super::{History, Key, Record};
 use crate::ledger::{Ledger, Snapshot};
 use crate::model::{Claim, Kind};
 use anyhow::Result;

@@ -20,7 +20,7 @@ mod time;
 mod timing;
 mod units;
 
-pub use account::{Account, Cause, Fate};
+pub use account::{Account, Ending};
 pub(crate) use claim::VERSION;
 pub use claim::{Claim, Extent, Kind, Label, Lifetime, Origin, Slot, show_uuids};
 pub use cpus::Cpus;

@@ -11,7 +11,7 @@ use crate::status::OUR_FAILURE;
 use anyhow::{Result, ensure};
 use gpu_core::batch_log::JournalLine;
 use gpu_core::cli;
-use gpu_core::model::{Cause, Mib, Uuid};
+use gpu_core::model::{Ending, Mib, Uuid};
 use gpu_core::sys::{Pid, Signal, Uid, die_with_parent, fork};
 use nix::unistd::{dup2_stderr, setsid};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
@@ -37,7 +37,7 @@ pub struct Child {
     pub is_cancelled: bool,
     pub reached_end: bool,
     /// The rule for which the job was ended.
-    pub broke: Option<Cause>,
+    pub broke: Option<Ending>,
     pub peak: Option<Mib>,
     pub preempted_by: Option<Uid>,
     pub unrecorded: Option<JournalLine>,
@@ -166,7 +166,7 @@ impl Child {
                     }
                 }
                 Event::Failing => self.is_failing = true,
-                Event::Stopped(Cause::Cancelled) => self.is_cancelled = true,
+                Event::Stopped(Ending::Cancelled) => self.is_cancelled = true,
                 Event::Stopped(cause) => self.broke = Some(cause),
                 Event::Peak(peak) => self.peak = Some(peak),
                 Event::ReachedEnd => self.reached_end = true,

@@ -3,8 +3,8 @@
 use crate::args::Args;
 use crate::job::Report;
 use crate::spawn::spawn;
-use crate::status::Ending;
 use anyhow::Result;
+use gpu_core::model::Ending;
 use gpu_core::probe::Vendor;
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, is_readable};
@@ -20,9 +20,9 @@ pub fn run(args: &Args, vendor: &Vendor, deadline: Deadline) -> Result<Report> {
     let signals = Signals::take(Deadline::Never)?;
     let ending = match spawn(&args.command, variables, None)? {
         Ok(shell) => wait(shell, &signals, deadline)?,
-        Err(error) => Ending::not_started(&args.command, &error),
+        Err(error) => crate::status::not_started(&args.command, &error),
     };
-    Ok(Report { ending, was_told_to_end: ending == Ending::Signalled(Signal::TERM), peak: None })
+    Ok(Report { ending, was_told_to_end: ending == Signal::TERM.ending(), peak: None })
 }
 
 fn wait(shell: Pid, signals: &Signals, deadline: Deadline) -> Result<Ending> {
@@ -31,11 +31,11 @@ fn wait(shell: Pid, signals: &Signals, deadline: Deadline) -> Result<Ending> {
             break Ending::TimedOut;
         }
         if std::iter::from_fn(|| signals.next()).any(|it| it.signal == Signal::TERM) {
-            break Ending::Signalled(Signal::TERM);
+            break Signal::TERM.ending();
         }
         while let Some((pid, event)) = process::next_child_event() {
             if pid == shell
-                && let Some(ending) = Ending::of(event)
+                && let process::ChildEvent::Ended(ending) = event
             {
                 return Ok(ending);
             }

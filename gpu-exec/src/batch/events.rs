@@ -3,7 +3,7 @@
 use super::output::LinePipe;
 use gpu_core::batch_log::JournalLine;
 use gpu_core::cli;
-use gpu_core::model::{Cause, Mib, Uuid};
+use gpu_core::model::{Ending, Mib, Uuid};
 use gpu_core::sys::{Uid, has_unread};
 use gpu_core::wait::Listener;
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,7 @@ pub enum Event {
     /// The job has failed, and its wrapper waits for a word before it releases the claim.
     Failing,
     /// The job was cancelled, or ended for breaking a rule.
-    Stopped(Cause),
+    Stopped(Ending),
     /// The job used this much memory on one device.
     Peak(Mib),
     /// The job was not started, because the log folder is full.

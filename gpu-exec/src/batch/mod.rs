@@ -101,7 +101,7 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
     let label = common.names.label(&args);
     let outcome = prepare(path, input, &args, common, caller)?.run();
     notice::send(&id, &label, &args, &outcome);
-    Ok(outcome?.ending.exit_like(1))
+    Ok(crate::status::exit_like(outcome?.ending, 1))
 }
 
 /// Checks the lines, the host and the log folder. Only then is a detached batch's caller let go.

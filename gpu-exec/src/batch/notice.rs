@@ -11,7 +11,7 @@ use serde_json::json;
 pub fn send(id: &ClaimId, label: &Label, args: &Args, outcome: &Result<Outcome>) {
     let Some(command) = &args.notify_command else { return };
     let (known, error) = (outcome.as_ref().ok(), outcome.as_ref().err());
-    let status = known.map_or(OUR_FAILURE, |known| known.ending.code(1));
+    let status = known.map_or(OUR_FAILURE, |known| known.ending.status().unwrap_or(1));
     let totals = known.map(|known| &known.totals);
     let error = error.map(|error| format!("{error:#}"));
     let folder = args.log_dir.as_ref().and_then(|folder| std::path::absolute(folder).ok());

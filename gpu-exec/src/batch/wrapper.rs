@@ -15,12 +15,11 @@ use super::{chore, inputs};
 use crate::args::Args;
 use crate::job::{self, Job, Report};
 use crate::name::command_name;
-use crate::status::Ending;
 use crate::{log, shell};
 use anyhow::{Result, ensure};
 use gpu_core::batch_log::JournalLine;
 use gpu_core::config::Config;
-use gpu_core::model::{Cap, Cause, Claim};
+use gpu_core::model::{Cap, Claim, Ending};
 use gpu_core::site::Site;
 use gpu_core::sys::wait::{Deadline, is_readable};
 use gpu_core::sys::{Uid, file, outlive_parent};
@@ -132,20 +131,16 @@ impl Wrapper<'_> {
         }
         match report.ending {
             Ending::Preempted(asker) => self.reporter.send(&Event::Preempted(asker)),
-            Ending::Stopped(cause) => self.reporter.send(&Event::Stopped(cause)),
+            forced if forced.is_forced() => self.reporter.send(&Event::Stopped(forced)),
             _ => {}
         }
         if let Some(peak) = report.peak {
             self.reporter.send(&Event::Peak(peak));
         }
-        let status = report.ending.code(args.conflict_exit_code);
+        let status = report.ending.status().unwrap_or(args.conflict_exit_code);
         if let (Some(log), Some(start)) = (self.log, start) {
             let inputs = inputs::of_run(self.task, sourced, start.time);
-            let mut line = start.ended(
-                status,
-                report.peak,
-                report.ending == Ending::Stopped(Cause::Cancelled),
-            );
+            let mut line = start.ended(status, report.peak, report.ending == Ending::Cancelled);
             line.inputs = Some(inputs);
             // On a full disk the job's status still stands, and the runner writes the line later.
             if line.append_to(&log.journal).is_err() {
@@ -222,10 +217,8 @@ impl Wrapper<'_> {
 
     /// `runner::halt` explains this.
     fn await_go_ahead(&self, ending: Ending) {
-        let is_no_failure = matches!(
-            ending,
-            Ending::Exited(0) | Ending::Preempted(_) | Ending::Stopped(Cause::Cancelled)
-        );
+        let is_no_failure =
+            matches!(ending, Ending::Exited(0) | Ending::Preempted(_) | Ending::Cancelled);
         if !is_no_failure && let Some(go_ahead) = self.go_ahead {
             self.reporter.send(&Event::Failing);
             is_readable(go_ahead.0.as_fd(), Deadline::after(GO_AHEAD_WITHIN));

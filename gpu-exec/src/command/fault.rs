@@ -15,10 +15,10 @@ const BYTE_ORDER_MARKS: [&[u8]; 3] = [b"\xEF\xBB\xBF", b"\xFF\xFE", b"\xFE\xFF"]
 
 pub struct Fault {
     program: OsString,
-    cause: Cause,
+    flaw: Flaw,
 }
 
-enum Cause {
+enum Flaw {
     NotFound,
     /// It is in the current folder, which is not on PATH.
     NotOnPath,
@@ -35,17 +35,17 @@ enum Cause {
 impl Fault {
     pub(super) fn of(command: &Command) -> Option<Self> {
         let program = command.words.first()?;
-        let cause = match command.find(program) {
-            None if Path::new(program).is_file() => Cause::NotOnPath,
-            None => Cause::NotFound,
-            Some(file) if file.is_dir() => Cause::Folder,
+        let flaw = match command.find(program) {
+            None if Path::new(program).is_file() => Flaw::NotOnPath,
+            None => Flaw::NotFound,
+            Some(file) if file.is_dir() => Flaw::Folder,
             Some(file) if is_executable(&file) => fault_in_script(&file, command)?,
             Some(file) => match file.metadata() {
-                Ok(_) => Cause::NotExecutable,
-                Err(error) => Cause::Other(error.to_string()),
+                Ok(_) => Flaw::NotExecutable,
+                Err(error) => Flaw::Other(error.to_string()),
             },
         };
-        Some(Self { program: program.clone(), cause })
+        Some(Self { program: program.clone(), flaw })
     }
 
     /// Explains the error with which these words could not be executed.
@@ -53,30 +53,30 @@ impl Fault {
         let command = Command::of(words);
         Self::of(&command).unwrap_or_else(|| {
             let is_missing = error.kind() == io::ErrorKind::NotFound;
-            let cause = if is_missing { Cause::NoLoader } else { Cause::Other(error.to_string()) };
-            Self { program: command.words.first().cloned().unwrap_or_default(), cause }
+            let flaw = if is_missing { Flaw::NoLoader } else { Flaw::Other(error.to_string()) };
+            Self { program: command.words.first().cloned().unwrap_or_default(), flaw }
         })
     }
 
     /// The status that the command would end with. It is `None` for a script that sh(1) may get through.
     pub fn status(&self) -> Option<u8> {
-        match self.cause {
-            Cause::ByteOrderMark => None,
-            Cause::Folder | Cause::NotExecutable | Cause::Other(_) => Some(126),
+        match self.flaw {
+            Flaw::ByteOrderMark => None,
+            Flaw::Folder | Flaw::NotExecutable | Flaw::Other(_) => Some(126),
             _ => Some(127),
         }
     }
 
     pub(super) fn is_in_a_script(&self) -> bool {
-        matches!(self.cause, Cause::NoInterpreter(_) | Cause::CarriageReturn | Cause::ByteOrderMark)
+        matches!(self.flaw, Flaw::NoInterpreter(_) | Flaw::CarriageReturn | Flaw::ByteOrderMark)
     }
 }
 
-fn fault_in_script(file: &Path, command: &Command) -> Option<Cause> {
+fn fault_in_script(file: &Path, command: &Command) -> Option<Flaw> {
     let mut start = Vec::new();
     File::open(file).ok()?.take(FIRST_LINE).read_to_end(&mut start).ok()?;
     if BYTE_ORDER_MARKS.iter().any(|mark| start.starts_with(mark)) {
-        return Some(Cause::ByteOrderMark);
+        return Some(Flaw::ByteOrderMark);
     }
     let line = start.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
     let words = line.split(|byte| b" \t".contains(byte)).filter(|word| !word.is_empty());
@@ -93,48 +93,48 @@ fn fault_in_script(file: &Path, command: &Command) -> Option<Cause> {
         _ => return None,
     };
     if missing.as_bytes().ends_with(b"\r") {
-        return Some(Cause::CarriageReturn);
+        return Some(Flaw::CarriageReturn);
     }
-    Some(Cause::NoInterpreter(missing.into()))
+    Some(Flaw::NoInterpreter(missing.into()))
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let program = self.program.display();
-        let why = match &self.cause {
-            Cause::NotFound => {
+        let why = match &self.flaw {
+            Flaw::NotFound => {
                 let advice = "check its name and PATH, or use --shell for a command line";
                 return write!(f, "{program}: not found; {advice}");
             }
-            Cause::NotOnPath => {
+            Flaw::NotOnPath => {
                 return write!(
                     f,
                     "{program}: not found on PATH; for the one here, give ./{program}"
                 );
             }
-            Cause::ByteOrderMark => {
+            Flaw::ByteOrderMark => {
                 let advice = "save it as UTF-8 without one";
                 return write!(
                     f,
                     "{program} starts with a byte order mark (BOM), which hides any #! line; {advice}"
                 );
             }
-            Cause::Folder => "it is a folder; give a program".into(),
-            Cause::NotExecutable => {
+            Flaw::Folder => "it is a folder; give a program".into(),
+            Flaw::NotExecutable => {
                 "it is not executable; use `chmod +x`, or put its interpreter before it".into()
             }
-            Cause::NoInterpreter(name) => format!(
+            Flaw::NoInterpreter(name) => format!(
                 "its interpreter {} is not found; install that, or correct the #! line",
                 name.display()
             ),
-            Cause::CarriageReturn => {
+            Flaw::CarriageReturn => {
                 "its #! line has a Windows line ending (CRLF); convert the file with dos2unix"
                     .into()
             }
-            Cause::NoLoader => {
+            Flaw::NoLoader => {
                 "a loader that it needs is missing; check that it was built for this system".into()
             }
-            Cause::Other(error) => format!("{error}; check that it is an executable file"),
+            Flaw::Other(error) => format!("{error}; check that it is an executable file"),
         };
         write!(f, "cannot run {program}: {why}")
     }

@@ -13,7 +13,7 @@ mod leads;
 mod offence;
 
 use gpu_core::cli;
-use gpu_core::model::{Cause, Claim, Index, Inventory};
+use gpu_core::model::{Claim, Ending, Index, Inventory};
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
@@ -59,9 +59,9 @@ pub struct Watchdog {
     arrivals: Arrivals,
     /// The job's processes as of the last look.
     job: Vec<ProcessId>,
-    warned_of: Vec<Cause>,
+    warned_of: Vec<Ending>,
     /// The offences that would end the job, as of the last reading, and when each will count.
-    suspected: Vec<(Cause, Deadline)>,
+    suspected: Vec<(Ending, Deadline)>,
 }
 
 impl Watchdog {
@@ -109,18 +109,18 @@ impl Watchdog {
     /// Returns the GPUs that should be read, because these processes may have reached them.
     pub fn look(&mut self, job: Vec<ProcessId>, site: &mut Site) -> Vec<Index> {
         self.job = job;
-        if self.strictness == Strictness::Lenient && self.warned_of.contains(&Cause::StrayDevice) {
+        if self.strictness == Strictness::Lenient && self.warned_of.contains(&Ending::StrayDevice) {
             return Vec::new();
         }
         self.leads.worth_reading(&self.job, &mut site.probe)
     }
 
     /// Judges a reading, and says what is wrong. Returns a cause if the job has to end.
-    pub fn judge(&mut self, gpus: &Inventory, claim: &Claim, site: &mut Site) -> Option<Cause> {
+    pub fn judge(&mut self, gpus: &Inventory, claim: &Claim, site: &mut Site) -> Option<Ending> {
         self.leads.note_reading(gpus);
         let suspected_before = std::mem::take(&mut self.suspected);
         for offence in offence::find(gpus, claim, &self.job, site, &mut self.arrivals) {
-            let cause = offence.cause();
+            let cause = offence.ending();
             let ends_the_job = match self.strictness {
                 Strictness::Lenient => false,
                 Strictness::Protective => offence.is_harmful(),
@@ -146,8 +146,8 @@ impl Watchdog {
     }
 
     fn warn_once(&mut self, offence: &Offence) {
-        if !self.warned_of.contains(&offence.cause()) {
-            self.warned_of.push(offence.cause());
+        if !self.warned_of.contains(&offence.ending()) {
+            self.warned_of.push(offence.ending());
             cli::warn(format_args!("the job {offence}"));
         }
     }

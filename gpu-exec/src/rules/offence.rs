@@ -6,7 +6,7 @@
 
 use super::harm::{self, Arrivals, CONTEXT, Presence};
 use gpu_core::claim::keeper;
-use gpu_core::model::{Cause, Claim, ClaimId, Device, Host, Index, Inventory, Mib};
+use gpu_core::model::{Claim, ClaimId, Device, Ending, Host, Index, Inventory, Mib};
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::process::{Identity, ProcessId};
 use gpu_core::sys::text::join;
@@ -53,10 +53,10 @@ impl Excess {
 }
 
 impl Offence {
-    pub fn cause(&self) -> Cause {
+    pub fn ending(&self) -> Ending {
         match self {
-            Self::Stray { .. } => Cause::StrayDevice,
-            Self::OverShare(_) => Cause::OverShare,
+            Self::Stray { .. } => Ending::StrayDevice,
+            Self::OverShare(_) => Ending::OverShare,
         }
     }
 

@@ -3,7 +3,7 @@
 
 use super::Supervisor;
 use gpu_core::claim;
-use gpu_core::model::Cause;
+use gpu_core::model::Ending;
 use gpu_core::policy::limits::longest_run;
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::{Signal, Uid};
@@ -44,7 +44,7 @@ impl Supervisor<'_> {
     /// Whoever cancels the job wakes us with a signal. The upkeep serves where that cannot reach us.
     pub(super) fn look_for_cancel(&mut self) {
         if self.held.is_cancelled() {
-            self.stopped_for = Some(Cause::Cancelled);
+            self.stopped_for = Some(Ending::Cancelled);
         }
     }
 

@@ -22,12 +22,11 @@ use crate::peak::Sampler;
 use crate::relay::Relay;
 use crate::rules::Watchdog;
 use crate::standby::Standby;
-use crate::status::Ending;
 use crate::termination::{self, HELPERS_END_WITHIN, Termination};
 use gpu_core::claim::OwnClaim;
 use gpu_core::claim::keeper::UPKEEP;
 use gpu_core::cli;
-use gpu_core::model::{Cause, Inventory};
+use gpu_core::model::{Ending, Inventory};
 use gpu_core::site::Site;
 use gpu_core::sys::process::{self, Handle, Listed};
 use gpu_core::sys::signal::Signals;
@@ -54,7 +53,7 @@ pub struct Supervisor<'a> {
     /// The user who has asked a pre-emptible job to yield.
     asked_by: Option<Uid>,
     /// Once this is set, the job is ended as at its limit.
-    stopped_for: Option<Cause>,
+    stopped_for: Option<Ending>,
     tree: Tree,
     signals: Signals,
     command: Relay,
@@ -203,13 +202,13 @@ impl<'a> Supervisor<'a> {
     fn cut_short(&mut self) -> Ending {
         self.command.is_being_ended = true;
         let ending = if let Some(cause) = self.stopped_for {
-            Ending::Stopped(cause)
+            cause
         } else if self.command.called_off {
-            Ending::Signalled(self.args.signal)
+            self.args.signal.ending()
         } else if let Some(asker) = self.asked_by {
             Ending::Preempted(asker)
         } else if self.command.must_end_job() {
-            Ending::Signalled(Signal::TERM)
+            Signal::TERM.ending()
         } else {
             Ending::TimedOut
         };
@@ -221,7 +220,7 @@ impl<'a> Supervisor<'a> {
         // A job that is cancelled while it yields must not wait again.
         self.look_for_cancel();
         match (ending, self.stopped_for) {
-            (Ending::Preempted(_), Some(Cause::Cancelled)) => Ending::Stopped(Cause::Cancelled),
+            (Ending::Preempted(_), Some(Ending::Cancelled)) => Ending::Cancelled,
             _ => ending,
         }
     }

@@ -3,6 +3,7 @@
 //! The waits are rustix's, because nix's lose the status of a child that a real-time signal ends.
 
 use super::{Handle, Listed, ProcessId, all_with_parents};
+use crate::model::Ending;
 use crate::sys::wait::{Deadline, is_readable};
 use crate::sys::{Pid, Signal};
 use rustix::process::{PidfdFlags, WaitId, WaitIdOptions, WaitOptions};
@@ -12,8 +13,7 @@ use std::time::Duration;
 
 #[derive(Clone, Copy, Debug)]
 pub enum ChildEvent {
-    Exited(u8),
-    Killed(Signal),
+    Ended(Ending),
     Stopped(Signal),
 }
 
@@ -24,9 +24,9 @@ pub fn next_child_event() -> Option<(Pid, ChildEvent)> {
     let event = if let Some(number) = status.stopping_signal() {
         ChildEvent::Stopped(Signal::from_number(number)?)
     } else if let Some(number) = status.terminating_signal() {
-        ChildEvent::Killed(Signal::from_number(number)?)
+        ChildEvent::Ended(Signal::from_number(number)?.ending())
     } else {
-        ChildEvent::Exited(status.exit_status()? as u8)
+        ChildEvent::Ended(Ending::Exited(status.exit_status()? as u8))
     };
     Some((Pid(pid.as_raw_pid() as u32), event))
 }

@@ -5,6 +5,7 @@ mod queue;
 
 pub use queue::{Received, Signals};
 
+use crate::model::Ending;
 use anyhow::{Context, Error, Result};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal as Named};
 use std::str::FromStr;
@@ -36,12 +37,17 @@ impl Signal {
     pub const WINCH: Self = Self(libc::SIGWINCH);
     pub const XCPU: Self = Self(libc::SIGXCPU);
 
-    pub(super) fn from_number(number: i32) -> Option<Self> {
+    pub fn from_number(number: i32) -> Option<Self> {
         (1..=libc::SIGRTMAX()).contains(&number).then_some(Self(number))
     }
 
     pub fn number(self) -> i32 {
         self.0
+    }
+
+    /// The ending of a process that dies of this signal.
+    pub fn ending(self) -> Ending {
+        Ending::Signalled(self.0 as u8)
     }
 
     pub(super) fn to_rustix(self) -> rustix::process::Signal {

@@ -7,7 +7,7 @@ use crate::batch::tally::Failure;
 use crate::batch::task::{Order, Task};
 use anyhow::Result;
 use gpu_core::batch_log::LineState;
-use gpu_core::model::{Cause, Claim};
+use gpu_core::model::{Claim, Ending};
 use gpu_core::sys::text::join;
 use gpu_core::sys::{Uid, user};
 use jiff::Timestamp;
@@ -170,7 +170,7 @@ impl Runner {
 }
 
 fn outgrew_its_share(child: &Child) -> bool {
-    if child.broke == Some(Cause::OverShare) {
+    if child.broke == Some(Ending::OverShare) {
         return true;
     }
     let args = child.task.args();

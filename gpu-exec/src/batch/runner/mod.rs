@@ -17,11 +17,11 @@ use super::tally::{Failure, Tally, Totals};
 use super::task::Task;
 use super::wrapper::Common;
 use crate::args::Args;
-use crate::status::{Ending, OUR_FAILURE};
+use crate::status::OUR_FAILURE;
 use anyhow::Result;
 use gpu_core::batch_log::{LineState, Roster};
 use gpu_core::ledger::OwnBatch;
-use gpu_core::model::{Cause, Inventory};
+use gpu_core::model::{Ending, Inventory};
 use gpu_core::site::Site;
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, is_readable};
@@ -161,8 +161,8 @@ impl Runner {
         self.drain();
         let incomplete = not_run > 0 || !self.tally.failures.is_empty();
         let ending = match self.stopped_by {
-            Some(signal) => Ending::Signalled(signal),
-            None if self.is_cancelled => Ending::Stopped(Cause::Cancelled),
+            Some(signal) => signal.ending(),
+            None if self.is_cancelled => Ending::Cancelled,
             None if self.is_refused && totals.lines() == 1 => Ending::Exited(OUR_FAILURE),
             None if incomplete && self.common.deadline.passed() => Ending::TimedOut,
             None => Ending::Exited(incomplete.into()),
@@ -282,14 +282,14 @@ impl Runner {
             }
         }
         while let Some((pid, event)) = process::next_child_event() {
-            if let Some(ending) = Ending::of(event)
+            if let process::ChildEvent::Ended(ending) = event
                 && let Some(position) = self.children.iter().position(|child| child.pid == pid)
             {
                 let mut child = self.children.remove(position);
                 hear(&mut child, &mut self.tally, true);
                 child.pass_on_output(&mut self.tally.outlet, true);
                 let last = (!child.reached_end).then(|| child.task.clone());
-                self.conclude(child, ending.code(1));
+                self.conclude(child, ending.status().unwrap_or(1));
                 last.inspect(|task| self.end_script_at(task));
             }
         }
