@@ -1,7 +1,6 @@
 //! SIZE, PCT and DUR, read and shown.
 
 use anyhow::{Context, Error, Result, bail, ensure};
-use fundu::{DurationParser, SaturatingInto, TimeUnit};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -134,13 +133,13 @@ impl fmt::Display for Size {
 /// Longer spans are cut to this, so that adding one to a time never overflows.
 const CENTURY: Duration = Duration::from_secs(36_500 * 86_400);
 
-/// Each unit's letter, and the words that stand for it in either case.
-const UNIT_WORDS: [(&str, &[&str]); 5] = [
-    ("s", &["s", "sec", "secs", "second", "seconds"]),
-    ("m", &["m", "min", "mins", "minute", "minutes"]),
-    ("h", &["h", "hr", "hrs", "hour", "hours"]),
-    ("d", &["d", "day", "days"]),
-    ("w", &["w", "wk", "wks", "week", "weeks"]),
+/// Each unit's length in seconds, and the words that stand for it in either case.
+const UNITS: [(u32, &[&str]); 5] = [
+    (1, &["s", "sec", "secs", "second", "seconds"]),
+    (60, &["m", "min", "mins", "minute", "minutes"]),
+    (3600, &["h", "hr", "hrs", "hour", "hours"]),
+    (86_400, &["d", "day", "days"]),
+    (7 * 86_400, &["w", "wk", "wks", "week", "weeks"]),
 ];
 
 /// Reads timeout(1)'s grammar, `1h30m`, `2 days`, `HH:MM:SS`, and Slurm's `D-HH[:MM[:SS]]`.
@@ -148,7 +147,8 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     refuse_ambiguous(text)?;
     let span = slurm_span(text)
         .or_else(|| clock_span(text))
-        .or_else(|| unit_span(&with_unit_letters(text)))
+        .or_else(|| multiple(text, 1))
+        .or_else(|| unit_span(text))
         .context("not a duration; give one such as 90, 1.5h, 1h30m, 2d or 01:30:00")?;
     Ok(span.min(CENTURY))
 }
@@ -181,58 +181,40 @@ fn slurm_span(text: &str) -> Option<Duration> {
     Some(Duration::from_secs(days * 86_400 + hours * 3600 + minutes * 60 + seconds))
 }
 
-/// Turns `1 Hour 30min` into `1h30m`. Whatever is no unit, such as the `e` of `1e3`, is left alone.
-fn with_unit_letters(text: &str) -> String {
-    let letter_for = |word: &str| {
-        let names_it = |words: &[&str]| words.iter().any(|known| known.eq_ignore_ascii_case(word));
-        UNIT_WORDS.iter().find(|(_, words)| names_it(words)).map(|(letter, _)| *letter)
-    };
-    let characters: Vec<char> = text.chars().collect();
-    let class = |c: &char| (c.is_alphabetic(), *c == ' ');
-    let runs: Vec<String> =
-        characters.chunk_by(|a, b| class(a) == class(b)).map(String::from_iter).collect();
-    let mut short = String::new();
-    for (at, run) in runs.iter().enumerate() {
-        let is_inner_space = run.starts_with(' ') && at > 0 && at + 1 < runs.len();
-        if is_inner_space && letter_for(&runs[at - 1]).or(letter_for(&runs[at + 1])).is_some() {
-            continue;
-        }
-        short += letter_for(run).unwrap_or(run);
-    }
-    short
-}
-
 fn clock_span(text: &str) -> Option<Duration> {
     let fields: Option<Vec<u32>> = text.split(':').map(|field| field.parse().ok()).collect();
     let [hours, minutes @ 0..60, seconds @ 0..60] = fields?[..] else { return None };
     Some(Duration::from_secs(u64::from(hours) * 3600 + u64::from(minutes * 60 + seconds)))
 }
 
-fn unit_span(text: &str) -> Option<Duration> {
-    const UNITS: [char; 5] = ['s', 'm', 'h', 'd', 'w'];
-    let mut parser = DurationParser::with_time_units(&[
-        TimeUnit::Second,
-        TimeUnit::Minute,
-        TimeUnit::Hour,
-        TimeUnit::Day,
-        TimeUnit::Week,
-    ]);
-    parser.allow_negative(false);
-    // `1h30` is refused, since the 30 could be minutes or seconds.
-    let ambiguous = text.contains(UNITS) && !text.ends_with(UNITS);
-    if text.is_empty() || text.contains(char::is_whitespace) || ambiguous {
+/// Reads `1h30m` or `1 Hour 30 min`. `1h30` is refused, since the 30 could be minutes or seconds.
+fn unit_span(mut text: &str) -> Option<Duration> {
+    let mut sum = Duration::ZERO;
+    loop {
+        let (number, rest) = text.split_at(text.find(|c| !"0123456789.+-eE".contains(c))?);
+        let rest = rest.trim_start_matches(' ');
+        let after = rest.trim_start_matches(char::is_alphabetic);
+        let word = rest.strip_suffix(after)?.to_ascii_lowercase();
+        let (unit, _) = UNITS.iter().find(|(_, words)| words.contains(&word.as_str()))?;
+        sum = sum.saturating_add(multiple(number, *unit)?);
+        if after.is_empty() {
+            return Some(sum);
+        }
+        text = after.trim_start_matches(' ');
+    }
+}
+
+/// Reads a number, such as `1.5`, `1e3` or `inf`, of units that are this many seconds long.
+fn multiple(number: &str, unit: u32) -> Option<Duration> {
+    let count: f64 = number.parse().ok()?;
+    let (digits, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    if count.is_nan() || count.is_sign_negative() || exponent.parse::<i16>().is_err() {
         return None;
     }
-    text.split_inclusive(UNITS).try_fold(Duration::ZERO, |sum, part| {
-        // The parser would let `-0` through.
-        if part.starts_with('-') {
-            return None;
-        }
-        let span: Duration = parser.parse(part).ok()?.saturating_into();
-        // Zero turns a limit off, so a tiny span must not round down to it.
-        let positive = part.split(['e', 'E']).next()?.contains(|c| ('1'..='9').contains(&c));
-        Some(sum.saturating_add(span.max(Duration::from_nanos(positive.into()))))
-    })
+    let span = Duration::try_from_secs_f64(count * f64::from(unit)).unwrap_or(CENTURY);
+    // Zero turns a limit off, so a tiny span must not round down to it.
+    let is_positive = digits.contains(|c| ('1'..='9').contains(&c));
+    Some(span.max(Duration::from_nanos(is_positive.into())))
 }
 
 fn pair(large: u64, unit: char, small: u64, small_unit: char) -> String {
@@ -302,6 +284,10 @@ mod tests {
             "",
             "h",
             "5ms",
+            "nan",
+            "inf h",
+            "1h ",
+            "1e99999",
         ] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
