@@ -8,6 +8,8 @@
 
 use crate::model::{BootTime, ClockSetting, Fingerprint, NOISE};
 use jiff::Timestamp;
+use jiff::civil::{Date, DateTime};
+use jiff::tz::TimeZone;
 use nix::time::ClockId;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -18,12 +20,19 @@ pub(crate) fn since_boot() -> BootTime {
 
 /// In local time, as briefly as is clear: `19:26` today, `Sat 09:00` within six days, or in full.
 pub fn show_time(time: Timestamp) -> String {
-    let local = |time: Timestamp| jiff::tz::TimeZone::system().to_datetime(time);
-    let (time, today) = (local(time), local(Timestamp::now()).date());
+    let zone = TimeZone::system();
+    show_local(zone.to_datetime(time), zone.to_datetime(Timestamp::now()).date(), false)
+}
+
+/// A weekday stands only for a day to come, so that `Sat` never has two meanings. Where room is
+/// short, any other day goes without its year or, if that would mislead, without its time.
+pub(crate) fn show_local(time: DateTime, today: Date, is_cramped: bool) -> String {
     let format = match today.duration_until(time.date()).as_hours() / 24 {
         0 => "%H:%M",
         1..=6 => "%a %H:%M",
-        _ => "%Y-%m-%d %H:%M",
+        _ if !is_cramped => "%Y-%m-%d %H:%M",
+        -180..=180 => "%b %d %H:%M",
+        _ => "%Y-%m-%d",
     };
     time.strftime(format).to_string()
 }

@@ -3,7 +3,7 @@
 
 use super::cell::Cell;
 use crate::model::{ClaimId, Mib, show_duration};
-use jiff::Timestamp;
+use crate::sys::clock::show_local;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use std::time::Duration;
@@ -59,22 +59,10 @@ pub(super) fn value(column: &str, cell: &Cell, zone: &TimeZone, today: Date) -> 
         Cell::Decimal(span) if column.ends_with("_s") => seconds(span.round() as u64),
         Cell::Decimal(number) if *number >= 1.0 => format!("{number:.1}"),
         Cell::Flag(flag) => if *flag { "yes" } else { "no" }.into(),
-        Cell::Time(time) => moment(*time, zone, today),
+        Cell::Time(time) => show_local(zone.to_datetime(*time), today, true),
         Cell::Text(id) if matches!(column, "id" | "claim" | "parent") => {
             id.parse::<ClaimId>().ok()?.short()
         }
         _ => return None,
     })
-}
-
-/// A weekday stands only for a day to come, so that `Sat` never has two meanings.
-fn moment(time: Timestamp, zone: &TimeZone, today: Date) -> String {
-    let time = zone.to_datetime(time);
-    let format = match today.duration_until(time.date()).as_hours() / 24 {
-        0 => "%H:%M",
-        1..=6 => "%a %H:%M",
-        -180..=180 => "%b %d %H:%M",
-        _ => "%Y-%m-%d",
-    };
-    time.strftime(format).to_string()
 }
