@@ -15,12 +15,12 @@ pub use roster::{LineState, Roster};
 
 use crate::model::{Claim, ClaimId, Fingerprint, Mib, Pid, ProcessId, Tag};
 use crate::sys::file;
+use crate::sys::json_lines::JsonLines;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek};
 
 pub const FILE_NAME: &str = "journal.jsonl";
 const VERSION: u32 = 1;
@@ -106,40 +106,31 @@ impl JournalLine {
 }
 
 /// Reads a journal that may still be growing.
-pub struct Reader(BufReader<File>);
+pub struct Reader(JsonLines<File>);
 
 impl Reader {
     pub fn new(journal: File) -> Self {
-        Self(BufReader::new(journal))
+        Self(JsonLines::new(journal, LONGEST_LINE))
     }
 
     /// Returns how many bytes have been read.
     pub fn position(&mut self) -> Result<u64> {
-        Ok(self.0.stream_position()?)
+        Ok(self.0.end)
     }
 
     /// Visits the lines that have been written since the last call, each with its position, and
     /// counts those that made no sense.
     pub fn catch_up(&mut self, mut visit: impl FnMut(JournalLine, u64)) -> Result<usize> {
-        let (mut line, mut torn, mut position) = (Vec::new(), 0, self.position()?);
-        while self.0.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
-            let value: serde_json::Value = serde_json::from_slice(&line).unwrap_or_default();
+        let mut torn = 0;
+        while self.0.advance()? {
+            let value: serde_json::Value = serde_json::from_str(self.0.text()).unwrap_or_default();
             let newer = value["version"].as_u64().is_some_and(|version| version > VERSION.into());
             ensure!(!newer, "it is of a later release; use that, or another --log-dir");
-            match serde_json::from_value::<JournalLine>(value)
-                .ok()
-                .filter(|known| known.log == log_name(&known.log))
-            {
-                Some(known) => visit(known, position),
-                // The line may be only half written yet, so it is read again next time.
-                None if !line.ends_with(b"\n") && (line.len() as u64) < LONGEST_LINE => {
-                    self.0.seek_relative(-(line.len() as i64))?;
-                    return Ok(torn + 1);
-                }
-                None => torn += usize::from(!line.trim_ascii().is_empty()),
+            match JournalLine::deserialize(value) {
+                Ok(line) if line.log == log_name(&line.log) => visit(line, self.0.start),
+                _ if self.0.put_back_if_unfinished()? => return Ok(torn + 1),
+                _ => torn += 1,
             }
-            position += line.len() as u64;
-            line.clear();
         }
         Ok(torn)
     }

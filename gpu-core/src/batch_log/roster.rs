@@ -1,10 +1,11 @@
 //! The lines of the latest batch in a log folder. Its runner keeps the file locked while it lives.
 
 use crate::model::{ClaimId, Fingerprint, Tag};
+use crate::sys::json_lines::JsonLines;
 use crate::sys::lock;
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -140,12 +141,11 @@ fn encode(entry: &Entry) -> Vec<u8> {
 
 /// Visits each entry, and passes over what is torn or of a later release.
 pub(super) fn read(file: &File, mut visit: impl FnMut(Entry)) -> io::Result<()> {
-    let (mut reader, mut line) = (BufReader::new(file), Vec::new());
-    while reader.by_ref().take(LONGEST_ENTRY).read_until(b'\n', &mut line)? > 0 {
-        if let Ok(entry) = serde_json::from_slice(&line) {
+    let mut lines = JsonLines::new(file, LONGEST_ENTRY);
+    while lines.advance()? {
+        if let Ok(entry) = serde_json::from_str(lines.text()) {
             visit(entry);
         }
-        line.clear();
     }
     Ok(())
 }

@@ -2,90 +2,56 @@
 
 use super::{Record, VERSION};
 use crate::sys::Uid;
+use crate::sys::json_lines::JsonLines;
 use anyhow::Result;
-use std::fmt;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Take};
+use std::io::{Read, Take};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 const LONGEST_LINE: u64 = 16 << 10;
 
-/// The lines of one file that were not records.
-#[derive(Debug)]
-pub struct SkippedLines {
-    path: PathBuf,
-    count: u64,
-    first: u64,
-}
-
-impl fmt::Display for SkippedLines {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { path, count, first } = self;
-        let path = path.display();
-        write!(f, "{path}: skipped {count} torn or foreign line(s), the first at line {first}")
-    }
-}
-
 pub(super) struct HistoryFile {
-    reader: BufReader<Take<File>>,
+    path: PathBuf,
+    lines: JsonLines<Take<File>>,
     writer: Uid,
-    /// Lines without this text are passed over unparsed.
-    wanted: &'static str,
-    line: Vec<u8>,
-    line_number: u64,
-    skipped: SkippedLines,
+    /// How many lines were not records.
+    skipped: u64,
+    first_skipped: Option<u64>,
 }
 
 impl HistoryFile {
-    pub fn new(file: File, path: PathBuf, wanted: &'static str) -> Result<Self> {
+    pub fn new(file: File, path: PathBuf) -> Result<Self> {
         let metadata = file.metadata()?;
         // The length is bounded by the file's blocks, since a sparse file could be read for ever.
         let length = metadata.len().min((metadata.blocks() * 512).saturating_mul(64).max(1 << 20));
-        Ok(Self {
-            reader: BufReader::new(file.take(length)),
-            writer: Uid(metadata.uid()),
-            wanted,
-            line: Vec::new(),
-            line_number: 0,
-            skipped: SkippedLines { path, count: 0, first: 0 },
-        })
+        let lines = JsonLines::new(file.take(length), LONGEST_LINE);
+        Ok(Self { path, lines, writer: Uid(metadata.uid()), skipped: 0, first_skipped: None })
     }
 
-    pub fn next_record(&mut self) -> Option<Record> {
-        while self.read_line() {
-            if let Ok(line) = str::from_utf8(self.line.trim_ascii()) {
-                if line.is_empty() || !line.contains(self.wanted) {
-                    continue;
-                }
-                if let Ok(record) = serde_json::from_str(line.trim_start_matches('\u{feff}'))
-                    && self.is_credible(&record)
-                {
-                    return Some(record);
-                }
+    /// Lines without the `wanted` text are passed over unparsed.
+    pub fn next_record(&mut self, wanted: &str) -> Option<Record> {
+        while self.lines.advance().ok()? {
+            let line = self.lines.text();
+            if !line.contains(wanted) {
+                continue;
             }
-            if self.skipped.count == 0 {
-                self.skipped.first = self.line_number;
+            if let Ok(record) = serde_json::from_str(line)
+                && self.is_credible(&record)
+            {
+                return Some(record);
             }
-            self.skipped.count += 1;
+            self.skipped += 1;
+            self.first_skipped.get_or_insert(self.lines.number);
         }
         None
     }
 
-    pub fn close(self) -> Option<SkippedLines> {
-        (self.skipped.count > 0).then_some(self.skipped)
-    }
-
-    /// Reads the next line, and returns false at the end of the file.
-    fn read_line(&mut self) -> bool {
-        self.line.clear();
-        let mut limited = self.reader.by_ref().take(LONGEST_LINE);
-        let length = limited.read_until(b'\n', &mut self.line).unwrap_or_default();
-        if length as u64 == LONGEST_LINE && !self.line.ends_with(b"\n") {
-            let _ = self.reader.skip_until(b'\n');
-        }
-        self.line_number += 1;
-        length > 0
+    /// What to say of the lines that were not records, if there were any.
+    pub fn warning(&self) -> Option<String> {
+        let first = self.first_skipped?;
+        let (path, count) = (self.path.display(), self.skipped);
+        Some(format!("{path}: skipped {count} torn or foreign line(s), the first at line {first}"))
     }
 
     /// Whether to believe a record. Only root's files may speak of other users.

@@ -4,7 +4,7 @@
 //! claim that its owner began. A month's files are opened only once the reading reaches that
 //! month, so years of history need few descriptors.
 
-use super::file::{HistoryFile, SkippedLines};
+use super::file::HistoryFile;
 use super::{Record, month_of};
 use crate::sys::folder::Folder;
 use crate::sys::rlimit;
@@ -40,7 +40,7 @@ pub(super) struct Merge<'a> {
     files: Vec<Option<(HistoryFile, Record)>>,
     /// When each of those records was written, and its position in `files`.
     order: BinaryHeap<Reverse<(Timestamp, usize)>>,
-    pub skipped: Vec<SkippedLines>,
+    pub skipped: Vec<String>,
 }
 
 impl<'a> Merge<'a> {
@@ -70,7 +70,7 @@ impl<'a> Merge<'a> {
         {
             for (folder, name) in month.remove() {
                 let Some(file) = folder.file(&name)? else { continue };
-                let file = HistoryFile::new(file, folder.path.join(name), self.wanted)?;
+                let file = HistoryFile::new(file, folder.path.join(name))?;
                 self.files.push(None);
                 self.read_ahead(file, self.files.len() - 1);
             }
@@ -79,12 +79,12 @@ impl<'a> Merge<'a> {
     }
 
     fn read_ahead(&mut self, mut file: HistoryFile, position: usize) {
-        match file.next_record() {
+        match file.next_record(self.wanted) {
             Some(record) => {
                 self.order.push(Reverse((record.at, position)));
                 self.files[position] = Some((file, record));
             }
-            None => self.skipped.extend(file.close()),
+            None => self.skipped.extend(file.warning()),
         }
     }
 }

@@ -5,7 +5,6 @@
 //! open after the last record is either running or was lost, and the state folder tells which.
 
 use super::ending::Fate;
-use super::file::SkippedLines;
 use super::merge::{Merge, Months, months};
 use super::{History, Key, Record};
 use crate::ledger::{Ledger, Snapshot};
@@ -26,7 +25,7 @@ impl History {
         until: Timestamp,
         ledger: &Ledger,
         mut visit: impl FnMut(Record) -> Result<()>,
-    ) -> Result<Vec<SkippedLines>> {
+    ) -> Result<Vec<String>> {
         let present = Present::of(ledger)?;
         let folders = self.location.existing()?;
         let mut skipped = Vec::new();

@@ -15,7 +15,6 @@
 //! Memory stays flat because a grant inside a claim proves that the claim had lasted until then.
 //! Waiting charges that ended earlier come to nothing, and are dropped.
 
-use super::file::SkippedLines;
 use super::merge::{Merge, months};
 use super::read::{Event, Present, replay};
 use super::{History, Key, Record};
@@ -49,7 +48,7 @@ impl History {
         until: Timestamp,
         ledger: &Ledger,
         visit: impl FnMut(Charge),
-    ) -> Result<Vec<SkippedLines>> {
+    ) -> Result<Vec<String>> {
         let present = Present::of(ledger)?;
         let folders = self.location.existing()?;
         let mut records = Merge::new(months(&folders, until)?);

@@ -11,6 +11,7 @@ pub(crate) mod fifo;
 pub mod file;
 pub(crate) mod folder;
 pub mod fork;
+pub(crate) mod json_lines;
 mod last_words;
 pub mod lock;
 mod pid;
