@@ -1,9 +1,7 @@
 //! The settings. A flag overrides the environment, which overrides the config file.
 
-mod doubts;
 pub(crate) mod holds;
 pub(crate) mod probe;
-mod reader;
 mod section;
 #[cfg(test)]
 mod tests;
@@ -11,21 +9,25 @@ mod values;
 
 pub use section::Section;
 pub use values::{
-    absolute_path, duration_with_unit, long_duration, positive_duration, positive_long_duration,
-    truth,
+    absolute_path, any_text, duration_with_unit, long_duration, positive_duration,
+    positive_long_duration, truth,
 };
 
-use crate::model::{Declared, List, Location, Mib, Planning, Size};
+use crate::model::{Declared, List, Location, Mib, Planning, Size, show_duration};
 use crate::sys::file::read_text;
 use anyhow::{Context, Result, anyhow};
 use probe::{ProbeChoice, VariableName};
-use serde::Deserialize;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use values::{assignment, location, positive_count, program};
 
 const DEFAULT_PATH: &str = "/etc/gpuutils/config.toml";
 const LARGEST_FILE: usize = 256 << 10;
+const STATE: Location = Location::Default { system: "/run/gpuutils", public: "/tmp/gpuutils" };
+const HISTORY: Location =
+    Location::Default { system: "/var/lib/gpuutils", public: "/var/tmp/gpuutils" };
+const DAY: Duration = Duration::from_secs(24 * 3600);
 
 const DISPLAY_PROCESSES: [&str; 14] = [
     "X",
@@ -54,72 +56,43 @@ pub struct ConfigArgs {
     pub state_dir: Option<PathBuf>,
 }
 
-/// To add a setting, give it a field here, with a reader from `values`, and a default below.
-/// Text, and a list of text, needs no reader.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+/// To add a setting, give it a field here and a line in [`Config::read`].
+#[derive(Clone, Debug)]
 pub struct Config {
-    #[serde(skip)]
     pub path: PathBuf,
-    #[serde(rename = "state_dir", deserialize_with = "values::location")]
     pub(crate) state: Location,
-    #[serde(rename = "history_dir", deserialize_with = "values::location")]
     pub(crate) history: Location,
-    #[serde(deserialize_with = "values::time")]
     pub(crate) history_keep: Option<Duration>,
-    #[serde(deserialize_with = "values::path")]
     pub(crate) getgpu_dir: PathBuf,
-    #[serde(deserialize_with = "values::parsed")]
     pub(crate) probe: ProbeChoice,
-    #[serde(deserialize_with = "values::optional")]
     pub(crate) visible_variable: Option<VariableName>,
     /// Where sys/ and dev/ are.
-    #[serde(deserialize_with = "values::path")]
     pub(crate) rootfs: PathBuf,
-    #[serde(deserialize_with = "values::path")]
     pub(crate) nvml_library: Option<PathBuf>,
-    #[serde(deserialize_with = "values::time")]
     pub(crate) probe_timeout: Duration,
-    #[serde(deserialize_with = "values::optional")]
     pub(crate) declare: Option<Declared>,
     pub(crate) display_processes: Vec<String>,
     pub(crate) services: Vec<String>,
-    #[serde(deserialize_with = "values::parsed")]
     pub max_used: Size,
-    #[serde(deserialize_with = "values::time")]
     pub startup_time: Duration,
-    #[serde(deserialize_with = "values::program")]
     pub shell: Option<PathBuf>,
     pub(crate) gates: Vec<String>,
-    #[serde(deserialize_with = "values::time")]
     pub(crate) gate_timeout: Duration,
-    #[serde(deserialize_with = "values::count")]
     pub(crate) max_gpus_per_user: Option<usize>,
-    #[serde(deserialize_with = "values::long_time")]
     pub max_lease: Option<Duration>,
-    #[serde(deserialize_with = "values::long_time")]
     pub max_booking_ahead: Duration,
-    #[serde(deserialize_with = "values::long_time")]
     pub default_timeout: Option<Duration>,
-    #[serde(deserialize_with = "values::long_time")]
     pub max_timeout: Option<Duration>,
-    #[serde(deserialize_with = "values::long_time")]
     pub max_grace: Duration,
     /// With true, every job runs as with gpu-exec's `--enforce`. With false, a job is only warned
     /// even if it takes what another user has claimed.
-    #[serde(deserialize_with = "values::switch")]
     pub enforce: Option<bool>,
-    #[serde(deserialize_with = "values::long_time")]
     backfill: Duration,
-    #[serde(deserialize_with = "values::long_time")]
     collect_for: Duration,
-    #[serde(deserialize_with = "values::time")]
     pub scheduler_timeout: Duration,
-    #[serde(deserialize_with = "values::assignments")]
     pub(crate) scheduler_environment: Vec<(String, String)>,
     pub sge_resource: String,
     /// The devices in the order in which Slurm numbers them, where that is not nvidia-smi's.
-    #[serde(deserialize_with = "values::optional")]
     pub slurm_devices: Option<List>,
     /// Only gpu-reap reads this section, so a mistake in it stops no other tool.
     pub reap: Section,
@@ -128,41 +101,7 @@ pub struct Config {
 /// The settings of a host that has no config file.
 impl Default for Config {
     fn default() -> Self {
-        let Planning { backfill, collect_for, max_grace } = Planning::default();
-        Self {
-            path: DEFAULT_PATH.into(),
-            state: Location::Default { system: "/run/gpuutils", public: "/tmp/gpuutils" },
-            history: Location::Default { system: "/var/lib/gpuutils", public: "/var/tmp/gpuutils" },
-            history_keep: None,
-            getgpu_dir: "/tmp/getgpu".into(),
-            probe: ProbeChoice::Auto,
-            visible_variable: None,
-            rootfs: "/".into(),
-            nvml_library: None,
-            probe_timeout: Duration::from_secs(60),
-            declare: None,
-            display_processes: DISPLAY_PROCESSES.map(String::from).into(),
-            services: Vec::new(),
-            max_used: Size::Mib(Mib(1024)),
-            startup_time: Duration::from_secs(30),
-            shell: None,
-            gates: Vec::new(),
-            gate_timeout: Duration::from_secs(10),
-            max_gpus_per_user: None,
-            max_lease: None,
-            max_booking_ahead: Duration::from_secs(7 * 24 * 3600),
-            default_timeout: None,
-            max_timeout: None,
-            max_grace,
-            enforce: None,
-            backfill,
-            collect_for,
-            scheduler_timeout: Duration::from_secs(30),
-            scheduler_environment: Vec::new(),
-            sge_resource: "gpu".into(),
-            slurm_devices: None,
-            reap: Section::default(),
-        }
+        Self::read(DEFAULT_PATH.as_ref(), Section::default()).expect("nothing has no mistakes")
     }
 }
 
@@ -218,7 +157,83 @@ impl Config {
     }
 
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
-        Ok(Self { path: path.into(), ..reader::read(section::parse_file(text)?)? })
+        Self::read(path, Section::parse(text)?)
+    }
+
+    fn read(path: &Path, mut file: Section) -> Result<Self> {
+        let seconds = Duration::from_secs;
+        let usual = Planning::default();
+        let config = Self {
+            path: path.into(),
+            state: file.one("state_dir", location)?.unwrap_or(STATE),
+            history: file.one("history_dir", location)?.unwrap_or(HISTORY),
+            history_keep: file.one("history_keep", positive_duration)?,
+            getgpu_dir: file.one("getgpu_dir", absolute_path)?.unwrap_or("/tmp/getgpu".into()),
+            probe: file.one("probe", str::parse)?.unwrap_or(ProbeChoice::Auto),
+            visible_variable: file.one("visible_variable", str::parse)?,
+            rootfs: file.one("rootfs", absolute_path)?.unwrap_or("/".into()),
+            nvml_library: file.one("nvml_library", absolute_path)?,
+            probe_timeout: file.one("probe_timeout", positive_duration)?.unwrap_or(seconds(60)),
+            declare: file.one("declare", str::parse)?,
+            display_processes: file
+                .many("display_processes", any_text)?
+                .unwrap_or_else(|| DISPLAY_PROCESSES.map(String::from).into()),
+            services: file.many("services", any_text)?.unwrap_or_default(),
+            max_used: file.one("max_used", str::parse)?.unwrap_or(Size::Mib(Mib(1024))),
+            startup_time: file.one("startup_time", positive_duration)?.unwrap_or(seconds(30)),
+            shell: file.one("shell", program)?,
+            gates: file.many("gates", any_text)?.unwrap_or_default(),
+            gate_timeout: file.one("gate_timeout", positive_duration)?.unwrap_or(seconds(10)),
+            max_gpus_per_user: file.one("max_gpus_per_user", positive_count)?,
+            max_lease: file.one("max_lease", positive_long_duration)?,
+            max_booking_ahead: file
+                .one("max_booking_ahead", positive_long_duration)?
+                .unwrap_or(7 * DAY),
+            default_timeout: file.one("default_timeout", positive_long_duration)?,
+            max_timeout: file.one("max_timeout", positive_long_duration)?,
+            max_grace: file.one("max_grace", positive_long_duration)?.unwrap_or(usual.max_grace),
+            enforce: file.one("enforce", truth)?,
+            backfill: file.one("backfill", positive_long_duration)?.unwrap_or(usual.backfill),
+            collect_for: file
+                .one("collect_for", positive_long_duration)?
+                .unwrap_or(usual.collect_for),
+            scheduler_timeout: file
+                .one("scheduler_timeout", positive_duration)?
+                .unwrap_or(seconds(30)),
+            scheduler_environment: file
+                .many("scheduler_environment", assignment)?
+                .unwrap_or_default(),
+            sge_resource: file.one("sge_resource", any_text)?.unwrap_or("gpu".into()),
+            slurm_devices: file.one("slurm_devices", str::parse)?,
+            reap: file.section("reap")?,
+        };
+        file.finish().map_err(|error| anyhow!("{error}; gpu-reap's own go under [reap]"))?;
+        Ok(config)
+    }
+
+    /// How long history is really kept. `None` is for ever. History goes a month at a time, so
+    /// whoever asks for less than a day has meant another unit.
+    pub(crate) fn keeps_history_for(&self) -> Option<Duration> {
+        self.history_keep.filter(|keep| *keep >= DAY)
+    }
+
+    /// The settings that are most likely mistakes. They get a warning, since an error would stop
+    /// every job on a host whose config an earlier release accepted.
+    pub(crate) fn doubts(&self) -> Vec<String> {
+        let mut doubts = Vec::new();
+        // A line that is added to the end of the file lands in its last section.
+        for (key, alone) in self.reap.each_alone() {
+            if Self::read(&self.path, alone).is_ok() {
+                doubts.push(format!("`{key}` has no effect under [reap]; move it above that line"));
+            }
+        }
+        if let Some(keep) = self.history_keep.filter(|keep| *keep < DAY) {
+            doubts.push(format!(
+                "history_keep is only {}, so all history is kept; give days, such as \"180d\"",
+                show_duration(keep)
+            ));
+        }
+        doubts
     }
 
     pub(crate) fn planning(&self) -> Planning {

@@ -1,57 +1,55 @@
-//! The config file's syntax.
+//! Reading the config file key by key, forgiving what people type.
+//!
+//! Every value reaches its parser as text, so `30` and `"30"` mean the same, and the parser is the
+//! one that the setting's flag uses. An error names the key.
 
-use super::reader::BadSetting;
 use crate::sys::text::with_unix_newlines;
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde::de::{Deserialize, Deserializer, Error};
 use toml::{Table, Value};
 
 /// A command becomes a single argument of `sh -c`, and Linux refuses one of twice this length.
 const LONGEST_VALUE: usize = 64 << 10;
 
-/// A table of the config file that one tool reads for itself, key by key.
+type Parse<T> = fn(&str) -> Result<T>;
+
+/// A table of the config file. Reading a key takes it out.
 #[derive(Clone, Debug, Default)]
 pub struct Section {
     table: Table,
     known: Vec<&'static str>,
 }
 
-/// The file's top table, with its keys in their standard spelling.
-pub(super) fn parse_file(text: &str) -> Result<Table> {
-    if text.is_empty() {
-        return Ok(Table::new());
+impl Section {
+    /// Returns the file's top table.
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        if text.is_empty() {
+            return Ok(Self::default());
+        }
+        let text = with_unix_newlines(text);
+        Self::new(text.parse().map_err(|error: toml::de::Error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            let line = before.matches('\n').count() + 1;
+            let cause = error.message().trim_end();
+            anyhow!("line {line}: {cause}; write a setting as key = \"value\"")
+        })?)
     }
-    let text = with_unix_newlines(text);
-    standard_keys(text.parse().map_err(|error: toml::de::Error| {
-        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        let cause = error.message().trim_end();
-        anyhow!(
-            "line {}: {cause}; write a setting as key = \"value\"",
-            before.matches('\n').count() + 1
-        )
-    })?)
-}
 
-/// Turns `Max-Lease` into `max_lease`.
-fn standard_keys(written: Table) -> Result<Table> {
-    let mut table = Table::new();
-    for (key, value) in written {
-        let repeated = table.insert(key.to_lowercase().replace('-', "_"), value);
-        ensure!(repeated.is_none(), "`{key}` is set twice; remove one");
-    }
-    Ok(table)
-}
-
-impl<'de> Deserialize<'de> for Section {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let table = standard_keys(Table::deserialize(deserializer)?).map_err(D::Error::custom)?;
+    /// Turns `Max-Lease` into `max_lease`.
+    fn new(written: Table) -> Result<Self> {
+        let mut table = Table::new();
+        for (key, value) in written {
+            let repeated = table.insert(key.to_lowercase().replace('-', "_"), value);
+            ensure!(repeated.is_none(), "`{key}` is set twice; remove one");
+        }
         Ok(Self { table, known: Vec::new() })
     }
-}
 
-impl Section {
-    pub(super) fn entries(&self) -> impl Iterator<Item = (&String, &Value)> {
-        self.table.iter()
+    /// Gives each key with a section that has nothing else in it.
+    pub(super) fn each_alone(&self) -> impl Iterator<Item = (&String, Self)> {
+        self.table.iter().map(|(key, value)| {
+            let table = Table::from_iter([(key.clone(), value.clone())]);
+            (key, Self { table, known: Vec::new() })
+        })
     }
 
     fn take(&mut self, key: &'static str) -> Option<Value> {
@@ -59,44 +57,36 @@ impl Section {
         self.table.remove(key)
     }
 
-    pub fn one<T>(
-        &mut self,
-        key: &'static str,
-        parse: impl Fn(&str) -> Result<T>,
-    ) -> Result<Option<T>> {
-        self.take(key).map(|value| scalar(key, value, &parse)).transpose()
+    pub fn one<T>(&mut self, key: &'static str, parse: Parse<T>) -> Result<Option<T>> {
+        self.take(key).map(|value| scalar(key, value, parse)).transpose()
     }
 
     /// Reads a list. A single value stands for a list of one.
-    pub fn many<T>(
-        &mut self,
-        key: &'static str,
-        parse: impl Fn(&str) -> Result<T>,
-    ) -> Result<Option<Vec<T>>> {
-        let read = |value| match value {
-            Value::Array(values) => {
-                values.into_iter().map(|value| scalar(key, value, &parse)).collect()
-            }
-            value => Ok(vec![scalar(key, value, &parse)?]),
+    pub fn many<T>(&mut self, key: &'static str, parse: Parse<T>) -> Result<Option<Vec<T>>> {
+        let values = match self.take(key) {
+            None => return Ok(None),
+            Some(Value::Array(values)) => values,
+            Some(value) => vec![value],
         };
-        self.take(key).map(read).transpose()
+        values.into_iter().map(|value| scalar(key, value, parse).map(Some)).collect()
     }
 
-    /// Refuses the keys that nobody has asked for.
-    pub fn finish(self) -> Result<()> {
-        match self.table.keys().next() {
-            Some(key) => Err(BadSetting::unknown(key, &self.known).into()),
-            None => Ok(()),
+    pub(super) fn section(&mut self, key: &'static str) -> Result<Self> {
+        match self.take(key) {
+            None => Ok(Self::default()),
+            Some(Value::Table(table)) => Self::new(table),
+            Some(_) => bail!("`{key}` is a section; write [{key}] on a line of its own"),
         }
+    }
+
+    /// Refuses the keys that nobody has asked for, since a misspelt limit would silently be none.
+    pub fn finish(self) -> Result<()> {
+        let Some(key) = self.table.keys().next() else { return Ok(()) };
+        bail!("unknown setting `{key}`; the settings are {}", self.known.join(", "))
     }
 }
 
-/// Gives a single value to `parse` as text, whichever type it has in TOML.
-pub(super) fn scalar<T>(
-    key: &str,
-    value: Value,
-    parse: impl FnOnce(&str) -> Result<T>,
-) -> Result<T> {
+fn scalar<T>(key: &str, value: Value, parse: Parse<T>) -> Result<T> {
     let text = match value {
         Value::String(text) => text,
         Value::Integer(number) => number.to_string(),

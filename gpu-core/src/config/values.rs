@@ -1,11 +1,8 @@
-//! The kinds of value that a setting can take, for use in `deserialize_with`.
+//! The kinds of value that settings and flags take.
 
-use super::reader::parse_with;
 use crate::model::{Location, parse_duration};
-use anyhow::{Context, Error, Result, ensure};
-use serde::{Deserialize, Deserializer};
+use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
 pub fn positive_duration(text: &str) -> Result<Duration> {
@@ -45,78 +42,28 @@ pub fn truth(text: &str) -> Result<bool> {
     text.to_lowercase().parse().ok().context("give true or false")
 }
 
-pub(super) fn switch<'de, D: Deserializer<'de>>(value: D) -> Result<Option<bool>, D::Error> {
-    parse_with(value, truth).map(Some)
+pub fn any_text(text: &str) -> Result<String> {
+    Ok(text.into())
 }
 
-/// Any type that parses itself, such as a size.
-pub(super) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err = Error>>(
-    value: D,
-) -> Result<T, D::Error> {
-    parse_with(value, str::parse::<T>)
+pub(super) fn positive_count(text: &str) -> Result<usize> {
+    text.parse().ok().filter(|count| *count > 0).context("not a count; give 1 or more")
 }
 
-/// The same as [`parsed`], for a setting that has no default.
-pub(super) fn optional<'de, D: Deserializer<'de>, T: FromStr<Err = Error>>(
-    value: D,
-) -> Result<Option<T>, D::Error> {
-    parsed(value).map(Some)
+pub(super) fn location(text: &str) -> Result<Location> {
+    absolute_path(text).map(Location::Given)
 }
 
-/// A duration above zero.
-pub(super) fn time<'de, D: Deserializer<'de>, T: From<Duration>>(value: D) -> Result<T, D::Error> {
-    parse_with(value, positive_duration)
+pub(super) fn program(text: &str) -> Result<PathBuf> {
+    let is_name = !text.is_empty() && !text.contains(['/', ' ']);
+    ensure!(
+        is_name || text.starts_with('/'),
+        "not a program; give a name such as bash or an absolute path, without arguments"
+    );
+    Ok(text.into())
 }
 
-/// The same, for a setting that people think of in hours or minutes.
-pub(super) fn long_time<'de, D: Deserializer<'de>, T: From<Duration>>(
-    value: D,
-) -> Result<T, D::Error> {
-    parse_with(value, positive_long_duration)
-}
-
-/// A whole number above zero.
-pub(super) fn count<'de, D: Deserializer<'de>, T: From<usize>>(value: D) -> Result<T, D::Error> {
-    parse_with(value, |text| {
-        text.parse::<usize>().ok().filter(|count| *count > 0).context("not a count; give 1 or more")
-    })
-}
-
-pub(super) fn path<'de, D: Deserializer<'de>, T: From<PathBuf>>(value: D) -> Result<T, D::Error> {
-    parse_with(value, absolute_path)
-}
-
-pub(super) fn location<'de, D: Deserializer<'de>>(value: D) -> Result<Location, D::Error> {
-    path(value).map(Location::Given)
-}
-
-pub(super) fn program<'de, D: Deserializer<'de>, T: From<PathBuf>>(
-    value: D,
-) -> Result<T, D::Error> {
-    parse_with(value, |text| {
-        let is_name = !text.is_empty() && !text.contains(['/', ' ']);
-        ensure!(
-            is_name || text.starts_with('/'),
-            "not a program; give a name such as bash or an absolute path, without arguments"
-        );
-        Ok(PathBuf::from(text))
-    })
-}
-
-/// A list of `NAME=value`.
-pub(super) fn assignments<'de, D: Deserializer<'de>>(
-    value: D,
-) -> Result<Vec<(String, String)>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(transparent)]
-    struct Item(#[serde(deserialize_with = "assignment")] (String, String));
-
-    Ok(Vec::<Item>::deserialize(value)?.into_iter().map(|item| item.0).collect())
-}
-
-fn assignment<'de, D: Deserializer<'de>>(value: D) -> Result<(String, String), D::Error> {
-    parse_with(value, |text| {
-        let (name, value) = text.split_once('=').context("not an assignment; write NAME=value")?;
-        Ok((name.to_owned(), value.to_owned()))
-    })
+pub(super) fn assignment(text: &str) -> Result<(String, String)> {
+    let (name, value) = text.split_once('=').context("not an assignment; write NAME=value")?;
+    Ok((name.into(), value.into()))
 }
