@@ -2,11 +2,13 @@
 
 mod containers;
 mod foreign_flags;
+mod notice;
 pub mod progress;
 pub mod select;
 mod usage;
 mod variables;
 
+pub use notice::Notice;
 pub use usage::usage_error;
 pub use variables::{MemoryVariables, claim_variables};
 
@@ -57,7 +59,7 @@ pub fn load_config(files: &ConfigArgs) -> Result<Config> {
     Ok(config)
 }
 
-fn is_broken_pipe(error: &anyhow::Error) -> bool {
+pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
