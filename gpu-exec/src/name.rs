@@ -1,10 +1,11 @@
 //! The command's name, for files that everybody can read.
 //!
-//! A job is named for what does the work, so `nohup uv run python -u train.py` is `train.py`. Any
-//! argument may be a secret. So we step over a launcher only while we know what each of its options
-//! takes, and at the first that we do not know, the launcher itself gives the name.
-
-mod launchers;
+//! A job is named for its script, else for the word after `python -m`, else for its first word that
+//! is no known wrapper. So `nohup uv run python -u train.py` is `train.py`.
+//!
+//! Any argument may be a secret, and we do not know which of a wrapper's options take a value. So a
+//! word that follows an option is shown only if it is named like a script, and a later one only as
+//! what an interpreter runs. Failing that, the wrapper gives the name: `sudo -u bob train` is `sudo`.
 
 use crate::args::Args;
 use crate::words::{self, assigned_by, is_among, is_keyword, redirects};
@@ -14,6 +15,14 @@ use std::path::Path;
 /// The name lies near the start, and this bounds how deep we go for it.
 const MOST_WORDS: usize = 64;
 const SHELLS: &str = "sh bash dash zsh ksh";
+/// These run the command that follows their options.
+const WRAPPERS: &str = "command env exec ionice mpiexec mpirun nice nohup numactl setsid stdbuf \
+                        sudo taskset time timeout unbuffer xvfb-run";
+/// These do so after the word `run`.
+const PACKAGE_MANAGERS: &str = "conda hatch mamba micromamba pdm pipenv pixi poetry rye uv";
+/// These run a Python script or module several times over.
+const PYTHON_LAUNCHERS: &str =
+    "accelerate deepspeed torch.distributed.launch torch.distributed.run torchrun";
 const SCRIPT_ENDINGS: [&str; 5] = [".py", ".sh", ".bash", ".jl", ".R"];
 /// These commands prepare for the work or tidy up after it.
 const CHORES: &str = ": [ cat cp date echo exit false for hostname kill ln ls mkdir mv nvidia-smi \
@@ -79,16 +88,73 @@ fn name_of(words: &[String]) -> Option<String> {
         // It may be an interpreter that the shell has yet to expand, as in `$PYTHON train.py`.
         return script_name(arguments.first()?);
     };
-    let inner = if is_python(&program) {
+    let inner = if is_among(program.as_bytes(), WRAPPERS) {
+        // The mask of taskset may be any word in hexadecimal.
+        run_by_wrapper(arguments, program == "taskset")
+    } else if is_among(program.as_bytes(), PACKAGE_MANAGERS) {
+        arguments.strip_prefix(&["run".into()]).and_then(|rest| run_by_wrapper(rest, false))
+    } else if is_among(program.as_bytes(), "apptainer singularity") {
+        run_by_a_later_word(arguments)
+    } else {
+        run_by_interpreter(&program, arguments)
+    };
+    Some(inner.unwrap_or(program))
+}
+
+fn run_by_wrapper(arguments: &[String], mut may_be_a_value: bool) -> Option<String> {
+    for (position, word) in arguments.iter().enumerate() {
+        if word.starts_with('-') || is_number(word) {
+            may_be_a_value = word.starts_with('-') && word != "--";
+        } else if may_be_a_value {
+            return script_name(word).or_else(|| run_by_a_later_word(&arguments[position..]));
+        } else {
+            return name_of(&arguments[position..]);
+        }
+    }
+    None
+}
+
+/// Whether the word is like `2`, `0-3,8` or `1.5h`.
+fn is_number(word: &str) -> bool {
+    let figures = word.strip_suffix(['s', 'm', 'h', 'd']).unwrap_or(word);
+    figures.contains(|c: char| c.is_ascii_digit())
+        && figures.chars().all(|c| c.is_ascii_digit() || ".,-".contains(c))
+}
+
+fn run_by_a_later_word(words: &[String]) -> Option<String> {
+    let position = words.iter().position(|word| file_name(word).is_some_and(is_interpreter))?;
+    run_by_interpreter(&file_name(&words[position])?, &words[position + 1..])
+}
+
+fn is_interpreter(program: String) -> bool {
+    let name = program.as_bytes();
+    is_python(&program) || is_among(name, SHELLS) || is_among(name, PYTHON_LAUNCHERS)
+}
+
+fn run_by_interpreter(program: &str, arguments: &[String]) -> Option<String> {
+    if is_python(program) {
         run_by_python(arguments)
     } else if is_among(program.as_bytes(), SHELLS) {
         run_by_shell(arguments)
+    } else if is_among(program.as_bytes(), PYTHON_LAUNCHERS) {
+        run_by_python_launcher(arguments)
     } else if is_among(program.as_bytes(), "source . julia Rscript") {
-        arguments.first().and_then(|word| script_name(word))
+        script_name(arguments.first()?)
     } else {
-        launchers::command_of(&program, arguments).and_then(name_of)
-    };
-    Some(inner.unwrap_or(program))
+        None
+    }
+}
+
+fn run_by_python_launcher(arguments: &[String]) -> Option<String> {
+    for (position, word) in arguments.iter().enumerate() {
+        match word.as_str() {
+            "-m" | "--module" => return run_by_wrapper(&arguments[position + 1..], false),
+            "--no-python" | "--no_python" => return None,
+            _ if script_name(word).is_some() => return script_name(word),
+            _ => {}
+        }
+    }
+    None
 }
 
 /// Returns the last part of a path, unless it holds something that a shell would expand.
@@ -178,7 +244,8 @@ mod tests {
             "torchrun --standalone --nproc_per_node 2 --nnodes=1 train.py other.py",
             "python -m torch.distributed.run --nproc-per-node 2 train.py",
             "accelerate launch --multi_gpu --config_file c.yaml train.py",
-            "uv run --with numpy train.py",
+            "uv run --with numpy python train.py",
+            "uv run --frozen train.py",
             "conda run -n ml --no-capture-output python train.py",
             "apptainer exec --nv -B /data image.sif python train.py",
             "mpirun -np 2 -x A python train.py",
@@ -188,6 +255,8 @@ mod tests {
         }
         check("python -um pkg.server --port 1", "pkg.server");
         check("python -mpkg.server", "pkg.server");
+        check("torchrun --nproc-per-node gpu -m pkg.train --config a.py", "pkg.train");
+        check("timeout -k 5 1h nice -n 5 ./train", "train");
         check("bash -x run.sh", "run.sh");
         check("sleep 5", "sleep");
         check("sh -c 'echo a; exec cat'", "sh");
@@ -217,7 +286,14 @@ mod tests {
             ("env KEY=a/SECRET a-b=c/SECRET", "env"),
             ("env -S 'KEY=a SECRET'", "env"),
             ("uv run --unknown SECRET train.py", "uv"),
-            ("torchrun --unknown train.py SECRET", "torchrun"),
+            ("torchrun --unknown train.py SECRET", "train.py"),
+            ("torchrun --no-python serve SECRET.py", "torchrun"),
+            ("sudo -u SECRET train", "sudo"),
+            ("stdbuf -oL serve SECRET.py", "stdbuf"),
+            ("conda run -n SECRET serve --key SECRET.py", "conda"),
+            ("conda install SECRET", "conda"),
+            ("apptainer exec SECRET.sif serve SECRET.py", "apptainer"),
+            ("nohup 7z SECRET", "7z"),
             ("mpirun -nolocal SECRET", "mpirun"),
             ("nohup 'train --key a/SECRET'", "train"),
         ] {
