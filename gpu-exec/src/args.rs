@@ -1,6 +1,6 @@
 //! The command line.
 
-use crate::rules::Strictness;
+use crate::enforce::Strictness;
 use gpu_core::cli::select::SelectArgs;
 use gpu_core::config::{Config, ConfigArgs, duration_with_unit, positive_duration};
 use gpu_core::model::{Note, Tag, parse_duration};

@@ -1,7 +1,7 @@
 //! The job's variables.
 
 use crate::args::Args;
-use crate::rules::Strictness;
+use crate::enforce::Strictness;
 use gpu_core::cli::{MemoryVariables, claim_variables};
 use gpu_core::model::{Claim, Host};
 use gpu_core::probe::{Spelling, Variables};

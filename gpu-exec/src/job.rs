@@ -2,32 +2,27 @@
 //!
 //! The wrapper waits for a claim, starts the command with a copy of the claim's lock, and
 //! supervises it. If nothing of the job is left when the command exits, the wrapper releases the
-//! claim. Otherwise, if a caller is waiting, it forks a keeper. That takes over the claim and the
-//! time limit, so that the caller gets the command's status at once.
+//! claim. Otherwise, if a caller is waiting, it leaves the job with a keeper, so that the caller
+//! gets the command's status at once.
 
 use crate::allowance;
 use crate::args::Args;
-use crate::chores::Chores;
 use crate::command::{WarnBeforeWaiting, warn_of_a_bad_script};
-use crate::countdown::{Countdown, deadline_at};
-use crate::descendants::{Descendants, signal_each};
-use crate::leftovers::Leftovers;
 use crate::limit::limit;
 use crate::log::JobLog;
-use crate::orphans::Orphans;
 use crate::relay::Relay;
-use crate::supervise::{Supervisor, Tree};
+use crate::supervise::{Countdown, Supervisor, Tree, deadline_at, see_command_out};
 use crate::{environment, shell, spawn};
 use anyhow::{Result, bail};
-use gpu_core::claim::{self, OwnClaim, keeper};
+use gpu_core::claim::{self, OwnClaim};
 use gpu_core::cli;
 use gpu_core::model::{Claim, ClaimId, Ending, Host, Label, Mib, Origin, between, show_duration};
 use gpu_core::policy::limits::Limits;
 use gpu_core::site::{Gpus, Site};
+use gpu_core::sys::Pid;
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::sys::{Pid, Signal};
 use gpu_core::wait::{ClaimSpec, Granted, Listener, Outcome, WaitSpec, acquire};
 use jiff::Timestamp;
 use nix::unistd::{Whence, lseek};
@@ -117,15 +112,15 @@ pub fn run(
         process: ProcessId::of(Pid::this()),
         startup_time: args.startup_time(&site.config),
     };
-    let descendants = Descendants::before_the_job();
+    let tree = Tree::before_the_job();
     let id = job.id.clone();
     let outcome = match listener {
         Some(listener) => acquire(site, id, ask, &purpose, listener),
         None => acquire(site, id, ask, &purpose, &mut WarnBeforeWaiting::new(args)),
     };
-    let (mut held, host) = match outcome? {
+    let (mut own, host) = match outcome? {
         Outcome::Cancelled => return Ok(Report::of_unstarted(Ending::Cancelled)),
-        Outcome::Obtained(Granted::New(held), host) => (held, host),
+        Outcome::Obtained(Granted::New(own), host) => (own, host),
         Outcome::Obtained(Granted::Existing(claim), _) => {
             bail!("claim {} already exists; choose another tag", claim.id)
         }
@@ -136,18 +131,12 @@ pub fn run(
             return Ok(Report::of_unstarted(Ending::NotObtained));
         }
     };
-    correct_limit(site, &mut held, ask);
-    let first_limit = held.limit();
+    correct_limit(site, &mut own, ask);
+    let first_limit = own.limit();
     let input_began_at = lseek(io::stdin(), 0, Whence::SeekCur);
-    let supervised = begin(&held.claim)
-        .and_then(|()| start_and_supervise(site, &mut held, &host, descendants, job));
-    let Supervised { report, remains, chores } = match supervised {
-        Ok(supervised) => supervised,
-        Err(error) => {
-            claim::finish(site, held);
-            return Err(error);
-        }
-    };
+    let report = begin(&own.claim)
+        .and_then(|()| start_and_supervise(site, &mut own, &host, tree, job))
+        .inspect_err(|_| claim::finish(site, &own))?;
     // The next run would otherwise take the rest of an input file for the whole of it.
     if args.requeue
         && matches!(report.ending, Ending::Preempted(_))
@@ -155,25 +144,14 @@ pub fn run(
     {
         let _ = lseek(io::stdin(), offset, Whence::SeekSet);
     }
-    held.account.ending = Some(report.ending);
-    let is_first_limit = held.claim.end() == first_limit && !ask.deadline.passed();
-    let allowed = time_allowed(&held.claim, args, ask);
-    job.before_release.inspect(|call| call(report.ending));
-    match remains {
-        None => claim::finish(site, held),
-        Some(remains) => {
-            if let Err(error) = hand_over(site, held, remains, report.ending, args) {
-                cli::warn(format_args!("{error:#}"));
-            }
-        }
-    }
-    // The helpers are ended only after the release, because somebody may have been waiting for the
-    // devices.
-    drop(chores);
     if report.ending == Ending::TimedOut {
+        let is_first_limit = own.claim.end() == first_limit && !ask.deadline.passed();
         let why = match &allowance.explanation {
             Some(why) if is_first_limit => why.clone(),
-            _ => format!("it reached the limit of {}", show_duration(allowed)),
+            _ => format!(
+                "it reached the limit of {}",
+                show_duration(time_allowed(&own.claim, args, ask))
+            ),
         };
         cli::warn(format_args!("the time limit ended the job: {why}"));
     }
@@ -191,114 +169,77 @@ fn time_allowed(claim: &Claim, args: &Args, ask: &WaitSpec) -> Duration {
 }
 
 /// The request has its deadline by the wall clock, which may have been set during the wait.
-fn correct_limit(site: &Site, held: &mut OwnClaim, ask: &WaitSpec) {
+fn correct_limit(site: &Site, own: &mut OwnClaim, ask: &WaitSpec) {
     if ask.deadline == Deadline::Never {
         return;
     }
     let meant = limit(ask.selection.terms.timing.limit).min(ask.deadline);
-    if let (Some(meant), Some(published)) = (meant.left(), deadline_at(held.limit()).left())
+    if let (Some(meant), Some(published)) = (meant.left(), deadline_at(own.limit()).left())
         && meant.abs_diff(published) > CLOCK_STEP
         && let Ok(until) = Timestamp::now().checked_add(meant)
-        && let Err(error) = claim::move_end(site, &mut held.claim, until)
+        && let Err(error) = claim::move_end(site, &mut own.claim, until)
     {
         cli::warn(format_args!("{error:#}"));
     }
 }
 
-struct Supervised {
-    report: Report,
-    remains: Option<Remains>,
-    chores: Option<Chores>,
-}
-
-/// What a keeper needs in order to go on where the wrapper stops.
-struct Remains {
-    command: Pid,
-    leftovers: Leftovers,
-    job: Orphans,
-}
-
+/// Unless this fails, the claim has ended or is with a keeper when it returns.
 fn start_and_supervise(
     site: &mut Site,
-    held: &mut OwnClaim,
+    own: &mut OwnClaim,
     host: &Host,
-    mut descendants: Descendants,
+    mut tree: Tree,
     job: &Job,
-) -> Result<Supervised> {
+) -> Result<Report> {
     let args = job.args;
     let words = if args.shell {
         shell::command(&shell::chosen(&site.config), &args.command)
     } else {
         args.command.clone()
     };
-    let countdown = Countdown::to(held.claim.end());
-    let variables = environment::of_job(&held.claim, host, args, site, &words, countdown.until);
-    descendants.adopt_orphans()?;
+    let countdown = Countdown::to(own.claim.end());
+    let variables = environment::of_job(&own.claim, host, args, site, &words, countdown.until);
+    tree.adopt_orphans()?;
     // Signals are blocked before the command starts, so that none is lost before the supervisor's
     // loop.
     let signals = Signals::take(countdown.until)?;
     let redirected = job.log.map(JobLog::redirect_for_now).transpose()?;
     // Unless others use it, the probe now ends beside the job rather than after it.
-    let spawned = site.probe.stop_during(|| spawn::spawn(&words, variables, Some(held.lock())));
+    let spawned = site.probe.stop_during(|| spawn::spawn(&words, variables, Some(own.lock())));
     drop(redirected);
     let command = match spawned? {
         Ok(command) => command,
         Err(error) => {
             let ending = crate::status::not_started(&words, &error);
-            let report = Report::of_unstarted(ending);
-            return Ok(Supervised { report, remains: None, chores: None });
+            end_claim(site, own, job, ending);
+            return Ok(Report::of_unstarted(ending));
         }
     };
     warn_of_a_bad_script(args);
     let in_batch = args.batch.is_some();
-    let (tree, relay) = (Tree::Below(descendants), Relay::new(command, in_batch));
-    let mut supervisor = Supervisor::new(site, held, args, countdown, tree, signals, relay);
-    let (mut ending, leftovers) = supervisor.see_command_out();
-    let mut remains = None;
-    if let Some(leftovers) = leftovers {
-        // No caller is waiting for these to return.
-        if in_batch || args.detach {
-            ending = supervisor.see_leftovers_out(leftovers).unwrap_or(ending);
-        } else {
-            remains = Some(Remains { command, leftovers, job: supervisor.orphans() });
+    let relay = Relay::new(command, in_batch);
+    let mut supervisor = Supervisor::new(site, own, args, relay, countdown, tree, signals);
+    let (mut ending, mut leftovers) = see_command_out(&mut supervisor);
+    // No caller is waiting for these to return.
+    if let Some(leftovers) = leftovers.take_if(|_| in_batch || args.detach) {
+        ending = supervisor.see_leftovers_out(leftovers).unwrap_or(ending);
+    }
+    let was_told_to_end = supervisor.command.was_told_to_end || supervisor.own.is_cancelled();
+    let report = Report { ending, was_told_to_end, peak: supervisor.own.account.peak };
+    match leftovers {
+        // The standby is ended only after this, since somebody may be waiting for the devices.
+        None => end_claim(supervisor.site, supervisor.own, job, ending),
+        Some(leftovers) => {
+            if let Err(error) = supervisor.hand_over(leftovers, ending) {
+                cli::warn(format_args!("{error:#}"));
+            }
         }
     }
-    let (was_told_to_end, chores) = supervisor.finish();
-    let report = Report { ending, was_told_to_end, peak: held.account.peak };
-    Ok(Supervised { report, remains, chores: Some(chores) })
+    Ok(report)
 }
 
-/// Leaves the claim and the limit with a detached keeper. History gets the command's ending,
-/// unless the keeper has to end the job.
-#[allow(unsafe_code)]
-fn hand_over(
-    site: &mut Site,
-    held: OwnClaim,
-    Remains { command, leftovers, job }: Remains,
-    ending: Ending,
-    args: &Args,
-) -> Result<()> {
-    let supervise = |site: &mut Site, mut held: OwnClaim| {
-        // On failure we release nothing, so the claim lasts as long as the job's copy of the lock.
-        let Ok(signals) = Signals::take(Deadline::Never) else { return };
-        let (tree, relay) = (Tree::Orphaned(job), Relay::ended(command, ending));
-        let countdown = Countdown::to(held.limit());
-        let mut supervisor =
-            Supervisor::new(site, &mut held, args, countdown, tree, signals, relay);
-        let ending = supervisor.see_leftovers_out(leftovers).unwrap_or(ending);
-        let (_, chores) = supervisor.finish();
-        held.account.ending = Some(ending);
-        claim::finish(site, held);
-        site.probe.stop();
-        drop(chores);
-    };
-    // SAFETY: gpu-exec has no thread that takes a lock, and the keeper uses no descriptor of ours
-    // but the claim's.
-    let keeper = unsafe { keeper::hand_over(site, held, supervise) }?;
-    // Until now ours was the pid to kill, and a TERM that came meanwhile is still pending.
-    let signals = Signals::take(Deadline::Never)?;
-    if std::iter::from_fn(|| signals.next()).any(|received| received.signal == Signal::TERM) {
-        signal_each(ProcessId::of(keeper), Signal::TERM);
-    }
-    Ok(())
+fn end_claim(site: &Site, own: &mut OwnClaim, job: &Job, ending: Ending) {
+    own.account.ending = Some(ending);
+    job.before_release.inspect(|call| call(ending));
+    claim::finish(site, own);
 }

@@ -3,30 +3,22 @@
 mod allowance;
 mod args;
 mod batch;
-mod chores;
 mod command;
-mod countdown;
-mod descendants;
 mod detach;
+mod enforce;
 mod entry;
 mod environment;
 mod job;
-mod leftovers;
 mod limit;
 mod log;
 mod name;
 mod notify;
-mod orphans;
-mod peak;
 mod relay;
-mod rules;
 mod shell;
 mod single;
 mod spawn;
-mod standby;
 mod status;
 mod supervise;
-mod termination;
 mod words;
 
 #[cfg(fuzzing)]

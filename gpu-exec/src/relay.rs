@@ -23,7 +23,7 @@ pub struct Relay {
     pub pid: Pid,
     /// This is set once the command has been reaped, after which its PID is not ours to signal.
     pub ending: Option<Ending>,
-    /// The job is being ended. The command may be held then, and must get nothing from here.
+    /// The job is being ended. The command may be stopped then, and must get nothing from here.
     pub is_being_ended: bool,
     /// Signals that the command could not be given, for the processes that we still wait for.
     pub undelivered: Vec<Signal>,

@@ -9,7 +9,7 @@ use crate::job::{self, Job, Report};
 use crate::log::{self, JobLog};
 use crate::name::command_name;
 use crate::status::{OUR_FAILURE, exit_like};
-use crate::{descendants, entry, notify};
+use crate::{entry, notify, supervise};
 use anyhow::Result;
 use gpu_core::cli;
 use gpu_core::config::Config;
@@ -98,7 +98,7 @@ impl Single {
             preempted = Some(report);
             self.args.restarts += 1;
             // As in the first wait, Ctrl-C must end us, and what a gate leaves is no part of the job.
-            descendants::stop_adopting_orphans()?;
+            supervise::stop_adopting_orphans()?;
             entry::state().restore_signal_mask();
         }
     }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 /// Ends a claim that this process has taken.
-pub fn finish(site: &Site, own: OwnClaim) {
+pub fn finish(site: &Site, own: &OwnClaim) {
     if own.account.ending.is_some_and(Ending::is_forced) {
         release_leases_inside(site, &own.claim);
     }

@@ -1,7 +1,7 @@
-//! How a pre-emptible job's wrapper learns that it must yield.
+//! How a pre-emptible job's supervisor learns that it must yield.
 //!
 //! The claim has a bell, as a waiter has. Anybody can ring it, so a ring only names a ticket. The
-//! wrapper yields if that ticket is live and names this claim, and the ticket's owner is who asked.
+//! job yields if that ticket is live and names this claim, and the ticket's owner is who asked.
 //! It also yields, unasked, when a booking of one of its devices begins.
 
 use super::OwnClaim;

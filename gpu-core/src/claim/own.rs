@@ -5,7 +5,7 @@ use crate::ledger::OwnPipe;
 use crate::ledger::cancel_flag;
 use crate::ledger::claims::{self, CONFIRMED, UNCONFIRMED, is_confirmed};
 use crate::ledger::format::{ClaimFile, encode};
-use crate::model::{Account, Claim, ClaimId, ClockSetting, Kind, Lifetime, after, between};
+use crate::model::{Account, Claim, ClockSetting, Kind, Lifetime, after, between};
 use crate::site::Site;
 use crate::sys::folder::Folder;
 use crate::sys::{file, lock};
@@ -23,8 +23,6 @@ pub struct OwnClaim {
     pub account: Account,
     /// When history last heard of it.
     pub(super) recorded: Timestamp,
-    /// The claims that were granted on its devices while its file was missing.
-    pub(super) overlaps: Vec<ClaimId>,
     /// The setting by which the file's mtime is written.
     pub(super) clock: ClockSetting,
     /// The job's limit, by that setting.
@@ -41,12 +39,33 @@ impl OwnClaim {
         self.file.as_fd()
     }
 
-    /// The claims that overlap this one, as found when its file was last put back.
-    pub fn overlaps(&self) -> &[ClaimId] {
-        &self.overlaps
+    /// Opens the claim's file afresh, so that the result has no part in the lock.
+    fn reopen(&self) -> io::Result<File> {
+        File::open(file::path_of(self.lock()))
     }
 
-    pub(super) fn descriptors(&self) -> Vec<RawFd> {
+    /// Whether anybody has the lock, be it we or the job.
+    pub fn is_locked(&self) -> bool {
+        self.reopen().and_then(|file| lock::is_held(&file)).unwrap_or(false)
+    }
+
+    /// Gives up our part in the lock, so that the claim ends when the job has closed its copies.
+    pub fn leave_lock_to_job(&mut self) -> io::Result<()> {
+        self.file = self.reopen()?;
+        Ok(())
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        file::is_deleted(&self.file)
+    }
+
+    /// Removes the bell, until `who_needs_the_devices` makes another.
+    pub fn drop_bell(&mut self) {
+        self.bell = None;
+    }
+
+    /// What a keeper must inherit.
+    pub fn descriptors(&self) -> Vec<RawFd> {
         let bell = self.bell.iter().flat_map(OwnPipe::descriptors);
         bell.chain([self.file.as_fd(), self.folder.handle.as_fd()])
             .map(|fd| fd.as_raw_fd())
@@ -73,12 +92,23 @@ impl OwnClaim {
         self.bell.as_ref().map(OwnPipe::fd)
     }
 
-    /// When the job is to be told to end, as the file now has it.
+    /// When the job is to be told to end, as the file now has it. A file that cannot be read leaves
+    /// that as it was.
     pub fn limit(&mut self) -> Option<Timestamp> {
+        // Two readings that agree did not fall in the middle of a write.
+        if let Some(stored) = self.read_file()
+            && self.read_file().is_some_and(|again| again.limit() == stored.limit())
+        {
+            self.stored_limit = stored.limit();
+        }
         if let Lifetime::Lock { limit, .. } = &mut self.claim.lifetime {
-            *limit = reread(&self.file, self.clock, &mut self.stored_limit);
+            *limit = self.stored_limit.map(|limit| self.clock.convert(limit, ClockSetting::now()));
         }
         self.claim.end()
+    }
+
+    fn read_file(&self) -> Option<ClaimFile> {
+        serde_json::from_slice(&claims::content_of(&self.file).ok()?).ok()
     }
 
     /// The request tries again under the same name. Whoever has just opened this file must not find
@@ -107,24 +137,6 @@ impl OwnClaim {
         }
         Ok(())
     }
-}
-
-/// Brings `known`, which goes by `clock` as the file does, up to date, and returns it as on today's
-/// clock. A file that cannot be read leaves it as it was.
-pub(super) fn reread(
-    file: &File,
-    clock: ClockSetting,
-    known: &mut Option<Timestamp>,
-) -> Option<Timestamp> {
-    let read = || {
-        let content = claims::content_of(file).ok()?;
-        serde_json::from_slice::<ClaimFile>(&content).ok().map(|stored| stored.limit())
-    };
-    // Two readings that agree did not fall in the middle of a write.
-    if let Some(limit) = read().filter(|limit| read() == Some(*limit)) {
-        *known = limit;
-    }
-    known.map(|limit| clock.convert(limit, ClockSetting::now()))
 }
 
 /// Sets the mtime of a file that goes by `clock`.

@@ -81,7 +81,6 @@ pub(super) fn publish(site: &Site, claim: Claim) -> Result<OwnClaim> {
     Ok(OwnClaim {
         account: Account::default(),
         recorded: claim.started,
-        overlaps: Vec::new(),
         stored_limit: claim.end(),
         bell: None,
         claim,

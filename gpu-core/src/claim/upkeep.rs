@@ -3,10 +3,10 @@
 use super::own::{OwnClaim, record, stamp};
 use super::publish::write_claim;
 use crate::ledger::claims::{CONFIRMED, is_confirmed};
-use crate::model::{Account, Inventory, Lifetime};
+use crate::model::{Account, ClaimId, Inventory, Lifetime};
 use crate::policy::verify::overlapping;
 use crate::site::Site;
-use crate::sys::{file, lock};
+use crate::sys::lock;
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 
@@ -15,8 +15,10 @@ const CHECKPOINT: SignedDuration = SignedDuration::from_hours(1);
 
 pub enum Upkeep {
     Intact,
-    /// Somebody had deleted the file.
-    Republished,
+    /// Somebody had deleted the file. It overlaps these claims, which were granted meanwhile.
+    Republished {
+        overlaps: Vec<ClaimId>,
+    },
     Released,
 }
 
@@ -29,19 +31,20 @@ pub fn keep_up(site: &Site, own: &mut OwnClaim) -> Result<Upkeep> {
     let now = Timestamp::now();
     if now.duration_since(own.recorded) >= CHECKPOINT {
         own.recorded = now;
-        record(site, &own.claim, now, Account { peak: own.account.peak, ..Account::default() });
+        record(site, &own.claim, now, Account { peak: own.account.peak, ending: None });
     }
-    let is_deleted = file::is_deleted(&own.file);
-    if is_deleted {
-        republish(site, own)
+    let mut upkeep = Upkeep::Intact;
+    if own.is_deleted() {
+        let overlaps = republish(site, own)
             .with_context(|| format!("the file of claim {} has vanished", own.claim.id))?;
+        upkeep = Upkeep::Republished { overlaps };
     }
     // If we are killed, this is how history learns about when the claim ended.
     let _ = stamp(&own.file, own.clock, Timestamp::now());
-    Ok(if is_deleted { Upkeep::Republished } else { Upkeep::Intact })
+    Ok(upkeep)
 }
 
-fn republish(site: &Site, own: &mut OwnClaim) -> Result<()> {
+fn republish(site: &Site, own: &mut OwnClaim) -> Result<Vec<ClaimId>> {
     own.limit();
     let mut stored = own.claim.clone();
     stored.lifetime = Lifetime::Lock { limit: own.stored_limit, seen: own.recorded };
@@ -53,6 +56,5 @@ fn republish(site: &Site, own: &mut OwnClaim) -> Result<()> {
     let now = Timestamp::now();
     let claims = site.ledger.all_claims(now)?.unwrap_or_default();
     let host = site.host_of_claims(claims, Inventory::default(), now);
-    own.overlaps = overlapping(&host, &own.claim);
-    Ok(())
+    Ok(overlapping(&host, &own.claim))
 }

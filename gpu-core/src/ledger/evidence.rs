@@ -54,9 +54,12 @@ fn may_be_in_use(host: &Host, claim: &Claim, slot: &Slot) -> bool {
         || device.workers().any(|process| process.identity.as_ref().is_none_or(of_the_job))
 }
 
-/// Whether any process was started under the claim. It may yet reach the device.
+/// Whether any process was started under the claim. It may yet reach the device. A keeper counts
+/// too, since it may be about to record why it has ended the job.
 fn job_runs_on(claim: &Claim) -> bool {
-    process::all_with_parents().iter().any(|(process, _)| names_claim(process.pid, claim))
+    let keeper = claim.id.keeper_name();
+    let mut all = process::all().into_iter().filter(|one| !one.has_ended).map(|one| one.id.pid);
+    all.any(|pid| names_claim(pid, claim) || process::has_name(pid, keeper.as_bytes()))
 }
 
 fn names_claim(pid: Pid, claim: &Claim) -> bool {

@@ -91,6 +91,15 @@ impl ClaimId {
         Self(self.0.split('-').next().unwrap_or_default().into())
     }
 
+    /// The process name of a keeper that is in charge of this job: `gpu:` and the start of the ID.
+    /// The lines of a batch have IDs that start alike, so it is the end of theirs.
+    pub fn keeper_name(&self) -> String {
+        // The kernel keeps 15 bytes of a process's name, and `gpu:` takes four.
+        const ROOM: usize = 11;
+        let skipped = if *self == self.root() { 0 } else { self.0.len().saturating_sub(ROOM) };
+        format!("gpu:{:.ROOM$}", &self.0[skipped..])
+    }
+
     /// Whether `name` is this ID or that of a whole of which it is a part. What comes before the
     /// first dash may be cut short, so `c1a2-7` names `c1a2b3c4d5e6f7-7` and its second run.
     pub fn is_named_by(&self, name: &str) -> bool {

@@ -324,7 +324,7 @@ impl<'a> Waiter<'a> {
             claim::draft(self.id.clone(), self.ask, purpose, request, grant, &host.gpus, waited);
         match crate::claim::take(self.site, claim, request, &host) {
             Ok(Some(own)) if self.place.is_cancelled() => {
-                crate::claim::finish(self.site, own);
+                crate::claim::finish(self.site, &own);
                 return Ok(State::Done(Outcome::Cancelled));
             }
             Ok(Some(own)) => {

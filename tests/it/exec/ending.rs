@@ -215,7 +215,7 @@ fn a_held_script_is_killed_with_a_trainer_that_outlasts_the_grace() {
 }
 
 #[test]
-fn a_wrapper_that_is_killed_while_it_ends_the_job_leaves_no_script_stopped() {
+fn a_wrapper_that_is_killed_while_it_ends_the_job_causes_no_second_signal_and_no_stopped_script() {
     let rig = host("sh", &format!("{TRAP}; SAVE_FOR=3 train; {NEXT}"));
     // In a session of its own, the kernel does not hang up on the stopped processes.
     let job = start(&rig, "--preemptible -k 1m setsid job");
@@ -224,7 +224,7 @@ fn a_wrapper_that_is_killed_while_it_ends_the_job_leaves_no_script_stopped() {
     await_note(&rig, "signal");
     job.signal(Signal::SIGKILL);
     assert_eq!(next.line(), "0");
-    assert!(notes(&rig).ends_with("saved, trap"), "{}", notes(&rig));
+    assert_eq!(notes(&rig), "signal, saved, trap");
 }
 
 #[test]

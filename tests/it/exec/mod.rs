@@ -3,6 +3,7 @@
 mod containers;
 mod detach;
 mod ending;
+mod killed_wrapper;
 mod nesting;
 mod public_limits;
 mod rules;

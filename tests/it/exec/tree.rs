@@ -54,7 +54,7 @@ fn stays_claimed_for(rig: &Rig, seconds: u64) {
 }
 
 /// Kills a supervisor once it has a standby, and returns the standby when it has taken charge.
-fn kill_supervisor(rig: &Rig, supervisor: u32) -> u32 {
+pub fn kill_supervisor(rig: &Rig, supervisor: u32) -> u32 {
     let mut standby = 0;
     eventually("there is a standby", || {
         let found = rig.sh(&format!("pgrep -P {supervisor} -x gpu-standby")).run().stdout;
@@ -309,7 +309,7 @@ fn the_listed_pid_ends_the_job_of_a_killed_wrapper_or_holder() {
         eventually("all have ended", || {
             !is_running(train) && !is_running(standby) && is_free(&rig)
         });
-        assert_eq!(rig.state_files("claim").len(), 1);
+        assert_eq!(outcome(&rig), "signalled,143");
     }
 }
 

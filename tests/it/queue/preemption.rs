@@ -157,11 +157,13 @@ fn one_old_job_yields_rather_than_two_young_ones() {
 }
 
 #[test]
-fn a_victim_whose_wrapper_is_stopped_or_dead_is_given_up_on() {
+fn a_victim_whose_supervisors_are_stopped_or_dead_is_given_up_on() {
     for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
         let rig = host(2);
         let older = preemptible(&rig, "-d 0 saves");
         let deaf = preemptible(&rig, "-d 1 -k 1 saves");
+        let standby = format!("until pgrep -P {} -x gpu-standby; do :; done", deaf.pid());
+        crate::rig::signal(rig.ok(&standby).parse().unwrap(), signal);
         deaf.signal(signal);
         let _ordinary = rig.holder("", "0");
         assert_eq!(older.finish().code(), 76);

@@ -7,17 +7,6 @@ use crate::model::{Claim, ClaimId, Origin};
 use crate::sys::Pid;
 use crate::sys::process::{self, Identity, ProcessId};
 
-/// The kernel keeps 15 bytes of a process's name, and `gpu:` takes four.
-const ROOM_FOR_ID: usize = 11;
-
-/// Returns the name of the process in charge: `gpu:` and the start of the claim's ID. The lines of
-/// a batch have IDs that start alike, so it is the end of theirs.
-pub(super) fn name_in_charge(claim: &ClaimId) -> String {
-    let id = claim.as_str();
-    let skipped = if *claim == claim.root() { 0 } else { id.len().saturating_sub(ROOM_FOR_ID) };
-    format!("gpu:{:.ROOM_FOR_ID$}", &id[skipped..])
-}
-
 /// Whether the process has taken or inherited the claim's lock. It is false if we may not look.
 pub fn has_lock(pid: Pid, claim: &ClaimId) -> bool {
     process::has_locked(pid, claim.as_str())
@@ -33,12 +22,12 @@ pub fn pid_in_charge(claim: &Claim) -> Option<Pid> {
     supervisor_of(claim).or_else(|| holders_of(claim).into_iter().next()).map(|id| id.pid)
 }
 
-/// Returns the job's wrapper, or the keeper or standby that has taken over from it.
-pub(crate) fn supervisor_of(claim: &Claim) -> Option<ProcessId> {
+/// Returns the job's wrapper, or the keeper that has taken over from it.
+pub fn supervisor_of(claim: &Claim) -> Option<ProcessId> {
     if let Some(wrapper) = claim.process.filter(|wrapper| wrapper.is_running()) {
         return Some(wrapper);
     }
-    let name = name_in_charge(&claim.id);
+    let name = claim.id.keeper_name();
     // A wrapper in a container has another PID here than the one that it wrote.
     let is_wrapper = |who: &Identity| who.is_named("gpu-exec") && has_lock(who.id.pid, &claim.id);
     let found =

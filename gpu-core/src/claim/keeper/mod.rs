@@ -1,4 +1,4 @@
-//! Detached processes that keep or watch a lock claim on behalf of other processes.
+//! Detached processes that keep a lock claim on behalf of other processes.
 //!
 //! A lock claim lasts as long as some process has its file open. Where the job cannot inherit that
 //! file, as with `gpu-claim --pid`, the tool forks a keeper, which does inherit it, and then exits.
@@ -6,21 +6,18 @@
 //! the claim's file back if that vanishes, and releases the claim when the job is over.
 //!
 //! Each function here that starts a process forks, so the rule about threads in `sys::fork` applies
-//! to its caller. The ones that are not marked `unsafe` were released that way.
+//! to its caller.
 #![allow(unsafe_code)]
 
 mod find;
-mod stamp;
 
-pub use find::{has_lock, pid_in_charge};
-pub(crate) use find::{holders_of, supervisor_of};
-pub use stamp::Stamper;
+pub(crate) use find::holders_of;
+pub use find::{has_lock, pid_in_charge, supervisor_of};
 
 use super::{OwnClaim, Upkeep, finish, keep_up};
-use crate::ledger::waking;
 use crate::model::ClaimId;
 use crate::site::Site;
-use crate::sys::process::{self, Handle, ProcessId};
+use crate::sys::process::{Handle, ProcessId};
 use crate::sys::wait::Deadline;
 use crate::sys::{Pid, detach};
 use anyhow::{Context, Result};
@@ -28,39 +25,37 @@ use nix::sys::prctl;
 use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 
 pub use crate::ledger::claims::UPKEEP;
 pub use crate::ledger::evidence::started_under;
-
-const PROCESS_NAME: &CStr = c"gpu-holder";
 
 /// Leaves the claim with a keeper until `ends_by` says that what it waits for is over.
 /// `ends_by` may sleep until the deadline that it is given.
 pub fn detach(
     site: &mut Site,
-    mut held: OwnClaim,
+    mut own: OwnClaim,
     mut ends_by: impl FnMut(Deadline) -> bool,
 ) -> Result<()> {
     site.probe.stop();
-    let keep = held.descriptors();
+    let keep = own.descriptors();
     let keep_claim = || {
         while !ends_by(Deadline::after(UPKEEP))
-            && !matches!(keep_up(site, &mut held), Ok(Upkeep::Released))
+            && !matches!(keep_up(site, &mut own), Ok(Upkeep::Released))
         {}
-        finish(site, held);
+        finish(site, &own);
     };
     // SAFETY: gpu-claim has no thread that takes a lock, and the claim's descriptors are kept.
-    unsafe { start(PROCESS_NAME, &keep, keep_claim) }.map(drop)
+    unsafe { start(c"gpu-holder", &keep, keep_claim) }.map(drop)
 }
 
 /// Keeps the claim until all of `processes` have ended.
 pub fn detach_until_exit(
     site: &mut Site,
-    held: OwnClaim,
+    own: OwnClaim,
     mut processes: Vec<ProcessId>,
 ) -> Result<()> {
-    detach(site, held, |deadline| {
+    detach(site, own, |deadline| {
         processes.retain(|process| {
             Handle::open(*process).is_some_and(|handle| !handle.ends_by(deadline))
         });
@@ -68,44 +63,23 @@ pub fn detach_until_exit(
     })
 }
 
-/// Keeps a second copy of the lock until `process` has ended. The claim stays the caller's.
-pub fn share_lock_until_exit(held: &OwnClaim, process: ProcessId) -> Result<Pid> {
-    let wait = || {
-        Handle::open(process).map(|handle| handle.ends_by(Deadline::Never));
-    };
-    // SAFETY: the child only reads /proc and sleeps, which takes no lock and no descriptor of ours.
-    unsafe { start(PROCESS_NAME, &[held.lock().as_raw_fd()], wait) }
-}
-
-/// Leaves the claim with a keeper that is in charge of its job, and that runs `supervise`.
+/// Starts a keeper for a job of gpu-exec, which can still warn on our stderr.
 ///
 /// # Safety
 ///
-/// This forks, so no other thread may have a lock that `supervise` takes. Of our descriptors,
-/// `supervise` may use only the claim's.
-pub unsafe fn hand_over(
-    site: &mut Site,
-    mut held: OwnClaim,
-    supervise: impl FnOnce(&mut Site, OwnClaim),
-) -> Result<Pid> {
-    site.probe.stop();
-    // The keeper makes a bell of its own, since our copy would take the name away when dropped.
-    let had_bell = held.bell.take().is_some();
-    let mut keep = held.descriptors();
+/// This forks, so no other thread may have a lock that `work` takes. Of our descriptors, `work` may
+/// use only those in `keep`.
+pub unsafe fn start_for_job(name: &str, mut keep: Vec<RawFd>, work: impl FnOnce()) -> Result<Pid> {
     let stderr = lasting_stderr();
     keep.extend(stderr.as_ref().map(AsRawFd::as_raw_fd));
-    let name = CString::new(find::name_in_charge(&held.claim.id))?;
-    let take_over = || {
+    let work = || {
         if let Some(stderr) = stderr {
             let _ = nix::unistd::dup2_stderr(stderr);
         }
-        if had_bell {
-            held.bell = waking::pipe_for_claim(&held.folder, &held.claim);
-        }
-        supervise(site, held);
+        work();
     };
-    // SAFETY: making a bell takes no lock, and the caller answers for `supervise`.
-    unsafe { start(&name, &keep, take_over) }
+    // SAFETY: `dup2` takes no lock, and the caller answers for `work`.
+    unsafe { start(&CString::new(name)?, &keep, work) }
 }
 
 /// Returns a copy of our stderr if that is a terminal or a file. Whoever reads a pipe would wait for
@@ -117,42 +91,8 @@ fn lasting_stderr() -> Option<File> {
 
 /// Makes this the process that [`pid_in_charge`] finds.
 pub fn take_charge(claim: &ClaimId) {
-    if let Ok(name) = CString::new(find::name_in_charge(claim)) {
+    if let Ok(name) = CString::new(claim.keeper_name()) {
         let _ = prctl::set_name(&name);
-    }
-}
-
-/// A detached child that outlives us only if we are killed. Dropping this ends it.
-pub struct Helper(ProcessId);
-
-impl Helper {
-    /// Runs `work` with all signals blocked, and no descriptor but `keep`.
-    ///
-    /// # Safety
-    ///
-    /// This forks, so no other thread may have a lock that `work` takes.
-    pub unsafe fn start(keep: BorrowedFd<'_>, work: impl FnOnce()) -> Result<Self> {
-        // SAFETY: the caller answers for `work`.
-        let child = unsafe { start(c"gpu-standby", &[keep.as_raw_fd()], work) }?;
-        Self::adopt(child).context("it ended at once")
-    }
-
-    /// Returns `None` if the child has already ended.
-    pub fn adopt(child: Pid) -> Option<Self> {
-        ProcessId::of(child).map(Self)
-    }
-
-    pub fn id(&self) -> ProcessId {
-        self.0
-    }
-}
-
-impl Drop for Helper {
-    fn drop(&mut self) {
-        // If somebody else killed it, its PID may be another child's by now.
-        if self.0.is_running() {
-            process::kill_child(self.0.pid);
-        }
     }
 }
 

@@ -67,7 +67,7 @@ pub fn children_of(pid: Pid) -> Option<Vec<Pid>> {
 }
 
 /// Kills and reaps a child, but does not wait for one that is stuck in the kernel.
-pub(crate) fn kill_child(child: Pid) {
+pub fn kill_child(child: Pid) {
     let Some(pid) = child.to_rustix() else { return };
     let unreaped = || matches!(rustix::process::waitpid(Some(pid), WaitOptions::NOHANG), Ok(None));
     if !unreaped() {

@@ -9,9 +9,10 @@ mod table;
 
 pub use crate::model::{Identity, ProcessId};
 pub use children::{
-    ChildEvent, children_of, has_children, next_child_event, own_children, wait_for_child,
+    ChildEvent, children_of, has_children, kill_child, next_child_event, own_children,
+    wait_for_child,
 };
-pub(crate) use children::{kill_child, of_child, reap, reap_ended};
+pub(crate) use children::{of_child, reap, reap_ended};
 pub use effort::Effort;
 pub(crate) use files::{has_locked, stdin_of};
 pub use files::{has_open, open_file_names, pipe_at};

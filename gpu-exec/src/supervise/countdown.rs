@@ -65,7 +65,10 @@ impl Countdown {
     }
 
     /// Gives the warning, if stderr is a terminal. `longest_run` is the job's `max_timeout`.
-    pub fn warn(&mut self, claim: &Claim, longest_run: Option<Duration>) {
+    pub fn warn_if_due(&mut self, claim: &Claim, longest_run: Option<Duration>) {
+        if !self.warning_due.passed() {
+            return;
+        }
         self.warning_due = Deadline::Never;
         let (Some(limit), Some(left)) = (self.limit, self.until.left()) else { return };
         if left.is_zero() || !io::stderr().is_terminal() {

@@ -9,16 +9,16 @@
 //! command's session counts, and so does any with a process that has worked, has been on a device
 //! or was started with nohup. So a daemon that only idles, such as an ssh agent, keeps nothing.
 
-mod meter;
-
+use super::meter::Meter;
 use crate::entry;
 use gpu_core::claim::keeper;
+use gpu_core::cli;
 use gpu_core::model::{Claim, ClaimId, Device, Inventory, Mib, Size, show_duration};
 use gpu_core::probe::Vendor;
+use gpu_core::site::Site;
 use gpu_core::sys::process::{self, Listed, ProcessId};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, Signal, text};
-use meter::Meter;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -30,6 +30,7 @@ const SHORTEST_EXTENSION: Duration = Duration::from_secs(1);
 pub struct Leftovers {
     claim: ClaimId,
     vendor: Vendor,
+    max_used: Size,
     /// The sessions whose processes may be on their way to a device.
     sessions: BTreeSet<Pid>,
     startup_time: Duration,
@@ -44,20 +45,21 @@ pub struct Leftovers {
 }
 
 impl Leftovers {
-    /// Call this in the wrapper, when the command has exited.
+    /// Call this when the command has exited.
     pub fn new(
         claim: &Claim,
         command: Pid,
         job: &[Listed],
         startup_time: Duration,
-        vendor: Vendor,
+        site: &Site,
     ) -> Self {
         // The command may have made a session of its own.
         let mut sessions = BTreeSet::from([command]);
         sessions.extend(Listed::of(Pid::this()).map(|wrapper| wrapper.session));
         Self {
             claim: claim.id.clone(),
-            vendor,
+            vendor: site.probe.vendor().clone(),
+            max_used: site.config.max_used,
             sessions,
             startup_time,
             startup_ends: Deadline::after(startup_time),
@@ -70,7 +72,7 @@ impl Leftovers {
     }
 
     /// Takes in a reading, which is empty if the driver could not be asked.
-    pub fn update(&mut self, gpus: &Inventory, claim: &Claim, max_used: Size) {
+    pub fn update(&mut self, gpus: &Inventory, claim: &Claim) {
         self.listed.clear();
         self.doubtful_files.clear();
         for slot in &claim.devices {
@@ -78,7 +80,7 @@ impl Leftovers {
             let listed = device.iter().flat_map(|device| &device.processes);
             self.listed.extend(listed.filter_map(|found| Some(found.identity.as_ref()?.id)));
             if gpus.hides_processes(&slot.uuid)
-                || device.is_none_or(|device| has_unexplained_use(device, max_used))
+                || device.is_none_or(|device| has_unexplained_use(device, self.max_used))
             {
                 self.doubtful_files.push(gpus.device_file(&slot.uuid).map(String::from));
             }
@@ -170,18 +172,18 @@ impl Leftovers {
         )
     }
 
-    /// Words the warning that names what still runs when the claim ends, if anything does.
-    pub fn farewell(&self, mut job: Vec<Listed>, claim: &Claim) -> Option<String> {
+    /// Names what still runs as the claim ends, if anything does.
+    pub fn let_go(&self, mut job: Vec<Listed>, claim: &Claim) {
         job.retain(|one| !one.has_ended && !self.is_another_jobs(one));
         if job.is_empty() {
-            return None;
+            return;
         }
-        Some(format!(
+        cli::warn(format_args!(
             "releasing GPU {}, since what the command left is idle: {}; \
              anything that needs a GPU later must run under gpu-exec",
             claim.indices(),
             names(&job)
-        ))
+        ));
     }
 }
 

@@ -1,8 +1,9 @@
-//! Whether an offence takes what another user has claimed, which is what ends a job by default.
+//! Whether a violation takes what another user has claimed, which is what ends a job by default.
 //!
-//! The processes of a nested job are left to its own wrapper. It ends that job alone, and the two
-//! wrappers would otherwise each send the signal.
+//! The processes of a nested job are left to its own supervisor. It ends that job alone, and the two
+//! would otherwise each send the signal.
 
+use gpu_core::claim::keeper;
 use gpu_core::model::{Claim, ClaimId, Device, GpuProcess, Host, Index, Mib};
 use gpu_core::sys::Uid;
 use gpu_core::sys::process::{Identity, ProcessId};
@@ -23,40 +24,33 @@ impl Presence<'_> {
     /// Returns the claim of the job inside `outer` that the process belongs to, if there is one.
     fn nested_job<'a>(&self, outer: &Claim, host: &'a Host) -> Option<&'a Claim> {
         let inner = host.claim(self.claim.as_ref()?)?;
-        let has_wrapper =
-            !inner.origin.is_gpu_claim() && inner.process.is_some_and(ProcessId::is_running);
-        (has_wrapper && inner.ancestors.contains(&outer.id)).then_some(inner)
+        let is_job = inner.ancestors.contains(&outer.id) && !inner.origin.is_gpu_claim();
+        (is_job && keeper::supervisor_of(inner).is_some()).then_some(inner)
     }
 }
 
-/// Remembers where the job has been while no other user had a claim there.
-#[derive(Default)]
-pub struct Arrivals {
-    came_first: BTreeSet<(Index, ProcessId)>,
-}
+/// Where the job's processes have been while no other user had a claim there.
+pub type Arrivals = BTreeSet<(Index, ProcessId)>;
 
-impl Arrivals {
-    /// Whether another user had claimed the device before the job got there.
-    ///
-    /// A share can be granted between the job's arrival and our first sight of it, but then it
-    /// lists the job's process as use that was there before.
-    pub fn came_second(
-        &mut self,
-        device: &Device,
-        present: &[Presence],
-        claim: &Claim,
-        host: &Host,
-    ) -> bool {
-        self.came_first.retain(|(_, id)| id.is_running());
-        let arrivals: BTreeSet<_> =
-            present.iter().map(|it| (device.index, it.process.id)).collect();
-        let is_claimed = others_on(device, claim, host).any(|other| !found_there(other, present));
-        if !is_claimed || !self.came_first.is_disjoint(&arrivals) {
-            self.came_first.extend(arrivals);
-            return false;
-        }
-        present.iter().any(|one| one.nested_job(claim, host).is_none())
+/// Whether another user had claimed the device before the job got there.
+///
+/// A share can be granted between the job's arrival and our first sight of it, but then it lists
+/// the job's process as use that was there before.
+pub fn came_second(
+    device: &Device,
+    present: &[Presence],
+    claim: &Claim,
+    host: &Host,
+    came_first: &mut Arrivals,
+) -> bool {
+    came_first.retain(|(_, id)| id.is_running());
+    let arrivals: Arrivals = present.iter().map(|it| (device.index, it.process.id)).collect();
+    let is_claimed = others_on(device, claim, host).any(|other| !found_there(other, present));
+    if !is_claimed || !came_first.is_disjoint(&arrivals) {
+        came_first.extend(arrivals);
+        return false;
     }
+    present.iter().any(|one| one.nested_job(claim, host).is_none())
 }
 
 fn found_there(share: &Claim, present: &[Presence]) -> bool {
@@ -91,7 +85,7 @@ pub fn deprived_by(device: &Device, present: &[Presence], claim: &Claim, host: &
     if used + promised > capacity { holders } else { Vec::new() }
 }
 
-/// Whether a nested job is so far above its own share that its own wrapper will end it.
+/// Whether a nested job is so far above its own share that its own supervisor will end it.
 fn has_outgrown_nested_job(
     device: &Device,
     present: &[Presence],

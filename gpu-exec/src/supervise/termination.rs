@@ -3,29 +3,29 @@
 //! The job's processes get the signal in three turns, and each gets it once:
 //!
 //! 1. the programs that do the work (see `family`);
-//! 2. the scripts, innermost first: shells that trap the signal, and whatever has been held;
+//! 2. the scripts, innermost first: shells that trap the signal, and whatever we have stopped;
 //! 3. the rest, from the top down.
 //!
 //! A turn begins when those of the earlier turns have gone. What is below a process that has had
-//! the signal is left to that process, and gets its own turn as an orphan. What is above is *held*
-//! with STOP, so that a script can neither start its next command, nor clean up under a program
+//! the signal is left to that process, and gets its own turn as an orphan. What is above is
+//! stopped, so that a script can neither start its next command, nor clean up under a program
 //! that is still saving, nor pass the signal on a second time. When the grace is over, all get KILL.
 //!
-//! Take `trap 'rm -r tmp; exit' TERM; python train.py | tee log; echo done`. The shell is held, and
+//! Take `trap 'rm -r tmp; exit' TERM; python train.py | tee log; echo done`. The shell is stopped, and
 //! Python gets TERM. It saves, with its data loaders and `tee` still running, and exits. The
 //! loaders get TERM, and `tee` ends with its input. The shell then gets TERM and CONT, and runs its
 //! trap.
 
-mod family;
-
-use crate::descendants::signal_each;
-use family::{Family, Member};
+use super::family::{Family, Member};
+use super::tree::signal_each;
 use gpu_core::cli;
+use gpu_core::model::Ending;
 use gpu_core::probe::Vendor;
 use gpu_core::sys::Signal;
 use gpu_core::sys::process::{self, Handle, Listed, ProcessId};
 use gpu_core::sys::wait::Deadline;
 use nix::errno::Errno;
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -51,19 +51,21 @@ pub fn pass_on(signal: Signal, job: &[Listed], vendor: &Vendor) {
     signal_each(chosen.iter().map(|one| one.id), signal);
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Turn {
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Turn {
     Work,
     Script,
     Rest,
 }
 
 pub struct Termination {
+    /// Why the job is being ended.
+    pub ending: Ending,
     signal: Signal,
     vendor: Vendor,
     pub kill_at: Deadline,
     signalled: BTreeMap<ProcessId, Turn>,
-    held: BTreeSet<ProcessId>,
+    stopped: BTreeSet<ProcessId>,
     /// These stay helpers when the program that they serve has gone, so that they can finish.
     filters: BTreeSet<ProcessId>,
     out_of_reach: BTreeSet<ProcessId>,
@@ -76,14 +78,15 @@ pub struct Termination {
 
 impl Termination {
     /// With no `grace`, KILL is never sent.
-    pub fn begin(signal: Signal, grace: Option<Duration>, vendor: Vendor) -> Self {
+    pub fn begin(ending: Ending, signal: Signal, grace: Option<Duration>, vendor: Vendor) -> Self {
         let grace = if signal == Signal::KILL { Some(Duration::ZERO) } else { grace };
         Self {
+            ending,
             signal,
             vendor,
             kill_at: Deadline::after(grace),
             signalled: BTreeMap::new(),
-            held: BTreeSet::new(),
+            stopped: BTreeSet::new(),
             filters: BTreeSet::new(),
             out_of_reach: BTreeSet::new(),
             helpers_end_by: Deadline::after(Duration::ZERO),
@@ -92,8 +95,20 @@ impl Termination {
         }
     }
 
-    /// Sends what is due to the processes that remain, and says when to call again.
-    pub fn round(&mut self, remaining: &[Listed]) -> Deadline {
+    /// Takes note of a signal that another supervisor has sent.
+    pub fn note_signalled(&mut self, id: ProcessId, turn: Turn) {
+        self.signalled.insert(id, turn);
+    }
+
+    /// Goes on where another supervisor was killed. What it has stopped must stay so.
+    pub fn resume(&mut self, job: &[Listed]) {
+        self.stopped = job.iter().map(|one| one.id).collect();
+        self.stopped.retain(|id| process::is_stopped(id.pid) && !self.signalled.contains_key(id));
+    }
+
+    /// Sends what is due to the processes that remain, and says when to call again. `announce` is
+    /// called just before each gets the signal.
+    pub fn round(&mut self, remaining: &[Listed], announce: impl Fn(ProcessId, Turn)) -> Deadline {
         if self.kill_at.passed() {
             for one in remaining {
                 self.send(one.id, Signal::KILL);
@@ -102,23 +117,27 @@ impl Termination {
         }
         let mut reachable = remaining.to_vec();
         reachable.retain(|one| !self.out_of_reach.contains(&one.id));
-        let family = Family::of(&reachable, self.signal, &self.vendor, &self.held);
+        let family = Family::of(&reachable, self.signal, &self.vendor, &self.stopped);
         self.signalled.retain(|id, _| family.has(*id));
-        self.held.retain(|id| family.has(*id));
+        self.stopped.retain(|id| family.has(*id));
 
         let (turn, due) = self.whose_turn(&family);
-        let has_held_more = self.hold_for(turn, &due, &family);
+        let has_stopped_more = self.stop_for(turn, &due, &family);
         self.stop_and_resume(&family);
-        if has_held_more {
+        if has_stopped_more {
             // They may have started something since they were listed.
             return Deadline::after(Duration::ZERO);
         }
         for one in due {
-            self.tell(one, turn, &family);
+            for id in self.foreground_of(one, &family) {
+                self.send_once(id, self.signal, Turn::Rest, &announce);
+            }
+            self.stopped.remove(&one.id);
+            self.send_once(one.id, one.signal_for(self.signal), turn, &announce);
         }
         if self.traps_end_by.passed() {
             for id in std::mem::take(&mut self.left_to_traps) {
-                self.send_once(id, self.signal, Turn::Rest);
+                self.send_once(id, self.signal, Turn::Rest, &announce);
             }
         }
         Deadline::after(ROUND).min(self.kill_at)
@@ -142,11 +161,11 @@ impl Termination {
             self.helpers_end_by = Deadline::after(HELPERS_END_WITHIN);
             return (Turn::Work, workers);
         }
-        if !self.helpers_end_by.passed() && ours.iter().any(|one| !self.held.contains(&one.id)) {
+        if !self.helpers_end_by.passed() && ours.iter().any(|one| !self.stopped.contains(&one.id)) {
             return (Turn::Work, Vec::new());
         }
         let mut scripts = ours.clone();
-        scripts.retain(|one| one.has_trap() || self.held.contains(&one.id));
+        scripts.retain(|one| one.has_trap() || self.stopped.contains(&one.id));
         if scripts.is_empty() {
             ours.retain(|one| family.parent(one).is_none());
             return (Turn::Rest, ours);
@@ -157,24 +176,24 @@ impl Termination {
         (Turn::Script, scripts)
     }
 
-    /// Holds what is above those that are `due`, and a script itself, so that it stays at the
-    /// command at which we find it. Returns whether any of them was not held before.
-    fn hold_for(&mut self, turn: Turn, due: &[&Member], family: &Family) -> bool {
-        let before = self.held.len();
+    /// Chooses to stop what is above those that are `due`, and a script itself, so that it stays at
+    /// the command at which we find it. Returns whether any of them is new.
+    fn stop_for(&mut self, turn: Turn, due: &[&Member], family: &Family) -> bool {
+        let before = self.stopped.len();
         for one in due {
-            self.held.extend(family.ancestors(one).map(|it| it.id));
+            self.stopped.extend(family.ancestors(one).map(|it| it.id));
             if turn == Turn::Script {
-                self.held.insert(one.id);
+                self.stopped.insert(one.id);
             }
         }
-        self.held.len() > before
+        self.stopped.len() > before
     }
 
-    /// Stops those that are held, and resumes any others, as after Ctrl-Z. The order matters, since
+    /// Stops those that are chosen, and resumes any others, as after Ctrl-Z. The order matters, since
     /// a shell with job control goes on when it sees its child stop.
     fn stop_and_resume(&mut self, family: &Family) {
         for one in family.parents_first() {
-            match (self.held.contains(&one.id), process::is_stopped(one.id.pid)) {
+            match (self.stopped.contains(&one.id), process::is_stopped(one.id.pid)) {
                 (true, false) => self.send(one.id, Signal::STOP),
                 (false, true) => self.send(one.id, Signal::CONT),
                 _ => {}
@@ -182,42 +201,41 @@ impl Termination {
         }
     }
 
-    fn tell(&mut self, one: &Member, turn: Turn, family: &Family) {
-        if one.has_trap() {
-            self.end_foreground(one, family);
-        }
-        self.held.remove(&one.id);
-        self.send_once(one.id, one.signal_for(self.signal), turn);
-        if turn == Turn::Script {
-            self.helpers_end_by = Deadline::after(HELPERS_END_WITHIN);
-        }
-    }
-
-    /// A shell runs its trap only when its foreground command has ended. One in the background is
+    /// Returns the commands that keep a shell from running its trap. One in the background is
     /// left to the trap, which may know a better way to end it, as `kill -USR1 $!; wait` does.
     ///
     /// A shell starts background commands with INT and QUIT ignored. Where it was started that way
     /// itself, so is every command, and the two kinds look alike.
-    fn end_foreground(&mut self, shell: &Member, family: &Family) {
-        for child in family.children(shell) {
+    fn foreground_of(&mut self, shell: &Member, family: &Family) -> Vec<ProcessId> {
+        let mut foreground = Vec::new();
+        for child in family.children(shell).filter(|_| shell.has_trap()) {
             if child.reads_from(shell) {
                 // After `exec > >(tee log)`, the trap needs it.
             } else if !process::ignores(child.id.pid, Signal::QUIT) {
-                self.send_once(child.id, self.signal, Turn::Rest);
+                foreground.push(child.id);
             } else if process::ignores(shell.id.pid, Signal::INT) {
                 self.left_to_traps.push(child.id);
             }
         }
+        foreground
     }
 
-    fn send_once(&mut self, id: ProcessId, signal: Signal, turn: Turn) {
+    fn send_once(
+        &mut self,
+        id: ProcessId,
+        signal: Signal,
+        turn: Turn,
+        announce: &impl Fn(ProcessId, Turn),
+    ) {
         if self.signalled.contains_key(&id) {
             return;
         }
         self.signalled.insert(id, turn);
+        announce(id, turn);
         self.send(id, signal);
         if turn == Turn::Script {
             self.send(id, Signal::CONT);
+            self.helpers_end_by = Deadline::after(HELPERS_END_WITHIN);
         }
     }
 

@@ -78,8 +78,13 @@ pub struct Family {
 }
 
 impl Family {
-    /// Those that are `held` have already been found not to do the work.
-    pub fn of(job: &[Listed], signal: Signal, vendor: &Vendor, held: &BTreeSet<ProcessId>) -> Self {
+    /// Those that we have `stopped` have already been found not to do the work.
+    pub fn of(
+        job: &[Listed],
+        signal: Signal,
+        vendor: &Vendor,
+        stopped: &BTreeSet<ProcessId>,
+    ) -> Self {
         let mut members = BTreeMap::new();
         for one in job.iter().filter(|one| !one.has_ended) {
             let pid = one.id.pid;
@@ -100,15 +105,15 @@ impl Family {
             members.insert(pid, member);
         }
         let mut family = Self { members, programs: BTreeSet::new() };
-        family.programs = family.find_programs(held);
+        family.programs = family.find_programs(stopped);
         family
     }
 
-    fn find_programs(&self, held: &BTreeSet<ProcessId>) -> BTreeSet<Pid> {
+    fn find_programs(&self, stopped: &BTreeSet<ProcessId>) -> BTreeSet<Pid> {
         let mut taking_part = BTreeSet::new();
         let mut launchers = BTreeSet::new();
         for one in self.members.values() {
-            if held.contains(&one.id) || !self.takes_part(one) {
+            if stopped.contains(&one.id) || !self.takes_part(one) {
                 continue;
             }
             taking_part.insert(one.id.pid);

@@ -22,16 +22,16 @@ use std::time::Duration;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
-pub struct Leads {
+pub struct OpenDevices {
     longest_pause: Duration,
     steady_pause: Duration,
     /// The name of each GPU's device file. It is looked up when the job first opens one.
     files: BTreeMap<u32, Option<String>>,
     /// The GPUs that the job has open.
-    open: BTreeMap<u32, Lead>,
+    open: BTreeMap<u32, OpenGpu>,
 }
 
-struct Lead {
+struct OpenGpu {
     openers: BTreeSet<Opener>,
     pause: Duration,
     due: Deadline,
@@ -45,7 +45,7 @@ enum Opener {
     Silent,
 }
 
-impl Leads {
+impl OpenDevices {
     pub fn new(longest_pause: Duration, steady_pause: Duration) -> Self {
         Self { longest_pause, steady_pause, files: BTreeMap::new(), open: BTreeMap::new() }
     }
@@ -54,35 +54,35 @@ impl Leads {
         let mut before = std::mem::take(&mut self.open);
         let mut wanted = Vec::new();
         for (gpu, openers) in self.openers(job, probe) {
-            let mut lead = match before.remove(&gpu) {
-                Some(lead) if openers.is_subset(&lead.openers) => Lead { openers, ..lead },
-                _ => Lead { openers, pause: FIRST_PAUSE, due: at_once() },
+            let mut open = match before.remove(&gpu) {
+                Some(open) if openers.is_subset(&open.openers) => OpenGpu { openers, ..open },
+                _ => OpenGpu { openers, pause: FIRST_PAUSE, due: at_once() },
             };
-            if lead.due.passed() {
+            if open.due.passed() {
                 // This stands only if the GPU cannot be read.
-                lead.due = Deadline::after(RETRY_AFTER);
+                open.due = Deadline::after(RETRY_AFTER);
                 wanted.push(Index { gpu, mig: None });
             }
-            self.open.insert(gpu, lead);
+            self.open.insert(gpu, open);
         }
         wanted
     }
 
     pub fn note_reading(&mut self, gpus: &Inventory) {
-        for (gpu, lead) in &mut self.open {
+        for (gpu, open) in &mut self.open {
             if gpus.devices.iter().any(|device| device.index.gpu == *gpu) {
-                let is_silent = lead.openers.contains(&Opener::Silent);
+                let is_silent = open.openers.contains(&Opener::Silent);
                 let longest = if is_silent { self.steady_pause } else { self.longest_pause };
-                lead.due = Deadline::after(lead.pause.min(longest));
-                lead.pause = (lead.pause * 2).min(longest);
+                open.due = Deadline::after(open.pause.min(longest));
+                open.pause = (open.pause * 2).min(longest);
             }
         }
     }
 
     pub fn read_again(&mut self, devices: impl IntoIterator<Item = Index>) {
         for device in devices {
-            if let Some(lead) = self.open.get_mut(&device.gpu) {
-                lead.due = at_once();
+            if let Some(open) = self.open.get_mut(&device.gpu) {
+                open.due = at_once();
             }
         }
     }
