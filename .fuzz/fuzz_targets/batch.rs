@@ -2,7 +2,7 @@
 #![no_main]
 
 use clap::Parser as _;
-use gpu_exec::{Args, Parser, Splitter};
+use gpu_batch::{Args, Parser, Splitter};
 use std::collections::BTreeSet;
 
 thread_local! {
@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let split = |size| {
         let mut splitter = Splitter::default();
         let mut lines: Vec<_> = bytes.chunks(size).flat_map(|chunk| splitter.feed(chunk)).collect();
-        lines.extend(splitter.finish());
+        lines.extend(splitter.feed(b"\n\n"));
         lines
     };
     // A pipe gives the same lines as a file.

@@ -23,7 +23,7 @@ _gpu__exec() {
 
     case "${cmd}" in
         gpu__exec)
-            opts="-t -k -s -E -q -n -d -m -w -h -V --timeout --time --deadline --signal --kill-after --preemptible --requeue --first --kill-leftovers --enforce --shell --uuid --indices --tag --note --startup-time --conflict-exit-code --quiet --detach --log-dir --notify-command --batch --max-gpus --resume --follow --halt --retries --count --devices --among --exclude --mem --stack --min-free --model --max-util --max-used --settle --gate --wait --claim --config --state-dir --help --version"
+            opts="-t -k -s -E -q -n -d -m -w -h -V --timeout --time --deadline --signal --kill-after --preemptible --requeue --first --kill-leftovers --enforce --shell --uuid --indices --tag --note --startup-time --conflict-exit-code --quiet --detach --log-dir --notify-command --count --devices --among --exclude --mem --stack --min-free --model --max-util --max-used --settle --gate --wait --claim --config --state-dir --batch --max-gpus --resume --follow --halt --retries --help --version"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -86,22 +86,6 @@ _gpu__exec() {
                     return 0
                     ;;
                 --notify-command)
-                    COMPREPLY=($(compgen -f "${cur}"))
-                    return 0
-                    ;;
-                --batch)
-                    COMPREPLY=($(compgen -f "${cur}"))
-                    return 0
-                    ;;
-                --max-gpus)
-                    COMPREPLY=($(compgen -f "${cur}"))
-                    return 0
-                    ;;
-                --halt)
-                    COMPREPLY=($(compgen -f "${cur}"))
-                    return 0
-                    ;;
-                --retries)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -182,6 +166,22 @@ _gpu__exec() {
                     return 0
                     ;;
                 --state-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --batch)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-gpus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --halt)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --retries)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

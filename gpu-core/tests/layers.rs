@@ -21,7 +21,8 @@ const LAYERS: &[&[&str]] = &[
     &["cli"],
 ];
 
-const CRATES: &[&str] = &["gpu-core", "gpu-claim", "gpu-exec", "gpu-idle", "gpu-ls", "gpu-reap"];
+const CRATES: &[&str] =
+    &["gpu-core", "gpu-claim", "gpu-exec", "gpu-exec/batch", "gpu-idle", "gpu-ls", "gpu-reap"];
 
 /// A module's path below its crate's root, such as `["policy", "fit"]`.
 type Module = Vec<String>;
@@ -31,7 +32,7 @@ struct Crate(BTreeMap<Module, String>);
 
 impl Crate {
     fn read(name: &str) -> Self {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(name).join("src");
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name).join("src");
         let mut pending = vec![root.clone()];
         let mut found = Self(BTreeMap::new());
         while let Some(path) = pending.pop() {

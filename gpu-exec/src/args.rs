@@ -1,4 +1,4 @@
-//! The command line.
+//! The flags of one job.
 
 use crate::enforce::Strictness;
 use gpu_core::cli::select::SelectArgs;
@@ -6,25 +6,10 @@ use gpu_core::config::{Config, ConfigArgs, duration_with_unit, positive_duration
 use gpu_core::model::{Note, Tag, parse_duration};
 use gpu_core::sys::Signal;
 use std::ffi::OsString;
-use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 use std::time::Duration;
 
-const USAGE: &str = "gpu-exec [OPTIONS] [--] COMMAND...
-       gpu-exec [OPTIONS] --batch FILE";
-
-const AFTER_HELP: &str = "\
-Examples:
-  gpu-exec -n 2 -t 8h -- torchrun train.py     wait your turn, run, release
-  gpu-exec --detach --mem 10G ./eval model.pt  share a GPU, and log out
-  gpu-exec --batch sweep.txt --log-dir logs    a file of commands
-
-Exit status: the command's own, or 1 a line failed, 75 not obtained, 76 pre-empted, 77 went beyond
-  its claim, 124 time limit, 125 gpu-exec failed, 126 cannot be run, 127 not found, 143 cancelled.";
-
-/// Wait for GPUs, run a command on them, and release them
-#[derive(Clone, clap::Parser)]
-#[command(name = "gpu-exec", version, override_usage = USAGE, after_help = AFTER_HELP, args_override_self = true)]
+#[derive(Clone, clap::Args)]
 pub struct Args {
     /// Limit the run, which may let it start sooner; 0 is no limit
     #[arg(short, long, value_name = "DUR", value_parser = parse_duration)]
@@ -89,30 +74,6 @@ pub struct Args {
     /// Run this shell command at the end, with JSON on its stdin
     #[arg(long, value_name = "CMD")]
     pub notify_command: Option<String>,
-    /// Run a shell command a line, as many at once as fit; `-` is stdin
-    #[arg(long, value_name = "FILE", help_heading = "Batches")]
-    pub batch: Option<PathBuf>,
-    /// Hold at most this many devices at once
-    #[arg(long, value_name = "N", help_heading = "Batches")]
-    pub max_gpus: Option<NonZeroU16>,
-    /// Skip the lines that succeeded in --log-dir
-    #[arg(long, requires = "log_dir", help_heading = "Batches")]
-    pub resume: bool,
-    /// Keep reading the file as lines are appended
-    #[arg(long, help_heading = "Batches")]
-    pub follow: bool,
-    /// Start no more lines once N have failed
-    #[arg(long, value_name = "N", help_heading = "Batches")]
-    pub halt: Option<NonZeroU32>,
-    /// Rerun a line that fails, up to N times
-    #[arg(
-        long,
-        value_name = "N",
-        default_value_t = 0,
-        hide_default_value = true,
-        help_heading = "Batches"
-    )]
-    pub retries: u32,
     /// The command and its arguments
     #[arg(trailing_var_arg = true, hide = true)]
     pub command: Vec<OsString>,

@@ -42,6 +42,8 @@ pub struct Job<'a> {
     pub args: &'a Args,
     /// Where the command's output goes, if not where ours does.
     pub log: Option<&'a JobLog>,
+    /// The command is a shell that runs a line of a batch, and no caller waits for it.
+    pub is_a_line: bool,
     /// This is called once the job has ended, while it still has its claim.
     pub before_release: Option<&'a dyn Fn(Ending)>,
 }
@@ -216,7 +218,7 @@ fn start_and_supervise(
         }
     };
     warn_of_a_bad_script(args);
-    let in_batch = args.batch.is_some();
+    let in_batch = job.is_a_line;
     let relay = Relay::new(command, in_batch);
     let mut supervisor = Supervisor::new(site, own, args, relay, countdown, tree, signals);
     let (mut ending, mut leftovers) = see_command_out(&mut supervisor);

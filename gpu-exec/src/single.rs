@@ -9,8 +9,8 @@ use crate::job::{self, Job, Report};
 use crate::log::{self, JobLog};
 use crate::name::command_name;
 use crate::status::{OUR_FAILURE, exit_like};
-use crate::{entry, notify, supervise};
-use anyhow::Result;
+use crate::{command, entry, notify, supervise};
+use anyhow::{Result, ensure};
 use gpu_core::cli;
 use gpu_core::config::Config;
 use gpu_core::model::{Claim, ClaimId, Ending, between};
@@ -36,6 +36,21 @@ struct Single {
 }
 
 pub fn run(args: Args, config: Config) -> Result<u8> {
+    ensure!(!args.command.is_empty(), "no command; give one, as in `gpu-exec -- python train.py`");
+    ensure!(
+        args.preemptible || !args.requeue,
+        "--requeue reruns a job that has yielded; add --preemptible"
+    );
+    command::check_words(&args, &gpu_core::probe::Vendor::of(&config))?;
+    // Nobody would be there to see a warning, or the failure at the end of the wait.
+    if args.detach
+        && let Some(fault) = command::check(&args)
+    {
+        cli::warn(&fault);
+        if let Some(status) = fault.status() {
+            return Ok(status);
+        }
+    }
     let mut ask = args.select.ask(&config, Uid::effective())?;
     let mut site = Site::new(config);
     // The deadline is fixed here, so that it covers all of the runs.
@@ -110,8 +125,16 @@ impl Single {
         let mut detached =
             caller.zip(log).map(|(caller, log)| Detached { caller, log, has_said_why: args.quiet });
         let listener = detached.as_mut().map(|it| it as &mut dyn Listener);
-        let job =
-            Job { id, name: command_name(args), ask, allowance, args, log, before_release: None };
+        let job = Job {
+            id,
+            name: command_name(args),
+            ask,
+            allowance,
+            args,
+            log,
+            is_a_line: false,
+            before_release: None,
+        };
         job::run(&mut self.site, &job, listener, |claim| {
             self.claim = Some(claim.clone());
             let Some(log) = log else { return Ok(()) };

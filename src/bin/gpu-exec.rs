@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    gpu_exec::run()
+    gpu_batch::run()
 }

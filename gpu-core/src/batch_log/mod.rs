@@ -90,8 +90,21 @@ impl JournalLine {
     }
 
     /// Turns the line of a start into that of its end.
-    pub fn ended(self, status: u8, peak_mem_mib: Option<Mib>, cancelled: bool) -> Self {
-        Self { time: Timestamp::now(), status: Some(status), peak_mem_mib, cancelled, ..self }
+    pub fn ended(
+        self,
+        status: u8,
+        peak_mem_mib: Option<Mib>,
+        cancelled: bool,
+        inputs: Inputs,
+    ) -> Self {
+        Self {
+            time: Timestamp::now(),
+            status: Some(status),
+            peak_mem_mib,
+            cancelled,
+            inputs: Some(inputs),
+            ..self
+        }
     }
 
     /// The claim outlives a killed wrapper, and the wrapper outlives the claim to write the end.

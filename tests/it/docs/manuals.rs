@@ -12,7 +12,7 @@ fn commands() -> [clap::Command; 5] {
     [
         gpu_idle::command(),
         gpu_claim::command(),
-        gpu_exec::command(),
+        gpu_batch::command(),
         gpu_reap::command(),
         gpu_ls::command(),
     ]

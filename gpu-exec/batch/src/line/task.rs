@@ -1,0 +1,175 @@
+//! One line of a batch that is to run: its command, its flags and its identity.
+
+use super::failure::Failure;
+use crate::flags::Defaults;
+use crate::line::program::Program;
+use anyhow::Result;
+use gpu_core::config::Config;
+use gpu_core::model::{Fingerprint, Size, Tag, Uuid};
+use gpu_core::sys::Uid;
+use gpu_exec::JobFlags;
+use std::ffi::OsString;
+use std::rc::Rc;
+
+/// How a task stands to the lines around it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    /// It is in a list, where a line that fits may pass one that must wait.
+    Any,
+    /// It is in a script and ends in `&`, so the next line follows once it has started.
+    Background,
+    /// It is in a script, and the next line follows once it has ended.
+    Foreground,
+}
+
+#[derive(Clone)]
+pub struct Task {
+    pub line: usize,
+    /// This ends its ID. It is the line, unless a followed file has had another job there.
+    pub number: usize,
+    /// This is the same in every run, wherever the line has moved to.
+    pub key: Fingerprint,
+    /// With the same key, a job in other surroundings would give other results.
+    pub surroundings: Fingerprint,
+    /// This is the line's own tag, since the batch's would give every job the same name.
+    pub tag: Option<Tag>,
+    /// This is the command as it was written.
+    pub command: OsString,
+    pub program: Rc<Program>,
+    pub order: Order,
+    /// It cannot be using a GPU, as `mkdir logs` cannot, so its result says nothing of one.
+    pub is_chore: bool,
+    pub needs_claim: bool,
+    /// How many `wait` lines come before it. It starts once every earlier stage has ended.
+    pub stage: usize,
+    batch: Rc<Defaults>,
+    /// These are parsed again when needed, so that a line that waits stays small.
+    flags: Vec<OsString>,
+    /// Its share proved too small, so it now asks for whole devices.
+    whole: bool,
+    pub class: Class,
+    /// How many more tries `--retries` allows it, and how many it has had.
+    pub retries_left: u32,
+    retried: u32,
+    /// What it will have failed with, if the next try never comes.
+    pub last_failure: Option<Rc<Failure>>,
+    /// How often it has been pre-empted, which spends no retry.
+    pub restarts: u32,
+    /// The devices of its earlier tries, the latest first.
+    pub failed_on: Vec<Uuid>,
+    /// It ran out of time while it waited for a better device.
+    pub takes_any_device: bool,
+}
+
+/// What a task asks for. Of the tasks of one class, only the first need wait in the queue.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Class(Fingerprint);
+
+impl Class {
+    fn of(args: &JobFlags, failed_on: &[Uuid]) -> Result<Self> {
+        // The config and the environment are the same for every line, and so tell none apart.
+        let config = Config::parse("".as_ref(), "")?;
+        let ask = args.select.ask_without_environment(&config, Uid::effective())?;
+        // A short or pre-emptible line may borrow a device that the lines above it may not.
+        let timing = (args.timeout, args.deadline, args.kill_after, args.preemptible, args.first);
+        let essence = (ask.class(), ask.wait, timing, failed_on);
+        Ok(Self(Fingerprint::of(&serde_json::to_vec(&essence)?)))
+    }
+}
+
+impl Task {
+    /// The caller fills in what it has read of the line.
+    pub fn new(
+        line: usize,
+        batch: Rc<Defaults>,
+        flags: Vec<OsString>,
+        program: Program,
+    ) -> Result<Self> {
+        let unknown = Fingerprint::of(&[]);
+        let mut task = Self {
+            line,
+            number: line,
+            key: unknown,
+            surroundings: unknown,
+            tag: None,
+            command: OsString::new(),
+            program: Rc::new(program),
+            order: Order::Any,
+            is_chore: false,
+            needs_claim: true,
+            stage: 0,
+            batch,
+            flags,
+            whole: false,
+            class: Class(unknown),
+            retries_left: 0,
+            retried: 0,
+            last_failure: None,
+            restarts: 0,
+            failed_on: Vec::new(),
+            takes_any_device: false,
+        };
+        task.class = Class::of(&task.flags()?, &[])?;
+        Ok(task)
+    }
+
+    /// Returns the task's tag, or else a name made from its line number.
+    pub fn name(&self) -> String {
+        self.tag.as_ref().map_or_else(|| format!("line-{}", self.line), ToString::to_string)
+    }
+
+    pub fn title(&self) -> String {
+        self.tag.as_ref().map_or_else(
+            || format!("line {}", self.line),
+            |tag| format!("{tag} (line {})", self.line),
+        )
+    }
+
+    pub fn earlier_runs(&self) -> usize {
+        self.retried as usize + self.restarts as usize
+    }
+
+    pub fn flags(&self) -> Result<JobFlags> {
+        let mut args = if self.flags.is_empty() {
+            self.batch.args.job.clone()
+        } else {
+            self.batch.with(&self.flags)?.merged.job
+        };
+        if self.whole {
+            // A device that is smaller than the share would be no help. A percentage rules out no
+            // idle device, so a size in MiB goes before it.
+            args.select.min_free = match (args.select.min_free, args.select.mem.take()) {
+                (Some(Size::Mib(free)), Some(Size::Mib(share))) => Some(Size::Mib(free.max(share))),
+                (_, share @ Some(Size::Mib(_))) => share,
+                (free, share) => free.or(share),
+            };
+            args.select.stack = None;
+        }
+        Ok(args)
+    }
+
+    /// Returns the try that follows a failure on `devices`. One that `needs_whole` devices takes no
+    /// share.
+    pub fn next_try(&self, devices: &[Uuid], needs_whole: bool) -> Result<Self> {
+        let mut next = self.clone();
+        next.retries_left -= 1;
+        next.retried += 1;
+        next.whole |= needs_whole;
+        next.takes_any_device = false;
+        // A share that was too small is not the device's fault.
+        if !needs_whole {
+            next.failed_on.retain(|device| !devices.contains(device));
+            next.failed_on.splice(..0, devices.iter().cloned());
+        }
+        next.class = Class::of(&next.flags()?, &next.failed_on)?;
+        Ok(next)
+    }
+
+    pub fn restarted(self) -> Self {
+        Self { restarts: self.restarts + 1, last_failure: None, ..self }
+    }
+
+    pub fn on_any_device(self) -> Self {
+        Self { takes_any_device: true, ..self }
+    }
+}

@@ -1,0 +1,20 @@
+//! What all of a batch's lines have in common.
+
+use crate::names::Names;
+use gpu_core::config::Config;
+use gpu_core::model::Cap;
+use gpu_core::sys::wait::Deadline;
+use jiff::Timestamp;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+pub struct BatchSettings {
+    pub config: Config,
+    pub file: PathBuf,
+    pub names: Names,
+    pub cap: Option<Cap>,
+    pub halt: Option<NonZeroU32>,
+    pub deadline: Deadline,
+    /// The same by the wall clock. It is worked out once, so that like lines make like requests.
+    pub public_deadline: Option<Timestamp>,
+}
