@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (lines, piecemeal) = (split(usize::MAX), split(3));
     assert_eq!(lines.len(), piecemeal.len());
     let (mut parser, mut keys) =
-        (Parser::new(BATCH.with(Args::clone), Default::default()), BTreeSet::new());
+        (Parser::new(BATCH.with(Args::clone), &Default::default()), BTreeSet::new());
     for (line, twin) in lines.into_iter().zip(piecemeal) {
         assert_eq!((line.number, line.text.as_ref().ok()), (twin.number, twin.text.as_ref().ok()));
         if let Some(task) = parser.parse(line).ok().flatten() {

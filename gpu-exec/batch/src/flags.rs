@@ -5,6 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches};
 use gpu_core::cli;
+use gpu_exec::JobFlags;
 use std::cell::RefCell;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -40,6 +41,10 @@ impl Defaults {
         let parser =
             Args::command().no_binary_name(true).disable_help_flag(true).disable_version_flag(true);
         Self { args, parser: parser.into() }
+    }
+
+    pub fn flags_of_job(&self, own: &[OsString]) -> Result<JobFlags> {
+        Ok(if own.is_empty() { self.args.job.clone() } else { self.with(own)?.merged.job })
     }
 
     pub fn with(&self, flags: &[OsString]) -> Result<LineFlags> {

@@ -54,7 +54,7 @@ impl Names {
 
     /// Returns the ID of the task's present run, or of its next.
     pub fn run_id(&self, task: &Task) -> ClaimId {
-        run_id(&self.line_id(task), task.earlier_runs())
+        run_id(&self.line_id(task), task.tries.runs)
     }
 
     pub fn tag(&self, own: Option<&Tag>, line: usize) -> Option<Tag> {

@@ -62,7 +62,7 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
         deadline: limit(args.job.deadline.take()),
     };
     let intake =
-        Intake::open(path, &args, Parser::new(args.clone(), Vendor::of(&settings.config)))?;
+        Intake::open(path, &args, Parser::new(args.clone(), &Vendor::of(&settings.config)))?;
     let mut caller = None;
     if args.job.detach
         && let Some(folder) = &args.job.log_dir

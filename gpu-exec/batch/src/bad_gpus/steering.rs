@@ -35,9 +35,9 @@ impl Steering {
 
     pub fn avoid(&self, task: &Task) -> Avoid {
         let mut avoid = Avoid { dropped: self.suspects.dropped(), ..Avoid::default() };
-        if !self.makes_do && !task.takes_any_device {
+        if !self.makes_do && !task.tries.takes_any_device {
             avoid.in_doubt = self.suspects.in_doubt(&self.on_trial);
-            avoid.failed_on.clone_from(&task.failed_on);
+            avoid.failed_on.clone_from(&task.tries.failed_on);
         }
         avoid
     }

@@ -17,9 +17,10 @@ pub mod sourced;
 pub mod syntax;
 pub mod variables;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Style {
     /// Every job has a claim, and all run side by side.
+    #[default]
     List,
     /// The file begins with `#!`, and its lines keep the order that bash would give them.
     Script,

@@ -8,7 +8,7 @@ use gpu_exec::words::{Command, DECLARERS, assigned_by, is_among, is_name, split_
 use std::collections::{BTreeSet, HashMap};
 
 #[derive(Default)]
-pub struct Variables {
+pub struct KnownVariables {
     /// The variables that jobs have set where no later line can see them, as `D=runs; mkdir $D`
     /// does. Each has the line that set it.
     lost: HashMap<String, usize>,
@@ -17,7 +17,7 @@ pub struct Variables {
     inherited: BTreeSet<String>,
 }
 
-impl Variables {
+impl KnownVariables {
     pub fn note_set_up(&mut self, parts: &[Part]) -> Result<()> {
         self.inherited = self.inherited_by(parts)?;
         for name in parts.iter().flat_map(|part| set_by(&part.command)) {

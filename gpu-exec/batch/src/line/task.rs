@@ -42,21 +42,26 @@ pub struct Task {
     pub needs_claim: bool,
     /// How many `wait` lines come before it. It starts once every earlier stage has ended.
     pub stage: usize,
-    batch: Rc<Defaults>,
+    pub defaults: Rc<Defaults>,
     /// These are parsed again when needed, so that a line that waits stays small.
-    flags: Vec<OsString>,
-    /// Its share proved too small, so it now asks for whole devices.
-    whole: bool,
+    pub own_flags: Vec<OsString>,
     pub class: Class,
-    /// How many more tries `--retries` allows it, and how many it has had.
+    pub tries: Tries,
+}
+
+/// What has come of a task's earlier runs.
+#[derive(Clone, Default)]
+pub struct Tries {
+    pub runs: usize,
     pub retries_left: u32,
-    retried: u32,
-    /// What it will have failed with, if the next try never comes.
-    pub last_failure: Option<Rc<Failure>>,
     /// How often it has been pre-empted, which spends no retry.
     pub restarts: u32,
-    /// The devices of its earlier tries, the latest first.
+    /// What it will have failed with, if the next try never comes.
+    pub last_failure: Option<Rc<Failure>>,
+    /// The devices on which it has failed, the latest first.
     pub failed_on: Vec<Uuid>,
+    /// Its share proved too small, so it now asks for whole devices.
+    pub needs_whole: bool,
     /// It ran out of time while it waited for a better device.
     pub takes_any_device: bool,
 }
@@ -66,7 +71,7 @@ pub struct Task {
 pub struct Class(Fingerprint);
 
 impl Class {
-    fn of(args: &JobFlags, failed_on: &[Uuid]) -> Result<Self> {
+    pub fn of(args: &JobFlags, failed_on: &[Uuid]) -> Result<Self> {
         // The config and the environment are the same for every line, and so tell none apart.
         let config = Config::parse("".as_ref(), "")?;
         let ask = args.select.ask_without_environment(&config, Uid::effective())?;
@@ -78,41 +83,6 @@ impl Class {
 }
 
 impl Task {
-    /// The caller fills in what it has read of the line.
-    pub fn new(
-        line: usize,
-        batch: Rc<Defaults>,
-        flags: Vec<OsString>,
-        program: Program,
-    ) -> Result<Self> {
-        let unknown = Fingerprint::of(&[]);
-        let mut task = Self {
-            line,
-            number: line,
-            key: unknown,
-            surroundings: unknown,
-            tag: None,
-            command: OsString::new(),
-            program: Rc::new(program),
-            order: Order::Any,
-            is_chore: false,
-            needs_claim: true,
-            stage: 0,
-            batch,
-            flags,
-            whole: false,
-            class: Class(unknown),
-            retries_left: 0,
-            retried: 0,
-            last_failure: None,
-            restarts: 0,
-            failed_on: Vec::new(),
-            takes_any_device: false,
-        };
-        task.class = Class::of(&task.flags()?, &[])?;
-        Ok(task)
-    }
-
     /// Returns the task's tag, or else a name made from its line number.
     pub fn name(&self) -> String {
         self.tag.as_ref().map_or_else(|| format!("line-{}", self.line), ToString::to_string)
@@ -125,17 +95,9 @@ impl Task {
         )
     }
 
-    pub fn earlier_runs(&self) -> usize {
-        self.retried as usize + self.restarts as usize
-    }
-
     pub fn flags(&self) -> Result<JobFlags> {
-        let mut args = if self.flags.is_empty() {
-            self.batch.args.job.clone()
-        } else {
-            self.batch.with(&self.flags)?.merged.job
-        };
-        if self.whole {
+        let mut args = self.defaults.flags_of_job(&self.own_flags)?;
+        if self.tries.needs_whole {
             // A device that is smaller than the share would be no help. A percentage rules out no
             // idle device, so a size in MiB goes before it.
             args.select.min_free = match (args.select.min_free, args.select.mem.take()) {
@@ -152,24 +114,23 @@ impl Task {
     /// share.
     pub fn next_try(&self, devices: &[Uuid], needs_whole: bool) -> Result<Self> {
         let mut next = self.clone();
-        next.retries_left -= 1;
-        next.retried += 1;
-        next.whole |= needs_whole;
-        next.takes_any_device = false;
+        next.tries.runs += 1;
+        next.tries.retries_left -= 1;
+        next.tries.needs_whole |= needs_whole;
+        next.tries.takes_any_device = false;
         // A share that was too small is not the device's fault.
         if !needs_whole {
-            next.failed_on.retain(|device| !devices.contains(device));
-            next.failed_on.splice(..0, devices.iter().cloned());
+            next.tries.failed_on.retain(|device| !devices.contains(device));
+            next.tries.failed_on.splice(..0, devices.iter().cloned());
         }
-        next.class = Class::of(&next.flags()?, &next.failed_on)?;
+        next.class = Class::of(&next.flags()?, &next.tries.failed_on)?;
         Ok(next)
     }
 
-    pub fn restarted(self) -> Self {
-        Self { restarts: self.restarts + 1, last_failure: None, ..self }
-    }
-
-    pub fn on_any_device(self) -> Self {
-        Self { takes_any_device: true, ..self }
+    pub fn restarted(mut self) -> Self {
+        self.tries.runs += 1;
+        self.tries.restarts += 1;
+        self.tries.last_failure = None;
+        self
     }
 }

@@ -104,7 +104,7 @@ impl Wrapper<'_> {
             shell: false,
             quiet: false,
             requeue: written.preemptible,
-            restarts: self.task.restarts,
+            restarts: self.task.tries.restarts,
             tag: self.settings.names.tag(self.task.tag.as_ref(), self.task.line),
             ..written
         };

@@ -100,7 +100,7 @@ impl Backlog {
     pub fn next_due(&mut self, children: &[Child], tally: &mut Tally) -> Option<Task> {
         loop {
             let task = self.pending.remove(self.first_due(children)?)?;
-            if task.earlier_runs() > 0 || !self.skip(&task, tally) {
+            if task.tries.runs > 0 || !self.skip(&task, tally) {
                 return Some(task);
             }
         }
@@ -121,7 +121,7 @@ impl Backlog {
             stage = stage.min(task.stage);
             match task.order {
                 Order::Foreground => foreground = foreground.min(task.line),
-                Order::Background if !has_started && task.earlier_runs() == 0 => {
+                Order::Background if !has_started && task.tries.runs == 0 => {
                     unstarted = unstarted.min(task.line)
                 }
                 _ => {}
@@ -147,8 +147,8 @@ impl Backlog {
     /// A line whose next try never came has failed. It is not one of those that did not run.
     pub fn give_up_retries(&mut self, tally: &mut Tally) {
         self.pending.retain(|task| {
-            let Some(failure) = task.last_failure.as_deref() else { return true };
-            tally.record(task, task.earlier_runs(), LineState::Failed, failure.status);
+            let Some(failure) = task.tries.last_failure.as_deref() else { return true };
+            tally.record(task, task.tries.runs, LineState::Failed, failure.status);
             tally.failures.push(failure.clone());
             false
         });

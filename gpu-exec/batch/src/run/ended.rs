@@ -38,7 +38,7 @@ pub fn conclude(
     }
     let task = &child.task;
     let ending = child.report.ending;
-    let runs = task.earlier_runs() + usize::from(child.has_started());
+    let runs = task.tries.runs + usize::from(child.has_started());
     // The status of a job that never started means nothing: with `-E 0` it is 0.
     if let Some(run) = &child.run
         && status == 0
@@ -91,7 +91,7 @@ pub fn conclude(
         log: child.output.log().map(|log| log.stderr_path.clone()),
         last_lines: tails[1].last_lines(),
     };
-    let may_retry = failed_by_itself && phase == Phase::Launching && task.retries_left > 0;
+    let may_retry = failed_by_itself && phase == Phase::Launching && task.tries.retries_left > 0;
     if may_retry && let Ok(mut next) = task.next_try(&run.devices, is_cramped) {
         if !is_quiet {
             let how = how_it_is_retried(run, is_cramped, steering);
@@ -101,7 +101,7 @@ pub fn conclude(
             ));
         }
         tally.record(task, runs, LineState::Pending, Some(status));
-        next.last_failure = Some(failure.into());
+        next.tries.last_failure = Some(failure.into());
         return Some(next);
     }
     tally.fail(task, runs, failure);
@@ -115,13 +115,14 @@ pub fn count_cancelled(task: &Task, runs: usize, phase: Phase, tally: &mut Tally
     }
 }
 
-fn conclude_unstarted(child: Child, backlog: &mut Backlog, tally: &mut Tally) -> Option<Task> {
+fn conclude_unstarted(mut child: Child, backlog: &mut Backlog, tally: &mut Tally) -> Option<Task> {
     if child.report.found_no_room {
         backlog.disk.as_mut()?.note_full();
         return Some(child.task);
     }
     if child.avoid.is_choosy() {
-        return Some(child.task.on_any_device());
+        child.task.tries.takes_any_device = true;
+        return Some(child.task);
     }
     let failure = Failure {
         job: child.task.title(),
@@ -130,7 +131,7 @@ fn conclude_unstarted(child: Child, backlog: &mut Backlog, tally: &mut Tally) ->
         log: None,
         last_lines: child.inbox.warnings,
     };
-    tally.fail(&child.task, child.task.earlier_runs(), failure);
+    tally.fail(&child.task, child.task.tries.runs, failure);
     None
 }
 

@@ -233,7 +233,7 @@ impl Runner {
                 }
                 Err(error) => {
                     let failure = Failure::to_start(task.title(), &error);
-                    self.tally.fail(&task, task.earlier_runs(), failure);
+                    self.tally.fail(&task, task.tries.runs, failure);
                     self.end_script_at(&task);
                     if !self.check_failures() {
                         return;
@@ -327,7 +327,7 @@ impl Runner {
             self.tally.output.warn("the batch was cancelled");
         }
         for task in &gone.tasks {
-            count_cancelled(task, task.earlier_runs(), self.phase, &mut self.tally);
+            count_cancelled(task, task.tries.runs, self.phase, &mut self.tally);
         }
         let pending = gone.tasks.len() - gone.inherited;
         CancelledLines { whole, pending, running: gone.inherited + gone.told }
