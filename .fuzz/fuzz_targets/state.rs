@@ -1,6 +1,7 @@
 //! Claims, bookings and tickets, one a line, as any user could write them, through the schedule.
 #![no_main]
 
+use gpu_core::reason;
 use gpu_core::sys::Uid;
 use gpu_core::model::*;
 use gpu_core::policy::*;
@@ -27,7 +28,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             host.tickets.push(Ticket { place: place.unwrap(), body: body, fresh: true });
         }
     }
-    let names = |user: Uid| user.to_string();
     for device in &host.gpus.devices {
         status(&host, device, Size::Mib(Mib(1024)));
         covering(&host, device, Uid(1000), &[]);
@@ -47,11 +47,11 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let mut kept: Vec<&Uuid> = Vec::new();
     for row in schedule.rows() {
         let request = &row.ticket.body.request;
-        following(&host, request, names);
+        reason::following(&host, request);
         explain(&host, request);
         if let Some(shortfall) = schedule.shortfall(row) {
             assert!(!matches!(row.action, Action::Start(_)));
-            shortfall.describe(&host, request, names);
+            reason::of_shortfall(&shortfall, &host, request);
         }
         // Nobody starts on a device that is claimed whole, or granted whole to an earlier row.
         // Only a job that will end or yield borrows one that is kept.

@@ -14,6 +14,7 @@ pub mod ledger;
 pub mod model;
 pub mod policy;
 pub mod probe;
+pub mod reason;
 pub mod scheduler;
 pub mod site;
 pub mod sys;

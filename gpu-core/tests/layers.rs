@@ -10,6 +10,7 @@ const LAYERS: &[&[&str]] = &[
     &["sys"],
     &["config"],
     &["policy"],
+    &["reason"],
     &["vendor"],
     &["probe"],
     &["ledger"],

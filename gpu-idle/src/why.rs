@@ -4,9 +4,9 @@ use anyhow::Result;
 use gpu_core::cli;
 use gpu_core::model::{Device, Host};
 use gpu_core::policy::{State, refusal, resolve, status};
+use gpu_core::reason;
 use gpu_core::site::Site;
 use gpu_core::sys::text::printable;
-use gpu_core::sys::user;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::wait::{Available, Outcome, WaitSpec};
 
@@ -31,15 +31,15 @@ pub fn explain(
             verdicts.iter().find(|(judged, _)| *judged == index),
             refusal(&ask.selection, &host, index),
         ) {
-            (Some((_, None)), _) => {
+            (Some((_, Ok(_))), _) => {
                 match device.and_then(|device| host.gpus.caution(&device.uuid)) {
                     Some(caution) => format!("free, but chosen last: {caution}"),
                     None => "free".into(),
                 }
             }
-            (Some((_, Some(obstacle))), _) => {
+            (Some((_, Err(obstacle))), _) => {
                 let room = device.and_then(|device| room_for_a_share(&host, device, ask));
-                obstacle.describe(&host, user::name) + &room.unwrap_or_default()
+                reason::of_obstacle(obstacle, &host) + &room.unwrap_or_default()
             }
             (None, Some(refusal)) => refusal,
             (None, None) => "not considered".into(),

@@ -7,6 +7,7 @@ use crate::state::DeviceState;
 use anyhow::Result;
 use gpu_core::model::{Device, Fraction, Host};
 use gpu_core::policy::{State, schedule, status};
+use gpu_core::reason;
 use gpu_core::site::Site;
 use gpu_core::sys::clock::show_time;
 use gpu_core::sys::text::join;
@@ -58,9 +59,9 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
         let reason = match state {
             DeviceState::Reserved(user) => Some(format!("kept for {}", user::name(user))),
             DeviceState::Plain(_) if table.is_at_a_glance() => {
-                status.reason.map(|why| why.describe_briefly(host, user::name))
+                status.reason.map(|why| reason::of_obstacle_briefly(&why, host))
             }
-            DeviceState::Plain(_) => status.reason.map(|why| why.describe(host, user::name)),
+            DeviceState::Plain(_) => status.reason.map(|why| reason::of_obstacle(&why, host)),
         };
         let reason = reason.or_else(|| next_booking(host, device));
         let cells = [

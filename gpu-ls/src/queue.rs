@@ -5,7 +5,8 @@ use crate::estimates::Estimates;
 use crate::now::{count, mib};
 use anyhow::Result;
 use gpu_core::model::{Host, Size, between};
-use gpu_core::policy::{Action, Row, Schedule, following, schedule};
+use gpu_core::policy::{Action, Row, Schedule, schedule};
+use gpu_core::reason;
 use gpu_core::site::Site;
 use gpu_core::sys::{host_name, user};
 use gpu_core::table::Shown::{Always, Wide};
@@ -101,10 +102,12 @@ fn reason(row: &Row, schedule: &Schedule, host: &Host, is_brief: bool) -> String
     match row.action {
         Action::Start(_) => "starting".into(),
         _ if row.like_ahead > 0 && is_brief => "behind a like request".into(),
-        _ if row.like_ahead > 0 => following(host, request, user::name),
-        _ if is_brief => {
-            schedule.shortfall(row).unwrap_or_default().describe_briefly(host, request, user::name)
-        }
-        _ => schedule.shortfall(row).unwrap_or_default().describe(host, request, user::name),
+        _ if row.like_ahead > 0 => reason::following(host, request),
+        _ if is_brief => reason::of_shortfall_briefly(
+            &schedule.shortfall(row).unwrap_or_default(),
+            host,
+            request,
+        ),
+        _ => reason::of_shortfall(&schedule.shortfall(row).unwrap_or_default(), host, request),
     }
 }

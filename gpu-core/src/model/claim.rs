@@ -4,7 +4,7 @@ use super::device::Device;
 use super::ids::{ClaimId, Fingerprint, Index, Note, Tag, Uuid};
 use super::prior::PriorUse;
 use super::process::{ProcessId, Uid};
-use super::text::join;
+use super::text::{join, name_gpus};
 use super::timing::{ClaimTiming, after};
 use super::units::{Fraction, Mib};
 use jiff::Timestamp;
@@ -257,6 +257,11 @@ impl Claim {
 
     pub fn indices(&self) -> String {
         join(self.devices.iter().map(|slot| slot.index), ",")
+    }
+
+    /// Gives `GPU 0` or `GPUs 0,1`.
+    pub fn name_gpus(&self) -> String {
+        name_gpus(&self.devices.iter().map(|slot| slot.index).collect::<Vec<_>>())
     }
 
     /// The ancestors of a request that divides this claim.

@@ -68,24 +68,26 @@ impl Host {
         claim.ancestors.iter().rev().find_map(|id| self.claim(id))
     }
 
-    /// Those of a claim's ancestors that are live.
-    pub(crate) fn enclosing<'a>(
+    /// The claim's live ancestors, and then the claim itself.
+    pub(crate) fn with_ancestors<'a>(
+        &'a self,
+        claim: &'a Claim,
+    ) -> impl Iterator<Item = &'a Claim> {
+        claim.ancestors.iter().filter_map(|id| self.claim(id)).chain([claim])
+    }
+
+    /// The jobs among these ancestors. A job's limit ends its whole process tree, and so any job
+    /// inside it, but no lease.
+    pub(crate) fn jobs_among<'a>(
         &'a self,
         ancestors: &'a [ClaimId],
     ) -> impl Iterator<Item = &'a Claim> {
-        ancestors.iter().filter_map(|id| self.claim(id))
+        ancestors.iter().filter_map(|id| self.claim(id)).filter(|it| it.origin == Origin::Exec)
     }
 
-    /// Whether one of the ancestors is a job. Its limit ends any job inside it, but no lease.
-    pub(crate) fn is_inside_a_job(&self, ancestors: &[ClaimId]) -> bool {
-        self.enclosing(ancestors).any(|parent| parent.origin == Origin::Exec)
-    }
-
-    /// The jobs with which a claim ends at the latest. A limit ends a whole process tree, and so any
-    /// job inside it, but no lease.
+    /// The jobs with which a claim ends at the latest.
     pub(crate) fn jobs_around<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = &'a Claim> {
-        let is_a_job = |claim: &Claim| claim.origin == Origin::Exec;
-        self.enclosing(&claim.ancestors).filter(move |parent| is_a_job(parent) && is_a_job(claim))
+        self.jobs_among(&claim.ancestors).filter(|_| claim.origin == Origin::Exec)
     }
 
     pub(crate) fn is_claimed_whole(&self, device: &Device) -> bool {

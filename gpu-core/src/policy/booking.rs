@@ -5,9 +5,8 @@
 //! begun, it counts as a claim on each of its devices only from the moment that no other claim is
 //! left there, and a booking and a job never hold a device at once.
 
-use super::nesting::Scope;
-use super::reason::gpus;
-use crate::model::{Claim, Device, Grace, Host, Inventory, Request, Slot, Uid, Uuid, after};
+use crate::model::text::count_gpus;
+use crate::model::{Claim, Device, Host, Inventory, Request, Slot, Uid, Uuid, after};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -21,57 +20,29 @@ pub(crate) fn sort_out(
 ) -> (Vec<Claim>, Vec<Claim>) {
     let (bookings, mut claims): (Vec<Claim>, Vec<Claim>) =
         claims.into_iter().partition(Claim::is_booking);
-    let has_begun = |booking: &&Claim| booking.started <= now && !booking.tentative;
-    for booking in bookings.iter().filter(has_begun) {
-        let is_in_the_way = |other: &&Claim| {
+    for booking in bookings.iter().filter(|it| it.started <= now && !it.tentative) {
+        let mut so_far = booking.clone();
+        for other in &claims {
             // A claim that was published after the booking began will find it, and withdraw.
-            !other.ancestors.contains(&booking.id)
-                && (!other.tentative || other.started < booking.started)
-        };
-        let is_free = |slot: &&Slot| {
-            claims.iter().filter(is_in_the_way).all(|other| !occupies(other, &slot.uuid, gpus))
-        };
-        let devices: Vec<Slot> = booking.devices.iter().filter(is_free).cloned().collect();
-        if !devices.is_empty() {
-            claims.push(Claim { devices, ..booking.clone() });
+            let will_withdraw = other.tentative && other.started >= booking.started;
+            if !will_withdraw && !other.ancestors.contains(&booking.id) {
+                so_far.devices.retain(|slot| !occupies(other, &slot.uuid, gpus));
+            }
+        }
+        if !so_far.devices.is_empty() {
+            claims.push(so_far);
         }
     }
     (claims, bookings)
 }
 
-fn is_on(booking: &Claim, device: &Device, gpus: &Inventory) -> bool {
+pub(super) fn is_on(booking: &Claim, device: &Device, gpus: &Inventory) -> bool {
     booking.slot(device).is_some() || occupies(booking, &device.uuid, gpus)
 }
 
 /// Whether the claim has the device, or another that has the same memory.
 fn occupies(claim: &Claim, uuid: &Uuid, gpus: &Inventory) -> bool {
     claim.devices.iter().any(|slot| gpus.have_same_memory(&slot.uuid, uuid))
-}
-
-/// The booking that keeps a request from starting on the device now, if any.
-///
-/// A nested claim stands alone once its parent has ended. So it is kept off by the bookings that
-/// begin after that, unless it is sure to end with its parent.
-pub(super) fn in_the_way<'a>(
-    scope: &Scope<'a>,
-    device: &Device,
-    request: &Request,
-) -> Option<&'a Claim> {
-    let (host, timing) = (scope.host, &request.terms.timing);
-    let parent_ends = match scope.parent {
-        None => Timestamp::MIN,
-        Some(_) if host.is_inside_a_job(&request.ancestors) && timing.grace != Grace::Lease => {
-            return None;
-        }
-        Some(parent) => parent.expected_end(host.now)?,
-    };
-    let gone_by = if timing.preemptible { Some(host.now) } else { timing.gone_by(host.now) };
-    let is_reached = |booking: &&Claim| {
-        booking.started <= host.now || gone_by.is_none_or(|gone| gone > booking.started)
-    };
-    let here = host.bookings.iter().filter(|booking| is_on(booking, device, &host.gpus));
-    let later = here.filter(|booking| booking.started >= parent_ends);
-    later.filter(is_reached).min_by_key(|booking| booking.started)
 }
 
 /// The other bookings that share a device and some of `span` with `claim`.
@@ -91,9 +62,7 @@ pub(crate) fn clashing<'a>(
 }
 
 fn during(host: &Host, span: Range<Timestamp>) -> impl Iterator<Item = &Claim> {
-    let overlaps =
-        move |other: &&Claim| other.started < span.end && other.live_until() > span.start;
-    host.bookings.iter().filter(overlaps)
+    host.bookings.iter().filter(move |it| it.started < span.end && it.live_until() > span.start)
 }
 
 /// The claims on a device that may still be there at `time`, and would not yield.
@@ -105,14 +74,18 @@ pub(crate) fn outlasting<'a>(
     host.claims.iter().filter(move |claim| {
         occupies(claim, device, &host.gpus)
             && !gives_way(host, claim)
-            && claim.expected_end(host.now).is_none_or(|end| end > time)
+            && may_outlast(host, claim, time)
     })
+}
+
+fn may_outlast(host: &Host, claim: &Claim, time: Timestamp) -> bool {
+    claim.expected_end(host.now).is_none_or(|end| end > time)
 }
 
 fn gives_way(host: &Host, claim: &Claim) -> bool {
     claim.is_booking()
         || host.jobs_around(claim).next().is_some()
-        || host.enclosing(&claim.ancestors).chain([claim]).any(|it| it.timing.preemptible)
+        || host.with_ancestors(claim).any(|it| it.timing.preemptible)
 }
 
 /// The devices to book for `span`, or why there are not enough.
@@ -121,34 +94,33 @@ pub(crate) fn choose(
     request: &Request,
     span: Range<Timestamp>,
 ) -> Result<Vec<Slot>, String> {
-    let devices = request.candidates.iter().filter_map(|uuid| host.gpus.device(uuid));
-    // A process can use only one partition of a GPU.
-    let devices = devices.filter(|device| request.max == 1 || device.index.mig.is_none());
-    let hold_on = |device| host.hold_on(device).filter(|_| !request.terms.passes_holds);
-    let (on_hold, devices): (Vec<_>, Vec<_>) = devices.partition(|it| hold_on(it).is_some());
-    if devices.len() < request.min
-        && let Some(device) = on_hold.first()
-        && let Some(hold) = hold_on(device)
-    {
-        return Err(format!("GPU {} is on hold: {}", device.index, hold.reason));
+    let mut devices = Vec::new();
+    let mut first_hold = None;
+    for device in request.candidates.iter().filter_map(|uuid| host.gpus.device(uuid)) {
+        match host.hold_on(device).filter(|_| !request.terms.passes_holds) {
+            // A process can use only one partition of a GPU.
+            _ if request.max != 1 && device.index.mig.is_some() => {}
+            Some(hold) => _ = first_hold.get_or_insert((device.index, &hold.reason)),
+            None => devices.push(device),
+        }
     }
-    let is_unbooked = |device: &&Device| {
-        during(host, span.clone()).all(|other| !is_on(other, device, &host.gpus))
-    };
-    let mut unbooked: Vec<&Device> = devices.into_iter().filter(is_unbooked).collect();
-    if unbooked.len() < request.min {
-        let (wanted, free) = (gpus(request.min), unbooked.len());
+    if let Some((index, reason)) = first_hold.filter(|_| devices.len() < request.min) {
+        return Err(format!("GPU {index} is on hold: {reason}"));
+    }
+    devices.retain(|device| during(host, span.clone()).all(|it| !is_on(it, device, &host.gpus)));
+    if devices.len() < request.min {
+        let (wanted, free) = (count_gpus(request.min), devices.len());
         return Err(format!("asked for {wanted}, but other bookings leave {free} for that time"));
     }
     // Those that will be free in time come first, and of the others those that will be soonest.
-    unbooked.sort_by_cached_key(|device| {
+    devices.sort_by_cached_key(|device| {
         let late = outlasting(host, &device.uuid, span.start);
         let free_at = late.map(|claim| claim.expected_end(host.now).unwrap_or(Timestamp::MAX));
         let is_doubtful =
             host.hold_on(device).is_some() || host.gpus.caution(&device.uuid).is_some();
         (free_at.max(), is_doubtful, device.workers().next().is_some() && !host.is_claimed(device))
     });
-    let mut slots: Vec<Slot> = unbooked.into_iter().map(|device| Slot::on(device, None)).collect();
+    let mut slots: Vec<Slot> = devices.into_iter().map(|device| Slot::on(device, None)).collect();
     slots.truncate(request.max);
     let terms = &request.terms;
     while let Some(why) = over_the_cap(host, terms.users_cap(), terms.owner, &slots, span.clone()) {
@@ -171,8 +143,9 @@ pub(crate) fn over_the_cap(
 ) -> Option<String> {
     let most = cap?;
     let peak = peak_holding(host, owner, slots, span);
-    (peak > most)
-        .then(|| format!("you would have {} then, but max_gpus_per_user is {most}", gpus(peak)))
+    (peak > most).then(|| {
+        format!("you would have {} then, but max_gpus_per_user is {most}", count_gpus(peak))
+    })
 }
 
 /// The most devices that the owner would have at once during `span`, if they had these too.
@@ -182,17 +155,16 @@ pub(super) fn peak_holding(
     slots: &[Slot],
     span: Range<Timestamp>,
 ) -> usize {
-    let is_own = |claim: &&Claim| claim.owner == owner && !claim.timing.preemptible;
-    let own: Vec<&Claim> = host.claims.iter().chain(&host.bookings).filter(is_own).collect();
-    let had_at = |time: Timestamp| {
-        let lasts = |claim: &&&Claim| {
-            claim.started <= time && claim.expected_end(host.now).is_none_or(|end| end > time)
-        };
-        let held = own.iter().filter(lasts).flat_map(|claim| &claim.devices);
-        held.chain(slots).map(|slot| &slot.uuid).collect::<BTreeSet<_>>().len()
-    };
+    let mut own: Vec<&Claim> = host.claims.iter().chain(&host.bookings).collect();
+    own.retain(|claim| claim.owner == owner && !claim.timing.preemptible);
     let starts = own.iter().map(|claim| claim.started).filter(|start| span.contains(start));
-    starts.chain([span.start]).map(had_at).max().unwrap_or_default()
+    let mut peak = 0;
+    for time in starts.chain([span.start]) {
+        let lasting = own.iter().filter(|it| it.started <= time && may_outlast(host, it, time));
+        let held = lasting.flat_map(|claim| &claim.devices).chain(slots);
+        peak = peak.max(held.map(|slot| &slot.uuid).collect::<BTreeSet<_>>().len());
+    }
+    peak
 }
 
 /// The booking to which a pre-emptible claim must give way, now that it has begun.

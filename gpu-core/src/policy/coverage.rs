@@ -25,7 +25,7 @@ pub fn covering<'a>(
 
 /// Whether memory is in use although no process shows, as from inside a container.
 pub(crate) fn has_unseen_use(device: &Device) -> bool {
-    device.workers().next().is_none() && memory::in_use(device, &[]) > UNSEEN_USE
+    device.workers().next().is_none() && memory::in_use(device, None) > UNSEEN_USE
 }
 
 /// Whether anything that could be the claim's job is on its devices. `None` if one cannot be read.

@@ -1,9 +1,9 @@
 //! Whether one device can take one request.
 
-use super::nesting::{Allocation, Scope};
-use super::reason::Obstacle;
+use super::obstacle::Obstacle;
+use super::scope::{Allocation, Scope};
 use super::untraced::Untraced;
-use super::{booking, memory};
+use super::{memory, stay};
 use crate::model::{
     Claim, Device, ExistingUse, Extent, Fraction, GpuProcess, Hold, Mib, Size, Slot, Terms,
     TicketBody, Uid,
@@ -15,13 +15,6 @@ pub(super) struct Fit {
     pub extent: Extent,
     /// The device with the lowest rank is chosen, and the topology decides among equals.
     pub rank: Preference,
-}
-
-impl Fit {
-    pub fn lent(mut self, is_loan: bool) -> Self {
-        self.rank.is_loan = is_loan;
-        self
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,8 +32,9 @@ pub(super) struct Preference {
 }
 
 pub(super) fn fit(scope: &Scope, device: &Device, body: &TicketBody) -> Result<Fit, Obstacle> {
-    let found = fit_beside(scope, &scope.host.gpus.pooled(device), &scope.on(device), body)?;
-    Ok(found.lent(check_access(scope, device, body)?))
+    let mut found = fit_beside(scope, &scope.host.gpus.pooled(device), &scope.on(device), body)?;
+    found.rank.is_loan = check_access(scope, device, body)?;
+    Ok(found)
 }
 
 /// Whether the queue lets the request have the device, and if so whether only as a loan.
@@ -61,30 +55,44 @@ pub(super) fn check_access(
     Ok(kept.is_some())
 }
 
+/// How the request would fit once the jobs of `leaving` have left the device.
+pub(super) fn fit_without(
+    scope: &Scope,
+    device: &Device,
+    leaving: &[&Allocation],
+    body: &TicketBody,
+) -> Option<Fit> {
+    let mut staying = scope.on(device);
+    staying.retain(|other| !leaving.iter().any(|gone| std::ptr::eq(*gone, *other)));
+    let device = &*scope.host.gpus.pooled(device);
+    let was_just_released = leaving.is_empty()
+        && staying.is_empty()
+        && body.report.recently_claimed.contains(&device.uuid);
+    // Whatever is on a device that was claimed whole is that job's, even in a container.
+    let all_goes = was_just_released || leaving.iter().any(|other| other.extent == Extent::Whole);
+    let device = if all_goes || !leaving.is_empty() {
+        &memory::vacated(device, |user| all_goes || leaving.iter().any(|other| other.owner == user))
+    } else {
+        device
+    };
+    fit_beside(scope, device, &staying, body).ok()
+}
+
 /// Judges the device as if `allocations` were all that is claimed on it.
-pub(super) fn fit_beside(
+fn fit_beside(
     scope: &Scope,
     device: &Device,
     allocations: &[&Allocation],
     body: &TicketBody,
 ) -> Result<Fit, Obstacle> {
-    let candidate = Candidate::new(scope, device, allocations, body);
-    // The first check that fails gives the reason that the user sees.
-    candidate.check_holds()?;
-    candidate.check_claims()?;
-    candidate.check_bookings()?;
-    let available = candidate.available();
-    let size = candidate.size(available)?;
-    candidate.check_stack_limit(available)?;
-    candidate.check_processes()?;
-    candidate.check_settled()?;
-    candidate.check_min_free(available)?;
-    candidate.check_utilization()?;
-    Ok(Fit {
-        slot: Slot::on(device, size),
-        extent: candidate.extent(),
-        rank: candidate.preference(available),
-    })
+    let terms = &body.request.terms;
+    let parent_share = scope.parent.filter(|parent| parent.extent != Extent::Whole);
+    let budget = parent_share.and_then(|parent| parent.slot(device)?.mem_mib);
+    let allotted = terms.existing_use == ExistingUse::Ignore;
+    let divisible = device.memory.is_some() && (allotted || !device.exclusive);
+    let sharing = divisible && (terms.mem.is_some() || terms.stack.is_some());
+    Candidate { scope, device, allocations, body, terms, parent_share, budget, allotted, sharing }
+        .judge()
 }
 
 /// One device, as one request sees it.
@@ -104,50 +112,49 @@ struct Candidate<'a> {
     sharing: bool,
 }
 
-impl<'a> Candidate<'a> {
-    fn new(
-        scope: &'a Scope<'a>,
-        device: &'a Device,
-        allocations: &'a [&'a Allocation],
-        body: &'a TicketBody,
-    ) -> Self {
-        let terms = &body.request.terms;
-        let parent_share = scope.parent.filter(|parent| parent.extent != Extent::Whole);
-        let budget = parent_share.and_then(|parent| parent.slot(device)?.mem_mib);
-        let allotted = terms.existing_use == ExistingUse::Ignore;
-        let divisible = device.memory.is_some() && (allotted || !device.exclusive);
-        let sharing = divisible && (terms.mem.is_some() || terms.stack.is_some());
-        Self { scope, device, allocations, body, terms, parent_share, budget, allotted, sharing }
-    }
-
-    /// A hold stops new claims, but does not stop a claim from being divided.
-    fn check_holds(&self) -> Result<(), Obstacle> {
-        let holds =
-            if self.body.is_trial { &self.scope.host.holds } else { &self.body.report.holds };
-        if self.scope.parent.is_none()
-            && !self.terms.passes_holds
-            && let Some(hold) = Hold::on(self.device, holds)
+impl Candidate<'_> {
+    /// The first obstacle that is found is the reason that the user sees.
+    fn judge(&self) -> Result<Fit, Obstacle> {
+        let Self { scope, device, body, terms, .. } = *self;
+        let holds = if body.is_trial { &scope.host.holds } else { &body.report.holds };
+        // A hold stops new claims, but does not stop a claim from being divided.
+        if scope.parent.is_none()
+            && !terms.passes_holds
+            && let Some(hold) = Hold::on(device, holds)
         {
             return Err(Obstacle::Hold(hold.reason.clone()));
         }
-        Ok(())
-    }
-
-    fn check_claims(&self) -> Result<(), Obstacle> {
-        if self.allocations.iter().all(|other| self.can_share_with(other)) {
-            Ok(())
-        } else {
-            Err(self.claimed())
+        if !self.allocations.iter().all(|other| self.can_share_with(other)) {
+            return Err(self.claimed());
         }
-    }
-
-    fn check_bookings(&self) -> Result<(), Obstacle> {
         if !self.allotted
-            && let Some(booking) = booking::in_the_way(self.scope, self.device, &self.body.request)
+            && let Some(booking) =
+                stay::booking_in_the_way(scope.host, scope.parent, device, &body.request)
         {
             return Err(Obstacle::Booked { owner: booking.owner, from: booking.started });
         }
-        Ok(())
+        let available = self.available();
+        let size = self.size(available)?;
+        self.check_processes()?;
+        if body.report.unsettled.contains(&device.uuid) {
+            return Err(Obstacle::Unsettled);
+        }
+        if let Some(least) = terms.min_free
+            && let Some((available, capacity)) = available.zip(device.capacity())
+            && available < least.on(self.budget.unwrap_or(capacity))
+        {
+            return Err(self.lacking(available));
+        }
+        if let Some((load, most)) = device.utilization.zip(terms.max_util)
+            && load > most
+        {
+            return Err(Obstacle::Utilization(load));
+        }
+        Ok(Fit {
+            slot: Slot::on(device, size),
+            extent: self.extent(),
+            rank: self.preference(available),
+        })
     }
 
     fn can_share_with(&self, other: &Allocation) -> bool {
@@ -175,87 +182,48 @@ impl<'a> Candidate<'a> {
 
     /// The memory to set aside. A request that names no size gets all of an enclosing share.
     fn size(&self, available: Option<Mib>) -> Result<Option<Mib>, Obstacle> {
-        if self.sharing
-            && let Some(wanted) = self.terms.mem
-            && let Some(available) = available
-            && let Some(capacity) = self.budget.or(self.device.capacity())
-        {
-            // An allotted share is recorded even if there is no room for it.
-            let room = if self.allotted { capacity } else { available };
-            return share(wanted, capacity, room).map(Some).ok_or_else(|| self.lacking(available));
-        }
-        Ok(self.budget)
-    }
-
-    /// A stack may join a device that is in use only while it is less full than `--stack` says.
-    fn check_stack_limit(&self, available: Option<Mib>) -> Result<(), Obstacle> {
-        if self.sharing
+        let capacity = self.budget.or(self.device.capacity());
+        let Some((available, capacity)) = available.zip(capacity).filter(|_| self.sharing) else {
+            return Ok(self.budget);
+        };
+        // A stack may join a device that is in use only while it is less full than `--stack` says.
+        if let Some(limit) = self.terms.stack
             && self.budget.is_none()
-            && let Some(limit) = self.terms.stack
-            && let Some(available) = available
-            && let Some(capacity) = self.device.capacity()
             && !self.is_unused()
             && Fraction::ratio(capacity - available, capacity) >= limit
         {
             return Err(self.lacking(available));
         }
-        Ok(())
+        let Some(wanted) = self.terms.mem else { return Ok(self.budget) };
+        // An allotted share is recorded even if there is no room for it.
+        let room = if self.allotted { capacity } else { available };
+        share(wanted, capacity, room).map(Some).ok_or_else(|| self.lacking(available))
     }
 
     fn check_processes(&self) -> Result<(), Obstacle> {
         // A nested request queues only against its siblings. Its parent's use must not block it.
-        if self.scope.parent.is_some() {
+        if self.scope.parent.is_some() || self.allotted {
             return Ok(());
         }
-        let (device, terms, named) = (self.device, self.terms, self.body.request.ordered);
+        let Self { device, terms, .. } = *self;
         let untraced = Untraced::on(device, self.allocations);
         let rest = if self.joins_own_use() { untraced.without_that_of(terms.owner) } else { None };
         let is_empty = rest.is_none() && device.workers().next().is_none();
-        if !self.allotted
-            && let Some(server) = device.sole_server()
+        if let Some(server) = device.sole_server()
             && server.owner() != Some(terms.owner)
         {
             return Err(Obstacle::Process(server.clone()));
         }
-        let welcome: &[Uid] = match terms.existing_use {
-            ExistingUse::Ignore => return Ok(()),
-            ExistingUse::Adopt if !named && is_empty => {
+        if terms.existing_use == ExistingUse::Adopt {
+            if is_empty && !self.body.request.ordered {
                 return Err(Obstacle::NothingToAdopt);
             }
-            ExistingUse::Adopt => &[terms.owner],
-            ExistingUse::Avoid if !self.sharing => &[],
-            ExistingUse::Avoid if terms.stack.is_some() => &[terms.owner],
-            ExistingUse::Avoid => return Ok(()),
-        };
+        } else if self.sharing && terms.stack.is_none() {
+            return Ok(());
+        }
+        let is_own_welcome = self.sharing || terms.existing_use == ExistingUse::Adopt;
+        let welcome = is_own_welcome.then_some(terms.owner);
         use_by_others(rest.as_ref().unwrap_or(device), welcome, terms.max_used).map_or(Ok(()), Err)
-    }
-
-    fn check_settled(&self) -> Result<(), Obstacle> {
-        if self.body.report.unsettled.contains(&self.device.uuid) {
-            return Err(Obstacle::Unsettled);
-        }
-        Ok(())
-    }
-
-    fn check_min_free(&self, available: Option<Mib>) -> Result<(), Obstacle> {
-        if let Some(least) = self.terms.min_free
-            && let Some(available) = available
-            && let Some(capacity) = self.device.capacity()
-            && available < least.on(self.budget.unwrap_or(capacity))
-        {
-            return Err(self.lacking(available));
-        }
-        Ok(())
-    }
-
-    fn check_utilization(&self) -> Result<(), Obstacle> {
-        if let Some(most) = self.terms.max_util
-            && let Some(load) = self.device.utilization
-            && load > most
-        {
-            return Err(Obstacle::Utilization(load));
-        }
-        Ok(())
     }
 
     fn extent(&self) -> Extent {
@@ -271,19 +239,17 @@ impl<'a> Candidate<'a> {
     }
 
     fn preference(&self, available: Option<Mib>) -> Preference {
-        let (request, uuid, unused) = (&self.body.request, &self.device.uuid, self.is_unused());
-        let position = if request.ordered {
-            request.candidates.iter().position(|candidate| candidate == uuid)
-        } else {
-            None
-        };
+        let unused = self.is_unused();
+        let listed =
+            if self.body.request.ordered { &self.body.request.candidates[..] } else { &[] };
+        let position = listed.iter().position(|uuid| *uuid == self.device.uuid);
         let mut room = if self.sharing { available.unwrap_or_default() } else { Mib(0) };
         // Idle devices differ by a few MiB, which must not outweigh the topology.
         if unused {
             room = Mib(room.0.next_multiple_of(1024));
         }
         Preference {
-            cautioned: self.scope.host.gpus.caution(uuid).is_some(),
+            cautioned: self.scope.host.gpus.caution(&self.device.uuid).is_some(),
             is_loan: false,
             fresh_device: unused && self.joins_own_use(),
             position: position.unwrap_or_default(),
@@ -323,12 +289,13 @@ fn share(wanted: Size, capacity: Mib, available: Mib) -> Option<Mib> {
     (size <= available + slack).then_some(size.min(available))
 }
 
-/// What makes the device busy, if the users in `welcome` are not counted.
-pub(super) fn use_by_others(device: &Device, welcome: &[Uid], max_used: Size) -> Option<Obstacle> {
-    let mut others = device
-        .workers()
-        .filter(|process| process.owner().is_none_or(|owner| !welcome.contains(&owner)));
-    if let Some(process) = others.next() {
+/// What makes the device busy, if the use of the `welcome` user is not counted.
+pub(super) fn use_by_others(
+    device: &Device,
+    welcome: Option<Uid>,
+    max_used: Size,
+) -> Option<Obstacle> {
+    if let Some(process) = device.workers().find(|it| welcome.is_none() || it.owner() != welcome) {
         return Some(Obstacle::Process(process.clone()));
     }
     // Where the driver gives no figure per process, the memory may well be the welcome user's.
@@ -339,7 +306,7 @@ pub(super) fn use_by_others(device: &Device, welcome: &[Uid], max_used: Size) ->
     }
     // A service that has loaded a model is worth naming.
     let holds_most = |process: &&GpuProcess| {
-        process.owner().is_some_and(|owner| !welcome.contains(&owner))
+        process.owner().is_some_and(|owner| welcome != Some(owner))
             && process.memory.is_some_and(|size| size.0 > used.0 / 2)
     };
     let culprit = device.processes.iter().filter(holds_most).max_by_key(|process| process.memory);

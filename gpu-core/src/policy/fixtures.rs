@@ -65,3 +65,15 @@ pub fn ticket(host: &Host, request: Request) -> Ticket {
     let id = TicketId { arrival: host.now, owner: request.terms.owner, class, nonce: 0 };
     Ticket { id, ..Ticket::trial(request) }
 }
+
+/// What the request would be granted if it arrived now.
+#[cfg(test)]
+pub fn trial(host: &Host, request: &Request) -> Option<Grant> {
+    use super::schedule::{Action, schedule_with};
+
+    let own = Ticket::trial(request.clone());
+    match &schedule_with(host, &own).row(own.id)?.action {
+        Action::Start(grant) => Some(grant.clone()),
+        _ => None,
+    }
+}

@@ -1,6 +1,8 @@
 //! When each request will start and each device will be free, if every limit is used in full and
 //! nobody new goes ahead. It runs the one schedule forward, from each expected end to the next.
 
+use super::order::forget_needless_turns;
+use super::placement::Grant;
 use super::schedule::{Action, schedule};
 use super::state::{State, status};
 use super::{booking, memory};
@@ -72,13 +74,8 @@ fn end_of(claim: &Claim, host: &Host) -> Option<Timestamp> {
 impl Future {
     /// Does what the rows say, and tells whether that may have changed them.
     fn act(&mut self) -> bool {
-        let (host, mut actions) = (&self.host, Vec::new());
+        let host = &self.host;
         let schedule = schedule(host);
-        for row in
-            schedule.rows().iter().filter(|row| !matches!(row.action, Action::Wait | Action::Out))
-        {
-            actions.push((row.ticket.clone(), row.action.clone()));
-        }
         for device in &host.gpus.devices {
             if !self.forecast.free.contains_key(&device.uuid)
                 && status(host, device, self.max_used).state == State::Idle
@@ -87,49 +84,49 @@ impl Future {
                 self.forecast.free.insert(device.uuid.clone(), host.now);
             }
         }
-        // Waiters start one at a time, and each start is a younger claim to all who are left.
-        let (starts, rest): (Vec<_>, Vec<_>) =
-            actions.into_iter().partition(|(_, action)| matches!(action, Action::Start(_)));
-        let has_started = !starts.is_empty();
-        let (now, collect_for) = (host.now, host.planning.collect_for);
-        let lets_go = |(ticket, action): &(Ticket, Action)| {
-            let is_due =
-                ticket.body().report.lets_go_at(collect_for).is_some_and(|time| time <= now);
-            is_due && matches!(action, Action::Keep(_))
-        };
-        let has_let_go = rest.iter().any(lets_go);
-        for (ticket, action) in rest.into_iter().chain(starts.into_iter().take(1)) {
-            self.apply(&ticket, action);
+        let acting =
+            schedule.rows().iter().filter(|it| !matches!(it.action, Action::Wait | Action::Out));
+        let actions: Vec<_> = acting.map(|row| (row.ticket.id, row.action.clone())).collect();
+        let now = host.now;
+        let collect_for = host.planning.collect_for;
+        let mut first_start = None;
+        let mut has_let_go = false;
+        for (id, action) in actions {
+            let Some(position) = self.host.tickets.iter().position(|it| it.id == id) else {
+                continue;
+            };
+            let report = &mut self.host.tickets[position].body.report;
+            match action {
+                // Waiters start one at a time, and each start is a younger claim to all who are left.
+                Action::Start(grant) => _ = first_start.get_or_insert((position, grant)),
+                Action::Yield(asked) => {
+                    report.note_asked(&asked.claims, now);
+                    for victim in &asked.claims {
+                        let since = self.host.tickets[position].body.report.asked_at(victim);
+                        self.make_yield(victim, since.unwrap_or(now));
+                    }
+                }
+                Action::Keep(keep) => {
+                    has_let_go |= report.lets_go_at(collect_for).is_some_and(|time| time <= now);
+                    report.note_kept(keep.keeping, now, collect_for);
+                }
+                Action::Wait | Action::Out => {}
+            }
         }
-        has_started || has_let_go
+        let Some((position, grant)) = first_start else { return has_let_go };
+        let ticket = self.host.tickets.remove(position);
+        self.start(&ticket, grant);
+        true
     }
 
-    fn apply(&mut self, ticket: &Ticket, action: Action) {
-        let (now, planning, id) = (self.host.now, self.host.planning, ticket.id());
-        let Some(position) = self.host.tickets.iter().position(|other| other.id() == id) else {
-            return;
-        };
-        let report = &mut self.host.tickets[position].body.report;
-        match action {
-            Action::Start(grant) => {
-                let claim_id = ClaimId::from_random((self.forecast.starts.len() as u64) << 12);
-                let claim = grant.into_claim(claim_id, ticket.request(), now);
-                self.forecast.starts.insert(id, now);
-                self.host.turns.extend(Turn::after_serving(ticket, now));
-                self.host.tickets.remove(position);
-                let end = claim.expected_end(now);
-                self.claims.push((claim, end));
-            }
-            Action::Yield(asked) => {
-                report.note_asked(&asked.claims, now);
-                for victim in &asked.claims {
-                    let since = self.host.tickets[position].body().report.asked_at(victim);
-                    self.make_yield(victim, since.unwrap_or(now));
-                }
-            }
-            Action::Keep(keep) => report.note_kept(keep.keeping, now, planning.collect_for),
-            Action::Wait | Action::Out => {}
-        }
+    fn start(&mut self, ticket: &Ticket, grant: Grant) {
+        let now = self.host.now;
+        let id = ClaimId::from_random((self.forecast.starts.len() as u64) << 12);
+        let claim = grant.into_claim(id, ticket.request(), now);
+        let end = claim.expected_end(now);
+        self.claims.push((claim, end));
+        self.forecast.starts.insert(ticket.id, now);
+        self.host.turns.extend(Turn::after_serving(ticket, now));
     }
 
     fn make_yield(&mut self, victim: &ClaimId, asked: Timestamp) {
@@ -159,29 +156,24 @@ impl Future {
 
     fn move_to(&mut self, time: Timestamp) {
         self.host.now = time.checked_add(TICK).unwrap_or(time);
-        let has_ended =
-            |(_, end): &mut (Claim, Option<Timestamp>)| end.is_some_and(|end| end <= time);
-        for (ended, _) in self.claims.extract_if(.., has_ended) {
-            for device in
-                self.host.gpus.devices.iter_mut().filter(|device| ended.slot(device).is_some())
-            {
-                *device = memory::vacated(device, |user| {
-                    ended.extent == Extent::Whole || user == ended.owner
-                });
+        for (ended, _) in self.claims.extract_if(.., |(_, end)| end.is_some_and(|end| end <= time))
+        {
+            let is_leaving = |user| ended.extent == Extent::Whole || user == ended.owner;
+            for device in self.host.gpus.devices.iter_mut().filter(|it| ended.slot(it).is_some()) {
+                *device = memory::vacated(device, is_leaving);
             }
         }
         let claims = self.claims.iter().map(|(claim, _)| claim.clone()).collect();
         (self.host.claims, self.host.bookings) =
             booking::sort_out(claims, &self.host.gpus, self.host.now);
-        let displaced = self.host.claims.iter().filter(|claim| claim.timing.preemptible);
-        let displaced: Vec<_> = displaced
-            .filter_map(|claim| {
-                Some((claim.id.clone(), booking::displacing(&self.host, claim)?.started))
-            })
-            .collect();
+        let mut displaced = Vec::new();
+        for claim in self.host.claims.iter().filter(|claim| claim.timing.preemptible) {
+            let booking = booking::displacing(&self.host, claim);
+            displaced.extend(booking.map(|booking| (claim.id.clone(), booking.started)));
+        }
         for (victim, since) in displaced {
             self.make_yield(&victim, since);
         }
-        self.host.forget_needless_turns();
+        forget_needless_turns(&mut self.host);
     }
 }

@@ -6,39 +6,12 @@
 //! limit of at most `backfill`, each of which can delay bob by no more than that. A pre-emptible
 //! job may always borrow it.
 
-use super::fit::{Fit, fit_beside};
-use super::nesting::{Allocation, Scope};
-use super::{memory, placement, preempt};
-use crate::model::{Device, Extent, Host, Keeping, TicketBody, Timing, Uuid, after};
+use super::fit::{Fit, fit_without};
+use super::scope::{Allocation, Scope};
+use super::stay::Lending;
+use super::{placement, preempt};
+use crate::model::{Device, Extent, Keeping, TicketBody, Uuid};
 use jiff::Timestamp;
-
-/// To whom the devices that are kept for a ticket may be lent.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Lending {
-    /// The ticket can start then.
-    Until(Timestamp),
-    /// A claim in its way has no end.
-    Briefly,
-    /// It is about to start.
-    Never,
-}
-
-impl Lending {
-    pub(super) fn admits(self, timing: &Timing, host: &Host) -> bool {
-        let soon = after(host.now, host.planning.backfill);
-        match self {
-            Self::Never => false,
-            _ if timing.preemptible => true,
-            Self::Until(start) => timing.gone_by(host.now).is_some_and(|gone| gone <= start),
-            Self::Briefly => {
-                // A short limit with a long grace would hold the device as long as a long limit.
-                let latest = after(soon, host.planning.max_grace);
-                timing.end(host.now).is_some_and(|end| end <= soon)
-                    && timing.gone_by(host.now).is_some_and(|gone| gone <= latest)
-            }
-        }
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Keep {
@@ -47,92 +20,63 @@ pub struct Keep {
     pub(crate) keeping: Keeping,
 }
 
-/// A device that would fit, and the claims that must end first.
-struct Drained<'a> {
+/// A device that would fit once some claims have ended.
+struct Drained {
     fit: Fit,
-    blockers: Vec<&'a Allocation>,
-}
-
-impl Drained<'_> {
     /// When the last of them ends. `MIN` if there is none, and `MAX` if one has no end.
-    fn free_at(&self) -> Timestamp {
-        let ends = self.blockers.iter().map(|blocker| blocker.end.unwrap_or(Timestamp::MAX));
-        ends.max().unwrap_or(Timestamp::MIN)
-    }
-
+    free_at: Timestamp,
+    /// When the newest of them began.
+    newest: Option<Timestamp>,
     /// Whether keeping it costs anything: it does not while a claim that is no loan has all of it.
-    fn idles(&self) -> bool {
-        self.blockers
-            .iter()
-            .all(|blocker| blocker.extent != Extent::Whole || blocker.timing.is_loan)
-    }
+    idles: bool,
 }
 
 /// `None` unless enough devices are free, or blocked only by claims younger than `turn`.
 pub(super) fn devices_to_keep(scope: &Scope, body: &TicketBody, turn: Timestamp) -> Option<Keep> {
     let request = &body.request;
-    let is_open = |device: &&Device| {
-        scope.kept(device).is_none() && !body.report.declined.contains(&device.uuid)
-    };
-    let open = scope.candidates(request).filter(is_open);
     let mut drained: Vec<Drained> =
-        open.filter_map(|device| once_drained(scope, device, body, turn)).collect();
+        scope.candidates(request).filter_map(|it| once_drained(scope, it, body, turn)).collect();
     placement::retain_allowed(scope, request, &mut drained, |device| &device.fit);
     if drained.len() < request.min {
         return None;
     }
     // Those that will be free first, and then those whose newest claim is oldest. A loan ends before
     // the last of the chosen ones is free, so it never makes this choice a later one.
-    drained.sort_by_cached_key(|device| {
-        let newest = device.blockers.iter().map(|blocker| blocker.started).max();
-        (device.free_at(), newest, device.fit.slot.index)
-    });
+    drained.sort_by_key(|device| (device.free_at, device.newest, device.fit.slot.index));
     drained.truncate(request.min);
-    let lending = match drained.last().map_or(Timestamp::MIN, Drained::free_at) {
-        _ if request.terms.timing.preemptible => Lending::Never,
-        start if start == Timestamp::MIN => Lending::Never,
-        start if start == Timestamp::MAX => Lending::Briefly,
-        start => Lending::Until(start),
+    let start = drained.last().map_or(Timestamp::MIN, |device| device.free_at);
+    let lending = if request.terms.timing.preemptible || start == Timestamp::MIN {
+        Lending::Never
+    } else if start == Timestamp::MAX {
+        Lending::Briefly
+    } else {
+        Lending::Until(start)
     };
-    let is_behind_endless = drained.last().is_some_and(|last| last.free_at() == Timestamp::MAX);
-    let idles_without_end = is_behind_endless && drained.iter().any(Drained::idles);
+    let idles_without_end = start == Timestamp::MAX && drained.iter().any(|device| device.idles);
     let devices = drained.into_iter().map(|device| device.fit.slot.uuid).collect();
     Some(Keep { devices, lending, keeping: Keeping { turn, idles_without_end } })
 }
 
 /// How the request would fit once the claims younger than `turn` have ended, and those that it can
 /// ask to yield have done so.
-fn once_drained<'a>(
-    scope: &'a Scope,
+fn once_drained(
+    scope: &Scope,
     device: &Device,
     body: &TicketBody,
     turn: Timestamp,
-) -> Option<Drained<'a>> {
-    let yields = |allocation: &Allocation| preempt::can_be_asked(scope, allocation, body);
-    let (leaving, staying): (Vec<&Allocation>, Vec<&Allocation>) =
-        scope.on(device).into_iter().partition(|other| other.started > turn || yields(other));
-    let fit = fit_without(scope, device, &leaving, &staying, body)?;
-    Some(Drained { fit, blockers: leaving.into_iter().filter(|other| !yields(other)).collect() })
-}
-
-/// How the request would fit beside `staying`, once the jobs of `leaving` have left the device.
-pub(super) fn fit_without(
-    scope: &Scope,
-    device: &Device,
-    leaving: &[&Allocation],
-    staying: &[&Allocation],
-    body: &TicketBody,
-) -> Option<Fit> {
-    let device = &*scope.host.gpus.pooled(device);
-    let was_just_released = leaving.is_empty()
-        && staying.is_empty()
-        && body.report.recently_claimed.contains(&device.uuid);
-    // Whatever is on a device that was claimed whole is that job's, even in a container.
-    let all_goes = was_just_released || leaving.iter().any(|other| other.extent == Extent::Whole);
-    let device = if all_goes || !leaving.is_empty() {
-        &memory::vacated(device, |user| all_goes || leaving.iter().any(|other| other.owner == user))
-    } else {
-        device
-    };
-    fit_beside(scope, device, staying, body).ok()
+) -> Option<Drained> {
+    if scope.kept(device).is_some() || body.report.declined.contains(&device.uuid) {
+        return None;
+    }
+    let mut leaving: Vec<&Allocation> = scope.on(device);
+    leaving.retain(|other| other.started > turn || preempt::can_be_asked(scope, other, body));
+    let fit = fit_without(scope, device, &leaving, body)?;
+    leaving.retain(|other| !preempt::can_be_asked(scope, other, body));
+    let ends = leaving.iter().map(|other| other.end.unwrap_or(Timestamp::MAX));
+    Some(Drained {
+        fit,
+        free_at: ends.max().unwrap_or(Timestamp::MIN),
+        newest: leaving.iter().map(|other| other.started).max(),
+        idles: leaving.iter().all(|other| other.extent != Extent::Whole || other.timing.is_loan),
+    })
 }

@@ -1,6 +1,6 @@
 //! Share arithmetic for one device.
 
-use super::nesting::Allocation;
+use super::scope::Allocation;
 use super::untraced::Untraced;
 use crate::model::{Device, GpuProcess, Mib, Role, Uid};
 use std::collections::BTreeMap;
@@ -46,11 +46,10 @@ pub(super) fn available(device: &Device, allocations: &[&Allocation]) -> Option<
     Some(if filled { Mib(0) } else { device.capacity()? - taken })
 }
 
-/// The memory in use, apart from the desktop's, a sharing server's and that of the users in `except`.
-pub(super) fn in_use(device: &Device, except: &[Uid]) -> Mib {
+/// The memory in use, apart from the desktop's, a sharing server's and that of the user in `except`.
+pub(super) fn in_use(device: &Device, except: Option<Uid>) -> Mib {
     let (excused, others): (Vec<_>, Vec<_>) = device.processes.iter().partition(|process| {
-        process.role == Role::MpsServer
-            || process.owner().is_some_and(|owner| except.contains(&owner))
+        process.role == Role::MpsServer || (except.is_some() && process.owner() == except)
     });
     let desktop = memory_of(others.into_iter().filter(|process| process.role == Role::Display));
     let excused = memory_of(excused.into_iter()) + desktop.min(DESKTOP);

@@ -1,4 +1,8 @@
 //! Pure rules: a `Host` in, a decision out. Every tool judges by these.
+//!
+//! `resolve` turns flags into a request. `schedule` then takes the tickets in `order`, each in its
+//! `scope`: `fit` judges one device, `placement` chooses among those that fit, and a ticket that
+//! cannot start may `preempt` or `keep`. `forecast`, `advice` and `renewal` ask the schedule.
 #![forbid(unsafe_code)]
 
 pub(crate) mod advice;
@@ -11,31 +15,28 @@ pub(crate) mod forecast;
 pub(crate) mod keep;
 pub mod limits;
 mod memory;
-pub(crate) mod nesting;
+pub(crate) mod obstacle;
 pub(crate) mod order;
 pub(crate) mod placement;
 pub(crate) mod preempt;
-pub(crate) mod reason;
-pub(crate) mod renewal;
+mod renewal;
 pub(crate) mod resolve;
 pub(crate) mod schedule;
+pub(crate) mod scope;
 #[cfg(any(test, feature = "simulation"))]
 pub(crate) mod simulation;
-mod size;
 pub(crate) mod state;
+mod stay;
 #[cfg(test)]
 mod tests;
-pub(crate) mod trial;
 mod untraced;
 pub(crate) mod verify;
 
 pub use coverage::{covering, in_use};
 pub use forecast::{Forecast, forecast};
-pub use reason::following;
 pub use renewal::{Conflict, renewal_conflict};
 pub use resolve::{check_named_parent, refusal, resolve};
-pub use schedule::{Action, Row, Schedule, schedule};
+pub use schedule::{Action, Row, Schedule, explain, schedule};
 #[cfg(any(test, feature = "simulation"))]
 pub use simulation::week;
 pub use state::{State, status};
-pub use trial::{Decision, decide, explain, in_order};

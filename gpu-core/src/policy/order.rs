@@ -1,9 +1,9 @@
 //! Who goes first among the tickets of one scope.
 
-use super::nesting::Scope;
-use crate::model::{Host, Ticket, TicketId, Turn, Uid, between};
+use super::scope::Scope;
+use crate::model::{Fraction, Host, Request, Ticket, TicketId, Turn, Uid, between};
 use jiff::Timestamp;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 /// A turn this old goes first, however much its owner holds.
@@ -33,16 +33,14 @@ pub(super) fn turn(turns: &[Turn], ticket: &Ticket) -> Timestamp {
     [served, let_go].into_iter().flatten().fold(id.arrival, Timestamp::max)
 }
 
-impl Host {
-    /// Drops the turns that no ticket goes by, whether it waits already or is yet to arrive.
-    pub(crate) fn forget_needless_turns(&mut self) {
-        let waiting = self.tickets.iter().map(|ticket| (ticket.id().owner, ticket.id().arrival));
-        let coming = self.turns.iter().map(|turn| (turn.served.owner, Timestamp::MAX));
-        let last =
-            waiting.chain(coming).filter_map(|(owner, time)| last_turn(&self.turns, owner, time));
-        let needed: BTreeSet<_> = last.map(|turn| turn.served).collect();
-        self.turns.retain(|turn| needed.contains(&turn.served));
-    }
+/// Drops the turns that no ticket goes by, whether it waits already or is yet to arrive.
+pub(crate) fn forget_needless_turns(host: &mut Host) {
+    let waiting = host.tickets.iter().map(|ticket| (ticket.id().owner, ticket.id().arrival));
+    let coming = host.turns.iter().map(|turn| (turn.served.owner, Timestamp::MAX));
+    let last =
+        waiting.chain(coming).filter_map(|(owner, time)| last_turn(&host.turns, owner, time));
+    let needed: BTreeSet<_> = last.map(|turn| turn.served).collect();
+    host.turns.retain(|turn| needed.contains(&turn.served));
 }
 
 pub(crate) fn last_turn(turns: &[Turn], owner: Uid, arrival: Timestamp) -> Option<&Turn> {
@@ -62,25 +60,38 @@ pub(super) fn ranked<'a>(
     turns: &[Turn],
     mut tickets: Vec<&'a Ticket>,
 ) -> Vec<(Rank, &'a Ticket)> {
-    let (firm, lent) = (scope.whole_gpus_by_user(false), scope.whole_gpus_by_user(true));
-    let mut like_requests = HashMap::new();
-    tickets.sort_by_key(|ticket| ticket.id());
-    let rank = |ticket: &'a Ticket| {
-        let id = ticket.id();
-        let like: &mut usize = like_requests.entry((id.owner, id.class)).or_default();
-        let (like_ahead, turn) = (*like, turn(turns, ticket));
-        *like += usize::from(contends(ticket));
-        let is_overdue = between(turn, scope.host.now) > OVERDUE;
+    let holdings = holdings(scope);
+    let mut like_requests = HashMap::<_, usize>::new();
+    let mut ranked = Vec::with_capacity(tickets.len());
+    tickets.sort_by_key(|ticket| ticket.id);
+    for ticket in tickets {
+        let id = ticket.id;
+        let turn = turn(turns, ticket);
         let is_preemptible = ticket.request().terms.timing.preemptible;
-        let gpus_by_user = if is_preemptible { &lent } else { &firm };
-        let gpus_of_owner =
-            (!is_overdue).then(|| gpus_by_user.get(&id.owner).copied().unwrap_or(0));
-        (Rank { is_preemptible, like_ahead, gpus_of_owner, turn, id }, ticket)
-    };
-    let mut ranked: Vec<_> = tickets.into_iter().map(rank).collect();
+        let held = holdings.get(&(id.owner, is_preemptible)).copied().unwrap_or(0);
+        let is_overdue = between(turn, scope.host.now) > OVERDUE;
+        let gpus_of_owner = (!is_overdue).then_some(held / u64::from(Fraction::WHOLE.0));
+        let like = like_requests.entry((id.owner, id.class)).or_default();
+        ranked.push((Rank { is_preemptible, like_ahead: *like, gpus_of_owner, turn, id }, ticket));
+        *like += usize::from(contends(ticket));
+    }
     ranked.sort_by_key(|(rank, _)| *rank);
     put_first(&mut ranked);
     ranked
+}
+
+/// The millionths of a GPU that each user has in claims that are pre-emptible, and in the others.
+fn holdings(scope: &Scope) -> BTreeMap<(Uid, bool), u64> {
+    let mut parts = BTreeMap::<_, u64>::new();
+    for it in &scope.allocations {
+        let holder = (it.owner, it.timing.preemptible);
+        *parts.entry((holder, &it.slot.uuid)).or_default() += u64::from(it.slot.fraction().0);
+    }
+    let mut sums = BTreeMap::new();
+    for ((holder, _), part) in parts {
+        *sums.entry(holder).or_default() += part.min(Fraction::WHOLE.0.into());
+    }
+    sums
 }
 
 /// Gives a ticket that is to go `--first` its owner's best rank, and moves their others back by
@@ -100,4 +111,15 @@ fn put_first(ranked: &mut [(Rank, &Ticket)]) {
             place.1 = ticket;
         }
     }
+}
+
+/// How much a request takes. A share is measured against the host's first device, so that all
+/// are measured alike.
+pub(super) fn millionths_of_a_gpu(host: &Host, request: &Request) -> u64 {
+    let capacity = host.gpus.devices.first().and_then(|device| device.capacity());
+    let each = match (request.terms.mem, capacity) {
+        (Some(size), Some(capacity)) => Fraction::ratio(size.on(capacity), capacity),
+        _ => Fraction::WHOLE,
+    };
+    u64::from(each.0).saturating_mul(request.min as u64)
 }

@@ -2,8 +2,8 @@
 
 use super::booking::peak_holding;
 use super::fit::{Fit, fit};
-use super::nesting::Scope;
-use super::reason::Shortfall;
+use super::obstacle::Shortfall;
+use super::scope::Scope;
 use crate::model::{
     Claim, ClaimId, Extent, Lifetime, Link, Links, Request, Slot, TicketBody, Uuid,
 };
@@ -31,13 +31,10 @@ impl Grant {
     }
 
     pub(super) fn of(fits: Vec<Fit>, had_choice: bool) -> Option<Self> {
-        let (extent, is_loan) = (fits.first()?.extent, fits.iter().any(|fit| fit.rank.is_loan));
-        Some(Self {
-            slots: fits.into_iter().map(|fit| fit.slot).collect(),
-            extent,
-            had_choice,
-            is_loan,
-        })
+        let extent = fits.first()?.extent;
+        let is_loan = fits.iter().any(|fit| fit.rank.is_loan);
+        let slots = fits.into_iter().map(|fit| fit.slot).collect();
+        Some(Self { slots, extent, had_choice, is_loan })
     }
 
     /// The claim, with all that the schedule goes by.
@@ -68,12 +65,8 @@ pub(super) fn choose(scope: &Scope, body: &TicketBody) -> Result<Grant, Shortfal
     let fits = within_caps(scope, request, fits);
     // Another user's ticket may ask for any number, even none.
     if fits.len() < request.min.max(1) {
-        let tightest = request
-            .terms
-            .binding_caps(scope.parent.is_some())
-            .min_by_key(|cap| cap.devices)
-            .copied();
-        let cap = if free >= request.min { tightest } else { None };
+        let caps = request.terms.binding_caps(scope.parent.is_some());
+        let cap = caps.min_by_key(|cap| cap.devices).copied().filter(|_| free >= request.min);
         return Err(Shortfall { free, obstacles, cap });
     }
     let (chosen, tied) = best(scope, fits, request.max.max(1));
@@ -153,7 +146,7 @@ pub(super) fn within_caps(scope: &Scope, request: &Request, mut fits: Vec<Fit>) 
 }
 
 /// The best `count` of `fits`, and whether only the topology told them from the rest.
-pub(super) fn best(scope: &Scope, mut fits: Vec<Fit>, count: usize) -> (Vec<Fit>, bool) {
+fn best(scope: &Scope, mut fits: Vec<Fit>, count: usize) -> (Vec<Fit>, bool) {
     fits.sort_by_key(|fit| (fit.rank, fit.slot.index));
     if count == 0 || fits.len() <= count || fits[count - 1].rank != fits[count].rank {
         fits.truncate(count);

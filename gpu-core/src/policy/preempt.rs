@@ -4,10 +4,9 @@
 //! from one user to another. A claim that is still there when its grace has passed has no wrapper
 //! to do that, and the waiter chooses anew without it.
 
-use super::fit::{Fit, check_access};
-use super::keep::fit_without;
-use super::nesting::{Allocation, Occupant, Scope};
+use super::fit::{Fit, check_access, fit_without};
 use super::placement::{self, Grant};
+use super::scope::{Allocation, Scope};
 use crate::model::{ClaimId, Device, Extent, TicketBody, after, between};
 use jiff::Timestamp;
 use std::cmp::Reverse;
@@ -40,16 +39,16 @@ struct Offer<'a> {
 
 /// Whether the allocation is pre-emptible, and this ticket's waiter could ask it and has not given up.
 pub(super) fn can_be_asked(scope: &Scope, allocation: &Allocation, body: &TicketBody) -> bool {
-    let Occupant::Claim(id) = &allocation.occupant else { return false };
-    let has_ignored_us = || {
-        let patience = grace(scope, allocation) + LEEWAY;
-        body.report.asked_at(id).is_some_and(|asked| scope.host.now > after(asked, patience))
-    };
-    allocation.timing.preemptible && body.can_ask_to_yield() && !has_ignored_us()
+    let Some(id) = allocation.claim() else { return false };
+    let patience = scope.host.planning.grace_to_yield(&allocation.timing) + LEEWAY;
+    allocation.timing.preemptible
+        && body.can_ask_to_yield()
+        && body.report.asked_at(id).is_none_or(|asked| scope.host.now <= after(asked, patience))
 }
 
-fn grace(scope: &Scope, allocation: &Allocation) -> Duration {
-    scope.host.planning.grace_to_yield(&allocation.timing)
+/// Whether this waiter or an earlier one has asked the claim to yield.
+fn is_asked(scope: &Scope, body: &TicketBody, claim: &ClaimId) -> bool {
+    body.report.asked_at(claim).is_some() || scope.yielding.contains(claim)
 }
 
 /// A slow victim may leave the job too little time for a device that is booked or kept, so that it
@@ -95,9 +94,15 @@ fn in_time(scope: &Scope, body: &TicketBody, may_go: MayGo) -> Option<Yield> {
 fn time_to_go(scope: &Scope, body: &TicketBody, claims: &[ClaimId]) -> Duration {
     let now = scope.host.now;
     let left = |allocation: &Allocation| {
-        let (_, id) = victim(allocation).filter(|(_, id)| claims.contains(id))?;
+        let id = allocation.claim().filter(|id| claims.contains(id))?;
         let asked = body.report.asked_at(id).unwrap_or(now);
-        Some(grace(scope, allocation).saturating_sub(between(asked, now)))
+        Some(
+            scope
+                .host
+                .planning
+                .grace_to_yield(&allocation.timing)
+                .saturating_sub(between(asked, now)),
+        )
     };
     scope.allocations.iter().filter_map(left).max().unwrap_or_default()
 }
@@ -114,18 +119,15 @@ fn fewest(scope: &Scope, body: &TicketBody, may_go: MayGo) -> Option<Yield> {
 
 fn choose(scope: &Scope, body: &TicketBody, may_go: MayGo) -> Option<Yield> {
     let request = &body.request;
-    let is_asked = |id: &ClaimId| body.report.asked_at(id).is_some() || scope.yielding.contains(id);
-    let mut offers: Vec<Offer> = scope
-        .candidates(request)
-        .filter_map(|device| offer(scope, device, body, may_go, &is_asked))
-        .collect();
+    let mut offers: Vec<Offer> =
+        scope.candidates(request).filter_map(|device| offer(scope, device, body, may_go)).collect();
     placement::retain_allowed(scope, request, &mut offers, |offer| &offer.fit);
     if offers.len() < request.min {
         return None;
     }
     // Those that have been asked already are going anyway, and so cost nothing.
     let cost = |victims: &BTreeSet<Victim<'_>>| {
-        (victims.iter().filter(|(_, id)| !is_asked(id)).count(), victims.len())
+        (victims.iter().filter(|(_, id)| !is_asked(scope, body, id)).count(), victims.len())
     };
     offers
         .sort_by_cached_key(|offer| (cost(&offer.victims), offer.victims.clone(), offer.fit.rank));
@@ -168,21 +170,13 @@ fn offer<'a>(
     device: &Device,
     body: &TicketBody,
     may_go: MayGo,
-    is_asked: &impl Fn(&ClaimId) -> bool,
 ) -> Option<Offer<'a>> {
     let is_loan = check_access(scope, device, body).ok()?;
-    let here = scope.on(device);
-    let fit_if_gone = |leaving: &[&Allocation]| {
-        let stays = |other: &&&Allocation| !leaving.iter().any(|gone| std::ptr::eq(*gone, **other));
-        let staying: Vec<&Allocation> = here.iter().filter(stays).copied().collect();
-        fit_without(scope, device, leaving, &staying, body)
-    };
-    let mut leaving = here.clone();
-    leaving.retain(|allocation| can_be_asked(scope, allocation, body));
-    leaving.retain(|allocation| victim(allocation).is_some_and(|(_, id)| may_go(id)));
+    let fit_if_gone = |leaving: &[&Allocation]| fit_without(scope, device, leaving, body);
+    let mut leaving = scope.on(device);
+    leaving.retain(|it| can_be_asked(scope, it, body) && it.claim().is_some_and(may_go));
     fit_if_gone(&leaving)?;
-    let was_asked =
-        |allocation: &Allocation| victim(allocation).is_some_and(|(_, id)| is_asked(id));
+    let was_asked = |it: &Allocation| it.claim().is_some_and(|id| is_asked(scope, body, id));
     leaving.sort_by_key(|allocation| (!was_asked(allocation), Reverse(allocation.started)));
     if fit_if_gone(&[]).is_some() {
         leaving.clear();
@@ -199,13 +193,8 @@ fn offer<'a>(
             }
         }
     }
-    let fit = fit_if_gone(&leaving)?.lent(is_loan);
-    Some(Offer { fit, victims: leaving.into_iter().filter_map(victim).collect() })
-}
-
-fn victim(allocation: &Allocation) -> Option<Victim<'_>> {
-    match &allocation.occupant {
-        Occupant::Claim(id) => Some((Reverse(allocation.started), id)),
-        Occupant::Ticket(_) => None,
-    }
+    let mut fit = fit_if_gone(&leaving)?;
+    fit.rank.is_loan = is_loan;
+    let victims = leaving.into_iter().filter_map(|it| Some((Reverse(it.started), it.claim()?)));
+    Some(Offer { fit, victims: victims.collect() })
 }

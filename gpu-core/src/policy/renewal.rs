@@ -27,7 +27,7 @@ pub fn renewal_conflict<'a>(
     if let Some(booking) = booking::clashing(host, claim, end..after(until, grace)).next() {
         return Some(Conflict::Booking(booking));
     }
-    let mut loans = host.enclosing(&claim.ancestors).chain([claim]).filter(|it| it.timing.is_loan);
+    let mut loans = host.with_ancestors(claim).filter(|it| it.timing.is_loan);
     loans.find_map(|loan| waiter_it_would_delay(host, loan, until)).map(Conflict::Loan)
 }
 

@@ -1,11 +1,12 @@
 //! From flags to the devices that they permit, or to why this host can never meet them.
 
-use super::nesting::live_parent;
-use super::reason::{self, grouped, in_seconds, name_gpus};
-use crate::model::text::join;
+use super::obstacle::grouped;
+use super::scope::live_parent;
+use super::stay::check_within_loan;
+use crate::model::text::{count_gpus, join, name_gpus};
 use crate::model::{
-    Claim, Count, Device, DeviceSpec, Grace, Host, Index, Inventory, List, Mib, Request, Selector,
-    Size, Timing, Uuid, Visible,
+    Claim, Count, Device, DeviceSpec, Host, Index, Inventory, List, Mib, Request, Selector, Size,
+    Uuid, Visible,
 };
 use anyhow::{Result, bail, ensure};
 
@@ -117,23 +118,6 @@ pub fn check_named_parent(selection: &DeviceSpec, host: &Host) -> Result<()> {
 /// What to call a partition of a GPU. Its UUID begins with its maker's word for one.
 fn name_of_part(uuid: Option<&Uuid>) -> String {
     uuid.and_then(Uuid::kind).map_or("partition".into(), |kind| format!("{kind} instance"))
-}
-
-/// A lease outlives the claim that it was taken in, which must not prolong a loan.
-fn check_within_loan(host: &Host, parent: &Claim, timing: &Timing) -> Result<()> {
-    let lineage = host.enclosing(&parent.ancestors).chain([parent]);
-    let loans = lineage.filter(|it| it.timing.is_loan && !it.timing.preemptible);
-    if timing.grace == Grace::Lease
-        && let Some(due) = loans.filter_map(|loan| loan.expected_end(host.now)).min()
-        && timing.gone_by(host.now).is_some_and(|gone| gone > due)
-    {
-        let left = in_seconds(host.now, due);
-        bail!(
-            "the devices of claim {} are only lent, for {left} more; ask for less time",
-            parent.id
-        );
-    }
-    Ok(())
 }
 
 /// Whether a hold on the whole host keeps the request out, whatever the devices are doing.
@@ -315,7 +299,7 @@ impl<'a> DeviceFilter<'a> {
                 if self.parent.is_some() { "the enclosing claim" } else { "the largest GPU here" };
             return format!("asked for {wanted}, but {place} has {room}; ask for less");
         }
-        let asked = format!("asked for {}", reason::gpus(min));
+        let asked = format!("asked for {}", count_gpus(min));
         if let Some(parent) = self.parent.filter(|parent| parent.devices.len() < min) {
             return format!("{asked}, but {}", self.inside(parent));
         }

@@ -22,16 +22,18 @@
 //!
 //! Requests that divide a claim queue only against each other, so each claim is scheduled apart.
 
+use super::fit::fit;
 use super::keep::{Keep, devices_to_keep};
-use super::nesting::{Allocation, Occupant, Scope, live_parent};
-use super::order::{Rank, contends, ranked, turn};
+use super::obstacle::{Obstacle, Occupant, Shortfall};
+use super::order::{Rank, contends, millionths_of_a_gpu, ranked, turn};
 use super::placement::{Grant, choose};
 use super::preempt::{Yield, claims_to_yield};
-use super::reason::{Obstacle, Shortfall};
-use super::{fit, size};
+use super::scope::{Allocation, Kept, Scope, live_parent};
 use crate::model::{
-    Claim, ExistingUse, Extent, Host, Index, Mib, Slot, Ticket, TicketId, Turn, Uuid,
+    Claim, Device, ExistingUse, Extent, Host, Index, Mib, Request, Slot, Ticket, TicketId, Turn,
+    Uuid,
 };
+use jiff::Timestamp;
 use std::collections::VecDeque;
 
 #[derive(Clone, Debug)]
@@ -76,6 +78,13 @@ pub(crate) fn schedule_with<'a>(host: &'a Host, own: &'a Ticket) -> Schedule<'a>
     of_tickets(host, others.chain([own]).collect())
 }
 
+/// What a request that arrived now could have on each candidate, or why it could not have that one.
+pub fn explain(host: &Host, request: &Request) -> Vec<(Index, Result<Slot, Obstacle>)> {
+    let own = Ticket::trial(request.clone());
+    let schedule = schedule_with(host, &own);
+    schedule.row(own.id).map(|row| schedule.fits(row)).unwrap_or_default()
+}
+
 fn of_tickets<'a>(host: &'a Host, tickets: Vec<&'a Ticket>) -> Schedule<'a> {
     let mut groups: Vec<(Option<&Claim>, Vec<&Ticket>)> = vec![(None, Vec::new())];
     for ticket in tickets {
@@ -87,34 +96,54 @@ fn of_tickets<'a>(host: &'a Host, tickets: Vec<&'a Ticket>) -> Schedule<'a> {
         }
     }
     let mut schedule = Schedule { rows: Vec::new(), scopes: Vec::new() };
-    for (number, (parent, tickets)) in groups.into_iter().enumerate() {
-        let mut pass = Pass {
-            scope: Scope::under(host, parent),
-            number,
-            turns: host.turns.clone(),
-            rows: &mut schedule.rows,
-        };
-        pass.deal_with_all(tickets);
+    for (number, (parent, mut tickets)) in groups.into_iter().enumerate() {
+        let scope = Scope::under(host, parent);
+        let summaries = summarise(&scope);
+        let mut pass =
+            Pass { scope, number, summaries, turns: host.turns.clone(), rows: Vec::new() };
+        while !tickets.is_empty() {
+            tickets = pass.deal_until_a_start(ranked(&pass.scope, &pass.turns, tickets));
+        }
+        schedule.rows.append(&mut pass.rows);
         schedule.scopes.push(pass.scope);
     }
     schedule
 }
 
-/// One scope's tickets being dealt with.
-struct Pass<'a, 'rows> {
-    scope: Scope<'a>,
-    number: usize,
-    turns: Vec<Turn>,
-    rows: &'rows mut Vec<Row<'a>>,
+/// Enough about one device to count those that a ticket could hope for. Counting first spares
+/// most tickets of a long queue a closer look.
+struct Summary {
+    is_kept: bool,
+    /// Some claim has the whole of it.
+    is_taken: bool,
+    /// When the oldest such claim began that is not pre-emptible.
+    taken_since: Option<Timestamp>,
 }
 
-impl<'a> Pass<'a, '_> {
-    fn deal_with_all(&mut self, mut tickets: Vec<&'a Ticket>) {
-        while !tickets.is_empty() {
-            tickets = self.deal_until_a_start(ranked(&self.scope, &self.turns, tickets));
+fn summarise(scope: &Scope) -> Vec<Summary> {
+    let summary = |device: &Device| {
+        let mut whole = scope.on(device);
+        whole.retain(|allocation| allocation.extent == Extent::Whole);
+        let firm = whole.iter().filter(|allocation| !allocation.timing.preemptible);
+        Summary {
+            is_kept: scope.kept(device).is_some(),
+            is_taken: !whole.is_empty(),
+            taken_since: firm.map(|allocation| allocation.started).min(),
         }
-    }
+    };
+    scope.host.gpus.devices.iter().filter(|device| scope.includes(device)).map(summary).collect()
+}
 
+/// One scope's tickets being dealt with.
+struct Pass<'a> {
+    scope: Scope<'a>,
+    number: usize,
+    summaries: Vec<Summary>,
+    turns: Vec<Turn>,
+    rows: Vec<Row<'a>>,
+}
+
+impl<'a> Pass<'a> {
     /// Returns the tickets that are left, whose ranks the start has changed.
     fn deal_until_a_start(&mut self, ranked: Vec<(Rank, &'a Ticket)>) -> Vec<&'a Ticket> {
         let mut passed: Vec<_> = ranked.iter().filter(|it| self.was_passed(it)).copied().collect();
@@ -125,7 +154,8 @@ impl<'a> Pass<'a, '_> {
                 rank.turn < next_rank.turn
                     && rank.is_preemptible <= next_rank.is_preemptible
                     && contends(next)
-                    && size::is_larger(self.scope.host, large.request(), next.request())
+                    && millionths_of_a_gpu(self.scope.host, large.request())
+                        > millionths_of_a_gpu(self.scope.host, next.request())
             };
             let (rank, ticket) = match passed.iter().position(goes_first) {
                 Some(position) => passed.remove(position),
@@ -157,31 +187,40 @@ impl<'a> Pass<'a, '_> {
             allocation.started > rank.turn && !yields
         };
         contends(ticket)
-            && rank.like_ahead == 0
-            && self.scope.open_devices(rank.turn) >= ticket.request().min
+            && self.might_keep(*rank, ticket)
             && (noted || self.scope.allocations.iter().any(is_younger))
+    }
+
+    /// Whether it is the first of its like, and enough devices are neither kept, nor taken whole by
+    /// a claim as old as its turn.
+    fn might_keep(&self, rank: Rank, ticket: &Ticket) -> bool {
+        let open = self
+            .summaries
+            .iter()
+            .filter(|it| !it.is_kept && it.taken_since.is_none_or(|since| since > rank.turn));
+        rank.like_ahead == 0 && open.count() >= ticket.request().min
     }
 
     fn action_of(&self, rank: Rank, ticket: &Ticket) -> Action {
         if !contends(ticket) {
             return Action::Out;
         }
-        // Counting the open devices first spares most tickets of a long queue a closer look.
         let (wanted, timing) = (ticket.request().min, ticket.request().terms.timing);
         let may_borrow = timing.preemptible || timing.end(self.scope.host.now).is_some();
-        if self.scope.free_devices(may_borrow) >= wanted
+        let open = self.summaries.iter().filter(|it| may_borrow || !it.is_kept);
+        if open.clone().filter(|it| !it.is_taken).count() >= wanted
             && let Ok(grant) = choose(&self.scope, ticket.body())
         {
             return Action::Start(grant);
         }
         if ticket.body().can_ask_to_yield()
-            && self.scope.free_devices_after_yielding(may_borrow) >= wanted.max(1)
+            && self.scope.allocations.iter().any(|allocation| allocation.timing.preemptible)
+            && open.filter(|it| it.taken_since.is_none()).count() >= wanted.max(1)
             && let Some(asked) = claims_to_yield(&self.scope, ticket.body())
         {
             return Action::Yield(asked);
         }
-        if rank.like_ahead == 0
-            && self.scope.open_devices(rank.turn) >= wanted
+        if self.might_keep(rank, ticket)
             && let Some(mut keep) = devices_to_keep(&self.scope, ticket.body(), rank.turn)
         {
             // A grant that is only planned gives a turn of "now", which is later at each look. The
@@ -202,8 +241,15 @@ impl<'a> Pass<'a, '_> {
                 self.allocate(ticket, grant);
                 self.scope.yielding.extend_from_slice(claims);
             }
-            Action::Keep(keep) => self.scope.keep(&keep.devices, ticket.id(), keep.lending),
+            Action::Keep(Keep { devices, lending, .. }) => {
+                for device in devices.iter().cloned() {
+                    self.scope.kept.push(Kept { device, ticket: ticket.id, lending: *lending });
+                }
+            }
             Action::Wait | Action::Out => {}
+        }
+        if (allocated, kept) != (self.scope.allocations.len(), self.scope.kept.len()) {
+            self.summaries = summarise(&self.scope);
         }
         let like_ahead = rank.like_ahead;
         self.rows.push(Row { ticket, action, like_ahead, scope: self.number, allocated, kept });
@@ -212,7 +258,7 @@ impl<'a> Pass<'a, '_> {
     fn allocate(&mut self, ticket: &Ticket, grant: &Grant) {
         let (id, terms, now) = (ticket.id(), &ticket.request().terms, self.scope.host.now);
         self.turns.extend(Turn::after_serving(ticket, now));
-        self.scope.allocate(grant.slots.iter().map(|slot| Allocation {
+        self.scope.allocations.extend(grant.slots.iter().map(|slot| Allocation {
             occupant: Occupant::Ticket(id),
             owner: id.owner,
             extent: grant.extent,
@@ -259,11 +305,14 @@ impl<'a> Schedule<'a> {
         let (scope, body) = (self.scope_before(row), row.ticket.body());
         let candidates = scope.candidates(&body.request);
         candidates
-            .map(|device| (device.index, fit::fit(&scope, device, body).map(|fit| fit.slot)))
+            .map(|device| (device.index, fit(&scope, device, body).map(|fit| fit.slot)))
             .collect()
     }
 
     fn scope_before(&self, row: &Row) -> Scope<'a> {
-        self.scopes[row.scope].as_it_was(row.allocated, row.kept)
+        let mut scope = self.scopes[row.scope].clone();
+        scope.allocations.truncate(row.allocated);
+        scope.kept.truncate(row.kept);
+        scope
     }
 }

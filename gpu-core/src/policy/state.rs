@@ -2,8 +2,8 @@
 
 use super::fit::use_by_others;
 use super::memory;
-use super::nesting::Scope;
-use super::reason::Obstacle;
+use super::obstacle::Obstacle;
+use super::scope::Scope;
 use super::untraced::Untraced;
 use crate::model::{Claim, Device, Extent, GpuProcess, Host, Mib, Size, Uid};
 
@@ -55,7 +55,7 @@ pub fn status(host: &Host, device: &Device, max_used: Size) -> Status {
         (if whole { State::Claimed } else { State::Shared }, hold.or(Some(claimed)))
     } else if hold.is_some() {
         (State::Maintenance, hold)
-    } else if let Some(usage) = use_by_others(device, &[], max_used) {
+    } else if let Some(usage) = use_by_others(device, None, max_used) {
         (State::Busy, Some(usage))
     } else if let Some(server) = device.sole_server() {
         (State::Busy, Some(Obstacle::Process(server.clone())))
@@ -76,7 +76,7 @@ pub fn status(host: &Host, device: &Device, max_used: Size) -> Status {
 pub(crate) fn has_unclaimed_use(host: &Host, device: &Device, max_used: Size) -> bool {
     let owners: Vec<Uid> = host.claims_on(device).map(|claim| claim.owner).collect();
     if owners.is_empty() {
-        return use_by_others(device, &[], max_used).is_some();
+        return use_by_others(device, None, max_used).is_some();
     }
     let is_stranger = |it: &&GpuProcess| it.owner().is_some_and(|user| !owners.contains(&user));
     device.workers().filter(is_stranger).any(|process| {

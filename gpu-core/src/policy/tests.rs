@@ -1,6 +1,5 @@
-use super::fixtures::{CAPACITY, claim, host, request, ticket};
+use super::fixtures::{CAPACITY, claim, host, request, ticket, trial};
 use super::schedule::{Action, schedule};
-use super::trial::{Decision, decide};
 use super::verify;
 use crate::model::{
     Cap, Claim, Extent, Fraction, GpuProcess, Host, Identity, Link, Links, Mib, Pid, ProcessId,
@@ -10,12 +9,12 @@ use jiff::SignedDuration;
 use proptest::prelude::*;
 
 fn granted(host: &Host, request: &Request) -> Option<Vec<u32>> {
-    let Decision::Grant(grant) = decide(host, request, None) else { return None };
+    let grant = trial(host, request)?;
     Some(grant.slots.iter().map(|slot| slot.index.gpu).collect())
 }
 
 fn take(host: &mut Host, request: &Request) -> Option<Claim> {
-    let Decision::Grant(grant) = decide(host, request, None) else { return None };
+    let grant = trial(host, request)?;
     host.claims.push(claim(host, request, grant));
     host.now += SignedDuration::from_secs(1);
     host.claims.last().cloned()

@@ -8,7 +8,7 @@
 //! Say that 10G are in use when alice gets a share of 30G, and that 35G are in use now, all of it
 //! untraced. 25G go against her share, so 40G are taken: her 30G, and the 10G from before.
 
-use super::nesting::Allocation;
+use super::scope::Allocation;
 use crate::model::{Device, GpuProcess, Mib, PriorUse, Uid};
 use std::cmp::Reverse;
 

@@ -1,7 +1,7 @@
 //! Whether a claim that has been published can stand beside the others.
 
 use super::fit::{Fit, fit};
-use super::nesting::{Occupant, Scope, live_parent};
+use super::scope::{Scope, live_parent};
 use super::{memory, placement};
 use crate::model::{Claim, ClaimId, Extent, Host, Request, Slot, Ticket};
 use jiff::Timestamp;
@@ -38,21 +38,17 @@ pub(crate) fn overlapping(host: &Host, claim: &Claim) -> Vec<ClaimId> {
     let scope = Scope::under(host, parent);
     let mut found = Vec::new();
     for slot in &claim.devices {
-        let here: Vec<_> = scope
-            .allocations
-            .iter()
-            .filter(|allocation| host.gpus.have_same_memory(&allocation.slot.uuid, &slot.uuid))
-            .collect();
-        let budget = parent.and_then(|parent| {
-            parent.devices.iter().find(|theirs| theirs.uuid == slot.uuid)?.mem_mib
-        });
+        let mut here: Vec<_> = scope.allocations.iter().collect();
+        here.retain(|other| host.gpus.have_same_memory(&other.slot.uuid, &slot.uuid));
+        let budget =
+            parent.and_then(|it| it.devices.iter().find(|it| it.uuid == slot.uuid)?.mem_mib);
         let is_overfull =
             budget.or(slot.capacity_mib).is_some_and(|room| memory::set_aside(&here) > room);
         for other in here {
             let extents = [claim.extent, other.extent];
             let excluded = extents.contains(&Extent::Whole)
                 || (extents.contains(&Extent::Stack) && other.owner != claim.owner);
-            if let Occupant::Claim(id) = &other.occupant
+            if let Some(id) = other.claim()
                 && (is_overfull || excluded)
                 && *id != claim.id
                 && !found.contains(id)

@@ -5,8 +5,9 @@ use super::waiter::Waiter;
 use crate::model::{Claim, Host, Origin, Ticket, show_duration};
 use crate::policy::advice::{own_claim_with_room, to_start_now};
 use crate::policy::forecast::forecast;
-use crate::policy::nesting::{Occupant, live_parent};
-use crate::policy::reason::{Obstacle, Shortfall};
+use crate::policy::scope::live_parent;
+
+use crate::policy::obstacle::{Obstacle, Occupant, Shortfall};
 use crate::policy::schedule::{Action, schedule};
 use crate::sys::clock::show_time;
 use crate::sys::user;

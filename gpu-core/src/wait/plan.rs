@@ -3,8 +3,8 @@
 use crate::ledger::Ledger;
 use crate::ledger::Wake;
 use crate::model::{Host, Slot, Ticket, TicketId};
+use crate::policy::obstacle::Shortfall;
 use crate::policy::preempt::Yield;
-use crate::policy::reason::Shortfall;
 use crate::policy::schedule::{Action, Row, Schedule, schedule_with};
 use std::collections::BTreeSet;
 

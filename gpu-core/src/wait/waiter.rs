@@ -15,13 +15,13 @@ use crate::ledger::waking::LeaderPipe;
 use crate::model::{
     BootTime, ClaimId, Extent, Fingerprint, Host, Keeping, Slot, TicketId, Uuid, between,
 };
+use crate::policy::obstacle::Obstacle;
 use crate::policy::placement::Grant;
-use crate::policy::reason::{Obstacle, following, wanted};
 use crate::policy::schedule::Action;
 use crate::probe::readings::Readings;
+use crate::reason::{self, following, wanted};
 use crate::site::Site;
 use crate::sys::folder::DiskFull;
-use crate::sys::user;
 use crate::sys::wait::Deadline;
 use anyhow::Result;
 use jiff::Timestamp;
@@ -266,9 +266,9 @@ impl<'a> Waiter<'a> {
             self.reason = format!("{}; {why}", wanted(request));
             self.place.set_kept_out(Some(self.reason.clone()));
         } else if !self.give_up.passed() && host.holds.is_empty() && self.follows_a_like_one() {
-            self.reason = following(host, request, user::name);
+            self.reason = following(host, request);
         } else if !matches!(cue, Cue::Rung { .. }) && !plan.shortfall.is_declined() {
-            self.reason = plan.shortfall.describe(host, request, user::name);
+            self.reason = reason::of_shortfall(&plan.shortfall, host, request);
         }
     }
 

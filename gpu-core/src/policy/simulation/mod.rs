@@ -233,7 +233,7 @@ impl<'a> Simulation<'a> {
         self.last_served.insert(job.owner, now);
         self.host.tickets.retain(|other| other.id() != ticket.id());
         self.host.turns.extend(Turn::after_serving(ticket, now));
-        self.host.forget_needless_turns();
+        super::order::forget_needless_turns(&mut self.host);
     }
 
     fn hold(&mut self, number: usize, claim: Claim) {

@@ -6,11 +6,10 @@
 use super::Simulation;
 use super::job::{Job, Run, seconds};
 use crate::model::{Claim, ClaimId, Host, Ticket, Uuid};
-use crate::policy::fixtures::claim;
-use crate::policy::nesting::live_parent;
+use crate::policy::fixtures::{claim, trial};
 use crate::policy::schedule::{Action, Row, Schedule, schedule};
+use crate::policy::scope::live_parent;
 use crate::policy::tests::assert_nothing_overlaps;
-use crate::policy::trial::{Decision, decide};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, HashMap};
 
@@ -137,8 +136,8 @@ impl Step<'_> {
         let mut unkept = Host { tickets: Vec::new(), ..self.host.clone() };
         unkept.gpus.devices.retain(|device| !kept.contains(&&device.uuid));
         for row in waiting.into_values() {
-            let decision = decide(&unkept, row.ticket.request(), None);
-            assert!(matches!(decision, Decision::Wait(_)), "job {} could run", self.number(row));
+            let grant = trial(&unkept, row.ticket.request());
+            assert!(grant.is_none(), "job {} could run", self.number(row));
         }
     }
 
@@ -261,8 +260,8 @@ impl Step<'_> {
             if !claims.is_empty() {
                 later.claims.retain(|claim| !claims.contains(&claim.id));
                 later.now = self.gone_by(claims);
-                let decision = decide(&later, row.ticket.request(), None);
-                assert!(matches!(decision, Decision::Grant(_)), "job {asker} asks in vain");
+                let grant = trial(&later, row.ticket.request());
+                assert!(grant.is_some(), "job {asker} asks in vain");
             }
             later.claims.push(claim(self.host, row.ticket.request(), grant.clone()));
             is_first = false;

@@ -5,16 +5,16 @@
 //! device has a share of 50G inside it. A share outside it can then have 30G, and if it takes 20G,
 //! only 10G are left for another inside.
 
-use super::keep::Lending;
+use super::obstacle::Occupant;
+use super::stay::Lending;
 use crate::model::{
-    Claim, ClaimId, ClaimTiming, Device, Extent, Fingerprint, Fraction, Host, Mib, PriorUse,
-    Request, Slot, TicketId, Uid, Uuid,
+    Claim, ClaimId, ClaimTiming, Device, Extent, Fingerprint, Host, Mib, PriorUse, Request, Slot,
+    TicketId, Uid, Uuid,
 };
 use jiff::Timestamp;
-use std::collections::BTreeMap;
 
 #[derive(Clone)]
-pub(super) struct Scope<'a> {
+pub(crate) struct Scope<'a> {
     pub host: &'a Host,
     pub parent: Option<&'a Claim>,
     pub allocations: Vec<Allocation>,
@@ -23,29 +23,18 @@ pub(super) struct Scope<'a> {
     pub kept: Vec<Kept>,
     /// The claims that earlier tickets ask to yield.
     pub yielding: Vec<ClaimId>,
-    summaries: Vec<Summary>,
 }
 
 #[derive(Clone)]
-pub(super) struct Kept {
-    device: Uuid,
+pub(crate) struct Kept {
+    pub device: Uuid,
     pub ticket: TicketId,
     pub lending: Lending,
 }
 
-/// Enough about one device to count those that a ticket could hope for.
-#[derive(Clone)]
-struct Summary {
-    is_kept: bool,
-    /// Some claim has the whole of it.
-    is_taken: bool,
-    /// When the oldest such claim began that is not pre-emptible.
-    taken_since: Option<Timestamp>,
-}
-
 /// One device's part in a claim, or in a grant that an earlier ticket is about to get.
 #[derive(Clone)]
-pub(super) struct Allocation {
+pub(crate) struct Allocation {
     pub occupant: Occupant,
     pub owner: Uid,
     pub extent: Extent,
@@ -59,12 +48,6 @@ pub(super) struct Allocation {
     pub filling: bool,
     pub prior: Option<PriorUse>,
     pub group: Option<Fingerprint>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Occupant {
-    Claim(ClaimId),
-    Ticket(TicketId),
 }
 
 /// The nearest ancestor that is still live.
@@ -99,6 +82,10 @@ fn source_of_memory<'a>(host: &'a Host, claim: &Claim) -> Option<&'a ClaimId> {
 }
 
 impl Allocation {
+    pub fn claim(&self) -> Option<&ClaimId> {
+        if let Occupant::Claim(id) = &self.occupant { Some(id) } else { None }
+    }
+
     fn all_of<'a>(host: &'a Host, claim: &'a Claim) -> impl Iterator<Item = Self> {
         let nested = if is_sizeless_stack(claim) { &host.claims[..] } else { &[] };
         let inside = move |slot: &Slot| {
@@ -128,94 +115,30 @@ impl<'a> Scope<'a> {
     }
 
     pub fn under(host: &'a Host, parent: Option<&'a Claim>) -> Self {
-        let divides_parent = |claim: &&Claim| {
-            live_parent(host, claim.owner, &claim.ancestors).map(|found| &found.id)
-                == parent.map(|parent| &parent.id)
-        };
-        let allocations_of = |is_wanted: &dyn Fn(&&Claim) -> bool| {
-            let claims = host.claims.iter().filter(is_wanted);
-            claims.flat_map(|claim| Allocation::all_of(host, claim)).collect()
-        };
+        let stack = parent.filter(|parent| is_sizeless_stack(parent));
+        let mut allocations = Vec::new();
         let mut outside = Vec::new();
-        if let Some(stack) = parent.filter(|parent| is_sizeless_stack(parent)) {
-            outside = allocations_of(&|claim| {
-                claim.mem_mib().is_some()
-                    && source_of_memory(host, claim) == source_of_memory(host, stack)
-                    && !is_inside(host, claim, stack)
-            });
-        }
-        let allocations = allocations_of(&divides_parent);
-        let (kept, yielding, summaries) = Default::default();
-        Self { host, parent, allocations, outside, kept, yielding, summaries }.recounted()
-    }
-
-    /// The scope when it had only so many allocations and kept devices.
-    pub fn as_it_was(&self, allocations: usize, kept: usize) -> Self {
-        let (allocations, kept) =
-            (self.allocations[..allocations].into(), self.kept[..kept].into());
-        let (outside, yielding, summaries) = (self.outside.clone(), Vec::new(), Vec::new());
-        Self { allocations, outside, kept, yielding, summaries, ..*self }.recounted()
-    }
-
-    pub fn allocate(&mut self, allocations: impl IntoIterator<Item = Allocation>) {
-        self.allocations.extend(allocations);
-        self.recount();
-    }
-
-    pub fn keep(&mut self, devices: &[Uuid], ticket: TicketId, lending: Lending) {
-        self.kept.extend(devices.iter().map(|uuid| Kept { device: uuid.clone(), ticket, lending }));
-        self.recount();
-    }
-
-    fn recounted(mut self) -> Self {
-        self.recount();
-        self
-    }
-
-    fn recount(&mut self) {
-        let summary = |device| {
-            let mut whole = self.on(device);
-            whole.retain(|allocation| allocation.extent == Extent::Whole);
-            let firm = whole.iter().filter(|allocation| !allocation.timing.preemptible);
-            Summary {
-                is_kept: self.kept(device).is_some(),
-                is_taken: !whole.is_empty(),
-                taken_since: firm.map(|allocation| allocation.started).min(),
+        for claim in &host.claims {
+            let its_parent = live_parent(host, claim.owner, &claim.ancestors);
+            if its_parent.map(|it| &it.id) == parent.map(|it| &it.id) {
+                allocations.extend(Allocation::all_of(host, claim));
+            } else if let Some(stack) = stack
+                && claim.mem_mib().is_some()
+                && source_of_memory(host, claim) == source_of_memory(host, stack)
+                && !is_inside(host, claim, stack)
+            {
+                outside.extend(Allocation::all_of(host, claim));
             }
-        };
-        self.summaries = self.devices().map(summary).collect();
-    }
-
-    /// How many devices are not taken whole. Kept ones count only for a request that `may_borrow`.
-    pub fn free_devices(&self, may_borrow: bool) -> usize {
-        self.summaries.iter().filter(|it| !it.is_taken && (may_borrow || !it.is_kept)).count()
-    }
-
-    /// The same, if every pre-emptible claim yielded. It is zero where there is none.
-    pub fn free_devices_after_yielding(&self, may_borrow: bool) -> usize {
-        if self.allocations.iter().all(|allocation| !allocation.timing.preemptible) {
-            return 0;
         }
-        let open = self.summaries.iter().filter(|it| may_borrow || !it.is_kept);
-        open.filter(|it| it.taken_since.is_none()).count()
-    }
-
-    /// How many devices are neither kept, nor taken whole by a claim as old as `turn`.
-    pub fn open_devices(&self, turn: Timestamp) -> usize {
-        let open = self.summaries.iter().filter(|it| !it.is_kept);
-        open.filter(|it| it.taken_since.is_none_or(|since| since > turn)).count()
+        Self { host, parent, allocations, outside, kept: Vec::new(), yielding: Vec::new() }
     }
 
     /// A booking has nothing to divide until it is among the claims.
-    fn includes(&self, device: &Device) -> bool {
+    pub fn includes(&self, device: &Device) -> bool {
         self.parent.is_none_or(|parent| {
             let is_in_effect = !parent.is_booking() || self.host.claim(&parent.id).is_some();
             is_in_effect && parent.slot(device).is_some()
         })
-    }
-
-    fn devices(&self) -> impl Iterator<Item = &'a Device> {
-        self.host.gpus.devices.iter().filter(|device| self.includes(device))
     }
 
     pub fn candidates(&self, request: &Request) -> impl Iterator<Item = &'a Device> {
@@ -243,22 +166,5 @@ impl<'a> Scope<'a> {
         self.kept
             .iter()
             .rfind(|kept| kept.device == device.uuid || self.is_in_pool_of(device, &kept.device))
-    }
-
-    /// How many GPUs each user has in claims that are `preemptible`, or in those that are not.
-    /// Shares are added up, and the sum is rounded down.
-    pub fn whole_gpus_by_user(&self, preemptible: bool) -> BTreeMap<Uid, u64> {
-        let whole = u64::from(Fraction::WHOLE.0);
-        let mut parts = BTreeMap::<_, u64>::new();
-        for allocation in self.allocations.iter().filter(|it| it.timing.preemptible == preemptible)
-        {
-            *parts.entry((allocation.owner, &allocation.slot.uuid)).or_default() +=
-                u64::from(allocation.slot.fraction().0);
-        }
-        let mut sums = BTreeMap::<Uid, u64>::new();
-        for ((owner, _), part) in parts {
-            *sums.entry(owner).or_default() += part.min(whole);
-        }
-        sums.into_iter().map(|(owner, sum)| (owner, sum / whole)).collect()
     }
 }
