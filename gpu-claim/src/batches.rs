@@ -7,6 +7,7 @@ use crate::mode::Target;
 use anyhow::{Result, bail};
 use gpu_core::cli;
 use gpu_core::ledger::Batch;
+use gpu_core::ledger::batches::{ask_to_cancel, live};
 use gpu_core::model::{Claim, ClaimId, Named, Tag};
 use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
@@ -16,37 +17,15 @@ use std::time::Duration;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 
-/// A batch, or a line that it may have, as something that a name can stand for.
-pub struct Candidate<'a> {
-    pub batch: &'a Batch,
-    id: ClaimId,
+pub fn named(batch: &Batch) -> Named {
+    Named { owner: batch.owner, id: batch.id.clone(), tag: batch.label.tag.clone() }
 }
 
-impl<'a> Candidate<'a> {
-    pub fn whole(batch: &'a Batch) -> Self {
-        Self { batch, id: batch.id.clone() }
-    }
-
-    /// For a name such as `c1a2-7`, this is line 7 of the batch.
-    pub fn line(batch: &'a Batch, name: &Tag) -> Option<Self> {
-        let (_, parts) = name.as_str().split_once('-')?;
-        let id: ClaimId = format!("{}-{parts}", batch.id).parse().ok()?;
-        id.is_named_by(name.as_str()).then_some(Self { batch, id })
-    }
-}
-
-impl Named for Candidate<'_> {
-    fn id(&self) -> ClaimId {
-        self.id.clone()
-    }
-
-    fn tag(&self) -> Option<&Tag> {
-        self.batch.label.tag.as_ref().filter(|_| self.id == self.batch.id)
-    }
-
-    fn owner(&self) -> Uid {
-        self.batch.owner
-    }
+/// For a name such as `c1a2-7`, this is line 7 of the batch, which it may or may not have.
+pub fn named_line(batch: &Batch, name: &Tag) -> Option<Named> {
+    let (_, parts) = name.as_str().split_once('-')?;
+    let id: ClaimId = format!("{}-{parts}", batch.id).parse().ok()?;
+    id.is_named_by(name.as_str()).then_some(Named { owner: batch.owner, id, tag: None })
 }
 
 /// Splits `sweep.txt:7` into the file and the line.
@@ -62,12 +41,13 @@ fn file_of_line(claim: &Claim) -> Option<&str> {
     claim.id.is_named_by(claim.id.root().part(line).as_str()).then_some(file)
 }
 
-/// Returns the ID of the claim's batch, if that ran `file` and has lost its runner. Only the lines'
+/// Returns the claim's batch, if that ran `file` and has lost its runner. Only the lines'
 /// tags then say what the batch was called.
-pub fn killed_batch(claim: &Claim, file: &Tag, live: &[Batch]) -> Option<ClaimId> {
+pub fn killed_batch(claim: &Claim, file: &Tag, live: &[Batch]) -> Option<Named> {
     let batch = claim.id.root();
     let has_runner = live.iter().any(|it| it.owner == claim.owner && it.id == batch);
-    (file_of_line(claim) == Some(file.as_str()) && !has_runner).then_some(batch)
+    let is_killed = file_of_line(claim) == Some(file.as_str()) && !has_runner;
+    is_killed.then_some(Named { owner: claim.owner, id: batch, tag: None })
 }
 
 /// Whether the name is that of the batch's file, or of a line in it.
@@ -129,22 +109,16 @@ pub struct Answers {
     /// Some runner has cancelled something.
     pub has_cancelled: bool,
     /// The batches that have been cancelled whole.
-    pub whole: Vec<(Uid, ClaimId)>,
+    pub whole: Vec<Named>,
 }
 
 /// Asks each batch to cancel what has the name that is given with it: a tag, or a whole ID.
-pub fn ask<'a>(
-    site: &Site,
-    requests: impl Iterator<Item = (&'a Batch, String)>,
-) -> Result<Answers> {
-    let ask = |(batch, name): (&'a Batch, String)| {
-        let awaited = gpu_core::ledger::batches::ask_to_cancel(&site.ledger, batch, &name);
-        (batch, name, awaited)
-    };
+pub fn ask(site: &Site, requests: Vec<(&Batch, String)>) -> Result<Answers> {
     // All are asked before any is waited for, so that the wait is one however many there are.
-    let asked: Vec<_> = requests.map(ask).collect();
+    let asked: Vec<_> =
+        requests.iter().map(|(batch, name)| ask_to_cancel(&site.ledger, batch, name)).collect();
     let (deadline, mut answers) = (Deadline::after(ANSWER_WITHIN), Answers::default());
-    for (batch, name, awaited) in asked {
+    for ((batch, name), awaited) in requests.into_iter().zip(asked) {
         let is_suspended = batch.process.is_some_and(|runner| process::is_stopped(runner.pid));
         let patience = if is_suspended { Deadline::after(Duration::ZERO) } else { deadline };
         let is_unreachable = awaited.is_err();
@@ -152,7 +126,7 @@ pub fn ask<'a>(
             Ok(Some(cancelled)) => {
                 answers.has_cancelled |=
                     cancelled.whole || cancelled.running + cancelled.pending > 0;
-                answers.whole.extend(cancelled.whole.then(|| (batch.owner, batch.id.clone())));
+                answers.whole.extend(cancelled.whole.then(|| named(batch)));
                 continue;
             }
             Ok(None) if is_suspended => {
@@ -162,9 +136,7 @@ pub fn ask<'a>(
             Err(error) => format!("cannot be asked about `{name}`: {error:#}"),
         };
         // A batch that has just ended owes no answer.
-        if gpu_core::ledger::batches::live(&site.ledger)
-            .is_ok_and(|live| live.iter().any(|it| it.id == batch.id))
-        {
+        if live(&site.ledger).is_ok_and(|live| live.iter().any(|it| it.id == batch.id)) {
             // Its running lines alone would end, and it would start the next in their place.
             if is_unreachable && is_meant(batch, &name) {
                 bail!("batch {} {trouble}; end it with Ctrl-C or kill(1)", batch.id);

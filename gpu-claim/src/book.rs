@@ -1,5 +1,6 @@
 //! `--from`: books devices for a later time, and prints them.
 
+use crate::invocation::Invocation;
 use crate::mode::Book;
 use crate::named::all_claims;
 use crate::when::When;
@@ -8,9 +9,9 @@ use anyhow::{Context, Result, ensure};
 use gpu_core::claim::{self, Booked, BookingOutcome};
 use gpu_core::cli;
 use gpu_core::config::Config;
-use gpu_core::model::{Claim, Slot, Tag, between, show_duration};
+use gpu_core::model::{Claim, Tag, between, show_duration};
 use gpu_core::policy::resolve;
-use gpu_core::site::{Gpus, Site};
+use gpu_core::site::Gpus;
 use gpu_core::sys::clock::show_time;
 use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
@@ -19,26 +20,24 @@ use gpu_core::wait::WaitSpec;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 
 /// Returns false if the devices were not obtained.
-pub fn book(site: &mut Site, mode: &Book, owner: Uid) -> Result<bool> {
+pub fn book(run: &mut Invocation, mode: &Book) -> Result<bool> {
     let now = ZonedDateTime::now();
     let start = mode.from.resolve(&now)?;
-    let mut ask = mode.select.ask(&site.config, owner)?;
+    let mut ask = mode.select.ask(&run.site.config, run.owner)?;
     // A booking stands alone, even if it is made from inside a claim.
     ask.selection.parent = None;
-    if repeats_a_booking(site, mode, &ask, start)? {
+    if repeats_a_booking(run, mode, &ask, start)? {
         return Ok(true);
     }
-    check_start(start, now.timestamp(), &site.config)?;
-    let end = start.checked_add(lease::span(Some(mode.length), &site.config)?).ok();
+    check_start(start, now.timestamp(), &run.site.config)?;
+    let end = start.checked_add(lease::span(Some(mode.length), &run.site.config)?).ok();
     let end = end.context("the booking's end is too far off; check the year")?;
-    match claim::book(site, &ask.selection, &mode.label, start..end)? {
-        BookingOutcome::Booked(booked) => announce(site, mode, &booked).map(|()| true),
+    match claim::book(&mut run.site, &ask.selection, &mode.label, start..end)? {
+        BookingOutcome::Booked(booked) => announce(run, &booked).map(|()| true),
         // The same request may have been made twice at once, and the other has won.
-        BookingOutcome::Refused(_) if repeats_a_booking(site, mode, &ask, start)? => Ok(true),
+        BookingOutcome::Refused(_) if repeats_a_booking(run, mode, &ask, start)? => Ok(true),
         BookingOutcome::Refused(why) => {
-            if !mode.output.quiet {
-                cli::warn(format_args!("not booked: {why}; `gpu-ls claims` lists the bookings"));
-            }
+            run.say(format_args!("not booked: {why}; `gpu-ls claims` lists the bookings"));
             Ok(false)
         }
     }
@@ -65,21 +64,18 @@ fn check_start(start: Timestamp, now: Timestamp, config: &Config) -> Result<()> 
 /// Prints the booking that an earlier run of this tagged request made, and returns whether there is
 /// one.
 fn repeats_a_booking(
-    site: &mut Site,
+    run: &mut Invocation,
     mode: &Book,
     ask: &WaitSpec,
     start: Timestamp,
 ) -> Result<bool> {
     let Some(tag) = &mode.label.tag else { return Ok(false) };
-    let has_the_tag = |claim: &&Claim| {
-        claim.owner == ask.selection.terms.owner
-            && claim.origin.is_gpu_claim()
-            && claim.label.tag.as_ref() == Some(tag)
-    };
-    let Some(claim) = all_claims(&site.survey(Gpus::Skip)?).find(has_the_tag).cloned() else {
+    let owner = run.owner;
+    let has_the_tag = |claim: &&Claim| claim.owner == owner && claim.name() == Some(tag);
+    let Some(claim) = all_claims(&run.site.survey(Gpus::Skip)?).find(has_the_tag).cloned() else {
         return Ok(false);
     };
-    let host = site.survey(Gpus::Read(Deadline::Never))?;
+    let host = run.site.survey(Gpus::Read(Deadline::Never))?;
     let request = resolve(&ask.selection, &host)?;
     let has_the_devices = (request.min..=request.max).contains(&claim.devices.len())
         && claim.devices.iter().all(|slot| request.candidates.contains(&slot.uuid));
@@ -96,22 +92,15 @@ fn repeats_a_booking(
         claim.id
     );
     lease::check_repeat(&claim, mode.length)?;
-    show::print(site, &claim, &host, mode.output.format)?;
-    if !mode.output.quiet {
-        cli::warn(format_args!("already booked {}", describe(&claim)));
-    }
+    show::print(run, &claim, &host)?;
+    run.say(format_args!("already booked {}", describe(&claim)));
     Ok(true)
 }
 
-fn announce(site: &mut Site, mode: &Book, booked: &Booked) -> Result<()> {
+fn announce(run: &mut Invocation, booked: &Booked) -> Result<()> {
     let booking = &booked.claim;
-    if let Err(error) = show::print(site, booking, &booked.host, mode.output.format) {
-        claim::release(site, booking)?;
-        return Err(error);
-    }
-    if !mode.output.quiet {
-        cli::warn(format_args!("booked {}", describe(booking)));
-    }
+    show::print_new(run, booking, &booked.host)?;
+    run.say(format_args!("booked {}", describe(booking)));
     for other in &booked.in_the_way {
         cli::warn(whom_to_ask(booking, other));
     }
@@ -136,8 +125,7 @@ fn describe(booking: &Claim) -> String {
 }
 
 fn whom_to_ask(booking: &Claim, other: &Claim) -> String {
-    let is_shared = |slot: &&Slot| other.devices.iter().any(|theirs| theirs.uuid == slot.uuid);
-    let shared = booking.devices.iter().filter(is_shared);
+    let shared = booking.devices.iter().filter(|slot| other.has_device(&slot.uuid));
     let shared = join(shared.map(|slot| slot.index), ",");
     let end = other.end().map_or("no limit".into(), |end| format!("until {}", show_time(end)));
     let what = other.label.command.as_deref().or(other.label.tag.as_ref().map(|tag| tag.as_str()));

@@ -46,10 +46,13 @@ pub fn span(asked: Option<Duration>, config: &Config) -> Result<Duration> {
     lease_length(asked, Uid::effective(), config)
 }
 
-/// What is left of a lease. A booking has all of its time until it begins.
+/// From when the time that is left counts. A booking has all of its time until it begins.
+pub fn counts_from(lease: &Claim) -> Timestamp {
+    if lease.is_booking() { lease.started.max(Timestamp::now()) } else { Timestamp::now() }
+}
+
 pub fn left(lease: &Claim) -> Duration {
-    let now = Timestamp::now();
-    between(if lease.is_booking() { lease.started.max(now) } else { now }, lease.live_until())
+    between(counts_from(lease), lease.live_until())
 }
 
 /// Repeating a tagged request returns its lease unchanged, of which some has passed. A request for

@@ -4,6 +4,7 @@ mod args;
 mod batches;
 mod book;
 mod cancel;
+mod invocation;
 mod job;
 mod lease;
 mod mode;
@@ -21,6 +22,7 @@ use gpu_core::config::Config;
 use gpu_core::probe::Vendor;
 use gpu_core::site::Site;
 use gpu_core::sys::{LastWords, Uid};
+use invocation::Invocation;
 use mode::Mode;
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -61,7 +63,7 @@ fn act(args: &Args, vendor: &mut Option<Vendor>) -> Result<bool> {
         Mode::Job(..) => Config::without_environment(&args.files)?,
         _ => cli::load_config(&args.files)?,
     };
-    let site = &mut Site::new(config);
+    let site = Site::new(config);
     *vendor = Some(site.probe.vendor().clone());
     let mut _if_killed = None;
     if args.format == Format::Env && !std::io::stdout().is_terminal() {
@@ -71,15 +73,16 @@ fn act(args: &Args, vendor: &mut Option<Vendor>) -> Result<bool> {
     let us = Uid::effective();
     let owner = args.user.unwrap_or(us);
     ensure!(owner == us || us.is_root(), "only root may act for another user; leave out --user");
+    let run = &mut Invocation { site, owner, format: args.format, quiet: args.quiet };
     match mode {
-        Mode::Take(mode) => take::take(site, &mode, owner),
-        Mode::Book(mode) => book::book(site, &mode, owner),
-        Mode::Release(mode) => release::release(site, &mode, owner).map(|()| true),
-        Mode::Cancel(mode) => cancel::cancel(site, &mode, owner),
-        Mode::Renew(mode) => renew::renew(site, &mode, owner),
+        Mode::Take(mode) => take::take(run, &mode),
+        Mode::Book(mode) => book::book(run, &mode),
+        Mode::Release(target) => release::release(run, &target).map(|()| true),
+        Mode::Cancel(target) => cancel::cancel(run, &target),
+        Mode::Renew(mode) => renew::renew(run, &mode),
         Mode::Job(mode) => match mode.scheduler {
-            Scheduler::Sge => job::sge::act(site, &mode),
-            Scheduler::Slurm => job::slurm::act(site, &mode),
+            Scheduler::Sge => job::sge::act(run, &mode),
+            Scheduler::Slurm => job::slurm::act(run, &mode),
         },
     }
 }

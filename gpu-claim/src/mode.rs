@@ -19,14 +19,16 @@ const ANY_MODE: Flags = &["config", "state-dir", "quiet"];
 const PRINTING: Flags = &["format", "conflict-exit-code"];
 const NAMING: Flags = &["tag", "devices", "user"];
 const LENGTH: Flags = &["for", "time"];
+const CHOOSING: Flags = &["count", "among"];
+const SHARING: Flags = &["mem", "stack", "claim"];
 const KIND_OF_DEVICE: Flags = &["exclude", "min-free", "model"];
 const PRESENT_USE: Flags = &["max-util", "settle", "gate"];
 
 pub enum Mode {
     Take(Take),
     Book(Book),
-    Release(Release),
-    Cancel(Cancel),
+    Release(Target),
+    Cancel(Target),
     Renew(Renew),
     Job(Job),
 }
@@ -39,9 +41,11 @@ impl Mode {
         } else if let Some(scheduler) = args.job {
             Self::Job(Job::of(scheduler, args, given)?)
         } else if let Some(id) = &args.cancel {
-            Self::Cancel(Cancel::of(id, args, given)?)
+            allow_only("--cancel", &[&["cancel", "conflict-exit-code"], NAMING], given)?;
+            Self::Cancel(Target::of(id, args)?)
         } else if let Some(id) = &args.release {
-            Self::Release(Release::of(id, args, given)?)
+            allow_only("--release", &[&["release"], NAMING], given)?;
+            Self::Release(Target::of(id, args)?)
         } else if let Some(id) = &args.renew {
             Self::Renew(Renew::of(id, args, given)?)
         } else {
@@ -61,82 +65,54 @@ fn allow_only(mode: &str, allowed: &[Flags], given: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// How a claim is printed, and whether anything is said beside it.
-#[derive(Clone, Copy)]
-pub struct Output {
-    pub format: Format,
-    pub quiet: bool,
-}
-
-impl Output {
-    fn of(args: &Args) -> Self {
-        Self { format: args.format, quiet: args.quiet }
-    }
-}
-
 fn label(args: &Args) -> Label {
     Label { tag: args.tag.clone(), note: args.note.clone(), command: None }
 }
 
 pub struct Take {
-    pub lifetime: Lifetime,
+    pub held_for: HeldFor,
     pub startup_time: Option<Duration>,
     pub adopts: bool,
     /// Root has named the owner, and is then bound by holds as that user would be.
     pub names_user: bool,
     pub label: Label,
     pub select: SelectArgs,
-    pub output: Output,
 }
 
 /// How long a new claim lasts.
 #[derive(Clone, Copy)]
-pub enum Lifetime {
+pub enum HeldFor {
     Lease(Duration),
     /// A lease that only lets a job start up, and so says nothing of when the job will end.
-    /// Without a time, it lasts for the config's start-up time.
-    StartUp(Option<Duration>),
-    UntilExit(Pid),
+    StartUp,
+    Process(Pid),
 }
 
 impl Take {
-    const OWN: Flags = &[
-        "startup-time",
-        "pid",
-        "note",
-        "adopt",
-        "count",
-        "among",
-        "mem",
-        "stack",
-        "max-used",
-        "wait",
-        "claim",
-    ];
-
     fn of(args: &Args, given: &[String]) -> Result<Self> {
-        let allowed = [Self::OWN, PRINTING, NAMING, LENGTH, KIND_OF_DEVICE, PRESENT_USE];
+        let own = &["startup-time", "pid", "note", "adopt", "max-used", "wait"];
+        let allowed =
+            [own, CHOOSING, SHARING, PRINTING, NAMING, LENGTH, KIND_OF_DEVICE, PRESENT_USE];
         allow_only("a new claim", &allowed, given)?;
-        let lifetime = match (args.pid, args.length()) {
+        let held_for = match (args.pid, args.length()) {
             (Some(_), Some(_)) => bail!("--for cannot be used with --pid; give one of them"),
-            (Some(pid), None) => Lifetime::UntilExit(pid),
-            (None, Some(length)) => Lifetime::Lease(length.span()),
-            (None, None) => Lifetime::StartUp(args.startup_time),
+            (Some(pid), None) => HeldFor::Process(pid),
+            (None, Some(length)) => HeldFor::Lease(length.span()),
+            (None, None) => HeldFor::StartUp,
         };
         // A stack of no stated size counts as filling its devices while it starts up.
         let fills = args.select.stack.is_some() && args.select.mem.is_none();
         ensure!(
-            args.startup_time.is_none() || fills || matches!(lifetime, Lifetime::StartUp(_)),
+            args.startup_time.is_none() || fills || matches!(held_for, HeldFor::StartUp),
             "--startup-time cannot be used with --for or --pid, which say how long the claim lasts; leave it out"
         );
         Ok(Self {
-            lifetime,
+            held_for,
             startup_time: args.startup_time,
             adopts: args.adopt,
             names_user: args.user.is_some(),
             label: label(args),
             select: args.select.clone(),
-            output: Output::of(args),
         })
     }
 }
@@ -147,13 +123,12 @@ pub struct Book {
     pub length: Duration,
     pub label: Label,
     pub select: SelectArgs,
-    pub output: Output,
 }
 
 impl Book {
     fn of(when: &[String], args: &Args, given: &[String]) -> Result<Self> {
-        let own = &["from", "note", "count", "among"];
-        allow_only("--from", &[own, PRINTING, NAMING, LENGTH, KIND_OF_DEVICE], given)?;
+        let own = &["from", "note"];
+        allow_only("--from", &[own, CHOOSING, PRINTING, NAMING, LENGTH, KIND_OF_DEVICE], given)?;
         let when = when.join(" ");
         let from = when.parse().with_context(|| format!("--from '{when}'"))?;
         let length = args.length().context("a booking needs an end; add --for DUR")?.span();
@@ -161,37 +136,7 @@ impl Book {
             args.format != Format::Env,
             "--format env would use the devices before they are yours; run the job with `gpu-exec --claim TAG`"
         );
-        Ok(Self {
-            from,
-            length,
-            label: label(args),
-            select: args.select.clone(),
-            output: Output::of(args),
-        })
-    }
-}
-
-pub struct Release {
-    pub target: Target,
-    pub quiet: bool,
-}
-
-impl Release {
-    fn of(id: &Option<Tag>, args: &Args, given: &[String]) -> Result<Self> {
-        allow_only("--release", &[&["release"], NAMING], given)?;
-        Ok(Self { target: Target::of(id, args)?, quiet: args.quiet })
-    }
-}
-
-pub struct Cancel {
-    pub target: Target,
-    pub quiet: bool,
-}
-
-impl Cancel {
-    fn of(id: &Option<Tag>, args: &Args, given: &[String]) -> Result<Self> {
-        allow_only("--cancel", &[&["cancel", "conflict-exit-code"], NAMING], given)?;
-        Ok(Self { target: Target::of(id, args)?, quiet: args.quiet })
+        Ok(Self { from, length, label: label(args), select: args.select.clone() })
     }
 }
 
@@ -201,7 +146,6 @@ pub struct Renew {
     pub length: Option<Length>,
     /// This is for leases only. It would cut a running job down to seconds.
     pub startup_time: Option<Duration>,
-    pub output: Output,
 }
 
 impl Renew {
@@ -215,7 +159,6 @@ impl Renew {
             target: Target::of(id, args)?,
             length: args.length(),
             startup_time: args.startup_time,
-            output: Output::of(args),
         })
     }
 }
@@ -226,7 +169,6 @@ pub struct Job {
     pub hook: Hook,
     pub note: Option<Note>,
     pub select: SelectArgs,
-    pub output: Output,
 }
 
 /// The scheduler's hook that runs us. The prolog takes the job's claim, and the epilog ends it.
@@ -255,7 +197,7 @@ impl Job {
             allow_only("--job", &allowed, given)?;
         }
         let select = args.select.clone();
-        Ok(Self { scheduler, hook, note: args.note.clone(), select, output: Output::of(args) })
+        Ok(Self { scheduler, hook, note: args.note.clone(), select })
     }
 }
 

@@ -1,10 +1,11 @@
 //! Finds the claims that `--release`, `--renew` or `--cancel` names.
 
+use crate::invocation::Invocation;
 use crate::mode::Target;
 use anyhow::{Error, Result, anyhow, ensure};
+use gpu_core::model::text::join;
 use gpu_core::model::{Claim, Host, Index, List, Named, named_by};
-use gpu_core::site::{Gpus, Site};
-use gpu_core::sys::text::join;
+use gpu_core::site::Gpus;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, user};
 
@@ -20,49 +21,46 @@ pub struct Found {
 
 /// A tag or a device names only the owner's claims. It is an error if an ID names one that the
 /// caller may not change.
-pub fn find(site: &mut Site, target: &Target, owner: Uid) -> Result<Found> {
-    let (host, devices) = survey(site, target)?;
-    let claims = if let Target::Devices(_) = target {
-        // Giving back today's GPU must not cancel tomorrow's booking of it.
-        let is_to_come = |claim: &Claim| claim.is_booking() && claim.started > host.now;
-        let is_named = |it: &&Claim| it.owner == owner && is_on(it, &devices) && !is_to_come(it);
-        all_claims(&host).filter(is_named).collect()
-    } else {
-        by_name(target, owner, all_claims(&host))?
+pub fn find(run: &mut Invocation, target: &Target) -> Result<Found> {
+    // Only a list of devices needs the driver.
+    let Target::Devices(list) = target else {
+        let host = run.site.survey(Gpus::Skip)?;
+        let named = by_name(target, run.owner, all_claims(&host).map(Named::of_claim).collect())?;
+        let claims = all_claims(&host).filter(|it| named.contains(&Named::of_claim(it)));
+        return Ok(Found { claims: claims.cloned().collect(), host, devices: Vec::new() });
     };
-    let claims = claims.into_iter().cloned().collect();
+    let list = list.read()?;
+    let host = run.site.survey(Gpus::Read(Deadline::Never))?;
+    let devices = find_all(&list, &host)?;
+    let own = all_claims(&host).filter(|it| it.owner == run.owner && is_on(it, &devices));
+    // Giving back today's GPU must not cancel tomorrow's booking of it.
+    let claims = own.filter(|it| !it.is_booking() || it.started <= host.now).cloned().collect();
     Ok(Found { host, devices, claims })
 }
 
 /// Those of `all` that a name or a tag stands for, if the caller may change them.
-pub fn by_name<'a, T: Named + ?Sized>(
-    target: &Target,
-    owner: Uid,
-    all: impl IntoIterator<Item = &'a T>,
-) -> Result<Vec<&'a T>> {
-    let named = match target {
-        Target::Name(name) => named_by(name, owner, all)?,
-        Target::Tag(tag) => {
-            all.into_iter().filter(|it| it.owner() == owner && it.tag() == Some(tag)).collect()
-        }
-        Target::Devices(_) => Vec::new(),
-    };
-    for one in &named {
-        let may = one.owner() == owner || Uid::effective().is_root();
-        ensure!(may, "claim {} belongs to {}; ask them or root", one.id(), user::name(one.owner()));
+pub fn by_name(target: &Target, owner: Uid, mut all: Vec<Named>) -> Result<Vec<Named>> {
+    match target {
+        Target::Name(name) => all = named_by(name, owner, all)?,
+        Target::Tag(tag) => all.retain(|it| it.owner == owner && it.tag.as_ref() == Some(tag)),
+        Target::Devices(_) => all.clear(),
     }
-    Ok(named)
+    for one in &all {
+        let may = one.owner == owner || Uid::effective().is_root();
+        ensure!(may, "claim {} belongs to {}; ask them or root", one.id, user::name(one.owner));
+    }
+    Ok(all)
 }
 
 /// Says why a target names none of `all`, and what the caller could have meant.
-pub fn nothing_matches(target: &Target, owner: Uid, all: &[&dyn Named]) -> String {
+pub fn nothing_matches(target: &Target, owner: Uid, all: &[Named]) -> String {
     let (mut message, name) = match target {
         Target::Name(name) => (format!("you have nothing with the ID or tag `{name}`"), Some(name)),
         Target::Tag(tag) => (format!("you have nothing with the tag `{tag}`"), Some(tag)),
         Target::Devices(_) => ("you have no claim on those GPUs".into(), None),
     };
-    if let Some(other) = all.iter().find(|it| name.is_some() && it.tag() == name) {
-        let other = user::name(other.owner());
+    if let Some(other) = all.iter().find(|it| name.is_some() && it.tag.as_ref() == name) {
+        let other = user::name(other.owner);
         return format!("{message}, but {other} has; ask them, or as root add --user {other}");
     }
     if let Target::Name(name) = target
@@ -70,11 +68,11 @@ pub fn nothing_matches(target: &Target, owner: Uid, all: &[&dyn Named]) -> Strin
     {
         message += &format!(" (for a GPU's index, give -d {name})");
     }
-    let describe = |it: &&dyn Named| match it.tag() {
-        Some(tag) => format!("{} ({tag})", it.id()),
-        None => it.id().to_string(),
+    let describe = |it: &Named| match &it.tag {
+        Some(tag) => format!("{} ({tag})", it.id),
+        None => it.id.to_string(),
     };
-    let own: Vec<String> = all.iter().filter(|it| it.owner() == owner).map(describe).collect();
+    let own: Vec<String> = all.iter().filter(|it| it.owner == owner).map(describe).collect();
     let listed = join(own.iter().take(MOST_LISTED), ", ");
     match own.len() {
         0 => format!("{message}; you hold nothing"),
@@ -96,15 +94,6 @@ pub fn is_on(claim: &Claim, devices: &[Index]) -> bool {
 pub fn foreign(claim: &Claim) -> Error {
     let id = &claim.id;
     anyhow!("claim {id} was made by another program or a later release; use that to change it")
-}
-
-/// The host, and the devices that the target lists. Only a list of devices needs the driver.
-fn survey(site: &mut Site, target: &Target) -> Result<(Host, Vec<Index>)> {
-    let Target::Devices(list) = target else { return Ok((site.survey(Gpus::Skip)?, Vec::new())) };
-    let list = list.read()?;
-    let host = site.survey(Gpus::Read(Deadline::Never))?;
-    let listed = find_all(&list, &host)?;
-    Ok((host, listed))
 }
 
 fn find_all(list: &List, host: &Host) -> Result<Vec<Index>> {

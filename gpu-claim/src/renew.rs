@@ -1,5 +1,6 @@
 //! `--renew`: moves the end of a lease or a booking, or the limit of a running job.
 
+use crate::invocation::Invocation;
 use crate::lease::{self, Length};
 use crate::mode::Renew;
 use crate::named::{self, Found};
@@ -8,10 +9,11 @@ use anyhow::{Context, Result, bail};
 use gpu_core::claim;
 use gpu_core::cli;
 use gpu_core::config::Config;
+use gpu_core::ledger;
 use gpu_core::model::{Claim, Host, Kind, Origin, between};
 use gpu_core::policy::limits::check_new_limit;
 use gpu_core::policy::{Conflict, renewal_conflict};
-use gpu_core::site::{Gpus, Site};
+use gpu_core::site::Gpus;
 use gpu_core::sys::clock::show_time;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, user};
@@ -22,32 +24,26 @@ const ENDED: &str = "there is no such lease or job, or it has ended; make a new 
 const OVERTAKEN: &str = "not renewed: a booking of that time came first; ask for less";
 
 /// Returns false if there is nothing to renew, or if somebody else's plans are in the way.
-pub fn renew(site: &mut Site, mode: &Renew, owner: Uid) -> Result<bool> {
-    let Renew { target, length, startup_time, output } = mode;
-    let Found { mut host, claims, .. } = named::find(site, target, owner)?;
-    batches::refuse_ambiguous(
-        target,
-        owner,
-        &gpu_core::ledger::batches::live(&site.ledger)?,
-        &host.claims,
-    )?;
+pub fn renew(run: &mut Invocation, mode: &Renew) -> Result<bool> {
+    let Renew { target, length, startup_time } = mode;
+    let Found { mut host, claims, .. } = named::find(run, target)?;
+    let live = ledger::batches::live(&run.site.ledger)?;
+    batches::refuse_ambiguous(target, run.owner, &live, &host.claims)?;
     let claims = renewable(claims)?;
     if claims.is_empty() {
         return refuse(ENDED);
     }
     // For whom a device is kept follows from the schedule, and that needs the driver.
     if claims.iter().any(|claim| claim.timing.is_loan) {
-        host = site.survey(Gpus::Read(Deadline::Never))?;
+        host = run.site.survey(Gpus::Read(Deadline::Never))?;
     }
     // All are checked before any is changed, so that a refusal leaves them all as they were.
+    let start_up = startup_time.map(Length::Exactly);
     let mut renewals = Vec::new();
     for claim in claims {
         let until = match claim.kind() {
-            Kind::Lease => {
-                let length = length.or(startup_time.map(Length::Exactly));
-                end_of_lease(&claim, length, &site.config)?
-            }
-            Kind::Lock => limit_of_job(&claim, *length, &site.config)?,
+            Kind::Lease => end_of_lease(&claim, length.or(start_up), &run.site.config)?,
+            Kind::Lock => limit_of_job(&claim, *length, &run.site.config)?,
         };
         if let Some(why) = obstacle(&host, &claim, until) {
             return refuse(&why);
@@ -58,19 +54,19 @@ pub fn renew(site: &mut Site, mode: &Renew, owner: Uid) -> Result<bool> {
         claim.kind() == Kind::Lock && claim.end().is_none_or(|limit| *until < limit)
     });
     for (claim, until) in &mut renewals {
-        if let Some(why) = apply(site, claim, *until)? {
+        if let Some(why) = apply(run, claim, *until)? {
             return refuse(&why);
         }
     }
     for (claim, until) in &renewals {
-        show::print(site, claim, &host, output.format)?;
+        show::print(run, claim, &host)?;
         // A script that renews in a loop knows the new end, unless it has added to the old one.
         // Whoever shortens a job may have left out the `+` by mistake.
         let is_news = cuts_a_job_short
             || matches!(length, Some(Length::More(_)))
             || std::io::stderr().is_terminal();
-        if !output.quiet && is_news {
-            cli::warn(format_args!("claim {} now lasts until {}", claim.id, show_time(*until)));
+        if is_news {
+            run.say(format_args!("claim {} now lasts until {}", claim.id, show_time(*until)));
         }
     }
     Ok(true)
@@ -80,10 +76,10 @@ pub fn renew(site: &mut Site, mode: &Renew, owner: Uid) -> Result<bool> {
 ///
 /// A booking may be made between our check and the move. It then takes the claim to end in time, and
 /// tells nobody otherwise. So we look again after the move, and take it back if there is one.
-fn apply(site: &mut Site, claim: &mut Claim, until: Timestamp) -> Result<Option<String>> {
+fn apply(run: &mut Invocation, claim: &mut Claim, until: Timestamp) -> Result<Option<String>> {
     let before = claim.clone();
-    let is_moved = claim::move_end(site, claim, until)?;
-    let host = site.survey(Gpus::Skip)?;
+    let is_moved = claim::move_end(&run.site, claim, until)?;
+    let host = run.site.survey(Gpus::Skip)?;
     if !is_moved {
         let is_live = host.bookings.iter().any(|booking| booking.id == claim.id);
         return Ok(Some(if is_live { OVERTAKEN } else { ENDED }.into()));
@@ -93,7 +89,7 @@ fn apply(site: &mut Site, claim: &mut Claim, until: Timestamp) -> Result<Option<
         && !before.is_booking()
         && let Some(Conflict::Booking(_)) = renewal_conflict(&host, &before, until)
     {
-        claim::move_end(site, claim, end)?;
+        claim::move_end(&run.site, claim, end)?;
         return Ok(Some(OVERTAKEN.into()));
     }
     Ok(None)
@@ -125,8 +121,7 @@ fn renewable(named: Vec<Claim>) -> Result<Vec<Claim>> {
 }
 
 fn end_of_lease(lease: &Claim, length: Option<Length>, config: &Config) -> Result<Timestamp> {
-    let now = Timestamp::now();
-    let from = if lease.is_booking() { lease.started.max(now) } else { now };
+    let from = lease::counts_from(lease);
     let asked = length.map(|length| match length {
         Length::Exactly(span) => span,
         Length::More(more) => between(from, lease.live_until()) + more,

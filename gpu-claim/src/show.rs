@@ -1,17 +1,27 @@
 //! A claim in each output format.
 
 use crate::args::Format;
+use crate::invocation::Invocation;
 use anyhow::{Result, anyhow};
 use gpu_core::cli::{self, MemoryVariables, claim_variables};
 use gpu_core::model::{Claim, Host};
 use gpu_core::probe::{Spelling, Vendor, show_real_uuids};
-use gpu_core::site::Site;
 use gpu_core::sys::user;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::table::printable_json;
 use std::borrow::Cow;
 
-pub fn print(site: &mut Site, claim: &Claim, host: &Host, format: Format) -> Result<()> {
+/// A claim that nobody has learnt of is released again.
+pub fn print_new(run: &mut Invocation, claim: &Claim, host: &Host) -> Result<()> {
+    let printed = print(run, claim, host);
+    if printed.is_err() {
+        gpu_core::claim::release(&run.site, claim)?;
+    }
+    printed
+}
+
+pub fn print(run: &mut Invocation, claim: &Claim, host: &Host) -> Result<()> {
+    let Invocation { site, format, .. } = run;
     let (vendor, mut host) = (&site.probe.vendor().clone(), Cow::Borrowed(host));
     let names_devices = !matches!(format, Format::Id | Format::Uuid);
     if names_devices && vendor.needs_reading_to_list() && host.gpus.devices.is_empty() {

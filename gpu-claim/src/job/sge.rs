@@ -1,29 +1,29 @@
 //! Grid Engine only counts GPUs, so the prolog chooses the devices.
 
 use super::{ask, print_no_devices, release, take};
+use crate::invocation::Invocation;
 use crate::mode::{Hook, Job};
+use crate::take::keep_for_its_process;
 use anyhow::{Context, Result, bail};
-use gpu_core::claim::keeper;
 use gpu_core::model::{Count, Tag};
 use gpu_core::scheduler::Client;
 use gpu_core::scheduler::sge::{self, Shepherd};
-use gpu_core::site::Site;
 use gpu_core::sys::{process, user};
 
 /// Returns false if the devices were not obtained.
-pub fn act(site: &mut Site, mode: &Job) -> Result<bool> {
+pub fn act(run: &mut Invocation, mode: &Job) -> Result<bool> {
     let shepherd = Shepherd::above_us()?;
     let tag: Tag = format!("sge-{}", shepherd.job).parse()?;
     // A rerun keeps its job's number, and must not inherit the claim of the run before.
-    release(site, |claim| {
+    release(run, |claim| {
         claim.label.tag.as_ref() == Some(&tag)
             && (mode.hook == Hook::Epilog || claim.process != Some(shepherd.process))
     })?;
     if mode.hook == Hook::Epilog {
         return Ok(true);
     }
-    let client = Client::new(&site.config, process::environment(shepherd.process.pid));
-    let listing = sge::listing(&client, &site.config.sge_resource)?;
+    let client = Client::new(&run.site.config, process::environment(shepherd.process.pid));
+    let listing = sge::listing(&client, &run.site.config.sge_resource)?;
     if let Some(job) = listing.unreadable.iter().find(|job| job.id == shepherd.job) {
         bail!("job {}: {}; submit it again with a plain number of GPUs", job.id, job.why);
     }
@@ -33,12 +33,10 @@ pub fn act(site: &mut Site, mode: &Job) -> Result<bool> {
     })?;
     let count = listed.gpus(shepherd.local_slots().unwrap_or(listed.slots));
     if count == 0 {
-        return print_no_devices(site, mode.output.format);
+        return print_no_devices(run);
     }
-    let mut ask = ask(site, mode, user::parse(&listed.owner)?)?;
+    let mut ask = ask(run, mode, user::parse(&listed.owner)?)?;
     ask.selection.count = Some(Count::Between(count, count));
     ask.selection.terms.passes_holds = false;
-    let start_keeper =
-        |site: &mut Site, own| keeper::detach_until_exit(site, own, vec![shepherd.process]);
-    take(site, mode, &ask, tag, Some(shepherd.process), start_keeper)
+    take(run, mode, &ask, tag, Some(shepherd.process), keep_for_its_process)
 }

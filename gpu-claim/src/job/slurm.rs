@@ -10,7 +10,9 @@
 //! after checking that the claim's job is over.
 
 use super::{ask, print_no_devices, release, take};
+use crate::invocation::Invocation;
 use crate::mode::{Hook, Job};
+use crate::named::is_on;
 use crate::show;
 use anyhow::{Context, Result, bail};
 use gpu_core::claim::{self, OwnClaim, keeper};
@@ -32,7 +34,7 @@ const LONGEST_QUESTION: Duration = Duration::from_secs(4);
 const TAG_PREFIX: &str = "slurm-";
 
 /// Returns false if the devices were not obtained.
-pub fn act(site: &mut Site, mode: &Job) -> Result<bool> {
+pub fn act(run: &mut Invocation, mode: &Job) -> Result<bool> {
     let variable = |name| {
         std::env::var(name)
             .with_context(|| format!("{name} is not set; run this from Slurm's Prolog or Epilog"))
@@ -44,27 +46,28 @@ pub fn act(site: &mut Site, mode: &Job) -> Result<bool> {
     let tag: Tag = format!("{TAG_PREFIX}{job}").parse()?;
     let is_ours = |claim: &Claim| claim.label.tag.as_ref() == Some(&tag);
     if mode.hook == Hook::Epilog {
-        return release(site, is_ours).map(|()| true);
+        return release(run, is_ours).map(|()| true);
     }
     // A TaskProlog runs as the job's user, and only looks up what the Prolog has claimed.
     if variable("SLURM_SCRIPT_CONTEXT").is_ok_and(|context| context == "prolog_task") {
-        let host = site.survey(Gpus::Skip)?;
+        let host = run.site.survey(Gpus::Skip)?;
         let claim = host.claims.iter().find(|claim| {
             claim.origin == Origin::Job && claim.owner == Uid::effective() && is_ours(claim)
         });
         return match claim {
-            Some(claim) => show::print(site, claim, &host, mode.output.format).map(|()| true),
-            None => print_no_devices(site, mode.output.format),
+            Some(claim) => show::print(run, claim, &host).map(|()| true),
+            None => print_no_devices(run),
         };
     }
     let allotted: List =
         variable("SLURM_JOB_GPUS").unwrap_or_default().parse().context("SLURM_JOB_GPUS")?;
     if allotted.0.is_empty() {
-        return print_no_devices(site, mode.output.format);
+        return print_no_devices(run);
     }
-    let devices = slurm_devices(&allotted, &site.survey(Gpus::Read(Deadline::Never))?, site)?;
+    let devices =
+        slurm_devices(&allotted, &run.site.survey(Gpus::Read(Deadline::Never))?, &run.site)?;
     let environment = || std::env::vars_os().filter(|(name, _)| name == "SLURM_CONF");
-    let mut hurried = site.config.clone();
+    let mut hurried = run.site.config.clone();
     hurried.scheduler_timeout = hurried.scheduler_timeout.min(LONGEST_QUESTION);
     let hurried = Client::new(&hurried, environment());
     let node = variable("SLURMD_NODENAME").unwrap_or_else(|_| host_name());
@@ -75,43 +78,41 @@ pub fn act(site: &mut Site, mode: &Job) -> Result<bool> {
         Some(Fraction::WHOLE)
     });
     // A requeued job keeps its number, and must not inherit the claim of the run before.
-    release(site, is_ours)?;
-    release_ended_jobs(site, &hurried, &devices, share.is_some())?;
+    release(run, is_ours)?;
+    release_ended_jobs(run, &hurried, &devices, share.is_some())?;
 
-    let mut ask = ask(site, mode, user::parse(&variable("SLURM_JOB_UID")?)?)?;
+    let mut ask = ask(run, mode, user::parse(&variable("SLURM_JOB_UID")?)?)?;
     // The job will run whatever we say, so whatever nobody else has claimed is worth recording.
     ask.selection.count = Some(Count::Between(1, devices.len()));
     ask.selection.among = Some(List(devices.iter().copied().map(Selector::Index).collect()));
     ask.selection.terms.existing_use = ExistingUse::Ignore;
     ask.selection.terms.passes_holds = true;
     ask.selection.terms.mem = share.map(Size::Millionths);
-    let client = Client::new(&site.config, environment());
+    let client = Client::new(&run.site.config, environment());
     let start_keeper = |site: &mut Site, own: OwnClaim| {
         if own.claim.devices.len() < devices.len() {
-            let gpus = if own.claim.devices.len() == 1 { "GPU" } else { "GPUs" };
+            let gpus = own.claim.name_gpus();
             cli::warn(format_args!(
-                "only {gpus} {} of job {job} could be claimed; see `gpu-ls claims`",
-                own.claim.indices()
+                "only {gpus} of job {job} could be claimed; see `gpu-ls claims`"
             ));
         }
         keeper::detach(site, own, end_of_slurm_job(client, job))
     };
-    take(site, mode, &ask, tag, None, start_keeper)
+    take(run, mode, &ask, tag, None, start_keeper)
 }
 
 /// Releases the claims that would keep a new job off `devices`, if their own jobs are over.
 fn release_ended_jobs(
-    site: &mut Site,
+    run: &mut Invocation,
     client: &Client,
     devices: &[Index],
     wants_share: bool,
 ) -> Result<()> {
     let mut controller_answers = true;
-    for claim in site.survey(Gpus::Skip)?.claims {
+    for claim in run.site.survey(Gpus::Skip)?.claims {
         let Some(job) = job_of(&claim) else { continue };
-        let overlaps = claim.devices.iter().any(|slot| devices.contains(&slot.index));
         let both_share = wants_share && claim.extent == Extent::Share;
-        if !overlaps || both_share {
+        if !is_on(&claim, devices) || both_share {
             continue;
         }
         let mut ended = None;
@@ -121,7 +122,7 @@ fn release_ended_jobs(
             controller_answers = ended.is_some();
         }
         if ended.unwrap_or_else(|| slurm::step_daemon(job).is_none()) {
-            claim::release(site, &claim)?;
+            claim::release(&run.site, &claim)?;
         }
     }
     Ok(())

@@ -193,7 +193,7 @@ impl Claim {
     }
 
     /// The tag, if it names this one claim of its owner. gpu-exec's tags are only labels.
-    pub(crate) fn name(&self) -> Option<&Tag> {
+    pub fn name(&self) -> Option<&Tag> {
         if self.origin.is_gpu_claim() { self.label.tag.as_ref() } else { None }
     }
 
@@ -241,7 +241,7 @@ impl Claim {
         (now <= after(killed, OVERDUE)).then_some(killed)
     }
 
-    pub(crate) fn has_device(&self, uuid: &Uuid) -> bool {
+    pub fn has_device(&self, uuid: &Uuid) -> bool {
         self.devices.iter().any(|slot| slot.uuid == *uuid)
     }
 

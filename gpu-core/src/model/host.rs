@@ -4,7 +4,7 @@ use super::claim::{Claim, Extent, Origin};
 use super::device::{Device, Inventory, Links};
 use super::hold::Hold;
 use super::ids::{ClaimId, Tag};
-use super::name::named_by;
+use super::name::{Named, named_by};
 use super::process::Uid;
 use super::ticket::{Ticket, Turn};
 use super::time::ClockSetting;
@@ -52,10 +52,10 @@ impl Host {
         if let Some(claim) = own().find(|claim| claim.name() == Some(name)) {
             return Ok(Some(claim));
         }
-        let named = named_by(name, owner, own())?;
-        let is_outermost =
-            |it: &&&Claim| named.iter().all(|other| !it.ancestors.contains(&other.id));
-        let mut outermost = named.iter().filter(is_outermost);
+        let named = named_by(name, owner, own().map(Named::of_claim).collect())?;
+        let is_named = |id: &ClaimId| named.iter().any(|it| it.id == *id);
+        let mut outermost =
+            own().filter(|it| is_named(&it.id) && !it.ancestors.iter().any(is_named));
         let Some(first) = outermost.next() else { return Ok(None) };
         if let Some(second) = outermost.find(|other| other.id != first.id) {
             bail!("`{name}` names both claim {} and claim {}; give one ID", first.id, second.id);

@@ -19,71 +19,56 @@ use std::collections::BTreeSet;
 /// So many of the IDs that a prefix could mean are listed.
 const MOST_LISTED: usize = 4;
 
-/// Something that goes by an ID, and perhaps a tag.
-pub trait Named {
-    fn id(&self) -> ClaimId;
-    fn tag(&self) -> Option<&Tag>;
-    fn owner(&self) -> Uid;
+/// What a job goes by. Anybody can write any ID in a file of their own, so the owner is part of it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Named {
+    pub owner: Uid,
+    pub id: ClaimId,
+    pub tag: Option<Tag>,
 }
 
-impl Named for Claim {
-    fn id(&self) -> ClaimId {
-        self.id.clone()
-    }
-
-    fn tag(&self) -> Option<&Tag> {
-        self.label.tag.as_ref()
-    }
-
-    fn owner(&self) -> Uid {
-        self.owner
-    }
+/// The ways in which a name can fit a job, the best first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Likeness {
+    OwnId,
+    Id,
+    OwnTag,
+    OwnPrefix,
+    Prefix,
 }
 
-impl Named for Ticket {
-    fn id(&self) -> ClaimId {
-        self.body.id.clone()
+impl Named {
+    pub fn of_claim(claim: &Claim) -> Self {
+        Self { owner: claim.owner, id: claim.id.clone(), tag: claim.label.tag.clone() }
     }
 
-    fn tag(&self) -> Option<&Tag> {
-        self.body.label.tag.as_ref()
+    pub fn of_ticket(Ticket { id, body, .. }: &Ticket) -> Self {
+        Self { owner: id.owner, id: body.id.clone(), tag: body.label.tag.clone() }
     }
 
-    fn owner(&self) -> Uid {
-        self.id.owner
+    fn likeness(&self, name: &Tag, caller: Uid) -> Option<Likeness> {
+        let is_own = self.owner == caller;
+        let has_prefix = self.id.is_named_by(name.as_str());
+        if has_prefix && name.as_str().starts_with(self.id.root().as_str()) {
+            Some(if is_own { Likeness::OwnId } else { Likeness::Id })
+        } else if is_own && self.tag.as_ref() == Some(name) {
+            Some(Likeness::OwnTag)
+        } else {
+            has_prefix.then_some(if is_own { Likeness::OwnPrefix } else { Likeness::Prefix })
+        }
     }
 }
 
 /// Those of `all` that `caller` means by `name`. A prefix of several requests' IDs is an error.
-pub fn named_by<'a, T: Named + ?Sized>(
-    name: &Tag,
-    caller: Uid,
-    all: impl IntoIterator<Item = &'a T>,
-) -> Result<Vec<&'a T>> {
-    let (all, text): (Vec<&T>, _) = (all.into_iter().collect(), name.as_str());
-    let matching = |is_meant: &dyn Fn(&T) -> bool| -> Vec<&'a T> {
-        all.iter().copied().filter(|it| is_meant(it)).collect()
-    };
-    let has_prefix = |it: &T| it.id().is_named_by(text);
-    let has_id = |it: &T| has_prefix(it) && text.starts_with(it.id().root().as_str());
-    // Anybody can write any ID in a file of their own, so the caller's own jobs come first.
-    let tries: [&dyn Fn(&T) -> bool; 3] =
-        [&|it| it.owner() == caller && has_id(it), &has_id, &|it| {
-            it.owner() == caller && it.tag() == Some(name)
-        }];
-    if let Some(found) = tries.into_iter().map(matching).find(|found| !found.is_empty()) {
-        return Ok(found);
-    }
-    let mut found = matching(&|it| it.owner() == caller && has_prefix(it));
-    if found.is_empty() {
-        found = matching(&has_prefix);
-    }
-    let requests: BTreeSet<ClaimId> = found.iter().map(|it| it.id().root()).collect();
+pub fn named_by(name: &Tag, caller: Uid, mut all: Vec<Named>) -> Result<Vec<Named>> {
+    let best = all.iter().filter_map(|it| it.likeness(name, caller)).min();
+    all.retain(|it| best.is_some() && it.likeness(name, caller) == best);
+    let requests: BTreeSet<ClaimId> = all.iter().map(|it| it.id.root()).collect();
     ensure!(
-        requests.len() < 2,
+        best < Some(Likeness::OwnPrefix) || requests.len() < 2,
         "`{name}` starts {} IDs, such as {}; give more of it",
         requests.len(),
         join(requests.iter().take(MOST_LISTED), ", ")
     );
-    Ok(found)
+    Ok(all)
 }

@@ -1,0 +1,24 @@
+//! What every mode works with.
+
+use crate::args::Format;
+use gpu_core::cli;
+use gpu_core::model::Uid;
+use gpu_core::site::Site;
+use std::fmt::Display;
+
+pub struct Invocation {
+    pub site: Site,
+    /// Whose claims are meant: the caller's, unless root has given `--user`.
+    pub owner: Uid,
+    pub format: Format,
+    pub quiet: bool,
+}
+
+impl Invocation {
+    /// Says something that `--quiet` silences.
+    pub fn say(&self, message: impl Display) {
+        if !self.quiet {
+            cli::warn(message);
+        }
+    }
+}
