@@ -215,6 +215,7 @@ fn a_types_methods_are_in_its_own_file() {
         for (module, code) in Crate::read(name).0 {
             let words: Vec<&str> = code.split(|c| !is_in_word(c)).collect();
             for line in code.lines().filter(|it| it.starts_with("impl") && !it.contains(" for ")) {
+                let line = line.replace(", ", ",");
                 let owner = line.rsplit(' ').nth(1).unwrap().split('<').next().unwrap();
                 let is_here =
                     words.windows(2).any(|it| it == ["struct", owner] || it == ["enum", owner]);

@@ -82,6 +82,9 @@ impl OwnPipe {
 
 impl Drop for OwnPipe {
     fn drop(&mut self) {
-        self.folder.remove(&self.name);
+        // Once somebody has deleted it, its name may be that of its successor.
+        if !self.is_deleted() {
+            self.folder.remove(&self.name);
+        }
     }
 }

@@ -15,7 +15,7 @@ use crate::model::{BootTime, ClaimId, Device, Host, Inventory, Mib};
 use crate::sys::clock;
 use crate::sys::wait::Deadline;
 use anyhow::Result;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// Nothing tells us when unclaimed use begins or ends, so this is how often we look.
@@ -110,10 +110,14 @@ impl Readings {
         !probe.is_real() || self.is_current(device.index.gpu, time)
     }
 
-    /// How soon the first of these GPUs will need reading again.
-    pub fn next_due(&self, gpus: &[u32]) -> Option<Duration> {
+    /// When the first of these GPUs will need reading again.
+    pub fn next_due(&self, gpus: &BTreeSet<u32>) -> Deadline {
         let due = gpus.iter().filter_map(|gpu| self.taken.get(gpu)).map(|taken| taken.good_until);
-        Some(due.min()?.since(clock::since_boot()))
+        Deadline::after(due.min().map(|time| time.since(clock::since_boot())))
+    }
+
+    pub fn has_any_within(&self, span: Duration) -> bool {
+        self.taken.values().any(|taken| taken.since >= clock::since_boot() - span)
     }
 
     /// Reads the GPUs that are `wanted`, or all of them. `if_slow` is called if that takes a while.

@@ -12,48 +12,87 @@ use std::time::{Duration, Instant};
 const INTERVAL: Duration = Duration::from_secs(2);
 /// Those far back among like requests ask less often, down to every so many intervals.
 const MOST_INTERVALS: usize = 15;
-/// A lookout whose gates take longer than this would keep the others waiting.
+/// A leader whose gates take longer than this would keep the others waiting.
 const SLOW: Duration = Duration::from_millis(250);
 const LARGEST_OUTPUT: usize = 64 << 10;
 
+/// What the gates said when they were last asked.
+enum GateAnswer {
+    /// They have not been asked, or were open before the waiter last slept.
+    Unknown,
+    Open,
+    /// The first gate that was shut said to wait, for this reason.
+    Shut(String),
+}
+
 pub(super) struct Gates {
-    /// Why the first gate that was shut said to wait.
-    pub shut: Option<String>,
-    /// They were open when last asked, and the waiter has not slept since.
-    pub are_just_open: bool,
+    commands: Vec<String>,
+    answer: GateAnswer,
+    next_time: Deadline,
     pub were_slow: bool,
-    pub due: Deadline,
 }
 
 impl Gates {
     pub fn new() -> Self {
-        let due = Deadline::after(Duration::ZERO);
-        Self { shut: None, are_just_open: false, were_slow: false, due }
+        let next_time = Deadline::after(Duration::ZERO);
+        Self { commands: Vec::new(), answer: GateAnswer::Unknown, next_time, were_slow: false }
+    }
+
+    /// Finds the gates that the request must pass.
+    pub fn choose(&mut self, spec: &WaitSpec, request: &Request, config: &Config) {
+        self.commands.clear();
+        // The host's gates drain it of new work, and must not deadlock work that has begun.
+        if request.ancestors.is_empty() && request.terms.existing_use != ExistingUse::Ignore {
+            self.commands.clone_from(&config.gates);
+        }
+        self.commands.extend_from_slice(&spec.gates);
+        if self.commands.is_empty() {
+            *self = Self::new();
+        }
+    }
+
+    /// Whether the request may go ahead without asking them first.
+    pub fn are_open(&self) -> bool {
+        self.commands.is_empty() || matches!(self.answer, GateAnswer::Open)
+    }
+
+    pub fn why_shut(&self) -> Option<&String> {
+        match &self.answer {
+            GateAnswer::Shut(why) => Some(why),
+            GateAnswer::Unknown | GateAnswer::Open => None,
+        }
+    }
+
+    /// When to ask them, if the request is still waiting then.
+    pub fn due(&self) -> Deadline {
+        if self.commands.is_empty() { Deadline::Never } else { self.next_time }
+    }
+
+    pub fn ask_soon_if_shut(&mut self) {
+        if self.why_shut().is_some() {
+            self.next_time = Deadline::after(Duration::ZERO);
+        }
+    }
+
+    /// An open gate may shut while the waiter sleeps.
+    pub fn forget_if_open(&mut self) {
+        if let GateAnswer::Open = self.answer {
+            self.answer = GateAnswer::Unknown;
+        }
     }
 
     /// The longest that asking can take.
-    pub fn time_limit(commands: &[String], config: &Config) -> Duration {
-        config.gate_timeout.saturating_mul(commands.len() as u32)
+    pub fn time_limit(&self, config: &Config) -> Duration {
+        config.gate_timeout.saturating_mul(self.commands.len() as u32)
     }
 
-    pub fn ask(&mut self, commands: &[String], config: &Config, deadline: Deadline, ahead: usize) {
+    pub fn ask(&mut self, config: &Config, deadline: Deadline, like_ahead: usize) {
         let began = Instant::now();
-        self.shut = commands.iter().find_map(|gate| reason_to_wait(gate, config, deadline));
-        self.are_just_open = self.shut.is_none();
+        let why = self.commands.iter().find_map(|gate| reason_to_wait(gate, config, deadline));
+        self.answer = why.map_or(GateAnswer::Open, GateAnswer::Shut);
         self.were_slow = began.elapsed() > SLOW;
-        self.due = Deadline::after(INTERVAL * (1 + ahead).min(MOST_INTERVALS) as u32);
+        self.next_time = Deadline::after(INTERVAL * (1 + like_ahead).min(MOST_INTERVALS) as u32);
     }
-}
-
-/// The gates that a request must pass.
-pub(super) fn commands(ask: &WaitSpec, request: &Request, config: &Config) -> Vec<String> {
-    let mut commands = Vec::new();
-    // The host's gates drain it of new work, and must not deadlock work that has begun.
-    if request.ancestors.is_empty() && request.terms.existing_use != ExistingUse::Ignore {
-        commands.clone_from(&config.gates);
-    }
-    commands.extend_from_slice(&ask.gates);
-    commands
 }
 
 fn reason_to_wait(gate: &str, config: &Config, deadline: Deadline) -> Option<String> {

@@ -1,7 +1,7 @@
 //! A waiter's place in line and its expected start, in words that fit on one line.
 
 use super::Event;
-use super::waiter::Waiter;
+use super::waiter::{Topic, Waiter};
 use crate::model::{Claim, Host, Origin, Ticket, show_duration};
 use crate::policy::advice::{own_claim_with_room, to_start_now};
 use crate::policy::forecast::forecast;
@@ -19,43 +19,47 @@ const LONGEST_QUEUE: usize = 100;
 /// With the tool's name before it, the line fits 80 columns.
 const WIDTH: usize = 68;
 
-struct Line {
-    /// `2nd in line, starts by 19:26; behind bob (train.py, ends 19:26)`
-    pub place: Option<String>,
-    pub advice: Option<String>,
-}
-
-impl Waiter<'_> {
-    pub(super) fn tell_of_the_wait(&mut self, host: &Host) {
-        let line = if self.listener.wants_place() { self.line(host) } else { None };
-        let Line { place, advice } = line.unwrap_or(Line { place: None, advice: None });
-        if let Some(place) = place {
-            self.listener.hear(Event::Place(place));
+/// Tells the listener why the request waits, and whatever else it should know.
+pub(super) fn tell_of_the_wait(waiter: &mut Waiter, host: &Host) {
+    let mut advice = None;
+    if waiter.listener.wants_place()
+        && let Some(host) = with_the_queue(waiter, host)
+    {
+        let own = &waiter.entry.ticket;
+        let start = forecast(&host, waiter.site.config.max_used).starts_by(own);
+        if let Some(place) = place(&host, own, start) {
+            waiter.listener.hear(Event::Place(place));
         }
-        self.listener.hear(Event::Waiting(self.reason.clone()));
-        if let Some(advice) = advice {
-            self.has_advised = true;
-            self.listener.hear(Event::Warning(advice));
+        if !waiter.warned_of.contains(&Topic::Advice) {
+            let is_a_job = waiter.claim.is_some_and(|claim| claim.origin == Origin::Exec);
+            advice = advise(&host, own, is_a_job);
         }
     }
-
-    fn line(&mut self, host: &Host) -> Option<Line> {
-        let (site, own) = (&mut *self.site, &self.place.ticket);
-        let is_queued = self.place.bell.is_some() && own.body().kept_out.is_none();
-        if !is_queued || site.listing.tickets.len() > LONGEST_QUEUE {
-            return None;
-        }
-        let mut tickets = site.ledger.read_tickets(&mut site.listing).ok()?;
-        tickets.retain(|other| other.id() != own.id() && site.ledger.would_answer(other.id));
-        tickets.push(own.clone());
-        let host = Host { tickets, ..host.clone() };
-        let start = forecast(&host, site.config.max_used).starts_by(own);
-        let is_a_job = self.purpose.is_some_and(|purpose| purpose.origin == Origin::Exec);
-        let advice = if self.has_advised { None } else { advice(&host, own, is_a_job) };
-        Some(Line { place: place(&host, own, start), advice })
+    waiter.listener.hear(Event::Waiting(waiter.reason.clone()));
+    if let Some(advice) = advice {
+        waiter.warn_once(Topic::Advice, advice);
+    }
+    // The reason is shown only once a minute, and somebody has to act on this one.
+    if let Some(error) = waiter.entry.full_disk.take() {
+        waiter.warn_once(Topic::FullDisk, error.to_string());
     }
 }
 
+/// The host with every ticket, unless the waiter has no place in line or the line is too long.
+fn with_the_queue(waiter: &mut Waiter, host: &Host) -> Option<Host> {
+    let site = &mut *waiter.site;
+    let own = &waiter.entry.ticket;
+    let is_queued = waiter.entry.pipe.is_some() && own.body.kept_out.is_none();
+    if !is_queued || site.listing.tickets.len() > LONGEST_QUEUE {
+        return None;
+    }
+    let mut tickets = site.ledger.read_tickets(&mut site.listing).ok()?;
+    tickets.retain(|other| other.id != own.id && site.ledger.would_answer(other.id));
+    tickets.push(own.clone());
+    Some(Host { tickets, ..host.clone() })
+}
+
+/// Such as `2nd in line, starts by 19:26; behind bob (train.py, ends 19:26)`.
 /// `None` if the request waits for something other than claims and other requests.
 fn place(host: &Host, own: &Ticket, start: Option<Timestamp>) -> Option<String> {
     let parent = |ticket: &Ticket| {
@@ -125,7 +129,7 @@ fn obstacle(
     Some(format!("behind {} ({what}, {ends})", user::name(claim.owner)))
 }
 
-fn advice(host: &Host, own: &Ticket, is_a_job: bool) -> Option<String> {
+fn advise(host: &Host, own: &Ticket, is_a_job: bool) -> Option<String> {
     if let Some(claim) = own_claim_with_room(host, own) {
         return Some(format!(
             "you hold {} already; to run there now, add --claim {}",

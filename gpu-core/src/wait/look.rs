@@ -1,301 +1,340 @@
 //! One look at the host: survey it, resolve the request, schedule, and read whichever GPUs the
 //! answer depends on. Each reading may change the answer, so this repeats until none is needed.
 
-use super::lookout::Lookout;
-use super::needs::Need;
-use super::plan::{self, Plan};
-use super::waiter::Waiter;
-use super::{Event, claim};
-use crate::model::{BootTime, Claim, Count, Device, Extent, Host, Request, Uuid};
-use crate::policy::resolve::{check_named_parent, is_on_hold, names_nothing, resolve};
+use super::admit::{self, Unresolved};
+use super::entry::READING;
+use super::needs;
+use super::plan::Plan;
+use super::role::QueueRole;
+use super::waiter::{Admission, LookReason, Waiter};
+use crate::claim;
+use crate::ledger::Snapshot;
+use crate::model::{BootTime, Count, Extent, Fingerprint, Host};
+use crate::policy::resolve::{check_named_parent, is_on_hold};
 use crate::policy::schedule::Action;
 use crate::site::Site;
 use crate::sys::clock;
+use crate::sys::wait::Deadline;
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+/// The claims are read again after a reading of the GPUs that leaves them older than this. Any
+/// claim that is missed meanwhile is found when ours is verified.
+const CLAIMS_KEEP: Duration = Duration::from_millis(10);
 /// A look that has read this often takes no more notice of claims that end meanwhile.
-const PATIENT_ROUNDS: usize = 4;
+const PATIENT_READINGS: usize = 4;
 /// Only GPUs that keep changing under us could make a look read this often.
-const MOST_ROUNDS: usize = 16;
+const MOST_READINGS: usize = 16;
+/// The leader reads a GPU just before it offers it. A reading of this age will do for the waiter.
+const LEADERS_READING: Duration = Duration::from_millis(50);
 
-/// The lookout reads a GPU just before it rings for it. A reading of this age will do for the waiter.
-const LOOKOUTS_READING: Duration = Duration::from_millis(50);
-
-/// Why a waiter looks, which decides how much the look may cost.
-#[derive(Clone, PartialEq)]
-pub(super) enum Cue {
-    /// It finds its own row, and reads the other tickets only if they could matter.
-    Own,
-    /// The lookout has told it to start on these devices. If the lookout is sure, it takes that for
-    /// its row.
-    Rung { devices: Vec<Uuid>, is_sure: bool },
-    /// It works out the whole schedule, as the lookout.
-    Lead,
-    /// It does the lookout's work once, in case the lookout does not.
-    Audit,
-    /// It reads its GPUs to bring its ticket up to date, and leaves the rest to the lookout.
-    Observe,
-    /// It does the same by the claims and holds alone.
-    Glance,
+/// What a look has found.
+pub(super) struct Sight {
+    pub host: Host,
+    /// Only after a `Glance` or an `Observe` does a start rest on anything but fresh readings.
+    pub row: Result<Plan, Unresolved>,
+    /// A request that is unresolved ends here, rather than waiting for the trouble to pass.
+    pub may_refuse: bool,
 }
 
-pub(super) enum Verdict {
-    /// The request has been resolved, and this is its row. Only after a `Glance` or an `Observe`
-    /// does a start rest on anything but readings of this look.
-    Scheduled(Plan),
-    /// An earlier run of the same tagged request has this claim.
-    Existing(Box<Claim>),
-    /// The request names no device, for this reason.
-    Nothing(String),
-    /// The whole host is on hold for this reason, and only a reading could resolve the request.
-    OnHold(String),
-    /// The host cannot meet the request, or its GPUs cannot be read.
-    Failed(anyhow::Error),
+/// What must be read before a look can go on.
+enum Need {
+    AllGpus,
+    /// Each GPU with the earliest time at which its reading may have begun.
+    Gpus(Vec<(u32, BootTime)>),
+    Links,
 }
 
-/// What a look knows of its own progress.
-pub(super) struct Round {
+pub(super) struct Look<'a, 'w> {
+    waiter: &'a mut Waiter<'w>,
+    role: &'a mut QueueRole,
+    reason: &'a LookReason,
     /// Leases are judged as of this moment, before any GPU was read.
     now: Timestamp,
-    pub began: BootTime,
-    /// How much earlier than that a reading may have begun, and still serve for a grant.
-    pub leeway: Duration,
-    pub number: usize,
+    began: BootTime,
+    readings: usize,
     has_read_all: bool,
-    /// Why the GPUs cannot be read. The look then goes on with what it has.
+    /// Why the GPUs cannot be read. The look then goes on with what it has, for the sake of others.
     failure: Option<anyhow::Error>,
 }
 
-enum Step {
-    Read(Need),
-    Done(Verdict),
-}
-
-impl Waiter<'_> {
-    pub(super) fn look(&mut self, cue: &Cue) -> Result<(Host, Verdict)> {
-        let (now, began) = (Timestamp::now(), clock::since_boot());
-        let is_rung = matches!(cue, Cue::Rung { .. });
-        let leeway = if is_rung { LOOKOUTS_READING } else { Duration::ZERO };
-        let mut round = Round { now, began, leeway, number: 0, has_read_all: false, failure: None };
-        if let Some(lookout) = &mut self.lookout {
-            lookout.begin_look(&self.site.ledger);
+impl<'a, 'w> Look<'a, 'w> {
+    pub fn take(
+        waiter: &'a mut Waiter<'w>,
+        role: &'a mut QueueRole,
+        reason: &'a LookReason,
+    ) -> Result<Sight> {
+        if waiter.declined_until().passed() {
+            waiter.entry.ticket.body.report.declined.clear();
         }
+        if let Some(leader) = role.leader() {
+            leader.begin_look(&waiter.site.ledger);
+        }
+        let now = Timestamp::now();
+        let began = clock::since_boot();
+        Self { waiter, role, reason, now, began, readings: 0, has_read_all: false, failure: None }
+            .run()
+    }
+
+    fn run(mut self) -> Result<Sight> {
+        let mut claims = self.read_claims()?;
+        let mut claims_keep = Deadline::after(CLAIMS_KEEP);
         loop {
-            let mut host = self.survey(cue, &round)?;
-            match self.judge(&mut host, cue, &mut round)? {
-                Step::Done(verdict) => {
-                    self.finish_look(&mut host, cue, &round, &verdict);
-                    return Ok((host, round.failure.map_or(verdict, Verdict::Failed)));
-                }
-                Step::Read(need) => {
-                    if let Some(lookout) =
-                        self.lookout.as_mut().filter(|_| !host.tickets.is_empty())
-                    {
-                        lookout.watch.tickets = std::mem::take(&mut host.tickets);
-                    }
-                    self.read(need, &host, &mut round)?;
-                }
+            if claims_keep.passed() && self.readings < PATIENT_READINGS {
+                claims = self.read_claims()?;
+                claims_keep = Deadline::after(CLAIMS_KEEP);
             }
-            round.number += 1;
+            let mut host = self.host_of(claims.clone());
+            if let Err(error) = check_named_parent(&self.waiter.spec.selection, &host) {
+                // No reading and no wait would bring the claim back.
+                return Ok(Sight { host, row: Err(Unresolved::Failed(error)), may_refuse: true });
+            }
+            let unresolved = admit::resolve_into_ticket(self.waiter, &host)?;
+            if self.doubts_the_cache(&host, unresolved.as_ref()) {
+                self.read(Need::AllGpus, &host)?;
+                continue;
+            }
+            self.write_report(&host, unresolved.is_none());
+
+            let watched = self.gpus_to_watch(&host);
+            let stale = self.stale_among(&watched);
+            if !stale.is_empty() && !self.chooses_first() {
+                self.read(Need::Gpus(stale), &host)?;
+                continue;
+            }
+            let plan = self.plan(&mut host)?;
+            match self.need_of(&plan, stale, &host) {
+                Some(need) => self.read(need, &host)?,
+                None => return Ok(self.finish(host, plan, unresolved, &watched)),
+            }
         }
     }
 
-    /// The host without its tickets, and with a guess for each GPU that has no current reading.
-    fn survey(&mut self, cue: &Cue, round: &Round) -> Result<Host> {
-        let site = &mut *self.site;
-        let mut snapshot = match &mut self.lookout {
-            Some(lookout) => lookout.watch.snapshot(&site.ledger, self.place.id(), round.now)?,
-            None => site.ledger.snapshot_of_claims(round.now)?,
+    fn read_claims(&mut self) -> Result<Snapshot> {
+        let ledger = &self.waiter.site.ledger;
+        let mut snapshot = match self.role.leader() {
+            Some(leader) => leader.watch.snapshot(ledger, self.waiter.id(), self.now)?,
+            None => ledger.snapshot_of_claims(self.now)?,
         };
-        let deleted = self.seen.missing_from(&snapshot.claims, &site.ledger, round.now)?;
+        let deleted = self.waiter.seen.missing_from(&snapshot.claims, ledger, self.now)?;
         snapshot.claims.extend(deleted);
-        // A glance only puts the wait into words, for which an old reading is better than a guess.
-        let takes_old = *cue == Cue::Glance;
-        let gpus = self.readings.inventory(&mut site.probe, round.began, takes_old);
-        let mut host = site.host_of(snapshot, gpus, round.now);
-        let seen = clock::since_boot() - round.leeway;
-        if round.number < PATIENT_ROUNDS && self.readings.forget_released(&host, seen) {
-            host.gpus = self.readings.inventory(&mut site.probe, round.began, takes_old);
+        Ok(snapshot)
+    }
+
+    /// The host without its tickets. A GPU that has no current reading is taken to be idle.
+    fn host_of(&mut self, claims: Snapshot) -> Host {
+        let leeway = self.leeway();
+        let Waiter { site, readings, .. } = self.waiter;
+        // A glance only puts the wait into words, for which an old reading is better than none.
+        let takes_old = *self.reason == LookReason::Glance;
+        let gpus = readings.inventory(&mut site.probe, self.began, takes_old);
+        let mut host = site.host_of(claims, gpus, self.now);
+        if readings.forget_released(&host, clock::since_boot() - leeway) {
+            host.gpus = readings.inventory(&mut site.probe, self.began, takes_old);
         }
         host.links = site.probe.known_links();
-        Ok(host)
+        host
     }
 
-    fn read(&mut self, need: Need, host: &Host, round: &mut Round) -> Result<()> {
+    /// How long before this look a reading may have begun, and still serve for a grant.
+    fn leeway(&self) -> Duration {
+        if let LookReason::Offered { .. } = self.reason { LEADERS_READING } else { Duration::ZERO }
+    }
+
+    fn may_read(&self, host: &Host) -> bool {
+        self.failure.is_none()
+            && self.waiter.site.probe.is_real()
+            && *self.reason != LookReason::Glance
+            // Starting the driver could load the very module that the host is drained to replace.
+            && !is_on_hold(&self.waiter.spec.selection, host)
+    }
+
+    fn may_refuse(&self, host: &Host) -> bool {
+        match self.waiter.admission {
+            Admission::Arriving => true,
+            Admission::Unchecked => self.may_read(host),
+            Admission::Admitted => false,
+        }
+    }
+
+    /// The cache may be out of date, so it must not end a request, nor decide what `all` is or what
+    /// gpu-idle finds.
+    fn doubts_the_cache(&mut self, host: &Host, unresolved: Option<&Unresolved>) -> bool {
+        if self.has_read_all || !self.may_read(host) {
+            return false;
+        }
+        let wants_all =
+            self.waiter.claim.is_none() || self.waiter.spec.selection.count == Some(Count::All);
+        self.role.leader().is_some_and(|leader| leader.is_due_to_read_all())
+            || host.gpus.names().next().is_none()
+            || matches!(unresolved, Some(Unresolved::Existing(_)))
+            || (self.may_refuse(host) && (wants_all || unresolved.is_some()))
+    }
+
+    /// Puts into the ticket what only this waiter can know.
+    fn write_report(&mut self, host: &Host, is_resolved: bool) {
+        let Waiter { site, entry, gates, readings, memory, .. } = self.waiter;
+        if is_resolved {
+            let body = &mut entry.ticket.body;
+            memory.take_in(host, body, |device| readings.is_read(&site.probe, device, self.began));
+            site.probe.store_notes();
+        }
+        let is_out = !is_resolved || self.failure.is_some();
+        entry.set_kept_out(if is_out {
+            Some(READING)
+        } else {
+            gates.why_shut().map(String::as_str)
+        });
+    }
+
+    fn gpus_to_watch(&mut self, host: &Host) -> BTreeSet<u32> {
+        if !self.may_read(host) {
+            return BTreeSet::new();
+        }
+        needs::gpus_to_watch(self.waiter, self.role.leader().as_deref(), self.reason, host)
+    }
+
+    fn stale_among(&self, gpus: &BTreeSet<u32>) -> Vec<(u32, BootTime)> {
+        let Waiter { readings, memory, .. } = &*self.waiter;
+        let mut stale: Vec<_> = gpus.iter().map(|gpu| (*gpu, self.began)).collect();
+        if *self.reason == LookReason::ForAll && memory.next_reading().is_none() {
+            stale.retain(|(gpu, time)| !readings.is_current(*gpu, *time));
+        } else {
+            stale.retain(|(gpu, since)| !readings.was_read_since(*gpu, *since));
+        }
+        stale
+    }
+
+    /// After two choices that turned out to be in use, it is quicker to read them all.
+    fn chooses_first(&self) -> bool {
+        *self.reason == LookReason::Own
+            && self.readings < 2
+            && needs::may_choose_unread(self.waiter)
+    }
+
+    fn plan(&mut self, host: &mut Host) -> Result<Plan> {
+        let Site { ledger, listing, .. } = self.waiter.site;
+        let mut own = self.waiter.entry.ticket.clone();
+        if let Some(leader) = self.role.leader() {
+            leader.watch.catch_up(ledger, listing)?;
+            host.tickets = std::mem::take(&mut leader.watch.tickets);
+            let plan = Plan::make(ledger, host, &own);
+            leader.watch.tickets = std::mem::take(&mut host.tickets);
+            return Ok(plan);
+        }
+        if let LookReason::Offered { devices, .. } = self.reason {
+            own.body.request.candidates.retain(|uuid| devices.contains(uuid));
+        }
+        let alone = Plan::make(ledger, host, &own);
+        let would_act = matches!(alone.own, Action::Start(_) | Action::Yield(_));
+        let needs_the_queue = match self.reason {
+            LookReason::Own | LookReason::Offered { is_sure: false, .. } => would_act,
+            LookReason::ForAll => would_act || has_room(host),
+            LookReason::Offered { .. } | LookReason::Observe | LookReason::Glance => false,
+        };
+        if !needs_the_queue || listing.tickets.iter().all(|id| *id == own.id) {
+            return Ok(alone);
+        }
+        host.tickets = ledger.read_tickets(listing)?;
+        Ok(Plan::make(ledger, host, &own))
+    }
+
+    /// What must still be read before the plan can be acted on.
+    fn need_of(&self, plan: &Plan, stale: Vec<(u32, BootTime)>, host: &Host) -> Option<Need> {
+        if !self.may_read(host) || *self.reason == LookReason::Observe {
+            return None;
+        }
+        let waiter = &*self.waiter;
+        let is_only_try = waiter.is_on_its_only_try();
+        let mut wanted = match &plan.own {
+            Action::Start(grant) => {
+                needs::gpus_for_grant(&grant.slots, host, self.began - self.leeway())
+            }
+            // A request is refused only on a reading of every GPU.
+            _ if is_only_try && !self.has_read_all && waiter.gates.why_shut().is_none() => {
+                return Some(Need::AllGpus);
+            }
+            // Nobody is to yield unless the other devices are indeed idle.
+            Action::Yield(asked) => {
+                let devices = asked.grant.slots.iter().filter_map(|it| host.gpus.device(&it.uuid));
+                let unclaimed = devices.filter(|device| !host.is_claimed_whole(device));
+                unclaimed.map(|device| (device.index.gpu, self.began)).collect()
+            }
+            Action::Keep(_) | Action::Wait | Action::Out => stale,
+        };
+        wanted.retain(|(gpu, since)| !waiter.readings.was_read_since(*gpu, *since));
+        if !wanted.is_empty() {
+            return Some(Need::Gpus(wanted));
+        }
+        (plan.wants_links && host.links.is_none()).then_some(Need::Links)
+    }
+
+    fn read(&mut self, need: Need, host: &Host) -> Result<()> {
+        let Waiter { site, spec, entry, readings, admission, .. } = self.waiter;
+        let Site { probe, ledger, config, listing, .. } = site;
         // A slow driver must cost nobody their place, so the ticket says that we are at work. A
         // prompt answer saves that write, unless we have yet to join others in the queue.
-        let is_joining = self.is_first_look && !self.site.listing.tickets.is_empty();
-        let Site { probe, ledger, config, .. } = &mut *self.site;
-        let (deadline, mut announced) = (self.ask.deadline, Ok(()));
-        let mut announce = || announced = self.place.announce_work(ledger, config.probe_timeout);
+        let mut announced = Ok(());
+        let mut announce = || announced = entry.announce_work(ledger, config.probe_timeout);
+        let is_joining = *admission == Admission::Arriving && !listing.tickets.is_empty();
         if is_joining || !matches!(need, Need::Gpus(_)) {
             announce();
         }
+        self.has_read_all |= matches!(need, Need::AllGpus);
+        self.readings += 1;
         let read = match need {
-            _ if round.number >= MOST_ROUNDS => Err(anyhow!("the GPUs keep changing; try again")),
-            Need::All => {
-                round.has_read_all = true;
-                self.readings.refresh(probe, None, deadline, &mut announce)
-            }
-            Need::Gpus(wanted) => {
-                self.readings.refresh(probe, Some(&wanted), deadline, &mut announce)
-            }
-            Need::Links => probe.read_links(&host.gpus, deadline),
+            _ if self.readings > MOST_READINGS => Err(anyhow!("the GPUs keep changing; try again")),
+            Need::AllGpus => readings.refresh(probe, None, spec.deadline, &mut announce),
+            Need::Gpus(gpus) => readings.refresh(probe, Some(&gpus), spec.deadline, &mut announce),
+            Need::Links => probe.read_links(&host.gpus, spec.deadline),
         };
-        self.last_reading = clock::since_boot();
-        round.failure = read.err();
+        self.failure = read.err();
         announced
     }
 
-    fn judge(&mut self, host: &mut Host, cue: &Cue, round: &mut Round) -> Result<Step> {
-        let selection = &self.ask.selection;
-        if let Err(error) = check_named_parent(selection, host) {
-            // No reading and no wait would bring the claim back.
-            self.may_refuse = true;
-            return Ok(Step::Done(Verdict::Failed(error)));
-        }
-        // Starting the driver could load the very module that the host is drained to replace.
-        let is_drained = is_on_hold(selection, host);
-        let is_real = self.site.probe.is_real();
-        let can_read = round.failure.is_none() && is_real && *cue != Cue::Glance && !is_drained;
-        self.may_refuse = self.is_first_look || (self.is_unchecked && can_read);
-        let can_read_all = can_read && !round.has_read_all;
-        let is_unknown = host.gpus.names().next().is_none();
-        // Notes that may be out of date must not decide what `all` is, nor what gpu-idle finds.
-        let wants_all = self.purpose.is_none() || selection.count == Some(Count::All);
-        let checks_notes =
-            !is_drained && self.lookout.as_mut().is_some_and(Lookout::is_due_to_read_all);
-        if can_read_all && (is_unknown || checks_notes || (wants_all && self.may_refuse)) {
-            return Ok(Step::Read(Need::All));
-        }
-        let repeated = self.purpose.map(|purpose| claim::repeated(self.ask, purpose, host));
-        let resolved = if let Some(claim) = repeated.transpose()?.flatten() {
-            Err(Verdict::Existing(Box::new(claim)))
-        } else if let Some(reason) = names_nothing(selection, &host.gpus) {
-            Err(Verdict::Nothing(reason))
-        } else {
-            resolve(selection, host).map_err(Verdict::Failed)
-        };
-        let hold = host.holds.iter().find(|hold| hold.device.is_none());
-        let resolved = match (resolved, hold) {
-            (Err(Verdict::Nothing(_) | Verdict::Failed(_)), Some(hold))
-                if is_drained && is_real =>
-            {
-                Err(Verdict::OnHold(hold.reason.clone()))
+    fn finish(
+        self,
+        mut host: Host,
+        mut plan: Plan,
+        unresolved: Option<Unresolved>,
+        watched: &BTreeSet<u32>,
+    ) -> Sight {
+        let may_refuse = self.may_refuse(&host);
+        let waiter = self.waiter;
+        match self.role {
+            QueueRole::Leader(leader) => {
+                leader.wake_others(waiter, &host, std::mem::take(&mut plan.to_wake));
+                leader.next_reading = waiter.readings.next_due(watched);
             }
-            (resolved, _) => resolved,
-        };
-        // A request is refused only on a reading of every GPU. One that waits reads the broken ones.
-        let is_final = self.may_refuse || matches!(resolved, Err(Verdict::Existing(_)));
-        if resolved.is_err() && can_read_all && is_final {
-            return Ok(Step::Read(Need::All));
-        }
-        let unresolved = resolved.map(|request| self.adopt(request, host, round)).err();
-        let gate = self.gates.shut.clone();
-        let is_out = unresolved.is_some() || round.failure.is_some();
-        self.place.set_kept_out(if is_out { Some("reading the GPUs".into()) } else { gate });
-
-        let watched = if can_read { self.gpus_to_watch(host, cue) } else { Vec::new() };
-        let stale = self.stale(&watched, cue, round);
-        if !stale.is_empty() && !self.tries_its_luck(cue, round) {
-            return Ok(Step::Read(Need::Gpus(stale)));
-        }
-        let mut plan = self.plan(host, cue)?;
-        let is_refused =
-            self.is_first_look && self.give_up.passed() && !matches!(plan.own, Action::Start(_));
-        if can_read_all && is_refused && self.gates.shut.is_none() {
-            return Ok(Step::Read(Need::All));
-        }
-        if can_read && let Some(need) = self.need_of(&plan, stale, host, cue, round) {
-            return Ok(Step::Read(need));
-        }
-        self.watched = watched;
-        self.calls = std::mem::take(&mut plan.calls);
-        Ok(Step::Done(unresolved.unwrap_or(Verdict::Scheduled(plan))))
-    }
-
-    /// Makes this the request in our ticket.
-    fn adopt(&mut self, request: Request, host: &Host, round: &Round) {
-        let is_read =
-            |device: &Device| self.readings.is_read(&self.site.probe, device, round.began);
-        let report = self.observations.take_in(host, &request, is_read);
-        if let Some(parent) = &self.ask.selection.parent
-            && request.ancestors.is_empty()
-            && !std::mem::replace(&mut self.has_warned_of_parent, true)
-        {
-            let warning =
-                format!("claim {parent} is not a live claim of yours; this is an ordinary request");
-            self.listener.hear(Event::Warning(warning));
-        }
-        self.place.set_request(request, report);
-        self.site.probe.store_notes();
-    }
-
-    fn plan(&mut self, host: &mut Host, cue: &Cue) -> Result<Plan> {
-        let site = &mut *self.site;
-        let mut own = self.place.ticket.clone();
-        if let Cue::Rung { devices, .. } = cue {
-            own.body.request.candidates.retain(|uuid| devices.contains(uuid));
-        }
-        if let Some(lookout) = &mut self.lookout {
-            lookout.watch.catch_up(&site.ledger, &mut site.listing)?;
-            host.tickets = lookout.lend_tickets();
-            return Ok(plan::make(&site.ledger, host, &own));
-        }
-        let alone = plan::make(&site.ledger, host, &own);
-        let would_act = matches!(alone.own, Action::Start(_) | Action::Yield(_));
-        let needs_the_queue = match cue {
-            Cue::Own | Cue::Rung { is_sure: false, .. } => would_act,
-            Cue::Audit => would_act || has_room(host),
-            Cue::Rung { .. } | Cue::Lead | Cue::Observe | Cue::Glance => false,
-        };
-        if !needs_the_queue || site.listing.tickets.iter().all(|id| *id == own.id()) {
-            return Ok(alone);
-        }
-        host.tickets = site.ledger.read_tickets(&mut site.listing)?;
-        Ok(plan::make(&site.ledger, host, &own))
-    }
-
-    fn finish_look(&mut self, host: &mut Host, cue: &Cue, round: &Round, verdict: &Verdict) {
-        let (ledger, calls) = (&self.site.ledger, std::mem::take(&mut self.calls));
-        match &mut self.lookout {
-            Some(lookout) => lookout.end_look(ledger, host, calls, self.place.id()),
-            None if *cue == Cue::Audit => {
-                calls.iter().for_each(|call| _ = ledger.wake(call.to, &call.ring, true));
-                self.timers.note_audit(calls.iter().any(|call| call.ring.is_to_start()));
+            QueueRole::Follower(follower) if *self.reason == LookReason::ForAll => {
+                follower.end_audit(&waiter.site.ledger, &plan.to_wake);
             }
-            None => {}
+            QueueRole::Follower(_) => {}
         }
-        if self.may_refuse && matches!(verdict, Verdict::Scheduled(_)) {
-            self.is_unchecked = self.is_first_look && is_on_hold(&self.ask.selection, host);
-            self.warn_of_inherited_variables(host);
+        if !host.gpus.devices.is_empty() {
+            let uuids: BTreeSet<_> = host.gpus.names().map(|(_, uuid)| uuid).collect();
+            waiter.devices = Fingerprint::of(&serde_json::to_vec(&uuids).unwrap_or_default());
         }
-        if self.purpose.is_some() {
-            // A dead claim is kept while its job may run on, which a guess cannot rule out.
-            let mut read = host.gpus.clone();
-            read.devices
-                .retain(|device| self.readings.is_read(&self.site.probe, device, round.began));
-            let guessed = std::mem::replace(&mut host.gpus, read);
-            crate::claim::sweep(self.site, host);
-            host.gpus = guessed;
+        if waiter.claim.is_some() {
+            // A dead claim is kept while its job may run on, which only a reading can rule out.
+            let all = host.gpus.devices.clone();
+            host.gpus
+                .devices
+                .retain(|it| waiter.readings.is_read(&waiter.site.probe, it, self.began));
+            claim::sweep(waiter.site, &host);
+            host.gpus.devices = all;
         }
-    }
-
-    /// A claim's own variables are never in doubt, so a nested request needs no warning.
-    fn warn_of_inherited_variables(&mut self, host: &Host) {
-        if self.place.ticket.request().ancestors.is_empty()
-            && let Some(doubt) =
-                self.site.probe.vendor().doubt_about(&self.ask.selection, &host.gpus)
-        {
-            self.listener.hear(Event::Warning(doubt));
-        }
+        let row = self.failure.map(Unresolved::Failed).or(unresolved).map_or(Ok(plan), Err);
+        Sight { host, row, may_refuse }
     }
 }
 
 /// False if each device is taken whole, by a claim that would not yield.
 fn has_room(host: &Host) -> bool {
-    let is_whole = |claim: &Claim| claim.extent == Extent::Whole && !claim.timing.preemptible;
-    host.gpus.devices.iter().any(|device| !host.claims_on(device).any(is_whole))
+    host.gpus.devices.iter().any(|device| {
+        host.claims_on(device)
+            .all(|claim| claim.extent != Extent::Whole || claim.timing.preemptible)
+    })
 }

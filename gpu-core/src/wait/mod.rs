@@ -1,142 +1,27 @@
 //! Waiting for devices, and taking them. Nothing here prints: it reports events to a listener.
+//!
+//! A request goes round one loop, which is in `run`:
+//!
+//! 1. It looks at the host (`look`), which gives it a row of the schedule, or refuses it (`admit`).
+//! 2. If the row says start, it asks its `gates`, and then publishes and verifies its claim.
+//! 3. Otherwise it brings its ticket up to date (`entry`) and sleeps (`role`), as the `leader` who
+//!    watches the host for all, or as a `follower`. What wakes it is the reason for its next look.
 
-mod claim;
+mod admit;
+mod draft;
+mod entry;
+mod follower;
 mod gates;
+mod leader;
 mod line;
 mod look;
-mod lookout;
+mod memory;
 mod needs;
-mod observations;
-mod place;
 mod plan;
-mod rest;
+mod role;
+mod run;
+mod spec;
 mod waiter;
 
-use crate::claim::OwnClaim;
-use crate::model::{Claim, ClaimId, DeviceSpec, Fingerprint, Host, Label, Origin, ProcessId, Slot};
-use crate::site::Site;
-use crate::sys::new_id;
-use crate::sys::wait::Deadline;
-use anyhow::{Result, bail};
-use std::time::Duration;
-use waiter::{Got, Waiter};
-
-/// Which devices, on what conditions, and how long to wait for them.
-#[derive(Clone, Debug)]
-pub struct WaitSpec {
-    pub selection: DeviceSpec,
-    pub gates: Vec<String>,
-    pub settle: Option<Duration>,
-    /// `None` waits without limit. A try that has begun is finished.
-    pub wait: Option<Duration>,
-    /// Unlike `wait`, this also cuts short a slow probe or gate.
-    pub deadline: Deadline,
-    pub quiet: bool,
-}
-
-impl WaitSpec {
-    /// The same for like requests: those that the same devices would serve at the same moment.
-    pub fn class(&self) -> Fingerprint {
-        // A gate may give another answer in another folder.
-        let folder = if self.gates.is_empty() { None } else { std::env::current_dir().ok() };
-        let folder = folder.map(|folder| folder.into_os_string());
-        // The same `--deadline 1h` is another time for each request.
-        let mut selection = self.selection.clone();
-        selection.terms.timing.deadline = None;
-        let essence = (&selection, &self.gates, folder, self.settle);
-        Fingerprint::of(&serde_json::to_vec(&essence).unwrap_or_default())
-    }
-}
-
-/// What to write into the claim.
-#[derive(Clone, Debug)]
-pub struct ClaimSpec {
-    pub origin: Origin,
-    /// `None` makes a lock claim.
-    pub lease: Option<Duration>,
-    pub label: Label,
-    pub process: Option<ProcessId>,
-    pub startup_time: Duration,
-}
-
-pub enum Outcome<T> {
-    /// With the host as it was seen for the decision.
-    Obtained(T, Box<Host>),
-    /// Not within the time allowed, for this reason.
-    Refused(String),
-    /// Somebody cancelled the request while it waited.
-    Cancelled,
-}
-
-pub struct Available {
-    /// What a claim would get.
-    pub chosen: Vec<Slot>,
-    /// What it could choose from.
-    pub all: Vec<Slot>,
-}
-
-#[allow(clippy::large_enum_variant, reason = "callers match on the released variants")]
-pub enum Granted {
-    New(OwnClaim),
-    /// The same tagged request had already been granted.
-    Existing(Claim),
-}
-
-pub enum Event {
-    /// The request waits for this, such as `2 GPUs, 1 free; behind bob`.
-    Waiting(String),
-    /// Its place in line and expected start, where those can be told. `Waiting` follows.
-    Place(String),
-    Warning(String),
-}
-
-pub trait Listener {
-    fn hear(&mut self, event: Event);
-
-    /// How soon it wants to hear the reason for the wait again, even if nothing happens.
-    fn wants_news_in(&self) -> Option<Duration> {
-        None
-    }
-
-    /// Whether it would show an [`Event::Place`] now, which takes some work to find out.
-    fn wants_place(&self) -> bool {
-        false
-    }
-
-    /// Whether a full disk is to fail the request. Otherwise it waits without a ticket, where
-    /// `gpu-ls` and `--cancel` cannot find it.
-    fn needs_ticket(&self) -> bool {
-        false
-    }
-}
-
-/// Waits until the request could be granted, without queueing or claiming.
-pub fn look(
-    site: &mut Site,
-    ask: &WaitSpec,
-    listener: &mut dyn Listener,
-) -> Result<Outcome<Available>> {
-    Ok(match Waiter::new(site, new_id(), ask, None, listener)?.run()? {
-        Outcome::Obtained(Got::Available(found), host) => Outcome::Obtained(found, host),
-        Outcome::Obtained(Got::Granted(_), _) => bail!("a claim was taken without being asked for"),
-        Outcome::Refused(reason) => Outcome::Refused(reason),
-        Outcome::Cancelled => Outcome::Cancelled,
-    })
-}
-
-/// Waits in the queue under the given ID, and claims.
-pub fn acquire(
-    site: &mut Site,
-    id: ClaimId,
-    ask: &WaitSpec,
-    purpose: &ClaimSpec,
-    listener: &mut dyn Listener,
-) -> Result<Outcome<Granted>> {
-    site.probe.share();
-    Ok(match Waiter::new(site, id, ask, Some(purpose), listener)?.run()? {
-        Outcome::Obtained(Got::Granted(taken), host) => Outcome::Obtained(*taken, host),
-        Outcome::Obtained(Got::Available(_), _) => bail!("the devices were found but not claimed"),
-        Outcome::Refused(reason) => Outcome::Refused(reason),
-        Outcome::Cancelled => Outcome::Cancelled,
-    })
-}
+pub use run::{acquire, look};
+pub use spec::{Available, ClaimSpec, Event, Granted, Listener, Outcome, WaitSpec};

@@ -1,12 +1,10 @@
-//! What a waiter takes from the schedule: its own row, and whom to ring.
+//! What a waiter takes from the schedule: its own row, and whom to wake.
 
-use crate::ledger::Ledger;
-use crate::ledger::Wake;
-use crate::model::{Host, Slot, Ticket, TicketId};
-use crate::policy::obstacle::Shortfall;
+use crate::ledger::{Ledger, Wake};
+use crate::model::{Extent, Host, Slot, Ticket, TicketId, Uuid};
+use crate::policy::obstacle::{Obstacle, Shortfall};
 use crate::policy::preempt::Yield;
 use crate::policy::schedule::{Action, Row, Schedule, schedule_with};
-use std::collections::BTreeSet;
 
 pub(super) struct Plan {
     pub own: Action,
@@ -15,63 +13,49 @@ pub(super) struct Plan {
     /// Every device that we could have, if we are to start.
     pub choice: Vec<Slot>,
     /// The other waiters whose rows say start, yield or keep.
-    pub calls: Vec<Call>,
+    pub to_wake: Vec<DueWake>,
     /// The topology could change some ticket's devices.
     pub wants_links: bool,
 }
 
-pub(super) struct Call {
+pub(super) struct DueWake {
     pub to: TicketId,
-    pub ring: Wake,
-    /// It can wait for the lookout's next round, and need not compete with a hand-over.
+    pub wake: Wake,
+    /// It can wait for the leader's next round, and need not compete with a hand-over.
     pub can_wait: bool,
 }
 
-/// Schedules the host's tickets and `own`, passing over waiters that turn out not to be there.
-///
-/// Finding that out costs several system calls, so it is done only for tickets that would start or
-/// keep devices. The schedule is the same as if it had been done for all.
-pub(super) fn make(ledger: &Ledger, host: &mut Host, own: &Ticket) -> Plan {
-    let mut checked = BTreeSet::from([own.id()]);
-    loop {
-        let schedule = schedule_with(host, own);
-        let acts = |row: &&Row| !matches!(row.action, Action::Wait | Action::Out);
-        let mut acting = schedule.rows().iter().filter(acts).map(|row| row.ticket);
-        let is_absent =
-            |ticket: &Ticket| !checked.contains(&ticket.id()) && !ledger.would_answer(ticket.id);
-        if !acting.any(is_absent) {
-            let has_a_start =
-                schedule.rows().iter().any(|row| matches!(row.action, Action::Start(_)));
-            let is_sure = has_a_start && sees_all_that_is_wanted(host);
-            return Plan::of(&schedule, own.id(), is_sure);
+impl Plan {
+    /// Schedules the host's tickets and `own`, passing over waiters that turn out not to be there.
+    ///
+    /// Finding that out costs several system calls, so it is done only for tickets that would start
+    /// or keep devices. The schedule is the same as if it had been done for all.
+    pub fn make(ledger: &Ledger, host: &mut Host, own: &Ticket) -> Self {
+        let plan = Self::of(&schedule_with(host, own), host, own.id);
+        if plan.to_wake.iter().all(|due| ledger.would_answer(due.to)) {
+            return plan;
         }
         // Waiters tend to be stopped or killed together, so one that is absent casts doubt on all.
-        for ticket in host.tickets.iter_mut().filter(|ticket| checked.insert(ticket.id())) {
+        for ticket in &mut host.tickets {
             ticket.is_responsive = ticket.is_responsive && ledger.would_answer(ticket.id);
         }
+        Self::of(&schedule_with(host, own), host, own.id)
     }
-}
 
-/// False in a container, for example. A request for devices that we cannot see or read keeps none in
-/// our schedule, though it may in that of others.
-fn sees_all_that_is_wanted(host: &Host) -> bool {
-    let mut wanted = host.tickets.iter().flat_map(|ticket| &ticket.request().candidates);
-    wanted.all(|uuid| host.gpus.device(uuid).is_some())
-}
-
-impl Plan {
-    fn of(schedule: &Schedule, own: TicketId, is_sure: bool) -> Self {
+    fn of(schedule: &Schedule, host: &Host, own: TicketId) -> Self {
         let mut plan = Self {
             own: Action::Out,
             shortfall: Shortfall::default(),
             choice: Vec::new(),
-            calls: Vec::new(),
+            to_wake: Vec::new(),
             wants_links: false,
         };
+        let has_a_start = schedule.rows().iter().any(|row| matches!(row.action, Action::Start(_)));
+        let is_sure = has_a_start && sees_all_that_is_wanted(host);
         for row in schedule.rows() {
             plan.wants_links |= matches!(&row.action, Action::Start(grant) if grant.had_choice);
-            if row.ticket.id() != own {
-                plan.calls.extend(call_for(row, is_sure));
+            if row.ticket.id != own {
+                plan.to_wake.extend(wake_for(row, is_sure));
                 continue;
             }
             plan.own = row.action.clone();
@@ -83,17 +67,42 @@ impl Plan {
         }
         plan
     }
+
+    /// Those of the `offered` devices that are blocked by something that only we may see.
+    pub fn privately_blocked(&self, host: &Host, offered: &[Uuid]) -> Vec<Uuid> {
+        use Obstacle::*;
+        let mut blocked = Vec::new();
+        for device in offered.iter().filter_map(|uuid| host.gpus.device(uuid)) {
+            let found = self.shortfall.obstacles.iter().find(|(index, _)| *index == device.index);
+            let is_private = match found.map(|(_, obstacle)| obstacle) {
+                Some(Process(_) | Used(_) | Memory(_) | Utilization(_) | NothingToAdopt) => true,
+                // Shares leave room or not depending on the memory in use, but all see a whole claim.
+                Some(Claimed(_)) => host.claims_on(device).any(|it| it.extent != Extent::Whole),
+                _ => false,
+            };
+            if is_private {
+                blocked.push(device.uuid.clone());
+            }
+        }
+        blocked
+    }
 }
 
-fn call_for(row: &Row, is_sure: bool) -> Option<Call> {
-    let (ring, can_wait) = match &row.action {
-        Action::Start(grant) if is_sure && !grant.is_loan => (Wake::Start(grant.uuids()), false),
+/// False in a container, for example. A request for devices that we cannot see or read keeps none in
+/// our schedule, though it may in that of others.
+fn sees_all_that_is_wanted(host: &Host) -> bool {
+    let mut wanted = host.tickets.iter().flat_map(|ticket| &ticket.body.request.candidates);
+    wanted.all(|uuid| host.gpus.device(uuid).is_some())
+}
+
+fn wake_for(row: &Row, is_sure: bool) -> Option<DueWake> {
+    let wake = match &row.action {
+        Action::Start(grant) if is_sure && !grant.is_loan => Wake::Start(grant.uuids()),
         // Only the queue shows that a grant is a loan, or whom earlier tickets have asked to yield.
-        Action::Start(grant) | Action::Yield(Yield { grant, .. }) => {
-            (Wake::MayStart(grant.uuids()), false)
-        }
-        Action::Keep(keep) => (Wake::Keep(keep.keeping), keep.devices.len() < 2),
+        Action::Start(grant) | Action::Yield(Yield { grant, .. }) => Wake::MayStart(grant.uuids()),
+        Action::Keep(keep) => Wake::Keep(keep.keeping),
         Action::Wait | Action::Out => return None,
     };
-    Some(Call { to: row.ticket.id(), ring, can_wait })
+    let can_wait = matches!(&row.action, Action::Keep(keep) if keep.devices.len() < 2);
+    Some(DueWake { to: row.ticket.id, wake, can_wait })
 }

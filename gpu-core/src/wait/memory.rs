@@ -1,7 +1,7 @@
 //! What a waiter remembers from one look to the next. It counts in the schedule only once it is in
-//! the waiter's ticket, as an `WaiterReport`.
+//! the waiter's ticket, as a `WaiterReport`.
 
-use crate::model::{Device, Host, Request, Uuid, WaiterReport};
+use crate::model::{Claim, Device, Host, Terms, TicketBody, Uuid, WaiterReport};
 use crate::policy::state::{has_lingering_memory, has_unclaimed_use};
 use crate::probe::readings::POLL;
 use crate::sys::wait::Deadline;
@@ -16,106 +16,87 @@ const LINGER: Duration = Duration::from_secs(10);
 const SHORTEST_DECLINE: Duration = Duration::from_millis(20);
 const LONGEST_DECLINE: Duration = Duration::from_secs(2);
 
-pub(super) struct Observations {
+#[derive(Default)]
+pub(super) struct WaiterMemory {
     settle: Option<Duration>,
     first_reading: Option<Instant>,
     free_since: BTreeMap<Uuid, Instant>,
     lingering_since: BTreeMap<Uuid, Instant>,
     last_claimed: BTreeMap<Uuid, Instant>,
-    declined: Vec<Uuid>,
-    last_declined: Option<Instant>,
-    declined_for: Duration,
-    declined_until: Deadline,
-    /// The part of the report that comes from its rows: what is kept for it, and whom it has asked.
-    pub standing: WaiterReport,
+    /// When it last began to stand aside, and for how long.
+    declined: Option<(Instant, Duration)>,
 }
 
-impl Observations {
+impl WaiterMemory {
     pub fn new(settle: Option<Duration>) -> Self {
-        Self {
-            settle,
-            first_reading: None,
-            free_since: BTreeMap::new(),
-            lingering_since: BTreeMap::new(),
-            last_claimed: BTreeMap::new(),
-            declined: Vec::new(),
-            last_declined: None,
-            declined_for: Duration::ZERO,
-            declined_until: Deadline::Never,
-            standing: WaiterReport::default(),
-        }
+        Self { settle, ..Self::default() }
     }
 
-    /// Takes in a survey, in which the devices that `is_read` accepts are no guesses.
+    /// Takes in a survey, and brings the ticket's report up to date. The devices that `is_read`
+    /// accepts have been read, and the rest are only taken to be idle.
     pub fn take_in(
         &mut self,
         host: &Host,
-        request: &Request,
+        body: &mut TicketBody,
         is_read: impl Fn(&Device) -> bool,
-    ) -> WaiterReport {
-        let now = Instant::now();
-        if self.declined_until.passed() {
-            (self.declined, self.declined_until) = (Vec::new(), Deadline::Never);
-        }
-        self.standing.asked.retain(|(id, _)| host.claim(id).is_some());
-        let mut report = WaiterReport {
-            holds: host.holds.clone(),
-            declined: self.declined.clone(),
-            ..self.standing.clone()
-        };
+    ) {
+        let TicketBody { request, report, .. } = body;
+        report.holds.clone_from(&host.holds);
+        report.asked.retain(|(id, _)| host.claim(id).is_some());
+        report.recently_claimed.clear();
+        report.unsettled.clear();
         for device in request.candidates.iter().filter_map(|uuid| host.gpus.device(uuid)) {
             let uuid = &device.uuid;
             if host.is_claimed(device) {
-                self.last_claimed.insert(uuid.clone(), now);
+                self.last_claimed.insert(uuid.clone(), Instant::now());
             }
-            if self.last_claimed.get(uuid).is_some_and(|last| now - *last < WIND_DOWN) {
+            if self.last_claimed.get(uuid).is_some_and(|last| last.elapsed() < WIND_DOWN) {
                 report.recently_claimed.push(uuid.clone());
             }
-            let is_settled = if request.ancestors.is_empty() {
-                self.has_settled(host, device, request, is_read(device))
-            } else {
-                self.has_stopped_lingering(host, device, request, is_read(device))
+            let is_settled = match request.ancestors.last() {
+                None => self.has_settled(host, device, &request.terms, is_read(device)),
+                Some(parent) => host.claim(parent).is_none_or(|parent| {
+                    self.has_stopped_lingering(
+                        host,
+                        device,
+                        parent,
+                        &request.terms,
+                        is_read(device),
+                    )
+                }),
             };
-            report.unsettled.extend((!is_settled).then(|| uuid.clone()));
+            if !is_settled {
+                report.unsettled.push(uuid.clone());
+            }
         }
-        report
     }
 
-    fn has_settled(
-        &mut self,
-        host: &Host,
-        device: &Device,
-        request: &Request,
-        is_read: bool,
-    ) -> bool {
+    fn has_settled(&mut self, host: &Host, device: &Device, terms: &Terms, is_read: bool) -> bool {
         let Some(settle) = self.settle else { return true };
-        let (uuid, now) = (&device.uuid, Instant::now());
+        let now = Instant::now();
         // A claim accounts for whatever is on its device. Any other that we do not watch may be in use.
         let is_watched = is_read || host.is_claimed(device);
-        if host.hold_on(device).is_some() && !request.terms.passes_holds
-            || has_unclaimed_use(host, device, request.terms.max_used)
-        {
-            self.free_since.remove(uuid);
+        let is_held = host.hold_on(device).is_some() && !terms.passes_holds;
+        if is_held || has_unclaimed_use(host, device, terms.max_used) {
+            self.free_since.remove(&device.uuid);
         } else if is_watched {
-            self.free_since.entry(uuid.clone()).or_insert(now);
+            self.free_since.entry(device.uuid.clone()).or_insert(now);
         }
         if is_read {
             self.first_reading.get_or_insert(now);
         }
-        self.free_since.get(uuid).is_some_and(|since| now - *since >= settle)
+        self.free_since.get(&device.uuid).is_some_and(|since| now - *since >= settle)
     }
 
     fn has_stopped_lingering(
         &mut self,
         host: &Host,
         device: &Device,
-        request: &Request,
+        parent: &Claim,
+        terms: &Terms,
         is_read: bool,
     ) -> bool {
-        let Some(parent) = request.ancestors.last().and_then(|id| host.claim(id)) else {
-            return true;
-        };
-        let (uuid, terms) = (&device.uuid, &request.terms);
+        let uuid = &device.uuid;
         let is_taken = terms.mem.is_none()
             && host.claims_on(device).any(|claim| claim.ancestors.contains(&parent.id));
         if is_read && !is_taken && has_lingering_memory(device, parent, terms.mem, terms.max_used) {
@@ -134,24 +115,25 @@ impl Observations {
     }
 
     /// Lets others have these devices for a while, and for longer each time in a row.
-    /// A while that has begun is never prolonged, so that no stream of rings can starve us.
-    pub fn decline(&mut self, devices: Vec<Uuid>) -> &[Uuid] {
-        if self.declined.is_empty() && !devices.is_empty() {
-            let is_in_a_row =
-                self.last_declined.is_some_and(|last| last.elapsed() < LONGEST_DECLINE * 3);
-            let span = if is_in_a_row { self.declined_for * 2 } else { Duration::ZERO };
-            self.declined_for = span.clamp(SHORTEST_DECLINE, LONGEST_DECLINE);
-            self.declined_until = Deadline::after(self.declined_for);
-            self.last_declined = Some(Instant::now());
+    /// A while that has begun is never prolonged, so that no stream of offers can starve us.
+    pub fn decline(&mut self, devices: Vec<Uuid>, report: &mut WaiterReport) {
+        if report.declined.is_empty() && !devices.is_empty() {
+            let span = match self.declined {
+                Some((since, span)) if since.elapsed() < LONGEST_DECLINE * 3 => span * 2,
+                _ => SHORTEST_DECLINE,
+            };
+            self.declined = Some((Instant::now(), span.min(LONGEST_DECLINE)));
         }
-        self.declined.extend(devices);
-        self.declined.sort();
-        self.declined.dedup();
-        &self.declined
+        report.declined.extend(devices);
+        report.declined.sort();
+        report.declined.dedup();
     }
 
-    pub fn declined_until(&self) -> Deadline {
-        self.declined_until
+    pub fn declined_until(&self, report: &WaiterReport) -> Deadline {
+        match self.declined {
+            Some((since, span)) if !report.declined.is_empty() => Deadline::At(since + span),
+            _ => Deadline::Never,
+        }
     }
 
     /// Even a single try watches for the time that `--settle` names, and waits out lingering memory.

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 pub(super) fn draft(
     id: ClaimId,
-    ask: &WaitSpec,
-    purpose: &ClaimSpec,
+    spec: &WaitSpec,
+    wanted: &ClaimSpec,
     request: &Request,
     grant: Grant,
     gpus: &Inventory,
@@ -22,16 +22,16 @@ pub(super) fn draft(
     let now = Timestamp::now();
     let fills = grant.extent == Extent::Stack && request.terms.mem.is_none();
     let mut claim = Claim {
-        origin: purpose.origin,
+        origin: wanted.origin,
         waited_ms: waited.as_millis() as u64,
-        filling_until: fills.then(|| now + purpose.startup_time),
-        label: purpose.label.clone(),
-        process: purpose.process,
-        request: name(purpose).map(|_| fingerprint(ask, purpose)),
+        filling_until: fills.then(|| now + wanted.startup_time),
+        label: wanted.label.clone(),
+        process: wanted.process,
+        request: name(wanted).map(|_| fingerprint(spec, wanted)),
         prior_use: prior_use(&grant, gpus),
         ..grant.into_claim(id, request, now)
     };
-    if let Some(span) = purpose.lease {
+    if let Some(span) = wanted.lease {
         claim.lifetime = Lifetime::Lease { expires: now + span };
     }
     claim
@@ -49,34 +49,34 @@ fn prior_use(grant: &Grant, gpus: &Inventory) -> Vec<PriorUse> {
 }
 
 /// gpu-exec's tags are only labels. The others name one claim of their owner.
-fn name(purpose: &ClaimSpec) -> Option<&Tag> {
-    if purpose.origin.is_gpu_claim() { purpose.label.tag.as_ref() } else { None }
+fn name(wanted: &ClaimSpec) -> Option<&Tag> {
+    if wanted.origin.is_gpu_claim() { wanted.label.tag.as_ref() } else { None }
 }
 
 /// Recognises a repeat of a tagged request. Claims store it, so it must never change. Unlike
 /// [`WaitSpec::class`], it leaves out what `eval "$(gpu-claim --format env)"` sets.
-fn fingerprint(ask: &WaitSpec, purpose: &ClaimSpec) -> Fingerprint {
-    let (asked, terms) = (&ask.selection, &ask.selection.terms);
+fn fingerprint(spec: &WaitSpec, wanted: &ClaimSpec) -> Fingerprint {
+    let (asked, terms) = (&spec.selection, &spec.selection.terms);
     let essence =
-        (asked.count, &asked.exactly, &asked.model, terms.mem, terms.stack, purpose.process);
+        (asked.count, &asked.exactly, &asked.model, terms.mem, terms.stack, wanted.process);
     Fingerprint::of(&serde_json::to_vec(&essence).unwrap_or_default())
 }
 
 /// The claim that an earlier run of the same tagged request obtained.
-pub(super) fn repeated(ask: &WaitSpec, purpose: &ClaimSpec, host: &Host) -> Result<Option<Claim>> {
-    let Some(tag) = name(purpose) else { return Ok(None) };
+pub(super) fn repeated(spec: &WaitSpec, wanted: &ClaimSpec, host: &Host) -> Result<Option<Claim>> {
+    let Some(tag) = name(wanted) else { return Ok(None) };
     let is_it = |claim: &&Claim| {
         // The survey may be seconds old, and a lease that has expired since is nobody's.
         let is_live = !claim.tentative && claim.expires().is_none_or(|end| end > Timestamp::now());
-        is_live && claim.owner == ask.selection.terms.owner && claim.name() == Some(tag)
+        is_live && claim.owner == spec.selection.terms.owner && claim.name() == Some(tag)
     };
     let Some(claim) = host.claims.iter().chain(&host.bookings).find(is_it) else { return Ok(None) };
-    let mut excluded = ask.selection.exclude.iter().flat_map(|list| &list.0);
+    let mut excluded = spec.selection.exclude.iter().flat_map(|list| &list.0);
     let is_excluded = excluded.any(|selector| {
         claim.devices.iter().any(|slot| selector.matches(slot.index, Some(&slot.uuid)))
     });
     ensure!(
-        claim.request == Some(fingerprint(ask, purpose)) && !is_excluded,
+        claim.request == Some(fingerprint(spec, wanted)) && !is_excluded,
         "the tag `{tag}` names claim {}, which was asked for differently; release it, or choose another tag",
         claim.id
     );

@@ -1,0 +1,68 @@
+//! Turning what was asked for into a request for this host's devices, or finding that it cannot be.
+
+use super::draft;
+use super::waiter::{Admission, Topic, Waiter};
+use crate::model::{Claim, Host};
+use crate::policy::resolve::{is_on_hold, names_nothing, resolve};
+use anyhow::Result;
+
+/// Why a request has no row in the schedule.
+pub(super) enum Unresolved {
+    /// An earlier run of the same tagged request has this claim.
+    Existing(Box<Claim>),
+    /// It names no device, for this reason.
+    Nothing(String),
+    /// The whole host is on hold for this reason, and only a reading could resolve the request.
+    OnHold(String),
+    /// The host cannot meet it, or its GPUs cannot be read.
+    Failed(anyhow::Error),
+}
+
+/// Resolves the request against `host`, and puts it in the ticket. Returns why not, if it cannot.
+pub(super) fn resolve_into_ticket(waiter: &mut Waiter, host: &Host) -> Result<Option<Unresolved>> {
+    let selection = &waiter.spec.selection;
+    if let Some(wanted) = waiter.claim
+        && let Some(claim) = draft::repeated(waiter.spec, wanted, host)?
+    {
+        return Ok(Some(Unresolved::Existing(Box::new(claim))));
+    }
+    let unresolved = match names_nothing(selection, &host.gpus) {
+        Some(reason) => Unresolved::Nothing(reason),
+        None => match resolve(selection, host) {
+            Ok(request) => {
+                waiter.gates.choose(waiter.spec, &request, &waiter.site.config);
+                waiter.entry.ticket.body.request = request;
+                return Ok(None);
+            }
+            Err(error) => Unresolved::Failed(error),
+        },
+    };
+    Ok(Some(match host.holds.iter().find(|hold| hold.device.is_none()) {
+        Some(hold) if waiter.site.probe.is_real() && is_on_hold(selection, host) => {
+            Unresolved::OnHold(hold.reason.clone())
+        }
+        _ => unresolved,
+    }))
+}
+
+/// Warns of what the request has inherited, after a look that has given it a row.
+pub(super) fn accept(waiter: &mut Waiter, host: &Host, could_refuse: bool) {
+    if could_refuse && waiter.admission == Admission::Unchecked {
+        waiter.admission = Admission::Admitted;
+    }
+    // A claim's own variables are never in doubt, so a nested request needs no warning.
+    if !waiter.request().ancestors.is_empty() {
+        return;
+    }
+    let selection = &waiter.spec.selection;
+    if let Some(parent) = &selection.parent {
+        let warning =
+            format!("claim {parent} is not a live claim of yours; this is an ordinary request");
+        waiter.warn_once(Topic::DeadParent, warning);
+    }
+    if could_refuse
+        && let Some(doubt) = waiter.site.probe.vendor().doubt_about(selection, &host.gpus)
+    {
+        waiter.warn_once(Topic::InheritedVariables, doubt);
+    }
+}

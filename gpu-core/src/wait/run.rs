@@ -1,0 +1,294 @@
+//! The loop: look, and then claim, ask the gates, give up or sleep.
+
+use super::admit::{self, Unresolved};
+use super::draft::draft;
+use super::follower::Follower;
+use super::look::{Look, Sight};
+use super::plan::Plan;
+use super::role::QueueRole;
+use super::waiter::{Admission, LookReason, Waiter};
+use super::{Available, ClaimSpec, Event, Granted, Listener, Outcome, WaitSpec};
+use crate::claim::{self, OwnClaim};
+use crate::ledger::Wake;
+use crate::model::{ClaimId, Host, Slot, between};
+use crate::policy::placement::Grant;
+use crate::policy::schedule::Action;
+use crate::reason::{following, of_shortfall, wanted};
+use crate::site::Site;
+use crate::sys::folder::DiskFull;
+use anyhow::Result;
+use jiff::Timestamp;
+use std::time::Duration;
+
+/// What a request does next.
+enum Next {
+    Look(LookReason),
+    /// Its row says start, and its gates are open. If another claim gets there first, the look is
+    /// repeated for the same reason.
+    Start {
+        host: Box<Host>,
+        grant: Grant,
+        choice: Vec<Slot>,
+        reason: LookReason,
+    },
+    Done(Box<Outcome<Granted>>),
+}
+
+fn done(outcome: Outcome<Granted>) -> Result<Next> {
+    Ok(Next::Done(Box::new(outcome)))
+}
+
+/// Waits until the request could be granted, without queueing or claiming.
+pub fn look(
+    site: &mut Site,
+    spec: &WaitSpec,
+    listener: &mut dyn Listener,
+) -> Result<Outcome<Available>> {
+    let mut waiter = Waiter::new(site, spec, listener);
+    let mut role = QueueRole::Follower(Follower::new(None));
+    let mut reason = LookReason::Own;
+    loop {
+        match look_and_act(&mut waiter, &mut role, reason)? {
+            Next::Look(next) => reason = next,
+            Next::Start { host, grant, choice, .. } => {
+                return Ok(Outcome::Obtained(Available { chosen: grant.slots, all: choice }, host));
+            }
+            // With no ticket and no tag, there is nothing to cancel and no earlier claim to find.
+            Next::Done(_) => return Ok(Outcome::Refused(waiter.reason)),
+        }
+    }
+}
+
+/// Waits in the queue under the given ID, and claims.
+pub fn acquire(
+    site: &mut Site,
+    mut id: ClaimId,
+    spec: &WaitSpec,
+    wanted: &ClaimSpec,
+    listener: &mut dyn Listener,
+) -> Result<Outcome<Granted>> {
+    site.probe.share();
+    let arrival = Timestamp::now();
+    let mut waiter = Waiter { claim: Some(wanted), ..Waiter::new(site, spec, listener) };
+    if !waiter.give_up.passed() {
+        waiter.entry.arrive(spec.class(), id.clone(), wanted.label.clone())?;
+    }
+    let mut role = QueueRole::Follower(Follower::new(None));
+    let mut next = Next::Look(LookReason::Own);
+    loop {
+        next = match next {
+            Next::Done(outcome) => return Ok(*outcome),
+            _ if waiter.entry.is_cancelled() => return Ok(Outcome::Cancelled),
+            Next::Look(reason) => look_and_act(&mut waiter, &mut role, reason)?,
+            Next::Start { host, grant, reason, .. } => {
+                let devices = grant.uuids();
+                let request = waiter.request();
+                let waited = between(arrival, Timestamp::now());
+                let claim = draft(id.clone(), spec, wanted, request, grant, &host.gpus, waited);
+                waiter.reason = match claim::take(waiter.site, claim, request, &host) {
+                    Ok(Some(own)) => return Ok(leave_with(waiter, own, host)),
+                    Ok(None) if waiter.pause_after_race() => {
+                        next = Next::Look(reason);
+                        continue;
+                    }
+                    Ok(None) => "a claim that another process has begun to take".into(),
+                    // A single try fails as for any other trouble with the folder.
+                    Err(error) if error.is::<DiskFull>() && !waiter.is_on_its_only_try() => {
+                        format!("space: {}", waiter.entry.full_disk.insert(error))
+                    }
+                    // The ticket shows the ID to all, so another user may have made a file of that name.
+                    Err(_) if waiter.site.ledger.is_name_taken(&id) => {
+                        id = id.part(fastrand::u32(..) as usize);
+                        next = Next::Look(reason);
+                        continue;
+                    }
+                    Err(error) => return Err(error),
+                };
+                waiter.decline(devices);
+                give_up_or_rest(&mut waiter, &mut role, &host, Hindrance::Devices)?
+            }
+        };
+    }
+}
+
+/// Leaves the queue with a claim that has been verified, unless the request was cancelled meanwhile.
+fn leave_with(mut waiter: Waiter, own: OwnClaim, host: Box<Host>) -> Outcome<Granted> {
+    if waiter.entry.is_cancelled() {
+        claim::finish(waiter.site, &own);
+        return Outcome::Cancelled;
+    }
+    let others_wait = waiter.site.listing.tickets.iter().any(|id| *id != waiter.id());
+    waiter.entry.leave_served(others_wait);
+    if others_wait {
+        waiter.site.probe.leave_for_others();
+    }
+    for slot in &own.claim.devices {
+        if let Some(why) = host.gpus.caution(&slot.uuid) {
+            waiter.listener.hear(Event::Warning(format!("GPU {} may fail: {why}", slot.index)));
+        }
+    }
+    Outcome::Obtained(Granted::New(own), host)
+}
+
+fn look_and_act(waiter: &mut Waiter, role: &mut QueueRole, woken_for: LookReason) -> Result<Next> {
+    let reason = if role.leader().is_some() { LookReason::ForAll } else { woken_for.clone() };
+    let Sight { host, row, may_refuse } = match Look::take(waiter, role, &reason) {
+        Err(error) if waiter.admission != Admission::Arriving => {
+            Sight { host: Host::default(), row: Err(Unresolved::Failed(error)), may_refuse: false }
+        }
+        sight => sight?,
+    };
+    waiter.reason = match row {
+        Ok(plan) => {
+            admit::accept(waiter, &host, may_refuse);
+            if let LookReason::Offered { devices, .. } = &woken_for {
+                waiter.decline(plan.privately_blocked(&host, devices));
+            }
+            return act_on(waiter, role, plan, host, reason);
+        }
+        Err(Unresolved::Existing(claim)) => {
+            return done(Outcome::Obtained(Granted::Existing(*claim), Box::new(host)));
+        }
+        Err(Unresolved::OnHold(why)) => format!("the host, which is on hold: {why}"),
+        Err(Unresolved::Nothing(why)) if may_refuse => {
+            waiter.reason.clone_from(&why);
+            return done(Outcome::Refused(why));
+        }
+        Err(Unresolved::Nothing(why)) => why,
+        // Cancelling a lease marks the requests in it, and then takes their claim away.
+        Err(Unresolved::Failed(_)) if waiter.entry.is_cancelled() => {
+            return done(Outcome::Cancelled);
+        }
+        Err(Unresolved::Failed(_)) if waiter.spec.deadline.passed() => {
+            "the deadline has passed".into()
+        }
+        Err(Unresolved::Failed(error)) if may_refuse => return Err(error),
+        Err(Unresolved::Failed(error)) => format!("the GPUs: {error:#}"),
+    };
+    waiter.entry.set_kept_out(Some(&waiter.reason));
+    give_up_or_rest(waiter, role, &host, Hindrance::NoRow)
+}
+
+fn act_on(
+    waiter: &mut Waiter,
+    role: &mut QueueRole,
+    plan: Plan,
+    host: Host,
+    reason: LookReason,
+) -> Result<Next> {
+    match plan.own {
+        // Such a look has not seen the queue. The leader wakes us if it is indeed our turn.
+        Action::Start(_) | Action::Yield(_)
+            if matches!(reason, LookReason::Glance | LookReason::Observe) => {}
+        Action::Start(_) if !waiter.gates.are_open() => return ask_gates(waiter, role, reason),
+        Action::Start(grant) => {
+            return Ok(Next::Start { host: Box::new(host), grant, choice: plan.choice, reason });
+        }
+        // Nobody yields to a request that its gates would stop, or that is about to give up.
+        Action::Yield(ref victims) if !waiter.give_up.passed() => {
+            let report = &mut waiter.entry.ticket.body.report;
+            if victims.claims.iter().any(|id| report.asked_at(id).is_none()) {
+                if !waiter.gates.are_open() {
+                    return ask_gates(waiter, role, reason);
+                }
+                // The ticket comes first, since each wrapper reads there that it is indeed asked.
+                report.note_asked(&victims.claims, Timestamp::now());
+                waiter.entry.announce_work(&waiter.site.ledger, Duration::ZERO)?;
+            }
+            for claim in victims.claims.iter().filter_map(|id| host.claim(id)) {
+                waiter.site.ledger.ask_to_yield(claim, waiter.id());
+            }
+            waiter.reason = format!("{}; a pre-emptible job is yielding", wanted(waiter.request()));
+        }
+        ref own => {
+            if let Action::Keep(keep) = own {
+                waiter.note_kept(keep.keeping);
+            }
+            describe(waiter, &plan, &host, &reason);
+        }
+    }
+    if waiter.gates.due().passed() {
+        return ask_gates(waiter, role, look_after_gates(waiter));
+    }
+    let is_settling = plan.shortfall.only_needs_to_settle(waiter.request());
+    give_up_or_rest(
+        waiter,
+        role,
+        &host,
+        if is_settling { Hindrance::Settling } else { Hindrance::Devices },
+    )
+}
+
+/// Puts into words why the request waits.
+fn describe(waiter: &mut Waiter, plan: &Plan, host: &Host, reason: &LookReason) {
+    let request = waiter.request();
+    if let Some(why) = waiter.gates.why_shut() {
+        waiter.reason = format!("{}; {why}", wanted(request));
+        waiter.entry.set_kept_out(Some(&waiter.reason));
+    } else if !waiter.give_up.passed()
+        && host.holds.is_empty()
+        // A waiter that was killed leaves its ticket behind, so a name in the listing is not enough.
+        && waiter.like_ahead().any(|id| waiter.site.ledger.ticket(id).is_some())
+    {
+        waiter.reason = following(host, request);
+    } else if !matches!(reason, LookReason::Offered { .. }) && !plan.shortfall.is_declined() {
+        waiter.reason = of_shortfall(&plan.shortfall, host, request);
+    }
+}
+
+/// Asks the gates. If they are open, the look for `reason` is repeated.
+fn ask_gates(waiter: &mut Waiter, role: &mut QueueRole, reason: LookReason) -> Result<Next> {
+    let Site { ledger, config, .. } = &*waiter.site;
+    waiter.entry.announce_work(ledger, waiter.gates.time_limit(config))?;
+    let was_shut = waiter.gates.why_shut().is_some();
+    let was_leading = role.leader().is_some();
+    if waiter.gates.were_slow && role.leader().is_some_and(|leader| leader.pipe.is_some()) {
+        *role = QueueRole::Follower(Follower::new(None));
+    }
+    let like_ahead = waiter.like_ahead().count();
+    waiter.gates.ask(config, waiter.spec.deadline, like_ahead);
+    if !waiter.gates.are_open() {
+        return Ok(Next::Look(look_after_gates(waiter)));
+    }
+    if was_shut && let Some(next) = waiter.like_requests().filter(|id| *id > waiter.id()).min() {
+        // It asks its gates less often than we do, and they are probably open too.
+        ledger.wake(next, &Wake::Look, false);
+    }
+    // Our turn may have come meanwhile, and the gates need not be asked twice for it.
+    let may_be_due = was_shut || was_leading || waiter.gates.were_slow;
+    Ok(Next::Look(if may_be_due { LookReason::Own } else { reason }))
+}
+
+/// Without a leader to rely on, only a whole look can say what to do next.
+fn look_after_gates(waiter: &Waiter) -> LookReason {
+    if waiter.entry.pipe.is_some() { LookReason::Glance } else { LookReason::Own }
+}
+
+/// What keeps a request from starting.
+#[derive(PartialEq)]
+enum Hindrance {
+    NoRow,
+    Devices,
+    /// The devices are free, but have not been for long enough.
+    Settling,
+}
+
+fn give_up_or_rest(
+    waiter: &mut Waiter,
+    role: &mut QueueRole,
+    host: &Host,
+    hindrance: Hindrance,
+) -> Result<Next> {
+    let watches_on = hindrance == Hindrance::Settling
+        && waiter.memory.may_still_settle()
+        && !waiter.spec.deadline.passed();
+    if waiter.give_up.passed() && !watches_on {
+        // A claim that is not yet verified may be withdrawn, which must not use up our one try.
+        if host.claims.iter().any(|claim| claim.tentative) && waiter.pause_after_race() {
+            return Ok(Next::Look(LookReason::Own));
+        }
+        return done(Outcome::Refused(waiter.reason.clone()));
+    }
+    waiter.lost_races = 0;
+    Ok(Next::Look(role.rest(waiter, host, hindrance == Hindrance::NoRow)?))
+}

@@ -1,0 +1,95 @@
+//! What a caller asks for, hears while it waits, and gets.
+
+use crate::claim::OwnClaim;
+use crate::model::{Claim, DeviceSpec, Fingerprint, Host, Label, Origin, ProcessId, Slot};
+use crate::sys::wait::Deadline;
+use std::time::Duration;
+
+/// Which devices, on what conditions, and how long to wait for them.
+#[derive(Clone, Debug)]
+pub struct WaitSpec {
+    pub selection: DeviceSpec,
+    pub gates: Vec<String>,
+    pub settle: Option<Duration>,
+    /// `None` waits without limit. A try that has begun is finished.
+    pub wait: Option<Duration>,
+    /// Unlike `wait`, this also cuts short a slow probe or gate.
+    pub deadline: Deadline,
+    pub quiet: bool,
+}
+
+impl WaitSpec {
+    /// The same for like requests: those that the same devices would serve at the same moment.
+    pub fn class(&self) -> Fingerprint {
+        // A gate may give another answer in another folder.
+        let folder = if self.gates.is_empty() { None } else { std::env::current_dir().ok() };
+        let folder = folder.map(|folder| folder.into_os_string());
+        // The same `--deadline 1h` is another time for each request.
+        let mut selection = self.selection.clone();
+        selection.terms.timing.deadline = None;
+        let essence = (&selection, &self.gates, folder, self.settle);
+        Fingerprint::of(&serde_json::to_vec(&essence).unwrap_or_default())
+    }
+}
+
+/// What to write into the claim.
+#[derive(Clone, Debug)]
+pub struct ClaimSpec {
+    pub origin: Origin,
+    /// `None` makes a lock claim.
+    pub lease: Option<Duration>,
+    pub label: Label,
+    pub process: Option<ProcessId>,
+    pub startup_time: Duration,
+}
+
+pub enum Outcome<T> {
+    /// With the host as it was seen for the decision.
+    Obtained(T, Box<Host>),
+    /// Not within the time allowed, for this reason.
+    Refused(String),
+    /// Somebody cancelled the request while it waited.
+    Cancelled,
+}
+
+pub struct Available {
+    /// What a claim would get.
+    pub chosen: Vec<Slot>,
+    /// What it could choose from.
+    pub all: Vec<Slot>,
+}
+
+#[allow(clippy::large_enum_variant, reason = "there is one for each request")]
+pub enum Granted {
+    New(OwnClaim),
+    /// The same tagged request had already been granted.
+    Existing(Claim),
+}
+
+pub enum Event {
+    /// The request waits for this, such as `2 GPUs, 1 free; behind bob`.
+    Waiting(String),
+    /// Its place in line and expected start, where those can be told. `Waiting` follows.
+    Place(String),
+    Warning(String),
+}
+
+pub trait Listener {
+    fn hear(&mut self, event: Event);
+
+    /// How soon it wants to hear the reason for the wait again, even if nothing happens.
+    fn wants_news_in(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Whether it would show an [`Event::Place`] now, which takes some work to find out.
+    fn wants_place(&self) -> bool {
+        false
+    }
+
+    /// Whether a full disk is to fail the request. Otherwise it waits without a ticket, where
+    /// `gpu-ls` and `--cancel` cannot find it.
+    fn needs_ticket(&self) -> bool {
+        false
+    }
+}
