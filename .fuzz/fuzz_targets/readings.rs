@@ -4,6 +4,7 @@
 use gpu_core::model::*;
 use gpu_core::policy::*;
 use gpu_core::probe::*;
+use gpu_core::vendor::*;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Some(gpus) = replay_readings(text) else { return };

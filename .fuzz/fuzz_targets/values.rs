@@ -4,7 +4,7 @@
 use gpu_core::sys::text::join;
 use gpu_core::model::*;
 use gpu_core::policy::*;
-use gpu_core::probe::*;
+use gpu_core::vendor::*;
 use gpu_reap::Address;
 use std::sync::LazyLock;
 

@@ -23,7 +23,7 @@ use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 pub fn book(run: &mut Invocation, mode: &Book) -> Result<bool> {
     let now = ZonedDateTime::now();
     let start = mode.from.resolve(&now)?;
-    let mut ask = mode.select.ask(&run.site.config, run.owner)?;
+    let mut ask = mode.select.ask(&run.site, run.owner)?;
     // A booking stands alone, even if it is made from inside a claim.
     ask.selection.parent = None;
     if repeats_a_booking(run, mode, &ask, start)? {

@@ -19,9 +19,9 @@ use anyhow::{Context, Result, ensure};
 use args::{Args, Format, Scheduler};
 use gpu_core::cli;
 use gpu_core::config::Config;
-use gpu_core::probe::Vendor;
 use gpu_core::site::Site;
 use gpu_core::sys::{LastWords, Uid};
+use gpu_core::vendor::{self, Vendor};
 use invocation::Invocation;
 use mode::Mode;
 use std::io::IsTerminal;
@@ -36,7 +36,7 @@ pub fn run() -> ExitCode {
     });
     if !obtained && wants_env() {
         // Flags that do not parse have named no config, so the usual one must do.
-        let usual = || Vendor::of(&Config::load(&Default::default()).unwrap_or_default());
+        let usual = || vendor::detect(&Config::load(&Default::default()).unwrap_or_default());
         let _ = cli::print(&show::failure_for_eval(&vendor.unwrap_or_else(usual)));
     }
     status

@@ -3,12 +3,14 @@
 use crate::args::Format;
 use crate::invocation::Invocation;
 use anyhow::{Result, anyhow};
-use gpu_core::cli::{self, MemoryVariables, claim_variables};
+use gpu_core::cli;
 use gpu_core::model::{Claim, Host};
-use gpu_core::probe::{Spelling, Vendor, show_real_uuids};
 use gpu_core::sys::user;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::table::printable_json;
+use gpu_core::vendor::{
+    MemoryVariables, Spelling, Vendor, claim_variables, for_scripts, show_real_uuids,
+};
 use std::borrow::Cow;
 
 /// A claim that nobody has learnt of is released again.
@@ -72,8 +74,8 @@ fn variables(
     clear: impl Fn(&str) -> Option<String>,
 ) -> String {
     let variables =
-        claim_variables(vendor, claim, host, Spelling::Safest, MemoryVariables::of(claim))
-            .for_scripts();
+        claim_variables(vendor, claim, host, Spelling::Safest, MemoryVariables::of(claim));
+    let variables = for_scripts(variables);
     let set = variables.set.iter();
     // IDs, UUIDs and sizes contain nothing that a shell would act on, so no value needs quoting.
     let mut lines: Vec<_> = set.map(|(name, value)| format!("{prefix}{name}={value}")).collect();

@@ -33,7 +33,7 @@ pub fn take(run: &mut Invocation, mode: &Take) -> Result<bool> {
     } else {
         purpose.lease = Some(lease::span(asked, config)?);
     }
-    let mut ask = mode.select.ask(&run.site.config, run.owner)?;
+    let mut ask = mode.select.ask(&run.site, run.owner)?;
     ask.quiet = run.quiet;
     let terms = &mut ask.selection.terms;
     terms.passes_holds &= !mode.names_user;

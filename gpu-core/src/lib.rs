@@ -19,4 +19,5 @@ pub mod scheduler;
 pub mod site;
 pub mod sys;
 pub mod table;
+pub mod vendor;
 pub mod wait;

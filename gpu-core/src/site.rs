@@ -9,9 +9,9 @@ use crate::model::{
 use crate::policy::resolve::is_on_hold;
 use crate::policy::{booking, covering};
 use crate::probe::Probe;
-use crate::probe::declared::is_declared;
 use crate::sys::process;
 use crate::sys::wait::Deadline;
+use crate::vendor::declared::is_declared;
 use anyhow::Result;
 use jiff::Timestamp;
 use std::time::Instant;
@@ -97,7 +97,9 @@ impl Site {
 
     fn holds(&self, gpus: &Inventory) -> Vec<Hold> {
         let vendor = self.probe.vendor();
-        holds::read(&self.config, gpus, |device| vendor.number_on_host(&self.config, gpus, device))
+        holds::read(&self.config, gpus, |device| {
+            vendor.number_on_host(gpus, device).unwrap_or(device.index.gpu)
+        })
     }
 
     pub(crate) fn host_of(&mut self, snapshot: Snapshot, gpus: Inventory, now: Timestamp) -> Host {

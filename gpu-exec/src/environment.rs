@@ -2,11 +2,10 @@
 
 use crate::args::Args;
 use crate::enforce::Strictness;
-use gpu_core::cli::{MemoryVariables, claim_variables};
 use gpu_core::model::{Claim, Host};
-use gpu_core::probe::{Spelling, Variables};
 use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
+use gpu_core::vendor::{MemoryVariables, Spelling, Variables, claim_variables};
 use std::ffi::OsString;
 
 pub fn of_job(

@@ -41,7 +41,8 @@ pub fn run(args: Args, config: Config) -> Result<u8> {
         args.preemptible || !args.requeue,
         "--requeue reruns a job that has yielded; add --preemptible"
     );
-    command::check_words(&args, &gpu_core::probe::Vendor::of(&config))?;
+    let mut site = Site::new(config);
+    command::check_words(&args, site.probe.vendor())?;
     // Nobody would be there to see a warning, or the failure at the end of the wait.
     if args.detach
         && let Some(fault) = command::check(&args)
@@ -51,8 +52,7 @@ pub fn run(args: Args, config: Config) -> Result<u8> {
             return Ok(status);
         }
     }
-    let mut ask = args.select.ask(&config, Uid::effective())?;
-    let mut site = Site::new(config);
+    let mut ask = args.select.ask(&site, Uid::effective())?;
     // The deadline is fixed here, so that it covers all of the runs.
     let allowance = job::plan(&mut site, &mut ask, &args)?;
     let id = new_id();

@@ -5,10 +5,10 @@ use crate::job::Report;
 use crate::spawn::spawn;
 use anyhow::Result;
 use gpu_core::model::Ending;
-use gpu_core::probe::Vendor;
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, is_readable};
 use gpu_core::sys::{Pid, Signal, process};
+use gpu_core::vendor::Vendor;
 use nix::sys::signal::{Signal as Named, killpg};
 
 /// Call this in a process that leads its own group.

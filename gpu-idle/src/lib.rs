@@ -9,9 +9,9 @@ use gpu_core::cli;
 use gpu_core::cli::progress::Progress;
 use gpu_core::model::{Host, Slot};
 use gpu_core::policy::status;
-use gpu_core::probe::{Spelling, show_real_uuids};
 use gpu_core::site::Site;
 use gpu_core::sys::Uid;
+use gpu_core::vendor::{Spelling, show_real_uuids};
 use gpu_core::wait::{Outcome, look};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -26,7 +26,7 @@ pub fn command() -> clap::Command {
 
 fn report(args: Args) -> Result<u8> {
     let mut site = Site::new(cli::load_config(&args.files)?);
-    let mut ask = args.select.ask(&site.config, Uid::effective())?;
+    let mut ask = args.select.ask(&site, Uid::effective())?;
     ask.wait.get_or_insert(Duration::ZERO);
     ask.quiet = args.quiet;
     let outcome = look(&mut site, &ask, &mut Progress::new(ask.quiet));

@@ -31,12 +31,10 @@ pub fn explain(
             verdicts.iter().find(|(judged, _)| *judged == index),
             refusal(&ask.selection, &host, index),
         ) {
-            (Some((_, Ok(_))), _) => {
-                match device.and_then(|device| host.gpus.caution(&device.uuid)) {
-                    Some(caution) => format!("free, but chosen last: {caution}"),
-                    None => "free".into(),
-                }
-            }
+            (Some((_, Ok(_))), _) => match device.and_then(|device| device.caution.as_ref()) {
+                Some(caution) => format!("free, but chosen last: {caution}"),
+                None => "free".into(),
+            },
             (Some((_, Err(obstacle))), _) => {
                 let room = device.and_then(|device| room_for_a_share(&host, device, ask));
                 reason::of_obstacle(obstacle, &host) + &room.unwrap_or_default()

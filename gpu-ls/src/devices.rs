@@ -79,7 +79,7 @@ pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
             Cell::maybe(reason, Cell::text),
             count(device.index.mig),
             estimates.free_by(device),
-            Cell::maybe(host.gpus.cpus(&device.uuid), Cell::text),
+            Cell::maybe(device.cpus.as_ref(), Cell::text),
         ];
         rows.push((device.index, cells));
     }

@@ -9,7 +9,7 @@ use crate::source::{Answers, Source, Sources};
 use crate::usage::{self, Use};
 use anyhow::{Result, ensure};
 use gpu_core::claim;
-use gpu_core::model::{Claim, Host, Inventory};
+use gpu_core::model::{Claim, Fault, Host, Inventory};
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::Deadline;
@@ -59,12 +59,16 @@ impl<'a> Inquiry<'a> {
         // A device whose processes are not listed is left out, as one that cannot be read is.
         let (hiding, listing): (Vec<_>, Vec<_>) = std::mem::take(&mut gpus.devices)
             .into_iter()
-            .partition(|device| gpus.hides_processes(&device.uuid));
+            .partition(|device| device.hides_processes);
         ensure!(
             hiding.is_empty() || !listing.is_empty(),
             "the probe lists no processes, so nothing is reaped; a site's command needs a pids column"
         );
         gpus.devices = listing;
+        for device in hiding {
+            let fault = Fault::new(device.index, "its processes are not listed");
+            gpus.faults.push(Fault { disabled: true, ..fault });
+        }
         let mut answers = self.sources.answers(&usage::list(&gpus), afresh).clone();
         // The claims are read last: a scheduler may take seconds, and somebody may claim meanwhile.
         let mut host = self.site.survey(Gpus::AsOf(gpus, began))?;

@@ -121,7 +121,9 @@ fn allot(case: &Case, verdicts: &mut [Option<Verdict>]) -> Allotted {
 fn spread_excuses(uses: &[Use], verdicts: &mut [Verdict]) {
     let mut excused = BTreeSet::new();
     for (used, verdict) in uses.iter().zip(verdicts.iter()) {
-        if !matches!(verdict, Verdict::Offends(_)) && used.process.role != Role::Graphics {
+        if !matches!(verdict, Verdict::Offends(_))
+            && !matches!(used.process.role, Role::Graphics | Role::Service)
+        {
             excused.insert(used.id());
         }
     }
@@ -207,10 +209,7 @@ fn unreserved(
         ));
     }
     let own_claims = host.claims.iter().filter(|claim| Some(claim.owner) == used.process.owner());
-    let cannot_be_seen = |uuid| {
-        let is_unread = host.gpus.device(uuid).is_none() && !host.gpus.faults.is_empty();
-        is_unread || host.gpus.hides_processes(uuid)
-    };
+    let cannot_be_seen = |uuid| host.gpus.device(uuid).is_none() && !host.gpus.faults.is_empty();
     let may_be_at_home_unseen =
         own_claims.flat_map(|claim| &claim.devices).any(|slot| cannot_be_seen(&slot.uuid));
     let device = match host.gpus.device(&used.uuid) {

@@ -7,11 +7,11 @@
 use crate::judge::{Finding, Verdict};
 use crate::streaks::Streaks;
 use gpu_core::model::{Claim, Device, Host, Index, Mib, Size, Uuid};
-use gpu_core::probe::Vendor;
 use gpu_core::sys::process::{self, Identity, Listed, ProcessId};
 use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, Uid, user};
+use gpu_core::vendor::Vendor;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
@@ -54,7 +54,7 @@ pub fn find(host: &Host, uses: &[Finding], max_used: Size) -> Vec<PinnedMemory> 
             uuid: device.uuid.clone(),
             size,
             gone: gone.iter().map(|process| process.pid).collect(),
-            device_file: host.gpus.device_file(&device.uuid).map(String::from),
+            device_file: device.aliases.file.clone(),
         })
     };
     host.gpus.devices.iter().filter_map(on_device).collect()
@@ -156,7 +156,8 @@ fn openers(memory: &PinnedMemory, listed: &BTreeSet<ProcessId>, vendor: &Vendor)
         .filter(|pid| process::open_file_names(*pid).iter().any(is_its_file))
         .filter(|pid| !process::lineage(*pid).any(|ancestor| listed.contains(&ancestor)))
         .filter_map(process::identify)
-        .filter(|who| !vendor.is_monitor(&who.name))
+        .filter(|who| who.name != gpu_core::probe::PROCESS_NAME.to_string_lossy())
+        .filter(|who| !vendor.monitors().iter().any(|start| who.name.starts_with(start)))
         .collect();
     // Daemons have low uids. Root's jobs do too, so they come last and are not left out.
     openers.sort_by_key(|who| (std::cmp::Reverse(who.owner), who.id));

@@ -31,7 +31,7 @@ impl Exemptions {
         let is_system =
             who.owner.is_root() || who.owner < self.first_ordinary_user || who.owner == NOBODY;
         match used.process.role {
-            _ if used.is_service => Some("a service"),
+            Role::Service | Role::BusyService => Some("a service"),
             Role::Display => Some("a display process"),
             Role::Graphics => Some("it only draws"),
             Role::MpsServer => Some("an MPS server"),

@@ -10,7 +10,6 @@ pub struct Use {
     pub index: Index,
     pub uuid: Uuid,
     pub process: GpuProcess,
-    pub is_service: bool,
     /// The process and its ancestors. This and the fields below are not filled in where a claim
     /// of its owner covers it anyway.
     pub lineage: Vec<ProcessId>,
@@ -31,12 +30,11 @@ pub fn list(gpus: &Inventory) -> Vec<Use> {
         .devices
         .iter()
         .flat_map(|device| device.processes.iter().map(move |process| (device, process)))
-        .filter(|(device, process)| !gpus.is_trace(&device.uuid, process.pid));
+        .filter(|(_, process)| !process.is_trace);
     let to_use = |(device, process): (&gpu_core::model::Device, &GpuProcess)| Use {
         index: device.index,
         uuid: device.uuid.clone(),
         process: process.clone(),
-        is_service: gpus.is_service(device, process),
         lineage: Vec::new(),
         in_container: false,
         started_under: None,

@@ -1,16 +1,13 @@
 //! What the tools share at the command line: messages, exit codes and broken pipes.
 
-mod containers;
 mod foreign_flags;
 mod notice;
 pub mod progress;
 pub mod select;
 mod usage;
-mod variables;
 
 pub use notice::Notice;
 pub use usage::usage_error;
-pub use variables::{MemoryVariables, claim_variables};
 
 use crate::config::{Config, ConfigArgs};
 use crate::sys::text::printable;

@@ -6,7 +6,7 @@ use crate::model::{
     Cap, Count, DeviceSpec, ExistingUse, Fraction, List, Mib, Size, Tag, Terms, Timing,
     parse_duration,
 };
-use crate::probe::vendor::Vendor;
+use crate::site::Site;
 use crate::sys::wait::Deadline;
 use crate::sys::{Uid, file, text};
 use crate::wait::WaitSpec;
@@ -112,9 +112,9 @@ impl SelectArgs {
     }
 
     /// Builds the request from the flags, the environment, stdin and the config.
-    pub fn ask(&self, config: &Config, owner: Uid) -> Result<WaitSpec> {
-        let mut ask = self.ask_without_environment(config, owner)?;
-        Vendor::of(config).inherit(&mut ask.selection);
+    pub fn ask(&self, site: &Site, owner: Uid) -> Result<WaitSpec> {
+        let mut ask = self.ask_without_environment(&site.config, owner)?;
+        site.probe.vendor().inherit(&mut ask.selection);
         if self.claim_name.is_none() {
             ask.selection.parent = variable("GPU_CLAIM", str::parse).unwrap_or_else(|_| {
                 warn("GPU_CLAIM is not a claim ID; this is an ordinary request");
@@ -138,7 +138,7 @@ impl SelectArgs {
             exclude: read(&self.exclude)?,
             visible: None,
             inherited: Vec::new(),
-            read_visible: Vendor::of(config).reader_of_variables(),
+            read_visible: |_, _| None,
             model: self.model.clone(),
             parent: self.claim_name.as_ref().and_then(|name| name.as_str().parse().ok()),
             parent_tag: self.claim_name.clone(),

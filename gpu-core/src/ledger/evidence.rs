@@ -50,7 +50,7 @@ fn may_be_in_use(host: &Host, claim: &Claim, slot: &Slot) -> bool {
         who.owner == claim.owner && (who.started <= ended || names_claim(who.id.pid, claim))
     };
     has_unseen_use(device)
-        || host.gpus.hides_processes(&device.uuid)
+        || device.hides_processes
         || device.workers().any(|process| process.identity.as_ref().is_none_or(of_the_job))
 }
 

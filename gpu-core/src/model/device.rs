@@ -6,7 +6,6 @@ use super::process::{Identity, Pid, Uid};
 use super::units::{Fraction, Mib};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inventory {
@@ -15,45 +14,22 @@ pub struct Inventory {
     pub faults: Vec<Fault>,
     /// The driver gives the host's PIDs while we are in a container, so no process is identified.
     pub foreign_pids: bool,
-    /// What else is known of each of the `devices`, and of some `faults`.
-    #[serde(default)]
-    pub details: BTreeMap<Uuid, Details>,
 }
 
+/// The names that a device has beside its index and its UUID.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Details {
+pub struct Aliases {
     /// The name of its file under /dev, which need not be numbered like its index.
-    pub device_file: Option<String>,
-    /// The device works, but is chosen last for this reason.
-    pub caution: Option<String>,
+    pub file: Option<String>,
     /// What stands for it in a job's variable, where that is neither its index nor its UUID.
-    #[serde(default)]
     pub export: Option<String>,
-    /// Nothing lists its processes, so their absence says nothing.
-    #[serde(default)]
-    pub hides_processes: bool,
-    /// The cores that are nearest to it.
-    #[serde(default)]
-    pub cpus: Option<Cpus>,
-    /// Those of its processes that the `services` setting names.
-    #[serde(default)]
-    pub services: Vec<Pid>,
     /// Its number in the maker's runtime, where that counts in an order of its own.
-    #[serde(default)]
     pub runtime_index: Option<u32>,
-    /// Only a request that names it gets it, because it is this kind of device.
-    #[serde(default)]
-    pub only_if_named: Option<String>,
-    /// The listed processes that have too little on it to prove that they use it.
-    #[serde(default)]
-    pub traces: Vec<Pid>,
-    #[serde(default)]
-    pub(crate) part: Option<Part>,
 }
 
 /// Where a device lies in a GPU that is split.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Part {
+pub struct Part {
     /// Devices with the same pool have one memory between them, and each reports all of it.
     pub pool: Uuid,
     /// A second name for it: a name of its GPU, and then numbers after slashes.
@@ -66,13 +42,25 @@ pub struct Device {
     pub index: Index,
     pub uuid: Uuid,
     pub name: String,
+    #[serde(default)]
+    pub aliases: Aliases,
     pub mig_parent: Option<Uuid>,
+    pub part: Option<Part>,
     /// This is `None` where the GPU uses the host's memory.
     pub memory: Option<Memory>,
     pub utilization: Option<Fraction>,
     /// The GPU admits one process at a time, which leaves no room for a second share.
     pub exclusive: bool,
     pub processes: Vec<GpuProcess>,
+    /// Nothing lists its processes, so their absence says nothing.
+    #[serde(default)]
+    pub hides_processes: bool,
+    /// The device works, but is chosen last for this reason.
+    pub caution: Option<String>,
+    /// Only a request that names it gets it, because it is this kind of device.
+    pub only_if_named: Option<String>,
+    /// The cores that are nearest to it.
+    pub cpus: Option<Cpus>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,14 +77,20 @@ pub struct GpuProcess {
     pub role: Role,
     /// This is `None` if the process has gone or is hidden from us, or if the driver's PIDs are not ours.
     pub identity: Option<Identity>,
+    /// It has too little on the device to prove that it uses it, and so is not ended for being there.
+    pub is_trace: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     Compute,
-    /// The process is only in the driver's graphics list, or is a service. Its memory counts as use,
-    /// but its presence does not make the device busy.
+    /// The process is only in the driver's graphics list. Its memory counts as use, but its
+    /// presence does not make the device busy.
     Graphics,
+    /// The `services` setting names the process. It counts as one that only draws does.
+    Service,
+    /// A service that makes the device busy all the same, as on a card that admits one process.
+    BusyService,
     /// The process is part of the desktop. Its presence does not count as use, nor does as much
     /// memory as a desktop takes.
     Display,
@@ -114,11 +108,21 @@ pub struct Fault {
     pub why: String,
     /// It was read, and is set up so that nothing can run on it.
     pub disabled: bool,
+    /// A claim outlasts a fault, and its device must still be given its right name to a job.
+    #[serde(default)]
+    pub aliases: Aliases,
+}
+
+impl Fault {
+    pub fn new(index: Index, why: &str) -> Self {
+        let aliases = Aliases::default();
+        Self { index, uuid: None, name: None, why: why.into(), disabled: false, aliases }
+    }
 }
 
 /// How well two GPUs are connected, from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Link {
+pub enum Link {
     System,
     NumaNode,
     HostBridge,
@@ -131,9 +135,13 @@ pub(crate) enum Link {
 
 /// The link between each two GPUs, by index, with the higher index first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Links(pub Vec<Vec<Link>>);
+pub struct Links(pub(crate) Vec<Vec<Link>>);
 
 impl Links {
+    pub(crate) fn of(gpus: u32, link: impl Fn(u32, u32) -> Link) -> Self {
+        Self((0..gpus).map(|a| (0..a).map(|b| link(a, b)).collect()).collect())
+    }
+
     pub fn between(&self, a: Index, b: Index) -> Link {
         let row = self.0.get(a.gpu.max(b.gpu) as usize);
         row.and_then(|row| row.get(a.gpu.min(b.gpu) as usize)).copied().unwrap_or(Link::System)
@@ -145,31 +153,22 @@ impl Inventory {
         self.devices.iter().find(|device| device.uuid == *uuid)
     }
 
-    /// Why a device that works is chosen last, if it is.
-    pub fn caution(&self, uuid: &Uuid) -> Option<&str> {
-        self.details.get(uuid)?.caution.as_deref()
+    pub(crate) fn aliases(&self, uuid: &Uuid) -> Option<&Aliases> {
+        if let Some(device) = self.device(uuid) {
+            return Some(&device.aliases);
+        }
+        let fault = self.faults.iter().find(|fault| fault.uuid.as_ref() == Some(uuid))?;
+        Some(&fault.aliases)
     }
 
-    /// The name of a device's file under /dev, where the driver gives it.
+    /// The name of the file under /dev of a device or a fault, where the driver gives it.
     pub fn device_file(&self, uuid: &Uuid) -> Option<&str> {
-        self.details.get(uuid)?.device_file.as_deref()
-    }
-
-    pub fn is_service(&self, device: &Device, process: &GpuProcess) -> bool {
-        self.details.get(&device.uuid).is_some_and(|it| it.services.contains(&process.pid))
-    }
-
-    /// Whether the process has too little on the device to be ended for being there.
-    pub fn is_trace(&self, uuid: &Uuid, pid: Pid) -> bool {
-        self.details.get(uuid).is_some_and(|details| details.traces.contains(&pid))
-    }
-
-    pub fn cpus(&self, uuid: &Uuid) -> Option<&Cpus> {
-        self.details.get(uuid)?.cpus.as_ref()
+        self.aliases(uuid)?.file.as_deref()
     }
 
     pub(crate) fn part(&self, uuid: &Uuid) -> Option<&Part> {
-        self.details.get(uuid)?.part.as_ref()
+        let mut parts = self.devices.iter().filter(|device| device.part.is_some());
+        parts.find(|device| device.uuid == *uuid)?.part.as_ref()
     }
 
     /// Whether two UUIDs name one device, or two that draw on the same memory.
@@ -181,9 +180,7 @@ impl Inventory {
     pub(crate) fn pool_mates(&self, device: &Device) -> impl Iterator<Item = &Device> {
         // Only the parts of a GPU can have any.
         let candidates = if device.mig_parent.is_some() { &self.devices[..] } else { &[] };
-        candidates.iter().filter(|other| {
-            other.uuid != device.uuid && self.have_same_memory(&other.uuid, &device.uuid)
-        })
+        candidates.iter().filter(|other| other.uuid != device.uuid && other.pool() == device.pool())
     }
 
     /// The device with every process that uses its memory, also from another device of its pool.
@@ -195,11 +192,6 @@ impl Inventory {
             }
         }
         pooled
-    }
-
-    /// Whether the device's processes cannot be listed, so that their absence says nothing.
-    pub fn hides_processes(&self, uuid: &Uuid) -> bool {
-        self.details.get(uuid).is_some_and(|details| details.hides_processes)
     }
 
     /// The index of every device and fault, in order.
@@ -217,6 +209,31 @@ impl Inventory {
 }
 
 impl Device {
+    /// A whole GPU of which nothing else is known.
+    pub fn new(index: Index, uuid: Uuid, name: String) -> Self {
+        Self {
+            index,
+            uuid,
+            name,
+            aliases: Aliases::default(),
+            mig_parent: None,
+            part: None,
+            memory: None,
+            utilization: None,
+            exclusive: false,
+            processes: Vec::new(),
+            hides_processes: false,
+            caution: None,
+            only_if_named: None,
+            cpus: None,
+        }
+    }
+
+    /// Names its memory, which it may have in common with other parts of its GPU.
+    pub(crate) fn pool(&self) -> &Uuid {
+        self.part.as_ref().map_or(&self.uuid, |part| &part.pool)
+    }
+
     /// Whether `uuid` names this device, or the GPU that it is a part of.
     pub fn is(&self, uuid: &Uuid) -> bool {
         self.uuid == *uuid || self.mig_parent.as_ref() == Some(uuid)
@@ -247,9 +264,18 @@ impl Device {
 }
 
 impl GpuProcess {
+    /// A process as a driver lists it, before it has been identified.
+    pub fn listed(pid: Pid, memory: Option<Mib>, role: Role) -> Self {
+        Self { pid, memory, role, identity: None, is_trace: false }
+    }
+
+    pub fn is_service(&self) -> bool {
+        matches!(self.role, Role::Service | Role::BusyService)
+    }
+
     /// Whether its presence makes the device busy.
     pub fn is_worker(&self) -> bool {
-        matches!(self.role, Role::Compute | Role::MpsClient)
+        matches!(self.role, Role::Compute | Role::MpsClient | Role::BusyService)
     }
 
     /// Every process on a device takes some memory, so a size of zero means that none is known.

@@ -30,12 +30,12 @@ pub struct DeviceSpec {
     pub terms: Terms,
 }
 
-/// Each maker's programs read their variables in a way of their own, so the probe supplies this.
+/// Each maker's programs read their variables in a way of their own, so the vendor supplies this.
 /// It gives `None` if nothing is inherited.
-pub(crate) type ReadVisible = fn(&DeviceSpec, &Inventory) -> Option<Visible>;
+pub type ReadVisible = fn(&DeviceSpec, &Inventory) -> Option<Visible>;
 
 /// The devices that the inherited variables leave, and the variable to name in messages.
-pub(crate) struct Visible {
+pub struct Visible {
     pub devices: Vec<Index>,
     pub variable: String,
     pub value: String,

@@ -116,8 +116,7 @@ pub(crate) fn choose(
     devices.sort_by_cached_key(|device| {
         let late = outlasting(host, &device.uuid, span.start);
         let free_at = late.map(|claim| claim.expected_end(host.now).unwrap_or(Timestamp::MAX));
-        let is_doubtful =
-            host.hold_on(device).is_some() || host.gpus.caution(&device.uuid).is_some();
+        let is_doubtful = host.hold_on(device).is_some() || device.caution.is_some();
         (free_at.max(), is_doubtful, device.workers().next().is_some() && !host.is_claimed(device))
     });
     let mut slots: Vec<Slot> = devices.into_iter().map(|device| Slot::on(device, None)).collect();

@@ -45,7 +45,7 @@ pub fn in_use(host: &Host, claim: &Claim) -> Option<bool> {
         if has_unseen_use(device) || device.workers().any(could_be_ours) {
             return Some(true);
         }
-        if host.gpus.hides_processes(&device.uuid) {
+        if device.hides_processes {
             used = None;
         }
     }

@@ -249,7 +249,7 @@ impl Candidate<'_> {
             room = Mib(room.0.next_multiple_of(1024));
         }
         Preference {
-            cautioned: self.scope.host.gpus.caution(&self.device.uuid).is_some(),
+            cautioned: self.device.caution.is_some(),
             is_loan: false,
             fresh_device: unused && self.joins_own_use(),
             position: position.unwrap_or_default(),

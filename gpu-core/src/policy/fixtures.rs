@@ -10,14 +10,8 @@ pub const CAPACITY: Mib = Mib(80 << 10);
 
 pub fn host(gpus: u32) -> Host {
     let device = |gpu| Device {
-        index: Index::of_gpu(gpu),
-        uuid: format!("GPU-{gpu}abc").parse().unwrap(),
-        name: "H100".into(),
-        mig_parent: None,
         memory: Some(Memory { total: CAPACITY + Mib(500), reserved: Mib(500), used: Mib(0) }),
-        utilization: None,
-        exclusive: false,
-        processes: Vec::new(),
+        ..Device::new(Index::of_gpu(gpu), format!("GPU-{gpu}abc").parse().unwrap(), "H100".into())
     };
     Host {
         gpus: Inventory { devices: (0..gpus).map(device).collect(), ..Inventory::default() },

@@ -237,8 +237,7 @@ impl<'a> DeviceFilter<'a> {
             let why = fault.map_or("absent", |fault| &fault.why);
             return Err(Refusal::is(&format!("unusable ({why})")));
         };
-        let details = self.gpus.details.get(&device.uuid);
-        if let Some(kind) = details.and_then(|details| details.only_if_named.as_ref())
+        if let Some(kind) = &device.only_if_named
             && !self.names_its_devices()
         {
             return Err(Refusal::is(&format!("{kind}, and left out unless named with -d")));

@@ -60,8 +60,7 @@ pub fn status(host: &Host, device: &Device, max_used: Size) -> Status {
     } else if let Some(server) = device.sole_server() {
         (State::Busy, Some(Obstacle::Process(server.clone())))
     } else {
-        let caution = host.gpus.caution(&device.uuid);
-        (State::Idle, caution.map(|why| Obstacle::Caution(why.into())))
+        (State::Idle, device.caution.clone().map(Obstacle::Caution))
     };
     let mut users: Vec<Uid> = allocations.iter().map(|allocation| allocation.owner).collect();
     users.extend(device.workers().filter_map(GpuProcess::owner));

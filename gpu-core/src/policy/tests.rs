@@ -33,6 +33,7 @@ fn start_process(host: &mut Host, gpu: usize, owner: Option<u32>, mib: u64) {
         pid: id.pid,
         memory: Some(Mib(mib)),
         role: Role::Compute,
+        is_trace: false,
         identity,
     });
     device.memory.as_mut().unwrap().used.0 += mib;

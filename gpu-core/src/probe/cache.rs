@@ -5,10 +5,10 @@
 //! again what never changes. If the file is missing, is another user's or cannot be written, that
 //! costs only time.
 
-use super::protocol::{Driver, Reading};
 use crate::model::{Fingerprint, Links, Location};
 use crate::sys::folder::Folder;
 use crate::sys::{Uid, file};
+use crate::vendor::{DriverInfo, Reading};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -21,7 +21,7 @@ const MOST_FILES: usize = 8;
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Notes {
     /// `None` until every GPU has been read.
-    pub driver: Option<Driver>,
+    pub driver: Option<DriverInfo>,
     /// Each GPU as it was last read, without what was running on it.
     pub gpus: BTreeMap<u32, Reading>,
     pub links: Option<Links>,
@@ -31,7 +31,7 @@ pub(super) struct Notes {
 
 impl Notes {
     /// Whether these readings are of the GPUs in the notes, under the same numbers.
-    pub fn describe(&self, driver: &Driver, readings: &[Reading]) -> bool {
+    pub fn describe(&self, driver: &DriverInfo, readings: &[Reading]) -> bool {
         let is_the_same = |reading: &Reading| {
             // A GPU that has broken or recovered is still the same one.
             self.gpus.get(&reading.gpu).is_none_or(|noted| {
@@ -43,7 +43,7 @@ impl Notes {
         self.driver.as_ref() == Some(driver) && readings.iter().all(is_the_same)
     }
 
-    pub fn update(&mut self, driver: &Driver, readings: &[Reading]) {
+    pub fn update(&mut self, driver: &DriverInfo, readings: &[Reading]) {
         if !self.describe(driver, readings) {
             (self.driver, self.links) = (Some(driver.clone()), None);
             self.gpus.clear();

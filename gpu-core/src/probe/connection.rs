@@ -1,8 +1,8 @@
 //! A client's side of a probe process: starting or joining one, and asking it with a time limit.
 
-use super::protocol::{Answer, Progress, Question, Step, send};
-use super::server::{self, OVERTIME};
-use super::{PROCESS_NAME, Settings};
+use super::protocol::{Answer, ProbeStep, Progress, Question, send};
+use super::server::{self, OVERTIME, PROCESS_NAME};
+use super::settings::ProbeSettings;
 use crate::sys::process::{self, Handle, ProcessId};
 use crate::sys::wait::{Deadline, is_readable};
 use crate::sys::{Uid, clock, detach, file, socket};
@@ -60,12 +60,12 @@ pub(super) enum Trouble {
 
 impl Connection {
     /// Starts a process that serves nobody else, and that ends when we do.
-    pub fn private(settings: &Settings) -> Result<Self> {
+    pub fn private(settings: &ProbeSettings) -> Result<Self> {
         Self::start(settings, None)
     }
 
     /// Joins the process that listens under `name`, or starts it.
-    pub fn shared(settings: &Settings, name: &str) -> Result<Self, Unshared> {
+    pub fn shared(settings: &ProbeSettings, name: &str) -> Result<Self, Unshared> {
         for _ in 0..MOST_KNOCKS {
             // Only one process can bind a name, so of many that arrive together one starts a probe.
             match socket::bind(name) {
@@ -83,7 +83,7 @@ impl Connection {
         Err(Unshared::Unusable)
     }
 
-    fn start(settings: &Settings, name: Option<OwnedFd>) -> Result<Self> {
+    fn start(settings: &ProbeSettings, name: Option<OwnedFd>) -> Result<Self> {
         let role = if name.is_some() { Role::Starter } else { Role::OnlyClient };
         let start = || -> io::Result<Self> {
             let (socket, theirs) = UnixStream::pair()?;
@@ -106,7 +106,7 @@ impl Connection {
         start().context("cannot start the process that reads the GPUs")
     }
 
-    fn join(socket: UnixStream, settings: &Settings) -> Result<Self, Unshared> {
+    fn join(socket: UnixStream, settings: &ProbeSettings) -> Result<Self, Unshared> {
         let identify = || {
             // Anybody can listen under any name, and could tell us that a busy GPU is idle.
             let (pid, _) =
@@ -130,13 +130,13 @@ impl Connection {
 
     fn time_in_step(&self) -> Option<Duration> {
         let progress = Progress::read(&self.progress);
-        (progress.step != Step::Idle).then(|| clock::since_boot().since(progress.since))
+        (progress.step != ProbeStep::Idle).then(|| clock::since_boot().since(progress.since))
     }
 
     fn gpu_being_read(&self) -> Option<u32> {
         match Progress::read(&self.progress).step {
-            Step::Gpu(gpu) => Some(gpu),
-            Step::Idle | Step::Driver => None,
+            ProbeStep::Gpu(gpu) => Some(gpu),
+            ProbeStep::Idle | ProbeStep::Driver => None,
         }
     }
 
@@ -225,7 +225,7 @@ impl Drop for Connection {
     fn drop(&mut self) {
         self.hang_up();
         let progress = Progress::read(&self.progress);
-        let is_ending = progress.clients <= 1 && progress.step == Step::Idle;
+        let is_ending = progress.clients <= 1 && progress.step == ProbeStep::Idle;
         match self.role {
             Role::OnlyClient => process::kill_child(self.process.pid),
             // An orphan would stay a zombie in a container whose first process reaps nothing.

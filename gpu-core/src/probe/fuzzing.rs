@@ -1,7 +1,7 @@
 //! The fuzzer's way in to the probe's private formats.
 
 use super::cache::Notes;
-use super::protocol::{self, Answer, Progress, Question};
+use super::protocol::{Answer, Progress, Question};
 use crate::model::Inventory;
 
 /// Reads each line as whichever of the probe's messages or notes it is, and notes the readings as a
@@ -21,7 +21,7 @@ pub fn replay_readings(text: &str) -> Option<Inventory> {
         assert!(notes.describe(&driver, &readings), "the notes would be thrown away each time");
         let stored = serde_json::to_vec(&notes).expect("notes can be written");
         assert!(serde_json::from_slice::<Notes>(&stored).is_ok_and(|read| read == notes));
-        inventory = Some(protocol::inventory(&driver, &readings));
+        inventory = Some(crate::vendor::inventory(&driver, &readings));
     }
     inventory
 }

@@ -16,52 +16,36 @@
 //! If it hangs or crashes there, the client starts another that goes round that GPU, and writes
 //! this down for the user's other processes. The GPU is used again once a separate try succeeds.
 
-pub(crate) mod amd;
-mod backend;
 mod cache;
-pub(crate) mod command;
 mod connection;
-pub(crate) mod declared;
 #[cfg(fuzzing)]
-pub(crate) mod fuzzing;
-mod hardware;
-pub(crate) mod nvidia;
+mod fuzzing;
 mod protocol;
 pub(crate) mod readings;
 mod recheck;
 mod server;
-mod services;
-pub(crate) mod vendor;
-mod view;
+mod settings;
 
-pub use declared::show_real_uuids;
-pub use nvidia::visible::{parse_visible, show_visible};
-pub use vendor::{Spelling, Variables, Vendor};
 #[cfg(fuzzing)]
-pub use {
-    amd::parse_files as parse_amd_files, command::table::parse as parse_probe_table,
-    fuzzing::replay_readings,
-};
+pub use fuzzing::replay_readings;
+pub use server::PROCESS_NAME;
 
 use crate::config::Config;
-use crate::model::{Index, Inventory, Links, Location, Role, Size, show_duration};
-use crate::sys::process::{self, Identity, ProcessId};
+use crate::model::{Index, Inventory, Links, show_duration};
+use crate::sys::process::{self, ProcessId};
 use crate::sys::wait::{Deadline, is_readable};
 use crate::sys::{Pid, clock};
+use crate::vendor::{self, DriverInfo, Reading, Vendor, declared};
 use anyhow::{Result, anyhow, bail};
 use cache::NotesFile;
 use connection::{Connection, Trouble};
-use protocol::{Answer, Driver, Question, Reading, Wanted};
+use protocol::{Answer, Question, Wanted};
 use recheck::Recheck;
-use serde::Serialize;
+use settings::ProbeSettings;
 use std::collections::BTreeMap;
-use std::ffi::CStr;
 use std::os::fd::BorrowedFd;
-use std::path::PathBuf;
 use std::time::Duration;
-use vendor::Words;
 
-const PROCESS_NAME: &CStr = c"gpu-probe";
 /// A probe that is stuck in the kernel keeps its name, so there are a few to choose from.
 const NAMES: usize = 3;
 /// How often one question is put again after its probe was ended from outside.
@@ -71,34 +55,9 @@ const RECHECK_TIME: Duration = Duration::from_secs(1);
 
 const MOMENT: Duration = Duration::from_millis(10);
 
-#[derive(Serialize)]
-struct Settings {
-    vendor: Vendor,
-    rootfs: PathBuf,
-    nvml_library: Option<PathBuf>,
-    timeout: Duration,
-    display_processes: Vec<String>,
-    services: Vec<String>,
-    max_used: Size,
-    /// Where the notes are, which makes no difference to the view.
-    #[serde(skip)]
-    state: Location,
-    /// The GPUs as the notes describe them. A probe process inherits this, and so need not read them.
-    #[serde(skip)]
-    noted: BTreeMap<u32, Reading>,
-}
-
-impl Settings {
-    /// The role that the config gives to a process of this name, if any.
-    fn role_by_name(&self, who: Option<&Identity>) -> Option<Role> {
-        let who = who?;
-        self.display_processes.iter().any(|name| who.is_named(name)).then_some(Role::Display)
-    }
-}
-
 pub struct Probe {
     declared: Option<Inventory>,
-    settings: Settings,
+    settings: ProbeSettings,
     /// The start of the names under which to share. `None` keeps the probe to ourselves.
     shared_as: Option<String>,
     connection: Option<Connection>,
@@ -112,17 +71,7 @@ impl Probe {
     pub(crate) fn new(config: &Config) -> Self {
         Self {
             declared: config.declare.map(declared::inventory),
-            settings: Settings {
-                vendor: Vendor::of(config),
-                rootfs: config.rootfs.clone(),
-                nvml_library: config.nvml_library.clone(),
-                timeout: config.probe_timeout,
-                display_processes: config.display_processes.clone(),
-                services: config.services.clone(),
-                max_used: config.max_used,
-                state: config.state.clone(),
-                noted: BTreeMap::new(),
-            },
+            settings: ProbeSettings::of(config),
             shared_as: None,
             connection: None,
             abandoned: None,
@@ -150,7 +99,7 @@ impl Probe {
         }
         let (driver, readings) = self.read_gpus(None, deadline, &mut || ())?;
         self.store_notes();
-        Ok(protocol::inventory(&driver, &readings))
+        Ok(vendor::inventory(&driver, &readings))
     }
 
     /// Starts the driver and says which devices there are, but not what is running on them. It
@@ -175,7 +124,7 @@ impl Probe {
         wanted: Option<&[Wanted]>,
         deadline: Deadline,
         if_slow: &mut dyn FnMut(),
-    ) -> Result<(Driver, Vec<Reading>)> {
+    ) -> Result<(DriverInfo, Vec<Reading>)> {
         let patience = if wanted.is_none() { RECHECK_TIME } else { Duration::ZERO };
         self.recheck_stuck_gpus(Deadline::after(patience).min(deadline));
         let (driver, readings) =
@@ -258,7 +207,7 @@ impl Probe {
     }
 
     fn connect(&mut self) -> Result<Connection> {
-        self.settings.noted = self.notes().notes.gpus.clone();
+        self.settings.cached = self.notes().notes.gpus.clone();
         process::reap_ended();
         let names =
             self.shared_as.iter().flat_map(|name| (0..NAMES).map(move |n| format!("{name}.{n}")));
@@ -282,7 +231,7 @@ impl Probe {
 
     /// Notes the GPU that is to blame, if one is, and returns the trouble in words.
     fn give_up_on_process(&mut self, trouble: &Trouble) -> anyhow::Error {
-        let Words { reader, check } = self.settings.vendor.words();
+        let (reader, check) = self.settings.vendor.driver_name_and_advice();
         let blamed = match *trouble {
             Trouble::Hung(Some(gpu)) => {
                 Some((gpu, format!("hung: {reader} did not answer for it")))
@@ -317,7 +266,7 @@ impl Probe {
 
     fn notes(&mut self) -> &mut NotesFile {
         self.notes.get_or_insert_with(|| {
-            NotesFile::new(self.settings.state.clone(), view::of_this_process(&self.settings))
+            NotesFile::new(self.settings.state.clone(), self.settings.view())
         })
     }
 
@@ -367,7 +316,7 @@ impl Probe {
         match connection.answer(self.settings.timeout, deadline) {
             Ok(answer) => {
                 let (driver, readings) = self.note_failure(answer).gpus()?;
-                Ok(protocol::inventory(&driver, &self.with_stuck_gpus(readings)))
+                Ok(vendor::inventory(&driver, &self.with_stuck_gpus(readings)))
             }
             Err(trouble) => Err(self.give_up_on_process(&trouble)),
         }

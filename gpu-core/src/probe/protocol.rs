@@ -1,19 +1,17 @@
 //! What a probe process and its clients say to each other: a line of JSON each way.
 
-use crate::model::{
-    BootTime, Details, Device, Fault, Fingerprint, Index, Inventory, Links, Mib, Part, Uuid,
-};
+use crate::model::{BootTime, Fingerprint, Links};
+use crate::vendor::{DriverInfo, Reading};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 
-/// Processes share a probe only if they agree on this. Raise it with any change to this file, or
-/// to a type that a reading holds.
-pub(super) const VERSION: u32 = 2;
+/// This is a part of the view, and so of the names of the socket and of the cache's file. Raise it
+/// with any change to this file, or to a type that a reading holds.
+pub(super) const VERSION: u32 = 3;
 
 /// A GPU's number, and the earliest time at which a reading of it may have begun.
 pub(crate) type Wanted = (u32, BootTime);
@@ -36,94 +34,19 @@ pub(super) enum Question {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Answer {
-    Gpus(Driver, Vec<Reading>),
+    Gpus(DriverInfo, Vec<Reading>),
     Links(Links),
     Failed(String),
 }
 
 impl Answer {
-    pub fn gpus(self) -> Result<(Driver, Vec<Reading>)> {
+    pub fn gpus(self) -> Result<(DriverInfo, Vec<Reading>)> {
         match self {
             Self::Gpus(driver, readings) => Ok((driver, readings)),
             Self::Failed(why) => bail!(why),
             Self::Links(_) => bail!("the probe answered another question"),
         }
     }
-}
-
-/// What holds for all of the GPUs.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Driver {
-    pub version: String,
-    pub gpus: u32,
-    pub foreign_pids: bool,
-}
-
-/// One GPU at one moment: the device or its MIG instances, or why they cannot be used.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Reading {
-    pub gpu: u32,
-    pub devices: Vec<Device>,
-    pub faults: Vec<Fault>,
-    pub details: Details,
-    /// Where in the GPU each of the `devices` lies, if they are parts of it.
-    pub parts: BTreeMap<Uuid, Part>,
-    /// The kernel keeps pages of its own in the GPU's memory, which the `devices` leave out.
-    pub os_keeps_pages: bool,
-}
-
-impl Reading {
-    pub fn of_fault(fault: Fault) -> Self {
-        Self { gpu: fault.index.gpu, faults: vec![fault], ..Self::default() }
-    }
-
-    pub fn of_unreadable(gpu: u32, why: &str) -> Self {
-        let index = Index::of_gpu(gpu);
-        Self::of_fault(Fault { index, uuid: None, name: None, why: why.into(), disabled: false })
-    }
-
-    pub fn has_devices_of(&self, other: &Self) -> bool {
-        let ours = self.devices.iter().map(|device| &device.uuid);
-        ours.eq(other.devices.iter().map(|device| &device.uuid))
-    }
-
-    /// The same GPU with nothing on it, which is the part of a reading that seldom changes.
-    pub fn as_if_idle(&self) -> Self {
-        let mut idle = self.clone();
-        idle.details.services.clear();
-        idle.details.traces.clear();
-        for device in &mut idle.devices {
-            (device.processes, device.utilization) = (Vec::new(), None);
-            if let Some(memory) = &mut device.memory {
-                memory.used = Mib(0);
-            }
-        }
-        idle
-    }
-}
-
-pub(super) fn inventory<'a>(
-    driver: &Driver,
-    readings: impl IntoIterator<Item = &'a Reading>,
-) -> Inventory {
-    let mut inventory = Inventory { foreign_pids: driver.foreign_pids, ..Inventory::default() };
-    for reading in readings {
-        for device in &reading.devices {
-            let part = reading.parts.get(&device.uuid).cloned();
-            inventory
-                .details
-                .insert(device.uuid.clone(), Details { part, ..reading.details.clone() });
-        }
-        // A claim outlasts a fault, and its device must still be given its right name to a job.
-        if reading.details != Details::default() {
-            for uuid in reading.faults.iter().filter_map(|fault| fault.uuid.clone()) {
-                inventory.details.insert(uuid, reading.details.clone());
-            }
-        }
-        inventory.devices.extend_from_slice(&reading.devices);
-        inventory.faults.extend_from_slice(&reading.faults);
-    }
-    inventory
 }
 
 pub(super) fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
@@ -136,13 +59,13 @@ pub(super) fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Res
 /// crashed can send no message, and because writing a file wakes nobody.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Progress {
-    pub step: Step,
+    pub step: ProbeStep,
     pub since: BootTime,
     pub clients: usize,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(super) enum Step {
+pub(super) enum ProbeStep {
     #[default]
     Idle,
     /// In a call that concerns no one GPU, such as the driver's start.

@@ -10,10 +10,11 @@
 //! and then ever less often.
 
 use super::Probe;
-use super::protocol::{self, Reading, Wanted};
+use super::protocol::Wanted;
 use crate::model::{BootTime, ClaimId, Device, Host, Inventory, Mib};
 use crate::sys::clock;
 use crate::sys::wait::Deadline;
+use crate::vendor::{self, Reading};
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -74,7 +75,7 @@ impl Readings {
             let is_it = |reading: &&Reading| reading.gpu == gpu;
             stuck.iter().find(is_it).or(known).or(unknown.iter().find(is_it))
         };
-        protocol::inventory(driver, (0..driver.gpus).filter_map(best))
+        vendor::inventory(driver, (0..driver.gpus).filter_map(best))
     }
 
     /// Drops the readings of the GPUs on which a claim has ended since the last call, and says

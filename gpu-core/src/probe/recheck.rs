@@ -1,8 +1,8 @@
 //! Trying a hung GPU again, in a probe process of its own, so that nobody has to wait for it.
 
-use super::Settings;
 use super::connection::{Connection, Trouble, Unshared};
 use super::protocol::{Answer, Question};
+use super::settings::ProbeSettings;
 use crate::model::Fingerprint;
 use crate::sys::wait::Deadline;
 use std::time::Duration;
@@ -26,7 +26,7 @@ impl Recheck {
         &mut self,
         gpu: u32,
         view: Fingerprint,
-        settings: &Settings,
+        settings: &ProbeSettings,
         name: Option<&str>,
         deadline: Deadline,
     ) -> bool {

@@ -1,21 +1,23 @@
 //! The probe process. It loads the driver once, answers its clients one question at a time, and
 //! ends when the last of them has gone.
 
-use super::backend::Backend;
 use super::cache::NotesFile;
-use super::protocol::{Answer, Driver, Progress, Question, Reading, Step, Wanted, send};
-use super::{Settings, services};
+use super::protocol::{Answer, ProbeStep, Progress, Question, Wanted, send};
+use super::settings::ProbeSettings;
 use crate::model::BootTime;
 use crate::sys::wait::{Deadline, readable};
 use crate::sys::{Uid, clock, detach, socket};
+use crate::vendor::{Driver, DriverInfo, Reading};
 use anyhow::Result;
 use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
+pub const PROCESS_NAME: &CStr = c"gpu-probe";
 /// A client that is stopped must not hold up the others for longer than this.
 const CLIENT_TIME: Duration = Duration::from_secs(1);
 /// How long the process stays without a client when it has been asked to.
@@ -24,7 +26,7 @@ const STAY: Duration = Duration::from_secs(2);
 pub(super) const OVERTIME: Duration = Duration::from_secs(5);
 
 struct Server<'a> {
-    settings: &'a Settings,
+    settings: &'a ProbeSettings,
     progress_file: &'a File,
     progress: Progress,
     /// The latest reading of each GPU, and when it began.
@@ -35,7 +37,7 @@ struct Server<'a> {
 
 /// Serves `first`, and with a `name` also whoever of the same user connects to that.
 pub(super) fn serve(
-    settings: &Settings,
+    settings: &ProbeSettings,
     first: UnixStream,
     name: Option<OwnedFd>,
     progress_file: &File,
@@ -49,14 +51,14 @@ pub(super) fn serve(
         has_failed: false,
         stays_until: Deadline::after(Duration::ZERO),
     };
-    server.begin(Step::Driver);
+    server.begin(ProbeStep::Driver);
     // Clients find the progress file as our stdin, so it must be there before they can connect.
     detach::replace_stdin(progress_file)?;
     let mut listener = name.map(socket::listen).transpose()?;
-    let mut backend = Backend::load(settings);
+    let mut backend = settings.vendor.start_driver();
     // Not sooner, since the library's path may be relative.
     detach::leave_working_folder();
-    server.begin(Step::Idle);
+    server.begin(ProbeStep::Idle);
 
     let mut clients = vec![first];
     while !clients.is_empty() || (listener.is_some() && !server.stays_until.passed()) {
@@ -92,7 +94,11 @@ fn accept_all(listener: &UnixListener) -> Vec<UnixStream> {
 
 impl Server<'_> {
     /// An error means that the client has gone, or is to be dropped.
-    fn reply(&mut self, client: &UnixStream, backend: &mut Result<Backend>) -> io::Result<()> {
+    fn reply(
+        &mut self,
+        client: &UnixStream,
+        backend: &mut Result<Box<dyn Driver>>,
+    ) -> io::Result<()> {
         // A client waits for its answer before it asks again, so there is nothing after this line.
         let mut line = String::new();
         if BufReader::new(client).read_line(&mut line)? == 0 {
@@ -116,34 +122,46 @@ impl Server<'_> {
                 .inspect(|_| NotesFile::new(self.settings.state.clone(), view).clear_stuck(gpu)),
         };
         self.has_failed |= answer.is_err();
-        self.begin(Step::Idle);
+        self.begin(ProbeStep::Idle);
         send(client, &answer.unwrap_or_else(|error| Answer::Failed(format!("{error:#}"))))
     }
 
-    fn driver(&mut self, backend: &mut Backend, since: BootTime) -> Result<Driver> {
-        self.begin(Step::Driver);
-        backend.driver(since)
+    fn driver(&mut self, backend: &mut Box<dyn Driver>, since: BootTime) -> Result<DriverInfo> {
+        self.begin(ProbeStep::Driver);
+        backend.info(since)
     }
 
-    fn read_some(&mut self, backend: &mut Backend, wanted: Vec<Wanted>) -> Result<Answer> {
+    fn read_some(&mut self, backend: &mut Box<dyn Driver>, wanted: Vec<Wanted>) -> Result<Answer> {
         let since = wanted.iter().map(|(_, since)| *since).max().unwrap_or_default();
         let driver = self.driver(backend, since)?;
         Ok(self.read(backend, driver, wanted))
     }
 
-    fn read_all(&mut self, backend: &mut Backend, since: BootTime, skip: &[u32]) -> Result<Answer> {
+    fn read_all(
+        &mut self,
+        backend: &mut Box<dyn Driver>,
+        since: BootTime,
+        skip: &[u32],
+    ) -> Result<Answer> {
         let driver = self.driver(backend, since)?;
         let gpus = (0..driver.gpus).filter(|gpu| !skip.contains(gpu));
         Ok(self.read(backend, driver, gpus.map(|gpu| (gpu, since)).collect()))
     }
 
-    fn read(&mut self, backend: &Backend, driver: Driver, wanted: Vec<Wanted>) -> Answer {
+    fn read(
+        &mut self,
+        backend: &mut Box<dyn Driver>,
+        driver: DriverInfo,
+        wanted: Vec<Wanted>,
+    ) -> Answer {
         let mut readings = Vec::new();
         for (gpu, since) in wanted.into_iter().filter(|(gpu, _)| *gpu < driver.gpus) {
             if self.latest.get(&gpu).is_none_or(|(began, _)| *began < since) {
-                self.begin(Step::Gpu(gpu));
-                let (began, mut reading) = backend.read(gpu);
-                services::mark(&mut reading, self.settings);
+                self.begin(ProbeStep::Gpu(gpu));
+                let began = backend.reading_time();
+                let earlier = self.latest.get(&gpu).map(|(_, reading)| reading);
+                let mut reading = backend.read(gpu, earlier.or(self.settings.cached.get(&gpu)));
+                self.settings.rules.apply(&mut reading, &driver);
                 self.latest.insert(gpu, (began, reading));
             }
             readings.extend(self.latest.get(&gpu).map(|(_, reading)| reading.clone()));
@@ -151,10 +169,10 @@ impl Server<'_> {
         Answer::Gpus(driver, readings)
     }
 
-    fn begin(&mut self, step: Step) {
+    fn begin(&mut self, step: ProbeStep) {
         (self.progress.step, self.progress.since) = (step, clock::since_boot());
         self.progress.write(self.progress_file);
         // Our clients may all leave while we hang, and then nobody else would end us.
-        detach::die_after((step != Step::Idle).then(|| self.settings.timeout + OVERTIME));
+        detach::die_after((step != ProbeStep::Idle).then(|| self.settings.timeout + OVERTIME));
     }
 }

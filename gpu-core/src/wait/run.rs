@@ -123,7 +123,7 @@ fn leave_with(mut waiter: Waiter, own: OwnClaim, host: Box<Host>) -> Outcome<Gra
         waiter.site.probe.leave_for_others();
     }
     for slot in &own.claim.devices {
-        if let Some(why) = host.gpus.caution(&slot.uuid) {
+        if let Some(why) = host.gpus.device(&slot.uuid).and_then(|it| it.caution.as_ref()) {
             waiter.listener.hear(Event::Warning(format!("GPU {} may fail: {why}", slot.index)));
         }
     }

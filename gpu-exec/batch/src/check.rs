@@ -60,13 +60,13 @@ impl Checked {
     ) -> Result<Hopeless> {
         let mut classes: Vec<_> = std::mem::take(&mut self.classes).into_values().collect();
         classes.sort_by_key(|(task, _)| task.line);
-        let surroundings = args.job.select.ask(&settings.config, Uid::effective())?.selection;
+        let surroundings = args.job.select.ask(site, Uid::effective())?.selection;
+        let vendor = site.probe.vendor().clone();
         let refusal = |task: &Task, host: &Host| {
             let select = task.flags().ok()?.select;
             let ask = select.ask_without_environment(&settings.config, Uid::effective());
             let mut selection = ask.ok()?.selection;
-            selection.visible.clone_from(&surroundings.visible);
-            selection.inherited.clone_from(&surroundings.inherited);
+            vendor.inherit(&mut selection);
             if select.claim_name.is_none() {
                 selection.parent.clone_from(&surroundings.parent);
             }

@@ -17,7 +17,6 @@ use gpu_core::cli::select::ListArg;
 use gpu_core::config::Config;
 use gpu_core::ledger::batches;
 use gpu_core::model::{Cap, Fingerprint};
-use gpu_core::probe::Vendor;
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::{Uid, new_id};
 use gpu_exec::detach::{self, Caller, Side};
@@ -61,8 +60,8 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
         public_deadline: allowance::deadline_from_now(&args.job),
         deadline: limit(args.job.deadline.take()),
     };
-    let intake =
-        Intake::open(path, &args, Parser::new(args.clone(), &Vendor::of(&settings.config)))?;
+    let site = Site::new(settings.config.clone());
+    let intake = Intake::open(path, &args, Parser::new(args.clone(), site.probe.vendor()))?;
     let mut caller = None;
     if args.job.detach
         && let Some(folder) = &args.job.log_dir
@@ -74,13 +73,14 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
         }
     }
     let label = settings.names.label(&args.job);
-    let outcome = prepare(intake, &args, settings, caller)?.run();
+    let outcome = prepare(site, intake, &args, settings, caller)?.run();
     notice::send(&id, &label, &args.job, &outcome);
     Ok(gpu_exec::exit_like(outcome?.ending, 1))
 }
 
 /// Checks the lines, the host and the log folder. Only then is a detached batch's caller let go.
 fn prepare(
+    mut site: Site,
     mut intake: Intake,
     args: &Args,
     mut settings: BatchSettings,
@@ -95,10 +95,9 @@ fn prepare(
     }
 
     // The host is checked once here, since trouble with it would otherwise fail each line in turn.
-    let mut site = Site::new(settings.config.clone());
     // The lines join this probe, so the batch starts the driver once.
     site.probe.share();
-    let selection = args.job.select.ask(&settings.config, Uid::effective())?.selection;
+    let selection = args.job.select.ask(&site, Uid::effective())?.selection;
     if selection.parent_tag.is_some() {
         gpu_core::policy::check_named_parent(&selection, &site.survey(Gpus::Skip)?)?;
     }

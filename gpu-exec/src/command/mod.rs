@@ -85,7 +85,7 @@ pub fn is_executable(file: &Path) -> bool {
 }
 
 /// Refuses words that no wait could make into a command that runs on its claim.
-pub fn check_words(args: &Args, vendor: &gpu_core::probe::Vendor) -> Result<()> {
+pub fn check_words(args: &Args, vendor: &gpu_core::vendor::Vendor) -> Result<()> {
     let choosing = vendor.choosing_variables();
     let line = args.command.join(OsStr::new(" "));
     let mut names = Vec::new();

@@ -170,13 +170,13 @@ impl Watchdog {
         }
         let gpus = answer.unwrap_or_default();
         for device in gpus.devices.iter().filter(|device| own.claim.slot(device).is_some()) {
-            let used = self.used_by_job(&gpus, device, own.claim.extent);
+            let used = self.used_by_job(device, own.claim.extent);
             own.account.peak = own.account.peak.max(used);
         }
         Some(gpus)
     }
 
-    fn used_by_job(&self, gpus: &Inventory, device: &Device, extent: Extent) -> Option<Mib> {
+    fn used_by_job(&self, device: &Device, extent: Extent) -> Option<Mib> {
         let of_job = device.processes.iter().filter(|found| {
             let is_ours = found.identity.as_ref().is_some_and(|it| self.job.contains(&it.id));
             if found.is_worker() {
@@ -184,7 +184,7 @@ impl Watchdog {
                 is_ours || extent == Extent::Whole
             } else {
                 // A program that is named as a service is a job like any other when a job starts it.
-                is_ours && gpus.is_service(device, found)
+                is_ours && found.is_service()
             }
         });
         of_job.filter_map(|found| found.memory).reduce(|sum, size| sum + size)

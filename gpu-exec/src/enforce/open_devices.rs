@@ -10,10 +10,11 @@
 //! known, or a process hides its files, as under sudo. Their GPUs are read at a steady pace.
 
 use gpu_core::model::{Index, Inventory};
-use gpu_core::probe::{Probe, Vendor};
+use gpu_core::probe::Probe;
 use gpu_core::sys::Pid;
 use gpu_core::sys::process::{self, Listed, ProcessId};
 use gpu_core::sys::wait::Deadline;
+use gpu_core::vendor::Vendor;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::time::Duration;
@@ -147,7 +148,7 @@ fn hides_its_files(id: ProcessId) -> bool {
 fn device_files(gpus: &Inventory) -> BTreeMap<u32, Option<String>> {
     let mut files = BTreeMap::new();
     for device in &gpus.devices {
-        files.insert(device.index.gpu, gpus.device_file(&device.uuid).map(String::from));
+        files.insert(device.index.gpu, device.aliases.file.clone());
     }
     files
 }

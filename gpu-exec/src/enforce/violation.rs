@@ -38,10 +38,9 @@ fn names(users: &[Uid]) -> String {
 }
 
 /// A service counts too, since one that the job has started is a part of the job.
-fn presences<'a>(gpus: &Inventory, device: &'a Device, job: &[ProcessId]) -> Vec<Presence<'a>> {
-    let working =
-        device.processes.iter().filter(|it| it.is_worker() || gpus.is_service(device, it));
-    let working = working.filter(|it| !gpus.is_trace(&device.uuid, it.pid));
+fn presences<'a>(device: &'a Device, job: &[ProcessId]) -> Vec<Presence<'a>> {
+    let working = device.processes.iter().filter(|it| it.is_worker() || it.is_service());
+    let working = working.filter(|it| !it.is_trace);
     let mut present = Vec::new();
     for listed in working {
         if let Some(process) = listed.identity.as_ref().filter(|it| job.contains(&it.id)) {
@@ -64,7 +63,7 @@ pub fn find(
     arrivals: &mut Arrivals,
 ) -> Vec<Violation> {
     let is_beyond_the_claim = |device: &&Device| {
-        let present = presences(gpus, device, job);
+        let present = presences(device, job);
         match claim.slot(device) {
             Some(slot) => slot.mem_mib.is_some_and(|share| total(&present) > share),
             None => !present.is_empty(),
@@ -82,7 +81,7 @@ pub fn find(
     let mut excesses = Vec::new();
     let mut has_harmful_stray = false;
     for device in suspect {
-        let mut present = presences(gpus, device, job);
+        let mut present = presences(device, job);
         let named = claims_named_by(&mut present, &host, claim);
         let own: Vec<&Claim> = host
             .claims_on(device)

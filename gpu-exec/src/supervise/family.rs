@@ -18,9 +18,9 @@
 //! A nested gpu-exec takes part if it waits or runs a batch, since it would otherwise start new
 //! work. One that wraps a command is passed over, as a shell is.
 
-use gpu_core::probe::Vendor;
 use gpu_core::sys::process::{self, Listed, ProcessId};
 use gpu_core::sys::{Pid, Signal};
+use gpu_core::vendor::Vendor;
 use std::collections::{BTreeMap, BTreeSet};
 
 const SHELLS: [&str; 11] =

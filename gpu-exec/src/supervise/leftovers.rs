@@ -14,11 +14,11 @@ use crate::entry;
 use gpu_core::claim::keeper;
 use gpu_core::cli;
 use gpu_core::model::{Claim, ClaimId, Device, Inventory, Mib, Size, show_duration};
-use gpu_core::probe::Vendor;
 use gpu_core::site::Site;
 use gpu_core::sys::process::{self, Listed, ProcessId};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, Signal, text};
+use gpu_core::vendor::Vendor;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -79,8 +79,7 @@ impl Leftovers {
             let device = gpus.device(&slot.uuid);
             let listed = device.iter().flat_map(|device| &device.processes);
             self.listed.extend(listed.filter_map(|found| Some(found.identity.as_ref()?.id)));
-            if gpus.hides_processes(&slot.uuid)
-                || device.is_none_or(|device| has_unexplained_use(device, self.max_used))
+            if device.is_none_or(|it| it.hides_processes || has_unexplained_use(it, self.max_used))
             {
                 self.doubtful_files.push(gpus.device_file(&slot.uuid).map(String::from));
             }

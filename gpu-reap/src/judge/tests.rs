@@ -69,11 +69,11 @@ fn uses() -> impl Strategy<Value = Vec<Use>> {
     let one = |((gpu, pid), mib)| Use {
         index: Index::of_gpu(gpu),
         uuid: uuid(gpu),
-        is_service: false,
         process: GpuProcess {
             pid: id(pid).pid,
             memory: Some(Mib(mib)),
             role: Role::Compute,
+            is_trace: false,
             identity: Some(Identity {
                 id: id(pid),
                 owner: user(pid),
@@ -113,16 +113,7 @@ fn allotment() -> impl Strategy<Value = Allotment> {
 
 fn world() -> impl Strategy<Value = World> {
     (uses(), vec(claim(), 0..3), vec(allotment(), 0..4)).prop_map(|(uses, claims, allotments)| {
-        let device = |gpu| Device {
-            index: Index::of_gpu(gpu),
-            uuid: uuid(gpu),
-            name: "H100".into(),
-            mig_parent: None,
-            memory: None,
-            utilization: None,
-            exclusive: false,
-            processes: Vec::new(),
-        };
+        let device = |gpu| Device::new(Index::of_gpu(gpu), uuid(gpu), "H100".into());
         let mut host = Host::default();
         (host.gpus.devices, host.claims) = ((0..GPUS).map(device).collect(), claims);
         World { host, uses, answers: Answers { allotments, ..Answers::default() } }

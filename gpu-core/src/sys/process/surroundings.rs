@@ -46,7 +46,7 @@ pub(crate) fn in_host_pid_namespace() -> bool {
 
 /// Returns what limits this process's view of devices and other processes: its namespaces, cgroups
 /// and groups.
-pub(crate) fn own_confinement() -> impl serde::Serialize {
+pub(crate) fn own_confinement() -> impl std::fmt::Debug {
     let namespace = |kind| fs::metadata(format!("/proc/self/ns/{kind}")).map(|it| it.ino()).ok();
     let groups = nix::unistd::getgroups().unwrap_or_default();
     let groups: Vec<u32> =

@@ -38,7 +38,7 @@ impl Tail {
 
     pub fn shows_gpu_out_of_memory(&self) -> bool {
         let text = String::from_utf8_lossy(&self.0).to_lowercase();
-        gpu_core::probe::Vendor::says_out_of_memory(&text)
+        gpu_core::vendor::says_out_of_memory(&text)
     }
 
     pub fn last_lines(&self) -> Vec<String> {

@@ -140,7 +140,7 @@ impl Wrapper<'_> {
         args: &JobFlags,
         name: Option<String>,
     ) -> Result<(Report, Option<JournalLine>)> {
-        let mut ask = args.select.ask(&site.config, Uid::effective())?;
+        let mut ask = args.select.ask(site, Uid::effective())?;
         ask.selection.terms.caps.extend(self.settings.cap);
         ask.deadline = self.settings.deadline;
         ask.selection.terms.timing.deadline = self.settings.public_deadline;

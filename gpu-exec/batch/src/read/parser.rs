@@ -8,7 +8,7 @@ use crate::flags::{self, Defaults};
 use crate::grammar::Style;
 use crate::line::task::{Class, Order, Task, Tries};
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use gpu_core::probe::Vendor;
+use gpu_core::vendor::Vendor;
 use gpu_exec::words::is_among;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
