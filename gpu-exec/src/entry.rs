@@ -8,8 +8,9 @@ use std::mem::zeroed;
 use std::sync::OnceLock;
 
 pub struct Entry {
-    /// Bit n − 1 is set if signal n was ignored.
-    ignored: u64,
+    /// We set these two signals' actions for ourselves. The others stay as they were.
+    ignores_pipe: bool,
+    ignores_chld: bool,
     blocked: libc::sigset_t,
     pub closed: [bool; 3],
 }
@@ -30,15 +31,11 @@ pub fn state() -> &'static Entry {
     ENTRY.get_or_init(|| {
         // SAFETY: these calls only query, into C structs for which all zeroes are valid.
         unsafe {
-            let ignores = |signal: &i32| {
-                let mut action: libc::sigaction = zeroed();
-                libc::sigaction(*signal, std::ptr::null(), &mut action) == 0
-                    && action.sa_sigaction == libc::SIG_IGN
-            };
             let mut blocked = zeroed();
             libc::sigprocmask(libc::SIG_BLOCK, std::ptr::null(), &mut blocked);
             Entry {
-                ignored: (1..=64).filter(ignores).map(|signal| 1 << (signal - 1)).sum(),
+                ignores_pipe: Signal::PIPE.is_ignored(),
+                ignores_chld: Signal::CHLD.is_ignored(),
                 blocked,
                 closed: [0, 1, 2].map(|fd| libc::fcntl(fd, libc::F_GETFD) == -1),
             }
@@ -53,6 +50,10 @@ impl Entry {
     }
 
     pub fn ignores(&self, signal: Signal) -> bool {
-        (1..=64).contains(&signal.number()) && self.ignored >> (signal.number() - 1) & 1 == 1
+        match signal {
+            Signal::PIPE => self.ignores_pipe,
+            Signal::CHLD => self.ignores_chld,
+            other => other.is_ignored(),
+        }
     }
 }

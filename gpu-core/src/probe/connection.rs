@@ -5,7 +5,7 @@ use super::server::{self, OVERTIME, PROCESS_NAME};
 use super::settings::ProbeSettings;
 use crate::sys::process::{self, Handle, ProcessId};
 use crate::sys::wait::{Deadline, is_readable};
-use crate::sys::{Uid, clock, detach, file, socket};
+use crate::sys::{Signal, Uid, clock, detach, file, socket};
 use anyhow::{Context, Result};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -216,7 +216,7 @@ impl Connection {
     /// Ends the process for all of its clients.
     pub fn kill(&self) {
         if let Some(handle) = Handle::open(self.process) {
-            handle.kill();
+            let _ = handle.send(Signal::KILL);
         }
     }
 }

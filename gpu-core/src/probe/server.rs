@@ -9,6 +9,7 @@ use crate::sys::wait::{Deadline, readable};
 use crate::sys::{Uid, clock, detach, socket};
 use crate::vendor::{Driver, DriverInfo, Reading};
 use anyhow::Result;
+use nix::unistd::alarm;
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::fs::File;
@@ -51,9 +52,10 @@ pub(super) fn serve(
         has_failed: false,
         stays_until: Deadline::after(Duration::ZERO),
     };
+    detach::obey_alarms();
     server.begin(ProbeStep::Driver);
     // Clients find the progress file as our stdin, so it must be there before they can connect.
-    detach::replace_stdin(progress_file)?;
+    nix::unistd::dup2_stdin(progress_file)?;
     let mut listener = name.map(socket::listen).transpose()?;
     let mut backend = settings.vendor.start_driver();
     // Not sooner, since the library's path may be relative.
@@ -173,6 +175,10 @@ impl Server<'_> {
         (self.progress.step, self.progress.since) = (step, clock::since_boot());
         self.progress.write(self.progress_file);
         // Our clients may all leave while we hang, and then nobody else would end us.
-        detach::die_after((step != ProbeStep::Idle).then(|| self.settings.timeout + OVERTIME));
+        if step == ProbeStep::Idle {
+            alarm::cancel();
+        } else {
+            alarm::set((self.settings.timeout + OVERTIME).as_secs().min(u32::MAX.into()) as u32);
+        }
     }
 }

@@ -41,8 +41,10 @@ pub(crate) fn show_local(time: DateTime, today: Date, is_cramped: bool) -> Strin
 pub(crate) fn this_boot() -> Fingerprint {
     static BOOT: OnceLock<Fingerprint> = OnceLock::new();
     *BOOT.get_or_init(|| {
-        let files = ["/proc/sys/kernel/random/boot_id", "/proc/self/timens_offsets"];
-        Fingerprint::of(&files.map(|path| std::fs::read(path).unwrap_or_default()).concat())
+        let files = ["sys/kernel/random/boot_id", "self/timens_offsets"];
+        Fingerprint::of(
+            &files.map(|path| super::file::read_proc(path).unwrap_or_default()).concat(),
+        )
     })
 }
 

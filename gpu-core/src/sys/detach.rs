@@ -4,12 +4,9 @@ use super::{Pid, Signal, fork, signal};
 use nix::sys::prctl;
 use nix::sys::signal::SigSet;
 use nix::sys::signal::Signal::{SIGALRM, SIGKILL};
-use nix::unistd::alarm;
 use std::ffi::CStr;
-use std::fs::File;
 use std::io;
 use std::os::fd::RawFd;
-use std::time::Duration;
 
 /// Runs `work` in a child with a session of its own, all signals blocked, and no descriptor but
 /// `keep`. So a hang-up or a Ctrl-C that a job survives does not end it.
@@ -50,17 +47,8 @@ pub fn outlive_parent() {
     let _ = prctl::set_pdeathsig(None);
 }
 
-/// Ends this process after `span`, unless it calls this again first. `None` cancels that.
-pub(crate) fn die_after(span: Option<Duration>) {
-    let Some(span) = span else {
-        alarm::cancel();
-        return;
-    };
+/// Lets SIGALRM end this process, although it was started with all signals blocked.
+pub(crate) fn obey_alarms() {
     Signal::ALRM.restore_default_action();
     let _ = SigSet::from(SIGALRM).thread_unblock();
-    alarm::set(span.as_secs().clamp(1, u32::MAX.into()) as u32);
-}
-
-pub(crate) fn replace_stdin(file: &File) -> io::Result<()> {
-    Ok(nix::unistd::dup2_stdin(file)?)
 }

@@ -1,7 +1,7 @@
 //! Named pipes in a shared folder. No call here blocks, whatever somebody has put there.
 
 use super::Uid;
-use super::folder::Folder;
+use super::folder::{Folder, PRIVATE};
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 use std::fs::File;
@@ -18,12 +18,9 @@ fn open(folder: &Folder, name: &str, access: OFlag, owner: Uid) -> Option<File> 
 
 /// Makes a pipe for `owner`, and opens both of its ends.
 pub(crate) fn make(folder: &Folder, name: &str, owner: Uid, mode: u32) -> Option<File> {
-    nix::unistd::mkfifoat(&folder.handle, name, Mode::S_IRUSR | Mode::S_IWUSR).ok()?;
+    nix::unistd::mkfifoat(&folder.handle, name, PRIVATE).ok()?;
     let file = open(folder, name, OFlag::O_RDWR, Uid::effective())?;
-    super::file::set_mode(&file, mode).ok()?;
-    if owner != Uid::effective() {
-        std::os::unix::fs::fchown(&file, Some(owner.0), None).ok()?;
-    }
+    super::file::hand_over(&file, owner, mode).ok()?;
     Some(file)
 }
 

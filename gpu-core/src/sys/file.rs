@@ -1,13 +1,14 @@
 //! Reading files that somebody else may have put there.
 
+use super::Uid;
 use jiff::Timestamp;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl, openat};
 use nix::sys::stat::Mode;
 use std::fs::{File, Metadata};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 /// Opens a regular file of `folder` without following a link or waiting on a FIFO.
@@ -37,6 +38,12 @@ pub fn read_capped(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Reads a file below /proc. `fs::read` would ask for its size, which is given as 0, and then read
+/// it a few bytes at a time.
+pub(super) fn read_proc(path: &str) -> Option<Vec<u8>> {
+    read_capped(File::open(format!("/proc/{path}")).ok()?, 1 << 30).ok()
+}
+
 /// Reads a file that a person wrote. A FIFO without a writer reads as empty, and does not hang.
 pub fn read_text(path: &Path, limit: usize) -> io::Result<String> {
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
@@ -45,7 +52,6 @@ pub fn read_text(path: &Path, limit: usize) -> io::Result<String> {
 }
 
 pub fn modified(metadata: &Metadata) -> Timestamp {
-    use std::os::unix::fs::MetadataExt;
     let beyond = if metadata.mtime() < 0 { Timestamp::UNIX_EPOCH } else { Timestamp::MAX };
     Timestamp::new(metadata.mtime(), metadata.mtime_nsec() as i32).unwrap_or(beyond)
 }
@@ -63,6 +69,15 @@ pub(crate) fn set_times(file: &File, time: Timestamp) -> io::Result<()> {
 
 pub(crate) fn set_mode(file: &File, mode: u32) -> io::Result<()> {
     file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))
+}
+
+/// Gives a file that we have made its final mode and owner.
+pub(super) fn hand_over(file: &File, owner: Uid, mode: u32) -> io::Result<()> {
+    set_mode(file, mode)?;
+    if owner != Uid::effective() {
+        std::os::unix::fs::fchown(file, Some(owner.0), None)?;
+    }
+    Ok(())
 }
 
 /// A path that leads to the same file, whatever has become of its name.
@@ -86,7 +101,7 @@ pub(crate) fn reopen_anothers(descriptor: &Path) -> Option<File> {
 }
 
 pub(crate) fn is_deleted(file: &File) -> bool {
-    file.metadata().is_ok_and(|metadata| std::os::unix::fs::MetadataExt::nlink(&metadata) == 0)
+    file.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
 }
 
 /// Makes a file that has no name and lies on no disk.
@@ -98,8 +113,6 @@ pub fn in_memory() -> io::Result<File> {
 /// Appends a line in one write, so that writers never interleave. If the last writer was cut
 /// short, its torn line does not swallow this one. The file must be open to read and append.
 pub fn append_line(mut file: &File, line: &[u8]) -> io::Result<()> {
-    use std::io::Write;
-    use std::os::unix::fs::FileExt;
     let mut last = [b'\n'];
     if let Some(offset) = file.metadata()?.len().checked_sub(1) {
         file.read_at(&mut last, offset)?;

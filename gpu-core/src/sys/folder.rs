@@ -15,7 +15,7 @@ use nix::sys::stat::{Mode, fstatat, umask};
 use nix::unistd::{UnlinkatFlags, mkdir, unlinkat};
 use rustix::fs::RawDir;
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{self, ErrorKind, Seek, Write};
 use std::mem::MaybeUninit;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -24,6 +24,7 @@ use std::path::{Path, PathBuf};
 pub(crate) const DRAFT: &str = "new.";
 /// How often a file is written before we conclude that its folder has gone.
 const MOST_DRAFTS: usize = 8;
+pub(super) const PRIVATE: Mode = Mode::from_bits_retain(0o600);
 
 pub(crate) struct Folder {
     pub path: PathBuf,
@@ -105,27 +106,21 @@ impl Folder {
     /// Visits each name that is not hidden. It allocates nothing, since a waiter would keep the
     /// heap that one long listing made it grow.
     pub fn each_name(&self, mut visit: impl FnMut(&str)) -> Result<()> {
-        let mut list = || -> io::Result<_> {
-            (&self.handle).rewind()?;
-            let mut buffer = [MaybeUninit::uninit(); 16 << 10];
-            let mut entries = RawDir::new(&self.handle, &mut buffer);
-            while let Some(entry) = entries.next() {
-                match entry {
-                    // The folder has been removed.
-                    Err(rustix::io::Errno::NOENT) => break,
-                    entry => {
-                        let entry = entry?;
-                        if let Ok(name) = entry.file_name().to_str()
-                            && !name.starts_with('.')
-                        {
-                            visit(name);
-                        }
-                    }
-                }
+        (&self.handle).rewind().map_err(|error| self.trouble(&error))?;
+        let mut buffer = [MaybeUninit::uninit(); 16 << 10];
+        let mut entries = RawDir::new(&self.handle, &mut buffer);
+        loop {
+            let entry = match entries.next() {
+                // The error means that the folder has been removed.
+                None | Some(Err(rustix::io::Errno::NOENT)) => return Ok(()),
+                Some(entry) => entry.map_err(|errno| self.trouble(&errno.into()))?,
+            };
+            if let Ok(name) = entry.file_name().to_str()
+                && !name.starts_with('.')
+            {
+                visit(name);
             }
-            Ok(())
-        };
-        list().map_err(|error| self.trouble(&error))
+        }
     }
 
     pub fn file(&self, name: &str) -> Result<Option<File>> {
@@ -139,9 +134,7 @@ impl Folder {
             | OFlag::O_NOFOLLOW
             | OFlag::O_NONBLOCK
             | OFlag::O_CLOEXEC;
-        let open = |more| {
-            openat(&self.handle, name, flags | more, Mode::S_IRUSR | Mode::S_IWUSR).map(File::from)
-        };
+        let open = |more| openat(&self.handle, name, flags | more, PRIVATE).map(File::from);
         // What O_CREAT alone does with another's file depends on fs.protected_regular, so we avoid
         // it. The third try is for when another process of ours has just made the file.
         let file = open(OFlag::empty())
@@ -153,7 +146,7 @@ impl Folder {
             return None;
         }
         if found.len() == 0 {
-            super::file::set_mode(&file, 0o644).ok()?;
+            file::set_mode(&file, 0o644).ok()?;
         }
         Some(file)
     }
@@ -166,47 +159,33 @@ impl Folder {
 
     /// Makes a file appear under `name` whole, locked and with its final owner.
     pub fn publish(&self, name: &str, content: &[u8], owner: Uid, mode: u32) -> Result<File> {
-        // A draft that is not locked yet looks abandoned if we are stopped for long, or if the
-        // clock steps forward. A sweep then tests its lock and removes it, so we write another.
-        let was_swept = |error: &io::Error| {
-            matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::NotFound)
-        };
         let mut drafts = 1;
         loop {
-            match self.publish_a_draft(name, content, owner, mode) {
-                Err(error) if was_swept(&error) && drafts < MOST_DRAFTS => drafts += 1,
-                published => return published.map_err(|error| self.trouble(&error)),
+            let draft = format!("{DRAFT}{:016x}", fastrand::u64(..));
+            let written = self.write_draft(&draft, content, owner, mode);
+            let error = match written.and_then(|file| self.rename(&draft, name).map(|()| file)) {
+                Ok(file) => return Ok(file),
+                Err(error) => error,
+            };
+            self.remove(&draft);
+            // A draft that is not locked yet looks abandoned if we are stopped for long, or if the
+            // clock steps forward. A sweep then tests its lock and removes it, so we write another.
+            let was_swept = matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::NotFound);
+            if !was_swept || drafts == MOST_DRAFTS {
+                return Err(self.trouble(&error));
             }
+            drafts += 1;
         }
     }
 
-    fn publish_a_draft(
-        &self,
-        name: &str,
-        content: &[u8],
-        owner: Uid,
-        mode: u32,
-    ) -> io::Result<File> {
-        let draft = format!("{DRAFT}{:016x}", fastrand::u64(..));
-        let write = || -> io::Result<File> {
-            // The file is private at first, so that nobody else can take the lock before we do.
-            let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-            let mut file = File::from(openat(
-                &self.handle,
-                draft.as_str(),
-                flags,
-                Mode::S_IRUSR | Mode::S_IWUSR,
-            )?);
-            lock::take(&file)?;
-            file.write_all(content)?;
-            super::file::set_mode(&file, mode)?;
-            if owner != Uid::effective() {
-                std::os::unix::fs::fchown(&file, Some(owner.0), None)?;
-            }
-            self.rename(&draft, name)?;
-            Ok(file)
-        };
-        write().inspect_err(|_| _ = self.remove(&draft))
+    fn write_draft(&self, draft: &str, content: &[u8], owner: Uid, mode: u32) -> io::Result<File> {
+        // The file is private at first, so that nobody else can take the lock before we do.
+        let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+        let mut file = File::from(openat(&self.handle, draft, flags, PRIVATE)?);
+        lock::take(&file)?;
+        file.write_all(content)?;
+        file::hand_over(&file, owner, mode)?;
+        Ok(file)
     }
 
     pub fn rename(&self, name: &str, new_name: &str) -> io::Result<()> {

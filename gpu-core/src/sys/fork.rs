@@ -19,25 +19,6 @@ use std::io;
 use std::os::fd::RawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// Runs `work` in a child that exits with its result and never returns to the caller's code.
-///
-/// # Safety
-///
-/// No other thread may have a lock that `work` takes. The top of this file explains why.
-unsafe fn run(work: impl FnOnce() -> u8) -> io::Result<Pid> {
-    // SAFETY: the caller keeps the rule about threads.
-    match unsafe { nix::unistd::fork() }? {
-        ForkResult::Parent { child } => Ok(Pid(child.as_raw() as u32)),
-        ForkResult::Child => {
-            // Reseed after the fork, since children would otherwise draw the same claim IDs.
-            super::seed_random_names();
-            let status = catch_unwind(AssertUnwindSafe(work)).unwrap_or(125);
-            // SAFETY: `_exit` skips the destructors and buffers that belong to the parent.
-            unsafe { libc::_exit(status.into()) }
-        }
-    }
-}
-
 /// Runs `work` in a child that exits with its result. The child has /dev/null for its three
 /// streams and no other descriptor except `keep`, so that it pins no lock or pipe.
 ///
@@ -48,22 +29,26 @@ unsafe fn run(work: impl FnOnce() -> u8) -> io::Result<Pid> {
 pub unsafe fn run_isolated(keep: &[RawFd], work: impl FnOnce() -> u8) -> io::Result<Pid> {
     let mut keep = keep.to_vec();
     keep.sort_unstable();
-    let isolated = move || {
-        close_range(0, 2);
-        for _ in 0..3 {
-            // SAFETY: the path is a C string. The opens land on the descriptors just closed.
-            unsafe { libc::open(c"/dev/null".as_ptr(), libc::O_RDWR) };
-        }
-        let mut first = 3;
-        for fd in keep {
-            close_range(first, fd - 1);
-            first = fd + 1;
-        }
-        close_range(first, RawFd::MAX);
-        work()
-    };
-    // SAFETY: closing descriptors takes no lock, and the caller answers for `work`.
-    unsafe { run(isolated) }
+    // SAFETY: the caller keeps the rule about threads.
+    if let ForkResult::Parent { child } = unsafe { nix::unistd::fork() }? {
+        return Ok(Pid(child.as_raw() as u32));
+    }
+    // Reseed after the fork, since children would otherwise draw the same claim IDs.
+    super::seed_random_names();
+    close_range(0, 2);
+    for _ in 0..3 {
+        // SAFETY: the path is a C string. The opens land on the descriptors just closed.
+        unsafe { libc::open(c"/dev/null".as_ptr(), libc::O_RDWR) };
+    }
+    let mut first = 3;
+    for fd in keep {
+        close_range(first, fd - 1);
+        first = fd + 1;
+    }
+    close_range(first, RawFd::MAX);
+    let status = catch_unwind(AssertUnwindSafe(work)).unwrap_or(125);
+    // SAFETY: `_exit` skips the destructors and buffers that belong to the parent.
+    unsafe { libc::_exit(status.into()) }
 }
 
 fn close_range(first: RawFd, last: RawFd) {

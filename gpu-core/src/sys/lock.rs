@@ -28,7 +28,3 @@ pub fn is_held(file: &File) -> io::Result<bool> {
         Err(error) => Err(error),
     }
 }
-
-pub fn wait_until_free(file: &File) {
-    while RwLock::new(file).read().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {}
-}

@@ -31,9 +31,13 @@ pub use fifo::has_unread;
 pub use last_words::LastWords;
 pub use signal::Signal;
 
+use std::sync::OnceLock;
+
 impl Uid {
     pub fn effective() -> Self {
-        Self(nix::unistd::geteuid().as_raw())
+        // No tool changes its user.
+        static OURS: OnceLock<Uid> = OnceLock::new();
+        *OURS.get_or_init(|| Self(nix::unistd::geteuid().as_raw()))
     }
 }
 

@@ -44,10 +44,10 @@ pub(crate) fn holders_of(claim: &Claim) -> Vec<ProcessId> {
 /// Returns the owner's processes that are no older than the wrapper, oldest first.
 fn owners_processes(claim: &Claim) -> Vec<Identity> {
     let earliest = claim.process.map_or(0, |wrapper| wrapper.start_ticks);
-    let mut owners: Vec<Identity> = process::all_with_parents()
+    let mut owners: Vec<Identity> = process::all()
         .into_iter()
-        .filter(|(id, _)| id.start_ticks >= earliest)
-        .filter_map(|(id, _)| process::identify(id.pid))
+        .filter(|listed| listed.id.start_ticks >= earliest)
+        .filter_map(|listed| process::identify(listed.id.pid))
         .filter(|who| who.owner == claim.owner)
         .collect();
     owners.sort_by_key(|who| (who.id.start_ticks, who.id.pid));

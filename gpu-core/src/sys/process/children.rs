@@ -2,10 +2,12 @@
 //!
 //! The waits are rustix's, because nix's lose the status of a child that a real-time signal ends.
 
-use super::{Handle, Listed, ProcessId, all_with_parents};
-use crate::model::Ending;
+use super::handle::Handle;
+use super::status::text;
+use super::table::{Listed, all};
+use crate::model::{Ending, ProcessId};
 use crate::sys::wait::{Deadline, is_readable};
-use crate::sys::{Pid, Signal};
+use crate::sys::{Pid, Signal, file};
 use rustix::process::{PidfdFlags, WaitId, WaitIdOptions, WaitOptions};
 use std::fs;
 use std::os::fd::AsFd;
@@ -46,24 +48,24 @@ pub fn has_children() -> bool {
 
 /// Lists the children of our main thread, which is the one that inherits orphans.
 pub fn own_children() -> Vec<Pid> {
-    match fs::read_to_string("/proc/thread-self/children") {
-        Ok(list) => list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect(),
-        // A kernel that was built without CONFIG_PROC_CHILDREN has no such file.
-        Err(_) => {
-            let ours = all_with_parents().into_iter().filter(|(_, parent)| *parent == Pid::this());
-            ours.map(|(id, _)| id.pid).collect()
-        }
+    if let Some(list) = file::read_proc("thread-self/children") {
+        return pids_in(&String::from_utf8_lossy(&list));
     }
+    // A kernel that was built without CONFIG_PROC_CHILDREN has no such file.
+    all().into_iter().filter(|it| it.parent == Pid::this()).map(|it| it.id.pid).collect()
 }
 
 /// Lists the children of all of a process's threads. Returns `None` if the process has gone, or if
 /// the kernel keeps no such lists.
 pub fn children_of(pid: Pid) -> Option<Vec<Pid>> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
-    let lists =
-        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
-    let list = lists.reduce(|all, list| all + " " + &list)?;
-    Some(list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect())
+    let files = threads.map(|thread| format!("task/{}/children", thread.file_name().display()));
+    let lists: Vec<_> = files.filter_map(|file| text(pid, &file)).collect();
+    (!lists.is_empty()).then(|| pids_in(&lists.join(" ")))
+}
+
+fn pids_in(list: &str) -> Vec<Pid> {
+    list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
 }
 
 /// Kills and reaps a child, but does not wait for one that is stuck in the kernel.

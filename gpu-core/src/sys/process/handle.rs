@@ -1,6 +1,6 @@
 //! Signalling a process and waiting for its end, with no risk that its PID has been reused.
 
-use super::ProcessId;
+use crate::model::ProcessId;
 use crate::sys::Signal;
 use crate::sys::wait::{Deadline, is_readable};
 use nix::errno::Errno;
@@ -33,19 +33,13 @@ impl Handle {
 
     /// Fails with `ESRCH` if the process has gone, and with `EPERM` if it is not ours to signal.
     pub fn send(&self, signal: Signal) -> Result<(), Errno> {
-        self.signal(signal.to_rustix()).map_err(|errno| Errno::from_raw(errno.raw_os_error()))
-    }
-
-    fn signal(&self, signal: rustix::process::Signal) -> rustix::io::Result<()> {
-        match (&self.pidfd, self.id.pid.to_rustix()) {
+        let signal = signal.to_rustix();
+        let sent = match (&self.pidfd, self.id.pid.to_rustix()) {
             (Some(pidfd), _) => rustix::process::pidfd_send_signal(pidfd, signal),
             (None, Some(pid)) if self.id.is_running() => rustix::process::kill_process(pid, signal),
-            (None, _) => Err(rustix::io::Errno::SRCH),
-        }
-    }
-
-    pub(crate) fn kill(&self) {
-        let _ = self.send(Signal::KILL);
+            (None, _) => return Err(Errno::ESRCH),
+        };
+        sent.map_err(|errno| Errno::from_raw(errno.raw_os_error()))
     }
 
     pub fn ends_by(&self, deadline: Deadline) -> bool {

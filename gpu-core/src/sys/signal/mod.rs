@@ -58,14 +58,25 @@ impl Signal {
     /// Lets the signal do to us what it does by default, and leaves it blocked. This returns if the
     /// default is to do nothing, or when we are continued after a stop.
     pub fn raise_with_default_action(self) {
-        self.restore_default_action();
         // SAFETY: the default action runs no code of ours, and all zeroes is an empty set.
         unsafe {
+            let usual = libc::signal(self.0, libc::SIG_DFL);
             let mut only: libc::sigset_t = std::mem::zeroed();
             libc::sigaddset(&mut only, self.0);
             libc::raise(self.0);
             libc::sigprocmask(libc::SIG_UNBLOCK, &only, std::ptr::null_mut());
             libc::sigprocmask(libc::SIG_BLOCK, &only, std::ptr::null_mut());
+            libc::signal(self.0, usual);
+        }
+    }
+
+    /// Whether this process is set to ignore the signal.
+    pub fn is_ignored(self) -> bool {
+        // SAFETY: the call only queries, into a C struct for which all zeroes are valid.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(self.0, std::ptr::null(), &mut action) == 0
+                && action.sa_sigaction == libc::SIG_IGN
         }
     }
 
