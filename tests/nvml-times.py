@@ -27,13 +27,9 @@ PROCESSES = 5
 READINGS = 5
 
 # Numbers from nvml.h.
-INIT_FLAG_NO_ATTACH = 2
 P2P_CAPS_INDEX_NVLINK = 2
 FIELD_GPU_RECOVERY_ACTION = 230
 MEMORY_V2 = 0x02000028
-
-# gpuutils keeps these calls' answers in its notes.
-ONCE = ", once a boot"
 
 
 class Driver:
@@ -72,8 +68,8 @@ class Driver:
         self.call("nvmlDeviceGetUUID", gpu, text, len(text))
         self.call("nvmlDeviceGetName", gpu, text, len(text))
         self.call("nvmlDeviceGetMinorNumber", gpu, a)
-        self.call("nvmlDeviceGetPciInfo_v3", gpu, (c_uint * 17)(), note=ONCE)
-        self.call("nvmlDeviceGetNumaNodeId", gpu, a, note=ONCE)
+        self.call("nvmlDeviceGetPciInfo_v3", gpu, (c_uint * 17)())
+        self.call("nvmlDeviceGetNumaNodeId", gpu, a)
         self.call("nvmlDeviceGetComputeMode", gpu, a)
         self.call("nvmlDeviceGetFieldValues", gpu, 1, field)
         self.call("nvmlDeviceGetRemappedRows", gpu, a, b, c, d)
@@ -93,39 +89,32 @@ class Driver:
         for slot in range(slots.value):
             instance = c_void_p()
             if self.call("nvmlDeviceGetMigDeviceHandleByIndex", gpu, slot, byref(instance)):
-                self.call("nvmlDeviceGetGpuInstanceId", instance, a, note=ONCE)
-                self.call("nvmlDeviceGetComputeInstanceId", instance, a, note=ONCE)
+                self.call("nvmlDeviceGetGpuInstanceId", instance, a)
+                self.call("nvmlDeviceGetComputeInstanceId", instance, a)
 
 
-def measure(attach):
-    """One process's calls. With `attach` false, only its start, which shows what NO_ATTACH moves."""
+def measure():
+    """One process's calls."""
     driver = Driver()
-    note = "" if attach else ", after NO_ATTACH"
-    if attach:
-        started = driver.call("nvmlInit_v2")
-    else:
-        started = driver.call("nvmlInitWithFlags", INIT_FLAG_NO_ATTACH, note=", NO_ATTACH")
-    if not started:
+    if not driver.call("nvmlInit_v2"):
         sys.exit(f"NVML did not start ({driver.record}); check `nvidia-smi`")
-    gpus = driver.handles(f", each GPU's first{note}")
-    if attach:
-        for _ in range(READINGS):
-            driver.call("nvmlSystemGetDriverVersion", ctypes.create_string_buffer(80), 80)
-            for gpu in driver.handles(", again"):
-                driver.read(gpu)
-        for a, b in itertools.combinations(gpus, 2):
-            driver.call("nvmlDeviceGetP2PStatus", a, b, P2P_CAPS_INDEX_NVLINK, byref(c_uint()))
-            driver.call("nvmlDeviceGetTopologyCommonAncestor", a, b, byref(c_uint()))
-    driver.call("nvmlShutdown", note=note)
-    # The model takes it that a process pays for a GPU once, even if it shuts NVML down in between.
-    if attach and driver.call("nvmlInit_v2", note=", after a shutdown"):
-        driver.handles(", after a shutdown")
+    gpus = driver.handles(", each GPU's first")
+    for _ in range(READINGS):
+        driver.call("nvmlSystemGetDriverVersion", ctypes.create_string_buffer(80), 80)
+        for gpu in driver.handles(", again"):
+            driver.read(gpu)
+    for a, b in itertools.combinations(gpus, 2):
+        driver.call("nvmlDeviceGetP2PStatus", a, b, P2P_CAPS_INDEX_NVLINK, byref(c_uint()))
+        driver.call("nvmlDeviceGetTopologyCommonAncestor", a, b, byref(c_uint()))
+    driver.call("nvmlShutdown")
+    # The model takes it that an init after a shutdown opens every GPU again.
+    driver.call("nvmlInit_v2", note=", after a shutdown")
     return driver.record
 
 
-def records(mode):
+def records():
     for _ in range(PROCESSES):
-        child = subprocess.run([sys.executable, __file__, mode], stdout=subprocess.PIPE)
+        child = subprocess.run([sys.executable, __file__, "--measure"], stdout=subprocess.PIPE)
         if child.returncode != 0:
             sys.exit(f"nvml-times.py: the measuring process ended with status {child.returncode}")
         yield json.loads(child.stdout)
@@ -134,7 +123,7 @@ def records(mode):
 def report():
     # For each label: its times in each process, and the codes with which it failed.
     times, failures = {}, {}
-    for process, record in enumerate([*records("--attach"), *records("--no-attach")]):
+    for process, record in enumerate(records()):
         for label, ms, code in record:
             times.setdefault(label, {}).setdefault(process, []).append(ms)
             if code != 0:
@@ -154,9 +143,9 @@ def report():
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] in (["--attach"], ["--no-attach"]):
+    if sys.argv[1:] == ["--measure"]:
         try:
-            print(json.dumps(measure(attach=sys.argv[1] == "--attach")))
+            print(json.dumps(measure()))
         except OSError as error:
             sys.exit(f"cannot load NVML: {error}; install NVIDIA's driver")
     elif sys.argv[1:]:

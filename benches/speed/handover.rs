@@ -74,7 +74,7 @@ pub fn distinct() -> Vec<Row> {
         Ok(vec![
             Figure::median(&format!("{name}, hand-over"), ours.gaps)
                 .against("flock(1)", median_ms(flock.gaps))
-                .ratio_at_most(20.0, 3.0),
+                .ratio_at_most(6.0, 3.0),
             Figure::new(&format!("{name}, GPUs in use"), Unit::Percent, ours.utilisation)
                 .against("flock(1)", flock.utilisation)
                 .row(),

@@ -21,24 +21,14 @@ const FRESH_HOSTS: usize = 7;
 pub fn free() -> Vec<Row> {
     let row = |gpus| {
         let ours = Contender::ours(Host::free(gpus));
-        beside_flock(&format!("launch, {gpus} GPUs"), &ours, 1000).unwrap().ratio_at_most(2.5, 1.5)
+        beside_flock(&format!("launch, {gpus} GPUs"), &ours, 1000).unwrap().ratio_at_most(2.5, 1.7)
     };
     vec![row(4), row(8)]
 }
 
 pub fn typical() -> Vec<Row> {
-    let steady = |name: &str, ours: &Contender| beside_reading(name, ours).unwrap();
-    let mut at_init = Host::typical();
-    at_init.costs.touches_at_init = true;
-    let nearly_full = Contender::ours(Host::typical());
-    nearly_full.rig.ok("gpu-claim -d 0-6 --for 1h");
-
-    let mut rows = vec![
-        steady("typical: launch", &Contender::ours(Host::typical())).ratio_at_most(1.25, 0.4),
-        steady("typical: launch, first touches charged at init", &Contender::ours(at_init))
-            .ratio_at_most(1.25, 0.4),
-        steady("typical: launch, GPUs 0 to 6 claimed", &nearly_full).row(),
-    ];
+    let ours = Contender::ours(Host::typical());
+    let mut rows = vec![beside_reading("typical: launch", &ours).unwrap().ratio_at_most(1.15, 1.0)];
     rows.extend(with_no_probe_running());
     rows.extend(PEERS.iter().filter(|peer| peer.looks_at_gpus).map(ahead_of));
     rows
@@ -64,7 +54,6 @@ fn with_no_probe_running() -> Vec<Row> {
         on_each_host("typical: the first launch on a host"),
         on_each_host("typical: a later launch, with no probe left running"),
         Figure::count("  its NVML calls", hosts[0].rig.calls("").len()).row(),
-        Figure::count("  the GPUs that it touches", hosts[0].rig.gpus_touched().len()).row(),
     ]
 }
 

@@ -2,19 +2,17 @@
 //!
 //! A call is answered at once, and then returns when its cost has passed, so what it says is
 //! already that old. Work that a real driver does for one process at a time is done under a lock
-//! on the scene's folder. So eight processes that each touch a GPU for 12 ms take 96 ms together.
+//! on the scene's folder. So eight processes that each open a GPU for 12 ms take 96 ms together.
 //!
 //! The figures are fitted to public reports, not measured. `tests/nvml-times.py` prints a real
 //! driver's.
 
 use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{Seek, Write};
 use std::path::Path;
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 /// The file that grows by a byte with each query on the host, and so numbers them.
@@ -26,12 +24,9 @@ pub struct Costs {
     pub init: Duration,
     /// Whether an init holds the host-wide lock.
     pub init_locks: bool,
-    /// Paid under the host-wide lock, once for each GPU in each process.
-    pub first_touch: Duration,
-    /// Whether an init touches every GPU, unless it is told not to attach them. Otherwise a GPU is
-    /// first touched when its handle is taken.
-    pub touches_at_init: bool,
-    /// What does not change: the count, a UUID, a name, a mode or a later handle.
+    /// An init opens every GPU, as NVIDIA's library does, and pays this for each under the lock.
+    pub open: Duration,
+    /// What does not change: the count, a UUID, a name, a mode or a handle.
     pub lookup: Duration,
     /// What does change: memory, utilisation, health, and each call for a process list.
     pub query: Duration,
@@ -56,8 +51,7 @@ impl Costs {
         Self {
             init: Duration::from_millis(10),
             init_locks: false,
-            first_touch: Duration::from_millis(12),
-            touches_at_init: false,
+            open: Duration::from_millis(12),
             lookup: Duration::from_micros(20),
             query: Duration::from_micros(300),
             topology: Duration::from_millis(2),
@@ -83,7 +77,7 @@ impl Costs {
     }
 
     /// Returns when the call named `name` is paid for. The fake's own work since `began` counts
-    /// towards the cost, except for an init's, which includes its first touches.
+    /// towards the cost, except for an init's, which includes opening the GPUs.
     pub(crate) fn pay(&self, folder: &Path, name: &str, began: Instant) {
         match (Kind::of(name), self.stalls) {
             (Kind::Init, _) if self.init_locks => hold_lock(folder, self.init),
@@ -97,13 +91,9 @@ impl Costs {
         }
     }
 
-    /// Pays for each of `gpus` that this process has not touched yet.
-    pub(crate) fn touch(&self, folder: &Path, gpus: impl Iterator<Item = usize>) {
-        for gpu in gpus {
-            let is_first = TOUCHED.lock().unwrap().insert(gpu);
-            if is_first && !self.first_touch.is_zero() {
-                hold_lock(folder, self.first_touch);
-            }
+    pub(crate) fn pay_to_open(&self, folder: &Path, gpus: usize) {
+        if !self.open.is_zero() {
+            (0..gpus).for_each(|_| hold_lock(folder, self.open));
         }
     }
 }
@@ -139,9 +129,6 @@ impl Kind {
         }
     }
 }
-
-/// The GPUs whose first touch this process has paid for.
-static TOUCHED: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
 fn hold_lock(folder: &Path, time: Duration) {
     let lock = File::open(folder).unwrap();

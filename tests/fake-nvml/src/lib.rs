@@ -11,7 +11,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Instant;
 
@@ -33,6 +33,8 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| std::env::var_os("FAKE_NVML"
 static CALLS: LazyLock<Option<File>> =
     LazyLock::new(|| File::options().append(true).open(FOLDER.join("calls")).ok());
 static INITS: AtomicU32 = AtomicU32::new(0);
+/// Whether an init has opened the GPUs. After one with `NO_ATTACH` alone, there seem to be none.
+static IS_ATTACHED: AtomicBool = AtomicBool::new(false);
 static OUTGROWN: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
@@ -52,15 +54,18 @@ fn scene() -> Arc<Scene> {
     loaded.get_or_insert_with(load).1.clone()
 }
 
+fn attached(scene: &Scene) -> &[Gpu] {
+    if IS_ATTACHED.load(Relaxed) { &scene.gpus } else { &[] }
+}
+
 /// Logs a call, answers it, and takes as long as it costs. `named` has the GPU, if any, that each
 /// argument names.
 fn call(name: &'static str, named: &[Option<usize>], answer: impl FnOnce(&Scene) -> Answer) -> u32 {
-    let gpus = || named.iter().flatten().copied();
     let began = Instant::now();
     CALL.set(name);
     if let Some(mut calls) = CALLS.as_ref() {
         let (parent, pid) = (std::os::unix::process::parent_id(), std::process::id());
-        let gpus: String = gpus().map(|gpu| format!(" {gpu}")).collect();
+        let gpus: String = named.iter().flatten().map(|gpu| format!(" {gpu}")).collect();
         let _ = calls.write_all(format!("{name} {parent} {pid}{gpus}\n").as_bytes());
     }
     if !name.starts_with("nvmlInit") && INITS.load(Relaxed) == 0 {
@@ -70,7 +75,6 @@ fn call(name: &'static str, named: &[Option<usize>], answer: impl FnOnce(&Scene)
     let code = answer(&scene).err().unwrap_or(0);
     if !scene.costs.is_free() {
         scene.costs.pay(&FOLDER, name, began);
-        scene.costs.touch(&FOLDER, gpus());
     }
     code
 }
@@ -127,7 +131,7 @@ impl Handle {
     }
 
     fn gpu(self, scene: &Scene) -> Answer<&Gpu> {
-        let gpu = scene.gpus.get(self.index()).ok_or(INVALID_ARGUMENT)?;
+        let gpu = attached(scene).get(self.index()).ok_or(INVALID_ARGUMENT)?;
         if let Some((_, code)) = gpu.failing.iter().find(|(part, _)| CALL.get().contains(part)) {
             return Err(*code);
         }
@@ -315,8 +319,8 @@ fn init(scene: &Scene, flags: u32) -> Answer {
     if scene.init != 0 {
         return Err(scene.init);
     }
-    if scene.costs.touches_at_init && flags & NO_ATTACH == 0 {
-        scene.costs.touch(&FOLDER, 0..scene.gpus.len());
+    if flags & NO_ATTACH == 0 && !IS_ATTACHED.swap(true, Relaxed) {
+        scene.costs.pay_to_open(&FOLDER, scene.gpus.len());
     }
     INITS.fetch_add(1, Relaxed);
     Ok(())
@@ -326,11 +330,13 @@ exports! {
     fn nvmlInit_v2(scene) { init(scene, 0) }
     fn nvmlInitWithFlags(scene, flags: u32) { init(scene, flags) }
     fn nvmlShutdown(_) {
-        INITS.fetch_sub(1, Relaxed);
+        if INITS.fetch_sub(1, Relaxed) == 1 {
+            IS_ATTACHED.store(false, Relaxed);
+        }
         Ok(())
     }
     fn nvmlSystemGetDriverVersion(scene, buffer: *mut u8, room: u32) { put_text(buffer, room, &scene.driver) }
-    fn nvmlDeviceGetCount_v2(scene, count: Out<u32>) { put(count, scene.gpus.len() as u32) }
+    fn nvmlDeviceGetCount_v2(scene, count: Out<u32>) { put(count, attached(scene).len() as u32) }
     fn nvmlDeviceGetHandleByIndex_v2(scene, index: GpuIndex, out: Out<Handle>) {
         let handle = Handle(index.0 as usize + 1);
         handle.whole_gpu(scene).and_then(|_| put(out, handle))
