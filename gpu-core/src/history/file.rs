@@ -1,6 +1,6 @@
 //! Reading one file of history, which any user may have written.
 
-use super::{Record, VERSION};
+use super::record::Record;
 use crate::sys::Uid;
 use crate::sys::json_lines::JsonLines;
 use anyhow::Result;
@@ -36,8 +36,8 @@ impl HistoryFile {
             if !line.contains(wanted) {
                 continue;
             }
-            if let Ok(record) = serde_json::from_str(line)
-                && self.is_credible(&record)
+            if let Ok(record) = serde_json::from_str::<Record>(line)
+                && record.is_credible_from(self.writer)
             {
                 return Some(record);
             }
@@ -52,12 +52,5 @@ impl HistoryFile {
         let first = self.first_skipped?;
         let (path, count) = (self.path.display(), self.skipped);
         Some(format!("{path}: skipped {count} torn or foreign line(s), the first at line {first}"))
-    }
-
-    /// Whether to believe a record. Only root's files may speak of other users.
-    fn is_credible(&self, record: &Record) -> bool {
-        record.version == VERSION
-            && (record.uid == self.writer || self.writer.is_root())
-            && (0.0..=1024.0).contains(&record.gpus)
     }
 }

@@ -5,17 +5,23 @@
 //! month, so years of history need few descriptors.
 
 use super::file::HistoryFile;
-use super::{Record, month_of};
+use super::record::Record;
 use crate::sys::folder::Folder;
 use crate::sys::rlimit;
 use anyhow::Result;
 use jiff::Timestamp;
+use jiff::civil::Date;
 use jiff::tz::Offset;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 /// The folder and name of each file, under the moment at which its month begins.
 pub(super) type Months<'a> = BTreeMap<Timestamp, Vec<(&'a Folder, String)>>;
+
+/// Returns the month in a file's name, `UID.YYYY-MM[.N].jsonl`, as its first day.
+pub(super) fn month_of(name: &str) -> Option<Date> {
+    format!("{}-01", name.strip_suffix(".jsonl")?.split('.').nth(1)?).parse().ok()
+}
 
 /// Lists the files of the months that begin by `until`.
 pub(super) fn months(folders: &[Folder], until: Timestamp) -> Result<Months<'_>> {
@@ -44,16 +50,11 @@ pub(super) struct Merge<'a> {
 }
 
 impl<'a> Merge<'a> {
-    pub fn new(months: Months<'a>) -> Self {
-        Self::of_lines_with("", months)
-    }
-
     /// Parses only the lines that contain `wanted`, which is much faster where few do.
-    pub fn of_lines_with(wanted: &'static str, months: Months<'a>) -> Self {
+    pub fn new(unopened: Months<'a>, wanted: &'static str) -> Self {
         // A month has a file for each user, and there may be thousands.
         rlimit::allow_most_open_files();
-        let (files, order, skipped) = Default::default();
-        Self { unopened: months, wanted, files, order, skipped }
+        Self { unopened, wanted, files: Vec::new(), order: BinaryHeap::new(), skipped: Vec::new() }
     }
 
     pub fn next_record(&mut self) -> Result<Option<Record>> {

@@ -1,139 +1,34 @@
 //! History: for each writer and month, an append-only file of JSON Lines.
 //!
-//! Each record describes its claim in full, and a later one supersedes it. All of a claim's records
-//! go to the month in which it started.
+//! All of a claim's records go to the month in which it started. Reading goes from `file` to `merge`,
+//! which puts the files' records in order, to `replay`, which makes claims of them.
 
 mod ending;
 mod file;
-mod leases;
 mod merge;
-mod read;
+mod record;
+mod replay;
 mod usage;
 
+pub use record::Record;
+
 use crate::config::Config;
-use crate::ledger::may_remove;
-use crate::model::{
-    Account, Claim, ClaimId, ClockSetting, Ending, Kind, Location, Mib, Tag, Uuid, between,
-};
+use crate::ledger::{Ledger, may_remove};
+use crate::model::{ClockSetting, Kind, Location, between};
 use crate::sys::file::append_line;
 use crate::sys::folder::Folder;
 use crate::sys::{Uid, rlimit};
 use anyhow::{Context, Result, ensure};
-use ending::{Cause, Fate};
 use jiff::Timestamp;
-use jiff::civil::Date;
 use jiff::tz::Offset;
-use serde::{Deserialize, Serialize};
+use merge::{Merge, Months, month_of, months};
+use replay::{ClaimEvent, Present, replay};
 use std::time::Duration;
-
-const VERSION: u32 = 1;
-/// With more UUIDs than this, a record could outgrow the longest line that is read.
-const MOST_UUIDS: usize = 128;
-
-/// Names a claim. The owner is part of it, since anybody can write any ID in their own file.
-type Key = (Uid, ClaimId);
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Record {
-    version: u32,
-    /// When this was written.
-    at: Timestamp,
-    pub id: ClaimId,
-    pub uid: Uid,
-    pub kind: Kind,
-    pub devices: String,
-    /// Only a lease has these, so that it can be honoured if its file is deleted.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    uuids: Vec<Uuid>,
-    /// The number of devices, a share counting as its fraction.
-    pub gpus: f64,
-    pub started: Timestamp,
-    /// When it ended, when a lease expires, or when a lock was last known to be held.
-    pub until: Timestamp,
-    /// Only a lease has this, so that its times can be read after a step of the clock.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    clock: Option<ClockSetting>,
-    pub waited_ms: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub mem_mib: Option<Mib>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub parent: Option<ClaimId>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tag: Option<Tag>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub command: Option<String>,
-    /// This is `None` while the claim lasts.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    fate: Option<Fate>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub status: Option<u8>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub peak_mem_mib: Option<Mib>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub preempted_by: Option<Uid>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cause: Option<Cause>,
-    /// A booking is recorded when it is made, before its `started`.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    booking: bool,
-}
-
-impl Record {
-    pub(crate) fn of(claim: &Claim, until: Timestamp, account: Account) -> Self {
-        let mut uuids = Vec::new();
-        if claim.kind() == Kind::Lease && claim.devices.len() <= MOST_UUIDS {
-            uuids.extend(claim.devices.iter().map(|slot| slot.uuid.clone()));
-        }
-        let stored = account.ending.map(ending::store);
-        Self {
-            version: VERSION,
-            at: Timestamp::now(),
-            id: claim.id.clone(),
-            uid: claim.owner,
-            kind: claim.kind(),
-            devices: claim.indices(),
-            uuids,
-            gpus: claim.gpus(),
-            started: claim.started,
-            until,
-            clock: (claim.kind() == Kind::Lease && !claim.is_booking()).then(ClockSetting::now),
-            waited_ms: claim.waited_ms,
-            mem_mib: claim.mem_mib(),
-            parent: claim.ancestors.last().cloned(),
-            tag: claim.label.tag.clone(),
-            command: claim.label.command.clone(),
-            fate: stored.map(|(fate, ..)| fate),
-            status: account.ending.and_then(Ending::status),
-            peak_mem_mib: account.peak,
-            preempted_by: stored.and_then(|(_, asker, _)| asker),
-            cause: stored.and_then(|(.., cause)| cause),
-            booking: claim.is_booking(),
-        }
-    }
-
-    /// This is `None` while the claim lasts.
-    pub fn ending(&self) -> Option<Ending> {
-        Some(ending::load((self.fate?, self.preempted_by, self.cause), self.status.unwrap_or(1)))
-    }
-
-    /// Whether this concluded record is of a booking that lies ahead, or was given up while it did.
-    fn has_not_begun(&self) -> bool {
-        self.booking && self.until < self.started
-    }
-
-    fn key(&self) -> Key {
-        (self.uid, self.id.clone())
-    }
-}
+use usage::{Charge, Nesting};
 
 pub struct History {
     location: Location,
     keep: Option<Duration>,
-}
-
-/// Returns the month in a file's name, `UID.YYYY-MM[.N].jsonl`, as its first day.
-fn month_of(name: &str) -> Option<Date> {
-    format!("{}-01", name.strip_suffix(".jsonl")?.split('.').nth(1)?).parse().ok()
 }
 
 impl History {
@@ -159,6 +54,82 @@ impl History {
             prune(&folder, keep)?;
         }
         Ok(())
+    }
+
+    /// Gives each claim's last record once, oldest month first, leaving out months after `until`
+    /// and bookings that have not begun.
+    /// `ledger` tells what has become of the claims whose end was not written.
+    pub fn read(
+        &self,
+        until: Timestamp,
+        ledger: &Ledger,
+        mut visit: impl FnMut(Record) -> Result<()>,
+    ) -> Result<Vec<String>> {
+        let present = Present::of(ledger)?;
+        let folders = self.location.existing()?;
+        let mut skipped = Vec::new();
+        for month in months(&folders, until)? {
+            let mut records = Merge::new(Months::from([month]), "");
+            replay(&mut records, |event| {
+                let ClaimEvent::Closed(record) = event else { return Ok(()) };
+                let record = present.conclude(record);
+                if record.has_not_begun() { Ok(()) } else { visit(record) }
+            })?;
+            skipped.append(&mut records.skipped);
+        }
+        Ok(skipped)
+    }
+
+    /// Gives the charges in no particular order, leaving out months after `until`.
+    pub fn charges(
+        &self,
+        until: Timestamp,
+        ledger: &Ledger,
+        visit: impl FnMut(Charge),
+    ) -> Result<Vec<String>> {
+        let present = Present::of(ledger)?;
+        let folders = self.location.existing()?;
+        let mut records = Merge::new(months(&folders, until)?, "");
+        let mut nesting = Nesting::new(visit);
+        replay(&mut records, |event| {
+            match event {
+                ClaimEvent::Opened(record) => nesting.open(record),
+                ClaimEvent::Closed(record) => nesting.close(&present.conclude(record)),
+            }
+            Ok(())
+        })?;
+        nesting.finish();
+        Ok(records.skipped)
+    }
+
+    /// Gives the last record of each lease that nobody released. A reboot that wipes the state
+    /// folder rightly ends its leases, so those of earlier boots are left out unless the folder was
+    /// made before this one.
+    pub fn unreleased_leases(
+        &self,
+        folder_made: Option<Timestamp>,
+        mut visit: impl FnMut(Record),
+    ) -> Result<()> {
+        let (clock, now) = ClockSetting::with_time();
+        let since = folder_made.map_or(clock.booted, |made| made.min(clock.booted));
+        let folders = self.location.existing()?;
+        let mut months = months(&folders, Timestamp::MAX)?;
+        for files in months.values_mut() {
+            files.retain(|(folder, name)| {
+                folder.stat(name).is_some_and(|(_, written)| written >= since)
+            });
+        }
+        replay(&mut Merge::new(months, "\"lease\""), |event| {
+            let ClaimEvent::Closed(record) = event else { return Ok(()) };
+            let today = |time| record.clock.map_or(time, |written| written.convert(time, clock));
+            // A booking that is still to come entitles nobody to a device.
+            let has_begun = today(record.started) <= now;
+            let is_unreleased = record.kind == Kind::Lease && record.fate.is_none();
+            if is_unreleased && has_begun && today(record.at) >= since {
+                visit(record);
+            }
+            Ok(())
+        })
     }
 }
 

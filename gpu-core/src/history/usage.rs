@@ -15,13 +15,9 @@
 //! Memory stays flat because a grant inside a claim proves that the claim had lasted until then.
 //! Waiting charges that ended earlier come to nothing, and are dropped.
 
-use super::merge::{Merge, months};
-use super::read::{Event, Present, replay};
-use super::{History, Key, Record};
-use crate::ledger::Ledger;
+use super::record::{ClaimKey, Record};
 use crate::model::ClaimId;
 use crate::sys::Uid;
-use anyhow::Result;
 use jiff::Timestamp;
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
@@ -41,38 +37,11 @@ pub struct Charge {
     pub waited: Option<Duration>,
 }
 
-impl History {
-    /// Gives the charges in no particular order, leaving out months after `until`.
-    pub fn charges(
-        &self,
-        until: Timestamp,
-        ledger: &Ledger,
-        visit: impl FnMut(Charge),
-    ) -> Result<Vec<String>> {
-        let present = Present::of(ledger)?;
-        let folders = self.location.existing()?;
-        let mut records = Merge::new(months(&folders, until)?);
-        let (open, closed, orphans) = Default::default();
-        let mut nesting = Nesting { open, closed, orphans, visit };
-        replay(&mut records, |event| {
-            match event {
-                Event::Opened(record) => nesting.open(record),
-                Event::Closed(record) => nesting.close(&present.conclude(record)),
-            }
-            Ok(())
-        })?;
-        for (_, charge) in nesting.orphans {
-            (nesting.visit)(charge);
-        }
-        Ok(records.skipped)
-    }
-}
-
 /// Where a claim stands among its ancestors.
 #[derive(Clone)]
 struct Position {
     /// The nearest ancestor that is not known to have ended.
-    above: Option<Key>,
+    above: Option<ClaimKey>,
     /// The last end of the ancestors that are nearer than that.
     covered_until: Timestamp,
 }
@@ -80,22 +49,30 @@ struct Position {
 struct OpenClaim {
     position: Position,
     /// The open claims that have this one above them.
-    below: BTreeSet<Key>,
+    below: BTreeSet<ClaimKey>,
     /// The charges of closed descendants, which this claim's end will cut short.
     waiting: Vec<Charge>,
 }
 
-struct Nesting<Visit> {
-    open: HashMap<Key, OpenClaim>,
+pub(super) struct Nesting<Visit> {
+    open: HashMap<ClaimKey, OpenClaim>,
     /// The claims that closed last, each with the position that a late child would take.
-    closed: VecDeque<(Key, Position)>,
+    closed: VecDeque<(ClaimKey, Position)>,
     /// The last charges whose ancestor had not been seen, each with that ancestor.
-    orphans: VecDeque<(Key, Charge)>,
+    orphans: VecDeque<(ClaimKey, Charge)>,
     visit: Visit,
 }
 
 impl<Visit: FnMut(Charge)> Nesting<Visit> {
-    fn open(&mut self, record: &Record) {
+    pub fn new(visit: Visit) -> Self {
+        Self { open: HashMap::new(), closed: VecDeque::new(), orphans: VecDeque::new(), visit }
+    }
+
+    pub fn finish(self) {
+        self.orphans.into_iter().map(|(_, charge)| charge).for_each(self.visit);
+    }
+
+    pub fn open(&mut self, record: &Record) {
         let key = record.key();
         let above = record.parent.as_ref().map(|parent| self.key_of_parent(record.uid, parent));
         let position = self.past_closed(Position { above, covered_until: Timestamp::MIN });
@@ -112,7 +89,7 @@ impl<Visit: FnMut(Charge)> Nesting<Visit> {
 
     /// Returns the key of the parent, which has the same owner unless the child is root's. Only
     /// root can divide another user's claim.
-    fn key_of_parent(&self, child_owner: Uid, parent: &ClaimId) -> Key {
+    fn key_of_parent(&self, child_owner: Uid, parent: &ClaimId) -> ClaimKey {
         let own = (child_owner, parent.clone());
         if !child_owner.is_root() || self.open.contains_key(&own) {
             return own;
@@ -136,7 +113,7 @@ impl<Visit: FnMut(Charge)> Nesting<Visit> {
         position
     }
 
-    fn close(&mut self, record: &Record) {
+    pub fn close(&mut self, record: &Record) {
         let key = record.key();
         let Some(OpenClaim { position, below, waiting }) = self.open.remove(&key) else { return };
         let Position { above, covered_until } = self.past_closed(position);
@@ -171,7 +148,7 @@ impl<Visit: FnMut(Charge)> Nesting<Visit> {
         }
     }
 
-    fn pass_up(&mut self, charge: Charge, above: Option<&Key>) {
+    fn pass_up(&mut self, charge: Charge, above: Option<&ClaimKey>) {
         if charge.waited.is_none() && charge.until <= charge.from {
             return;
         }

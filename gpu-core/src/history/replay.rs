@@ -5,8 +5,8 @@
 //! open after the last record is either running or was lost, and the state folder tells which.
 
 use super::ending::Fate;
-use super::merge::{Merge, Months, months};
-use super::{History, Key, Record};
+use super::merge::Merge;
+use super::record::{ClaimKey, Record};
 use crate::ledger::{Ledger, Snapshot};
 use crate::model::{Claim, Kind};
 use anyhow::Result;
@@ -16,34 +16,8 @@ use std::collections::{BTreeSet, HashMap};
 /// How long after a lease's old end its renewal may be written.
 const LATE: SignedDuration = SignedDuration::from_secs(5);
 
-impl History {
-    /// Gives each claim's last record once, oldest month first, leaving out months after `until`
-    /// and bookings that have not begun.
-    /// `ledger` tells what has become of the claims whose end was not written.
-    pub fn read(
-        &self,
-        until: Timestamp,
-        ledger: &Ledger,
-        mut visit: impl FnMut(Record) -> Result<()>,
-    ) -> Result<Vec<String>> {
-        let present = Present::of(ledger)?;
-        let folders = self.location.existing()?;
-        let mut skipped = Vec::new();
-        for month in months(&folders, until)? {
-            let mut records = Merge::new(Months::from([month]));
-            replay(&mut records, |event| {
-                let Event::Closed(record) = event else { return Ok(()) };
-                let record = present.conclude(record);
-                if record.has_not_begun() { Ok(()) } else { visit(record) }
-            })?;
-            skipped.append(&mut records.skipped);
-        }
-        Ok(skipped)
-    }
-}
-
 #[allow(clippy::large_enum_variant, reason = "an event is never stored")]
-pub(super) enum Event<'a> {
+pub(super) enum ClaimEvent<'a> {
     /// A claim's first record.
     Opened(&'a Record),
     /// A claim's last record, which has no fate if its end was never written.
@@ -53,14 +27,14 @@ pub(super) enum Event<'a> {
 /// Tells of each claim twice: as it opens, and as it closes.
 pub(super) fn replay(
     records: &mut Merge,
-    mut visit: impl FnMut(Event) -> Result<()>,
+    mut visit: impl FnMut(ClaimEvent) -> Result<()>,
 ) -> Result<()> {
-    let mut open = HashMap::<Key, Record>::new();
-    let mut expiries = BTreeSet::<(Timestamp, Key)>::new();
+    let mut open = HashMap::<ClaimKey, Record>::new();
+    let mut expiries = BTreeSet::<(Timestamp, ClaimKey)>::new();
     while let Some(mut record) = records.next_record()? {
         while expiries.first().is_some_and(|(expiry, _)| record.at.duration_since(*expiry) > LATE) {
             if let Some(lease) = expiries.pop_first().and_then(|(_, key)| open.remove(&key)) {
-                visit(Event::Closed(lease))?;
+                visit(ClaimEvent::Closed(lease))?;
             }
         }
         let key = record.key();
@@ -68,13 +42,13 @@ pub(super) fn replay(
         match &earlier {
             // Long leases that are released early would otherwise pile up here until their ends.
             Some(earlier) => _ = expiries.remove(&(earlier.until, key.clone())),
-            None => visit(Event::Opened(&record))?,
+            None => visit(ClaimEvent::Opened(&record))?,
         }
         if record.fate.is_some() {
             // Whoever ends a claim from outside knows nothing of its peak.
             let earlier_peak = earlier.and_then(|earlier| earlier.peak_mem_mib);
             record.peak_mem_mib = record.peak_mem_mib.or(earlier_peak);
-            visit(Event::Closed(record))?;
+            visit(ClaimEvent::Closed(record))?;
         } else {
             if record.kind == Kind::Lease {
                 expiries.insert((record.until, key.clone()));
@@ -84,7 +58,7 @@ pub(super) fn replay(
     }
     let mut rest: Vec<Record> = open.into_values().collect();
     rest.sort_by_key(|record| record.started);
-    rest.into_iter().try_for_each(|record| visit(Event::Closed(record)))
+    rest.into_iter().try_for_each(|record| visit(ClaimEvent::Closed(record)))
 }
 
 /// The claims as they were before any history was read.
@@ -100,7 +74,7 @@ impl Present {
     }
 
     /// Fills in the fate and the end of a claim whose end was never written.
-    pub fn conclude(&self, record: Record) -> Record {
+    pub fn conclude(&self, mut record: Record) -> Record {
         if record.fate.is_some() {
             return record;
         }
@@ -109,7 +83,8 @@ impl Present {
         // A claim that was granted while we read is not in the snapshot.
         let is_new = (self.time..=now).contains(&record.at);
         if is_new || self.snapshot.claims.iter().any(is_it) {
-            return Record { until: now, ..record };
+            record.until = now;
+            return record;
         }
         let (fate, until) = match record.kind {
             Kind::Lease if record.until <= now => (Fate::Expired, record.until),
@@ -122,6 +97,8 @@ impl Present {
                 (Fate::Lost, dead.map_or(record.until, |dead| dead.live_until().max(record.until)))
             }
         };
-        Record { fate: Some(fate), until, ..record }
+        record.fate = Some(fate);
+        record.until = until;
+        record
     }
 }
