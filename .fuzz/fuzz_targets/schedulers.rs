@@ -16,8 +16,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         r#"<job_info><queue_info><job_list><JB_job_number>1</JB_job_number><JB_owner>0</JB_owner>
         <slots>1</slots><hard_request name="gpu">{text}</hard_request></job_list></queue_info></job_info>"#
     );
-    let _ = sge::parse_jobs(&request, &resource);
-    for job in sge::parse_jobs(&text, &resource).unwrap_or_default() {
-        job.gpus(job.slots);
-    }
+    let _ = sge::parse_jobs(&request, &resource, None);
+    let _ = sge::parse_jobs(&text, &resource, None);
 });

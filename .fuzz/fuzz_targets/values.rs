@@ -5,7 +5,7 @@ use gpu_core::sys::text::join;
 use gpu_core::model::*;
 use gpu_core::policy::*;
 use gpu_core::vendor::*;
-use gpu_reap::Address;
+use gpu_reap::MailAddress;
 use std::sync::LazyLock;
 
 static GPUS: LazyLock<Inventory> = LazyLock::new(gpuutils_fuzz::inventory);
@@ -27,7 +27,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     }
     let visible = parse_visible(text, &GPUS);
     assert!(visible.iter().enumerate().all(|(at, index)| !visible[..at].contains(index)));
-    if let Some(address) = Address::in_gecos(text) {
+    if let Some(address) = MailAddress::in_gecos(text) {
         let shown = format!("{address:?}");
         assert!(!shown.contains("\"-") && !shown.contains([' ', '\\', '|', '/', ',']));
     }

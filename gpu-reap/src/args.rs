@@ -1,7 +1,7 @@
 //! The command line.
 
-use crate::notify::Address;
-use crate::source::Source;
+use crate::notify::way::MailAddress;
+use crate::sources::Source;
 use anyhow::Result;
 use gpu_core::config::{ConfigArgs, long_duration, positive_duration, positive_long_duration};
 use gpu_core::model::parse_duration;
@@ -20,7 +20,7 @@ Exit status: 0 none found, 1 found, 2 could not judge.";
 /// List, and with --kill end, the processes that use a GPU without a reservation
 #[derive(clap::Parser)]
 #[command(name = "gpu-reap", version, after_help = AFTER_HELP, args_override_self = true)]
-pub struct Args {
+pub struct ReapArgs {
     /// What reserves: claims, slurm, sge or exec:CMD; repeatable
     #[arg(long)]
     pub source: Vec<Source>,
@@ -65,7 +65,7 @@ pub struct Args {
     pub sge_resource: Option<String>,
     /// Mail each notice here; repeatable
     #[arg(long, value_name = "ADDRESS")]
-    pub notify_email: Vec<Address>,
+    pub notify_email: Vec<MailAddress>,
     /// Give each notice to this shell command, as JSON on stdin
     #[arg(long, value_name = "CMD")]
     pub notify_command: Option<String>,

@@ -1,40 +1,31 @@
 //! gpu-reap: find, and on request end, GPU use that has no reservation.
+//!
+//! A pass goes one way: `scan` gathers what the `sources` say, `judge` decides without any I/O,
+//! `act` deals with what has gone on for long enough, and `notify` tells people.
 
+mod act;
 mod args;
 mod changes;
-mod confirm;
-mod deleted;
-mod enforce;
-mod idle;
-mod idle_watch;
-mod inquiry;
 mod judge;
-mod kill;
 mod notify;
-mod outbox;
-mod outlets;
-mod pinned;
 mod reaper;
 mod report;
+mod scan;
 mod settings;
-mod source;
-mod spare;
-mod streaks;
-mod usage;
+mod sources;
 mod watch;
 
 #[cfg(fuzzing)]
-pub use notify::Address;
-#[cfg(fuzzing)]
-pub use source::exec::parse_rows;
+pub use {notify::way::MailAddress, sources::exec::parse_rows};
 
 use anyhow::Result;
-use args::Args;
+use args::ReapArgs;
 use gpu_core::cli;
 use gpu_core::site::Site;
-use outlets::Outlets;
+use gpu_core::table::OutputArgs;
+use notify::Notifiers;
 use reaper::Reaper;
-use settings::Settings;
+use settings::ReapSettings;
 use std::process::ExitCode;
 
 pub fn run() -> ExitCode {
@@ -42,19 +33,16 @@ pub fn run() -> ExitCode {
 }
 
 pub fn command() -> clap::Command {
-    <Args as clap::CommandFactory>::command()
+    <ReapArgs as clap::CommandFactory>::command()
 }
 
-fn reap(args: Args) -> Result<u8> {
+fn reap(args: ReapArgs) -> Result<u8> {
     let mut config = cli::load_config(&args.files)?;
     config.sge_resource = args.sge_resource.clone().unwrap_or(config.sge_resource);
-    let settings = Settings::new(&args, &config)?;
-    report::check(&args.output)?;
-    let outlets = Outlets::start(&settings.notifier, args.watch)?;
-    let reaper = Reaper::new(Site::new(config), &settings, &outlets, args.watch);
-    if args.watch {
-        watch::forever(reaper, &args, &settings, &outlets)
-    } else {
-        watch::once(reaper, &args, &settings, &outlets)
-    }
+    let settings = ReapSettings::new(&args, &config)?;
+    // Bad output flags are refused before anything is signalled.
+    report::table(&OutputArgs { no_header: true, ..args.output.clone() }, &[])?;
+    let notifiers = Notifiers::start(&settings.ways, &settings.terminals, args.watch)?;
+    let reaper = Reaper::new(Site::new(config), &settings, &notifiers);
+    if args.watch { watch::forever(reaper, &args) } else { watch::once(reaper, &args) }
 }

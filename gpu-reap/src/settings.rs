@@ -1,31 +1,35 @@
 //! The flags over the config's `[reap]` section.
 
-use crate::args::{Args, duration_or_never};
-use crate::notify::Notifier;
-use crate::source::Source;
-use crate::spare::Exemptions;
+use crate::args::{ReapArgs, duration_or_never};
+use crate::judge::spare::Exemptions;
+use crate::notify::way::Way;
+use crate::sources::Source;
 use anyhow::{Context, Result, ensure};
 use gpu_core::config::{
-    Config, absolute_path, long_duration, positive_duration, positive_long_duration, truth,
+    Config, absolute_path, any_text, long_duration, positive_duration, positive_long_duration,
+    truth,
 };
 use gpu_core::model::parse_duration;
 use gpu_core::sys::{Uid, user};
+use std::path::PathBuf;
 use std::time::Duration;
 
-pub struct Settings {
+pub struct ReapSettings {
     pub sources: Vec<Source>,
     pub kill: bool,
+    pub watching: bool,
     pub interval: Duration,
     pub grace: Duration,
     pub kill_after: Duration,
     pub unused: Option<Duration>,
     pub idle: Option<Duration>,
     pub exemptions: Exemptions,
-    pub notifier: Notifier,
+    pub ways: Vec<Way>,
+    pub terminals: PathBuf,
 }
 
-impl Settings {
-    pub fn new(args: &Args, config: &Config) -> Result<Self> {
+impl ReapSettings {
+    pub fn new(args: &ReapArgs, config: &Config) -> Result<Self> {
         let mut settings = Self::read(args, config)
             .with_context(|| format!("{}: [reap]", config.path.display()))?;
         ensure!(
@@ -38,65 +42,53 @@ impl Settings {
         Ok(settings)
     }
 
-    fn read(args: &Args, config: &Config) -> Result<Self> {
+    fn read(args: &ReapArgs, config: &Config) -> Result<Self> {
         let mut file = config.reap.clone();
-        let seconds = Duration::from_secs;
-        let text = |text: &str| Ok(text.to_owned());
-        let mut path = |key, default: &str| {
-            anyhow::Ok(file.one(key, absolute_path)?.unwrap_or_else(|| default.into()))
+        let sendmail = file.one("sendmail", absolute_path)?.unwrap_or("/usr/sbin/sendmail".into());
+        let syslog = file.one("syslog_socket", absolute_path)?.unwrap_or("/dev/log".into());
+        let terminals = file.one("terminals", absolute_path)?.unwrap_or("/dev/pts".into());
+        let sources = flags_or(&args.source, file.many("sources", str::parse)?);
+        let interval = args.query_interval.or(file.one("query_interval", positive_duration)?);
+        let grace = args.grace.or(file.one("grace", parse_duration)?);
+        let kill_after = args.kill_after.or(file.one("kill_after", duration_or_never)?);
+        let unused = args.unused.or(file.one("unused", positive_long_duration)?);
+        // A single run has to watch for that long, so the setting must not hold up a listing.
+        let idle = args.idle.or(file.one("idle", positive_long_duration)?.filter(|_| args.watch));
+        let exemptions = Exemptions {
+            first_ordinary_user: first_ordinary_user(),
+            users: flags_and(&args.spare_user, file.many("spare_users", user::parse)?),
+            commands: flags_and(&args.spare_command, file.many("spare_commands", any_text)?),
+            kill_containers: file.one("containers", truth)?.unwrap_or(false) || args.containers,
+            overstay: args.overstay.or(file.one("overstay", long_duration)?),
         };
-        let (sendmail, syslog, terminals) = (
-            path("sendmail", "/usr/sbin/sendmail")?,
-            path("syslog_socket", "/dev/log")?,
-            path("terminals", "/dev/pts")?,
-        );
-        let settings = Self {
-            sources: flags_or(&args.source, file.many("sources", str::parse)?),
-            kill: args.kill,
-            interval: args
-                .query_interval
-                .or(file.one("query_interval", positive_duration)?)
-                .unwrap_or(seconds(2)),
-            grace: args.grace.or(file.one("grace", parse_duration)?).unwrap_or(seconds(60)),
-            kill_after: args
-                .kill_after
-                .or(file.one("kill_after", duration_or_never)?)
-                .unwrap_or(seconds(30)),
-            unused: args.unused.or(file.one("unused", positive_long_duration)?),
-            // A single run has to watch for that long, so the setting must not hold up a listing.
-            idle: args.idle.or(file.one("idle", positive_long_duration)?.filter(|_| args.watch)),
-            exemptions: Exemptions {
-                first_ordinary_user: first_ordinary_user(),
-                // The flags and the config add up, since a flag must not take away the protection
-                // that the config gives.
-                users: [
-                    args.spare_user.clone(),
-                    file.many("spare_users", user::parse)?.unwrap_or_default(),
-                ]
-                .concat(),
-                commands: [
-                    args.spare_command.clone(),
-                    file.many("spare_commands", text)?.unwrap_or_default(),
-                ]
-                .concat(),
-                kill_containers: file.one("containers", truth)?.unwrap_or(false) || args.containers,
-                overstay: args.overstay.or(file.one("overstay", long_duration)?),
-            },
-            notifier: Notifier {
-                admins: flags_or(&args.notify_email, file.many("notify_email", str::parse)?),
-                command: args.notify_command.clone().or(file.one("notify_command", text)?),
-                sendmail,
-                syslog,
-                terminals,
-            },
-        };
+        let admins = flags_or(&args.notify_email, file.many("notify_email", str::parse)?);
+        let command = args.notify_command.clone().or(file.one("notify_command", any_text)?);
+        let mut ways = vec![Way::Syslog(syslog), Way::Mail { sendmail, admins }];
+        ways.extend(command.map(Way::Command));
         file.finish()?;
-        Ok(settings)
+        Ok(Self {
+            sources,
+            kill: args.kill,
+            watching: args.watch,
+            interval: interval.unwrap_or(Duration::from_secs(2)),
+            grace: grace.unwrap_or(Duration::from_secs(60)),
+            kill_after: kill_after.unwrap_or(Duration::from_secs(30)),
+            unused,
+            idle,
+            exemptions,
+            ways,
+            terminals,
+        })
     }
 }
 
 fn flags_or<T: Clone>(flags: &[T], file: Option<Vec<T>>) -> Vec<T> {
     if flags.is_empty() { file.unwrap_or_default() } else { flags.to_vec() }
+}
+
+/// A flag must not take away the protection that the config gives.
+fn flags_and<T: Clone>(flags: &[T], file: Option<Vec<T>>) -> Vec<T> {
+    [flags, &file.unwrap_or_default()].concat()
 }
 
 fn first_ordinary_user() -> Uid {

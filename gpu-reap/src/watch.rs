@@ -1,13 +1,14 @@
 //! Repeating the pass: until the first findings are dealt with, or for good.
 
-use crate::args::Args;
+use crate::args::ReapArgs;
 use crate::changes::Changes;
-use crate::outlets::Outlets;
+use crate::judge::Treatment;
+use crate::notify::way::{Outgoing, Way};
 use crate::reaper::Reaper;
-use crate::report::{self, Action, Key, Pass, Row};
-use crate::settings::Settings;
+use crate::report::{self, ReportRow, Subject};
 use anyhow::{Result, bail};
-use gpu_core::cli;
+use gpu_core::cli::{self, Notice};
+use gpu_core::model::show_duration;
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, is_readable};
 use gpu_core::sys::{Pid, Signal, process};
@@ -22,111 +23,113 @@ const LAST_OUTPUT: Duration = Duration::from_secs(1);
 /// The exit status for an error.
 pub const FAILURE: u8 = 2;
 
-fn is_shown(row: &Row, args: &Args) -> bool {
-    args.all || row.action > Action::Spared
+fn is_shown(row: &ReportRow, args: &ReapArgs) -> bool {
+    args.all || row.treatment > Treatment::Spared
 }
 
 /// Repeats the pass until its first findings are dealt with, and returns the exit status.
-pub fn once(mut reaper: Reaper, args: &Args, settings: &Settings, outlets: &Outlets) -> Result<u8> {
-    let mut rows = BTreeMap::<Key, Row>::new();
+pub fn once(mut reaper: Reaper, args: &ReapArgs) -> Result<u8> {
+    let Reaper { settings, notifiers, .. } = reaper;
+    let mut rows = BTreeMap::<Subject, ReportRow>::new();
     let (mut doubt, mut announced) = (None, false);
     loop {
-        let pass = reaper.pass().unwrap_or_else(Pass::failed);
+        let pass = reaper.pass()?;
         let mut signalled = false;
         for row in pass.rows {
-            let before = rows.get(&row.key()).map(|before| before.action);
-            signalled |= row.action == Action::Terminated && before != Some(row.action);
+            let before = rows.get(&row.subject).map(|before| before.treatment);
+            signalled |= row.treatment == Treatment::Terminated && before != Some(row.treatment);
             // What was done stays on record, however the process looks as it dies.
-            if before.is_none_or(|before| before < Action::Terminated || row.action > before) {
-                rows.insert(row.key(), row);
+            if before.is_none_or(|before| before < Treatment::Terminated || row.treatment > before)
+            {
+                rows.insert(row.subject.clone(), row);
             }
         }
         doubt = pass.doubt.or(doubt);
         let Some(left) = pass.due.left() else { break };
-        if !announced && rows.values().any(|row| row.action == Action::Warned) {
-            outlets.warn(format_args!(
-                "warned the owners; the grace of {} has begun",
-                gpu_core::model::show_duration(settings.grace)
-            ));
+        if !announced && rows.values().any(|row| row.treatment == Treatment::Warned) {
+            let grace = show_duration(settings.grace);
+            notifiers.warn(format_args!("warned the owners; the grace of {grace} has begun"));
             announced = true;
         }
         let pause = if signalled { AFTER_A_SIGNAL } else { settings.interval };
         std::thread::sleep(left.min(pause));
     }
     // The notices come first, since a reader that has stalled or gone must not cost any of them.
-    outlets.drain_notices(Deadline::Never);
-    outlets.drain_warnings(Deadline::Never);
+    notifiers.drain_notices(Deadline::Never);
+    notifiers.drain_warnings(Deadline::Never);
     if doubt.is_none() || !rows.is_empty() {
-        report::print(
-            &args.output,
-            report::cells(rows.values().filter(|row| is_shown(row, args))),
-        )?;
+        let shown: Vec<_> = rows.values().filter(|row| is_shown(row, args)).cloned().collect();
+        report::table(&args.output, &shown)?.finish()?;
     }
     if let Some(doubt) = doubt {
         bail!("could not judge: {doubt}");
     }
-    if let Some(row) = rows.values().find(|row| row.action == Action::Unjudged) {
+    if let Some(row) = rows.values().find(|row| row.treatment == Treatment::Unjudged) {
         bail!("could not judge everything: {}", row.reason);
     }
-    Ok(rows.values().any(|row| row.action > Action::Spared).into())
+    Ok(rows.values().any(|row| row.treatment > Treatment::Spared).into())
 }
 
 /// Watches until an error or a signal ends it, and sends a last notice before it returns.
-pub fn forever(reaper: Reaper, args: &Args, settings: &Settings, outlets: &Outlets) -> Result<u8> {
-    let (notifier, watcher) = (settings.notifier.clone(), Pid::this());
+pub fn forever(reaper: Reaper, args: &ReapArgs) -> Result<u8> {
+    let Reaper { settings, notifiers, .. } = reaper;
+    let ways = settings.ways.clone();
+    let watcher = Pid::this();
     std::panic::set_hook(Box::new(move |panic| {
         // The probe process inherits this hook, and the watcher outlives its panic.
         if Pid::this() == watcher {
-            notifier.watcher_died(&panic.to_string()).iter().for_each(cli::warn);
+            last_notice(&ways, &panic.to_string()).iter().for_each(cli::warn);
         }
     }));
     let mut changes = Changes::start(&args.output)?;
-    let ended = until_signalled(reaper, args, settings, outlets, &mut changes);
+    let ended = until_signalled(reaper, args, &mut changes);
     let cause = match &ended {
         Ok(signal) => format!("it received {signal}"),
         Err(error) => format!("{error:#}"),
     };
-    outlets.drain_notices(Deadline::after(LAST_NOTICES));
-    for failure in settings.notifier.watcher_died(&cause) {
-        outlets.warn(failure);
+    notifiers.drain_notices(Deadline::after(LAST_NOTICES));
+    for failure in last_notice(&settings.ways, &cause) {
+        notifiers.warn(failure);
     }
     if ended.is_err() {
-        outlets.warn(cause);
+        notifiers.warn(cause);
     }
     changes.drain(Deadline::after(LAST_OUTPUT));
-    outlets.drain_warnings(Deadline::after(LAST_OUTPUT));
+    notifiers.drain_warnings(Deadline::after(LAST_OUTPUT));
     let Ok(signal) = ended else { return Ok(FAILURE) };
     signal.raise_with_default_action();
     Ok(128 + signal.number() as u8)
 }
 
-fn until_signalled(
-    mut reaper: Reaper,
-    args: &Args,
-    settings: &Settings,
-    outlets: &Outlets,
-    changes: &mut Changes,
-) -> Result<Signal> {
+/// Sends a watcher's last notice ahead of any queue, and returns what went wrong.
+fn last_notice(ways: &[Way], cause: &str) -> Vec<String> {
+    let subject = "the watcher has stopped";
+    let message = format!("{subject}, so use without a reservation goes unseen: {cause}");
+    let notice = Notice::new("died", message, serde_json::json!({ "reason": cause }));
+    let outgoing = Outgoing::new(notice, Some(subject.into()), None);
+    ways.iter().filter_map(|way| way.send(&outgoing).err()).collect()
+}
+
+fn until_signalled(mut reaper: Reaper, args: &ReapArgs, changes: &mut Changes) -> Result<Signal> {
+    let Reaper { settings, notifiers, .. } = reaper;
     let signals = Signals::take_only(&fatal_signals())?;
     let mut last_doubt = None;
-    // A first look that fails means a mistake in the set-up. Later, the driver may come back.
-    let mut pass = reaper.pass()?;
     loop {
+        let mut pass = reaper.pass()?;
         if pass.doubt != last_doubt {
             match &pass.doubt {
-                Some(doubt) => outlets.warn(format_args!("could not judge: {doubt}")),
-                None => outlets.warn("judging again"),
+                Some(doubt) => notifiers.warn(format_args!("could not judge: {doubt}")),
+                None => notifiers.warn("judging again"),
             }
             last_doubt = pass.doubt;
         }
         pass.rows.retain(|row| is_shown(row, args));
-        changes.print(&pass.rows, outlets)?;
+        changes.print(pass.rows, notifiers)?;
         if is_readable(signals.fd(), Deadline::after(settings.interval).min(pass.due))
             && let Some(received) = signals.next()
         {
             return Ok(received.signal);
         }
-        pass = reaper.pass().unwrap_or_else(Pass::failed);
     }
 }
 

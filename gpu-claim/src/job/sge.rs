@@ -4,7 +4,7 @@ use super::{ask, print_no_devices, release, take};
 use crate::invocation::Invocation;
 use crate::mode::{Hook, Job};
 use crate::take::keep_for_its_process;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use gpu_core::model::{Count, Tag};
 use gpu_core::scheduler::Client;
 use gpu_core::scheduler::sge::{self, Shepherd};
@@ -23,19 +23,17 @@ pub fn act(run: &mut Invocation, mode: &Job) -> Result<bool> {
         return Ok(true);
     }
     let client = Client::new(&run.site.config, process::environment(shepherd.process.pid));
-    let listing = sge::listing(&client, &run.site.config.sge_resource)?;
-    if let Some(job) = listing.unreadable.iter().find(|job| job.id == shepherd.job) {
-        bail!("job {}: {}; submit it again with a plain number of GPUs", job.id, job.why);
-    }
-    let listed = listing.jobs.iter().find(|job| job.id == shepherd.job);
-    let listed = listed.with_context(|| {
+    let jobs = sge::jobs(&client, &run.site.config.sge_resource, shepherd.local_slots())?;
+    let job = jobs.into_iter().find(|job| job.id == shepherd.job).with_context(|| {
         format!("qstat does not list job {} on this host; check the host's name", shepherd.job)
     })?;
-    let count = listed.gpus(shepherd.local_slots().unwrap_or(listed.slots));
+    let count = job.gpus.map_err(|why| {
+        anyhow!("job {}: {why}; submit it again with a plain number of GPUs", job.id)
+    })?;
     if count == 0 {
         return print_no_devices(run);
     }
-    let mut ask = ask(run, mode, user::parse(&listed.owner)?)?;
+    let mut ask = ask(run, mode, job.owner.or_else(|name| user::parse(&name))?)?;
     ask.selection.count = Some(Count::Between(count, count));
     ask.selection.terms.passes_holds = false;
     take(run, mode, &ask, tag, Some(shepherd.process), keep_for_its_process)

@@ -3,7 +3,7 @@
 //! A missing job looks like a job without a grant, so nothing is ever dropped from an answer. One
 //! that is cut short or malformed is an error. But each job's entry holds what its submitter
 //! typed, and one odd request must not switch the tools off for everybody. So a job that cannot
-//! be read is set apart in the [`Listing`], and the others are read as usual.
+//! be read is listed with the reason, and the others are read as usual.
 
 pub mod sge;
 pub mod slurm;
@@ -11,7 +11,7 @@ pub mod slurm;
 use crate::config::Config;
 use crate::sys::Uid;
 use crate::sys::command::{self, Finished};
-use anyhow::{Context, Error, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use std::ffi::OsString;
 use std::fmt;
 use std::process::Command;
@@ -49,48 +49,13 @@ impl fmt::Display for JobId {
 
 /// A job that holds its resources.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Job {
+pub struct SchedulerJob {
     pub id: JobId,
-    pub owner: Uid,
+    /// An owner who is not known on this host is given as the scheduler has it.
+    pub owner: Result<Uid, String>,
     /// This is never fewer than the job has on this host. For a job on several hosts it may be more.
-    pub gpus: usize,
-}
-
-/// A scheduler's jobs, with those that could not be read set apart.
-#[derive(Clone, Debug)]
-pub struct Listing<J> {
-    pub jobs: Vec<J>,
-    pub unreadable: Vec<UnreadableJob>,
-}
-
-/// A job that may hold any number of GPUs.
-#[derive(Clone, Debug)]
-pub struct UnreadableJob {
-    pub id: JobId,
-    pub owner: Option<Uid>,
-    pub why: String,
-}
-
-impl UnreadableJob {
-    fn new(id: JobId, owner: Option<Uid>, error: &Error) -> Self {
-        Self { id, owner, why: format!("{error:#}") }
-    }
-}
-
-impl<J> Default for Listing<J> {
-    fn default() -> Self {
-        Self { jobs: Vec::new(), unreadable: Vec::new() }
-    }
-}
-
-impl<J> Listing<J> {
-    /// The jobs, or an error if one of them could not be read.
-    fn complete(self) -> Result<Vec<J>> {
-        if let Some(job) = self.unreadable.first() {
-            bail!("job {}: {}", job.id, job.why);
-        }
-        Ok(self.jobs)
-    }
+    /// One that could not be read has the reason here, and may hold any number.
+    pub gpus: Result<usize, String>,
 }
 
 /// Runs a scheduler's commands, each with a time limit and a clean environment.

@@ -18,7 +18,7 @@ const PIDS: u32 = 9;
 struct World {
     host: Host,
     uses: Vec<Use>,
-    answers: Answers,
+    answers: SourceAnswers,
 }
 
 impl World {
@@ -33,10 +33,8 @@ impl World {
         };
         let Self { host, uses, answers } = self;
         let traces = &Traces::default();
-        let verdicts = judge(&Case { host, uses, answers, traces, exemptions: &exemptions });
-        let judged = uses.iter().zip(verdicts);
-        let offences = judged.filter(|(_, verdict)| matches!(verdict, Verdict::Offends(_)));
-        offences.map(|(used, _)| used.process.pid).collect()
+        let findings = judge(&Case { host, uses, answers, traces, exemptions: &exemptions });
+        findings.iter().filter_map(Finding::offender).map(|id| id.pid).collect()
     }
 
     /// Whether a claim covers the use, or a count that is enough for all who share it.
@@ -116,7 +114,7 @@ fn world() -> impl Strategy<Value = World> {
         let device = |gpu| Device::new(Index::of_gpu(gpu), uuid(gpu), "H100".into());
         let mut host = Host::default();
         (host.gpus.devices, host.claims) = ((0..GPUS).map(device).collect(), claims);
-        World { host, uses, answers: Answers { allotments, ..Answers::default() } }
+        World { host, uses, answers: SourceAnswers { allotments, ..SourceAnswers::default() } }
     })
 }
 

@@ -5,7 +5,7 @@ mod shepherd;
 
 pub use shepherd::Shepherd;
 
-use super::{Client, Job, JobId, Listing, UnreadableJob};
+use super::{Client, JobId, SchedulerJob};
 use crate::sys::{host_name, user};
 use anyhow::{Context, Result, ensure};
 use roxmltree::{Document, Node};
@@ -19,33 +19,12 @@ pub struct Resource {
     default: f64,
 }
 
-/// A job as qstat shows it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Listed {
-    pub id: JobId,
-    pub owner: String,
-    /// The job's slots on all of its hosts together.
-    pub slots: u32,
-    amount: f64,
-    per_slot: bool,
-}
-
-impl Listed {
-    /// The GPUs that go with this many slots. A part of a GPU counts as one.
-    pub fn gpus(&self, slots: u32) -> usize {
-        (self.amount * f64::from(if self.per_slot { slots } else { 1 })).ceil() as usize
-    }
-
-    pub fn job(&self) -> Result<Job> {
-        Ok(Job { id: self.id, owner: user::parse(&self.owner)?, gpus: self.gpus(self.slots) })
-    }
-}
-
-/// The jobs that are running or suspended on this host.
-pub fn listing(client: &Client, resource: &str) -> Result<Listing<Listed>> {
+/// The jobs that are running or suspended on this host. Where GPUs go by the slot, a job counts as
+/// having `slots` if that is given, and otherwise the slots on all of its hosts together.
+pub fn jobs(client: &Client, resource: &str, slots: Option<u32>) -> Result<Vec<SchedulerJob>> {
     let resource = parse_resource(&client.output("qconf", &["-sc"])?, resource)?;
     let arguments = ["-r", "-xml", "-u", "*", "-s", "rs", "-q", &format!("*@{}", host_name())];
-    parse_listing(&client.output("qstat", &arguments)?, &resource)
+    parse_jobs(&client.output("qstat", &arguments)?, &resource, slots)
 }
 
 pub fn parse_resource(complexes: &str, name: &str) -> Result<Resource> {
@@ -101,12 +80,8 @@ fn without_qualifiers(text: &str) -> String {
     if depth == 0 { bare } else { text.into() }
 }
 
-/// Reads the output of `qstat -r -xml`. A job that cannot be read is an error.
-pub fn parse_jobs(xml: &str, resource: &Resource) -> Result<Vec<Listed>> {
-    parse_listing(xml, resource)?.complete()
-}
-
-fn parse_listing(xml: &str, resource: &Resource) -> Result<Listing<Listed>> {
+/// Reads the output of `qstat -r -xml`.
+pub fn parse_jobs(xml: &str, resource: &Resource, slots: Option<u32>) -> Result<Vec<SchedulerJob>> {
     // The parser recurses, and qstat's own answers are four levels deep.
     let mut depths = xml.split('<').skip(1).scan(0_i32, |depth, tag| {
         let closes_itself = tag
@@ -121,19 +96,16 @@ fn parse_listing(xml: &str, resource: &Resource) -> Result<Listing<Listed>> {
     let root = Some(document.root_element()).filter(|root| root.has_tag_name("job_info"));
     let running =
         root.and_then(|root| child(root, "queue_info")).context("qstat's answer lists no queue")?;
-    let mut listing = Listing::default();
+    let mut jobs = Vec::new();
     for node in running.descendants().filter(|node| node.has_tag_name("job_list")) {
-        let job = number(node, "JB_job_number")?;
-        match listed(node, job, resource) {
-            Ok(listed) => listing.jobs.push(listed),
-            Err(error) => {
-                let id = JobId { number: job, task: task(node).ok() };
-                let owner = text(node, "JB_owner").and_then(|name| user::parse(name).ok());
-                listing.unreadable.push(UnreadableJob::new(id, owner, &error));
-            }
-        }
+        let name = text(node, "JB_owner").unwrap_or_default();
+        jobs.push(SchedulerJob {
+            id: JobId { number: number(node, "JB_job_number")?, task: task(node).ok() },
+            owner: user::parse(name).map_err(|_| name.into()),
+            gpus: gpus(node, resource, slots).map_err(|error| format!("{error:#}")),
+        });
     }
-    Ok(listing)
+    Ok(jobs)
 }
 
 fn child<'a, 'input>(node: Node<'a, 'input>, name: &str) -> Option<Node<'a, 'input>> {
@@ -155,23 +127,19 @@ fn task(job: Node) -> Result<u64> {
     if child(job, "tasks").is_some() { number(job, "tasks") } else { Ok(1) }
 }
 
-fn listed(node: Node, job: u64, resource: &Resource) -> Result<Listed> {
-    let slots = number(node, "slots")?.max(number(node, "granted_pe").unwrap_or(0));
+/// A part of a GPU counts as one.
+fn gpus(job: Node, resource: &Resource, slots: Option<u32>) -> Result<usize> {
+    let all_slots = number(job, "slots")?.max(number(job, "granted_pe").unwrap_or(0));
+    task(job)?;
+    text(job, "JB_owner").context("a job in qstat's answer has no owner")?;
+    let slots = slots.unwrap_or(all_slots.try_into()?);
     // Open Cluster Scheduler has separate requests for a job's master and its other tasks.
-    let asks = |child: &Node| {
-        child.tag_name().name().ends_with("hard_request")
-            && child.attribute("name") == Some(&resource.name)
-    };
-    let amounts: Result<Vec<f64>> = node
-        .children()
-        .filter(asks)
-        .map(|request| amount(request.text().unwrap_or_default()))
-        .collect();
-    Ok(Listed {
-        id: JobId { number: job, task: Some(task(node)?) },
-        owner: text(node, "JB_owner").context("a job in qstat's answer has no owner")?.into(),
-        slots: slots.try_into()?,
-        amount: amounts?.into_iter().reduce(f64::max).unwrap_or(resource.default),
-        per_slot: resource.per_slot,
-    })
+    let mut amounts = Vec::new();
+    for request in job.children().filter(|it| it.tag_name().name().ends_with("hard_request")) {
+        if request.attribute("name") == Some(&resource.name) {
+            amounts.push(amount(request.text().unwrap_or_default())?);
+        }
+    }
+    let amount = amounts.into_iter().reduce(f64::max).unwrap_or(resource.default);
+    Ok((amount * f64::from(if resource.per_slot { slots } else { 1 })).ceil() as usize)
 }

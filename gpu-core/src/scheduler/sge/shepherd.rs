@@ -36,12 +36,13 @@ impl Shepherd {
 
     /// The shepherd that started this hook. Nothing in the hook's environment needs to be believed.
     pub fn above_us() -> Result<Self> {
-        let shepherds = Self::all()?;
-        let found = process::lineage(Pid::this())
-            .find_map(|ancestor| shepherds.iter().find(|shepherd| shepherd.process == ancestor));
-        found
-            .cloned()
-            .context("not inside a Grid Engine hook; set this up as a root@ prolog or epilog")
+        let found = Self::above(Pid::this(), &Self::all()?).cloned();
+        found.context("not inside a Grid Engine hook; set this up as a root@ prolog or epilog")
+    }
+
+    /// The nearest of `all` among the process's ancestors.
+    pub fn above(pid: Pid, all: &[Self]) -> Option<&Self> {
+        process::lineage(pid).find_map(|ancestor| all.iter().find(|it| it.process == ancestor))
     }
 
     fn of(process: ProcessId) -> Result<Option<Self>> {

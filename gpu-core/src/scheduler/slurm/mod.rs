@@ -8,7 +8,7 @@ pub use processes::{
     job_of_step_daemon, parse_pids, step_daemon, traces_of_jobs, tracked_processes,
 };
 
-use super::{Client, Job, JobId, Listing, output};
+use super::{Client, JobId, SchedulerJob, output};
 use crate::model::Fraction;
 use crate::sys::host_name;
 use anyhow::{Context, Result};
@@ -19,25 +19,21 @@ fn job_id(text: &str) -> Option<JobId> {
 }
 
 /// The running and suspended jobs of this node. Some versions add those of all other nodes.
-pub fn listing(client: &Client) -> Result<Listing<Job>> {
+pub fn jobs(client: &Client) -> Result<Vec<SchedulerJob>> {
     let mut finished = client.run("squeue", &["--json", "--all", "--nodelist=localhost"])?;
     // The node's name in Slurm need not be its host name.
     if !finished.status.success() && finished.complaint().contains("Invalid node name") {
         finished = client.run("squeue", &["--json", "--all"])?;
     }
-    parse_listing(&output("squeue", finished)?)
+    parse_jobs(&output("squeue", finished)?)
 }
 
-fn parse_listing(json: &str) -> Result<Listing<Job>> {
+/// Reads the output of `squeue --json`.
+pub fn parse_jobs(json: &str) -> Result<Vec<SchedulerJob>> {
     // Slurm's `localhost` is the host name up to its first dot.
     let host = host_name();
     let node = host.split('.').next().unwrap_or_default();
-    Ok(squeue::listing(&squeue::parse(json)?, node))
-}
-
-/// Reads the output of `squeue --json`. A job that cannot be read is an error.
-pub fn parse_jobs(json: &str) -> Result<Vec<Job>> {
-    parse_listing(json)?.complete()
+    Ok(squeue::parse(json)?.iter().filter_map(|job| job.on(node)).collect())
 }
 
 /// The part that a job has of each of its GPUs on `node`, or `None` if it has them to itself.

@@ -1,7 +1,7 @@
 //! `squeue --json`, the only output of Slurm's in which users' text is escaped.
 
 use super::gres::NodeGrant;
-use crate::scheduler::{Job, JobId, Listing, UnreadableJob};
+use crate::scheduler::{JobId, SchedulerJob};
 use crate::sys::Uid;
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
@@ -29,14 +29,6 @@ pub(super) struct SqueueJob {
     job_resources: Value,
 }
 
-/// The state is a list from 23.11 on.
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum States {
-    One(String),
-    Many(Vec<String>),
-}
-
 pub(super) fn parse(json: &str) -> Result<Vec<SqueueJob>> {
     let answer: SqueueAnswer =
         serde_json::from_str(json).context("squeue's answer is not understood")?;
@@ -47,45 +39,32 @@ pub(super) fn parse(json: &str) -> Result<Vec<SqueueJob>> {
     Ok(answer.jobs)
 }
 
-/// The jobs that hold resources, with the GPUs that each has on `node`.
-pub(super) fn listing(jobs: &[SqueueJob], node: &str) -> Listing<Job> {
-    let mut listing = Listing::default();
-    for job in jobs {
-        match job.read(node) {
-            Ok(read) => listing.jobs.extend(read),
-            Err(error) => {
-                listing.unreadable.push(UnreadableJob::new(job.id(), job.owner().ok(), &error));
-            }
-        }
-    }
-    listing
-}
-
 impl SqueueJob {
     pub fn id(&self) -> JobId {
         JobId { number: self.job_id, task: None }
     }
 
-    fn read(&self, node: &str) -> Result<Option<Job>> {
-        if !self.holds_resources()? {
-            return Ok(None);
-        }
-        Ok(Some(Job { id: self.id(), owner: self.owner()?, gpus: self.grant_on(node)?.gpus }))
+    /// The job with the GPUs that it has on `node`, unless it is known to hold no resources.
+    pub fn on(&self, node: &str) -> Option<SchedulerJob> {
+        let owner = Uid::deserialize(&self.user_id).map_err(|_| self.user_id.to_string());
+        let gpus = match self.holds_resources() {
+            Some(false) => return None,
+            None => Err("squeue's job_state is not understood".into()),
+            Some(true) if owner.is_err() => Err("squeue's user_id is not understood".into()),
+            Some(true) => self.grant_on(node).map(|it| it.gpus).map_err(|why| format!("{why:#}")),
+        };
+        Some(SchedulerJob { id: self.id(), owner, gpus })
     }
 
-    fn owner(&self) -> Result<Uid> {
-        Uid::deserialize(&self.user_id).ok().context("squeue's user_id is not understood")
-    }
-
-    fn holds_resources(&self) -> Result<bool> {
-        let states = match States::deserialize(&self.job_state) {
-            Ok(States::One(state)) => vec![state],
-            Ok(States::Many(states)) => states,
-            Err(_) => bail!("squeue's job_state is not understood"),
+    fn holds_resources(&self) -> Option<bool> {
+        // The state is a list from 23.11 on.
+        let states = match &self.job_state {
+            Value::String(state) => vec![state.clone()],
+            list => Vec::deserialize(list).ok()?,
         };
         let is = |wanted: &str| states.iter().any(|state| state == wanted);
         // A completing job's GPUs are no longer shown, though its processes may still be there.
-        Ok(!is("COMPLETING") && (is("RUNNING") || is("SUSPENDED")))
+        Some(!is("COMPLETING") && (is("RUNNING") || is("SUSPENDED")))
     }
 
     /// If the job's nodes do not include that name, this is its largest grant on any of them.

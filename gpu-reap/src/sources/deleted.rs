@@ -10,7 +10,9 @@
 //! again just before a signal. What cannot be read is no trace, or anybody who can spoil the
 //! history folder could switch enforcement off.
 
+use anyhow::Result;
 use gpu_core::history::Record;
+use gpu_core::ledger::recovery;
 use gpu_core::model::{Claim, Host};
 use gpu_core::site::Site;
 use gpu_core::sys::process::{Identity, ProcessId};
@@ -41,32 +43,40 @@ pub struct TraceFinder {
 }
 
 impl TraceFinder {
-    /// Returns the deleted lock claims that are still held. Call it before [`Self::traces`].
-    pub fn locks(
+    /// Returns `None` if nothing seems to offend. Call it at every look all the same, since a
+    /// process that offends again after a break may have had a lease in between. With `kill`, it
+    /// also adds to the host the lock claims whose files were deleted.
+    pub fn search(
         &mut self,
         site: &Site,
-        suspects: &BTreeSet<ProcessId>,
-        afresh: bool,
-    ) -> Vec<Claim> {
-        // A lock that was found may end at any moment, so it is looked for at every pass.
-        if !afresh && !self.found_locks && suspects.is_subset(&self.suspects) {
-            return Vec::new();
-        }
-        let locks = gpu_core::ledger::recovery::deleted_locks(&site.ledger);
-        self.found_locks = !locks.is_empty();
-        locks
-    }
-
-    pub fn traces(
-        &mut self,
-        site: &Site,
-        host: &Host,
+        host: &mut Host,
         suspects: BTreeSet<ProcessId>,
         afresh: bool,
-    ) -> Traces {
-        let folder_made = gpu_core::ledger::recovery::folder_made(&site.ledger);
+        kill: bool,
+    ) -> Result<Option<Traces>> {
+        if suspects.is_empty() {
+            self.suspects.clear();
+            return Ok(None);
+        }
+        let is_new = afresh || !suspects.is_subset(&self.suspects);
+        if kill {
+            // A lock that was found may end at any moment, so it is looked for at every pass.
+            let mut found = Vec::new();
+            if is_new || self.found_locks {
+                found = recovery::deleted_locks(&site.ledger);
+                self.found_locks = !found.is_empty();
+            }
+            // A keeper may have put its file back since the survey, and closed the deleted one.
+            found.extend(site.ledger.snapshot_of_claims(host.now)?.claims);
+            for claim in found {
+                if !host.claims.iter().any(|it| it.id == claim.id && it.owner == claim.owner) {
+                    host.claims.push(claim);
+                }
+            }
+        }
+        let folder_made = recovery::folder_made(&site.ledger);
         let next_pause = match self.recheck {
-            _ if afresh || !suspects.is_subset(&self.suspects) => Some(FIRST_RECHECK),
+            _ if is_new => Some(FIRST_RECHECK),
             Some((due, pause)) if due.passed() => Some(pause * 2),
             _ => None,
         };
@@ -75,13 +85,7 @@ impl TraceFinder {
             self.recheck = (!self.leases.is_empty()).then(|| (Deadline::after(pause), pause));
         }
         self.suspects = suspects;
-        Traces { folder_made, leases: self.leases.clone() }
-    }
-
-    /// Makes the next suspects count as new. A process that offends again after a break may have
-    /// had a lease in between.
-    pub fn forget_suspects(&mut self) {
-        self.suspects.clear();
+        Ok(Some(Traces { folder_made, leases: self.leases.clone() }))
     }
 }
 

@@ -4,16 +4,19 @@
 //! a forked child outlives it, the memory stays: under the dead PID, or under no PID at all. Such
 //! memory is only reported, since having a device open does not prove that a process is the cause.
 
-use crate::judge::{Finding, Verdict};
-use crate::streaks::Streaks;
-use gpu_core::model::{Claim, Device, Host, Index, Mib, Size, Uuid};
+use super::pass::ReapPass;
+use super::streaks::Streaks;
+use crate::judge::{Finding, Treatment};
+use crate::report::ReportRow;
+use crate::scan::HostLook;
+use gpu_core::model::{Claim, Device, Host, Mib, Size, Uuid};
+use gpu_core::site::Site;
 use gpu_core::sys::process::{self, Identity, Listed, ProcessId};
 use gpu_core::sys::text::join;
-use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, Uid, user};
 use gpu_core::vendor::Vendor;
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// The driver may take this long to free the memory of a job that has ended normally.
 const LINGERS_FOR: Duration = Duration::from_secs(5);
@@ -21,43 +24,60 @@ const LINGERS_FOR: Duration = Duration::from_secs(5);
 const DRIVER_OVERHEAD: Mib = Mib(1024);
 const MOST_NAMED: usize = 8;
 
-#[derive(Clone)]
-pub struct PinnedMemory {
-    pub index: Index,
-    pub uuid: Uuid,
-    pub size: Mib,
+struct PinnedMemory {
+    device: Device,
+    size: Mib,
     /// The PIDs that the driver still lists on the device, though they have gone.
     gone: Vec<Pid>,
-    device_file: Option<String>,
 }
 
-/// Finds the devices on which more than `max_used` is pinned, and not covered by a reservation.
-pub fn find(host: &Host, uses: &[Finding], max_used: Size) -> Vec<PinnedMemory> {
-    let on_device = |device: &Device| {
-        let device = &*host.gpus.pooled(device);
-        let (gone, living): (Vec<_>, Vec<_>) = device
-            .processes
-            .iter()
-            .partition(|process| process.identity.is_none() && has_gone(process.pid));
-        let accounted: Option<Mib> = living.iter().map(|process| process.memory).sum();
-        let size = match (device.memory, accounted) {
-            (Some(memory), Some(accounted)) => memory.used - accounted,
-            // Any of the memory in use could be a living process's, except the dead PIDs' own.
-            _ => gone.iter().filter_map(|process| process.memory).sum(),
-        };
-        let tolerated = max_used.on(device.capacity().unwrap_or_default()).max(DRIVER_OVERHEAD);
-        if size <= tolerated || size - reserved_room(host, device, uses) <= tolerated {
-            return None;
+/// Waits out memory that only lingers, and explains the rest once.
+#[derive(Default)]
+pub struct PinnedWatch {
+    pub streaks: Streaks<Uuid>,
+    reasons: BTreeMap<Uuid, String>,
+}
+
+impl PinnedWatch {
+    pub fn report(&mut self, site: &Site, look: &HostLook, pass: &mut ReapPass) {
+        let devices = look.as_judged.gpus.devices.iter();
+        let pinned = devices.filter_map(|it| if_pinned(look, it, site.config.max_used)).collect();
+        let takes_new = pass.takes_new();
+        let mut known = std::mem::take(&mut self.reasons);
+        for (memory, length) in
+            self.streaks.observe(pinned, |it: &PinnedMemory| &it.device.uuid, pass.now, takes_new)
+        {
+            if length < LINGERS_FOR {
+                pass.look_again_in(LINGERS_FOR - length);
+                continue;
+            }
+            let reason = known.remove(&memory.device.uuid);
+            let reason =
+                reason.unwrap_or_else(|| explain(&memory, &look.findings, site.probe.vendor()));
+            self.reasons.insert(memory.device.uuid.clone(), reason.clone());
+            pass.rows.push(ReportRow::of_memory(&memory.device, memory.size, reason));
         }
-        Some(PinnedMemory {
-            index: device.index,
-            uuid: device.uuid.clone(),
-            size,
-            gone: gone.iter().map(|process| process.pid).collect(),
-            device_file: device.aliases.file.clone(),
-        })
+    }
+}
+
+/// Finds whether more than `max_used` is pinned on the device, and not covered by a reservation.
+fn if_pinned(look: &HostLook, device: &Device, max_used: Size) -> Option<PinnedMemory> {
+    let host = &look.as_judged;
+    let device = &*host.gpus.pooled(device);
+    let (gone, living): (Vec<_>, Vec<_>) =
+        device.processes.iter().partition(|it| it.identity.is_none() && has_gone(it.pid));
+    let accounted: Option<Mib> = living.iter().map(|process| process.memory).sum();
+    let size = match (device.memory, accounted) {
+        (Some(memory), Some(accounted)) => memory.used - accounted,
+        // Any of the memory in use could be a living process's, except the dead PIDs' own.
+        _ => gone.iter().filter_map(|process| process.memory).sum(),
     };
-    host.gpus.devices.iter().filter_map(on_device).collect()
+    let tolerated = max_used.on(device.capacity().unwrap_or_default()).max(DRIVER_OVERHEAD);
+    if size <= tolerated || size - reserved_room(host, device, &look.findings) <= tolerated {
+        return None;
+    }
+    let gone = gone.iter().map(|process| process.pid).collect();
+    Some(PinnedMemory { device: device.clone(), size, gone })
 }
 
 /// Tells a PID that could not be identified because it has ended from one that is hidden from us.
@@ -70,9 +90,8 @@ fn reserved_room(host: &Host, device: &Device, uses: &[Finding]) -> Mib {
     const ALL: Mib = Mib(u64::MAX);
     let is_here = |uuid: &Uuid| device.is(uuid) || host.gpus.have_same_memory(&device.uuid, uuid);
     let slot_here = |claim: &Claim| claim.devices.iter().find(|slot| is_here(&slot.uuid)).cloned();
-    let is_covered = |finding: &&Finding| {
-        is_here(&finding.used.uuid) && matches!(finding.verdict, Verdict::Covered(_))
-    };
+    let is_covered =
+        |finding: &&Finding| is_here(&finding.used.uuid) && finding.treatment == Treatment::Covered;
     let mut covered = uses.iter().filter(is_covered);
     let mut claims = host.claims.iter().filter(|claim| slot_here(claim).is_some()).peekable();
     if claims.peek().is_none() {
@@ -86,49 +105,14 @@ fn reserved_room(host: &Host, device: &Device, uses: &[Finding]) -> Mib {
     set_aside.map_or(ALL, |size| size - seen)
 }
 
-/// Waits out memory that only lingers, and explains the rest once.
-#[derive(Default)]
-pub struct PinnedWatch {
-    streaks: Streaks<Uuid>,
-    reasons: BTreeMap<Uuid, String>,
-}
-
-impl PinnedWatch {
-    pub fn observe(&mut self, pinned: &[PinnedMemory], now: Instant) {
-        self.streaks.observe(pinned.iter().map(|memory| memory.uuid.clone()), now);
-        self.reasons.retain(|uuid, _| self.streaks.length(uuid, now).is_some());
-    }
-
-    /// Returns the memory that has stayed, each with its reason, and when to look again at the rest.
-    pub fn lasting(
-        &mut self,
-        pinned: Vec<PinnedMemory>,
-        listed: &BTreeSet<ProcessId>,
-        vendor: &Vendor,
-        now: Instant,
-    ) -> (Vec<(PinnedMemory, String)>, Deadline) {
-        let (mut lasting, mut due) = (Vec::new(), Deadline::Never);
-        for memory in pinned {
-            let seen_for = self.streaks.length(&memory.uuid, now).unwrap_or_default();
-            if seen_for < LINGERS_FOR {
-                due = due.min(Deadline::At(now + (LINGERS_FOR - seen_for)));
-                continue;
-            }
-            let known = self.reasons.entry(memory.uuid.clone());
-            let reason = known.or_insert_with(|| explain(&memory, listed, vendor)).clone();
-            lasting.push((memory, reason));
-        }
-        (lasting, due)
-    }
-}
-
-fn explain(memory: &PinnedMemory, listed: &BTreeSet<ProcessId>, vendor: &Vendor) -> String {
+fn explain(memory: &PinnedMemory, findings: &[Finding], vendor: &Vendor) -> String {
     let whose = match &memory.gone[..] {
         [] => "no process that the driver lists".into(),
         [pid] => format!("pid {pid}, which has gone"),
         pids => format!("pids {}, which have gone", join(pids, ", ")),
     };
-    let openers = openers(memory, listed, vendor);
+    let listed = findings.iter().filter_map(|finding| finding.used.id()).collect();
+    let openers = openers(memory, &listed, vendor);
     let name =
         |who: &Identity| format!("{} (pid {}) of {}", who.name, who.id.pid, user::name(who.owner));
     let mut open = if openers.is_empty() {
@@ -148,8 +132,9 @@ fn explain(memory: &PinnedMemory, listed: &BTreeSet<ProcessId>, vendor: &Vendor)
 /// Lists the processes that have the device open for no reason that we know, likeliest first. CUDA
 /// opens every device, so the `listed` processes of other GPUs and their children have a reason.
 fn openers(memory: &PinnedMemory, listed: &BTreeSet<ProcessId>, vendor: &Vendor) -> Vec<Identity> {
-    let is_its_file =
-        |name: &String| vendor.is_device_file(name, memory.device_file.as_deref()) == Some(true);
+    let is_its_file = |name: &String| {
+        vendor.is_device_file(name, memory.device.aliases.file.as_deref()) == Some(true)
+    };
     let mut openers: Vec<Identity> = process::all()
         .into_iter()
         .map(|process| process.id.pid)

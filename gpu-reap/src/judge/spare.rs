@@ -1,8 +1,8 @@
 //! Who is never judged, and which offences are only reported. Nothing here does I/O.
 #![forbid(unsafe_code)]
 
-use crate::deleted::Traces;
-use crate::usage::Use;
+use crate::sources::deleted::Traces;
+use crate::sources::usage::Use;
 use gpu_core::model::{Device, Host, Kind, Role, between, show_duration};
 use gpu_core::sys::Uid;
 use gpu_core::sys::process::Identity;
