@@ -216,7 +216,8 @@ fn a_types_methods_are_in_its_own_file() {
             let words: Vec<&str> = code.split(|c| !is_in_word(c)).collect();
             for line in code.lines().filter(|it| it.starts_with("impl") && !it.contains(" for ")) {
                 let line = line.replace(", ", ",");
-                let owner = line.rsplit(' ').nth(1).unwrap().split('<').next().unwrap();
+                let (_, rest) = line.split_once("impl ").or(line.split_once("> ")).unwrap();
+                let owner = rest.split(|c| !is_in_word(c)).next().unwrap();
                 let is_here =
                     words.windows(2).any(|it| it == ["struct", owner] || it == ["enum", owner]);
                 if !is_here && module.first().is_none_or(|top| top != "sys") {

@@ -22,10 +22,10 @@ Exit status: 0 listed, 2 error.";
 /// List the GPUs, and who uses, holds and waits for them
 #[derive(clap::Parser)]
 #[command(name = "gpu-ls", version, after_help = AFTER_HELP, args_override_self = true)]
-pub struct Args {
+pub struct LsArgs {
     /// What to list
     #[arg(value_enum, default_value = "devices")]
-    pub table: Listing,
+    pub table: Topic,
     /// Redraw every second, until q or Ctrl-C
     #[arg(long)]
     pub watch: bool,
@@ -49,7 +49,7 @@ pub struct Args {
     pub log_dir: Option<std::path::PathBuf>,
     /// table, csv, json, or prometheus for the whole host
     #[arg(long, value_enum, hide_possible_values = true, conflicts_with_all = ["csv", "json"])]
-    pub format: Option<Format>,
+    pub format: Option<LsFormat>,
     /// auto, always or never
     #[arg(long, value_enum, value_name = "WHEN", hide_possible_values = true, num_args = 0..=1, default_missing_value = "always")]
     pub color: Option<ColorChoice>,
@@ -60,7 +60,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Listing {
+pub enum Topic {
     Devices,
     Procs,
     Claims,
@@ -71,14 +71,14 @@ pub enum Listing {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Format {
+pub enum LsFormat {
     Table,
     Csv,
     Json,
     Prometheus,
 }
 
-impl Args {
+impl LsArgs {
     pub fn includes(&self, user: Uid) -> bool {
         self.user.is_none_or(|wanted| wanted == user)
     }

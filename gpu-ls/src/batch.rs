@@ -1,37 +1,20 @@
 //! The lines of a batch, from its log folder.
 
-use crate::args::Args;
-use crate::now::mib;
+use crate::args::LsArgs;
 use anyhow::{Result, bail};
-use gpu_core::batch_log::{self, LineState};
+use gpu_core::batch_log::{self, LineReport, LineState};
 use gpu_core::cli;
-use gpu_core::model::Tag;
 use gpu_core::site::Site;
 use gpu_core::sys::text::join;
 use gpu_core::sys::{Uid, user};
-use gpu_core::table::Shown::{Always, Wide};
-use gpu_core::table::{Cell, Color, Table};
-use std::path::PathBuf;
+use gpu_core::table::{Cell, Color, ColumnList, Squeeze, Table};
+use std::path::{Path, PathBuf};
 
-pub fn list(site: &Site, args: &Args) -> Result<()> {
+pub fn list(site: &Site, args: &LsArgs) -> Result<()> {
     let folder = match &args.log_dir {
         Some(folder) => folder.clone(),
         None => folder_of_only_batch(site)?,
     };
-    let columns = [
-        ("line", Always),
-        ("tag", Always),
-        ("state", Always),
-        ("status", Always),
-        ("devices", Always),
-        ("elapsed_s", Always),
-        ("peak_mem_mib", Always),
-        ("log", Always),
-        ("command", Always),
-        ("id", Wide),
-        ("started", Wide),
-        ("runs", Wide),
-    ];
     let mut lines = batch_log::list(&folder, &site.ledger)?;
     if let Some(line) = lines.first()
         && line.owner != Uid::effective()
@@ -43,32 +26,33 @@ pub fn list(site: &Site, args: &Args) -> Result<()> {
         ));
     }
     lines.retain(|line| args.includes(line.owner) && args.includes_tag(&line.tag));
-    let mut table = Table::new(&args.output, &columns)?;
-    // On a terminal, the folder would take the room that the command needs.
-    let folder = if table.is_at_a_glance() { PathBuf::new() } else { folder };
-    table.may_leave_out(&[]);
-    for line in lines {
-        let log = line.log.map(|name| folder.join(format!("{name}.out")));
-        // A default tag only repeats the line's number, and the command needs its room.
-        let number = format!(":{}", line.line);
-        let is_news = |tag: &Tag| !(table.is_at_a_glance() && tag.as_str().ends_with(&number));
-        let tag = line.tag.filter(is_news);
-        table.row(&[
-            Cell::Count(line.line as u64),
-            Cell::maybe(tag, Cell::text),
-            state(line.state),
-            Cell::maybe(line.status, |status| Cell::Count(status.into())),
-            Cell::maybe(line.devices, Cell::text),
-            Cell::maybe(line.elapsed, |elapsed| Cell::Count(elapsed.as_secs())),
-            mib(line.peak),
-            Cell::maybe(log, |log| Cell::text(log.display())),
-            Cell::maybe(line.command, Cell::text),
-            Cell::text(line.id),
-            Cell::maybe(line.started, Cell::Time),
-            Cell::Count(line.runs as u64),
-        ])?;
+    // On a terminal, the command needs the room that the folder would take, or a default tag,
+    // which only repeats the line's number.
+    let is_at_a_glance = args.output.is_at_a_glance();
+    let folder = if is_at_a_glance { PathBuf::new() } else { folder };
+    for line in lines.iter_mut().filter(|_| is_at_a_glance) {
+        line.tag.take_if(|tag| tag.as_str().ends_with(&format!(":{}", line.line)));
     }
-    table.finish()
+
+    let mut columns = ColumnList::<LineReport>::default();
+    columns.add("line", |line| line.line);
+    columns.add("tag", |line| line.tag.clone()).squeeze(Squeeze::CutMiddle);
+    columns.add("state", |line| state(line.state));
+    columns.add("status", |line| line.status.map(u32::from));
+    columns.add("devices", |line| line.devices.clone()).heading("gpus");
+    columns.add("elapsed_s", |line| line.elapsed);
+    columns.add("peak_mem_mib", |line| line.peak).heading("peak");
+    columns.add("log", |line| log(line, &folder)).squeeze(Squeeze::CutMiddle);
+    columns.add("command", |line| line.command.clone());
+    columns.add("id", |line| line.id.clone()).wide();
+    columns.add("started", |line| line.started).wide();
+    columns.add("runs", |line| line.runs).wide();
+    columns.spare = Some(&[]);
+    Table::new(&args.output, &columns, &lines)?.finish()
+}
+
+fn log(line: &LineReport, folder: &Path) -> Option<String> {
+    Some(folder.join(format!("{}.out", line.log.as_ref()?)).display().to_string())
 }
 
 /// Somebody with one batch running need not say where it keeps its logs.

@@ -1,106 +1,132 @@
 //! The devices, those that cannot be read included.
 
-use crate::args::Args;
-use crate::estimates::Estimates;
-use crate::now::{count, memory_used, mib};
-use crate::state::DeviceState;
+use crate::args::LsArgs;
+use crate::now::{estimate, memory_used};
 use anyhow::Result;
-use gpu_core::model::{Device, Fraction, Host};
-use gpu_core::policy::{State, schedule, status};
+use gpu_core::model::{Device, Fraction, Host, Index, Mib, Uuid};
+use gpu_core::policy::{State, forecast, schedule, status};
 use gpu_core::reason;
 use gpu_core::site::Site;
 use gpu_core::sys::clock::show_time;
 use gpu_core::sys::text::join;
-use gpu_core::sys::{host_name, user};
-use gpu_core::table::Shown::{Always, Picture, Wide};
-use gpu_core::table::{Cell, Table};
+use gpu_core::sys::{Uid, host_name, user};
+use gpu_core::table::{Cell, Color, ColumnList, Squeeze, Table};
+use std::cell::LazyCell;
 
-pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
-    let split = host.gpus.devices.iter().any(|device| device.index.mig.is_some());
-    let columns = [
-        ("host", Wide),
-        ("index", Always),
-        ("uuid", Wide),
-        ("name", Always),
-        ("state", Always),
-        ("memory", Picture),
-        ("mem_total_mib", Wide),
-        ("mem_used_mib", Always),
-        ("mem_available_mib", Always),
-        ("util_pct", Always),
-        ("users", Wide),
-        ("reason", Always),
-        ("mig", if split { Always } else { Wide }),
-        ("free_by", if host.claims.is_empty() { Wide } else { Always }),
-        ("cpus", Wide),
-    ];
-    let mut table = Table::new(&args.output, &columns)?;
-    table.put_first(&["index", "mig"]);
-    table.may_leave_out(&["name", "mem_used_mib"]);
-    let estimates = Estimates::for_column("free_by", &table, host, site);
-    let (schedule, mut rows) = (schedule(host), Vec::new());
+/// What an idle device is called while it is kept for a waiter.
+pub const RESERVED: &str = "reserved";
+
+/// A device as the table and the metrics list it.
+pub struct DeviceRow<'a> {
+    /// This is `None` if it cannot be read.
+    pub device: Option<&'a Device>,
+    pub index: Index,
+    pub uuid: Option<&'a Uuid>,
+    name: Option<&'a String>,
+    pub state: &'static str,
+    tint: Color,
+    pub available: Option<Mib>,
+    users: Vec<Uid>,
+    reason: Option<String>,
+}
+
+pub fn rows<'a>(site: &Site, host: &'a Host, is_brief: bool) -> Vec<DeviceRow<'a>> {
+    let schedule = schedule(host);
+    let mut rows = Vec::new();
     for device in &host.gpus.devices {
         let status = status(host, device, site.config.max_used);
-        let has_tag = || host.claims_on(device).any(|claim| args.includes_tag(&claim.label.tag));
-        if args.user.is_some_and(|wanted| !status.users.contains(&wanted))
-            || (args.tag.is_some() && !has_tag())
-        {
-            continue;
-        }
-        let bar = device.memory.zip(device.capacity()).zip(status.available).map(
-            |((memory, capacity), available)| {
-                Cell::Bar(
-                    Fraction::ratio(memory.used, capacity).as_f64(),
-                    Fraction::ratio(capacity - available, capacity).as_f64(),
-                )
-            },
-        );
-        let state = DeviceState::of(device, status.state, &schedule);
-        let reason = match state {
-            DeviceState::Reserved(user) => Some(format!("kept for {}", user::name(user))),
-            DeviceState::Plain(_) if table.is_at_a_glance() => {
-                status.reason.map(|why| reason::of_obstacle_briefly(&why, host))
-            }
-            DeviceState::Plain(_) => status.reason.map(|why| reason::of_obstacle(&why, host)),
+        let waiter = schedule.reserved_for(&device.uuid).filter(|_| status.state == State::Idle);
+        let reason = match (waiter, status.reason) {
+            (Some(ticket), _) => Some(format!("kept for {}", user::name(ticket.id.owner))),
+            (None, Some(why)) if is_brief => Some(reason::of_obstacle_briefly(&why, host)),
+            (None, Some(why)) => Some(reason::of_obstacle(&why, host)),
+            (None, None) => next_booking(host, device),
         };
-        let reason = reason.or_else(|| next_booking(host, device));
-        let cells = [
-            Cell::text(host_name()),
-            count(device.index.gpu),
-            Cell::text(&device.uuid),
-            Cell::text(&device.name),
-            state.cell(),
-            bar.unwrap_or(Cell::Unknown),
-            mib(device.memory.map(|memory| memory.total)),
-            mib(memory_used(site, device)),
-            mib(status.available),
-            count(device.utilization.map(|load| (load.as_f64() * 100.0).round() as u32)),
-            Cell::text(join(status.users.iter().copied().map(user::name), ",")),
-            Cell::maybe(reason, Cell::text),
-            count(device.index.mig),
-            estimates.free_by(device),
-            Cell::maybe(device.cpus.as_ref(), Cell::text),
-        ];
-        rows.push((device.index, cells));
-    }
-    // A device that cannot be read has no known users, so a filter leaves it out.
-    let faults = if args.is_filtered() { &[] } else { &host.gpus.faults[..] };
-    for fault in faults {
-        let cells = columns.map(|(column, _)| match column {
-            "host" => Cell::text(host_name()),
-            "index" => count(fault.index.gpu),
-            "uuid" => Cell::maybe(fault.uuid.as_ref(), Cell::text),
-            "name" => Cell::maybe(fault.name.as_ref(), Cell::text),
-            "state" => DeviceState::Plain(State::Error).cell(),
-            "reason" => Cell::text(&fault.why),
-            "mig" => count(fault.index.mig),
-            _ => Cell::Unknown,
+        rows.push(DeviceRow {
+            device: Some(device),
+            index: device.index,
+            uuid: Some(&device.uuid),
+            name: Some(&device.name),
+            state: if waiter.is_some() { RESERVED } else { status.state.name() },
+            tint: if waiter.is_some() { Color::Magenta } else { tint(status.state) },
+            available: status.available,
+            users: Vec::from_iter(status.users),
+            reason,
         });
-        rows.push((fault.index, cells));
     }
-    rows.sort_by_key(|(index, _)| *index);
-    rows.iter().try_for_each(|(_, cells)| table.row(cells))?;
-    Ok(table)
+    for fault in &host.gpus.faults {
+        rows.push(DeviceRow {
+            device: None,
+            index: fault.index,
+            uuid: fault.uuid.as_ref(),
+            name: fault.name.as_ref(),
+            state: State::Error.name(),
+            tint: tint(State::Error),
+            available: None,
+            users: Vec::new(),
+            reason: Some(fault.why.clone()),
+        });
+    }
+    rows.sort_by_key(|row| row.index);
+    rows
+}
+
+pub fn table(site: &Site, host: &Host, args: &LsArgs) -> Result<Table> {
+    let is_brief = args.output.is_at_a_glance();
+    let mut rows = rows(site, host, is_brief);
+    rows.retain(|row| args.user.is_none_or(|wanted| row.users.contains(&wanted)));
+    rows.retain(|row| args.tag.is_none() || row.device.is_some_and(|it| has_tag(host, it, args)));
+    let is_split = host.gpus.devices.iter().any(|device| device.index.mig.is_some());
+    // A forecast runs the whole queue forward, so it is made only if its column is printed.
+    let forecast = LazyCell::new(|| forecast(host, site.config.max_used));
+
+    let mut columns = ColumnList::<DeviceRow>::default();
+    columns.add("host", |_| host_name()).wide();
+    columns.add("index", |row| row.index.gpu).heading("gpu");
+    columns.add("uuid", |row| row.uuid.cloned()).wide();
+    columns.add("name", |row| row.name.cloned()).squeeze(Squeeze::CutEnd(16));
+    columns.add("state", |row| Cell::Tinted(row.state, row.tint));
+    columns.add("memory", memory_bar).picture();
+    columns.add("mem_total_mib", |row| Some(row.device?.memory?.total)).wide();
+    columns.add("mem_used_mib", |row| memory_used(site, row.device?)).heading("used");
+    columns.add("mem_available_mib", |row| row.available).heading("avail");
+    columns.add("util_pct", |row| row.device?.utilization.map(percent));
+    columns.add("users", |row| join(row.users.iter().copied().map(user::name), ",")).wide();
+    columns.add("reason", |row| row.reason.clone()).squeeze(Squeeze::Wrap);
+    columns.add("mig", |row| row.index.mig).wide_unless(is_split);
+    columns
+        .add("free_by", |row| Some(estimate(forecast.free_by(&row.device?.uuid)?, host, is_brief)))
+        .wide_unless(!host.claims.is_empty());
+    columns.add("cpus", |row| row.device?.cpus.as_ref().map(Cell::text)).wide();
+    columns.first = &["index", "mig"];
+    columns.spare = Some(&["name", "mem_used_mib"]);
+    Table::new(&args.output, &columns, &rows)
+}
+
+fn has_tag(host: &Host, device: &Device, args: &LsArgs) -> bool {
+    host.claims_on(device).any(|claim| args.includes_tag(&claim.label.tag))
+}
+
+fn tint(state: State) -> Color {
+    match state {
+        State::Idle => Color::Green,
+        State::Claimed => Color::Blue,
+        State::Shared => Color::Cyan,
+        State::Busy => Color::Yellow,
+        State::Maintenance => Color::Magenta,
+        State::Error => Color::Red,
+    }
+}
+
+fn memory_bar(row: &DeviceRow) -> Option<Cell> {
+    let capacity = row.device?.capacity()?;
+    let used = Fraction::ratio(row.device?.memory?.used, capacity);
+    let spoken_for = Fraction::ratio(capacity - row.available?, capacity);
+    Some(Cell::Bar(used.as_f64(), spoken_for.as_f64()))
+}
+
+fn percent(part: Fraction) -> Cell {
+    Cell::Percent((part.as_f64() * 100.0).round() as u64)
 }
 
 /// Tells why an idle device is refused to a job that would not be over in time.

@@ -4,19 +4,17 @@ mod args;
 mod batch;
 mod claims;
 mod devices;
-mod estimates;
 mod memory;
 mod metrics;
 mod now;
 mod past;
 mod procs;
 mod queue;
-mod state;
 mod watch;
 mod when;
 
 use anyhow::{Result, ensure};
-use args::{Args, Format, Listing};
+use args::{LsArgs, LsFormat, Topic};
 use clap::ColorChoice;
 use gpu_core::cli;
 use gpu_core::site::{Gpus, Site};
@@ -29,21 +27,21 @@ pub fn run() -> ExitCode {
 }
 
 pub fn command() -> clap::Command {
-    <Args as clap::CommandFactory>::command()
+    <LsArgs as clap::CommandFactory>::command()
 }
 
-fn list(mut args: Args) -> Result<u8> {
-    let is_past = matches!(args.table, Listing::History | Listing::Usage);
+fn list(mut args: LsArgs) -> Result<u8> {
+    let is_past = matches!(args.table, Topic::History | Topic::Usage);
     ensure!(
         is_past || args.since.or(args.until).is_none(),
         "--since and --until are for the past; add `history` or `usage`"
     );
     ensure!(
-        args.table != Listing::Usage || args.tag.is_none(),
+        args.table != Topic::Usage || args.tag.is_none(),
         "usage is counted by user and not by tag; `gpu-ls history --tag TAG` lists a tag's jobs"
     );
     ensure!(
-        args.table == Listing::Batch || args.log_dir.is_none(),
+        args.table == Topic::Batch || args.log_dir.is_none(),
         "--log-dir is for a batch's lines; add `batch`"
     );
     if args.me {
@@ -54,37 +52,38 @@ fn list(mut args: Args) -> Result<u8> {
         Some(ColorChoice::Never) => gpu_core::table::force_colour(false),
         Some(ColorChoice::Auto) | None => {}
     }
-    args.output.csv |= args.format == Some(Format::Csv);
-    args.output.json |= args.format == Some(Format::Json);
+    args.output.csv |= args.format == Some(LsFormat::Csv);
+    args.output.json |= args.format == Some(LsFormat::Json);
     let mut site = Site::new(cli::load_config(&args.files)?);
     match args.table {
-        _ if args.format == Some(Format::Prometheus) => {
+        _ if args.format == Some(LsFormat::Prometheus) => {
             let whole =
                 !is_past && !args.is_filtered() && !args.watch && args.output.columns.is_empty();
             ensure!(
                 whole,
                 "the metrics describe the whole host as it is now; give --format prometheus alone"
             );
-            metrics::print(&mut site)
+            let host = now::survey_even_without_driver(&mut site)?;
+            metrics::print(&site, &host)
         }
         _ if args.watch => watch::run(&mut site, &mut args),
-        Listing::History => past::history(&site, &args),
-        Listing::Usage => past::usage(&site, &args),
-        Listing::Batch => batch::list(&site, &args),
-        Listing::Devices => {
-            let host = now::confirmed(site.survey(Gpus::Read(Deadline::Never))?);
+        Topic::History => past::history(&site, &args),
+        Topic::Usage => past::usage(&site, &args),
+        Topic::Batch => batch::list(&site, &args),
+        Topic::Devices => {
+            let host = now::survey(&mut site, Gpus::Read(Deadline::Never))?;
             devices::table(&site, &host, &args)?.finish()
         }
-        Listing::Procs => {
-            let host = now::confirmed(site.survey(Gpus::Read(Deadline::Never))?);
+        Topic::Procs => {
+            let host = now::survey(&mut site, Gpus::Read(Deadline::Never))?;
             procs::left_out(&host).for_each(cli::warn);
             procs::table(&host, &args)?.finish()
         }
-        Listing::Claims => {
+        Topic::Claims => {
             let host = now::survey_even_without_driver(&mut site)?;
             claims::table(&site, &host, &args)?.finish()
         }
-        Listing::Queue => {
+        Topic::Queue => {
             let host = now::survey_even_without_driver(&mut site)?;
             queue::table(&site, &host, &args)?.finish()
         }

@@ -1,34 +1,34 @@
 //! The past: history and usage.
 
-use crate::args::Args;
-use crate::now::mib;
+use crate::args::LsArgs;
 use anyhow::{Result, ensure};
 use gpu_core::cli;
+use gpu_core::history::Record;
 use gpu_core::model::{Ending, between};
 use gpu_core::site::Site;
 use gpu_core::sys::{Uid, host_name, user};
-use gpu_core::table::Shown::{Always, Picture, Wide};
-use gpu_core::table::{Cell, Color, Table};
+use gpu_core::table::{Cell, Color, ColumnList, Squeeze, Table};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 #[derive(Clone, Copy)]
-struct Window {
+struct Period {
     since: Timestamp,
     until: Timestamp,
 }
 
-impl Window {
-    fn of(args: &Args) -> Result<Self> {
-        let window = Self {
+impl Period {
+    fn of(args: &LsArgs) -> Result<Self> {
+        let period = Self {
             since: args.since.unwrap_or(Timestamp::MIN),
             until: args.until.unwrap_or(Timestamp::MAX),
         };
         ensure!(
-            window.since < window.until,
+            period.since < period.until,
             "--since is not before --until; a date stands for the start of its day"
         );
-        Ok(window)
+        Ok(period)
     }
 
     fn hours_of(self, from: Timestamp, to: Timestamp) -> f64 {
@@ -40,29 +40,29 @@ impl Window {
     }
 }
 
-pub fn history(site: &Site, args: &Args) -> Result<()> {
-    let columns = [
-        ("host", Wide),
-        ("id", Always),
-        ("user", Always),
-        ("devices", Always),
-        ("tag", Always),
-        ("started", Always),
-        ("ended", Always),
-        ("waited_s", Always),
-        ("status", Always),
-        ("peak_mem_mib", Always),
-        ("outcome", Always),
-        ("command", Always),
-        ("kind", Wide),
-        ("mem_mib", Wide),
-        ("parent", Wide),
-        ("preempted_by", Wide),
-        ("ran_s", Picture),
-    ];
-    let (window, host) = (Window::of(args)?, host_name());
-    let mut table = Table::new(&args.output, &columns)?;
-    table.put_first(&[
+pub fn history(site: &Site, args: &LsArgs) -> Result<()> {
+    let period = Period::of(args)?;
+    let host = host_name();
+    let now = Timestamp::now();
+    let mut columns = ColumnList::<Record>::default();
+    columns.add("host", |_| Cell::Text(host.clone())).wide();
+    columns.add("id", |job| job.id.clone());
+    columns.add("user", |job| user::name(job.uid));
+    columns.add("devices", |job| Cell::Text(job.devices.clone())).heading("gpus");
+    columns.add("tag", |job| job.tag.clone()).squeeze(Squeeze::CutMiddle);
+    columns.add("started", |job| job.started);
+    columns.add("ended", |job| job.ending().map(|_| job.until));
+    columns.add("waited_s", |job| Duration::from_millis(job.waited_ms));
+    columns.add("status", |job| job.status.map(u32::from));
+    columns.add("peak_mem_mib", |job| job.peak_mem_mib).heading("peak");
+    columns.add("outcome", |job| outcome(job.ending()));
+    columns.add("command", |job| job.command.clone().map(Cell::Text));
+    columns.add("kind", |job| Cell::Tinted(job.kind.name(), Color::White)).wide();
+    columns.add("mem_mib", |job| job.mem_mib).wide();
+    columns.add("parent", |job| job.parent.clone()).wide();
+    columns.add("preempted_by", |job| job.preempted_by.map(user::name)).wide();
+    columns.add("ran_s", |job| between(job.started, job.until.min(now))).picture();
+    columns.first = &[
         "id",
         "user",
         "devices",
@@ -73,37 +73,15 @@ pub fn history(site: &Site, args: &Args) -> Result<()> {
         "outcome",
         "status",
         "peak_mem_mib",
-    ]);
-    table.may_leave_out(&["ended", "waited_s", "peak_mem_mib", "status"]);
-    let now = Timestamp::now();
-    let skipped = site.history.read(window.until, &site.ledger, |record| {
-        if !args.includes(record.uid)
-            || !args.includes_tag(&record.tag)
-            || !window.touches(record.started, record.until)
-        {
-            return Ok(());
-        }
-        let ending = record.ending();
-        let ran = between(record.started, record.until.min(now));
-        table.row(&[
-            Cell::Text(host.clone()),
-            Cell::Text(record.id.as_str().into()),
-            Cell::Text(user::name(record.uid)),
-            Cell::Text(record.devices),
-            Cell::maybe(record.tag, Cell::text),
-            Cell::Time(record.started),
-            if ending.is_some() { Cell::Time(record.until) } else { Cell::Unknown },
-            Cell::Count(record.waited_ms / 1000),
-            Cell::maybe(record.status, |status| Cell::Count(status.into())),
-            mib(record.peak_mem_mib),
-            outcome(ending),
-            Cell::maybe(record.command, Cell::Text),
-            Cell::Tinted(record.kind.name(), Color::White),
-            mib(record.mem_mib),
-            Cell::maybe(record.parent, Cell::text),
-            Cell::maybe(record.preempted_by.map(user::name), Cell::text),
-            Cell::Count(ran.as_secs()),
-        ])
+    ];
+    columns.spare = Some(&["ended", "waited_s", "peak_mem_mib", "status"]);
+
+    let mut table = Table::new(&args.output, &columns, &[])?;
+    let skipped = site.history.read(period.until, &site.ledger, |job| {
+        let is_wanted = args.includes(job.uid)
+            && args.includes_tag(&job.tag)
+            && period.touches(job.started, job.until);
+        if is_wanted { table.add(&columns, &job) } else { Ok(()) }
     })?;
     skipped.iter().for_each(cli::warn);
     table.finish()
@@ -122,46 +100,36 @@ fn outcome(ending: Option<Ending>) -> Cell {
 
 #[derive(Default)]
 struct Usage {
-    jobs: u64,
+    jobs: usize,
     gpu_hours: f64,
     waited_hours: f64,
 }
 
-pub fn usage(site: &Site, args: &Args) -> Result<()> {
-    let columns = [
-        ("user", Always),
-        ("jobs", Always),
-        ("gpu_hours", Always),
-        ("waited_hours", Always),
-        ("share", Picture),
-    ];
-    let window = Window::of(args)?;
-    let mut table = Table::new(&args.output, &columns)?;
+pub fn usage(site: &Site, args: &LsArgs) -> Result<()> {
+    let period = Period::of(args)?;
     let mut users = BTreeMap::<Uid, Usage>::new();
-    let skipped = site.history.charges(window.until, &site.ledger, |charge| {
-        if !args.includes(charge.uid) || !window.touches(charge.from, charge.until) {
+    let skipped = site.history.charges(period.until, &site.ledger, |charge| {
+        if !args.includes(charge.uid) || !period.touches(charge.from, charge.until) {
             return;
         }
         let usage = users.entry(charge.uid).or_default();
-        usage.gpu_hours += charge.gpus * window.hours_of(charge.from, charge.until);
+        usage.gpu_hours += charge.gpus * period.hours_of(charge.from, charge.until);
         if let Some(waited) = charge.waited {
             let arrived = charge.from.checked_sub(waited).unwrap_or(charge.from);
             usage.jobs += 1;
-            usage.waited_hours += window.hours_of(arrived, charge.from);
+            usage.waited_hours += period.hours_of(arrived, charge.from);
         }
     })?;
     skipped.iter().for_each(cli::warn);
-    let mut users: Vec<(Uid, Usage)> = users.into_iter().collect();
+    let mut users = Vec::from_iter(users);
     users.sort_by(|(_, a), (_, b)| b.gpu_hours.total_cmp(&a.gpu_hours));
     let most = users.first().map_or(0.0, |(_, usage)| usage.gpu_hours).max(f64::MIN_POSITIVE);
-    for (uid, Usage { jobs, gpu_hours, waited_hours }) in users {
-        table.row(&[
-            Cell::text(user::name(uid)),
-            Cell::Count(jobs),
-            Cell::Decimal(gpu_hours),
-            Cell::Decimal(waited_hours),
-            Cell::Bar(gpu_hours / most, 0.0),
-        ])?;
-    }
-    table.finish()
+
+    let mut columns = ColumnList::<(Uid, Usage)>::default();
+    columns.add("user", |(uid, _)| user::name(*uid));
+    columns.add("jobs", |(_, usage)| usage.jobs);
+    columns.add("gpu_hours", |(_, usage)| Cell::Decimal(usage.gpu_hours));
+    columns.add("waited_hours", |(_, usage)| Cell::Decimal(usage.waited_hours));
+    columns.add("share", |(_, usage)| Cell::Bar(usage.gpu_hours / most, 0.0)).picture();
+    Table::new(&args.output, &columns, &users)?.finish()
 }

@@ -1,94 +1,80 @@
 //! The queue: a row of the schedule for each ticket.
 
-use crate::args::Args;
-use crate::estimates::Estimates;
-use crate::now::{count, mib};
+use crate::args::LsArgs;
+use crate::now::estimate;
 use anyhow::Result;
-use gpu_core::model::{Host, Size, between};
-use gpu_core::policy::{Action, Row, Schedule, schedule};
+use gpu_core::ledger::batches;
+use gpu_core::model::{Host, Mib, Request, Size, Ticket, between};
+use gpu_core::policy::{Action, Row, Schedule, forecast, schedule};
 use gpu_core::reason;
 use gpu_core::site::Site;
 use gpu_core::sys::{host_name, user};
-use gpu_core::table::Shown::{Always, Wide};
-use gpu_core::table::{Cell, Table};
+use gpu_core::table::{ColumnList, Squeeze, Table};
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
-pub fn table(site: &Site, host: &Host, args: &Args) -> Result<Table> {
-    let columns = [
-        ("host", Wide),
-        ("position", Always),
-        ("user", Always),
-        ("count", Always),
-        ("mem_mib", Always),
-        ("waiting_s", Always),
-        ("reason", Always),
-        ("pid", Wide),
-        ("tag", Always),
-        ("command", Always),
-        ("starts_by", Always),
-        ("id", Always),
-        ("note", Always),
-        ("pending", Always),
-    ];
+struct QueueRow<'a> {
+    ticket: &'a Ticket,
+    position: usize,
+    reason: String,
+    /// Only a batch's first row has its count of lines, so that the column adds up.
+    pending: Option<usize>,
+}
+
+pub fn table(site: &Site, host: &Host, args: &LsArgs) -> Result<Table> {
+    let is_brief = args.output.is_at_a_glance();
     let schedule = schedule(host);
-    let mut table = Table::new(&args.output, &columns)?;
-    table.put_first(&[
-        "position",
-        "id",
-        "user",
-        "count",
-        "mem_mib",
-        "pending",
-        "waiting_s",
-        "tag",
-        "note",
-    ]);
-    table.may_leave_out(&["position", "reason", "waiting_s"]);
-    let is_brief = table.is_at_a_glance();
-    let estimates = Estimates::for_column("starts_by", &table, host, site);
     let hold = if host.gpus.devices.is_empty() { site.host_wide_hold() } else { None };
-    let batches = gpu_core::ledger::batches::live(&site.ledger)?.into_iter();
+    let batches = batches::live(&site.ledger)?.into_iter();
     let mut uncounted: BTreeMap<_, _> =
         batches.map(|batch| ((batch.owner, batch.id), batch.pending)).collect();
+    let mut rows = Vec::new();
     for (row, position) in schedule.rows().iter().zip(1..) {
         let ticket = row.ticket;
         if !args.includes(ticket.id.owner) || !args.includes_tag(&ticket.body.label.tag) {
             continue;
         }
-        let (body, request) = (&ticket.body, &ticket.body.request);
+        let request = &ticket.body.request;
         let is_held =
             ticket.is_responsive && !request.terms.passes_holds && request.ancestors.is_empty();
         let reason = match &hold {
             Some(why) if is_held => format!("the host is on hold: {why}"),
             _ => reason(row, &schedule, host, is_brief),
         };
-        let capacity =
-            request.candidates.iter().filter_map(|uuid| host.gpus.device(uuid)?.capacity()).max();
-        let share = request.terms.mem.and_then(|size| match size {
-            Size::Mib(size) => Some(size),
-            part => capacity.map(|capacity| part.on(capacity)),
-        });
-        let id = ticket.body.id.clone();
-        // Only a batch's first row has the count, so that the column adds up.
-        let pending = uncounted.remove(&(ticket.id.owner, id.root()));
-        table.row(&[
-            Cell::text(host_name()),
-            count(position),
-            Cell::text(user::name(ticket.id.owner)),
-            Cell::Count(request.min as u64),
-            mib(share),
-            Cell::Count(between(ticket.id.arrival, host.now).as_secs()),
-            Cell::text(reason),
-            count(body.pid.0),
-            Cell::maybe(body.label.tag.as_ref(), Cell::text),
-            Cell::maybe(body.label.command.as_ref(), Cell::text),
-            estimates.starts_by(ticket),
-            Cell::text(id),
-            Cell::maybe(body.label.note.as_ref(), Cell::text),
-            Cell::maybe(pending, |pending| Cell::Count(pending as u64)),
-        ])?;
+        let pending = uncounted.remove(&(ticket.id.owner, ticket.body.id.root()));
+        rows.push(QueueRow { ticket, position, reason, pending });
     }
-    Ok(table)
+    // A forecast runs the whole queue forward, so it is made only if its column is printed.
+    let forecast = LazyCell::new(|| forecast(host, site.config.max_used));
+
+    let mut columns = ColumnList::<QueueRow>::default();
+    columns.add("host", |_| host_name()).wide();
+    columns.add("position", |row| row.position).heading("#");
+    columns.add("user", |row| user::name(row.ticket.id.owner));
+    columns.add("count", |row| row.ticket.body.request.min).heading("gpus");
+    columns.add("mem_mib", |row| share(&row.ticket.body.request, host));
+    columns.add("waiting_s", |row| between(row.ticket.id.arrival, host.now));
+    columns.add("reason", |row| row.reason.clone()).squeeze(Squeeze::Wrap);
+    columns.add("pid", |row| row.ticket.body.pid).wide();
+    columns.add("tag", |row| row.ticket.body.label.tag.clone()).squeeze(Squeeze::CutMiddle);
+    columns.add("command", |row| row.ticket.body.label.command.clone());
+    columns.add("starts_by", |row| Some(estimate(forecast.starts_by(row.ticket)?, host, is_brief)));
+    columns.add("id", |row| row.ticket.body.id.clone());
+    columns.add("note", |row| row.ticket.body.label.note.clone());
+    columns.add("pending", |row| row.pending);
+    columns.first =
+        &["position", "id", "user", "count", "mem_mib", "pending", "waiting_s", "tag", "note"];
+    columns.spare = Some(&["position", "reason", "waiting_s"]);
+    Table::new(&args.output, &columns, &rows)
+}
+
+/// A share that is a percentage is shown as its size on the largest device that it could have.
+fn share(request: &Request, host: &Host) -> Option<Mib> {
+    let capacities = request.candidates.iter().filter_map(|it| host.gpus.device(it)?.capacity());
+    match request.terms.mem? {
+        Size::Mib(size) => Some(size),
+        part => Some(part.on(capacities.max()?)),
+    }
 }
 
 fn reason(row: &Row, schedule: &Schedule, host: &Host, is_brief: bool) -> String {

@@ -7,8 +7,7 @@ use gpu_core::claim::keeper;
 use gpu_core::model::{Claim, ClaimId, Device, Index, Mib, Uuid};
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::{Pid, host_name, user};
-use gpu_core::table::Shown::{Always, Wide};
-use gpu_core::table::{Cell, Color, OutputArgs, Table};
+use gpu_core::table::{Cell, Color, ColumnList, OutputArgs, Squeeze, Table};
 use jiff::Timestamp;
 
 /// What a row is about, which is the same from one pass to the next.
@@ -88,36 +87,19 @@ impl ReportRow {
 }
 
 pub fn table(output: &OutputArgs, rows: &[ReportRow]) -> Result<Table> {
-    let columns = [
-        ("host", Wide),
-        ("time", Wide),
-        ("pid", Always),
-        ("user", Always),
-        ("index", Always),
-        ("uuid", Wide),
-        ("mem_mib", Always),
-        ("command", Always),
-        ("claim", Wide),
-        ("action", Always),
-        ("reason", Always),
-    ];
-    let mut table = Table::new(output, &columns)?;
-    for row in rows {
-        table.row(&[
-            Cell::text(host_name()),
-            Cell::Time(row.time),
-            Cell::maybe(row.pid, |pid| Cell::Count(pid.0.into())),
-            Cell::maybe(row.user.as_ref(), Cell::text),
-            Cell::maybe(row.device.as_ref(), |(index, _)| Cell::Count(index.gpu.into())),
-            Cell::maybe(row.device.as_ref(), |(_, uuid)| Cell::text(uuid)),
-            Cell::maybe(row.memory, |size| Cell::Count(size.0)),
-            Cell::maybe(row.command.as_ref(), Cell::text),
-            Cell::maybe(row.claim.as_ref(), Cell::text),
-            action(row.treatment),
-            Cell::text(&row.reason),
-        ])?;
-    }
-    Ok(table)
+    let mut columns = ColumnList::<ReportRow>::default();
+    columns.add("host", |_| host_name()).wide();
+    columns.add("time", |row| row.time).wide();
+    columns.add("pid", |row| row.pid);
+    columns.add("user", |row| row.user.clone());
+    columns.add("index", |row| row.device.as_ref().map(|(index, _)| index.gpu)).heading("gpu");
+    columns.add("uuid", |row| row.device.clone().map(|(_, uuid)| uuid)).wide();
+    columns.add("mem_mib", |row| row.memory);
+    columns.add("command", |row| row.command.clone());
+    columns.add("claim", |row| row.claim.clone()).wide();
+    columns.add("action", |row| action(row.treatment));
+    columns.add("reason", |row| row.reason.clone()).squeeze(Squeeze::Wrap);
+    Table::new(output, &columns, rows)
 }
 
 fn action(treatment: Treatment) -> Cell {

@@ -5,7 +5,7 @@
 //! then left over goes back to the texts.
 
 use super::cell::BAR;
-use super::glance::Squeeze;
+use super::column::Squeeze;
 
 /// The spaces between two columns.
 pub(super) const GAP: usize = 2;
@@ -13,22 +13,19 @@ pub(super) const GAP: usize = 2;
 const SHORTEST: usize = 5;
 
 /// What is known of a column once all rows are in.
+#[derive(Clone)]
 pub(super) struct Measure {
+    pub position: usize,
     pub name: &'static str,
     pub heading: String,
     pub widest: usize,
+    /// The room that it is given.
+    pub width: usize,
+    /// How to squeeze it if it turns out to have text.
+    pub text_squeeze: Squeeze,
     pub squeeze: Squeeze,
-    /// The width below which its text becomes hard to read.
-    pub readable: usize,
     pub is_numeric: bool,
     pub is_empty: bool,
-}
-
-/// A column that is shown.
-#[derive(Clone, Copy)]
-pub(super) struct Place {
-    pub column: usize,
-    pub width: usize,
 }
 
 impl Measure {
@@ -39,74 +36,62 @@ impl Measure {
             _ => self.widest.min(width.max(self.heading.len())),
         }
     }
+
+    /// The width below which it becomes hard to read.
+    fn readable(&self) -> usize {
+        self.narrowed_to(match self.squeeze {
+            Squeeze::CutEnd(width) => width,
+            Squeeze::Wrap => 24,
+            _ => 12,
+        })
+    }
 }
 
-pub(super) fn total(places: &[Place]) -> usize {
-    places.iter().map(|place| place.width + GAP).sum::<usize>().saturating_sub(GAP)
+pub(super) fn total<'a>(columns: impl IntoIterator<Item = &'a Measure>) -> usize {
+    columns.into_iter().map(|column| column.width + GAP).sum::<usize>().saturating_sub(GAP)
 }
 
-/// Narrows `places` to the room. They stay wider if nothing more can be cut or left out.
-pub(super) fn fit(
-    mut places: Vec<Place>,
-    columns: &[Measure],
-    spare: Option<&[&str]>,
-    room: usize,
-) -> Vec<Place> {
-    if total(&places) <= room {
-        return places;
+/// Narrows the columns to the room. They stay wider if nothing more can be cut or left out.
+pub(super) fn fit(columns: &mut Vec<Measure>, spare: Option<&[&str]>, room: usize) {
+    if total(&*columns) <= room {
+        return;
     }
     if spare.is_some() && columns.iter().any(|column| !column.is_empty) {
-        places.retain(|place| !columns[place.column].is_empty);
+        columns.retain(|column| !column.is_empty);
     }
-    for place in &mut places {
-        place.width = columns[place.column].narrowed_to(columns[place.column].readable);
+    for column in columns.iter_mut() {
+        column.width = column.readable();
     }
-    places = leave_out(&places, columns, spare.unwrap_or_default(), room);
-    while total(&places) > room {
-        let can_shrink =
-            |place: &&mut Place| place.width > columns[place.column].narrowed_to(SHORTEST);
-        let Some(widest) = places.iter_mut().filter(can_shrink).max_by_key(|place| place.width)
-        else {
-            return places;
-        };
+    leave_out(columns, spare.unwrap_or_default(), room);
+    while total(&*columns) > room {
+        let can_shrink = columns.iter_mut().filter(|it| it.width > it.narrowed_to(SHORTEST));
+        let Some(widest) = can_shrink.max_by_key(|column| column.width) else { return };
         widest.width -= 1;
     }
-    let mut left = room - total(&places);
+    let mut left = room - total(&*columns);
     while left > 0 {
-        let can_grow = |place: &&mut Place| {
-            let column = &columns[place.column];
-            column.squeeze != Squeeze::Halve && place.width < column.widest
-        };
-        let Some(narrowest) = places.iter_mut().filter(can_grow).min_by_key(|place| place.width)
-        else {
-            break;
-        };
+        let texts = columns.iter_mut().filter(|column| column.squeeze != Squeeze::Halve);
+        let can_grow = texts.filter(|column| column.width < column.widest);
+        let Some(narrowest) = can_grow.min_by_key(|column| column.width) else { break };
         narrowest.width += 1;
         left -= 1;
     }
-    for place in &mut places {
-        if columns[place.column].squeeze == Squeeze::Halve && left >= BAR / 2 {
-            (place.width, left) = (BAR, left - BAR / 2);
+    for column in columns {
+        if column.squeeze == Squeeze::Halve && left >= BAR / 2 {
+            column.width = BAR;
+            left -= BAR / 2;
         }
     }
-    places
 }
 
 /// Starts without any spare column, and takes back each one that fits, the dearest first.
-fn leave_out(places: &[Place], columns: &[Measure], spare: &[&str], room: usize) -> Vec<Place> {
-    let without = |names: &[&str]| -> Vec<Place> {
-        places
-            .iter()
-            .filter(|place| !names.contains(&columns[place.column].name))
-            .copied()
-            .collect()
-    };
+fn leave_out(columns: &mut Vec<Measure>, spare: &[&str], room: usize) {
     let mut left_out = spare.to_vec();
     for name in spare.iter().rev() {
-        let fewer: Vec<&str> = left_out.iter().copied().filter(|other| other != name).collect();
-        if total(&without(&fewer)) <= room {
-            left_out = fewer;
+        let with_it = columns.iter().filter(|it| it.name == *name || !left_out.contains(&it.name));
+        if total(with_it) <= room {
+            left_out.retain(|other| other != name);
         }
     }
-    without(&left_out)
+    columns.retain(|column| !left_out.contains(&column.name));
 }

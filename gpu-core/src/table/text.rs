@@ -1,6 +1,24 @@
-//! Measuring, cutting and wrapping text by the room that it takes on a terminal.
+//! Text on a terminal: colouring it, and measuring, cutting and wrapping it by the room it takes.
 
+use crate::sys::terminal;
+use console::Style;
+use std::sync::OnceLock;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+static COLOUR: OnceLock<bool> = OnceLock::new();
+
+/// Turns colour on or off for all aligned tables, wherever they go. Call it before making one.
+pub fn force_colour(colour: bool) {
+    let _ = COLOUR.set(colour);
+}
+
+pub fn paint(text: &str, style: Style) -> String {
+    let has_colour = COLOUR.get_or_init(|| {
+        let unwanted = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        !unwanted && terminal::can_draw()
+    });
+    style.force_styling(*has_colour).apply_to(text).to_string()
+}
 
 /// Terminals disagree on whether a sequence such as a joined emoji is drawn as one character or as
 /// its parts. Counting the wider of the two keeps a line inside the window on both kinds.

@@ -1,9 +1,8 @@
 //! One picture of the host, laid out for a window.
 
-use super::reader::Reading;
-use crate::args::{Args, Listing};
-use crate::now::confirmed;
-use crate::{claims, devices, procs, queue};
+use super::reader::GpuReading;
+use crate::args::{LsArgs, Topic};
+use crate::{claims, devices, now, procs, queue};
 use anyhow::Result;
 use console::Style;
 use gpu_core::model::Host;
@@ -11,7 +10,7 @@ use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::host_name;
 use gpu_core::sys::terminal::WindowSize;
 use gpu_core::sys::text::{join, printable};
-use gpu_core::table::{Table, cut, has_colour};
+use gpu_core::table::{Table, cut, paint};
 use jiff::tz::TimeZone;
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -20,69 +19,67 @@ pub struct Frame {
     host: Host,
     /// What keeps the tables from being complete.
     pub warnings: Vec<String>,
-    pub listings: Vec<Listing>,
+    pub topics: Vec<Topic>,
 }
 
-struct Section {
+struct Pane {
     title: Option<&'static str>,
     header: Option<String>,
     rows: Vec<String>,
 }
 
 impl Frame {
-    pub fn new(site: &mut Site, args: &Args, reading: Reading) -> Result<Self> {
-        let output = &args.output;
-        let is_overview = args.table == Listing::Devices
-            && !output.csv
-            && !output.json
-            && output.columns.is_empty();
-        let mut listings = vec![args.table];
-        if is_overview {
-            listings.extend([Listing::Claims, Listing::Queue]);
+    pub fn new(site: &mut Site, args: &LsArgs, reading: GpuReading) -> Result<Self> {
+        let mut topics = vec![args.table];
+        if args.table == Topic::Devices
+            && args.output.is_aligned()
+            && args.output.columns.is_empty()
+        {
+            topics.extend([Topic::Claims, Topic::Queue]);
         }
         let mut warnings = Vec::new();
         let gpus = reading.unwrap_or_else(|why| {
             warnings.push(why);
-            listings.retain(|listing| matches!(listing, Listing::Claims | Listing::Queue));
+            topics.retain(|topic| matches!(topic, Topic::Claims | Topic::Queue));
             Default::default()
         });
-        let host = confirmed(site.survey(Gpus::AsOf(gpus, Instant::now()))?);
-        if args.table == Listing::Procs {
+        let host = now::survey(site, Gpus::AsOf(gpus, Instant::now()))?;
+        if args.table == Topic::Procs {
             warnings.extend(procs::left_out(&host));
         }
-        Ok(Self { host, warnings, listings })
+        Ok(Self { host, warnings, topics })
     }
 
-    pub fn table(&self, listing: Listing, site: &Site, args: &Args) -> Result<Table> {
-        match listing {
-            Listing::Procs => procs::table(&self.host, args),
-            Listing::Claims => claims::table(site, &self.host, args),
-            Listing::Queue => queue::table(site, &self.host, args),
+    pub fn table(&self, topic: Topic, site: &Site, args: &LsArgs) -> Result<Table> {
+        match topic {
+            Topic::Procs => procs::table(&self.host, args),
+            Topic::Claims => claims::table(site, &self.host, args),
+            Topic::Queue => queue::table(site, &self.host, args),
             _ => devices::table(site, &self.host, args),
         }
     }
 
-    pub fn lines(&self, site: &Site, args: &Args, size: WindowSize) -> Result<Vec<String>> {
+    pub fn lines(&self, site: &Site, args: &LsArgs, size: WindowSize) -> Result<Vec<String>> {
         let mut lines = vec![self.top_line(size.columns)];
         for warning in &self.warnings {
-            lines.push(styled(&cut(&printable(warning), size.columns), Style::new().yellow()));
+            lines.push(paint(&cut(&printable(warning), size.columns), Style::new().yellow()));
         }
-        let mut sections = Vec::new();
-        for listing in &self.listings {
-            let mut rows = self.table(*listing, site, args)?.into_lines(size.columns)?;
+        let mut panes = Vec::new();
+        for topic in &self.topics {
+            let mut rows = self.table(*topic, site, args)?.into_lines(size.columns)?;
             let has_header = !args.output.no_header && !rows.is_empty();
             let header = has_header.then(|| rows.remove(0));
-            let title = match listing {
-                Listing::Claims => Some("Claims"),
-                Listing::Queue => Some("Queue"),
-                Listing::Procs => Some("Processes"),
+            let title = match topic {
+                Topic::Claims => Some("Claims"),
+                Topic::Queue => Some("Queue"),
+                Topic::Procs => Some("Processes"),
                 _ => None,
             };
-            sections.push(Section { title, header, rows });
+            panes.push(Pane { title, header, rows });
         }
-        let shares = share_lines(&sections, size.rows.saturating_sub(lines.len()));
-        for (section, room) in sections.iter().zip(shares) {
-            lines.extend(section.lines(room, size.columns));
+        let shares = share_lines(&panes, size.rows.saturating_sub(lines.len()));
+        for (pane, room) in panes.iter().zip(shares) {
+            lines.extend(pane.lines(room, size.columns));
         }
         Ok(lines)
     }
@@ -97,11 +94,11 @@ impl Frame {
         let room = width.saturating_sub(right.len());
         let left = cut(&printable(&format!("{}  {models}", host_name())), room);
         let left = console::pad_str(&left, room, console::Alignment::Left, None);
-        styled(&cut(&format!("{left}{right}"), width), Style::new().reverse())
+        paint(&cut(&format!("{left}{right}"), width), Style::new().reverse())
     }
 }
 
-impl Section {
+impl Pane {
     fn lines_wanted(&self) -> usize {
         let header = self.header.is_some() && !self.rows.is_empty();
         usize::from(self.title.is_some()) + usize::from(header) + self.rows.len()
@@ -121,7 +118,7 @@ impl Section {
             };
             let title = cut(&format!("── {}: {count} ", self.title.unwrap_or("Devices")), width);
             let rule = "─".repeat(width.saturating_sub(title.chars().count()));
-            lines.push(styled(&(title + &rule), Style::new().cyan()));
+            lines.push(paint(&(title + &rule), Style::new().cyan()));
         }
         if shown > 0 {
             lines.extend(self.header.iter().chain(&self.rows[..shown]).cloned());
@@ -130,30 +127,26 @@ impl Section {
     }
 }
 
-/// Every section gets a line for its rule. The devices then get all that they want, and the others
+/// Every pane gets a line for its rule. The devices then get all that they want, and the others
 /// take turns at the rest.
-fn share_lines(sections: &[Section], mut left: usize) -> Vec<usize> {
-    let mut shares = vec![0; sections.len()];
-    let mut give = |section: usize, lines: usize| {
-        let given = lines.min(left).min(sections[section].lines_wanted() - shares[section]);
-        shares[section] += given;
+fn share_lines(panes: &[Pane], mut left: usize) -> Vec<usize> {
+    let mut shares = vec![0; panes.len()];
+    let mut give = |pane: usize, lines: usize| {
+        let given = lines.min(left).min(panes[pane].lines_wanted() - shares[pane]);
+        shares[pane] += given;
         left -= given;
         given
     };
-    for section in 0..sections.len() {
-        give(section, 1);
+    for pane in 0..panes.len() {
+        give(pane, 1);
     }
-    if sections.first().is_some_and(|first| first.title.is_none()) {
+    if panes.first().is_some_and(|first| first.title.is_none()) {
         give(0, usize::MAX);
     }
     // A header alone would be of no use, so it comes with the first row.
-    for section in 0..sections.len() {
-        give(section, 2);
+    for pane in 0..panes.len() {
+        give(pane, 2);
     }
-    while (0..sections.len()).map(|section| give(section, 1)).sum::<usize>() > 0 {}
+    while (0..panes.len()).map(|pane| give(pane, 1)).sum::<usize>() > 0 {}
     shares
-}
-
-fn styled(text: &str, style: Style) -> String {
-    style.force_styling(has_colour()).apply_to(text).to_string()
 }

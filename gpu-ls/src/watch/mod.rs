@@ -3,7 +3,7 @@
 mod frame;
 mod reader;
 
-use crate::args::{Args, Listing};
+use crate::args::{LsArgs, Topic};
 use anyhow::{Context, Result, ensure};
 use frame::Frame;
 use gpu_core::cli;
@@ -12,7 +12,7 @@ use gpu_core::sys::screen::Screen;
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, is_readable, readable};
 use gpu_core::sys::{Signal, terminal};
-use reader::{INTERVAL, Reader};
+use reader::{GpuReader, INTERVAL};
 use std::time::Duration;
 
 /// A new reading brings the next frame. Without one, the claims and the queue still move on.
@@ -20,12 +20,12 @@ const LONGEST_PAUSE: Duration = INTERVAL.saturating_mul(2);
 /// A quick driver has answered by then, so the first frame is complete.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 
-pub fn run(site: &mut Site, args: &mut Args) -> Result<()> {
+pub fn run(site: &mut Site, args: &mut LsArgs) -> Result<()> {
     ensure!(
-        matches!(args.table, Listing::Devices | Listing::Procs | Listing::Claims | Listing::Queue),
+        matches!(args.table, Topic::Devices | Topic::Procs | Topic::Claims | Topic::Queue),
         "--watch is for devices, procs, claims and queue; run the others under watch(1)"
     );
-    if terminal::can_draw() && !args.output.csv && !args.output.json {
+    if terminal::can_draw() && args.output.is_aligned() {
         draw_frames(site, args)
     } else {
         print_frames(site, args)
@@ -33,8 +33,8 @@ pub fn run(site: &mut Site, args: &mut Args) -> Result<()> {
 }
 
 /// For a pipe or a file: one frame after another, until the reader goes or a signal ends us.
-fn print_frames(site: &mut Site, args: &mut Args) -> Result<()> {
-    let mut reader = Reader::start(site.config.clone())?;
+fn print_frames(site: &mut Site, args: &mut LsArgs) -> Result<()> {
+    let mut reader = GpuReader::start(site.config.clone())?;
     let mut warned = Vec::new();
     loop {
         if is_readable(reader.bell(), Deadline::after(LONGEST_PAUSE)) {
@@ -43,11 +43,11 @@ fn print_frames(site: &mut Site, args: &mut Args) -> Result<()> {
         let Some(reading) = reader.latest() else { continue };
         let frame = Frame::new(site, args, reading)?;
         frame.warnings.iter().filter(|warning| !warned.contains(*warning)).for_each(cli::warn);
-        for listing in &frame.listings {
-            frame.table(*listing, site, args)?.finish()?;
+        for topic in &frame.topics {
+            frame.table(*topic, site, args)?.finish()?;
             // All frames together make one CSV file.
             args.output.no_header |= args.output.csv;
-            if !args.output.csv && !args.output.json {
+            if args.output.is_aligned() {
                 cli::print("\n")?;
             }
         }
@@ -55,11 +55,11 @@ fn print_frames(site: &mut Site, args: &mut Args) -> Result<()> {
     }
 }
 
-fn draw_frames(site: &mut Site, args: &Args) -> Result<()> {
+fn draw_frames(site: &mut Site, args: &LsArgs) -> Result<()> {
     const ENDING: [Signal; 4] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT];
     let signals = Signals::take_only(&[&ENDING[..], &[Signal::TSTP, Signal::WINCH]].concat())?;
     let mut screen = Screen::enter().context("cannot use the terminal")?;
-    let reader = &mut Reader::start(site.config.clone())?;
+    let reader = &mut GpuReader::start(site.config.clone())?;
     loop {
         let next = draw_until_told(site, args, &mut screen, reader, &signals);
         // The terminal goes back first, so that an error or the shell's prompt lands on it.
@@ -80,9 +80,9 @@ fn draw_frames(site: &mut Site, args: &Args) -> Result<()> {
 /// Returns the signal that is to end or stop us, or `None` when the user quits with a key.
 fn draw_until_told(
     site: &mut Site,
-    args: &Args,
+    args: &LsArgs,
     screen: &mut Screen,
-    reader: &mut Reader,
+    reader: &mut GpuReader,
     signals: &Signals,
 ) -> Result<Option<Signal>> {
     let mut pause = FIRST_PAUSE;

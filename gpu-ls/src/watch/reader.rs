@@ -1,4 +1,4 @@
-//! Reading the GPUs over and over, in a thread of its own.
+//! GpuReading the GPUs over and over, in a thread of its own.
 //!
 //! A reading can take as long as the probe's time limit, and the screen must answer keys, signals
 //! and a resize meanwhile. The thread keeps one probe, so the driver is started once. It also keeps
@@ -23,22 +23,22 @@ const AFTER_FAILURE: Duration = Duration::from_secs(5);
 const STALE: Duration = Duration::from_secs(5);
 
 /// The GPUs, or why they were not read.
-pub type Reading = Result<Inventory, String>;
+pub type GpuReading = Result<Inventory, String>;
 
-enum Order {
+enum ReaderOrder {
     /// Let go of the driver, say so, and read nothing until the next order.
     Pause(Sender<()>),
     Resume,
 }
 
-pub struct Reader {
+pub struct GpuReader {
     /// The last reading and when it came, or only when the wait for the first began.
-    latest: Arc<Mutex<(Instant, Option<Reading>)>>,
+    latest: Arc<Mutex<(Instant, Option<GpuReading>)>>,
     bell: UnixStream,
-    orders: Sender<Order>,
+    orders: Sender<ReaderOrder>,
 }
 
-impl Reader {
+impl GpuReader {
     /// The thread blocks the signals that its caller has blocked.
     pub fn start(config: Config) -> Result<Self> {
         let latest = Arc::new(Mutex::new((Instant::now(), None)));
@@ -68,7 +68,7 @@ impl Reader {
     }
 
     /// `None` while the first reading is on its way, and not yet late.
-    pub fn latest(&self) -> Option<Reading> {
+    pub fn latest(&self) -> Option<GpuReading> {
         let (time, reading) = &*self.latest.lock().unwrap_or_else(PoisonError::into_inner);
         if time.elapsed() < STALE || matches!(reading, Some(Err(_))) {
             return reading.clone();
@@ -80,17 +80,21 @@ impl Reader {
     /// Lets go of the driver, unless a reading hangs.
     pub fn pause(&self) {
         let (done, wait) = channel();
-        let _ = self.orders.send(Order::Pause(done));
+        let _ = self.orders.send(ReaderOrder::Pause(done));
         let _ = wait.recv_timeout(INTERVAL);
     }
 
     pub fn resume(&self) {
         *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = (Instant::now(), None);
-        let _ = self.orders.send(Order::Resume);
+        let _ = self.orders.send(ReaderOrder::Resume);
     }
 }
 
-fn keep_reading(mut site: Site, orders: &Receiver<Order>, mut publish: impl FnMut(Reading)) {
+fn keep_reading(
+    mut site: Site,
+    orders: &Receiver<ReaderOrder>,
+    mut publish: impl FnMut(GpuReading),
+) {
     loop {
         let mut pause = INTERVAL;
         if let Some(reason) = site.host_wide_hold() {
@@ -108,7 +112,7 @@ fn keep_reading(mut site: Site, orders: &Receiver<Order>, mut publish: impl FnMu
             Err(RecvTimeoutError::Disconnected) => return,
             order => order.ok(),
         };
-        while let Some(Order::Pause(done)) = order {
+        while let Some(ReaderOrder::Pause(done)) = order {
             site.probe.stop();
             let _ = done.send(());
             let Ok(next) = orders.recv() else { return };

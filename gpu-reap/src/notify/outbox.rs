@@ -13,18 +13,18 @@ use std::time::Duration;
 
 pub struct Outbox<T> {
     sender: Sender<(T, usize)>,
-    backlog: Arc<Backlog>,
+    backlog: Arc<Undelivered>,
     capacity: usize,
 }
 
 /// The total size of the items that have not been dealt with yet.
 #[derive(Default)]
-struct Backlog {
+struct Undelivered {
     size: Mutex<usize>,
     shrunk: Condvar,
 }
 
-impl Backlog {
+impl Undelivered {
     fn size(&self) -> MutexGuard<'_, usize> {
         self.size.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -33,7 +33,7 @@ impl Backlog {
 impl<T: Send + 'static> Outbox<T> {
     pub fn start(capacity: usize, mut deliver: impl FnMut(T) + Send + 'static) -> Result<Self> {
         let (sender, receiver) = channel::<(T, usize)>();
-        let backlog = Arc::new(Backlog::default());
+        let backlog = Arc::new(Undelivered::default());
         let shared = Arc::clone(&backlog);
         let serve = move || {
             for (item, size) in receiver {

@@ -37,10 +37,11 @@ impl FromStr for MailAddress {
     }
 }
 
-fn address_of(owner: Uid) -> Option<MailAddress> {
-    let gecos = user::account(owner)?.gecos.to_string_lossy().into_owned();
-    let words = gecos.split(|c: char| c.is_whitespace() || ",;<>()\"".contains(c));
-    words.filter(|word| word.contains('@')).find_map(|word| word.parse().ok())
+impl MailAddress {
+    pub fn in_gecos(gecos: &str) -> Option<Self> {
+        let words = gecos.split(|c: char| c.is_whitespace() || ",;<>()\"".contains(c));
+        words.filter(|word| word.contains('@')).find_map(|word| word.parse().ok())
+    }
 }
 
 /// A notice that is ready to go out, with nothing left to look up.
@@ -55,7 +56,9 @@ impl Outgoing {
     /// It is mailed only if it has a subject. That goes in a header, so it must hold nothing that
     /// a user wrote.
     pub fn new(notice: Notice, subject: Option<String>, owner: Option<Uid>) -> Self {
-        Self { notice, subject, owner: owner.and_then(address_of) }
+        let account = owner.and_then(user::account);
+        let owner = account.and_then(|it| MailAddress::in_gecos(&it.gecos.to_string_lossy()));
+        Self { notice, subject, owner }
     }
 }
 
