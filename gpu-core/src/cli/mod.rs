@@ -4,21 +4,18 @@ mod foreign_flags;
 mod notice;
 pub mod progress;
 pub mod select;
+mod stderr;
 mod usage;
 
 pub use notice::Notice;
+pub use stderr::{unprefixed, warn};
 pub use usage::usage_error;
 
 use crate::config::{Config, ConfigArgs};
-use crate::sys::text::printable;
 use anyhow::{Context, Result};
 use clap::error::ErrorKind;
-use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::sync::OnceLock;
-
-static TOOL: OnceLock<&str> = OnceLock::new();
 
 /// Parses the arguments and runs the tool. Any error becomes one line and the status `failure`.
 pub fn main<A: clap::Parser>(
@@ -26,7 +23,7 @@ pub fn main<A: clap::Parser>(
     failure: u8,
     run: impl FnOnce(A) -> Result<u8>,
 ) -> ExitCode {
-    let _ = TOOL.set(tool);
+    let _ = stderr::TOOL.set(tool);
     crate::sys::seed_random_names();
     crate::sys::fork::keep_child_statuses();
     let status = match A::try_parse() {
@@ -58,25 +55,6 @@ pub fn load_config(files: &ConfigArgs) -> Result<Config> {
 
 pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-}
-
-fn tool() -> &'static str {
-    TOOL.get().unwrap_or(&"gpuutils")
-}
-
-pub(crate) fn prefixed(message: impl Display) -> String {
-    format!("{}: {}", tool(), printable(&message.to_string()))
-}
-
-/// The message in a line that [`warn`] wrote.
-pub fn unprefixed(line: &str) -> &str {
-    line.strip_prefix(tool()).and_then(|rest| rest.strip_prefix(": ")).unwrap_or(line)
-}
-
-/// Writes one line on stderr. A failed write is ignored, since it must not end a job's supervision.
-pub fn warn(message: impl Display) {
-    let _ =
-        io::stderr().write_all(format!("{}{}\n", progress::wipe(), prefixed(message)).as_bytes());
 }
 
 pub fn print(text: &str) -> Result<()> {

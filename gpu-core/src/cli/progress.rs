@@ -1,22 +1,15 @@
 //! The waiting line: live on a terminal, and once a minute anywhere else.
 
-use super::{prefixed, warn};
+pub use super::stderr::{clear, draw};
+use super::stderr::{prefixed, terminal_width, warn};
 use crate::model::show_duration;
-use crate::sys::terminal;
 use crate::sys::wait::Deadline;
 use crate::wait::{Event, Listener};
-use std::io::{self, Write};
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 const REPEAT: Duration = Duration::from_secs(60);
 const REDRAW: Duration = Duration::from_secs(1);
 const WAITING: &str = "waiting for ";
-const CLEAR_LINE: &str = "\r\x1b[K";
-
-/// The PID of the process whose line is on the screen, or 0. A forked child inherits this, but has
-/// drawn nothing, and its stderr may be a pipe or a log.
-static DRAWN_BY: AtomicU32 = AtomicU32::new(0);
 
 /// Shows a wait on stderr. Dropping it takes the live line off the screen.
 pub struct Progress {
@@ -78,36 +71,4 @@ impl Drop for Progress {
     fn drop(&mut self) {
         clear();
     }
-}
-
-/// Replaces the live line. Returns false if stderr is no place for one.
-pub fn draw(line: impl FnOnce() -> String) -> bool {
-    let Some(width) = terminal_width() else { return false };
-    DRAWN_BY.store(std::process::id(), Ordering::Relaxed);
-    let _ = io::stderr().write_all(
-        format!("{CLEAR_LINE}{}", console::truncate_str(&line(), width - 1, "…")).as_bytes(),
-    );
-    true
-}
-
-pub fn clear() {
-    let _ = io::stderr().write_all(wipe().as_bytes());
-}
-
-/// Returns what to write to take the live line off the screen.
-pub(super) fn wipe() -> &'static str {
-    let drawn_by = DRAWN_BY.swap(0, Ordering::Relaxed);
-    if drawn_by != 0 && drawn_by == std::process::id() { CLEAR_LINE } else { "" }
-}
-
-/// Returns `None` unless stderr is a terminal that we have in the foreground: a background job must
-/// not redraw over somebody's typing.
-fn terminal_width() -> Option<usize> {
-    if !terminal::is_in_foreground_of(io::stderr())
-        || std::env::var_os("TERM").is_some_and(|term| term == "dumb")
-    {
-        return None;
-    }
-    let columns = terminal::columns(io::stderr())?;
-    Some(if columns < 2 { 80 } else { columns })
 }

@@ -1,6 +1,6 @@
 //! A mistake on the command line, as one line. clap's own message takes several.
 
-use super::foreign_flags;
+use super::{foreign_flags, stderr};
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use std::error::Error;
 
@@ -10,7 +10,7 @@ pub fn usage_error(error: &clap::Error) -> anyhow::Error {
     let is_unknown = error.kind() == ErrorKind::UnknownArgument;
     if is_unknown
         && let Some(flag) = error.get(ContextKind::InvalidArg)
-        && let Some(hint) = foreign_flags::hint(super::tool(), &flag.to_string())
+        && let Some(hint) = foreign_flags::hint(stderr::tool(), &flag.to_string())
     {
         return anyhow::anyhow!("{}; {hint}", parts[0]);
     }
