@@ -30,7 +30,7 @@ pub use entry::state as entry_state;
 pub use job::{Job, Report, plan, run as run_job, run_id};
 pub use limit::limit;
 pub use name::command_name;
-pub use notify::send as notify;
+pub use notify::EndNotice;
 pub use single::run as run_command;
 pub use status::{OUR_FAILURE, exit_like};
 pub use unclaimed::run as run_unclaimed;

@@ -8,12 +8,13 @@ use crate::detach::{self, Caller, Side};
 use crate::job::{self, Job, Report};
 use crate::log::{self, JobLog};
 use crate::name::command_name;
-use crate::status::{OUR_FAILURE, exit_like};
-use crate::{command, entry, notify, supervise};
+use crate::notify::EndNotice;
+use crate::status::exit_like;
+use crate::{command, entry, supervise};
 use anyhow::{Result, ensure};
 use gpu_core::cli;
 use gpu_core::config::Config;
-use gpu_core::model::{Claim, ClaimId, Ending, between};
+use gpu_core::model::{Claim, ClaimId, Ending, Label, between};
 use gpu_core::policy::limits::Limits;
 use gpu_core::site::Site;
 use gpu_core::sys::{Uid, new_id, user};
@@ -144,36 +145,20 @@ impl Single {
     }
 
     fn notify(&self, command: &str, report: &Result<Report>) {
-        let (status, outcome) = match report {
-            Ok(Report { ending, .. }) => {
-                (ending.status().unwrap_or(self.args.conflict_exit_code), ending.name())
-            }
-            Err(_) => (OUR_FAILURE, "failed"),
-        };
-        let name = command_name(&self.args);
-        let title = self.args.tag.as_ref().map(ToString::to_string).or(name.clone());
+        let args = &self.args;
+        let label =
+            Label { tag: args.tag.clone(), note: args.note.clone(), command: command_name(args) };
         let claim = self.claim.as_ref();
         let details = json!({
-            "id": self.id,
-            "tag": self.args.tag,
-            "note": self.args.note,
-            "command": name,
-            "status": status,
-            "outcome": outcome,
-            "error": report.as_ref().err().map(|error| format!("{error:#}")),
             "devices": claim.map(Claim::indices),
             "waited_s": claim.map(|it| Duration::from_millis(it.waited_ms).as_secs()),
             "ran_s": claim.map(|it| between(it.started, Timestamp::now()).as_secs()),
             "peak_mem_mib": report.as_ref().ok().and_then(|report| report.peak),
             "log": self.log.as_ref().map(|log| log.stdout_path().display().to_string()),
         });
-        let message = format!(
-            "job {} ({}) has ended with status {status}: {}",
-            self.id,
-            title.unwrap_or_default(),
-            outcome.replace('_', " ")
-        );
-        notify::send(command, "job_ended", &message, details);
+        let ending = report.as_ref().map(|report| report.ending);
+        let notice = EndNotice { what: "job", id: &self.id, label: &label, ending, summary: None };
+        notice.send(command, args.conflict_exit_code, details);
     }
 }
 
