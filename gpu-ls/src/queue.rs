@@ -85,15 +85,16 @@ fn reason(row: &Row, schedule: &Schedule, host: &Host, is_brief: bool) -> String
     if let Some(reason) = &ticket.body.kept_out {
         return reason.clone();
     }
-    match row.action {
-        Action::Start(_) => "starting".into(),
-        _ if row.like_ahead > 0 && is_brief => "behind a like request".into(),
-        _ if row.like_ahead > 0 => reason::following(host, request),
-        _ if is_brief => reason::of_shortfall_briefly(
-            &schedule.shortfall(row).unwrap_or_default(),
-            host,
-            request,
-        ),
-        _ => reason::of_shortfall(&schedule.shortfall(row).unwrap_or_default(), host, request),
+    if matches!(row.action, Action::Start(_)) {
+        return "starting".into();
     }
+    if row.like_ahead > 0 {
+        return if is_brief {
+            "behind a like request".into()
+        } else {
+            reason::following(host, request)
+        };
+    }
+    let describe = if is_brief { reason::of_shortfall_briefly } else { reason::of_shortfall };
+    describe(&schedule.shortfall(row).unwrap_or_default(), host, request)
 }

@@ -7,7 +7,7 @@
 //! lives, which would have marked its death. The runner's lock is what tells from another host. Any
 //! other such job was killed along with its wrapper, and has failed without a status.
 
-use super::roster::{self, Entry, Heading, LineState, Listed, Mark};
+use super::roster::{self, Heading, LineState, ListedLine, Mark, RosterEntry};
 use super::{FILE_NAME, JournalLine, Reader};
 use crate::ledger::Ledger;
 use crate::model::{ClaimId, Fingerprint, Mib, Tag, between};
@@ -63,9 +63,9 @@ pub fn list(folder: &Path, ledger: &Ledger) -> Result<Vec<LineReport>> {
     if let Some(roster) = file::open_untrusted(&handle, roster::FILE_NAME)? {
         runner_lives = lock::is_held(&roster).unwrap_or(false);
         roster::read(&roster, |entry| match entry {
-            Entry::Batch(found) => heading = found,
-            Entry::Line(line) => lines.push(line),
-            Entry::Mark(mark) => _ = marks.insert(mark.id.clone(), mark),
+            RosterEntry::Batch(found) => heading = found,
+            RosterEntry::Line(line) => lines.push(line),
+            RosterEntry::Mark(mark) => _ = marks.insert(mark.id.clone(), mark),
         })?;
     }
 
@@ -90,7 +90,7 @@ pub fn list(folder: &Path, ledger: &Ledger) -> Result<Vec<LineReport>> {
     unlisted.sort_by_key(|runs| runs.last.time);
     lines.extend(unlisted.into_iter().map(|runs| from_journal(&runs.last)));
     lines.sort_by_key(|line| line.line);
-    let report = |line: Listed| {
+    let report = |line: ListedLine| {
         let runs = line.job.and_then(|job| jobs.get(&job));
         let mark = marks.get(&line.id);
         let is_gone = runs.is_some_and(|runs| gone.contains(&runs.last.claim));
@@ -111,10 +111,10 @@ fn note(jobs: &mut HashMap<Fingerprint, Runs>, line: JournalLine, is_recent: boo
     jobs.insert(line.job, Runs { last: line, started, count });
 }
 
-fn from_journal(last: &JournalLine) -> Listed {
+fn from_journal(last: &JournalLine) -> ListedLine {
     // The first release recorded no tag, but named the log after a line's own.
     let is_tagged = !last.log.starts_with("line-");
-    Listed {
+    ListedLine {
         id: last.claim.clone(),
         line: last.line,
         job: Some(last.job),
@@ -124,7 +124,7 @@ fn from_journal(last: &JournalLine) -> Listed {
 }
 
 fn report(
-    line: Listed,
+    line: ListedLine,
     owner: Uid,
     runs: Option<&Runs>,
     mark: Option<&Mark>,

@@ -127,8 +127,8 @@ impl Reader {
     }
 
     /// Returns how many bytes have been read.
-    pub fn position(&mut self) -> Result<u64> {
-        Ok(self.0.end)
+    pub fn position(&self) -> u64 {
+        self.0.end
     }
 
     /// Visits the lines that have been written since the last call, each with its position, and

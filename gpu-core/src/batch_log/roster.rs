@@ -37,9 +37,9 @@ impl LineState {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Entry {
+pub(super) enum RosterEntry {
     Batch(Heading),
-    Line(Listed),
+    Line(ListedLine),
     Mark(Mark),
 }
 
@@ -51,7 +51,7 @@ pub(super) struct Heading {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Listed {
+pub(super) struct ListedLine {
     pub id: ClaimId,
     pub line: usize,
     /// This is `None` for a line that could not be read.
@@ -86,7 +86,7 @@ impl Roster {
         let path = folder.join(FILE_NAME);
         let _ = fs::remove_file(&path);
         self.path = Some(path);
-        self.unwritten.splice(..0, encode(&Entry::Batch(Heading { journal_from, resume })));
+        self.unwritten.splice(..0, encode(&RosterEntry::Batch(Heading { journal_from, resume })));
         self.flush();
     }
 
@@ -99,12 +99,18 @@ impl Roster {
         command: &[u8],
     ) {
         let command = String::from_utf8_lossy(command).into_owned();
-        self.unwritten.extend(encode(&Entry::Line(Listed { id, line, job, tag, command })));
+        self.unwritten.extend(encode(&RosterEntry::Line(ListedLine {
+            id,
+            line,
+            job,
+            tag,
+            command,
+        })));
     }
 
     /// Says what has become of a line that has started `runs` times.
     pub fn mark(&mut self, id: ClaimId, state: LineState, runs: usize, status: Option<u8>) {
-        self.unwritten.extend(encode(&Entry::Mark(Mark { id, state, runs, status })));
+        self.unwritten.extend(encode(&RosterEntry::Mark(Mark { id, state, runs, status })));
     }
 
     pub fn flush(&mut self) {
@@ -133,14 +139,14 @@ impl Roster {
     }
 }
 
-fn encode(entry: &Entry) -> Vec<u8> {
+fn encode(entry: &RosterEntry) -> Vec<u8> {
     let mut line = serde_json::to_vec(entry).unwrap_or_default();
     line.push(b'\n');
     line
 }
 
 /// Visits each entry, and passes over what is torn or of a later release.
-pub(super) fn read(file: &File, mut visit: impl FnMut(Entry)) -> io::Result<()> {
+pub(super) fn read(file: &File, mut visit: impl FnMut(RosterEntry)) -> io::Result<()> {
     let mut lines = JsonLines::new(file, LONGEST_ENTRY);
     while lines.advance()? {
         if let Ok(entry) = serde_json::from_str(lines.text()) {

@@ -141,7 +141,8 @@ impl Serialize for Cell {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         match self {
             Self::Text(text) => out.serialize_str(text),
-            Self::Tinted(..) | Self::Id(_) | Self::Time(_) => out.serialize_str(&self.plain()),
+            Self::Tinted(..) | Self::Id(_) => out.serialize_str(&self.plain()),
+            Self::Time(time) => out.collect_str(&format_args!("{time:.0}")),
             Self::Decimal(number) => out.serialize_f64(*number),
             Self::Flag(flag) => out.serialize_bool(*flag),
             _ => self.whole_number().serialize(out),

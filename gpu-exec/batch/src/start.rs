@@ -118,7 +118,7 @@ fn prepare(
         args.job.log_dir.as_deref().map(|it| Journal::open(it, intake.is_private)).transpose()?;
     let (mut roster, mut folder) = (None, None);
     if let Some(journal) = &mut journal {
-        checked.roster.begin(&journal.folder.clone(), journal.position()?, args.resume);
+        checked.roster.begin(&journal.folder.clone(), journal.position(), args.resume);
         (roster, folder) = (Some(checked.roster), journal.folder.canonicalize().ok());
     }
     // Jobs that an earlier run left in the same log folder count against the cap too.

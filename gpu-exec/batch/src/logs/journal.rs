@@ -98,7 +98,7 @@ impl Journal {
         read.with_context(|| format!("the journal in {}", self.folder.display()))
     }
 
-    pub fn position(&mut self) -> Result<u64> {
+    pub fn position(&self) -> u64 {
         self.reader.position()
     }
 
