@@ -13,9 +13,9 @@ use super::meter::Meter;
 use crate::entry;
 use gpu_core::claim::keeper;
 use gpu_core::cli;
-use gpu_core::model::{Claim, ClaimId, Device, Inventory, Mib, Size, show_duration};
+use gpu_core::model::{Claim, Device, Inventory, Mib, Size, Uuid, show_duration};
 use gpu_core::site::Site;
-use gpu_core::sys::process::{self, Listed, ProcessId};
+use gpu_core::sys::process::{self, Listed};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, Signal, text};
 use gpu_core::vendor::Vendor;
@@ -28,7 +28,7 @@ const MOST_NAMED: usize = 8;
 const SHORTEST_EXTENSION: Duration = Duration::from_secs(1);
 
 pub struct Leftovers {
-    claim: ClaimId,
+    claim: Claim,
     vendor: Vendor,
     max_used: Size,
     /// The sessions whose processes may be on their way to a device.
@@ -37,10 +37,6 @@ pub struct Leftovers {
     startup_ends: Deadline,
     meter: Meter,
     is_first_look: bool,
-    /// The processes that the driver last listed on the claim's devices.
-    listed: Vec<ProcessId>,
-    /// The files of the devices for which that list is not the whole story, where we know them.
-    doubtful_files: Vec<Option<String>>,
     was_on_device: bool,
 }
 
@@ -57,7 +53,7 @@ impl Leftovers {
         let mut sessions = BTreeSet::from([command]);
         sessions.extend(Listed::of(Pid::this()).map(|wrapper| wrapper.session));
         Self {
-            claim: claim.id.clone(),
+            claim: claim.clone(),
             vendor: site.probe.vendor().clone(),
             max_used: site.config.max_used,
             sessions,
@@ -65,24 +61,7 @@ impl Leftovers {
             startup_ends: Deadline::after(startup_time),
             meter: Meter::start(job),
             is_first_look: true,
-            listed: Vec::new(),
-            doubtful_files: Vec::new(),
             was_on_device: false,
-        }
-    }
-
-    /// Takes in a reading, which is empty if the driver could not be asked.
-    pub fn update(&mut self, gpus: &Inventory, claim: &Claim) {
-        self.listed.clear();
-        self.doubtful_files.clear();
-        for slot in &claim.devices {
-            let device = gpus.device(&slot.uuid);
-            let listed = device.iter().flat_map(|device| &device.processes);
-            self.listed.extend(listed.filter_map(|found| Some(found.identity.as_ref()?.id)));
-            if device.is_none_or(|it| it.hides_processes || has_unexplained_use(it, self.max_used))
-            {
-                self.doubtful_files.push(gpus.device_file(&slot.uuid).map(String::from));
-            }
         }
     }
 
@@ -90,22 +69,27 @@ impl Leftovers {
         !one.has_ended && self.sessions.contains(&one.session)
     }
 
-    fn is_on_device(&self, one: &Listed) -> bool {
-        if self.listed.contains(&one.id) {
+    /// Where the driver's list is not the whole story, having the device's file open counts too.
+    fn is_on_device(&self, one: &Listed, gpus: &Inventory, uuid: &Uuid) -> bool {
+        let device = gpus.device(uuid);
+        let listed = device.iter().flat_map(|device| &device.processes);
+        if listed.filter_map(|found| found.identity.as_ref()).any(|who| who.id == one.id) {
             return !one.has_ended;
         }
-        let is_doubtful = |name: &String| {
-            let mut files = self.doubtful_files.iter();
-            files.any(|file| self.vendor.is_device_file(name, file.as_deref()) == Some(true))
-        };
-        !self.doubtful_files.is_empty()
-            && process::open_file_names(one.id.pid).iter().any(is_doubtful)
+        let is_doubtful =
+            device.is_none_or(|it| it.hides_processes || has_unexplained_use(it, self.max_used));
+        let file = gpus.device_file(uuid);
+        is_doubtful
+            && process::open_file_names(one.id.pid)
+                .iter()
+                .any(|name| self.vendor.is_device_file(name, file) == Some(true))
     }
 
-    /// Returns those of the job's processes that keep the claim, as far as the last reading tells.
-    pub fn keeping_the_claim(&mut self, job: Vec<Listed>) -> Vec<Listed> {
-        let (mut keeping, others): (Vec<Listed>, Vec<Listed>) =
-            job.iter().partition(|one| self.is_on_device(one));
+    /// Returns those of the job's processes that keep the claim, as far as this reading tells.
+    pub fn keeping_the_claim(&mut self, job: Vec<Listed>, gpus: &Inventory) -> Vec<Listed> {
+        let (mut keeping, others): (Vec<Listed>, Vec<Listed>) = job.iter().partition(|one| {
+            self.claim.devices.iter().any(|slot| self.is_on_device(one, gpus, &slot.uuid))
+        });
         self.sessions.extend(keeping.iter().map(|one| one.session));
         if self.was_on_device || !keeping.is_empty() {
             self.startup_ends = Deadline::after(self.startup_time);
@@ -141,7 +125,7 @@ impl Leftovers {
     fn is_another_jobs(&self, one: &Listed) -> bool {
         let program = process::program_name(one.id.pid);
         matches!(program.as_deref(), Some("gpu-exec" | "gpu-claim"))
-            || keeper::started_under(one.id.pid).is_some_and(|claim| claim != self.claim)
+            || keeper::started_under(one.id.pid).is_some_and(|claim| claim != self.claim.id)
     }
 
     /// Returns when the claim may end even though no process has ended.
@@ -150,9 +134,9 @@ impl Leftovers {
     }
 
     /// Words the warning that names the processes that keep the claim.
-    pub fn warning(&self, keeping: &[Listed], claim: &Claim, will_be_ended: bool) -> String {
+    pub fn warning(&self, keeping: &[Listed], will_be_ended: bool) -> String {
         let names = names(keeping);
-        let gpus = claim.indices();
+        let gpus = self.claim.indices();
         let (place, stay) = if self.was_on_device {
             (format!("on GPU {gpus}"), "while they use it".to_owned())
         } else {
@@ -172,7 +156,7 @@ impl Leftovers {
     }
 
     /// Names what still runs as the claim ends, if anything does.
-    pub fn let_go(&self, mut job: Vec<Listed>, claim: &Claim) {
+    pub fn let_go(&self, mut job: Vec<Listed>) {
         job.retain(|one| !one.has_ended && !self.is_another_jobs(one));
         if job.is_empty() {
             return;
@@ -180,7 +164,7 @@ impl Leftovers {
         cli::warn(format_args!(
             "releasing GPU {}, since what the command left is idle: {}; \
              anything that needs a GPU later must run under gpu-exec",
-            claim.indices(),
+            self.claim.indices(),
             names(&job)
         ));
     }

@@ -51,8 +51,8 @@ pub struct Supervisor<'a> {
     termination: Option<Termination>,
     signals: Signals,
     watchdog: Watchdog,
-    /// A reading that has come since leftovers were last judged.
-    reading: Option<Inventory>,
+    /// The latest reading. It is empty if the driver could not be asked.
+    reading: Inventory,
     lock: Lock,
     upkeep_due: Deadline,
     upkeep_failed: bool,
@@ -81,7 +81,7 @@ impl<'a> Supervisor<'a> {
             verdict: None,
             termination: None,
             signals,
-            reading: None,
+            reading: Inventory::default(),
             lock: Lock::Shared,
             upkeep_due: Deadline::after(UPKEEP),
             upkeep_failed: false,
@@ -182,7 +182,7 @@ impl<'a> Supervisor<'a> {
             if self.termination.is_none() && self.verdict.is_none() {
                 self.verdict = self.watchdog.judge(&gpus, &self.own.claim, self.site);
             }
-            self.reading = Some(gpus);
+            self.reading = gpus;
             let arrivals = self.watchdog.arrivals.clone();
             self.tell_standby(&News::Reading { peak: self.own.account.peak, arrivals });
         } else if self.watchdog.due().passed() {
@@ -298,7 +298,7 @@ impl<'a> Supervisor<'a> {
     /// them.
     pub fn see_leftovers_out(&mut self, mut leftovers: Leftovers) -> Option<Ending> {
         loop {
-            let mut keeping = self.keeping(&mut leftovers);
+            let mut keeping = leftovers.keeping_the_claim(self.tree.list(), &self.reading);
             if keeping.is_empty() {
                 // One may have reached a device since the last sample.
                 keeping = self.keeping_by_new_reading(&mut leftovers);
@@ -307,7 +307,7 @@ impl<'a> Supervisor<'a> {
                 return Some(self.cut_short());
             }
             if keeping.is_empty() {
-                leftovers.let_go(self.tree.list(), &self.own.claim);
+                leftovers.let_go(self.tree.list());
                 return None;
             }
             self.step_beside(&ids(&keeping), leftovers.next_change());
@@ -326,13 +326,6 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn keeping(&mut self, leftovers: &mut Leftovers) -> Vec<Listed> {
-        if let Some(gpus) = self.reading.take() {
-            leftovers.update(&gpus, &self.own.claim);
-        }
-        leftovers.keeping_the_claim(self.tree.list())
-    }
-
     /// Returns the processes that keep the claim by a new reading. It goes on taking signals while
     /// it waits for the driver.
     pub(super) fn keeping_by_new_reading(&mut self, leftovers: &mut Leftovers) -> Vec<Listed> {
@@ -340,7 +333,7 @@ impl<'a> Supervisor<'a> {
         if job.is_empty() {
             return job;
         }
-        self.reading = None;
+        self.reading = Inventory::default();
         self.watchdog.sample_now(ids(&job), &self.own.claim, self.site);
         let patience = Deadline::after(DRIVER_ANSWERS_WITHIN);
         while self.site.probe.pending().is_some()
@@ -349,8 +342,7 @@ impl<'a> Supervisor<'a> {
         {
             self.step(patience, None);
         }
-        self.reading.get_or_insert_default();
-        self.keeping(leftovers)
+        leftovers.keeping_the_claim(self.tree.list(), &self.reading)
     }
 
     /// Leaves the claim and the leftovers with a keeper. History gets the command's `ending`, unless
@@ -449,6 +441,7 @@ impl<'a> Supervisor<'a> {
             Supervisor::new(&mut site, self.own, self.args, command, countdown, tree, signals);
         keeper.lock = self.lock;
         keeper.verdict = self.verdict;
+        keeper.reading = std::mem::take(&mut self.reading);
         keeper.termination = self.termination.take();
         keeper.watchdog.arrivals = std::mem::take(&mut self.watchdog.arrivals);
         keeper.listen_for_requests();

@@ -51,7 +51,7 @@ pub fn see_command_out(job: &mut Supervisor) -> (Ending, Option<Leftovers>) {
         return (job.cut_short(), None);
     }
     if !keeping.is_empty() {
-        cli::warn(leftovers.warning(&keeping, &job.own.claim, job.args.kill_leftovers));
+        cli::warn(leftovers.warning(&keeping, job.args.kill_leftovers));
         if !job.args.kill_leftovers {
             return (ending, Some(leftovers));
         }
@@ -63,7 +63,7 @@ pub fn see_command_out(job: &mut Supervisor) -> (Ending, Option<Leftovers>) {
         });
         keeping = job.keeping_by_new_reading(&mut leftovers);
     }
-    leftovers.let_go(job.tree.list(), &job.own.claim);
+    leftovers.let_go(job.tree.list());
     (ending, None)
 }
 
