@@ -1,82 +1,95 @@
 //! Why a command cannot run. The kernel says "no such file" of a script that is plainly there when
 //! it is the interpreter that is missing, so we look at the file ourselves.
+//!
+//! A command that starts at once is not looked at beforehand, so that a launch costs no more. It is
+//! looked at when its request begins to wait, and when it could not be executed.
 
 use super::{Command, is_executable};
+use crate::args::Args;
+use gpu_core::cli;
+use gpu_core::cli::progress::Progress;
+use gpu_core::wait::{Event, Listener};
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::Duration;
 
 /// The kernel reads no more of a `#!` line than this.
 const FIRST_LINE: u64 = 256;
 const BYTE_ORDER_MARKS: [&[u8]; 3] = [b"\xEF\xBB\xBF", b"\xFF\xFE", b"\xFE\xFF"];
 
 pub struct Fault {
-    program: OsString,
-    flaw: Flaw,
-}
-
-enum Flaw {
-    NotFound,
-    /// It is in the current folder, which is not on PATH.
-    NotOnPath,
-    Folder,
-    NotExecutable,
-    NoInterpreter(OsString),
-    CarriageReturn,
-    ByteOrderMark,
-    /// The file is there, and yet the kernel says that it is not.
-    NoLoader,
-    Other(String),
+    message: String,
+    /// What the command would end with. It is `None` for a script that sh(1) may get through.
+    status: Option<u8>,
 }
 
 impl Fault {
-    pub(super) fn of(command: &Command) -> Option<Self> {
+    fn new(status: u8, message: String) -> Self {
+        Self { message, status: Some(status) }
+    }
+
+    fn cannot_run(command: &Command, status: u8, why: &str) -> Self {
+        let program = command.words.first().cloned().unwrap_or_default();
+        Self::new(status, format!("cannot run {}: {why}", program.display()))
+    }
+
+    fn of_error(command: &Command, error: &io::Error) -> Self {
+        Self::cannot_run(command, 126, &format!("{error}; check that it is an executable file"))
+    }
+
+    fn of(command: &Command) -> Option<Self> {
         let program = command.words.first()?;
-        let flaw = match command.find(program) {
-            None if Path::new(program).is_file() => Flaw::NotOnPath,
-            None => Flaw::NotFound,
-            Some(file) if file.is_dir() => Flaw::Folder,
-            Some(file) if is_executable(&file) => fault_in_script(&file, command)?,
-            Some(file) => match file.metadata() {
-                Ok(_) => Flaw::NotExecutable,
-                Err(error) => Flaw::Other(error.to_string()),
-            },
+        let name = program.display();
+        let Some(file) = command.find(program) else {
+            let why = if Path::new(program).is_file() {
+                format!("not found on PATH; for the one here, give ./{name}")
+            } else {
+                "not found; check its name and PATH, or use --shell for a command line".into()
+            };
+            return Some(Self::new(127, format!("{name}: {why}")));
         };
-        Some(Self { program: program.clone(), flaw })
+        let why = match file.metadata() {
+            Err(error) => return Some(Self::of_error(command, &error)),
+            Ok(found) if found.is_dir() => "it is a folder; give a program",
+            Ok(_) if is_executable(&file) => return fault_in_script(&file, command),
+            Ok(_) => "it is not executable; use `chmod +x`, or put its interpreter before it",
+        };
+        Some(Self::cannot_run(command, 126, why))
     }
 
     /// Explains the error with which these words could not be executed.
     pub fn behind(words: &[OsString], error: &io::Error) -> Self {
         let command = Command::of(words);
-        Self::of(&command).unwrap_or_else(|| {
-            let is_missing = error.kind() == io::ErrorKind::NotFound;
-            let flaw = if is_missing { Flaw::NoLoader } else { Flaw::Other(error.to_string()) };
-            Self { program: command.words.first().cloned().unwrap_or_default(), flaw }
-        })
-    }
-
-    /// The status that the command would end with. It is `None` for a script that sh(1) may get through.
-    pub fn status(&self) -> Option<u8> {
-        match self.flaw {
-            Flaw::ByteOrderMark => None,
-            Flaw::Folder | Flaw::NotExecutable | Flaw::Other(_) => Some(126),
-            _ => Some(127),
+        let no_loader =
+            "a loader that it needs is missing; check that it was built for this system";
+        match Self::of(&command) {
+            Some(fault) => fault,
+            None if error.kind() == io::ErrorKind::NotFound => {
+                Self::cannot_run(&command, 127, no_loader)
+            }
+            None => Self::of_error(&command, error),
         }
     }
 
-    pub(super) fn is_in_a_script(&self) -> bool {
-        matches!(self.flaw, Flaw::NoInterpreter(_) | Flaw::CarriageReturn | Flaw::ByteOrderMark)
+    pub fn status(&self) -> Option<u8> {
+        self.status
     }
 }
 
-fn fault_in_script(file: &Path, command: &Command) -> Option<Flaw> {
+fn fault_in_script(file: &Path, command: &Command) -> Option<Fault> {
     let mut start = Vec::new();
     File::open(file).ok()?.take(FIRST_LINE).read_to_end(&mut start).ok()?;
     if BYTE_ORDER_MARKS.iter().any(|mark| start.starts_with(mark)) {
-        return Some(Flaw::ByteOrderMark);
+        let message = format!(
+            "{} starts with a byte order mark (BOM), which hides any #! line; \
+             save it as UTF-8 without one",
+            command.words.first()?.display()
+        );
+        return Some(Fault { message, status: None });
     }
     let line = start.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
     let words = line.split(|byte| b" \t".contains(byte)).filter(|word| !word.is_empty());
@@ -92,50 +105,67 @@ fn fault_in_script(file: &Path, command: &Command) -> Option<Flaw> {
         }
         _ => return None,
     };
-    if missing.as_bytes().ends_with(b"\r") {
-        return Some(Flaw::CarriageReturn);
-    }
-    Some(Flaw::NoInterpreter(missing.into()))
+    let why = if missing.as_bytes().ends_with(b"\r") {
+        "its #! line has a Windows line ending (CRLF); convert the file with dos2unix".into()
+    } else {
+        let name = missing.display();
+        format!("its interpreter {name} is not found; install that, or correct the #! line")
+    };
+    Some(Fault::cannot_run(command, 127, &why))
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let program = self.program.display();
-        let why = match &self.flaw {
-            Flaw::NotFound => {
-                let advice = "check its name and PATH, or use --shell for a command line";
-                return write!(f, "{program}: not found; {advice}");
-            }
-            Flaw::NotOnPath => {
-                return write!(
-                    f,
-                    "{program}: not found on PATH; for the one here, give ./{program}"
-                );
-            }
-            Flaw::ByteOrderMark => {
-                let advice = "save it as UTF-8 without one";
-                return write!(
-                    f,
-                    "{program} starts with a byte order mark (BOM), which hides any #! line; {advice}"
-                );
-            }
-            Flaw::Folder => "it is a folder; give a program".into(),
-            Flaw::NotExecutable => {
-                "it is not executable; use `chmod +x`, or put its interpreter before it".into()
-            }
-            Flaw::NoInterpreter(name) => format!(
-                "its interpreter {} is not found; install that, or correct the #! line",
-                name.display()
-            ),
-            Flaw::CarriageReturn => {
-                "its #! line has a Windows line ending (CRLF); convert the file with dos2unix"
-                    .into()
-            }
-            Flaw::NoLoader => {
-                "a loader that it needs is missing; check that it was built for this system".into()
-            }
-            Flaw::Other(error) => format!("{error}; check that it is an executable file"),
-        };
-        write!(f, "cannot run {program}: {why}")
+        f.write_str(&self.message)
+    }
+}
+
+/// Returns what would keep the command from running now. Only a shell can tell that of a line.
+pub fn check(args: &Args) -> Option<Fault> {
+    if args.shell { None } else { Fault::of(&Command::of(&args.command)) }
+}
+
+/// Explains a script that has been executed but is about to go wrong, as one does whose first line
+/// is `#!/usr/bin/env python` and a carriage return. Programs on PATH are spared the search.
+pub fn warn_of_a_bad_script(args: &Args) {
+    let command = Command::of(&args.command);
+    if let Some(program) = command.words.first().filter(|_| !args.shell)
+        && program.as_bytes().contains(&b'/')
+        && is_executable(Path::new(program))
+        && let Some(fault) = fault_in_script(Path::new(program), &command)
+    {
+        cli::warn(fault);
+    }
+}
+
+/// Shows a wait as usual, after a warning if the command is faulty. The request still waits, since
+/// the command may be built or installed meanwhile.
+pub struct WarnBeforeWaiting<'a> {
+    unchecked: Option<&'a Args>,
+    listener: Progress,
+}
+
+impl<'a> WarnBeforeWaiting<'a> {
+    pub fn new(args: &'a Args) -> Self {
+        Self { unchecked: Some(args), listener: Progress::new(args.quiet) }
+    }
+}
+
+impl Listener for WarnBeforeWaiting<'_> {
+    fn hear(&mut self, event: Event) {
+        if matches!(event, Event::Waiting(_))
+            && let Some(fault) = self.unchecked.take().and_then(check)
+        {
+            cli::warn(format_args!("{fault} (waiting anyway, in case that changes)"));
+        }
+        self.listener.hear(event);
+    }
+
+    fn wants_place(&self) -> bool {
+        self.listener.wants_place()
+    }
+
+    fn wants_news_in(&self) -> Option<Duration> {
+        self.listener.wants_news_in()
     }
 }

@@ -1,23 +1,16 @@
 //! The command as it was typed: its variables, its program, and what would keep it from running.
-//!
-//! A command that starts at once is not looked at beforehand, so that a launch costs no more. It is
-//! looked at when its request begins to wait, and when it could not be executed.
 
 mod fault;
 
-pub use fault::Fault;
+pub use fault::{Fault, WarnBeforeWaiting, check, warn_of_a_bad_script};
 
 use crate::args::Args;
 use crate::words::{self, split_name};
 use anyhow::{Result, bail, ensure};
-use gpu_core::cli;
-use gpu_core::cli::progress::Progress;
-use gpu_core::wait::{Event, Listener};
 use nix::unistd::{AccessFlags, access};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 /// Where execvp(3) looks when PATH is not set.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
@@ -107,52 +100,4 @@ pub fn check_words(args: &Args, vendor: &gpu_core::vendor::Vendor) -> Result<()>
         );
     }
     Ok(())
-}
-
-/// Returns what would keep the command from running now. Only a shell can tell that of a line.
-pub fn check(args: &Args) -> Option<Fault> {
-    if args.shell { None } else { Fault::of(&Command::of(&args.command)) }
-}
-
-/// Explains a script that has been executed but is about to go wrong, as one does whose first line
-/// is `#!/usr/bin/env python` and a carriage return. Programs on PATH are spared the search.
-pub fn warn_of_a_bad_script(args: &Args) {
-    let command = Command::of(&args.command);
-    let is_a_path = command.words.first().is_some_and(|word| word.as_bytes().contains(&b'/'));
-    // A script that has already removed itself was fine.
-    if is_a_path && let Some(fault) = check(args).filter(Fault::is_in_a_script) {
-        cli::warn(fault);
-    }
-}
-
-/// Shows a wait as usual, after a warning if the command is faulty. The request still waits, since
-/// the command may be built or installed meanwhile.
-pub struct WarnBeforeWaiting<'a> {
-    unchecked: Option<&'a Args>,
-    listener: Progress,
-}
-
-impl<'a> WarnBeforeWaiting<'a> {
-    pub fn new(args: &'a Args) -> Self {
-        Self { unchecked: Some(args), listener: Progress::new(args.quiet) }
-    }
-}
-
-impl Listener for WarnBeforeWaiting<'_> {
-    fn hear(&mut self, event: Event) {
-        if matches!(event, Event::Waiting(_))
-            && let Some(fault) = self.unchecked.take().and_then(check)
-        {
-            cli::warn(format_args!("{fault} (waiting anyway, in case that changes)"));
-        }
-        self.listener.hear(event);
-    }
-
-    fn wants_place(&self) -> bool {
-        self.listener.wants_place()
-    }
-
-    fn wants_news_in(&self) -> Option<Duration> {
-        self.listener.wants_news_in()
-    }
 }
