@@ -11,6 +11,7 @@ use crate::command::{WarnBeforeWaiting, warn_of_a_bad_script};
 use crate::limit::limit;
 use crate::log::JobLog;
 use crate::relay::Relay;
+use crate::spawn::Descriptors;
 use crate::supervise::{Countdown, Supervisor, Tree, deadline_at, see_command_out};
 use crate::{environment, shell, spawn};
 use anyhow::{Result, bail};
@@ -205,10 +206,9 @@ fn start_and_supervise(
     // Signals are blocked before the command starts, so that none is lost before the supervisor's
     // loop.
     let signals = Signals::take(countdown.until)?;
-    let redirected = job.log.map(JobLog::redirect_for_now).transpose()?;
+    let descriptors = Descriptors { lock: own.lock(), log: job.log };
     // Unless others use it, the probe now ends beside the job rather than after it.
-    let spawned = site.probe.stop_during(|| spawn::spawn(&words, variables, Some(own.lock())));
-    drop(redirected);
+    let spawned = site.probe.stop_during(|| spawn::spawn(&words, variables, Some(descriptors)));
     let command = match spawned? {
         Ok(command) => command,
         Err(error) => {

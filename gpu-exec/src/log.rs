@@ -7,10 +7,8 @@ use gpu_core::model::{Claim, ClaimId};
 use gpu_core::sys::text::{join, printable};
 use gpu_core::sys::{file, host_name};
 use jiff::Timestamp;
-use nix::unistd::{dup2_stderr, dup2_stdout};
 use std::fs::{DirBuilder, File};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -18,7 +16,7 @@ use std::path::{Path, PathBuf};
 pub struct JobLog {
     /// The path of both files, without its extension.
     stem: PathBuf,
-    stdout: File,
+    pub stdout: File,
     pub stderr: File,
 }
 
@@ -109,30 +107,9 @@ impl JobLog {
         written.with_context(|| format!("cannot write {}.err", self.stem.display()))
     }
 
-    /// Makes the files our stdout and stderr until the result is dropped, for a command to inherit.
-    pub fn redirect_for_now(&self) -> Result<Redirected> {
-        let stdout = io::stdout().as_fd().try_clone_to_owned()?;
-        let earlier = Redirected { stdout, stderr: io::stderr().as_fd().try_clone_to_owned()? };
-        dup2_stdout(&self.stdout)?;
-        dup2_stderr(&self.stderr)?;
-        Ok(earlier)
-    }
-
     pub fn remove(self) {
         for extension in ["out", "err"] {
             let _ = std::fs::remove_file(self.stem.with_extension(extension));
         }
-    }
-}
-
-/// The streams to go back to.
-pub struct Redirected {
-    stdout: OwnedFd,
-    stderr: OwnedFd,
-}
-
-impl Drop for Redirected {
-    fn drop(&mut self) {
-        let _ = dup2_stdout(&self.stdout).and_then(|()| dup2_stderr(&self.stderr));
     }
 }

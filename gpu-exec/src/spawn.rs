@@ -6,6 +6,7 @@
 
 use crate::command::Command;
 use crate::entry;
+use crate::log::JobLog;
 use anyhow::{Context, Result};
 use gpu_core::sys::{Pid, Signal, process};
 use std::ffi::{CString, OsString, c_char, c_int, c_void};
@@ -17,11 +18,18 @@ use std::os::unix::ffi::OsStringExt;
 /// choose for themselves.
 const HIGH_DESCRIPTOR: c_int = 300;
 
-struct Launch {
+/// What a job gets besides the descriptors that we were started with.
+pub struct Descriptors<'a> {
+    pub lock: BorrowedFd<'a>,
+    /// Its files become the job's stdout and stderr.
+    pub log: Option<&'a JobLog>,
+}
+
+struct Launch<'a> {
     program: *const c_char,
     argv: Vec<*const c_char>,
     envp: Vec<*const c_char>,
-    lock: Option<c_int>,
+    descriptors: Option<Descriptors<'a>>,
     /// This is set by the child, which shares our memory until it has called exec.
     errno: c_int,
 }
@@ -31,7 +39,7 @@ struct Launch {
 pub fn spawn(
     words: &[OsString],
     mut variables: Vec<(OsString, OsString)>,
-    lock: Option<BorrowedFd<'_>>,
+    descriptors: Option<Descriptors>,
 ) -> Result<io::Result<Pid>> {
     let command = Command::of(words);
     for (name, value) in &command.variables {
@@ -55,7 +63,7 @@ pub fn spawn(
         program: program.as_ptr(),
         argv: pointers(&words),
         envp: pointers(&variables),
-        lock: lock.map(|lock| lock.as_raw_fd()),
+        descriptors,
         errno: 0,
     };
     // For a script without `#!`, execvpe copies the argument pointers onto the stack.
@@ -88,11 +96,15 @@ extern "C" fn become_command(launch: *mut c_void) -> c_int {
     // allocates or takes a lock, and descriptors and dispositions are the child's own copies.
     unsafe {
         let launch = &mut *launch.cast::<Launch>();
-        // The copy is not close-on-exec, so a killed wrapper leaves the claim with the job.
-        if let Some(lock) = launch.lock
-            && libc::fcntl(lock, libc::F_DUPFD, HIGH_DESCRIPTOR) == -1
-        {
-            libc::fcntl(lock, libc::F_SETFD, 0);
+        if let Some(Descriptors { lock, log }) = launch.descriptors {
+            // The copy is not close-on-exec, so a killed wrapper leaves the claim with the job.
+            if libc::fcntl(lock.as_raw_fd(), libc::F_DUPFD, HIGH_DESCRIPTOR) == -1 {
+                libc::fcntl(lock.as_raw_fd(), libc::F_SETFD, 0);
+            }
+            if let Some(log) = log {
+                libc::dup2(log.stdout.as_raw_fd(), libc::STDOUT_FILENO);
+                libc::dup2(log.stderr.as_raw_fd(), libc::STDERR_FILENO);
+            }
         }
         for fd in (0..3).filter(|fd| entry.closed[*fd]) {
             libc::close(fd as c_int);
