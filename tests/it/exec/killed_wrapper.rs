@@ -36,6 +36,20 @@ fn it_must_keep_to_its_claim() {
 }
 
 #[test]
+fn history_has_the_peak_that_the_wrapper_saw() {
+    let rig = Rig::new(1);
+    rig.script("shrinks", "use-gpu 9000 sh -c 'read go'; echo; exec cat");
+    let mut job = rig.tool("gpu-exec --tag t --mem 2G shrinks").start();
+    job.says("uses 9000M");
+    job.send("go\n");
+    job.line();
+    let keeper = kill_supervisor(&rig, job.pid());
+    rig.ok("gpu-claim --cancel t");
+    assert_eq!(history_after(&rig, keeper), "cancelled,143");
+    assert_eq!(rig.column("history", "peak_mem_mib"), "9000");
+}
+
+#[test]
 fn its_claims_file_is_put_back_and_goes_with_the_job() {
     let rig = Rig::new(1);
     let (job, keeper) = orphan(&rig, HOLD);

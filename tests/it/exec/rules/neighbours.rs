@@ -69,6 +69,21 @@ fn a_job_that_was_there_first_is_only_warned_but_is_ended_when_it_strays_further
 
 #[test]
 #[ignore = "needs root"]
+fn the_keeper_of_a_killed_wrapper_knows_that_its_job_was_there_first() {
+    let rig = host(2);
+    let mut job = alices(&rig, "-d 1", &format!("exec {ON_GPU_0} {HOLD}"));
+    job.says("gpu-exec: the job is on GPU 0");
+    rig.tool("gpu-claim -d 0 --from +1s --for 1h").user(BOB).run().ok();
+    eventually("the booking begins", || rig.ls("claims").len() == 2);
+    signal(job.pid(), Signal::SIGKILL);
+    job.exit();
+    await_verdict(&rig, 0);
+    job.send("alive\n");
+    assert_eq!(job.line(), "alive");
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_job_is_ended_for_its_memory_once_another_users_share_no_longer_fits() {
     let rig = host(1);
     let _bobs = rig.job_of(BOB, "--mem 60G").ready();
