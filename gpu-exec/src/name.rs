@@ -220,10 +220,11 @@ fn run_by_shell(mut arguments: &[String]) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use clap::Parser;
+    use clap::{Args as _, FromArgMatches};
 
     fn name(words: &[&str]) -> String {
-        command_name(&Args::parse_from([&["gpu-exec"], words].concat())).unwrap()
+        let command = Args::augment_args(clap::Command::new("gpu-exec").no_binary_name(true));
+        command_name(&Args::from_arg_matches(&command.get_matches_from(words)).unwrap()).unwrap()
     }
 
     /// Checks the name of a command that is given as words, and as a line for the shell.
