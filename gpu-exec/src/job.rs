@@ -5,10 +5,9 @@
 //! claim. Otherwise, if a caller is waiting, it leaves the job with a keeper, so that the caller
 //! gets the command's status at once.
 
-use crate::allowance;
 use crate::args::Args;
 use crate::command::{WarnBeforeWaiting, warn_of_a_bad_script};
-use crate::limit::limit;
+use crate::limits;
 use crate::log::JobLog;
 use crate::relay::Relay;
 use crate::spawn::Descriptors;
@@ -39,7 +38,7 @@ pub struct Job<'a> {
     /// What others see of the command.
     pub name: Option<String>,
     pub ask: &'a WaitSpec,
-    pub allowance: &'a Limits,
+    pub limits: &'a Limits,
     pub args: &'a Args,
     /// Where the command's output goes, if not where ours does.
     pub log: Option<&'a JobLog>,
@@ -73,17 +72,17 @@ pub fn run_id(job: &ClaimId, earlier_runs: usize) -> ClaimId {
 pub fn plan(site: &mut Site, ask: &mut WaitSpec, args: &Args) -> Result<Limits> {
     // Only the default depends on nesting, so most launches are spared this look at the claims.
     let is_nested = site.config.default_timeout.is_some() && is_nested(site, ask)?;
-    let allowance = allowance::limits(args, &site.config, is_nested)?;
+    let limits = limits::of(args, &site.config, is_nested)?;
     let timing = &mut ask.selection.terms.timing;
-    timing.limit = allowance.limit;
-    timing.grace = allowance.grace.into();
+    timing.limit = limits.limit;
+    timing.grace = limits.grace.into();
     // A batch has put its own deadline there.
-    timing.deadline = timing.deadline.into_iter().chain(allowance::deadline_from_now(args)).min();
+    timing.deadline = timing.deadline.into_iter().chain(limits::deadline_from_now(args)).min();
     timing.preemptible = args.preemptible;
     timing.first = args.first;
-    ask.deadline = limit(args.deadline).min(ask.deadline);
+    ask.deadline = limits::end_of(args.deadline).min(ask.deadline);
     ask.quiet = args.quiet;
-    Ok(allowance)
+    Ok(limits)
 }
 
 /// GPU_CLAIM can outlive its claim in a shell's environment, and then means nothing.
@@ -107,7 +106,7 @@ pub fn run(
     listener: Option<&mut dyn Listener>,
     begin: impl FnOnce(&Claim) -> Result<()>,
 ) -> Result<Report> {
-    let Job { ask, allowance, args, .. } = *job;
+    let Job { ask, limits, args, .. } = *job;
     let purpose = ClaimSpec {
         origin: Origin::Exec,
         lease: None,
@@ -149,7 +148,7 @@ pub fn run(
     }
     if report.ending == Ending::TimedOut {
         let is_first_limit = own.claim.end() == first_limit && !ask.deadline.passed();
-        let why = match &allowance.explanation {
+        let why = match &limits.explanation {
             Some(why) if is_first_limit => why.clone(),
             _ => format!(
                 "it reached the limit of {}",
@@ -176,7 +175,7 @@ fn correct_limit(site: &Site, own: &mut OwnClaim, ask: &WaitSpec) {
     if ask.deadline == Deadline::Never {
         return;
     }
-    let meant = limit(ask.selection.terms.timing.limit).min(ask.deadline);
+    let meant = limits::end_of(ask.selection.terms.timing.limit).min(ask.deadline);
     if let (Some(meant), Some(published)) = (meant.left(), deadline_at(own.limit()).left())
         && meant.abs_diff(published) > CLOCK_STEP
         && let Ok(until) = Timestamp::now().checked_add(meant)

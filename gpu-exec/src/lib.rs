@@ -3,7 +3,6 @@
 //! This crate knows one job: its [`JobFlags`], [`run_job`] and the [`Report`]. The crate in `batch/`
 //! runs many of them, and has the command line that serves both.
 
-pub mod allowance;
 mod args;
 mod command;
 pub mod detach;
@@ -11,7 +10,7 @@ mod enforce;
 mod entry;
 mod environment;
 mod job;
-mod limit;
+pub mod limits;
 pub mod log;
 mod name;
 mod notify;
@@ -28,7 +27,6 @@ pub use args::Args as JobFlags;
 pub use command::is_executable;
 pub use entry::state as entry_state;
 pub use job::{Job, Report, plan, run as run_job, run_id};
-pub use limit::limit;
 pub use name::command_name;
 pub use notify::EndNotice;
 pub use single::run as run_command;

@@ -27,7 +27,7 @@ struct Single {
     id: ClaimId,
     args: Args,
     ask: WaitSpec,
-    allowance: Limits,
+    limits: Limits,
     site: Site,
     log: Option<JobLog>,
     /// Whoever gave `--detach`.
@@ -55,7 +55,7 @@ pub fn run(args: Args, config: Config) -> Result<u8> {
     }
     let mut ask = args.select.ask(&site, Uid::effective())?;
     // The deadline is fixed here, so that it covers all of the runs.
-    let allowance = job::plan(&mut site, &mut ask, &args)?;
+    let limits = job::plan(&mut site, &mut ask, &args)?;
     let id = new_id();
     let log = match &args.log_dir {
         Some(folder) => Some(JobLog::create(folder, &id)?),
@@ -72,7 +72,7 @@ pub fn run(args: Args, config: Config) -> Result<u8> {
             Side::Job(waiting) => caller = Some(waiting),
         }
     }
-    Single { id, args, ask, allowance, site, log, caller, claim: None }.finish()
+    Single { id, args, ask, limits, site, log, caller, claim: None }.finish()
 }
 
 impl Single {
@@ -120,7 +120,7 @@ impl Single {
     }
 
     fn run_once(&mut self) -> Result<Report> {
-        let (args, ask, allowance) = (&self.args, &self.ask, &self.allowance);
+        let (args, ask, limits) = (&self.args, &self.ask, &self.limits);
         let (log, caller) = (self.log.as_ref(), self.caller.as_ref());
         let id = job::run_id(&self.id, args.restarts as usize);
         let mut detached =
@@ -130,7 +130,7 @@ impl Single {
             id,
             name: command_name(args),
             ask,
-            allowance,
+            limits,
             args,
             log,
             is_a_line: false,

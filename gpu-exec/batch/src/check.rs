@@ -10,7 +10,7 @@ use gpu_core::model::{Host, Inventory};
 use gpu_core::policy::resolve;
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::Uid;
-use gpu_exec::allowance;
+use gpu_exec::limits;
 use std::collections::HashMap;
 use std::time::Instant;
 
@@ -35,7 +35,7 @@ pub fn lines(intake: &mut Intake, args: &Args, settings: &BatchSettings) -> Resu
     let mut checked = Checked::default();
     checked.notes = intake.check(|task| {
         if settings.config.max_timeout.is_some() {
-            allowance::limits(&task.flags()?, &settings.config, false)
+            limits::of(&task.flags()?, &settings.config, false)
                 .with_context(|| format!("line {}", task.line))?;
         }
         if args.job.log_dir.is_some() {

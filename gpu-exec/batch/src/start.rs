@@ -20,7 +20,7 @@ use gpu_core::model::{Cap, Fingerprint};
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::{Uid, new_id};
 use gpu_exec::detach::{self, Caller, Side};
-use gpu_exec::{allowance, limit, log};
+use gpu_exec::{limits, log};
 use std::path::Path;
 
 /// In the log folder, this file takes what a detached runner says itself.
@@ -45,7 +45,7 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
     {
         *list = ListArg::Given(list.read()?);
     }
-    allowance::limits(&args.job, &config, false)?;
+    limits::of(&args.job, &config, false)?;
     let id = new_id();
     if args.job.detach && args.job.log_dir.is_none() {
         args.job.log_dir = Some(log::default_folder()?.join(id.as_str()));
@@ -57,8 +57,8 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
         names: Names::new(id.clone(), path, &args.job),
         cap: args.max_gpus.map(|devices| Cap { devices: devices.get().into(), group }),
         halt: args.halt,
-        public_deadline: allowance::deadline_from_now(&args.job),
-        deadline: limit(args.job.deadline.take()),
+        public_deadline: limits::deadline_from_now(&args.job),
+        deadline: limits::end_of(args.job.deadline.take()),
     };
     let site = Site::new(settings.config.clone());
     let intake = Intake::open(path, &args, Parser::new(args.clone(), site.probe.vendor()))?;

@@ -144,7 +144,7 @@ impl Wrapper<'_> {
         ask.selection.terms.caps.extend(self.settings.cap);
         ask.deadline = self.settings.deadline;
         ask.selection.terms.timing.deadline = self.settings.public_deadline;
-        let allowance = gpu_exec::plan(site, &mut ask, args)?;
+        let limits = gpu_exec::plan(site, &mut ask, args)?;
         site.probe.share();
         self.avoid.narrow(&mut ask, site)?;
         let mut start = None;
@@ -154,7 +154,7 @@ impl Wrapper<'_> {
             id: self.settings.names.run_id(self.task),
             name,
             ask: &ask,
-            allowance: &allowance,
+            limits: &limits,
             args,
             log: None,
             is_a_line: true,

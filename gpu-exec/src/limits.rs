@@ -1,14 +1,16 @@
-//! A job's flags, as `policy::limits` judges them.
+//! A job's time limits, from its flags. `policy::limits` has the rules.
 
 use crate::args::Args;
 use anyhow::Result;
 use gpu_core::config::Config;
 use gpu_core::policy::limits::{AskedLimits, Limits};
 use gpu_core::sys::Uid;
+use gpu_core::sys::wait::Deadline;
 use jiff::Timestamp;
+use std::time::Duration;
 
 /// Fails for a `-t` or a `-k` that is more than the host allows.
-pub fn limits(args: &Args, config: &Config, is_nested: bool) -> Result<Limits> {
+pub fn of(args: &Args, config: &Config, is_nested: bool) -> Result<Limits> {
     let Args { timeout, deadline, kill_after, preemptible, .. } = *args;
     let asked = AskedLimits { owner: Uid::effective(), timeout, deadline, kill_after, preemptible };
     Limits::of(&asked, config, is_nested)
@@ -17,4 +19,9 @@ pub fn limits(args: &Args, config: &Config, is_nested: bool) -> Result<Limits> {
 /// Returns when a `--deadline` that starts now ends, by the wall clock.
 pub fn deadline_from_now(args: &Args) -> Option<Timestamp> {
     Timestamp::now().checked_add(args.deadline.filter(|span| !span.is_zero())?).ok()
+}
+
+/// Returns the end of a limit that starts now. Zero means no limit, as it does for timeout(1).
+pub fn end_of(span: Option<Duration>) -> Deadline {
+    Deadline::after(span.filter(|span| !span.is_zero()))
 }
