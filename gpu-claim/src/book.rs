@@ -23,7 +23,7 @@ use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 pub fn book(run: &mut Invocation, mode: &Book) -> Result<bool> {
     let now = ZonedDateTime::now();
     let start = mode.from.resolve(&now)?;
-    let mut ask = mode.select.ask(&run.site, run.owner)?;
+    let mut ask = run.select.ask(&run.site, run.owner)?;
     // A booking stands alone, even if it is made from inside a claim.
     ask.selection.parent = None;
     if repeats_a_booking(run, mode, &ask, start)? {
@@ -32,7 +32,7 @@ pub fn book(run: &mut Invocation, mode: &Book) -> Result<bool> {
     check_start(start, now.timestamp(), &run.site.config)?;
     let end = start.checked_add(lease::span(Some(mode.length), &run.site.config)?).ok();
     let end = end.context("the booking's end is too far off; check the year")?;
-    match claim::book(&mut run.site, &ask.selection, &mode.label, start..end)? {
+    match claim::book(&mut run.site, &ask.selection, &run.label, start..end)? {
         BookingOutcome::Booked(booked) => announce(run, &booked).map(|()| true),
         // The same request may have been made twice at once, and the other has won.
         BookingOutcome::Refused(_) if repeats_a_booking(run, mode, &ask, start)? => Ok(true),
@@ -69,9 +69,8 @@ fn repeats_a_booking(
     ask: &WaitSpec,
     start: Timestamp,
 ) -> Result<bool> {
-    let Some(tag) = &mode.label.tag else { return Ok(false) };
-    let owner = run.owner;
-    let has_the_tag = |claim: &&Claim| claim.owner == owner && claim.name() == Some(tag);
+    let Some(tag) = run.label.tag.clone() else { return Ok(false) };
+    let has_the_tag = |claim: &&Claim| claim.owner == run.owner && claim.name() == Some(&tag);
     let Some(claim) = all_claims(&run.site.survey(Gpus::Skip)?).find(has_the_tag).cloned() else {
         return Ok(false);
     };
@@ -80,7 +79,8 @@ fn repeats_a_booking(
     let has_the_devices = (request.min..=request.max).contains(&claim.devices.len())
         && claim.devices.iter().all(|slot| request.candidates.contains(&slot.uuid));
     // A run at the same moment, or a small step of the clock, gives a start that is a little off.
-    let (off_by, minute) = (claim.started.duration_since(start), SignedDuration::from_mins(1));
+    let off_by = claim.started.duration_since(start);
+    let minute = SignedDuration::from_mins(1);
     let has_the_start = match mode.from {
         // `+2h` means a later time at each run.
         When::In(_) => off_by < minute,

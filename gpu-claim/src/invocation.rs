@@ -2,7 +2,8 @@
 
 use crate::args::Format;
 use gpu_core::cli;
-use gpu_core::model::Uid;
+use gpu_core::cli::select::SelectArgs;
+use gpu_core::model::{Label, Uid};
 use gpu_core::site::Site;
 use std::fmt::Display;
 
@@ -10,6 +11,9 @@ pub struct Invocation {
     pub site: Site,
     /// Whose claims are meant: the caller's, unless root has given `--user`.
     pub owner: Uid,
+    /// What a new claim is to have, and to be called.
+    pub select: SelectArgs,
+    pub label: Label,
     pub format: Format,
     pub quiet: bool,
 }

@@ -19,6 +19,7 @@ use anyhow::{Context, Result, ensure};
 use args::{Args, Format, Scheduler};
 use gpu_core::cli;
 use gpu_core::config::Config;
+use gpu_core::model::Label;
 use gpu_core::site::Site;
 use gpu_core::sys::{LastWords, Uid};
 use gpu_core::vendor::{self, Vendor};
@@ -30,9 +31,9 @@ use std::process::ExitCode;
 pub fn run() -> ExitCode {
     let (mut obtained, mut vendor) = (false, None);
     let status = cli::main("gpu-claim", 2, |args: Args| {
-        let done = act(&args, &mut vendor)?;
-        obtained = done;
-        Ok(if done { 0 } else { args.conflict_exit_code })
+        let not_obtained = args.conflict_exit_code;
+        obtained = act(args, &mut vendor)?;
+        Ok(if obtained { 0 } else { not_obtained })
     });
     if !obtained && wants_env() {
         // Flags that do not parse have named no config, so the usual one must do.
@@ -56,11 +57,11 @@ fn wants_env() -> bool {
 }
 
 /// Returns false if the claim was not obtained. `vendor` is filled in once it is known.
-fn act(args: &Args, vendor: &mut Option<Vendor>) -> Result<bool> {
-    let mode = Mode::of(args, &args::given_flags())?;
+fn act(args: Args, vendor: &mut Option<Vendor>) -> Result<bool> {
+    let mode = Mode::of(&args, &args::given_flags())?;
     let config = match mode {
         // A job's submitter may control a hook's environment, so no setting may come from it.
-        Mode::Job(..) => Config::without_environment(&args.files)?,
+        Mode::Prolog(_) | Mode::Epilog(_) => Config::without_environment(&args.files)?,
         _ => cli::load_config(&args.files)?,
     };
     let site = Site::new(config);
@@ -73,16 +74,18 @@ fn act(args: &Args, vendor: &mut Option<Vendor>) -> Result<bool> {
     let us = Uid::effective();
     let owner = args.user.unwrap_or(us);
     ensure!(owner == us || us.is_root(), "only root may act for another user; leave out --user");
-    let run = &mut Invocation { site, owner, format: args.format, quiet: args.quiet };
+    let Args { select, tag, note, format, quiet, .. } = args;
+    let label = Label { tag, note, command: None };
+    let run = &mut Invocation { site, owner, select, label, format, quiet };
     match mode {
         Mode::Take(mode) => take::take(run, &mode),
         Mode::Book(mode) => book::book(run, &mode),
         Mode::Release(target) => release::release(run, &target).map(|()| true),
         Mode::Cancel(target) => cancel::cancel(run, &target),
         Mode::Renew(mode) => renew::renew(run, &mode),
-        Mode::Job(mode) => match mode.scheduler {
-            Scheduler::Sge => job::sge::act(run, &mode),
-            Scheduler::Slurm => job::slurm::act(run, &mode),
-        },
+        Mode::Prolog(Scheduler::Sge) => job::sge::prolog(run),
+        Mode::Prolog(Scheduler::Slurm) => job::slurm::prolog(run),
+        Mode::Epilog(Scheduler::Sge) => job::sge::epilog(run).map(|()| true),
+        Mode::Epilog(Scheduler::Slurm) => job::slurm::epilog(run).map(|()| true),
     }
 }

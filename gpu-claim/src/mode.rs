@@ -7,8 +7,8 @@ use crate::args::{Args, Format, Scheduler};
 use crate::lease::Length;
 use crate::when::When;
 use anyhow::{Context, Result, bail, ensure};
-use gpu_core::cli::select::{ListArg, SelectArgs};
-use gpu_core::model::{Label, Note, Tag};
+use gpu_core::cli::select::ListArg;
+use gpu_core::model::Tag;
 use gpu_core::sys::Pid;
 use std::time::Duration;
 
@@ -30,7 +30,9 @@ pub enum Mode {
     Release(Target),
     Cancel(Target),
     Renew(Renew),
-    Job(Job),
+    /// A scheduler's hook takes its job's claim. The scheduler says whose, and how many devices.
+    Prolog(Scheduler),
+    Epilog(Scheduler),
 }
 
 impl Mode {
@@ -39,7 +41,7 @@ impl Mode {
         Ok(if let Some(words) = &args.from {
             Self::Book(Book::of(words, args, given)?)
         } else if let Some(scheduler) = args.job {
-            Self::Job(Job::of(scheduler, args, given)?)
+            Self::of_hook(scheduler, args, given)?
         } else if let Some(id) = &args.cancel {
             allow_only("--cancel", &[&["cancel", "conflict-exit-code"], NAMING], given)?;
             Self::Cancel(Target::of(id, args)?)
@@ -51,6 +53,22 @@ impl Mode {
         } else {
             Self::Take(Take::of(args, given)?)
         })
+    }
+
+    fn of_hook(scheduler: Scheduler, args: &Args, given: &[String]) -> Result<Self> {
+        if let Some(id) = &args.release {
+            ensure!(id.is_none(), "--job names the claim itself; leave out the ID");
+            allow_only("--job and --release", &[&["job", "release"]], given)?;
+            return Ok(Self::Epilog(scheduler));
+        }
+        let choosing: Flags = match scheduler {
+            Scheduler::Sge => &["among", "max-used"],
+            // Slurm has chosen the devices, whatever is on them.
+            Scheduler::Slurm => &[],
+        };
+        let allowed = [&["job", "note"], choosing, PRINTING, KIND_OF_DEVICE, PRESENT_USE];
+        allow_only("--job", &allowed, given)?;
+        Ok(Self::Prolog(scheduler))
     }
 }
 
@@ -65,18 +83,12 @@ fn allow_only(mode: &str, allowed: &[Flags], given: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn label(args: &Args) -> Label {
-    Label { tag: args.tag.clone(), note: args.note.clone(), command: None }
-}
-
 pub struct Take {
     pub held_for: HeldFor,
     pub startup_time: Option<Duration>,
     pub adopts: bool,
     /// Root has named the owner, and is then bound by holds as that user would be.
     pub names_user: bool,
-    pub label: Label,
-    pub select: SelectArgs,
 }
 
 /// How long a new claim lasts.
@@ -106,14 +118,8 @@ impl Take {
             args.startup_time.is_none() || fills || matches!(held_for, HeldFor::StartUp),
             "--startup-time cannot be used with --for or --pid, which say how long the claim lasts; leave it out"
         );
-        Ok(Self {
-            held_for,
-            startup_time: args.startup_time,
-            adopts: args.adopt,
-            names_user: args.user.is_some(),
-            label: label(args),
-            select: args.select.clone(),
-        })
+        let names_user = args.user.is_some();
+        Ok(Self { held_for, startup_time: args.startup_time, adopts: args.adopt, names_user })
     }
 }
 
@@ -121,8 +127,6 @@ impl Take {
 pub struct Book {
     pub from: When,
     pub length: Duration,
-    pub label: Label,
-    pub select: SelectArgs,
 }
 
 impl Book {
@@ -136,7 +140,7 @@ impl Book {
             args.format != Format::Env,
             "--format env would use the devices before they are yours; run the job with `gpu-exec --claim TAG`"
         );
-        Ok(Self { from, length, label: label(args), select: args.select.clone() })
+        Ok(Self { from, length })
     }
 }
 
@@ -160,44 +164,6 @@ impl Renew {
             length: args.length(),
             startup_time: args.startup_time,
         })
-    }
-}
-
-/// The scheduler says whose job it is, and how many devices it gets.
-pub struct Job {
-    pub scheduler: Scheduler,
-    pub hook: Hook,
-    pub note: Option<Note>,
-    pub select: SelectArgs,
-}
-
-/// The scheduler's hook that runs us. The prolog takes the job's claim, and the epilog ends it.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Hook {
-    Prolog,
-    Epilog,
-}
-
-impl Job {
-    fn of(scheduler: Scheduler, args: &Args, given: &[String]) -> Result<Self> {
-        let hook = match &args.release {
-            Some(Some(_)) => bail!("--job names the claim itself; leave out the ID"),
-            Some(None) => Hook::Epilog,
-            None => Hook::Prolog,
-        };
-        if hook == Hook::Epilog {
-            allow_only("--job and --release", &[&["job", "release"]], given)?;
-        } else {
-            let choosing: Flags = match scheduler {
-                Scheduler::Sge => &["among", "max-used"],
-                // Slurm has chosen the devices, whatever is on them.
-                Scheduler::Slurm => &[],
-            };
-            let allowed = [&["job", "note"], choosing, PRINTING, KIND_OF_DEVICE, PRESENT_USE];
-            allow_only("--job", &allowed, given)?;
-        }
-        let select = args.select.clone();
-        Ok(Self { scheduler, hook, note: args.note.clone(), select })
     }
 }
 

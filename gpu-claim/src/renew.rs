@@ -62,10 +62,8 @@ pub fn renew(run: &mut Invocation, mode: &Renew) -> Result<bool> {
         show::print(run, claim, &host)?;
         // A script that renews in a loop knows the new end, unless it has added to the old one.
         // Whoever shortens a job may have left out the `+` by mistake.
-        let is_news = cuts_a_job_short
-            || matches!(length, Some(Length::More(_)))
-            || std::io::stderr().is_terminal();
-        if is_news {
+        let has_added = matches!(length, Some(Length::More(_)));
+        if has_added || cuts_a_job_short || std::io::stderr().is_terminal() {
             run.say(format_args!("claim {} now lasts until {}", claim.id, show_time(*until)));
         }
     }
@@ -102,19 +100,18 @@ fn refuse(why: &str) -> Result<bool> {
 
 /// A tag or a device may name a lease together with the jobs that run in it, or a job together with
 /// those nested in it. It then means gpu-claim's own claims, or else the outermost jobs.
-fn renewable(named: Vec<Claim>) -> Result<Vec<Claim>> {
-    let (ours, others): (Vec<Claim>, Vec<Claim>) =
-        named.into_iter().partition(|claim| claim.origin.is_gpu_claim());
-    if let Some(lock) = ours.iter().find(|claim| claim.kind() == Kind::Lock) {
-        bail!("claim {} is no lease, and lasts as long as its process; leave it as it is", lock.id);
+fn renewable(mut named: Vec<Claim>) -> Result<Vec<Claim>> {
+    if named.iter().any(|claim| claim.origin.is_gpu_claim()) {
+        named.retain(|claim| claim.origin.is_gpu_claim());
+        if let Some(Claim { id, .. }) = named.iter().find(|claim| claim.kind() == Kind::Lock) {
+            bail!("claim {id} is no lease, and lasts as long as its process; leave it as it is");
+        }
+        return Ok(named);
     }
-    if !ours.is_empty() {
-        return Ok(ours);
-    }
-    let jobs = || others.iter().filter(|claim| claim.origin == Origin::Exec);
-    let is_outermost = |job: &&Claim| jobs().all(|other| !job.ancestors.contains(&other.id));
-    let outermost: Vec<Claim> = jobs().filter(is_outermost).cloned().collect();
-    match others.first() {
+    let jobs = || named.iter().filter(|claim| claim.origin == Origin::Exec);
+    let outermost = jobs().filter(|job| jobs().all(|other| !job.ancestors.contains(&other.id)));
+    let outermost: Vec<Claim> = outermost.cloned().collect();
+    match named.first() {
         Some(claim) if outermost.is_empty() => Err(named::foreign(claim)),
         _ => Ok(outermost),
     }

@@ -18,7 +18,7 @@ pub fn take(run: &mut Invocation, mode: &Take) -> Result<bool> {
     let mut purpose = ClaimSpec {
         origin: Origin::Claim,
         lease: None,
-        label: mode.label.clone(),
+        label: run.label.clone(),
         process: None,
         startup_time: mode.startup_time.unwrap_or(config.startup_time),
     };
@@ -33,7 +33,7 @@ pub fn take(run: &mut Invocation, mode: &Take) -> Result<bool> {
     } else {
         purpose.lease = Some(lease::span(asked, config)?);
     }
-    let mut ask = mode.select.ask(&run.site, run.owner)?;
+    let mut ask = run.select.ask(&run.site, run.owner)?;
     ask.quiet = run.quiet;
     let terms = &mut ask.selection.terms;
     terms.passes_holds &= !mode.names_user;

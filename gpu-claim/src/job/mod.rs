@@ -5,20 +5,19 @@ pub mod slurm;
 
 use crate::args::Format;
 use crate::invocation::Invocation;
-use crate::mode::Job;
 use anyhow::{Result, ensure};
 use gpu_core::claim::{self, OwnClaim};
 use gpu_core::cli;
-use gpu_core::model::{Claim, Label, Origin, Tag};
+use gpu_core::model::{Claim, Host, Label, Origin, Tag};
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::Uid;
 use gpu_core::sys::process::ProcessId;
 use gpu_core::wait::{ClaimSpec, WaitSpec};
 use std::time::Duration;
 
-fn ask(run: &Invocation, mode: &Job, owner: Uid) -> Result<WaitSpec> {
+fn ask(run: &Invocation, owner: Uid) -> Result<WaitSpec> {
     ensure!(Uid::effective().is_root(), "only root may claim for a job; run the prolog as root");
-    let mut ask = mode.select.ask_without_environment(&run.site.config, owner)?;
+    let mut ask = run.select.ask_without_environment(&run.site.config, owner)?;
     ask.wait = Some(Duration::ZERO);
     // max_gpus_per_user does not apply, since the scheduler has limits of its own.
     ask.selection.terms.caps.clear();
@@ -27,13 +26,12 @@ fn ask(run: &Invocation, mode: &Job, owner: Uid) -> Result<WaitSpec> {
 
 fn take(
     run: &mut Invocation,
-    mode: &Job,
     ask: &WaitSpec,
     tag: Tag,
     process: Option<ProcessId>,
     start_keeper: impl FnOnce(&mut Site, OwnClaim) -> Result<()>,
 ) -> Result<bool> {
-    let label = Label { tag: Some(tag), note: mode.note.clone(), command: None };
+    let label = Label { tag: Some(tag), ..run.label.clone() };
     let purpose = ClaimSpec {
         origin: Origin::Job,
         lease: None,
@@ -44,12 +42,16 @@ fn take(
     crate::take::obtain(run, ask, &purpose, None, start_keeper)
 }
 
-fn release(run: &mut Invocation, wanted: impl Fn(&Claim) -> bool) -> Result<()> {
-    let host = run.site.survey(Gpus::Skip)?;
-    host.claims
-        .iter()
-        .filter(|claim| claim.origin == Origin::Job && wanted(claim))
-        .try_for_each(|claim| claim::release(&run.site, claim))
+/// The claims that prologs have taken for the job with this tag.
+fn claims_of<'a>(tag: &'a Tag, host: &'a Host) -> impl Iterator<Item = &'a Claim> {
+    host.claims.iter().filter(move |it| it.origin == Origin::Job && it.name() == Some(tag))
+}
+
+/// Releases the job's claims, except one that lasts as long as `spared` does.
+fn release(site: &mut Site, tag: &Tag, spared: Option<ProcessId>) -> Result<()> {
+    let host = site.survey(Gpus::Skip)?;
+    let mut doomed = claims_of(tag, &host).filter(|it| spared.is_none() || it.process != spared);
+    doomed.try_for_each(|claim| claim::release(site, claim))
 }
 
 /// A job that asked for no GPU is to see none.

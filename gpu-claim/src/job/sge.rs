@@ -2,7 +2,6 @@
 
 use super::{ask, print_no_devices, release, take};
 use crate::invocation::Invocation;
-use crate::mode::{Hook, Job};
 use crate::take::keep_for_its_process;
 use anyhow::{Context, Result, anyhow};
 use gpu_core::model::{Count, Tag};
@@ -10,18 +9,16 @@ use gpu_core::scheduler::Client;
 use gpu_core::scheduler::sge::{self, Shepherd};
 use gpu_core::sys::{process, user};
 
+pub fn epilog(run: &mut Invocation) -> Result<()> {
+    release(&mut run.site, &tag_of(&Shepherd::above_us()?)?, None)
+}
+
 /// Returns false if the devices were not obtained.
-pub fn act(run: &mut Invocation, mode: &Job) -> Result<bool> {
+pub fn prolog(run: &mut Invocation) -> Result<bool> {
     let shepherd = Shepherd::above_us()?;
-    let tag: Tag = format!("sge-{}", shepherd.job).parse()?;
+    let tag = tag_of(&shepherd)?;
     // A rerun keeps its job's number, and must not inherit the claim of the run before.
-    release(run, |claim| {
-        claim.label.tag.as_ref() == Some(&tag)
-            && (mode.hook == Hook::Epilog || claim.process != Some(shepherd.process))
-    })?;
-    if mode.hook == Hook::Epilog {
-        return Ok(true);
-    }
+    release(&mut run.site, &tag, Some(shepherd.process))?;
     let client = Client::new(&run.site.config, process::environment(shepherd.process.pid));
     let jobs = sge::jobs(&client, &run.site.config.sge_resource, shepherd.local_slots())?;
     let job = jobs.into_iter().find(|job| job.id == shepherd.job).with_context(|| {
@@ -33,8 +30,12 @@ pub fn act(run: &mut Invocation, mode: &Job) -> Result<bool> {
     if count == 0 {
         return print_no_devices(run);
     }
-    let mut ask = ask(run, mode, job.owner.or_else(|name| user::parse(&name))?)?;
+    let mut ask = ask(run, job.owner.or_else(|name| user::parse(&name))?)?;
     ask.selection.count = Some(Count::Between(count, count));
     ask.selection.terms.passes_holds = false;
-    take(run, mode, &ask, tag, Some(shepherd.process), keep_for_its_process)
+    take(run, &ask, tag, Some(shepherd.process), keep_for_its_process)
+}
+
+fn tag_of(shepherd: &Shepherd) -> Result<Tag> {
+    format!("sge-{}", shepherd.job).parse()
 }

@@ -9,9 +9,8 @@
 //! the GPU out again before that. So the prolog releases a claim that is in its way, but only
 //! after checking that the claim's job is over.
 
-use super::{ask, print_no_devices, release, take};
+use super::{ask, claims_of, print_no_devices, release, take};
 use crate::invocation::Invocation;
-use crate::mode::{Hook, Job};
 use crate::named::is_on;
 use crate::show;
 use anyhow::{Context, Result, bail};
@@ -33,28 +32,29 @@ const SLOWEST_CHECK: Duration = Duration::from_secs(60);
 const LONGEST_QUESTION: Duration = Duration::from_secs(4);
 const TAG_PREFIX: &str = "slurm-";
 
+fn variable(name: &str) -> Result<String> {
+    std::env::var(name)
+        .with_context(|| format!("{name} is not set; run this from Slurm's Prolog or Epilog"))
+}
+
+/// The job whose hook this is, and the tag of its claim.
+fn this_job() -> Result<(JobId, Tag)> {
+    let number = variable("SLURM_JOB_ID")?.parse().context("SLURM_JOB_ID is not a number")?;
+    Ok((JobId { number, task: None }, format!("{TAG_PREFIX}{number}").parse()?))
+}
+
+pub fn epilog(run: &mut Invocation) -> Result<()> {
+    let (_, tag) = this_job()?;
+    release(&mut run.site, &tag, None)
+}
+
 /// Returns false if the devices were not obtained.
-pub fn act(run: &mut Invocation, mode: &Job) -> Result<bool> {
-    let variable = |name| {
-        std::env::var(name)
-            .with_context(|| format!("{name} is not set; run this from Slurm's Prolog or Epilog"))
-    };
-    let job = JobId {
-        number: variable("SLURM_JOB_ID")?.parse().context("SLURM_JOB_ID is not a number")?,
-        task: None,
-    };
-    let tag: Tag = format!("{TAG_PREFIX}{job}").parse()?;
-    let is_ours = |claim: &Claim| claim.label.tag.as_ref() == Some(&tag);
-    if mode.hook == Hook::Epilog {
-        return release(run, is_ours).map(|()| true);
-    }
+pub fn prolog(run: &mut Invocation) -> Result<bool> {
+    let (job, tag) = this_job()?;
     // A TaskProlog runs as the job's user, and only looks up what the Prolog has claimed.
     if variable("SLURM_SCRIPT_CONTEXT").is_ok_and(|context| context == "prolog_task") {
         let host = run.site.survey(Gpus::Skip)?;
-        let claim = host.claims.iter().find(|claim| {
-            claim.origin == Origin::Job && claim.owner == Uid::effective() && is_ours(claim)
-        });
-        return match claim {
+        return match claims_of(&tag, &host).find(|claim| claim.owner == Uid::effective()) {
             Some(claim) => show::print(run, claim, &host).map(|()| true),
             None => print_no_devices(run),
         };
@@ -78,10 +78,10 @@ pub fn act(run: &mut Invocation, mode: &Job) -> Result<bool> {
         Some(Fraction::WHOLE)
     });
     // A requeued job keeps its number, and must not inherit the claim of the run before.
-    release(run, is_ours)?;
-    release_ended_jobs(run, &hurried, &devices, share.is_some())?;
+    release(&mut run.site, &tag, None)?;
+    release_ended_jobs(&mut run.site, &hurried, &devices, share.is_some())?;
 
-    let mut ask = ask(run, mode, user::parse(&variable("SLURM_JOB_UID")?)?)?;
+    let mut ask = ask(run, user::parse(&variable("SLURM_JOB_UID")?)?)?;
     // The job will run whatever we say, so whatever nobody else has claimed is worth recording.
     ask.selection.count = Some(Count::Between(1, devices.len()));
     ask.selection.among = Some(List(devices.iter().copied().map(Selector::Index).collect()));
@@ -98,18 +98,18 @@ pub fn act(run: &mut Invocation, mode: &Job) -> Result<bool> {
         }
         keeper::detach(site, own, end_of_slurm_job(client, job))
     };
-    take(run, mode, &ask, tag, None, start_keeper)
+    take(run, &ask, tag, None, start_keeper)
 }
 
 /// Releases the claims that would keep a new job off `devices`, if their own jobs are over.
 fn release_ended_jobs(
-    run: &mut Invocation,
+    site: &mut Site,
     client: &Client,
     devices: &[Index],
     wants_share: bool,
 ) -> Result<()> {
     let mut controller_answers = true;
-    for claim in run.site.survey(Gpus::Skip)?.claims {
+    for claim in site.survey(Gpus::Skip)?.claims {
         let Some(job) = job_of(&claim) else { continue };
         let both_share = wants_share && claim.extent == Extent::Share;
         if !is_on(&claim, devices) || both_share {
@@ -122,7 +122,7 @@ fn release_ended_jobs(
             controller_answers = ended.is_some();
         }
         if ended.unwrap_or_else(|| slurm::step_daemon(job).is_none()) {
-            claim::release(&run.site, &claim)?;
+            claim::release(site, &claim)?;
         }
     }
     Ok(())

@@ -28,15 +28,11 @@ pub(crate) fn is_confirmed(metadata: &Metadata) -> bool {
     metadata.mode() & (CONFIRMED & !UNCONFIRMED) != 0
 }
 
-/// The setting by which the times in a claim's file are read, if it has one.
-fn clock_of(file: &File) -> io::Result<Option<ClockSetting>> {
-    let stored = serde_json::from_slice::<ClaimFile>(&inspect(file)?.content);
-    Ok(stored.ok().and_then(|stored| stored.clock))
-}
-
 /// Returns what to store in a claim's file for a time by today's clock.
 pub(crate) fn by_its_clock(file: &File, time: Timestamp) -> io::Result<Timestamp> {
-    Ok(clock_of(file)?.map_or(time, |clock| ClockSetting::now().convert(time, clock)))
+    let stored = serde_json::from_slice::<ClaimFile>(&inspect(file)?.content);
+    let clock = stored.ok().and_then(|stored| stored.clock);
+    Ok(clock.map_or(time, |clock| ClockSetting::now().convert(time, clock)))
 }
 
 /// Leaves alone the file's offset, which a job's processes share.

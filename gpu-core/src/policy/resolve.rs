@@ -3,10 +3,10 @@
 use super::obstacle::grouped;
 use super::scope::live_parent;
 use super::stay::check_within_loan;
-use crate::model::text::{count_gpus, join, name_gpus};
+use crate::model::text::{count_gpus, name_gpus};
 use crate::model::{
-    Claim, Count, Device, DeviceSpec, Host, Index, Inventory, List, Mib, Request, Selector, Size,
-    Uuid, Visible,
+    Claim, Count, Device, DeviceSpec, Host, Index, Inventory, List, Mib, Request, Selector, Uuid,
+    Visible,
 };
 use anyhow::{Result, bail, ensure};
 
@@ -55,10 +55,10 @@ pub fn resolve(selection: &DeviceSpec, host: &Host) -> Result<Request> {
         match filter.admit(*index) {
             Ok(device) => permitted.push(device),
             Err(why) if selection.exactly.is_some() => {
-                if let Some(parent) = parent.filter(|_| filter.is_outside_parent(*index)) {
+                if let Some(parent) = filter.parent_without(*index) {
                     bail!("asked for GPU {index}, but {}", filter.inside(parent));
                 }
-                bail!("GPU {index} {}; ask for another", why.of_one)
+                bail!("GPU {index} {}; ask for another", why.of(1))
             }
             Err(why) => refusals.push((*index, why)),
         }
@@ -169,21 +169,28 @@ fn find_all(list: &List, gpus: &Inventory, exactly: bool) -> Result<Vec<Index>> 
     Ok(all)
 }
 
-/// Why a device can never be had, worded to follow "GPU 0" and to follow "GPUs 0,1".
+/// Why a device can never be had.
 #[derive(Clone, PartialEq)]
-struct Refusal {
-    of_one: String,
-    of_many: String,
+enum Refusal {
+    /// What it is, in words that follow both "is" and "are".
+    Is(String),
+    OtherModel {
+        name: String,
+        wanted: String,
+    },
+    /// It has only this much.
+    TooSmall(Mib),
 }
 
 impl Refusal {
-    fn is(what: &str) -> Self {
-        Self { of_one: format!("is {what}"), of_many: format!("are {what}") }
-    }
-
-    fn about(&self, indices: &[Index]) -> String {
-        let why = if indices.len() == 1 { &self.of_one } else { &self.of_many };
-        format!("{} {why}", name_gpus(indices))
+    /// The words that follow "GPU 0", or "GPUs 0,1".
+    fn of(&self, count: usize) -> String {
+        let (is, has, each) = if count == 1 { ("is", "has", "") } else { ("are", "have", " each") };
+        match self {
+            Self::Is(what) => format!("{is} {what}"),
+            Self::OtherModel { name, wanted } => format!("{is}{each} a {name}, not a {wanted}"),
+            Self::TooSmall(room) => format!("{has} only {room}{each}"),
+        }
     }
 }
 
@@ -211,44 +218,33 @@ impl<'a> DeviceFilter<'a> {
     }
 
     fn admit(&self, index: Index) -> Result<&'a Device, Refusal> {
-        let device = self.admit_any_size(index)?;
-        match self.room(device).and_then(|room| Some((self.wanted(room)?, room))) {
-            Some((wanted, room)) if wanted > room => Err(Refusal {
-                of_one: format!("has only {room}"),
-                of_many: format!("have only {room} each"),
-            }),
-            _ => Ok(device),
-        }
-    }
-
-    fn admit_any_size(&self, index: Index) -> Result<&'a Device, Refusal> {
+        let device = self.gpus.devices.iter().find(|device| device.index == index);
         if self.excluded.contains(&index) {
-            return Err(Refusal::is("excluded"));
+            return Err(Refusal::Is("excluded".into()));
         }
         // A claim sets the inherited variable, so of the two it is the cause.
-        if let Some(parent) = self.parent.filter(|_| self.is_outside_parent(index)) {
-            return Err(Refusal::is(&format!("outside claim {}", parent.id)));
+        if let Some(parent) = self.parent_without(index) {
+            return Err(Refusal::Is(format!("outside claim {}", parent.id)));
         }
         if let Some(visible) = self.visible.as_ref().filter(|it| !it.devices.contains(&index)) {
-            return Err(Refusal::is(&format!("outside {}", visible.variable)));
+            return Err(Refusal::Is(format!("outside {}", visible.variable)));
         }
-        let Some(device) = self.gpus.devices.iter().find(|device| device.index == index) else {
+        let Some(device) = device else {
             let fault = self.gpus.faults.iter().find(|fault| fault.index == index);
             let why = fault.map_or("absent", |fault| &fault.why);
-            return Err(Refusal::is(&format!("unusable ({why})")));
+            return Err(Refusal::Is(format!("unusable ({why})")));
         };
-        if let Some(kind) = &device.only_if_named
-            && !self.names_its_devices()
-        {
-            return Err(Refusal::is(&format!("{kind}, and left out unless named with -d")));
+        if let Some(kind) = device.only_if_named.as_ref().filter(|_| !self.names_its_devices()) {
+            return Err(Refusal::Is(format!("{kind}, and left out unless named with -d")));
         }
-        match &self.selection.model {
-            Some(model) if !device.name.to_lowercase().contains(&model.to_lowercase()) => {
-                Err(Refusal {
-                    of_one: format!("is a {}, not a {model}", device.name),
-                    of_many: format!("are each a {}, not a {model}", device.name),
-                })
-            }
+        if let Some(model) = &self.selection.model
+            && !device.name.to_lowercase().contains(&model.to_lowercase())
+        {
+            return Err(Refusal::OtherModel { name: device.name.clone(), wanted: model.clone() });
+        }
+        let share = self.parent.and_then(|parent| parent.slot(device)?.mem_mib);
+        match share.or(device.capacity()) {
+            Some(room) if self.wanted(room) > Some(room) => Err(Refusal::TooSmall(room)),
             _ => Ok(device),
         }
     }
@@ -259,9 +255,10 @@ impl<'a> DeviceFilter<'a> {
         exactly.is_some() || among.is_some() || self.visible.is_some() || self.parent.is_some()
     }
 
-    fn is_outside_parent(&self, index: Index) -> bool {
-        let device = self.gpus.devices.iter().find(|device| device.index == index);
-        self.parent.zip(device).is_some_and(|(parent, device)| parent.slot(device).is_none())
+    /// The enclosing claim, if it lacks the device.
+    fn parent_without(&self, index: Index) -> Option<&'a Claim> {
+        let device = self.gpus.devices.iter().find(|device| device.index == index)?;
+        self.parent.filter(|parent| parent.slot(device).is_none())
     }
 
     /// Says which claim confines the request, and the way out of it.
@@ -278,20 +275,18 @@ impl<'a> DeviceFilter<'a> {
         )
     }
 
-    fn room(&self, device: &Device) -> Option<Mib> {
-        self.parent.and_then(|parent| parent.slot(device)?.mem_mib).or(device.capacity())
-    }
-
     fn wanted(&self, room: Mib) -> Option<Mib> {
         let terms = &self.selection.terms;
-        [terms.mem, terms.min_free].into_iter().flatten().map(|size: Size| size.on(room)).max()
+        [terms.mem, terms.min_free].into_iter().flatten().map(|size| size.on(room)).max()
     }
 
     fn too_few(&self, min: usize, permitted: usize, refusals: &[(Index, Refusal)]) -> String {
-        let too_small = refusals.iter().filter_map(|(index, _)| self.admit_any_size(*index).ok());
-        let largest = too_small.filter_map(|device| self.room(device)).max();
+        let rooms = refusals.iter().filter_map(|(_, why)| match why {
+            Refusal::TooSmall(room) => Some(*room),
+            _ => None,
+        });
         if permitted == 0
-            && let Some(room) = largest
+            && let Some(room) = rooms.max()
             && let Some(wanted) = self.wanted(room)
         {
             let place =
@@ -303,23 +298,23 @@ impl<'a> DeviceFilter<'a> {
             return format!("{asked}, but {}", self.inside(parent));
         }
         if refusals.is_empty() {
+            let are = if permitted == 1 { "is" } else { "are" };
             return format!(
-                "{asked}, but there {} only {permitted} to choose from; ask for fewer",
-                if permitted == 1 { "is" } else { "are" }
+                "{asked}, but there {are} only {permitted} to choose from; ask for fewer"
             );
         }
-        let reasons = grouped(refusals.iter().cloned());
-        format!(
-            "{asked}, but {permitted} can be had; {}",
-            join(reasons.iter().map(|(indices, why)| why.about(indices)), "; ")
-        )
+        let mut message = format!("{asked}, but {permitted} can be had");
+        for (indices, why) in grouped(refusals.iter().cloned()) {
+            message += &format!("; {} {}", name_gpus(&indices), why.of(indices.len()));
+        }
+        message
     }
 }
 
 /// Why the selection can never have this device, or `None` if it can.
 pub fn refusal(selection: &DeviceSpec, host: &Host, index: Index) -> Option<String> {
     let filter = DeviceFilter::new(selection, &host.gpus, parent(selection, host)).ok()?;
-    filter.admit(index).err().map(|why| why.of_one)
+    filter.admit(index).err().map(|why| why.of(1))
 }
 
 #[cfg(test)]
