@@ -9,33 +9,32 @@ use anyhow::{Context, Result, ensure};
 use gpu_core::claim::{self, Booked, BookingOutcome};
 use gpu_core::cli;
 use gpu_core::config::Config;
-use gpu_core::model::{Claim, Tag, between, show_duration};
+use gpu_core::model::{Claim, DeviceSpec, Tag, between, show_duration};
 use gpu_core::policy::resolve;
 use gpu_core::site::Gpus;
 use gpu_core::sys::clock::show_time;
 use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, user};
-use gpu_core::wait::WaitSpec;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 
 /// Returns false if the devices were not obtained.
 pub fn book(run: &mut Invocation, mode: &Book) -> Result<bool> {
     let now = ZonedDateTime::now();
     let start = mode.from.resolve(&now)?;
-    let mut ask = run.select.ask(&run.site, run.owner)?;
+    let mut selection = run.select.ask(&run.site, run.owner)?.selection;
     // A booking stands alone, even if it is made from inside a claim.
-    ask.selection.parent = None;
-    if repeats_a_booking(run, mode, &ask, start)? {
+    selection.parent = None;
+    if repeats_a_booking(run, mode, &selection, start)? {
         return Ok(true);
     }
     check_start(start, now.timestamp(), &run.site.config)?;
     let end = start.checked_add(lease::span(Some(mode.length), &run.site.config)?).ok();
     let end = end.context("the booking's end is too far off; check the year")?;
-    match claim::book(&mut run.site, &ask.selection, &run.label, start..end)? {
+    match claim::book(&mut run.site, &selection, &run.label, start..end)? {
         BookingOutcome::Booked(booked) => announce(run, &booked).map(|()| true),
         // The same request may have been made twice at once, and the other has won.
-        BookingOutcome::Refused(_) if repeats_a_booking(run, mode, &ask, start)? => Ok(true),
+        BookingOutcome::Refused(_) if repeats_a_booking(run, mode, &selection, start)? => Ok(true),
         BookingOutcome::Refused(why) => {
             run.say(format_args!("not booked: {why}; `gpu-ls claims` lists the bookings"));
             Ok(false)
@@ -66,7 +65,7 @@ fn check_start(start: Timestamp, now: Timestamp, config: &Config) -> Result<()> 
 fn repeats_a_booking(
     run: &mut Invocation,
     mode: &Book,
-    ask: &WaitSpec,
+    selection: &DeviceSpec,
     start: Timestamp,
 ) -> Result<bool> {
     let Some(tag) = run.label.tag.clone() else { return Ok(false) };
@@ -75,7 +74,7 @@ fn repeats_a_booking(
         return Ok(false);
     };
     let host = run.site.survey(Gpus::Read(Deadline::Never))?;
-    let request = resolve(&ask.selection, &host)?;
+    let request = resolve(selection, &host)?;
     let has_the_devices = (request.min..=request.max).contains(&claim.devices.len())
         && claim.devices.iter().all(|slot| request.candidates.contains(&slot.uuid));
     // A run at the same moment, or a small step of the clock, gives a start that is a little off.

@@ -24,7 +24,8 @@ pub fn print_new(run: &mut Invocation, claim: &Claim, host: &Host) -> Result<()>
 
 pub fn print(run: &mut Invocation, claim: &Claim, host: &Host) -> Result<()> {
     let Invocation { site, format, .. } = run;
-    let (vendor, mut host) = (&site.probe.vendor().clone(), Cow::Borrowed(host));
+    let vendor = &site.probe.vendor().clone();
+    let mut host = Cow::Borrowed(host);
     let names_devices = !matches!(format, Format::Id | Format::Uuid);
     if names_devices && vendor.needs_reading_to_list() && host.gpus.devices.is_empty() {
         host.to_mut().gpus = site.probe.read(Deadline::Never)?;
@@ -35,16 +36,7 @@ pub fn print(run: &mut Invocation, claim: &Claim, host: &Host) -> Result<()> {
         Format::List => list,
         Format::Uuid => show_real_uuids(&claim.devices),
         Format::Id => claim.id.to_string(),
-        Format::Env => {
-            variables(vendor, claim, host, "export ", |name| Some(format!("unset {name}")))
-        }
-        Format::Vars => variables(vendor, claim, host, "", |name| {
-            let value = match MemoryVariables::neutral_value(name) {
-                "" => vendor.instead_of_unsetting(name, &claim.devices, &host.gpus)?,
-                value => value.into(),
-            };
-            Some(format!("{name}={value}"))
-        }),
+        Format::Env | Format::Vars => variables(vendor, claim, host, *format),
         Format::Json => printable_json(&serde_json::json!({
             "id": claim.id,
             "kind": claim.kind(),
@@ -65,21 +57,25 @@ pub fn print(run: &mut Invocation, claim: &Claim, host: &Host) -> Result<()> {
     cli::print(&(text + "\n")).map_err(|error| anyhow!("{error:#}; check where the output goes"))
 }
 
-/// A line for each variable to set, and one by `clear` for each that another claim has left behind.
-fn variables(
-    vendor: &Vendor,
-    claim: &Claim,
-    host: &Host,
-    prefix: &str,
-    clear: impl Fn(&str) -> Option<String>,
-) -> String {
+/// A line for each variable to set, and one for each that another claim has left behind.
+fn variables(vendor: &Vendor, claim: &Claim, host: &Host, format: Format) -> String {
     let variables =
         claim_variables(vendor, claim, host, Spelling::Safest, MemoryVariables::of(claim));
     let variables = for_scripts(variables);
+    let export = if format == Format::Env { "export " } else { "" };
     let set = variables.set.iter();
     // IDs, UUIDs and sizes contain nothing that a shell would act on, so no value needs quoting.
-    let mut lines: Vec<_> = set.map(|(name, value)| format!("{prefix}{name}={value}")).collect();
-    lines.extend(variables.unset.iter().map(String::as_str).filter_map(clear));
+    let mut lines: Vec<_> = set.map(|(name, value)| format!("{export}{name}={value}")).collect();
+    for name in &variables.unset {
+        let neutral = MemoryVariables::neutral_value(name);
+        if format == Format::Env {
+            lines.push(format!("unset {name}"));
+        } else if !neutral.is_empty() {
+            lines.push(format!("{name}={neutral}"));
+        } else if let Some(value) = vendor.instead_of_unsetting(name, &claim.devices, &host.gpus) {
+            lines.push(format!("{name}={value}"));
+        }
+    }
     lines.join("\n")
 }
 

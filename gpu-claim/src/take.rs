@@ -14,14 +14,8 @@ use std::time::Duration;
 
 /// Returns false if the devices were not obtained.
 pub fn take(run: &mut Invocation, mode: &Take) -> Result<bool> {
-    let config = &run.site.config;
-    let mut purpose = ClaimSpec {
-        origin: Origin::Claim,
-        lease: None,
-        label: run.label.clone(),
-        process: None,
-        startup_time: mode.startup_time.unwrap_or(config.startup_time),
-    };
+    let mut purpose = run.claim_spec(Origin::Claim);
+    purpose.startup_time = mode.startup_time.unwrap_or(purpose.startup_time);
     let asked = match mode.held_for {
         HeldFor::Lease(span) => Some(span),
         HeldFor::StartUp => mode.startup_time,
@@ -31,7 +25,7 @@ pub fn take(run: &mut Invocation, mode: &Take) -> Result<bool> {
         let missing = || format!("no process {pid} is running; check --pid");
         purpose.process = Some(ProcessId::of(pid).with_context(missing)?);
     } else {
-        purpose.lease = Some(lease::span(asked, config)?);
+        purpose.lease = Some(lease::span(asked, &run.site.config)?);
     }
     let mut ask = run.select.ask(&run.site, run.owner)?;
     ask.quiet = run.quiet;

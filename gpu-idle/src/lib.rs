@@ -33,12 +33,9 @@ fn report(args: Args) -> Result<u8> {
     if args.why {
         why::explain(&mut site, &ask, outcome.as_ref().ok())?;
     }
+    let wants_all = args.select.count.is_none() && args.select.devices.is_none();
     let (slots, host) = match outcome? {
-        Outcome::Obtained(found, host)
-            if args.select.count.is_none() && args.select.devices.is_none() =>
-        {
-            (found.all, host)
-        }
+        Outcome::Obtained(found, host) if wants_all => (found.all, host),
         Outcome::Obtained(found, host) => (found.chosen, host),
         Outcome::Refused(_) | Outcome::Cancelled => Default::default(),
     };

@@ -20,27 +20,23 @@ pub fn explain(
     let host = site.survey(gpus)?;
     // If the request can never be met in full, each device is judged as if one were asked for.
     let mut any_one = ask.selection.clone();
-    (any_one.count, any_one.among) = (None, any_one.exactly.take().or(any_one.among));
+    any_one.count = None;
+    any_one.among = any_one.exactly.take().or(any_one.among);
     let request = resolve(&ask.selection, &host).or_else(|_| resolve(&any_one, &host)).ok();
     let verdicts =
         request.map(|request| gpu_core::policy::explain(&host, &request)).unwrap_or_default();
     let mut lines = String::new();
     for index in host.gpus.indices() {
         let device = host.gpus.devices.iter().find(|device| device.index == index);
-        let why = match (
-            verdicts.iter().find(|(judged, _)| *judged == index),
-            refusal(&ask.selection, &host, index),
-        ) {
-            (Some((_, Ok(_))), _) => match device.and_then(|device| device.caution.as_ref()) {
-                Some(caution) => format!("free, but chosen last: {caution}"),
-                None => "free".into(),
-            },
-            (Some((_, Err(obstacle))), _) => {
-                let room = device.and_then(|device| room_for_a_share(&host, device, ask));
-                reason::of_obstacle(obstacle, &host) + &room.unwrap_or_default()
+        let verdict = verdicts.iter().find(|(judged, _)| *judged == index);
+        let why = match verdict.zip(device) {
+            Some(((_, Err(obstacle)), device)) => {
+                let room = room_for_a_share(&host, device, ask).unwrap_or_default();
+                reason::of_obstacle(obstacle, &host) + &room
             }
-            (None, Some(refusal)) => refusal,
-            (None, None) => "not considered".into(),
+            Some((_, Device { caution: Some(why), .. })) => format!("free, but chosen last: {why}"),
+            Some(_) => "free".into(),
+            None => refusal(&ask.selection, &host, index).unwrap_or("not considered".into()),
         };
         lines += &format!("{index}: {}\n", printable(&why));
     }

@@ -6,13 +6,13 @@ pub mod slurm;
 use crate::args::Format;
 use crate::invocation::Invocation;
 use anyhow::{Result, ensure};
-use gpu_core::claim::{self, OwnClaim};
+use gpu_core::claim;
 use gpu_core::cli;
-use gpu_core::model::{Claim, Host, Label, Origin, Tag};
+use gpu_core::model::{Claim, Host, Origin, Tag};
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::Uid;
 use gpu_core::sys::process::ProcessId;
-use gpu_core::wait::{ClaimSpec, WaitSpec};
+use gpu_core::wait::WaitSpec;
 use std::time::Duration;
 
 fn ask(run: &Invocation, owner: Uid) -> Result<WaitSpec> {
@@ -22,24 +22,6 @@ fn ask(run: &Invocation, owner: Uid) -> Result<WaitSpec> {
     // max_gpus_per_user does not apply, since the scheduler has limits of its own.
     ask.selection.terms.caps.clear();
     Ok(ask)
-}
-
-fn take(
-    run: &mut Invocation,
-    ask: &WaitSpec,
-    tag: Tag,
-    process: Option<ProcessId>,
-    start_keeper: impl FnOnce(&mut Site, OwnClaim) -> Result<()>,
-) -> Result<bool> {
-    let label = Label { tag: Some(tag), ..run.label.clone() };
-    let purpose = ClaimSpec {
-        origin: Origin::Job,
-        lease: None,
-        label,
-        process,
-        startup_time: run.site.config.startup_time,
-    };
-    crate::take::obtain(run, ask, &purpose, None, start_keeper)
 }
 
 /// The claims that prologs have taken for the job with this tag.

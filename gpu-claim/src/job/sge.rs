@@ -1,10 +1,10 @@
 //! Grid Engine only counts GPUs, so the prolog chooses the devices.
 
-use super::{ask, print_no_devices, release, take};
+use super::{ask, print_no_devices, release};
 use crate::invocation::Invocation;
-use crate::take::keep_for_its_process;
+use crate::take::{keep_for_its_process, obtain};
 use anyhow::{Context, Result, anyhow};
-use gpu_core::model::{Count, Tag};
+use gpu_core::model::{Count, Origin, Tag};
 use gpu_core::scheduler::Client;
 use gpu_core::scheduler::sge::{self, Shepherd};
 use gpu_core::sys::{process, user};
@@ -33,7 +33,10 @@ pub fn prolog(run: &mut Invocation) -> Result<bool> {
     let mut ask = ask(run, job.owner.or_else(|name| user::parse(&name))?)?;
     ask.selection.count = Some(Count::Between(count, count));
     ask.selection.terms.passes_holds = false;
-    take(run, &ask, tag, Some(shepherd.process), keep_for_its_process)
+    let mut purpose = run.claim_spec(Origin::Job);
+    purpose.label.tag = Some(tag);
+    purpose.process = Some(shepherd.process);
+    obtain(run, &ask, &purpose, None, keep_for_its_process)
 }
 
 fn tag_of(shepherd: &Shepherd) -> Result<Tag> {

@@ -9,10 +9,11 @@
 //! the GPU out again before that. So the prolog releases a claim that is in its way, but only
 //! after checking that the claim's job is over.
 
-use super::{ask, claims_of, print_no_devices, release, take};
+use super::{ask, claims_of, print_no_devices, release};
 use crate::invocation::Invocation;
 use crate::named::is_on;
 use crate::show;
+use crate::take::obtain;
 use anyhow::{Context, Result, bail};
 use gpu_core::claim::{self, OwnClaim, keeper};
 use gpu_core::cli;
@@ -98,7 +99,9 @@ pub fn prolog(run: &mut Invocation) -> Result<bool> {
         }
         keeper::detach(site, own, end_of_slurm_job(client, job))
     };
-    take(run, &ask, tag, None, start_keeper)
+    let mut purpose = run.claim_spec(Origin::Job);
+    purpose.label.tag = Some(tag);
+    obtain(run, &ask, &purpose, None, start_keeper)
 }
 
 /// Releases the claims that would keep a new job off `devices`, if their own jobs are over.
