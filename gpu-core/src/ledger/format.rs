@@ -284,6 +284,8 @@ impl From<TicketFile> for TicketBody {
             request: Request { min, max, candidates, ordered, ancestors, terms },
             kept_out: file.kept_out,
             pid: file.pid,
+            // The file does not say who made it, but only gpu-exec names a command.
+            origin: if file.command.is_some() { Origin::Exec } else { Origin::Claim },
             label: Label { tag: file.tag, note: file.note, command: file.command },
             id: file.id,
             report: WaiterReport { unsettled, recently_claimed, ..file.waiter },

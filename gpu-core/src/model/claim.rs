@@ -56,6 +56,11 @@ pub struct Label {
 }
 
 impl Label {
+    /// The tag, if it names one claim of its owner. gpu-exec's tags are only labels.
+    pub(crate) fn name(&self, origin: Origin) -> Option<&Tag> {
+        self.tag.as_ref().filter(|_| origin.is_gpu_claim())
+    }
+
     /// The one thing to call a claim by.
     pub(crate) fn shortest(&self) -> &str {
         let (tag, note) =
@@ -192,9 +197,8 @@ impl Claim {
         self.devices.iter().find(|slot| device.is(&slot.uuid))
     }
 
-    /// The tag, if it names this one claim of its owner. gpu-exec's tags are only labels.
     pub fn name(&self) -> Option<&Tag> {
-        if self.origin.is_gpu_claim() { self.label.tag.as_ref() } else { None }
+        self.label.name(self.origin)
     }
 
     pub fn kind(&self) -> Kind {

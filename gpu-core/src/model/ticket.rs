@@ -1,6 +1,6 @@
 //! A waiter's place in the queue.
 
-use super::claim::Label;
+use super::claim::{Label, Origin};
 use super::hold::Hold;
 use super::ids::{ClaimId, Fingerprint, Uuid};
 use super::process::{Pid, ProcessId, Uid};
@@ -68,6 +68,7 @@ pub struct TicketBody {
     pub kept_out: Option<String>,
     pub pid: Pid,
     pub label: Label,
+    pub(crate) origin: Origin,
     /// The ID that its claim will have.
     pub id: ClaimId,
     pub(crate) report: WaiterReport,
@@ -176,6 +177,7 @@ impl Ticket {
             kept_out: None,
             pid: Pid(0),
             label: Label::default(),
+            origin: Origin::Foreign,
             id: ClaimId::from_random(0),
             report: WaiterReport::default(),
             is_trial: true,

@@ -2,7 +2,7 @@
 
 use super::{ClaimSpec, WaitSpec};
 use crate::model::{
-    Claim, ClaimId, Extent, Fingerprint, Host, Inventory, Lifetime, PriorUse, Request, Tag,
+    Claim, ClaimId, Extent, Fingerprint, Host, Inventory, Lifetime, PriorUse, Request,
 };
 use crate::policy::placement::Grant;
 use crate::sys::process;
@@ -27,7 +27,7 @@ pub(super) fn draft(
         filling_until: fills.then(|| now + wanted.startup_time),
         label: wanted.label.clone(),
         process: wanted.process,
-        request: name(wanted).map(|_| fingerprint(spec, wanted)),
+        request: wanted.label.name(wanted.origin).map(|_| fingerprint(spec, wanted)),
         prior_use: prior_use(&grant, gpus),
         ..grant.into_claim(id, request, now)
     };
@@ -48,11 +48,6 @@ fn prior_use(grant: &Grant, gpus: &Inventory) -> Vec<PriorUse> {
         .collect()
 }
 
-/// gpu-exec's tags are only labels. The others name one claim of their owner.
-fn name(wanted: &ClaimSpec) -> Option<&Tag> {
-    if wanted.origin.is_gpu_claim() { wanted.label.tag.as_ref() } else { None }
-}
-
 /// Recognises a repeat of a tagged request. Claims store it, so it must never change. Unlike
 /// [`WaitSpec::class`], it leaves out what `eval "$(gpu-claim --format env)"` sets.
 fn fingerprint(spec: &WaitSpec, wanted: &ClaimSpec) -> Fingerprint {
@@ -64,7 +59,7 @@ fn fingerprint(spec: &WaitSpec, wanted: &ClaimSpec) -> Fingerprint {
 
 /// The claim that an earlier run of the same tagged request obtained.
 pub(super) fn repeated(spec: &WaitSpec, wanted: &ClaimSpec, host: &Host) -> Result<Option<Claim>> {
-    let Some(tag) = name(wanted) else { return Ok(None) };
+    let Some(tag) = wanted.label.name(wanted.origin) else { return Ok(None) };
     let is_it = |claim: &&Claim| {
         // The survey may be seconds old, and a lease that has expired since is nobody's.
         let is_live = !claim.tentative && claim.expires().is_none_or(|end| end > Timestamp::now());

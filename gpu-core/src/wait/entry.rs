@@ -3,7 +3,7 @@
 use crate::ledger::tickets::OwnTicket;
 use crate::ledger::{Ledger, OwnPipe, waking};
 use crate::model::{
-    ClaimId, Fingerprint, Label, Pid, ProcessId, Request, Terms, Ticket, TicketId, Turn,
+    ClaimId, Fingerprint, Label, Origin, Pid, ProcessId, Request, Terms, Ticket, TicketId, Turn,
 };
 use crate::sys::folder::DiskFull;
 use anyhow::Result;
@@ -37,7 +37,13 @@ impl QueueEntry {
     }
 
     /// Makes the request one that queues, as of now. It has no file until it first announces something.
-    pub fn arrive(&mut self, class: Fingerprint, id: ClaimId, label: Label) -> Result<()> {
+    pub fn arrive(
+        &mut self,
+        class: Fingerprint,
+        id: ClaimId,
+        label: Label,
+        origin: Origin,
+    ) -> Result<()> {
         // A file's name holds whole microseconds.
         let arrival = Timestamp::from_microsecond(Timestamp::now().as_microsecond())?;
         self.ticket.id = TicketId { arrival, class, nonce: fastrand::u32(..), ..self.ticket.id };
@@ -45,6 +51,7 @@ impl QueueEntry {
         body.is_trial = false;
         body.id = id;
         body.label = label;
+        body.origin = origin;
         body.pid = Pid::this();
         Ok(())
     }

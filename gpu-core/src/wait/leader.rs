@@ -186,8 +186,7 @@ fn next_silent_change(host: &Host) -> Deadline {
 
 /// Whether another run of the same tagged request has been granted, which ends this one's wait.
 fn has_its_claim(host: &Host, ticket: &Ticket) -> bool {
-    let label = &ticket.body.label;
+    let name = ticket.body.label.name(ticket.body.origin);
     let mut own = host.claims.iter().filter(|claim| claim.owner == ticket.id.owner);
-    // gpu-exec's tickets name a command, and their tags are only labels.
-    label.command.is_none() && label.tag.is_some() && own.any(|it| it.name() == label.tag.as_ref())
+    name.is_some() && own.any(|claim| claim.name() == name)
 }

@@ -71,7 +71,7 @@ pub fn acquire(
     let arrival = Timestamp::now();
     let mut waiter = Waiter { claim: Some(wanted), ..Waiter::new(site, spec, listener) };
     if !waiter.give_up.passed() {
-        waiter.entry.arrive(spec.class(), id.clone(), wanted.label.clone())?;
+        waiter.entry.arrive(spec.class(), id.clone(), wanted.label.clone(), wanted.origin)?;
     }
     let mut role = QueueRole::Follower(Follower::new(None));
     let mut next = Next::Look(LookReason::Own);
