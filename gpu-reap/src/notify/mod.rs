@@ -37,8 +37,9 @@ impl Notifiers {
         let capacity = if watching { WATCHERS_BACKLOG } else { usize::MAX };
         let stderr = Arc::new(Outbox::start(capacity, cli::warn)?);
         let mut queues = Vec::new();
-        for way in ways.iter().cloned() {
+        for way in ways {
             let name = way.name();
+            let way = way.clone();
             let stderr = Arc::clone(&stderr);
             let queue = Outbox::start(capacity, move |outgoing| {
                 if let Err(failure) = way.send(&outgoing) {
