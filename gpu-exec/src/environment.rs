@@ -1,7 +1,7 @@
 //! The job's variables.
 
-use crate::args::Args;
 use crate::enforce::Strictness;
+use crate::flags::JobFlags;
 use gpu_core::model::{Claim, Host};
 use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
@@ -11,19 +11,19 @@ use std::ffi::OsString;
 pub fn of_job(
     claim: &Claim,
     host: &Host,
-    args: &Args,
+    flags: &JobFlags,
     site: &Site,
     command: &[OsString],
     until: Deadline,
 ) -> Vec<(OsString, OsString)> {
-    let spelling = if args.uuid {
+    let spelling = if flags.uuid {
         Spelling::Uuids
-    } else if args.indices {
+    } else if flags.indices {
         Spelling::Indices
     } else {
         Spelling::Safest
     };
-    let memory = if args.strictness(&site.config) == Strictness::Strict {
+    let memory = if flags.strictness(&site.config) == Strictness::Strict {
         MemoryVariables::with_caps(claim, command)
     } else {
         MemoryVariables::of(claim)
@@ -31,8 +31,8 @@ pub fn of_job(
     let Variables { set, unset, .. } =
         claim_variables(site.probe.vendor(), claim, host, spelling, memory);
     let mut ours: Vec<_> = set.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();
-    if args.requeue {
-        ours.push(("GPU_RESTARTS", args.restarts.to_string()));
+    if flags.requeue {
+        ours.push(("GPU_RESTARTS", flags.restarts.to_string()));
     }
     // The time is rounded up, because 0 would mean no limit at all to timeout(1) and its kin.
     ours.extend(

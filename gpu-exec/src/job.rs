@@ -5,8 +5,8 @@
 //! claim. Otherwise, if a caller is waiting, it leaves the job with a keeper, so that the caller
 //! gets the command's status at once.
 
-use crate::args::Args;
 use crate::command::{WarnBeforeWaiting, warn_of_a_bad_script};
+use crate::flags::JobFlags;
 use crate::limits;
 use crate::log::JobLog;
 use crate::relay::Relay;
@@ -39,13 +39,20 @@ pub struct Job<'a> {
     pub name: Option<String>,
     pub ask: &'a WaitSpec,
     pub limits: &'a Limits,
-    pub args: &'a Args,
+    pub flags: &'a JobFlags,
     /// Where the command's output goes, if not where ours does.
     pub log: Option<&'a JobLog>,
     /// The command is a shell that runs a line of a batch, and no caller waits for it.
     pub is_a_line: bool,
-    /// This is called once the job has ended, while it still has its claim.
-    pub before_release: Option<&'a dyn Fn(Ending)>,
+}
+
+/// Whoever runs a job is told of its two ends.
+pub trait Observer {
+    /// The claim is ours. An error calls the job off.
+    fn begin(&mut self, claim: &Claim) -> Result<()>;
+
+    /// The job has ended, and still has its claim.
+    fn end(&mut self, _: Ending) {}
 }
 
 /// What became of a job.
@@ -69,19 +76,19 @@ pub fn run_id(job: &ClaimId, earlier_runs: usize) -> ClaimId {
 }
 
 /// Puts the job's limits into its request. `--deadline` runs from this call.
-pub fn plan(site: &mut Site, ask: &mut WaitSpec, args: &Args) -> Result<Limits> {
+pub fn plan(site: &mut Site, ask: &mut WaitSpec, flags: &JobFlags) -> Result<Limits> {
     // Only the default depends on nesting, so most launches are spared this look at the claims.
     let is_nested = site.config.default_timeout.is_some() && is_nested(site, ask)?;
-    let limits = limits::of(args, &site.config, is_nested)?;
+    let limits = limits::of(flags, &site.config, is_nested)?;
     let timing = &mut ask.selection.terms.timing;
     timing.limit = limits.limit;
     timing.grace = limits.grace.into();
     // A batch has put its own deadline there.
-    timing.deadline = timing.deadline.into_iter().chain(limits::deadline_from_now(args)).min();
-    timing.preemptible = args.preemptible;
-    timing.first = args.first;
-    ask.deadline = limits::end_of(args.deadline).min(ask.deadline);
-    ask.quiet = args.quiet;
+    timing.deadline = timing.deadline.into_iter().chain(limits::deadline_from_now(flags)).min();
+    timing.preemptible = flags.preemptible;
+    timing.first = flags.first;
+    ask.deadline = limits::end_of(flags.deadline).min(ask.deadline);
+    ask.quiet = flags.quiet;
     Ok(limits)
 }
 
@@ -98,27 +105,30 @@ fn is_nested(site: &mut Site, ask: &WaitSpec) -> Result<bool> {
     Ok(host.claims.iter().chain(&host.bookings).any(|it| Some(&it.id) == selection.parent.as_ref()))
 }
 
-/// Runs a job that has been planned. `listener` hears of the wait in place of stderr. `begin` is
-/// called once the claim is ours, and may call the job off with an error.
+/// Runs a job that has been planned. `listener` hears of the wait in place of stderr.
 pub fn run(
     site: &mut Site,
     job: &Job,
     listener: Option<&mut dyn Listener>,
-    begin: impl FnOnce(&Claim) -> Result<()>,
+    observer: &mut dyn Observer,
 ) -> Result<Report> {
-    let Job { ask, limits, args, .. } = *job;
+    let Job { ask, limits, flags, .. } = *job;
     let purpose = ClaimSpec {
         origin: Origin::Exec,
         lease: None,
-        label: Label { tag: args.tag.clone(), note: args.note.clone(), command: job.name.clone() },
+        label: Label {
+            tag: flags.tag.clone(),
+            note: flags.note.clone(),
+            command: job.name.clone(),
+        },
         process: ProcessId::of(Pid::this()),
-        startup_time: args.startup_time(&site.config),
+        startup_time: flags.startup_time(&site.config),
     };
     let tree = Tree::before_the_job();
     let id = job.id.clone();
     let outcome = match listener {
         Some(listener) => acquire(site, id, ask, &purpose, listener),
-        None => acquire(site, id, ask, &purpose, &mut WarnBeforeWaiting::new(args)),
+        None => acquire(site, id, ask, &purpose, &mut WarnBeforeWaiting::new(flags)),
     };
     let (mut own, host) = match outcome? {
         Outcome::Cancelled => return Ok(Report::of_unstarted(Ending::Cancelled)),
@@ -127,7 +137,7 @@ pub fn run(
             bail!("claim {} already exists; choose another tag", claim.id)
         }
         Outcome::Refused(reason) => {
-            if !args.quiet {
+            if !flags.quiet {
                 cli::warn(format_args!("not obtained: {reason}"));
             }
             return Ok(Report::of_unstarted(Ending::NotObtained));
@@ -136,11 +146,12 @@ pub fn run(
     correct_limit(site, &mut own, ask);
     let first_limit = own.limit();
     let input_began_at = lseek(io::stdin(), 0, Whence::SeekCur);
-    let report = begin(&own.claim)
-        .and_then(|()| start_and_supervise(site, &mut own, &host, tree, job))
+    let report = observer
+        .begin(&own.claim)
+        .and_then(|()| start_and_supervise(site, &mut own, &host, tree, job, observer))
         .inspect_err(|_| claim::finish(site, &own))?;
     // The next run would otherwise take the rest of an input file for the whole of it.
-    if args.requeue
+    if flags.requeue
         && matches!(report.ending, Ending::Preempted(_))
         && let Ok(offset) = input_began_at
     {
@@ -152,7 +163,7 @@ pub fn run(
             Some(why) if is_first_limit => why.clone(),
             _ => format!(
                 "it reached the limit of {}",
-                show_duration(time_allowed(&own.claim, args, ask))
+                show_duration(time_allowed(&own.claim, flags, ask))
             ),
         };
         cli::warn(format_args!("the time limit ended the job: {why}"));
@@ -161,8 +172,8 @@ pub fn run(
 }
 
 /// How long the job was given. Its limit counts from a moment after its claim began.
-fn time_allowed(claim: &Claim, args: &Args, ask: &WaitSpec) -> Duration {
-    if let Some(deadline) = args.deadline.filter(|_| ask.deadline.passed()) {
+fn time_allowed(claim: &Claim, flags: &JobFlags, ask: &WaitSpec) -> Duration {
+    if let Some(deadline) = flags.deadline.filter(|_| ask.deadline.passed()) {
         return deadline;
     }
     let span = between(claim.started, claim.end().unwrap_or_else(Timestamp::now));
@@ -192,15 +203,16 @@ fn start_and_supervise(
     host: &Host,
     mut tree: Tree,
     job: &Job,
+    observer: &mut dyn Observer,
 ) -> Result<Report> {
-    let args = job.args;
-    let words = if args.shell {
-        shell::command(&shell::chosen(&site.config), &args.command)
+    let flags = job.flags;
+    let words = if flags.shell {
+        shell::command(&shell::chosen(&site.config), &flags.command)
     } else {
-        args.command.clone()
+        flags.command.clone()
     };
     let countdown = Countdown::to(own.claim.end());
-    let variables = environment::of_job(&own.claim, host, args, site, &words, countdown.until);
+    let variables = environment::of_job(&own.claim, host, flags, site, &words, countdown.until);
     tree.adopt_orphans()?;
     // Signals are blocked before the command starts, so that none is lost before the supervisor's
     // loop.
@@ -212,24 +224,24 @@ fn start_and_supervise(
         Ok(command) => command,
         Err(error) => {
             let ending = crate::status::not_started(&words, &error);
-            end_claim(site, own, job, ending);
+            end_claim(site, own, observer, ending);
             return Ok(Report::of_unstarted(ending));
         }
     };
-    warn_of_a_bad_script(args);
+    warn_of_a_bad_script(flags);
     let in_batch = job.is_a_line;
     let relay = Relay::new(command, in_batch);
-    let mut supervisor = Supervisor::new(site, own, args, relay, countdown, tree, signals);
+    let mut supervisor = Supervisor::new(site, own, flags, relay, countdown, tree, signals);
     let (mut ending, mut leftovers) = see_command_out(&mut supervisor);
     // No caller is waiting for these to return.
-    if let Some(leftovers) = leftovers.take_if(|_| in_batch || args.detach) {
+    if let Some(leftovers) = leftovers.take_if(|_| in_batch || flags.detach) {
         ending = supervisor.see_leftovers_out(leftovers).unwrap_or(ending);
     }
     let was_told_to_end = supervisor.command.was_told_to_end || supervisor.own.is_cancelled();
     let report = Report { ending, was_told_to_end, peak: supervisor.own.account.peak };
     match leftovers {
         // The standby is ended only after this, since somebody may be waiting for the devices.
-        None => end_claim(supervisor.site, supervisor.own, job, ending),
+        None => end_claim(supervisor.site, supervisor.own, observer, ending),
         Some(leftovers) => {
             if let Err(error) = supervisor.hand_over(leftovers, ending) {
                 cli::warn(format_args!("{error:#}"));
@@ -239,8 +251,8 @@ fn start_and_supervise(
     Ok(report)
 }
 
-fn end_claim(site: &Site, own: &mut OwnClaim, job: &Job, ending: Ending) {
+fn end_claim(site: &Site, own: &mut OwnClaim, observer: &mut dyn Observer, ending: Ending) {
     own.account.ending = Some(ending);
-    job.before_release.inspect(|call| call(ending));
+    observer.end(ending);
     claim::finish(site, own);
 }

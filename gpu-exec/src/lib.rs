@@ -3,12 +3,12 @@
 //! This crate knows one job: its [`JobFlags`], [`run_job`] and the [`Report`]. The crate in `batch/`
 //! runs many of them, and has the command line that serves both.
 
-mod args;
 mod command;
 pub mod detach;
 mod enforce;
 mod entry;
 mod environment;
+mod flags;
 mod job;
 pub mod limits;
 pub mod log;
@@ -23,10 +23,10 @@ mod supervise;
 mod unclaimed;
 pub mod words;
 
-pub use args::Args as JobFlags;
 pub use command::is_executable;
 pub use entry::state as entry_state;
-pub use job::{Job, Report, plan, run as run_job, run_id};
+pub use flags::JobFlags;
+pub use job::{Job, Observer, Report, plan, run as run_job, run_id};
 pub use name::command_name;
 pub use notify::EndNotice;
 pub use single::run as run_command;

@@ -1,6 +1,6 @@
 //! A job's time limits, from its flags. `policy::limits` has the rules.
 
-use crate::args::Args;
+use crate::flags::JobFlags;
 use anyhow::Result;
 use gpu_core::config::Config;
 use gpu_core::policy::limits::{AskedLimits, Limits};
@@ -10,15 +10,15 @@ use jiff::Timestamp;
 use std::time::Duration;
 
 /// Fails for a `-t` or a `-k` that is more than the host allows.
-pub fn of(args: &Args, config: &Config, is_nested: bool) -> Result<Limits> {
-    let Args { timeout, deadline, kill_after, preemptible, .. } = *args;
+pub fn of(flags: &JobFlags, config: &Config, is_nested: bool) -> Result<Limits> {
+    let JobFlags { timeout, deadline, kill_after, preemptible, .. } = *flags;
     let asked = AskedLimits { owner: Uid::effective(), timeout, deadline, kill_after, preemptible };
     Limits::of(&asked, config, is_nested)
 }
 
 /// Returns when a `--deadline` that starts now ends, by the wall clock.
-pub fn deadline_from_now(args: &Args) -> Option<Timestamp> {
-    Timestamp::now().checked_add(args.deadline.filter(|span| !span.is_zero())?).ok()
+pub fn deadline_from_now(flags: &JobFlags) -> Option<Timestamp> {
+    Timestamp::now().checked_add(flags.deadline.filter(|span| !span.is_zero())?).ok()
 }
 
 /// Returns the end of a limit that starts now. Zero means no limit, as it does for timeout(1).

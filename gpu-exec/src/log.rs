@@ -1,6 +1,6 @@
 //! The files that keep a job's output.
 
-use crate::args::Args;
+use crate::flags::JobFlags;
 use crate::words;
 use anyhow::{Context, Result, anyhow};
 use gpu_core::model::{Claim, ClaimId};
@@ -62,9 +62,9 @@ fn without_values(line: &[u8]) -> Vec<u8> {
 }
 
 /// The command as one would type it.
-pub fn command_line(args: &Args) -> String {
-    let words = args.command.iter().map(|word| word.to_string_lossy());
-    if args.shell {
+pub fn command_line(flags: &JobFlags) -> String {
+    let words = flags.command.iter().map(|word| word.to_string_lossy());
+    if flags.shell {
         return join(words, " ");
     }
     join(words.map(|word| quoted(&word)), " ")

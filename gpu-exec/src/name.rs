@@ -7,7 +7,7 @@
 //! word that follows an option is shown only if it is named like a script, and a later one only as
 //! what an interpreter runs. Failing that, the wrapper gives the name: `sudo -u bob train` is `sudo`.
 
-use crate::args::Args;
+use crate::flags::JobFlags;
 use crate::words::{self, assigned_by, is_among, is_keyword, redirects};
 use gpu_core::sys::text;
 use std::path::Path;
@@ -30,10 +30,10 @@ const CHORES: &str = ": [ cat cp date echo exit false for hostname kill ln ls mk
 
 /// Returns what others see of the command. That is a program, script or module's name, and never an
 /// argument.
-pub fn command_name(args: &Args) -> Option<String> {
-    let words = args.command.iter().take(MOST_WORDS);
+pub fn command_name(flags: &JobFlags) -> Option<String> {
+    let words = flags.command.iter().take(MOST_WORDS);
     let words: Vec<String> = words.map(|word| word.to_string_lossy().into_owned()).collect();
-    if args.shell {
+    if flags.shell {
         let names = names_in_line(&words.join(" "));
         let name = names.iter().find(|name| !is_chore(name)).or(names.first());
         return Some(name.map_or("sh", String::as_str).into());
@@ -223,8 +223,9 @@ mod tests {
     use clap::{Args as _, FromArgMatches};
 
     fn name(words: &[&str]) -> String {
-        let command = Args::augment_args(clap::Command::new("gpu-exec").no_binary_name(true));
-        command_name(&Args::from_arg_matches(&command.get_matches_from(words)).unwrap()).unwrap()
+        let command = JobFlags::augment_args(clap::Command::new("gpu-exec").no_binary_name(true));
+        command_name(&JobFlags::from_arg_matches(&command.get_matches_from(words)).unwrap())
+            .unwrap()
     }
 
     /// Checks the name of a command that is given as words, and as a line for the shell.

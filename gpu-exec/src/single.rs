@@ -3,9 +3,9 @@
 //! With `--requeue` the command waits again each time that it is pre-empted. Its second run has the
 //! ID with `-2` added, and so on, and the plain ID names them all.
 
-use crate::args::Args;
 use crate::detach::{self, Caller, Side};
-use crate::job::{self, Job, Report};
+use crate::flags::JobFlags;
+use crate::job::{self, Job, Observer, Report};
 use crate::log::{self, JobLog};
 use crate::name::command_name;
 use crate::notify::EndNotice;
@@ -25,7 +25,7 @@ use std::time::Duration;
 
 struct Single {
     id: ClaimId,
-    args: Args,
+    flags: JobFlags,
     ask: WaitSpec,
     limits: Limits,
     site: Site,
@@ -36,43 +36,43 @@ struct Single {
     claim: Option<Claim>,
 }
 
-pub fn run(args: Args, config: Config) -> Result<u8> {
-    ensure!(!args.command.is_empty(), "no command; give one, as in `gpu-exec -- python train.py`");
+pub fn run(flags: JobFlags, config: Config) -> Result<u8> {
+    ensure!(!flags.command.is_empty(), "no command; give one, as in `gpu-exec -- python train.py`");
     ensure!(
-        args.preemptible || !args.requeue,
+        flags.preemptible || !flags.requeue,
         "--requeue reruns a job that has yielded; add --preemptible"
     );
     let mut site = Site::new(config);
-    command::check_words(&args, site.probe.vendor())?;
+    command::check_words(&flags, site.probe.vendor())?;
     // Nobody would be there to see a warning, or the failure at the end of the wait.
-    if args.detach
-        && let Some(fault) = command::check(&args)
+    if flags.detach
+        && let Some(fault) = command::check(&flags)
     {
         cli::warn(&fault);
         if let Some(status) = fault.status() {
             return Ok(status);
         }
     }
-    let mut ask = args.select.ask(&site, Uid::effective())?;
+    let mut ask = flags.select.ask(&site, Uid::effective())?;
     // The deadline is fixed here, so that it covers all of the runs.
-    let limits = job::plan(&mut site, &mut ask, &args)?;
+    let limits = job::plan(&mut site, &mut ask, &flags)?;
     let id = new_id();
-    let log = match &args.log_dir {
+    let log = match &flags.log_dir {
         Some(folder) => Some(JobLog::create(folder, &id)?),
-        None if args.detach => Some(JobLog::create(&log::default_folder()?, &id)?),
+        None if flags.detach => Some(JobLog::create(&log::default_folder()?, &id)?),
         None => None,
     };
     let mut caller = None;
-    if args.detach
+    if flags.detach
         && let Some(log) = &log
     {
         let note = format!("its output goes to {}", log.describe());
-        match detach::fork(&id, (!args.quiet).then_some(&note))? {
+        match detach::fork(&id, (!flags.quiet).then_some(&note))? {
             Side::Caller(status) => return Ok(status),
             Side::Job(waiting) => caller = Some(waiting),
         }
     }
-    Single { id, args, ask, limits, site, log, caller, claim: None }.finish()
+    Single { id, flags, ask, limits, site, log, caller, claim: None }.finish()
 }
 
 impl Single {
@@ -83,11 +83,11 @@ impl Single {
             // The caller has been told why, and was never told the ID.
             log.remove();
         }
-        if !is_refused && let Some(command) = &self.args.notify_command {
+        if !is_refused && let Some(command) = &self.flags.notify_command {
             self.site.probe.stop();
             self.notify(command, &report);
         }
-        Ok(exit_like(report?.ending, self.args.conflict_exit_code))
+        Ok(exit_like(report?.ending, self.flags.conflict_exit_code))
     }
 
     fn run_until_done(&mut self) -> Result<Report> {
@@ -104,15 +104,15 @@ impl Single {
                 }
                 _ => return Ok(report),
             };
-            if !self.args.requeue || report.was_told_to_end || self.ask.deadline.passed() {
+            if !self.flags.requeue || report.was_told_to_end || self.ask.deadline.passed() {
                 cli::warn(format_args!("the job was pre-empted by {asker}"));
                 return Ok(report);
             }
-            if !self.args.quiet {
+            if !self.flags.quiet {
                 cli::warn(format_args!("the job was pre-empted by {asker}, and waits again"));
             }
             preempted = Some(report);
-            self.args.restarts += 1;
+            self.flags.restarts += 1;
             // As in the first wait, Ctrl-C must end us, and what a gate leaves is no part of the job.
             supervise::stop_adopting_orphans()?;
             entry::state().restore_signal_mask();
@@ -120,34 +120,27 @@ impl Single {
     }
 
     fn run_once(&mut self) -> Result<Report> {
-        let (args, ask, limits) = (&self.args, &self.ask, &self.limits);
+        let (flags, ask, limits) = (&self.flags, &self.ask, &self.limits);
         let (log, caller) = (self.log.as_ref(), self.caller.as_ref());
-        let id = job::run_id(&self.id, args.restarts as usize);
-        let mut detached =
-            caller.zip(log).map(|(caller, log)| Detached { caller, log, has_said_why: args.quiet });
-        let listener = detached.as_mut().map(|it| it as &mut dyn Listener);
-        let job = Job {
-            id,
-            name: command_name(args),
-            ask,
-            limits,
-            args,
+        let id = job::run_id(&self.id, flags.restarts as usize);
+        let mut detached = caller.zip(log).map(|(caller, log)| Detached {
+            caller,
             log,
-            is_a_line: false,
-            before_release: None,
-        };
-        job::run(&mut self.site, &job, listener, |claim| {
-            self.claim = Some(claim.clone());
-            let Some(log) = log else { return Ok(()) };
-            log.begin_run(claim, &log::command_line(args))?;
-            caller.map_or(Ok(()), |caller| caller.let_go(&log.stderr))
-        })
+            has_said_why: flags.quiet,
+        });
+        let listener = detached.as_mut().map(|it| it as &mut dyn Listener);
+        let job = Job { id, name: command_name(flags), ask, limits, flags, log, is_a_line: false };
+        let mut start = Start { flags, log, caller, claim: &mut self.claim };
+        job::run(&mut self.site, &job, listener, &mut start)
     }
 
     fn notify(&self, command: &str, report: &Result<Report>) {
-        let args = &self.args;
-        let label =
-            Label { tag: args.tag.clone(), note: args.note.clone(), command: command_name(args) };
+        let flags = &self.flags;
+        let label = Label {
+            tag: flags.tag.clone(),
+            note: flags.note.clone(),
+            command: command_name(flags),
+        };
         let claim = self.claim.as_ref();
         let details = json!({
             "devices": claim.map(Claim::indices),
@@ -158,7 +151,24 @@ impl Single {
         });
         let ending = report.as_ref().map(|report| report.ending);
         let notice = EndNotice { what: "job", id: &self.id, label: &label, ending, summary: None };
-        notice.send(command, args.conflict_exit_code, details);
+        notice.send(command, flags.conflict_exit_code, details);
+    }
+}
+
+/// What is to be done as a run starts.
+struct Start<'a> {
+    flags: &'a JobFlags,
+    log: Option<&'a JobLog>,
+    caller: Option<&'a Caller>,
+    claim: &'a mut Option<Claim>,
+}
+
+impl Observer for Start<'_> {
+    fn begin(&mut self, claim: &Claim) -> Result<()> {
+        *self.claim = Some(claim.clone());
+        let Some(log) = self.log else { return Ok(()) };
+        log.begin_run(claim, &log::command_line(self.flags))?;
+        self.caller.map_or(Ok(()), |caller| caller.let_go(&log.stderr))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Running a command that needs no GPU, such as a script's `mkdir out`. It has no claim, and sees none.
 
-use crate::args::Args;
+use crate::flags::JobFlags;
 use crate::job::Report;
 use crate::spawn::spawn;
 use anyhow::Result;
@@ -12,15 +12,15 @@ use gpu_core::vendor::Vendor;
 use nix::sys::signal::{Signal as Named, killpg};
 
 /// Call this in a process that leads its own group.
-pub fn run(args: &Args, vendor: &Vendor, deadline: Deadline) -> Result<Report> {
+pub fn run(flags: &JobFlags, vendor: &Vendor, deadline: Deadline) -> Result<Report> {
     let hidden = vendor.hiding_variables();
     let mut variables: Vec<_> = std::env::vars_os().collect();
     variables.retain(|(name, _)| !hidden.iter().any(|hidden| name == hidden));
     variables.extend(hidden.iter().map(|name| (name.into(), "".into())));
     let signals = Signals::take(Deadline::Never)?;
-    let ending = match spawn(&args.command, variables, None)? {
+    let ending = match spawn(&flags.command, variables, None)? {
         Ok(shell) => wait(shell, &signals, deadline)?,
-        Err(error) => crate::status::not_started(&args.command, &error),
+        Err(error) => crate::status::not_started(&flags.command, &error),
     };
     Ok(Report { ending, was_told_to_end: ending == Signal::TERM.ending(), peak: None })
 }

@@ -5,7 +5,7 @@
 //! looked at when its request begins to wait, and when it could not be executed.
 
 use super::{Command, is_executable};
-use crate::args::Args;
+use crate::flags::JobFlags;
 use gpu_core::cli;
 use gpu_core::cli::progress::Progress;
 use gpu_core::wait::{Event, Listener};
@@ -121,15 +121,15 @@ impl fmt::Display for Fault {
 }
 
 /// Returns what would keep the command from running now. Only a shell can tell that of a line.
-pub fn check(args: &Args) -> Option<Fault> {
-    if args.shell { None } else { Fault::of(&Command::of(&args.command)) }
+pub fn check(flags: &JobFlags) -> Option<Fault> {
+    if flags.shell { None } else { Fault::of(&Command::of(&flags.command)) }
 }
 
 /// Explains a script that has been executed but is about to go wrong, as one does whose first line
 /// is `#!/usr/bin/env python` and a carriage return. Programs on PATH are spared the search.
-pub fn warn_of_a_bad_script(args: &Args) {
-    let command = Command::of(&args.command);
-    if let Some(program) = command.words.first().filter(|_| !args.shell)
+pub fn warn_of_a_bad_script(flags: &JobFlags) {
+    let command = Command::of(&flags.command);
+    if let Some(program) = command.words.first().filter(|_| !flags.shell)
         && program.as_bytes().contains(&b'/')
         && is_executable(Path::new(program))
         && let Some(fault) = fault_in_script(Path::new(program), &command)
@@ -141,13 +141,13 @@ pub fn warn_of_a_bad_script(args: &Args) {
 /// Shows a wait as usual, after a warning if the command is faulty. The request still waits, since
 /// the command may be built or installed meanwhile.
 pub struct WarnBeforeWaiting<'a> {
-    unchecked: Option<&'a Args>,
+    unchecked: Option<&'a JobFlags>,
     listener: Progress,
 }
 
 impl<'a> WarnBeforeWaiting<'a> {
-    pub fn new(args: &'a Args) -> Self {
-        Self { unchecked: Some(args), listener: Progress::new(args.quiet) }
+    pub fn new(flags: &'a JobFlags) -> Self {
+        Self { unchecked: Some(flags), listener: Progress::new(flags.quiet) }
     }
 }
 

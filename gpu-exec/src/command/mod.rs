@@ -4,7 +4,7 @@ mod fault;
 
 pub use fault::{Fault, WarnBeforeWaiting, check, warn_of_a_bad_script};
 
-use crate::args::Args;
+use crate::flags::JobFlags;
 use crate::words::{self, split_name};
 use anyhow::{Result, bail, ensure};
 use nix::unistd::{AccessFlags, access};
@@ -78,15 +78,15 @@ pub fn is_executable(file: &Path) -> bool {
 }
 
 /// Refuses words that no wait could make into a command that runs on its claim.
-pub fn check_words(args: &Args, vendor: &gpu_core::vendor::Vendor) -> Result<()> {
+pub fn check_words(flags: &JobFlags, vendor: &gpu_core::vendor::Vendor) -> Result<()> {
     let choosing = vendor.choosing_variables();
-    let line = args.command.join(OsStr::new(" "));
+    let line = flags.command.join(OsStr::new(" "));
     let mut names = Vec::new();
-    let words = if args.shell {
+    let words = if flags.shell {
         let commands = words::commands(line.as_bytes()).unwrap_or_default();
         commands.into_iter().next().unwrap_or_default().words
     } else {
-        let command = Command::of(&args.command);
+        let command = Command::of(&flags.command);
         ensure!(!command.words.is_empty(), "no command after the variables; add one");
         names.extend(command.variables.iter().map(|(name, _)| name.to_string_lossy().into_owned()));
         command.words.iter().map(|word| word.as_bytes()).collect()

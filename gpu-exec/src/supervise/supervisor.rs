@@ -5,8 +5,8 @@ use super::leftovers::Leftovers;
 use super::standby::{self, News, Standby};
 use super::termination::Termination;
 use super::tree::{Tree, ids, signal_each};
-use crate::args::Args;
 use crate::enforce::Watchdog;
+use crate::flags::JobFlags;
 use crate::relay::Relay;
 use anyhow::{Context, Result};
 use gpu_core::claim::keeper::{self, UPKEEP};
@@ -41,7 +41,7 @@ enum Lock {
 pub struct Supervisor<'a> {
     pub site: &'a mut Site,
     pub own: &'a mut OwnClaim,
-    pub args: &'a Args,
+    pub flags: &'a JobFlags,
     pub command: Relay,
     pub(super) countdown: Countdown,
     pub(super) tree: Tree,
@@ -64,17 +64,17 @@ impl<'a> Supervisor<'a> {
     pub fn new(
         site: &'a mut Site,
         own: &'a mut OwnClaim,
-        args: &'a Args,
+        flags: &'a JobFlags,
         command: Relay,
         countdown: Countdown,
         tree: Tree,
         signals: Signals,
     ) -> Self {
         Self {
-            watchdog: Watchdog::new(site, args.strictness(&site.config)),
+            watchdog: Watchdog::new(site, flags.strictness(&site.config)),
             site,
             own,
-            args,
+            flags,
             command,
             countdown,
             tree,
@@ -150,7 +150,7 @@ impl<'a> Supervisor<'a> {
     pub(super) fn warn_if_due(&mut self) {
         if self.countdown.warning_due.passed() {
             self.follow_limit();
-            let most = longest_run(Uid::effective(), self.args.preemptible, &self.site.config);
+            let most = longest_run(Uid::effective(), self.flags.preemptible, &self.site.config);
             self.countdown.warn_if_due(&self.own.claim, most);
         }
     }
@@ -228,7 +228,7 @@ impl<'a> Supervisor<'a> {
     pub(super) fn cut_short(&mut self) -> Ending {
         let ending = match self.verdict {
             None | Some(Ending::Preempted(_)) if self.command.called_off => {
-                self.args.signal.ending()
+                self.flags.signal.ending()
             }
             Some(verdict) => verdict,
             None if self.command.must_end_job() => Signal::TERM.ending(),
@@ -237,7 +237,7 @@ impl<'a> Supervisor<'a> {
         let kill_at = self.end(ending, |_| true);
         // Under `hidepid`, /proc does not show a setuid command. But it is our child.
         self.command.reap();
-        self.command.signal(self.args.signal);
+        self.command.signal(self.flags.signal);
         while self.command.ending.is_none() && !kill_at.passed() {
             self.step(kill_at, None);
         }
@@ -290,7 +290,7 @@ impl<'a> Supervisor<'a> {
     }
 
     pub(super) fn leftovers(&self, job: &[Listed]) -> Leftovers {
-        let startup_time = self.args.startup_time(&self.site.config);
+        let startup_time = self.flags.startup_time(&self.site.config);
         Leftovers::new(&self.own.claim, self.command.pid, job, startup_time, self.site)
     }
 
@@ -414,7 +414,7 @@ impl<'a> Supervisor<'a> {
             News::Termination { ending, grace } => {
                 let vendor = self.site.probe.vendor().clone();
                 self.termination =
-                    Some(Termination::begin(ending, self.args.signal, grace, vendor));
+                    Some(Termination::begin(ending, self.flags.signal, grace, vendor));
                 self.command.is_being_ended = true;
             }
             News::Signalled(id, turn) => {
@@ -438,7 +438,7 @@ impl<'a> Supervisor<'a> {
         let command = Relay::ended(self.command.pid, Ending::Lost);
         let countdown = Countdown::to(self.own.limit());
         let mut keeper =
-            Supervisor::new(&mut site, self.own, self.args, command, countdown, tree, signals);
+            Supervisor::new(&mut site, self.own, self.flags, command, countdown, tree, signals);
         keeper.lock = self.lock;
         keeper.verdict = self.verdict;
         keeper.reading = std::mem::take(&mut self.reading);

@@ -44,15 +44,15 @@ pub fn see_command_out(job: &mut Supervisor) -> (Ending, Option<Leftovers>) {
     let mut keeping = job.keeping_by_new_reading(&mut leftovers);
     // Leftovers that are about to be ended anyway need not yield.
     let must_give_up = match job.verdict {
-        Some(Ending::Preempted(_)) => !job.args.kill_leftovers,
+        Some(Ending::Preempted(_)) => !job.flags.kill_leftovers,
         verdict => verdict.is_some(),
     };
     if job.command.must_end_job() || (must_give_up && !keeping.is_empty()) {
         return (job.cut_short(), None);
     }
     if !keeping.is_empty() {
-        cli::warn(leftovers.warning(&keeping, job.args.kill_leftovers));
-        if !job.args.kill_leftovers {
+        cli::warn(leftovers.warning(&keeping, job.flags.kill_leftovers));
+        if !job.flags.kill_leftovers {
             return (ending, Some(leftovers));
         }
     }

@@ -81,6 +81,7 @@ impl Child {
             reporter,
             stdout,
             stderr,
+            start_line: None,
         };
         let keep = [wrapper.fds(), vec![early_stderr.as_raw_fd()]].concat();
         let runner = Pid::this();

@@ -18,7 +18,7 @@ use gpu_core::model::{Claim, Ending};
 use gpu_core::site::Site;
 use gpu_core::sys::wait::{Deadline, is_readable};
 use gpu_core::sys::{Uid, file, outlive_parent};
-use gpu_exec::{Job, JobFlags, Report, command_name, log, shell};
+use gpu_exec::{Job, JobFlags, Observer, Report, command_name, log, shell};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::unistd::{dup2_stderr, dup2_stdout};
 use std::fs::File;
@@ -66,6 +66,8 @@ pub struct Wrapper<'a> {
     pub reporter: Reporter,
     pub stdout: OwnedFd,
     pub stderr: OwnedFd,
+    /// What it has put in the journal as the job started.
+    pub start_line: Option<JournalLine>,
 }
 
 impl Wrapper<'_> {
@@ -83,7 +85,7 @@ impl Wrapper<'_> {
     }
 
     /// Returns the line's status.
-    pub fn run(&self) -> Result<u8> {
+    pub fn run(mut self) -> Result<u8> {
         let command = vec![self.task.command.clone()];
         let written = JobFlags { command, shell: true, ..self.task.flags()? };
         let name = command_name(&written);
@@ -108,11 +110,11 @@ impl Wrapper<'_> {
             tag: self.settings.names.tag(self.task.tag.as_ref(), self.task.line),
             ..written
         };
-        let (report, start) = if self.task.needs_claim {
+        let report = if self.task.needs_claim {
             self.run_under_claim(&mut site, &flags, name)?
         } else {
-            let start = self.begin(None)?;
-            (gpu_exec::run_unclaimed(&flags, site.probe.vendor(), self.settings.deadline)?, start)
+            self.start(None)?;
+            gpu_exec::run_unclaimed(&flags, site.probe.vendor(), self.settings.deadline)?
         };
         let (sourced, reached_end) = notes.read();
         let status = report.ending.status().unwrap_or(flags.conflict_exit_code);
@@ -123,7 +125,7 @@ impl Wrapper<'_> {
             reached_end: reached_end && matches!(report.ending, Ending::Exited(_)),
             ..RunReport::default()
         };
-        if let (Some(log), Some(start)) = (self.log, start) {
+        if let (Some(log), Some(start)) = (self.log, self.start_line.take()) {
             let inputs = inputs::of_run(self.task, sourced, start.time);
             let is_cancelled = report.ending == Ending::Cancelled;
             let line = start.ended(status, report.peak, is_cancelled, inputs);
@@ -135,43 +137,27 @@ impl Wrapper<'_> {
     }
 
     fn run_under_claim(
-        &self,
+        &mut self,
         site: &mut Site,
-        args: &JobFlags,
+        flags: &JobFlags,
         name: Option<String>,
-    ) -> Result<(Report, Option<JournalLine>)> {
-        let mut ask = args.select.ask(site, Uid::effective())?;
+    ) -> Result<Report> {
+        let mut ask = flags.select.ask(site, Uid::effective())?;
         ask.selection.terms.caps.extend(self.settings.cap);
         ask.deadline = self.settings.deadline;
         ask.selection.terms.timing.deadline = self.settings.public_deadline;
-        let limits = gpu_exec::plan(site, &mut ask, args)?;
+        let limits = gpu_exec::plan(site, &mut ask, flags)?;
         site.probe.share();
         self.avoid.narrow(&mut ask, site)?;
-        let mut start = None;
-        let listener = &mut self.reporter.clone();
-        let before_release = |ending| self.await_go_ahead(ending);
-        let job = Job {
-            id: self.settings.names.run_id(self.task),
-            name,
-            ask: &ask,
-            limits: &limits,
-            args,
-            log: None,
-            is_a_line: true,
-            before_release: Some(&before_release),
-        };
-        let report = gpu_exec::run_job(site, &job, Some(listener), |granted| {
-            start = self.begin(Some(granted))?;
-            Ok(())
-        })?;
-        Ok((report, start))
+        let id = self.settings.names.run_id(self.task);
+        let job = Job { id, name, ask: &ask, limits: &limits, flags, log: None, is_a_line: true };
+        gpu_exec::run_job(site, &job, Some(&mut self.reporter.clone()), self)
     }
 
-    /// Returns the line that it has put in the journal, if there is one.
-    fn begin(&self, claim: Option<&Claim>) -> Result<Option<JournalLine>> {
+    fn start(&mut self, claim: Option<&Claim>) -> Result<()> {
         ensure!(self.token.take(), "called off");
         // The journal comes first, because the job may then outlive the runner.
-        let start = self.log.map(|log| self.record_start(log, claim)).transpose()?;
+        self.start_line = self.log.map(|log| self.record_start(log, claim)).transpose()?;
         let slots = claim.iter().flat_map(|claim| &claim.devices);
         let devices = slots.map(|slot| slot.uuid.clone()).collect();
         let stderr = File::from(self.stderr.try_clone()?);
@@ -179,7 +165,7 @@ impl Wrapper<'_> {
         outlive_parent();
         dup2_stdout(&self.stdout)?;
         dup2_stderr(&self.stderr)?;
-        Ok(start)
+        Ok(())
     }
 
     fn record_start(&self, log: &Log, claim: Option<&Claim>) -> Result<JournalLine> {
@@ -197,9 +183,15 @@ impl Wrapper<'_> {
         let _ = file::append_line(&File::from(self.stderr.try_clone()?), heading.as_bytes());
         Ok(start)
     }
+}
+
+impl Observer for Wrapper<'_> {
+    fn begin(&mut self, claim: &Claim) -> Result<()> {
+        self.start(Some(claim))
+    }
 
     /// `Runner::check_failures` explains this.
-    fn await_go_ahead(&self, ending: Ending) {
+    fn end(&mut self, ending: Ending) {
         let is_no_failure =
             matches!(ending, Ending::Exited(0) | Ending::Preempted(_) | Ending::Cancelled);
         if !is_no_failure && let Some(go_ahead) = self.go_ahead {

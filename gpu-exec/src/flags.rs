@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 #[derive(Clone, clap::Args)]
-pub struct Args {
+pub struct JobFlags {
     /// Limit the run, which may let it start sooner; 0 is no limit
     #[arg(short, long, value_name = "DUR", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
@@ -86,7 +86,7 @@ pub struct Args {
     pub files: ConfigArgs,
 }
 
-impl Args {
+impl JobFlags {
     /// Moves `--time` into `timeout`. clap cannot give two spellings of a flag a parser each.
     pub fn merge_time_flags(&mut self) {
         self.timeout = self.time.take().or(self.timeout);
