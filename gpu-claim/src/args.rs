@@ -23,7 +23,7 @@ Exit status: 0 done, 1 not obtained or no such job (or -E), 2 error.";
 /// Wait for GPUs, claim them and print them
 #[derive(clap::Parser)]
 #[command(name = "gpu-claim", version, after_help = AFTER_HELP, args_override_self = true)]
-pub struct Args {
+pub struct ClaimArgs {
     /// Hold the claim for this long; with --renew, +DUR adds to what is left
     #[arg(long = "for", value_name = "DUR")]
     pub lease: Option<Length>,
@@ -66,7 +66,7 @@ pub struct Args {
     pub cancel: Option<Option<Tag>>,
     /// list (0,1), uuid, id, env, vars or json
     #[arg(long, value_enum, default_value = "list", hide_possible_values = true)]
-    pub format: Format,
+    pub format: ClaimFormat,
     /// The exit status for "not obtained"
     #[arg(short = 'E', long, value_name = "N", default_value_t = 1)]
     pub conflict_exit_code: u8,
@@ -79,15 +79,15 @@ pub struct Args {
     pub files: ConfigArgs,
 }
 
-impl Args {
+impl ClaimArgs {
     pub fn length(&self) -> Option<Length> {
         self.lease.or(self.time)
     }
 }
 
-/// The long names of the flags on the command line. [`Args`] cannot tell those from defaults.
+/// The long names of the flags on the command line. [`ClaimArgs`] cannot tell those from defaults.
 pub fn given_flags() -> Vec<String> {
-    let mut command = Args::command();
+    let mut command = ClaimArgs::command();
     let matches = command.get_matches_mut();
     let mut given = Vec::new();
     for flag in command.get_arguments() {
@@ -105,7 +105,7 @@ pub enum Scheduler {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Format {
+pub enum ClaimFormat {
     List,
     Uuid,
     Id,

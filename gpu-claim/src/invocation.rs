@@ -1,6 +1,6 @@
 //! What every mode works with.
 
-use crate::args::Format;
+use crate::args::ClaimFormat;
 use gpu_core::cli;
 use gpu_core::cli::select::SelectArgs;
 use gpu_core::model::{Label, Origin, Uid};
@@ -15,7 +15,7 @@ pub struct Invocation {
     /// What a new claim is to have, and to be called.
     pub select: SelectArgs,
     pub label: Label,
-    pub format: Format,
+    pub format: ClaimFormat,
     pub quiet: bool,
 }
 

@@ -16,7 +16,7 @@ mod take;
 mod when;
 
 use anyhow::{Context, Result, ensure};
-use args::{Args, Format, Scheduler};
+use args::{ClaimArgs, ClaimFormat, Scheduler};
 use gpu_core::cli;
 use gpu_core::config::Config;
 use gpu_core::model::Label;
@@ -30,7 +30,7 @@ use std::process::ExitCode;
 
 pub fn run() -> ExitCode {
     let (mut obtained, mut vendor) = (false, None);
-    let status = cli::main("gpu-claim", 2, |args: Args| {
+    let status = cli::main("gpu-claim", 2, |args: ClaimArgs| {
         let not_obtained = args.conflict_exit_code;
         obtained = act(args, &mut vendor)?;
         Ok(if obtained { 0 } else { not_obtained })
@@ -44,7 +44,7 @@ pub fn run() -> ExitCode {
 }
 
 pub fn command() -> clap::Command {
-    <Args as clap::CommandFactory>::command()
+    <ClaimArgs as clap::CommandFactory>::command()
 }
 
 /// Looks for `--format env` in the raw arguments, since it matters most when they do not parse.
@@ -57,7 +57,7 @@ fn wants_env() -> bool {
 }
 
 /// Returns false if the claim was not obtained. `vendor` is filled in once it is known.
-fn act(args: Args, vendor: &mut Option<Vendor>) -> Result<bool> {
+fn act(args: ClaimArgs, vendor: &mut Option<Vendor>) -> Result<bool> {
     let mode = Mode::of(&args, &args::given_flags())?;
     let config = match mode {
         // A job's submitter may control a hook's environment, so no setting may come from it.
@@ -67,14 +67,14 @@ fn act(args: Args, vendor: &mut Option<Vendor>) -> Result<bool> {
     let site = Site::new(config);
     *vendor = Some(site.probe.vendor().clone());
     let mut _if_killed = None;
-    if args.format == Format::Env && !std::io::stdout().is_terminal() {
+    if args.format == ClaimFormat::Env && !std::io::stdout().is_terminal() {
         let failure = show::failure_for_eval(site.probe.vendor());
         _if_killed = Some(LastWords::leave(&failure).context("cannot start a process")?);
     }
     let us = Uid::effective();
     let owner = args.user.unwrap_or(us);
     ensure!(owner == us || us.is_root(), "only root may act for another user; leave out --user");
-    let Args { select, tag, note, format, quiet, .. } = args;
+    let ClaimArgs { select, tag, note, format, quiet, .. } = args;
     let label = Label { tag, note, command: None };
     let run = &mut Invocation { site, owner, select, label, format, quiet };
     match mode {

@@ -3,7 +3,7 @@
 //! Each mode lists the flags that have an effect in it, and any other is refused. So a new flag is
 //! never ignored: it is an error until a mode takes it.
 
-use crate::args::{Args, Format, Scheduler};
+use crate::args::{ClaimArgs, ClaimFormat, Scheduler};
 use crate::lease::Length;
 use crate::when::When;
 use anyhow::{Context, Result, bail, ensure};
@@ -37,7 +37,7 @@ pub enum Mode {
 
 impl Mode {
     /// `given` has the long names of the flags on the command line.
-    pub fn of(args: &Args, given: &[String]) -> Result<Self> {
+    pub fn of(args: &ClaimArgs, given: &[String]) -> Result<Self> {
         Ok(if let Some(words) = &args.from {
             Self::Book(Book::of(words, args, given)?)
         } else if let Some(scheduler) = args.job {
@@ -55,7 +55,7 @@ impl Mode {
         })
     }
 
-    fn of_hook(scheduler: Scheduler, args: &Args, given: &[String]) -> Result<Self> {
+    fn of_hook(scheduler: Scheduler, args: &ClaimArgs, given: &[String]) -> Result<Self> {
         if let Some(id) = &args.release {
             ensure!(id.is_none(), "--job names the claim itself; leave out the ID");
             allow_only("--job and --release", &[&["job", "release"]], given)?;
@@ -101,7 +101,7 @@ pub enum HeldFor {
 }
 
 impl Take {
-    fn of(args: &Args, given: &[String]) -> Result<Self> {
+    fn of(args: &ClaimArgs, given: &[String]) -> Result<Self> {
         let own = &["startup-time", "pid", "note", "adopt", "max-used", "wait"];
         let allowed =
             [own, CHOOSING, SHARING, PRINTING, NAMING, LENGTH, KIND_OF_DEVICE, PRESENT_USE];
@@ -130,14 +130,14 @@ pub struct Book {
 }
 
 impl Book {
-    fn of(when: &[String], args: &Args, given: &[String]) -> Result<Self> {
+    fn of(when: &[String], args: &ClaimArgs, given: &[String]) -> Result<Self> {
         let own = &["from", "note"];
         allow_only("--from", &[own, CHOOSING, PRINTING, NAMING, LENGTH, KIND_OF_DEVICE], given)?;
         let when = when.join(" ");
         let from = when.parse().with_context(|| format!("--from '{when}'"))?;
         let length = args.length().context("a booking needs an end; add --for DUR")?.span();
         ensure!(
-            args.format != Format::Env,
+            args.format != ClaimFormat::Env,
             "--format env would use the devices before they are yours; run the job with `gpu-exec --claim TAG`"
         );
         Ok(Self { from, length })
@@ -153,7 +153,7 @@ pub struct Renew {
 }
 
 impl Renew {
-    fn of(id: &Option<Tag>, args: &Args, given: &[String]) -> Result<Self> {
+    fn of(id: &Option<Tag>, args: &ClaimArgs, given: &[String]) -> Result<Self> {
         allow_only("--renew", &[&["renew", "startup-time"], PRINTING, NAMING, LENGTH], given)?;
         ensure!(
             args.length().is_none() || args.startup_time.is_none(),
@@ -176,7 +176,7 @@ pub enum Target {
 }
 
 impl Target {
-    fn of(id: &Option<Tag>, args: &Args) -> Result<Self> {
+    fn of(id: &Option<Tag>, args: &ClaimArgs) -> Result<Self> {
         match (id, &args.tag, &args.select.devices) {
             (Some(id), None, None) => Ok(Self::Name(id.clone())),
             (None, Some(tag), None) => Ok(Self::Tag(tag.clone())),

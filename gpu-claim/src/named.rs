@@ -12,7 +12,7 @@ use gpu_core::sys::{Uid, user};
 /// So many of the caller's claims are listed when a name matches none.
 const MOST_LISTED: usize = 4;
 
-pub struct Found {
+pub struct Matches {
     pub host: Host,
     /// The devices that the target lists, if it is a list.
     pub devices: Vec<Index>,
@@ -21,13 +21,13 @@ pub struct Found {
 
 /// A tag or a device names only the owner's claims. It is an error if an ID names one that the
 /// caller may not change.
-pub fn find(run: &mut Invocation, target: &Target) -> Result<Found> {
+pub fn find(run: &mut Invocation, target: &Target) -> Result<Matches> {
     // Only a list of devices needs the driver.
     let Target::Devices(list) = target else {
         let host = run.site.survey(Gpus::Skip)?;
         let named = by_name(target, run.owner, all_claims(&host).map(Named::of_claim).collect())?;
         let claims = all_claims(&host).filter(|it| named.contains(&Named::of_claim(it)));
-        return Ok(Found { claims: claims.cloned().collect(), host, devices: Vec::new() });
+        return Ok(Matches { claims: claims.cloned().collect(), host, devices: Vec::new() });
     };
     let list = list.read()?;
     let host = run.site.survey(Gpus::Read(Deadline::Never))?;
@@ -35,7 +35,7 @@ pub fn find(run: &mut Invocation, target: &Target) -> Result<Found> {
     let own = all_claims(&host).filter(|it| it.owner == run.owner && is_on(it, &devices));
     // Giving back today's GPU must not cancel tomorrow's booking of it.
     let claims = own.filter(|it| !it.is_booking() || it.started <= host.now).cloned().collect();
-    Ok(Found { host, devices, claims })
+    Ok(Matches { host, devices, claims })
 }
 
 /// Those of `all` that a name or a tag stands for, if the caller may change them.

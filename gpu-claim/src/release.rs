@@ -2,7 +2,7 @@
 
 use crate::invocation::Invocation;
 use crate::mode::Target;
-use crate::named::{self, Found, all_claims, is_on};
+use crate::named::{self, Matches, all_claims, is_on};
 use anyhow::{Result, bail};
 use gpu_core::claim;
 use gpu_core::model::{Claim, Named, Origin};
@@ -27,7 +27,7 @@ pub fn release(run: &mut Invocation, target: &Target) -> Result<()> {
 
 /// Naming no claim is no error, since a second release may find the device taken again. It gets a
 /// warning all the same, because the caller may believe that the device is now free.
-fn what_stays(Found { host, devices, .. }: &Found, target: &Target, owner: Uid) -> String {
+fn what_stays(Matches { host, devices, .. }: &Matches, target: &Target, owner: Uid) -> String {
     let waiting =
         named::by_name(target, owner, host.tickets.iter().map(Named::of_ticket).collect());
     if let Some(booking) = all_claims(host).find(|it| it.owner == owner && is_on(it, devices)) {

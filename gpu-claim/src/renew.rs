@@ -3,7 +3,7 @@
 use crate::invocation::Invocation;
 use crate::lease::{self, Length};
 use crate::mode::Renew;
-use crate::named::{self, Found};
+use crate::named::{self, Matches};
 use crate::{batches, show};
 use anyhow::{Context, Result, bail};
 use gpu_core::claim;
@@ -26,7 +26,7 @@ const OVERTAKEN: &str = "not renewed: a booking of that time came first; ask for
 /// Returns false if there is nothing to renew, or if somebody else's plans are in the way.
 pub fn renew(run: &mut Invocation, mode: &Renew) -> Result<bool> {
     let Renew { target, length, startup_time } = mode;
-    let Found { mut host, claims, .. } = named::find(run, target)?;
+    let Matches { mut host, claims, .. } = named::find(run, target)?;
     let live = ledger::batches::live(&run.site.ledger)?;
     batches::refuse_ambiguous(target, run.owner, &live, &host.claims)?;
     let claims = renewable(claims)?;

@@ -1,6 +1,6 @@
 //! A claim in each output format.
 
-use crate::args::Format;
+use crate::args::ClaimFormat;
 use crate::invocation::Invocation;
 use anyhow::{Result, anyhow};
 use gpu_core::cli;
@@ -26,18 +26,18 @@ pub fn print(run: &mut Invocation, claim: &Claim, host: &Host) -> Result<()> {
     let Invocation { site, format, .. } = run;
     let vendor = &site.probe.vendor().clone();
     let mut host = Cow::Borrowed(host);
-    let names_devices = !matches!(format, Format::Id | Format::Uuid);
+    let names_devices = !matches!(format, ClaimFormat::Id | ClaimFormat::Uuid);
     if names_devices && vendor.needs_reading_to_list() && host.gpus.devices.is_empty() {
         host.to_mut().gpus = site.probe.read(Deadline::Never)?;
     }
     let host = &*host;
     let list = vendor.list(&claim.devices, &host.gpus, vendor.spelling_alone(&host.gpus));
     let text = match format {
-        Format::List => list,
-        Format::Uuid => show_real_uuids(&claim.devices),
-        Format::Id => claim.id.to_string(),
-        Format::Env | Format::Vars => variables(vendor, claim, host, *format),
-        Format::Json => printable_json(&serde_json::json!({
+        ClaimFormat::List => list,
+        ClaimFormat::Uuid => show_real_uuids(&claim.devices),
+        ClaimFormat::Id => claim.id.to_string(),
+        ClaimFormat::Env | ClaimFormat::Vars => variables(vendor, claim, host, *format),
+        ClaimFormat::Json => printable_json(&serde_json::json!({
             "id": claim.id,
             "kind": claim.kind(),
             "user": user::name(claim.owner),
@@ -58,17 +58,17 @@ pub fn print(run: &mut Invocation, claim: &Claim, host: &Host) -> Result<()> {
 }
 
 /// A line for each variable to set, and one for each that another claim has left behind.
-fn variables(vendor: &Vendor, claim: &Claim, host: &Host, format: Format) -> String {
+fn variables(vendor: &Vendor, claim: &Claim, host: &Host, format: ClaimFormat) -> String {
     let variables =
         claim_variables(vendor, claim, host, Spelling::Safest, MemoryVariables::of(claim));
     let variables = for_scripts(variables);
-    let export = if format == Format::Env { "export " } else { "" };
+    let export = if format == ClaimFormat::Env { "export " } else { "" };
     let set = variables.set.iter();
     // IDs, UUIDs and sizes contain nothing that a shell would act on, so no value needs quoting.
     let mut lines: Vec<_> = set.map(|(name, value)| format!("{export}{name}={value}")).collect();
     for name in &variables.unset {
         let neutral = MemoryVariables::neutral_value(name);
-        if format == Format::Env {
+        if format == ClaimFormat::Env {
             lines.push(format!("unset {name}"));
         } else if !neutral.is_empty() {
             lines.push(format!("{name}={neutral}"));

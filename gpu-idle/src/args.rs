@@ -17,10 +17,10 @@ Exit status: 0 found, 1 not found, 2 error.";
 #[derive(clap::Parser)]
 #[command(name = "gpu-idle", version, after_help = AFTER_HELP, args_override_self = true)]
 #[command(mut_arg("count", |arg| arg.help("How many, all or nothing: N, MIN-MAX or `all` [default: every free one]")))]
-pub struct Args {
+pub struct IdleArgs {
     /// lines, list (0,1), uuid or json
     #[arg(long, value_enum, default_value = "lines", hide_possible_values = true)]
-    pub format: Format,
+    pub format: IdleFormat,
     /// Print nothing; only set the exit status
     #[arg(short, long)]
     pub quiet: bool,
@@ -34,7 +34,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Format {
+pub enum IdleFormat {
     Lines,
     List,
     Uuid,

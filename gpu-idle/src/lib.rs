@@ -4,7 +4,7 @@ mod args;
 mod why;
 
 use anyhow::Result;
-use args::{Args, Format};
+use args::{IdleArgs, IdleFormat};
 use gpu_core::cli;
 use gpu_core::cli::progress::Progress;
 use gpu_core::model::{Host, Slot};
@@ -21,10 +21,10 @@ pub fn run() -> ExitCode {
 }
 
 pub fn command() -> clap::Command {
-    <Args as clap::CommandFactory>::command()
+    <IdleArgs as clap::CommandFactory>::command()
 }
 
-fn report(args: Args) -> Result<u8> {
+fn report(args: IdleArgs) -> Result<u8> {
     let mut site = Site::new(cli::load_config(&args.files)?);
     let mut ask = args.select.ask(&site, Uid::effective())?;
     ask.wait.get_or_insert(Duration::ZERO);
@@ -45,7 +45,7 @@ fn report(args: Args) -> Result<u8> {
     Ok(slots.is_empty().into())
 }
 
-fn show(slots: &[Slot], host: &Host, format: Format, site: &Site) -> String {
+fn show(slots: &[Slot], host: &Host, format: IdleFormat, site: &Site) -> String {
     let vendor = site.probe.vendor();
     let spelling = vendor.spelling_alone(&host.gpus);
     let object = |slot: &Slot| {
@@ -60,13 +60,13 @@ fn show(slots: &[Slot], host: &Host, format: Format, site: &Site) -> String {
         }))
     };
     match format {
-        Format::Json => {
+        IdleFormat::Json => {
             format!("{}\n", serde_json::Value::from_iter(slots.iter().filter_map(object)))
         }
         _ if slots.is_empty() => String::new(),
-        Format::Lines => slots.iter().map(|slot| name(slot, spelling) + "\n").collect(),
-        Format::List => vendor.list(slots, &host.gpus, spelling) + "\n",
-        Format::Uuid => show_real_uuids(slots) + "\n",
+        IdleFormat::Lines => slots.iter().map(|slot| name(slot, spelling) + "\n").collect(),
+        IdleFormat::List => vendor.list(slots, &host.gpus, spelling) + "\n",
+        IdleFormat::Uuid => show_real_uuids(slots) + "\n",
     }
 }
 

@@ -3,7 +3,7 @@
 pub mod sge;
 pub mod slurm;
 
-use crate::args::Format;
+use crate::args::ClaimFormat;
 use crate::invocation::Invocation;
 use anyhow::{Result, ensure};
 use gpu_core::claim;
@@ -40,10 +40,10 @@ fn release(site: &mut Site, tag: &Tag, spared: Option<ProcessId>) -> Result<()> 
 fn print_no_devices(run: &Invocation) -> Result<bool> {
     let hiding = crate::show::hiding(run.site.probe.vendor());
     let text = match run.format {
-        Format::Env => format!("export {}\n", hiding.join(" ")),
-        Format::Vars => hiding.join("\n") + "\n",
-        Format::Json => "null\n".into(),
-        Format::List | Format::Uuid | Format::Id => String::new(),
+        ClaimFormat::Env => format!("export {}\n", hiding.join(" ")),
+        ClaimFormat::Vars => hiding.join("\n") + "\n",
+        ClaimFormat::Json => "null\n".into(),
+        ClaimFormat::List | ClaimFormat::Uuid | ClaimFormat::Id => String::new(),
     };
     cli::print(&text).map(|()| true)
 }
