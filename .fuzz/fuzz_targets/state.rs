@@ -24,8 +24,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
                 list.push(claim);
             }
         } else if let Ok(body) = serde_json::from_str::<TicketBody>(line) {
-            let place = TicketId::parse(&format!("{number}.{}.0.0", body.request.terms.owner));
-            host.tickets.push(Ticket { place: place.unwrap(), body: body, fresh: true });
+            let id = TicketId::parse(&format!("{number}.{}.0.0", body.request.terms.owner));
+            host.tickets.push(Ticket { id: id.unwrap(), body, is_responsive: true });
         }
     }
     for device in &host.gpus.devices {

@@ -27,21 +27,21 @@ pub fn measure() -> Vec<Row> {
     rows
 }
 
-/// The first waiter is the lookout, and the others should add no probe of their own.
+/// The first waiter is the leader, and the others should add no probe of their own.
 fn more_waiters() -> [Row; 2] {
     let rig = Rig::new(GPUS);
     rig.record_calls();
     let _holder = rig.holder("-n all", "0,1,2,3");
-    let lookout = rig.waiter("");
+    let leader = rig.waiter("");
     let earlier = rig.calls("");
     rig.record_calls();
     let _others: Vec<_> = (1..WAITERS).map(|_| rig.waiter("")).collect();
     let calls = rig.calls("");
     let by_new_probes = calls.iter().filter(|call| {
-        call.parent != lookout.pid() && earlier.iter().all(|earlier| earlier.pid != call.pid)
+        call.parent != leader.pid() && earlier.iter().all(|earlier| earlier.pid != call.pid)
     });
     [
-        Figure::count("NVML calls while 23 waiters join the lookout", calls.len()).row(),
+        Figure::count("NVML calls while 23 waiters join the leader", calls.len()).row(),
         Figure::count("  of which by probes of their own", by_new_probes.count()).at_most(0.0, 0.0),
     ]
 }

@@ -5,7 +5,7 @@ use crate::mode::{HeldFor, Take};
 use crate::{lease, show};
 use anyhow::{Context, Result};
 use gpu_core::claim::{OwnClaim, keeper};
-use gpu_core::cli::progress::Progress;
+use gpu_core::cli::progress::WaitingLine;
 use gpu_core::model::{Count, ExistingUse, Grace, Origin, ProcessId, show_duration};
 use gpu_core::site::Site;
 use gpu_core::sys::new_id;
@@ -61,7 +61,7 @@ pub fn obtain(
     start_keeper: impl FnOnce(&mut Site, OwnClaim) -> Result<()>,
 ) -> Result<bool> {
     let reason =
-        match acquire(&mut run.site, new_id(), ask, purpose, &mut Progress::new(ask.quiet))? {
+        match acquire(&mut run.site, new_id(), ask, purpose, &mut WaitingLine::new(ask.quiet))? {
             Outcome::Obtained(Granted::Existing(claim), host) => {
                 if let Some(asked) = asked {
                     lease::check_repeat(&claim, asked)?;

@@ -18,7 +18,7 @@ use gpu_core::model::{Claim, ClaimId, Ending, Label, between};
 use gpu_core::policy::limits::Limits;
 use gpu_core::site::Site;
 use gpu_core::sys::{Uid, new_id, user};
-use gpu_core::wait::{Event, Listener, WaitSpec};
+use gpu_core::wait::{Listener, WaitEvent, WaitSpec};
 use jiff::Timestamp;
 use serde_json::json;
 use std::time::Duration;
@@ -181,9 +181,9 @@ struct Detached<'a> {
 }
 
 impl Listener for Detached<'_> {
-    fn hear(&mut self, event: Event) {
+    fn hear(&mut self, event: WaitEvent) {
         match event {
-            Event::Waiting(reason) => {
+            WaitEvent::Waiting(reason) => {
                 // The log is to start with the run's heading, so only the caller is told.
                 if self.caller.is_waiting() && !std::mem::replace(&mut self.has_said_why, true) {
                     cli::warn(format_args!("waiting for {reason}"));
@@ -192,7 +192,7 @@ impl Listener for Detached<'_> {
                     cli::warn(format_args!("{error:#}"));
                 }
             }
-            Event::Warning(warning) => cli::warn(warning),
+            WaitEvent::Warning(warning) => cli::warn(warning),
             _ => {}
         }
     }

@@ -6,7 +6,7 @@ mod why;
 use anyhow::Result;
 use args::{IdleArgs, IdleFormat};
 use gpu_core::cli;
-use gpu_core::cli::progress::Progress;
+use gpu_core::cli::progress::WaitingLine;
 use gpu_core::model::{Host, Slot};
 use gpu_core::policy::status;
 use gpu_core::site::Site;
@@ -29,7 +29,7 @@ fn report(args: IdleArgs) -> Result<u8> {
     let mut ask = args.select.ask(&site, Uid::effective())?;
     ask.wait.get_or_insert(Duration::ZERO);
     ask.quiet = args.quiet;
-    let outcome = look(&mut site, &ask, &mut Progress::new(ask.quiet));
+    let outcome = look(&mut site, &ask, &mut WaitingLine::new(ask.quiet));
     if args.why {
         why::explain(&mut site, &ask, outcome.as_ref().ok())?;
     }

@@ -28,7 +28,7 @@ pub struct OwnClaim {
     /// The job's limit, by that setting.
     pub(super) stored_limit: Option<Timestamp>,
     /// Only a pre-emptible claim has one.
-    pub(super) bell: Option<OwnPipe>,
+    pub(super) wake_pipe: Option<OwnPipe>,
     pub(super) file: File,
     pub(super) folder: Folder,
 }
@@ -59,15 +59,16 @@ impl OwnClaim {
         file::is_deleted(&self.file)
     }
 
-    /// Removes the bell, until `who_needs_the_devices` makes another.
-    pub fn drop_bell(&mut self) {
-        self.bell = None;
+    /// Removes the wake pipe, until `who_needs_the_devices` makes another.
+    pub fn drop_wake_pipe(&mut self) {
+        self.wake_pipe = None;
     }
 
     /// What a keeper must inherit.
     pub fn descriptors(&self) -> Vec<RawFd> {
-        let bell = self.bell.iter().flat_map(OwnPipe::descriptors);
-        bell.chain([self.file.as_fd(), self.folder.handle.as_fd()])
+        let wake_pipe = self.wake_pipe.iter().flat_map(OwnPipe::descriptors);
+        wake_pipe
+            .chain([self.file.as_fd(), self.folder.handle.as_fd()])
             .map(|fd| fd.as_raw_fd())
             .collect()
     }
@@ -88,8 +89,8 @@ impl OwnClaim {
     }
 
     /// Readable when `who_needs_the_devices` is worth calling at once.
-    pub fn bell(&self) -> Option<BorrowedFd<'_>> {
-        self.bell.as_ref().map(OwnPipe::fd)
+    pub fn wake_pipe(&self) -> Option<BorrowedFd<'_>> {
+        self.wake_pipe.as_ref().map(OwnPipe::fd)
     }
 
     /// When the job is to be told to end, as the file now has it. A file that cannot be read leaves

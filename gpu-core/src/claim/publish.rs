@@ -46,8 +46,8 @@ pub(crate) fn take(
 ) -> Result<Option<OwnClaim>> {
     let mut own = publish(site, claim)?;
     if own.claim.timing.preemptible {
-        // Whoever sees the claim must find its bell.
-        own.bell = waking::pipe_for_claim(&own.folder, &own.claim);
+        // Whoever sees the claim must find its wake pipe.
+        own.wake_pipe = waking::pipe_for_claim(&own.folder, &own.claim);
     }
     let others = other_claims(site, &own.claim, host);
     let fits = others.map(|others| {
@@ -82,7 +82,7 @@ pub(super) fn publish(site: &Site, claim: Claim) -> Result<OwnClaim> {
         account: Account::default(),
         recorded: claim.started,
         stored_limit: claim.end(),
-        bell: None,
+        wake_pipe: None,
         claim,
         clock,
         file,
@@ -122,7 +122,7 @@ pub(super) fn other_claims(site: &Site, claim: &Claim, host: &Host) -> Result<Op
 mod tests {
     use super::*;
     use crate::config::Config;
-    use crate::ledger::Found;
+    use crate::ledger::FileState;
     use crate::model::Slot;
     use crate::policy::fixtures;
     use crate::sys::{Uid, new_id};
@@ -138,6 +138,6 @@ mod tests {
         let opened = File::open(folder.path().join(&name)).unwrap();
         own.withdraw();
         let found = claims::read_open(&opened, &name, Timestamp::now()).unwrap();
-        assert!(matches!(found, Found::Unreadable));
+        assert!(matches!(found, FileState::Unreadable));
     }
 }

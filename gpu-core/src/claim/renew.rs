@@ -16,7 +16,7 @@
 
 use super::own::record;
 use super::publish::{other_claims, publish};
-use crate::ledger::Found;
+use crate::ledger::FileState;
 use crate::ledger::claims::{self, is_confirmed};
 use crate::ledger::format::StoredLimit;
 use crate::model::{Account, Claim, ClaimId, Host, Kind, Lifetime, Origin};
@@ -105,7 +105,7 @@ fn stamp_all(files: &[(File, Folder)], id: &ClaimId, until: Timestamp) -> Result
 
 fn stamp_if_live(file: &File, id: &ClaimId, until: Timestamp) -> io::Result<bool> {
     let found = claims::read_open(file, &claims::name_of(id), Timestamp::now())?;
-    if !matches!(found, Found::Live(claim) if claim.kind() == Kind::Lease && !claim.tentative) {
+    if !matches!(found, FileState::Live(claim) if claim.kind() == Kind::Lease && !claim.tentative) {
         return Ok(false);
     }
     file::set_modified(file, claims::by_its_clock(file, until)?)?;

@@ -4,7 +4,7 @@ pub use super::stderr::{clear, draw};
 use super::stderr::{prefixed, terminal_width, warn};
 use crate::model::show_duration;
 use crate::sys::wait::Deadline;
-use crate::wait::{Event, Listener};
+use crate::wait::{Listener, WaitEvent};
 use std::time::{Duration, Instant};
 
 const REPEAT: Duration = Duration::from_secs(60);
@@ -12,14 +12,14 @@ const REDRAW: Duration = Duration::from_secs(1);
 const WAITING: &str = "waiting for ";
 
 /// Shows a wait on stderr. Dropping it takes the live line off the screen.
-pub struct Progress {
+pub struct WaitingLine {
     began: Instant,
     next_line: Deadline,
     /// The place in line that goes with the next reason.
     place: Option<String>,
 }
 
-impl Progress {
+impl WaitingLine {
     pub fn new(quiet: bool) -> Self {
         let next_line = if quiet { Deadline::Never } else { Deadline::after(Duration::ZERO) };
         Self { began: Instant::now(), next_line, place: None }
@@ -44,12 +44,12 @@ impl Progress {
     }
 }
 
-impl Listener for Progress {
-    fn hear(&mut self, event: Event) {
+impl Listener for WaitingLine {
+    fn hear(&mut self, event: WaitEvent) {
         match event {
-            Event::Waiting(reason) => self.show(&reason),
-            Event::Place(place) => self.place = Some(place),
-            Event::Warning(warning) => warn(warning),
+            WaitEvent::Waiting(reason) => self.show(&reason),
+            WaitEvent::Place(place) => self.place = Some(place),
+            WaitEvent::Warning(warning) => warn(warning),
         }
     }
 
@@ -67,7 +67,7 @@ impl Listener for Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for WaitingLine {
     fn drop(&mut self) {
         clear();
     }

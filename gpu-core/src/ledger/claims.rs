@@ -1,6 +1,6 @@
 //! Reading claims, and telling whether each is live.
 
-use super::file::{Found, Inspected, inspect};
+use super::file::{FileState, Inspected, inspect};
 use super::format::{CLAIM, ClaimFile, LARGEST_FILE, devices_of_unknown_claim};
 use crate::model::{Claim, ClaimId, ClockSetting, Lifetime, VERSION};
 use crate::sys::folder::Folder;
@@ -42,14 +42,14 @@ pub(crate) fn content_of(file: &File) -> io::Result<Vec<u8>> {
     Ok(content)
 }
 
-pub(super) fn read(folder: &Folder, name: &str, now: Timestamp) -> Result<Found<Claim>> {
-    let Some(file) = folder.file(name)? else { return Ok(Found::Unreadable) };
+pub(super) fn read(folder: &Folder, name: &str, now: Timestamp) -> Result<FileState<Claim>> {
+    let Some(file) = folder.file(name)? else { return Ok(FileState::Unreadable) };
     read_open(&file, name, now).map_err(|error| folder.trouble(&error))
 }
 
 /// Judges a lease as of `now`, or of the present if that is earlier, as after a step back.
 /// The claim's times come out as on today's clock, however that has been set since.
-pub(crate) fn read_open(file: &File, name: &str, now: Timestamp) -> io::Result<Found<Claim>> {
+pub(crate) fn read_open(file: &File, name: &str, now: Timestamp) -> io::Result<FileState<Claim>> {
     let (clock, present) = ClockSetting::with_time();
     let now = now.min(present);
     let inspected = inspect(file)?;
@@ -67,20 +67,20 @@ pub(crate) fn read_open(file: &File, name: &str, now: Timestamp) -> io::Result<F
     let claim = stored.into_claim(owner, stamp, !is_confirmed(metadata), today);
     let is_live = claim.expires().filter(|_| !claim.tentative).map_or(*locked, |end| end > now);
     Ok(if claim.devices.is_empty() {
-        Found::Unreadable
+        FileState::Unreadable
     } else if is_live {
-        Found::Live(claim)
+        FileState::Live(claim)
     } else {
-        Found::Dead(Some(claim))
+        FileState::Dead(Some(claim))
     })
 }
 
-fn of_junk(may_be_in_use: bool) -> Found<Claim> {
-    if may_be_in_use { Found::Unreadable } else { Found::Dead(None) }
+fn of_junk(may_be_in_use: bool) -> FileState<Claim> {
+    if may_be_in_use { FileState::Unreadable } else { FileState::Dead(None) }
 }
 
 /// A live one takes its devices whole. A dead one is left for the release that wrote it to sweep.
-fn of_unknown_format(id: &str, inspected: &Inspected, now: Timestamp) -> Found<Claim> {
+fn of_unknown_format(id: &str, inspected: &Inspected, now: Timestamp) -> FileState<Claim> {
     let Inspected { locked, metadata, content } = inspected;
     let (owner, stamp) = (Uid(metadata.uid()), file::modified(metadata));
     let is_live = *locked || stamp > now;
@@ -90,9 +90,9 @@ fn of_unknown_format(id: &str, inspected: &Inspected, now: Timestamp) -> Found<C
             if !locked {
                 claim.lifetime = Lifetime::Lease { expires: stamp };
             }
-            Found::Live(claim)
+            FileState::Live(claim)
         }
-        Some(_) => Found::Unreadable,
+        Some(_) => FileState::Unreadable,
         None => of_junk(is_live),
     }
 }

@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 
 /// What one file turned out to be.
-pub(crate) enum Found<T> {
+pub(crate) enum FileState<T> {
     Live(T),
     /// With its content, if that could be read.
     Dead(Option<T>),

@@ -14,7 +14,7 @@ pub(crate) mod waking;
 pub(crate) mod watch;
 
 pub use batches::OwnBatch;
-pub(crate) use file::{Found, OwnPipe, may_remove};
+pub(crate) use file::{FileState, OwnPipe, may_remove};
 pub(crate) use format::Wake;
 pub use format::{Batch, CancelledLines};
 
@@ -118,10 +118,10 @@ impl Ledger {
                     continue;
                 }
                 match claims::read(folder, name, now)? {
-                    Found::Live(claim) => found.claims.push(claim),
-                    Found::Dead(Some(claim)) => found.ended.push(claim),
-                    Found::Dead(None) => found.listing.dead.push(name.clone()),
-                    Found::Unreadable => {}
+                    FileState::Live(claim) => found.claims.push(claim),
+                    FileState::Dead(Some(claim)) => found.ended.push(claim),
+                    FileState::Dead(None) => found.listing.dead.push(name.clone()),
+                    FileState::Unreadable => {}
                 }
             }
         }
@@ -143,7 +143,7 @@ impl Ledger {
                     if live.contains(&path) {
                         continue;
                     }
-                    if let Found::Live(claim) = claims::read(&folder, &name, now)? {
+                    if let FileState::Live(claim) = claims::read(&folder, &name, now)? {
                         claims.push(claim);
                         live.insert(path);
                     } else if dead.insert(path) {
@@ -216,9 +216,9 @@ impl Ledger {
         for folder in self.folders_of_copies() {
             for name in folder.names_starting(CLAIM)? {
                 let (copy, is_live) = match claims::read(&folder, &name, now)? {
-                    Found::Live(copy) => (copy, true),
-                    Found::Dead(Some(copy)) => (copy, false),
-                    Found::Dead(None) | Found::Unreadable => continue,
+                    FileState::Live(copy) => (copy, true),
+                    FileState::Dead(Some(copy)) => (copy, false),
+                    FileState::Dead(None) | FileState::Unreadable => continue,
                 };
                 let mut known = live.iter().chain(&*ended);
                 let is_known = known.any(|it| it.owner == copy.owner && it.id == copy.id);
@@ -240,9 +240,9 @@ impl Ledger {
         let mut live = Vec::new();
         for &id in ids {
             match tickets::read(&folders, id)? {
-                Found::Live(ticket) => live.push(ticket),
-                Found::Dead(_) => listing.dead.push(tickets::name_of(id)),
-                Found::Unreadable => {}
+                FileState::Live(ticket) => live.push(ticket),
+                FileState::Dead(_) => listing.dead.push(tickets::name_of(id)),
+                FileState::Unreadable => {}
             }
         }
         Ok(live)
@@ -251,7 +251,7 @@ impl Ledger {
     /// The ticket, if it is live.
     pub(crate) fn ticket(&self, id: TicketId) -> Option<Ticket> {
         match tickets::read(&self.folders(), id) {
-            Ok(Found::Live(ticket)) => Some(ticket),
+            Ok(FileState::Live(ticket)) => Some(ticket),
             _ => None,
         }
     }
@@ -265,7 +265,7 @@ impl Ledger {
     /// they agree on it: the lock, the process's state, and any message that lies unread.
     pub(crate) fn would_answer(&self, id: TicketId) -> bool {
         let folders = self.folders();
-        let Ok(Found::Live(ticket)) = tickets::read(&folders, id) else { return false };
+        let Ok(FileState::Live(ticket)) = tickets::read(&folders, id) else { return false };
         let report = ticket.body.report;
         if report.process.is_some_and(|it| process::is_stopped(it.pid) && it.is_running()) {
             return false;

@@ -1,6 +1,6 @@
 //! What is left to find after somebody has deleted the state folder or its files.
 
-use super::file::Found;
+use super::file::FileState;
 use super::format::CLAIM;
 use super::{Ledger, claims};
 use crate::model::{Claim, ClaimId, Kind};
@@ -32,7 +32,7 @@ pub fn deleted_locks(ledger: &Ledger) -> Vec<Claim> {
             return None;
         }
         match claims::read_open(&file::reopen_anothers(descriptor)?, name, Timestamp::now()) {
-            Ok(Found::Live(claim)) if claim.kind() == Kind::Lock => Some(claim),
+            Ok(FileState::Live(claim)) if claim.kind() == Kind::Lock => Some(claim),
             _ => None,
         }
     };
@@ -68,7 +68,7 @@ impl SeenClaims {
                 return !file::is_deleted(file);
             }
             match claims::read_open(file, &claims::name_of(id), now) {
-                Ok(Found::Live(claim)) if !claim.tentative => missing.push(claim),
+                Ok(FileState::Live(claim)) if !claim.tentative => missing.push(claim),
                 _ => return false,
             }
             true

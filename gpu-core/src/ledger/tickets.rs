@@ -1,7 +1,7 @@
 //! Tickets: reading those of others, and keeping one's own. A ticket is live while it is locked.
 
 use super::cancel_flag;
-use super::file::{Found, Inspected, inspect};
+use super::file::{FileState, Inspected, inspect};
 use super::format::{TICKET, TURN, TicketFile, encode};
 use crate::model::{Ticket, TicketBody, TicketId, Turn};
 use crate::sys::folder::Folder;
@@ -31,24 +31,24 @@ pub(super) fn read_turn(folder: &Folder, name: &str) -> Option<Turn> {
 }
 
 /// Looks in each of `folders`. Whether the waiter of a live ticket is stopped is not looked into.
-pub(super) fn read(folders: &[Folder], id: TicketId) -> Result<Found<Ticket>> {
+pub(super) fn read(folders: &[Folder], id: TicketId) -> Result<FileState<Ticket>> {
     let name = name_of(id);
     for folder in folders {
         let Some(file) = folder.file(&name)? else { continue };
         let Inspected { locked, metadata, content } =
             inspect(&file).map_err(|error| folder.trouble(&error))?;
         if !locked {
-            return Ok(Found::Dead(None));
+            return Ok(FileState::Dead(None));
         }
         let owner = Uid(metadata.uid());
         return Ok(match serde_json::from_slice::<TicketBody>(&content) {
             Ok(body) if body.request.terms.owner == owner && id.owner == owner => {
-                Found::Live(Ticket { id, body, is_responsive: true })
+                FileState::Live(Ticket { id, body, is_responsive: true })
             }
-            _ => Found::Unreadable,
+            _ => FileState::Unreadable,
         });
     }
-    Ok(Found::Unreadable)
+    Ok(FileState::Unreadable)
 }
 
 /// Dropping this leaves the queue.

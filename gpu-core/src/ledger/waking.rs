@@ -6,7 +6,7 @@
 //! written there. Its followers open it for reading, and so wake at once when the leader leaves or
 //! is killed. The leader keeps the pipe's mtime fresh, so that they can also tell when it is stopped.
 
-use super::file::{Found, OwnPipe, may_remove};
+use super::file::{FileState, OwnPipe, may_remove};
 use super::format::{CLAIM, LEADER_PIPE, QUEUE, WAKE_PIPE, Wake};
 use super::tickets;
 use crate::model::{Claim, ClaimId, Fingerprint, Location, TicketId};
@@ -130,7 +130,7 @@ impl LeaderPipe {
                 if let Some(pipe) = fifo::open_while_written(folder, &name, leader.owner) {
                     found.extend((seen == devices).then_some(Self { leader, pipe }));
                 } else if may_remove(leader.owner)
-                    && !matches!(tickets::read(&folders, leader), Ok(Found::Live(_)))
+                    && !matches!(tickets::read(&folders, leader), Ok(FileState::Live(_)))
                 {
                     folder.remove(&name);
                 }

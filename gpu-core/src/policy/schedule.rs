@@ -1,6 +1,6 @@
 //! The one queue: what each ticket is to do, given the host as it is now.
 //!
-//! `schedule` is pure. Waiters, the lookout, gpu-ls and gpu-idle all call it, and so agree. It goes
+//! `schedule` is pure. Waiters, the leader, gpu-ls and gpu-idle all call it, and so agree. It goes
 //! through the tickets in order of rank, on a copy of what is claimed:
 //!
 //! 1. A ticket that fits *starts*. Its devices count as taken from then on, its owner holds more

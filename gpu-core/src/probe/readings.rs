@@ -1,6 +1,6 @@
 //! One waiter's picture of the GPUs, kept up with as few readings as will do.
 //!
-//! A GPU that has not been read is taken to be as the notes describe it, and idle. That is the most
+//! A GPU that has not been read is taken to be as the cache describes it, and idle. That is the most
 //! hopeful guess, so a request that cannot start on this picture cannot start at all, and needs no
 //! reading. One that could start has the chosen GPUs read first. On a host with eight idle GPUs,
 //! a job for one of them therefore touches one.
@@ -27,7 +27,7 @@ const FIRST_REREAD: Duration = Duration::from_millis(2);
 /// Less memory than this without an owner is the driver's own.
 const LINGERING: Mib = Mib(256);
 
-struct Taken {
+struct OwnReading {
     reading: Reading,
     /// It began no earlier than this.
     since: BootTime,
@@ -36,7 +36,7 @@ struct Taken {
 
 #[derive(Default)]
 pub(crate) struct Readings {
-    taken: BTreeMap<u32, Taken>,
+    taken: BTreeMap<u32, OwnReading>,
     /// The GPUs of each claim that was live at the last look.
     claims: BTreeMap<ClaimId, Vec<u32>>,
     /// When a claim on each GPU was last seen to have ended.
@@ -44,7 +44,7 @@ pub(crate) struct Readings {
 }
 
 impl Readings {
-    /// The GPUs by the readings that were still good at `time`, and by the notes otherwise. It is
+    /// The GPUs by the readings that were still good at `time`, and by the cache otherwise. It is
     /// empty until every GPU has been read once, by us or by another process with our view.
     /// With `takes_old`, any reading will do of a GPU that worked then and still does.
     pub fn inventory(&self, probe: &mut Probe, time: BootTime, takes_old: bool) -> Inventory {
@@ -55,27 +55,21 @@ impl Readings {
         file.reload();
         let notes = &file.notes;
         let Some(driver) = &notes.driver else { return Inventory::default() };
-        let stuck: Vec<Reading> =
-            notes.stuck.iter().map(|(gpu, why)| Reading::of_unreadable(*gpu, why)).collect();
-        // Only a GPU that has hung from the first is missing from the notes.
-        let unknown: Vec<Reading> = (0..driver.gpus)
-            .filter(|gpu| !notes.gpus.contains_key(gpu))
-            .map(|gpu| Reading::of_unreadable(gpu, "it has not answered yet"))
-            .collect();
-        let best = |gpu: u32| {
-            let works = |reading: &Reading| !reading.devices.is_empty();
-            let will_do = |taken: &&Taken| {
+        let mut readings = Vec::new();
+        for gpu in 0..driver.gpus {
+            let cached = notes.gpus.get(&gpu);
+            let own = self.taken.get(&gpu).filter(|taken| {
                 taken.good_until > time
-                    || (takes_old
-                        && works(&taken.reading)
-                        && notes.gpus.get(&gpu).is_some_and(works))
-            };
-            let current = self.taken.get(&gpu).filter(will_do);
-            let known = current.map(|taken| &taken.reading).or(notes.gpus.get(&gpu));
-            let is_it = |reading: &&Reading| reading.gpu == gpu;
-            stuck.iter().find(is_it).or(known).or(unknown.iter().find(is_it))
-        };
-        vendor::inventory(driver, (0..driver.gpus).filter_map(best))
+                    || (takes_old && works(&taken.reading) && cached.is_some_and(works))
+            });
+            readings.push(match (notes.stuck.get(&gpu), own.map(|it| &it.reading).or(cached)) {
+                (Some(why), _) => Reading::of_unreadable(gpu, why),
+                (None, Some(reading)) => reading.clone(),
+                // Only a GPU that has hung from the first is missing from the cache.
+                (None, None) => Reading::of_unreadable(gpu, "it has not answered yet"),
+            });
+        }
+        vendor::inventory(driver, &readings)
     }
 
     /// Drops the readings of the GPUs on which a claim has ended since the last call, and says
@@ -83,10 +77,8 @@ impl Readings {
     pub fn forget_released(&mut self, host: &Host, seen: BootTime) -> bool {
         let mut live = BTreeMap::new();
         for claim in &host.claims {
-            let gpus = self.claims.remove(&claim.id);
-            let gpus =
-                gpus.unwrap_or_else(|| claim.devices.iter().map(|slot| slot.index.gpu).collect());
-            live.insert(claim.id.clone(), gpus);
+            self.claims.remove(&claim.id);
+            live.insert(claim.id.clone(), claim.devices.iter().map(|it| it.index.gpu).collect());
         }
         let mut forgot = false;
         for gpu in std::mem::replace(&mut self.claims, live).into_values().flatten() {
@@ -142,13 +134,13 @@ impl Readings {
             let least = wanted.iter().flatten().find(|(gpu, _)| *gpu == reading.gpu);
             let since = least.map_or(asked, |(_, since)| *since);
             let good_until = now + self.lifetime(&reading, now);
-            self.taken.insert(reading.gpu, Taken { reading, since, good_until });
+            self.taken.insert(reading.gpu, OwnReading { reading, since, good_until });
         }
         Ok(())
     }
 
     fn lifetime(&self, reading: &Reading, now: BootTime) -> Duration {
-        if reading.devices.is_empty() {
+        if !works(reading) {
             return FAULT_POLL;
         }
         let is_claimed = self.claims.values().flatten().any(|gpu| *gpu == reading.gpu);
@@ -165,4 +157,8 @@ impl Readings {
             _ => POLL,
         }
     }
+}
+
+fn works(reading: &Reading) -> bool {
+    !reading.devices.is_empty()
 }

@@ -1,35 +1,26 @@
 //! The claim that a grant becomes, and the one that a repeated request already has.
 
+use super::waiter::Waiter;
 use super::{ClaimSpec, WaitSpec};
-use crate::model::{
-    Claim, ClaimId, Extent, Fingerprint, Host, Inventory, Lifetime, PriorUse, Request,
-};
+use crate::model::{Claim, Extent, Fingerprint, Host, Inventory, Lifetime, PriorUse, between};
 use crate::policy::placement::Grant;
 use crate::sys::process;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use std::time::Duration;
 
-pub(super) fn draft(
-    id: ClaimId,
-    spec: &WaitSpec,
-    wanted: &ClaimSpec,
-    request: &Request,
-    grant: Grant,
-    gpus: &Inventory,
-    waited: Duration,
-) -> Claim {
+pub(super) fn draft(waiter: &Waiter, wanted: &ClaimSpec, grant: Grant, gpus: &Inventory) -> Claim {
+    let request = waiter.request();
     let now = Timestamp::now();
     let fills = grant.extent == Extent::Stack && request.terms.mem.is_none();
     let mut claim = Claim {
         origin: wanted.origin,
-        waited_ms: waited.as_millis() as u64,
+        waited_ms: between(waiter.entry.arrival, now).as_millis() as u64,
         filling_until: fills.then(|| now + wanted.startup_time),
         label: wanted.label.clone(),
         process: wanted.process,
-        request: wanted.label.name(wanted.origin).map(|_| fingerprint(spec, wanted)),
+        request: wanted.label.name(wanted.origin).map(|_| fingerprint(waiter.spec, wanted)),
         prior_use: prior_use(&grant, gpus),
-        ..grant.into_claim(id, request, now)
+        ..grant.into_claim(waiter.entry.claim_id.clone(), request, now)
     };
     if let Some(span) = wanted.lease {
         claim.lifetime = Lifetime::Lease { expires: now + span };

@@ -20,6 +20,9 @@ pub(super) const READING: &str = "reading the GPUs";
 pub(super) struct QueueEntry {
     /// What the ticket says, or would say if there were one.
     pub ticket: Ticket,
+    pub arrival: Timestamp,
+    /// The ID to claim under. It differs from the ticket's once somebody has taken that name.
+    pub claim_id: ClaimId,
     file: Option<OwnTicket>,
     pub pipe: Option<OwnPipe>,
     /// Set when a write has failed for want of space, until the user has been told.
@@ -33,23 +36,30 @@ impl QueueEntry {
         let request = Request { min: 1, max: 1, candidates, ordered: false, ancestors, terms };
         let mut ticket = Ticket::trial(request);
         ticket.body.kept_out = Some(READING.into());
-        Self { ticket, file: None, pipe: None, full_disk: None }
+        let claim_id = ticket.body.id.clone();
+        Self {
+            ticket,
+            arrival: Timestamp::now(),
+            claim_id,
+            file: None,
+            pipe: None,
+            full_disk: None,
+        }
     }
 
-    /// Makes the request one that queues, as of now. It has no file until it first announces something.
-    pub fn arrive(
+    /// The entry has no file until it first announces something.
+    pub fn join_the_queue(
         &mut self,
         class: Fingerprint,
-        id: ClaimId,
         label: Label,
         origin: Origin,
     ) -> Result<()> {
         // A file's name holds whole microseconds.
-        let arrival = Timestamp::from_microsecond(Timestamp::now().as_microsecond())?;
+        let arrival = Timestamp::from_microsecond(self.arrival.as_microsecond())?;
         self.ticket.id = TicketId { arrival, class, nonce: fastrand::u32(..), ..self.ticket.id };
         let body = &mut self.ticket.body;
         body.is_trial = false;
-        body.id = id;
+        body.id = self.claim_id.clone();
         body.label = label;
         body.origin = origin;
         body.pid = Pid::this();

@@ -1,6 +1,6 @@
 //! A waiter's place in line and its expected start, in words that fit on one line.
 
-use super::Event;
+use super::WaitEvent;
 use super::waiter::{Topic, Waiter};
 use crate::model::{Claim, Host, Origin, Ticket, show_duration};
 use crate::policy::advice::{own_claim_with_room, to_start_now};
@@ -28,14 +28,14 @@ pub(super) fn tell_of_the_wait(waiter: &mut Waiter, host: &Host) {
         let own = &waiter.entry.ticket;
         let start = forecast(&host, waiter.site.config.max_used).starts_by(own);
         if let Some(place) = place(&host, own, start) {
-            waiter.listener.hear(Event::Place(place));
+            waiter.listener.hear(WaitEvent::Place(place));
         }
         if !waiter.warned_of.contains(&Topic::Advice) {
             let is_a_job = waiter.claim.is_some_and(|claim| claim.origin == Origin::Exec);
             advice = advise(&host, own, is_a_job);
         }
     }
-    waiter.listener.hear(Event::Waiting(waiter.reason.clone()));
+    waiter.listener.hear(WaitEvent::Waiting(waiter.reason.clone()));
     if let Some(advice) = advice {
         waiter.warn_once(Topic::Advice, advice);
     }

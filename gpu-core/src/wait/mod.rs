@@ -24,4 +24,4 @@ mod spec;
 mod waiter;
 
 pub use run::{acquire, look};
-pub use spec::{Available, ClaimSpec, Event, Granted, Listener, Outcome, WaitSpec};
+pub use spec::{Available, ClaimSpec, Granted, Listener, Outcome, WaitEvent, WaitSpec};

@@ -7,10 +7,10 @@ use super::look::{Look, Sight};
 use super::plan::Plan;
 use super::role::QueueRole;
 use super::waiter::{Admission, LookReason, Waiter};
-use super::{Available, ClaimSpec, Event, Granted, Listener, Outcome, WaitSpec};
+use super::{Available, ClaimSpec, Granted, Listener, Outcome, WaitEvent, WaitSpec};
 use crate::claim::{self, OwnClaim};
 use crate::ledger::Wake;
-use crate::model::{ClaimId, Host, Slot, between};
+use crate::model::{ClaimId, Host, Slot};
 use crate::policy::placement::Grant;
 use crate::policy::schedule::Action;
 use crate::reason::{following, of_shortfall, wanted};
@@ -21,21 +21,20 @@ use jiff::Timestamp;
 use std::time::Duration;
 
 /// What a request does next.
+#[allow(clippy::large_enum_variant, reason = "there is one at a time")]
 enum Next {
     Look(LookReason),
-    /// Its row says start, and its gates are open. If another claim gets there first, the look is
-    /// repeated for the same reason.
-    Start {
-        host: Box<Host>,
-        grant: Grant,
-        choice: Vec<Slot>,
-        reason: LookReason,
-    },
-    Done(Box<Outcome<Granted>>),
+    Start(Opening),
+    Done(Outcome<Granted>),
 }
 
-fn done(outcome: Outcome<Granted>) -> Result<Next> {
-    Ok(Next::Done(Box::new(outcome)))
+/// A row that says start, with the gates open.
+struct Opening {
+    host: Box<Host>,
+    grant: Grant,
+    choice: Vec<Slot>,
+    /// The look to repeat if another claim gets there first.
+    reason: LookReason,
 }
 
 /// Waits until the request could be granted, without queueing or claiming.
@@ -50,11 +49,11 @@ pub fn look(
     loop {
         match look_and_act(&mut waiter, &mut role, reason)? {
             Next::Look(next) => reason = next,
-            Next::Start { host, grant, choice, .. } => {
+            Next::Start(Opening { host, grant, choice, .. }) => {
                 return Ok(Outcome::Obtained(Available { chosen: grant.slots, all: choice }, host));
             }
-            // With no ticket and no tag, there is nothing to cancel and no earlier claim to find.
-            Next::Done(_) => return Ok(Outcome::Refused(waiter.reason)),
+            Next::Done(Outcome::Refused(why)) => return Ok(Outcome::Refused(why)),
+            Next::Done(_) => unreachable!("a request with no ticket and no claim is only refused"),
         }
     }
 }
@@ -62,57 +61,60 @@ pub fn look(
 /// Waits in the queue under the given ID, and claims.
 pub fn acquire(
     site: &mut Site,
-    mut id: ClaimId,
+    id: ClaimId,
     spec: &WaitSpec,
     wanted: &ClaimSpec,
     listener: &mut dyn Listener,
 ) -> Result<Outcome<Granted>> {
     site.probe.share();
-    let arrival = Timestamp::now();
     let mut waiter = Waiter { claim: Some(wanted), ..Waiter::new(site, spec, listener) };
+    waiter.entry.claim_id = id;
     if !waiter.give_up.passed() {
-        waiter.entry.arrive(spec.class(), id.clone(), wanted.label.clone(), wanted.origin)?;
+        waiter.entry.join_the_queue(spec.class(), wanted.label.clone(), wanted.origin)?;
     }
     let mut role = QueueRole::Follower(Follower::new(None));
     let mut next = Next::Look(LookReason::Own);
     loop {
         next = match next {
-            Next::Done(outcome) => return Ok(*outcome),
+            Next::Done(outcome) => return Ok(outcome),
             _ if waiter.entry.is_cancelled() => return Ok(Outcome::Cancelled),
             Next::Look(reason) => look_and_act(&mut waiter, &mut role, reason)?,
-            Next::Start { host, grant, reason, .. } => {
-                let devices = grant.uuids();
-                let request = waiter.request();
-                let waited = between(arrival, Timestamp::now());
-                let claim = draft(id.clone(), spec, wanted, request, grant, &host.gpus, waited);
-                waiter.reason = match claim::take(waiter.site, claim, request, &host) {
-                    Ok(Some(own)) => return Ok(leave_with(waiter, own, host)),
-                    Ok(None) if waiter.pause_after_race() => {
-                        next = Next::Look(reason);
-                        continue;
-                    }
-                    Ok(None) => "a claim that another process has begun to take".into(),
-                    // A single try fails as for any other trouble with the folder.
-                    Err(error) if error.is::<DiskFull>() && !waiter.is_on_its_only_try() => {
-                        format!("space: {}", waiter.entry.full_disk.insert(error))
-                    }
-                    // The ticket shows the ID to all, so another user may have made a file of that name.
-                    Err(_) if waiter.site.ledger.is_name_taken(&id) => {
-                        id = id.part(fastrand::u32(..) as usize);
-                        next = Next::Look(reason);
-                        continue;
-                    }
-                    Err(error) => return Err(error),
-                };
-                waiter.decline(devices);
-                give_up_or_rest(&mut waiter, &mut role, &host, Hindrance::Devices)?
-            }
+            Next::Start(opening) => publish(&mut waiter, &mut role, wanted, opening)?,
         };
     }
 }
 
+fn publish(
+    waiter: &mut Waiter,
+    role: &mut QueueRole,
+    wanted: &ClaimSpec,
+    opening: Opening,
+) -> Result<Next> {
+    let Opening { host, grant, reason, .. } = opening;
+    let devices = grant.uuids();
+    let claim = draft(waiter, wanted, grant, &host.gpus);
+    let id = claim.id.clone();
+    waiter.reason = match claim::take(waiter.site, claim, waiter.request(), &host) {
+        Ok(Some(own)) => return Ok(Next::Done(leave_with(waiter, own, host))),
+        Ok(None) if waiter.pause_after_race() => return Ok(Next::Look(reason)),
+        Ok(None) => "a claim that another process has begun to take".into(),
+        // A single try fails as for any other trouble with the folder.
+        Err(error) if error.is::<DiskFull>() && !waiter.is_on_its_only_try() => {
+            format!("space: {}", waiter.entry.full_disk.insert(error))
+        }
+        // The ticket shows the ID to all, so another user may have made a file of that name.
+        Err(_) if waiter.site.ledger.is_name_taken(&id) => {
+            waiter.entry.claim_id = id.part(fastrand::u32(..) as usize);
+            return Ok(Next::Look(reason));
+        }
+        Err(error) => return Err(error),
+    };
+    waiter.decline(devices);
+    give_up_or_rest(waiter, role, &host, Hindrance::Devices)
+}
+
 /// Leaves the queue with a claim that has been verified, unless the request was cancelled meanwhile.
-fn leave_with(mut waiter: Waiter, own: OwnClaim, host: Box<Host>) -> Outcome<Granted> {
+fn leave_with(waiter: &mut Waiter, own: OwnClaim, host: Box<Host>) -> Outcome<Granted> {
     if waiter.entry.is_cancelled() {
         claim::finish(waiter.site, &own);
         return Outcome::Cancelled;
@@ -124,7 +126,7 @@ fn leave_with(mut waiter: Waiter, own: OwnClaim, host: Box<Host>) -> Outcome<Gra
     }
     for slot in &own.claim.devices {
         if let Some(why) = host.gpus.device(&slot.uuid).and_then(|it| it.caution.as_ref()) {
-            waiter.listener.hear(Event::Warning(format!("GPU {} may fail: {why}", slot.index)));
+            waiter.listener.hear(WaitEvent::Warning(format!("GPU {} may fail: {why}", slot.index)));
         }
     }
     Outcome::Obtained(Granted::New(own), host)
@@ -147,17 +149,16 @@ fn look_and_act(waiter: &mut Waiter, role: &mut QueueRole, woken_for: LookReason
             return act_on(waiter, role, plan, host, reason);
         }
         Err(Unresolved::Existing(claim)) => {
-            return done(Outcome::Obtained(Granted::Existing(*claim), Box::new(host)));
+            return Ok(Next::Done(Outcome::Obtained(Granted::Existing(*claim), Box::new(host))));
         }
         Err(Unresolved::OnHold(why)) => format!("the host, which is on hold: {why}"),
         Err(Unresolved::Nothing(why)) if may_refuse => {
-            waiter.reason.clone_from(&why);
-            return done(Outcome::Refused(why));
+            return Ok(Next::Done(Outcome::Refused(why)));
         }
         Err(Unresolved::Nothing(why)) => why,
         // Cancelling a lease marks the requests in it, and then takes their claim away.
         Err(Unresolved::Failed(_)) if waiter.entry.is_cancelled() => {
-            return done(Outcome::Cancelled);
+            return Ok(Next::Done(Outcome::Cancelled));
         }
         Err(Unresolved::Failed(_)) if waiter.spec.deadline.passed() => {
             "the deadline has passed".into()
@@ -182,7 +183,12 @@ fn act_on(
             if matches!(reason, LookReason::Glance | LookReason::Observe) => {}
         Action::Start(_) if !waiter.gates.are_open() => return ask_gates(waiter, role, reason),
         Action::Start(grant) => {
-            return Ok(Next::Start { host: Box::new(host), grant, choice: plan.choice, reason });
+            return Ok(Next::Start(Opening {
+                host: Box::new(host),
+                grant,
+                choice: plan.choice,
+                reason,
+            }));
         }
         // Nobody yields to a request that its gates would stop, or that is about to give up.
         Action::Yield(ref victims) if !waiter.give_up.passed() => {
@@ -287,7 +293,7 @@ fn give_up_or_rest(
         if host.claims.iter().any(|claim| claim.tentative) && waiter.pause_after_race() {
             return Ok(Next::Look(LookReason::Own));
         }
-        return done(Outcome::Refused(waiter.reason.clone()));
+        return Ok(Next::Done(Outcome::Refused(waiter.reason.clone())));
     }
     waiter.lost_races = 0;
     Ok(Next::Look(role.rest(waiter, host, hindrance == Hindrance::NoRow)?))

@@ -66,7 +66,7 @@ pub enum Granted {
     Existing(Claim),
 }
 
-pub enum Event {
+pub enum WaitEvent {
     /// The request waits for this, such as `2 GPUs, 1 free; behind bob`.
     Waiting(String),
     /// Its place in line and expected start, where those can be told. `Waiting` follows.
@@ -75,14 +75,14 @@ pub enum Event {
 }
 
 pub trait Listener {
-    fn hear(&mut self, event: Event);
+    fn hear(&mut self, event: WaitEvent);
 
     /// How soon it wants to hear the reason for the wait again, even if nothing happens.
     fn wants_news_in(&self) -> Option<Duration> {
         None
     }
 
-    /// Whether it would show an [`Event::Place`] now, which takes some work to find out.
+    /// Whether it would show an [`WaitEvent::Place`] now, which takes some work to find out.
     fn wants_place(&self) -> bool {
         false
     }

@@ -3,7 +3,7 @@
 use super::entry::QueueEntry;
 use super::gates::Gates;
 use super::memory::WaiterMemory;
-use super::{ClaimSpec, Event, Listener, WaitSpec};
+use super::{ClaimSpec, Listener, WaitEvent, WaitSpec};
 use crate::claim::{MOST_RACES, pause_after_race};
 use crate::ledger::recovery::SeenClaims;
 use crate::model::{Fingerprint, Keeping, Request, TicketId, Uuid};
@@ -138,7 +138,7 @@ impl<'a> Waiter<'a> {
     pub fn warn_once(&mut self, topic: Topic, warning: String) {
         if !self.warned_of.contains(&topic) {
             self.warned_of.push(topic);
-            self.listener.hear(Event::Warning(warning));
+            self.listener.hear(WaitEvent::Warning(warning));
         }
     }
 

@@ -7,8 +7,8 @@
 use super::{Command, is_executable};
 use crate::flags::JobFlags;
 use gpu_core::cli;
-use gpu_core::cli::progress::Progress;
-use gpu_core::wait::{Event, Listener};
+use gpu_core::cli::progress::WaitingLine;
+use gpu_core::wait::{Listener, WaitEvent};
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::fs::File;
@@ -142,18 +142,18 @@ pub fn warn_of_a_bad_script(flags: &JobFlags) {
 /// the command may be built or installed meanwhile.
 pub struct WarnBeforeWaiting<'a> {
     unchecked: Option<&'a JobFlags>,
-    listener: Progress,
+    listener: WaitingLine,
 }
 
 impl<'a> WarnBeforeWaiting<'a> {
     pub fn new(flags: &'a JobFlags) -> Self {
-        Self { unchecked: Some(flags), listener: Progress::new(flags.quiet) }
+        Self { unchecked: Some(flags), listener: WaitingLine::new(flags.quiet) }
     }
 }
 
 impl Listener for WarnBeforeWaiting<'_> {
-    fn hear(&mut self, event: Event) {
-        if matches!(event, Event::Waiting(_))
+    fn hear(&mut self, event: WaitEvent) {
+        if matches!(event, WaitEvent::Waiting(_))
             && let Some(fault) = self.unchecked.take().and_then(check)
         {
             cli::warn(format_args!("{fault} (waiting anyway, in case that changes)"));

@@ -90,17 +90,17 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Sleeps until a signal comes, the claim's bell rings, `watched` ends or `until`, and does what
-    /// is due.
+    /// Sleeps until a signal comes, the claim's wake pipe is written to, `watched` ends or `until`,
+    /// and does what is due.
     pub(super) fn step(&mut self, until: Deadline, watched: Option<&Handle>) {
-        let bell = self.own.bell().filter(|_| self.verdict.is_none());
+        let wake_pipe = self.own.wake_pipe().filter(|_| self.verdict.is_none());
         let mut fds = vec![self.signals.fd()];
-        fds.extend(bell);
+        fds.extend(wake_pipe);
         fds.extend(self.site.probe.pending());
         fds.extend(watched.and_then(Handle::fd));
         let chores_due = self.upkeep_due.min(self.standby_due).min(self.watchdog.due());
         let ready = readable(&fds, until.min(chores_due));
-        let has_rung = bell.is_some() && ready[1];
+        let is_woken = wake_pipe.is_some() && ready[1];
         if ready[0] {
             while let Some(received) = self.signals.next() {
                 self.command.relay(&received, |sender| self.tree.is_ours(sender));
@@ -109,7 +109,7 @@ impl<'a> Supervisor<'a> {
             // Whoever cancels the job wakes us with a signal. The upkeep serves where that cannot.
             self.look_for_cancel();
         }
-        if has_rung {
+        if is_woken {
             self.listen_for_requests();
             if self.verdict.is_some() {
                 // Somebody is waiting, so the job's signal goes before any chore.
@@ -351,8 +351,9 @@ impl<'a> Supervisor<'a> {
     pub fn hand_over(mut self, leftovers: Leftovers, ending: Ending) -> Result<()> {
         self.standby = None;
         self.site.probe.stop();
-        // The keeper makes a bell of its own, since our copy would take the name away when dropped.
-        self.own.drop_bell();
+        // The keeper makes a wake pipe of its own, since our copy would take the name away when
+        // dropped.
+        self.own.drop_wake_pipe();
         let known = self.tree.list();
         let tree = self.tree.orphaned(&self.own.claim, known);
         let name = self.own.claim.id.keeper_name();
@@ -450,7 +451,7 @@ impl<'a> Supervisor<'a> {
         if keeper.own.account.ending.is_some() {
             claim::finish(keeper.site, keeper.own);
         }
-        keeper.own.drop_bell();
+        keeper.own.drop_wake_pipe();
     }
 
     /// Supervises the job of a supervisor that was killed. Returns `None` if the claim is not ours to

@@ -190,7 +190,7 @@ impl<'a> Simulation<'a> {
             let stored = self.host.tickets.iter_mut().find(|other| other.id() == ticket.id());
             let report = &mut stored.unwrap().body.report;
             match action {
-                // Like requests of one user are rung in order, and are in no race with each other.
+                // Like requests of one user are woken in order, and are in no race with each other.
                 Action::Start(_) if racers.iter().any(|(it, _)| it.id().is_like(&ticket.id())) => {}
                 Action::Start(grant) => racers.push((ticket, grant)),
                 Action::Keep(keep) => {

@@ -117,7 +117,7 @@ fn a_sweep_that_yields_at_once_moves_no_ordinary_start() {
 }
 
 /// The estimate supposes that every job takes all of its limit and grace, and that waiters who are
-/// rung together start in the order of their rows. A requeued job would be a new arrival.
+/// woken together start in the order of their rows. A requeued job would be a new arrival.
 #[test]
 fn with_no_new_arrivals_no_job_starts_later_than_its_starts_by() {
     let mut estimates = 0;

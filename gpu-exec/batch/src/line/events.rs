@@ -60,13 +60,15 @@ impl Reporter {
 }
 
 impl Listener for Reporter {
-    fn hear(&mut self, event: gpu_core::wait::Event) {
+    fn hear(&mut self, event: gpu_core::wait::WaitEvent) {
         match event {
             // A suspended runner reads nothing, and a full pipe would stop us while in the queue.
-            gpu_core::wait::Event::Waiting(reason) if matches!(has_unread(&self.0), Ok(false)) => {
+            gpu_core::wait::WaitEvent::Waiting(reason)
+                if matches!(has_unread(&self.0), Ok(false)) =>
+            {
                 self.send(&LineEvent::Waiting(reason));
             }
-            gpu_core::wait::Event::Warning(warning) => cli::warn(warning),
+            gpu_core::wait::WaitEvent::Warning(warning) => cli::warn(warning),
             _ => {}
         }
     }
