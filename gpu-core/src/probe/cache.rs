@@ -1,14 +1,15 @@
 //! What one user's processes remember of the GPUs between them: a private file in the state folder
 //! for each view. It says what each GPU is, how they are connected, and which ones hang.
 //!
-//! No GPU is granted without a fresh reading. The notes say which is worth reading, and save asking
+//! No GPU is granted without a fresh reading. The cache says which is worth reading, and saves asking
 //! again what never changes. If the file is missing, is another user's or cannot be written, that
 //! costs only time.
 
-use crate::model::{Fingerprint, Links, Location};
+use super::settings::ProbeSettings;
+use crate::model::{Fingerprint, Inventory, Links, Location};
 use crate::sys::folder::Folder;
 use crate::sys::{Uid, file};
-use crate::vendor::{DriverInfo, Reading};
+use crate::vendor::{self, DriverInfo, Reading};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -19,7 +20,7 @@ const LARGEST_FILE: usize = 1 << 20;
 const MOST_FILES: usize = 8;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Notes {
+pub(super) struct KnownGpus {
     /// `None` until every GPU has been read.
     pub driver: Option<DriverInfo>,
     /// Each GPU as it was last read, without what was running on it.
@@ -29,41 +30,70 @@ pub(super) struct Notes {
     pub stuck: BTreeMap<u32, String>,
 }
 
-impl Notes {
-    /// Whether these readings are of the GPUs in the notes, under the same numbers.
-    pub fn describe(&self, driver: &DriverInfo, readings: &[Reading]) -> bool {
-        let is_the_same = |reading: &Reading| {
-            // A GPU that has broken or recovered is still the same one.
-            self.gpus.get(&reading.gpu).is_none_or(|noted| {
-                noted.devices.is_empty()
-                    || reading.devices.is_empty()
-                    || noted.has_devices_of(reading)
+impl KnownGpus {
+    /// Whether these readings are of the known GPUs, under the same numbers.
+    pub fn describes(&self, driver: &DriverInfo, readings: &[Reading]) -> bool {
+        // A GPU that has broken or recovered is still the same one.
+        let mut working = readings.iter().filter(|reading| reading.works());
+        self.driver.as_ref() == Some(driver)
+            && working.all(|reading| {
+                let known = self.gpus.get(&reading.gpu).filter(|known| known.works());
+                known.is_none_or(|known| known.has_devices_of(reading))
             })
-        };
-        self.driver.as_ref() == Some(driver) && readings.iter().all(is_the_same)
     }
 
     pub fn update(&mut self, driver: &DriverInfo, readings: &[Reading]) {
-        if !self.describe(driver, readings) {
-            (self.driver, self.links) = (Some(driver.clone()), None);
+        if !self.describes(driver, readings) {
+            self.driver = Some(driver.clone());
+            self.links = None;
             self.gpus.clear();
         }
         for reading in readings {
-            let noted = self.gpus.insert(reading.gpu, reading.as_if_idle());
+            let before = self.gpus.insert(reading.gpu, reading.as_if_idle());
             // The topology was read without this GPU.
-            if noted.is_none_or(|noted| noted.devices.is_empty()) && !reading.devices.is_empty() {
+            if reading.works() && !before.is_some_and(|before| before.works()) {
                 self.links = None;
             }
         }
     }
+
+    pub fn with_stuck_gpus(&self, mut readings: Vec<Reading>) -> Vec<Reading> {
+        for (gpu, why) in &self.stuck {
+            if readings.iter().all(|reading| reading.gpu != *gpu) {
+                readings.push(Reading::of_unreadable(*gpu, why));
+            }
+        }
+        readings
+    }
+
+    /// It is empty until every GPU has been read once, by us or by another process with our view.
+    pub fn inventory<'a>(
+        &self,
+        better: impl Fn(u32, Option<&Reading>) -> Option<&'a Reading>,
+    ) -> Inventory {
+        let Some(driver) = &self.driver else { return Inventory::default() };
+        let mut inventory = vendor::inventory(driver, &[]);
+        for gpu in 0..driver.gpus {
+            let known = self.gpus.get(&gpu);
+            match (self.stuck.get(&gpu), better(gpu, known).or(known)) {
+                (Some(why), _) => Reading::of_unreadable(gpu, why).add_to(&mut inventory),
+                (None, Some(reading)) => reading.add_to(&mut inventory),
+                // Only a GPU that has hung from the first is not known.
+                (None, None) => {
+                    Reading::of_unreadable(gpu, "it has not answered yet").add_to(&mut inventory)
+                }
+            }
+        }
+        inventory
+    }
 }
 
-pub(super) struct NotesFile {
-    pub notes: Notes,
+pub(super) struct CacheFile {
+    pub known: KnownGpus,
     pub view: Fingerprint,
     location: Location,
     name: String,
-    /// The mtime of the file that `notes` came from.
+    /// The mtime of the file that `known` came from.
     loaded: Option<Timestamp>,
     has_changed: bool,
 }
@@ -72,50 +102,52 @@ fn prefix() -> String {
     format!("probe.{}.", Uid::effective())
 }
 
-impl NotesFile {
-    pub fn new(location: Location, view: Fingerprint) -> Self {
+impl CacheFile {
+    pub fn new(settings: &ProbeSettings) -> Self {
+        let view = settings.view();
         Self {
-            notes: Notes::default(),
+            known: KnownGpus::default(),
             view,
-            location,
+            location: settings.state.clone(),
             name: format!("{}{view}", prefix()),
             loaded: None,
             has_changed: false,
         }
     }
 
-    /// The state folder. It is never made for the sake of these notes.
+    /// The state folder. It is never made for the sake of the cache.
     fn folder(&self) -> Option<Folder> {
         self.location.existing().ok()?.into_iter().next()
     }
 
     /// Takes in whatever another process has noted since the last call.
-    pub fn reload(&mut self) {
-        let Some(file) = self.folder().and_then(|folder| folder.file(&self.name).ok()?) else {
-            return;
-        };
-        let Ok(metadata) = file.metadata() else { return };
-        let is_private = metadata.uid() == Uid::effective().0 && metadata.mode() & 0o022 == 0;
-        let modified = Some(file::modified(&metadata));
-        if is_private
-            && modified != self.loaded
-            && let Ok(content) = file::read_capped(file, LARGEST_FILE)
-            && let Ok(notes) = serde_json::from_slice(&content)
-        {
-            (self.notes, self.loaded) = (notes, modified);
+    pub fn reload(&mut self) -> Option<()> {
+        let folder = self.folder()?;
+        folder.stat(&self.name).filter(|(_, modified)| Some(*modified) != self.loaded)?;
+        let file = folder.file(&self.name).ok()??;
+        let metadata = file.metadata().ok()?;
+        if metadata.uid() == Uid::effective().0 && metadata.mode() & 0o022 == 0 {
+            self.known =
+                serde_json::from_slice(&file::read_capped(file, LARGEST_FILE).ok()?).ok()?;
+            self.loaded = Some(file::modified(&metadata));
         }
+        Some(())
     }
 
-    /// Makes a change to the latest notes, for [`NotesFile::store`] to pass on.
-    pub fn change(&mut self, change: impl FnOnce(&mut Notes)) {
+    /// Makes a change to the latest that is known, for [`CacheFile::store`] to pass on.
+    pub fn change(&mut self, change: impl FnOnce(&mut KnownGpus)) {
         self.reload();
-        let before = self.notes.clone();
-        change(&mut self.notes);
-        self.has_changed |= self.notes != before;
+        let before = self.known.clone();
+        change(&mut self.known);
+        self.has_changed |= self.known != before;
     }
 
-    pub fn clear_stuck(&mut self, gpu: u32) {
-        self.change(|notes| _ = notes.stuck.remove(&gpu));
+    /// `None` says that the GPU works again. Either news is passed on at once.
+    pub fn set_stuck(&mut self, gpu: u32, why: Option<String>) {
+        self.change(|known| match why {
+            Some(why) => _ = known.stuck.insert(gpu, why),
+            None => _ = known.stuck.remove(&gpu),
+        });
         self.store();
     }
 
@@ -126,7 +158,8 @@ impl NotesFile {
     }
 
     fn write(&mut self) -> Option<()> {
-        let (folder, content) = (self.folder()?, serde_json::to_vec(&self.notes).ok()?);
+        let folder = self.folder()?;
+        let content = serde_json::to_vec(&self.known).ok()?;
         let file = folder.publish(&self.name, &content, Uid::effective(), 0o600).ok()?;
         // The kernel's own stamps are too coarse to tell two quick changes apart.
         file::set_modified(&file, Timestamp::now()).ok()?;

@@ -1,6 +1,6 @@
 //! A client's side of a probe process: starting or joining one, and asking it with a time limit.
 
-use super::protocol::{Answer, ProbeStep, Progress, Question, send};
+use super::protocol::{Answer, ProbeProgress, ProbeStep, Question, send};
 use super::server::{self, OVERTIME, PROCESS_NAME};
 use super::settings::ProbeSettings;
 use crate::sys::process::{self, Handle, ProcessId};
@@ -22,17 +22,18 @@ const ENDS_WITHIN: Duration = Duration::from_millis(50);
 const MOST_KNOCKS: u32 = 500;
 
 pub(super) struct Connection {
-    process: ProcessId,
+    pub process: ProcessId,
     socket: UnixStream,
     progress: File,
-    role: Role,
+    tie: Tie,
     /// The start of an answer, while one is awaited.
     awaited: Option<Vec<u8>>,
     has_answered: bool,
 }
 
+/// What we are to the process.
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+enum Tie {
     OnlyClient,
     /// We started it, and others may have joined.
     Starter,
@@ -59,11 +60,6 @@ pub(super) enum Trouble {
 }
 
 impl Connection {
-    /// Starts a process that serves nobody else, and that ends when we do.
-    pub fn private(settings: &ProbeSettings) -> Result<Self> {
-        Self::start(settings, None)
-    }
-
     /// Joins the process that listens under `name`, or starts it.
     pub fn shared(settings: &ProbeSettings, name: &str) -> Result<Self, Unshared> {
         for _ in 0..MOST_KNOCKS {
@@ -74,7 +70,11 @@ impl Connection {
                 Err(_) => break,
             }
             match socket::connect(name) {
-                Ok(socket) => return Self::join(socket, settings),
+                Ok(socket) => {
+                    let joined = Self::join(socket).ok_or(Unshared::Unusable)?;
+                    let is_stuck = joined.time_in_step() >= Some(settings.timeout + OVERTIME);
+                    return if is_stuck { Err(Unshared::Stuck) } else { Ok(joined) };
+                }
                 Err(error) if error.kind() == ErrorKind::ConnectionRefused => {}
                 Err(_) => break,
             }
@@ -83,67 +83,56 @@ impl Connection {
         Err(Unshared::Unusable)
     }
 
-    fn start(settings: &ProbeSettings, name: Option<OwnedFd>) -> Result<Self> {
-        let role = if name.is_some() { Role::Starter } else { Role::OnlyClient };
-        let start = || -> io::Result<Self> {
-            let (socket, theirs) = UnixStream::pair()?;
-            let progress = file::in_memory()?;
-            let mut keep = vec![theirs.as_raw_fd(), progress.as_raw_fd()];
-            keep.extend(name.as_ref().map(AsRawFd::as_raw_fd));
-            let serve = || {
-                if role == Role::OnlyClient {
-                    detach::die_with_parent();
-                }
-                let _ = server::serve(settings, theirs, name, &progress);
-            };
-            // SAFETY: the probe prints nothing and looks up no user, so it takes no lock that another
-            // thread could have. It uses only the descriptors in `keep`.
-            #[allow(unsafe_code)]
-            let pid = unsafe { detach::start(PROCESS_NAME, &keep, serve) }?;
-            let process = process::of_child(pid);
-            Ok(Self { process, socket, progress, role, awaited: None, has_answered: false })
-        };
-        start().context("cannot start the process that reads the GPUs")
+    /// Without a `name`, the process serves nobody else, and ends when we do.
+    pub fn start(settings: &ProbeSettings, name: Option<OwnedFd>) -> Result<Self> {
+        Self::fork(settings, name).context("cannot start the process that reads the GPUs")
     }
 
-    fn join(socket: UnixStream, settings: &ProbeSettings) -> Result<Self, Unshared> {
-        let identify = || {
-            // Anybody can listen under any name, and could tell us that a busy GPU is idle.
-            let (pid, _) =
-                socket::peer(&socket).ok().filter(|(_, user)| *user == Uid::effective())?;
-            Some((ProcessId::of(pid)?, process::stdin_of(pid).ok()?))
-        };
-        let (process, progress) = identify().ok_or(Unshared::Unusable)?;
-        let joined = Self {
+    fn fork(settings: &ProbeSettings, name: Option<OwnedFd>) -> io::Result<Self> {
+        let tie = if name.is_some() { Tie::Starter } else { Tie::OnlyClient };
+        let (socket, theirs) = UnixStream::pair()?;
+        let progress = file::in_memory()?;
+        let mut keep = vec![theirs.as_raw_fd(), progress.as_raw_fd()];
+        keep.extend(name.as_ref().map(AsRawFd::as_raw_fd));
+        let serve = || _ = server::serve(settings, theirs, name, &progress);
+        // SAFETY: the probe prints nothing and looks up no user, so it takes no lock that another
+        // thread could have. It uses only the descriptors in `keep`.
+        #[allow(unsafe_code)]
+        let process = process::of_child(unsafe { detach::start(PROCESS_NAME, &keep, serve) }?);
+        Ok(Self { process, socket, progress, tie, awaited: None, has_answered: false })
+    }
+
+    fn join(socket: UnixStream) -> Option<Self> {
+        // Anybody can listen under any name, and could tell us that a busy GPU is idle.
+        let (pid, _) = socket::peer(&socket).ok().filter(|(_, user)| *user == Uid::effective())?;
+        let process = ProcessId::of(pid)?;
+        let progress = process::stdin_of(pid).ok()?;
+        Some(Self {
             process,
             socket,
             progress,
-            role: Role::Guest,
+            tie: Tie::Guest,
             awaited: None,
             has_answered: false,
-        };
-        if joined.time_in_step().is_some_and(|time| time >= settings.timeout + OVERTIME) {
-            return Err(Unshared::Stuck);
-        }
-        Ok(joined)
+        })
     }
 
     fn time_in_step(&self) -> Option<Duration> {
-        let progress = Progress::read(&self.progress);
+        let progress = ProbeProgress::read(&self.progress);
         (progress.step != ProbeStep::Idle).then(|| clock::since_boot().since(progress.since))
     }
 
     fn gpu_being_read(&self) -> Option<u32> {
-        match Progress::read(&self.progress).step {
+        match ProbeProgress::read(&self.progress).step {
             ProbeStep::Gpu(gpu) => Some(gpu),
             ProbeStep::Idle | ProbeStep::Driver => None,
         }
     }
 
     /// If the process has gone, [`Connection::answer`] says so.
-    pub fn ask(&mut self, question: &Question) {
+    pub fn ask(&mut self, question: &Question, skip: Vec<u32>) {
         self.awaited = Some(Vec::new());
-        let _ = send(&self.socket, question);
+        let _ = send(&self.socket, &(question, skip));
     }
 
     /// The time limit applies to each step, whoever asked for it, so a long line of other
@@ -176,7 +165,7 @@ impl Connection {
             return Ok(());
         }
         let gpu = self.gpu_being_read();
-        let is_first_try = self.role != Role::Guest && !self.has_answered;
+        let is_first_try = self.tie != Tie::Guest && !self.has_answered;
         Err(match self.time_in_step() {
             // Another client, or its own alarm, has ended it for hanging.
             Some(time) if time >= limit => Trouble::Hung(gpu),
@@ -186,9 +175,9 @@ impl Connection {
     }
 
     pub fn leave_running(mut self) {
-        if self.role != Role::OnlyClient && !self.is_awaiting() {
-            self.ask(&Question::Stay);
-            self.role = Role::Guest;
+        if self.tie != Tie::OnlyClient && !self.is_awaiting() {
+            self.ask(&Question::Stay, Vec::new());
+            self.tie = Tie::Guest;
         }
     }
 
@@ -209,10 +198,6 @@ impl Connection {
         self.socket.as_fd()
     }
 
-    pub fn process(&self) -> ProcessId {
-        self.process
-    }
-
     /// Ends the process for all of its clients.
     pub fn kill(&self) {
         if let Some(handle) = Handle::open(self.process) {
@@ -224,14 +209,14 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.hang_up();
-        let progress = Progress::read(&self.progress);
+        let progress = ProbeProgress::read(&self.progress);
         let is_ending = progress.clients <= 1 && progress.step == ProbeStep::Idle;
-        match self.role {
-            Role::OnlyClient => process::kill_child(self.process.pid),
+        match self.tie {
+            Tie::OnlyClient => process::kill_child(self.process.pid),
             // An orphan would stay a zombie in a container whose first process reaps nothing.
-            Role::Starter if is_ending => process::reap(self.process, ENDS_WITHIN),
-            Role::Starter => process::reap(self.process, Duration::ZERO),
-            Role::Guest => {}
+            Tie::Starter if is_ending => process::reap(self.process, ENDS_WITHIN),
+            Tie::Starter => process::reap(self.process, Duration::ZERO),
+            Tie::Guest => {}
         }
     }
 }

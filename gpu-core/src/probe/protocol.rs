@@ -1,6 +1,6 @@
 //! What a probe process and its clients say to each other: a line of JSON each way.
 
-use crate::model::{BootTime, Fingerprint, Links};
+use crate::model::{BootTime, Links};
 use crate::vendor::{DriverInfo, Reading};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
@@ -16,18 +16,16 @@ pub(super) const VERSION: u32 = 3;
 /// A GPU's number, and the earliest time at which a reading of it may have begun.
 pub(crate) type Wanted = (u32, BootTime);
 
-#[derive(Clone, Serialize, Deserialize)]
+/// A client sends one of these with the GPUs to go round, since they have hung before.
+#[derive(Serialize, Deserialize)]
 pub(super) enum Question {
-    /// Every GPU but those in `skip`.
-    AllGpus {
-        since: BootTime,
-        skip: Vec<u32>,
-    },
+    /// No reading may have begun before this time.
+    AllGpus(BootTime),
     Gpus(Vec<Wanted>),
     Links(Vec<u32>),
-    /// Reads a GPU that hung. The probe itself strikes it from the list in this view's notes if it
+    /// Reads a GPU that hung. The probe itself strikes it from the list in the cache if it
     /// answers, since whoever asked may have gone by then.
-    Recheck(u32, Fingerprint),
+    Recheck(u32),
     /// The client is leaving, but others will come.
     Stay,
 }
@@ -58,7 +56,7 @@ pub(super) fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Res
 /// What a probe process is doing. It keeps this in a file, because a process that hangs or has
 /// crashed can send no message, and because writing a file wakes nobody.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Progress {
+pub(super) struct ProbeProgress {
     pub step: ProbeStep,
     pub since: BootTime,
     pub clients: usize,
@@ -73,7 +71,7 @@ pub(super) enum ProbeStep {
     Gpu(u32),
 }
 
-impl Progress {
+impl ProbeProgress {
     /// Every record is padded to this length, so that it replaces the last one whole.
     const LENGTH: usize = 128;
 

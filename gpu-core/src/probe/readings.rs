@@ -9,12 +9,12 @@
 //! takes a moment to free an ended job's memory, so a GPU that still shows it is read again soon,
 //! and then ever less often.
 
-use super::Probe;
+use super::client::Probe;
 use super::protocol::Wanted;
 use crate::model::{BootTime, ClaimId, Device, Host, Inventory, Mib};
 use crate::sys::clock;
 use crate::sys::wait::Deadline;
-use crate::vendor::{self, Reading};
+use crate::vendor::Reading;
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -48,28 +48,11 @@ impl Readings {
     /// empty until every GPU has been read once, by us or by another process with our view.
     /// With `takes_old`, any reading will do of a GPU that worked then and still does.
     pub fn inventory(&self, probe: &mut Probe, time: BootTime, takes_old: bool) -> Inventory {
-        if let Some(declared) = &probe.declared {
-            return declared.clone();
-        }
-        let file = probe.notes();
-        file.reload();
-        let notes = &file.notes;
-        let Some(driver) = &notes.driver else { return Inventory::default() };
-        let mut readings = Vec::new();
-        for gpu in 0..driver.gpus {
-            let cached = notes.gpus.get(&gpu);
-            let own = self.taken.get(&gpu).filter(|taken| {
-                taken.good_until > time
-                    || (takes_old && works(&taken.reading) && cached.is_some_and(works))
-            });
-            readings.push(match (notes.stuck.get(&gpu), own.map(|it| &it.reading).or(cached)) {
-                (Some(why), _) => Reading::of_unreadable(gpu, why),
-                (None, Some(reading)) => reading.clone(),
-                // Only a GPU that has hung from the first is missing from the cache.
-                (None, None) => Reading::of_unreadable(gpu, "it has not answered yet"),
-            });
-        }
-        vendor::inventory(driver, &readings)
+        probe.remembered_but(|gpu, cached| {
+            let taken = self.taken.get(&gpu)?;
+            let still_works = taken.reading.works() && cached.is_some_and(Reading::works);
+            (taken.good_until > time || (takes_old && still_works)).then_some(&taken.reading)
+        })
     }
 
     /// Drops the readings of the GPUs on which a claim has ended since the last call, and says
@@ -140,7 +123,7 @@ impl Readings {
     }
 
     fn lifetime(&self, reading: &Reading, now: BootTime) -> Duration {
-        if !works(reading) {
+        if !reading.works() {
             return FAULT_POLL;
         }
         let is_claimed = self.claims.values().flatten().any(|gpu| *gpu == reading.gpu);
@@ -157,8 +140,4 @@ impl Readings {
             _ => POLL,
         }
     }
-}
-
-fn works(reading: &Reading) -> bool {
-    !reading.devices.is_empty()
 }

@@ -3,7 +3,6 @@
 use super::connection::{Connection, Trouble, Unshared};
 use super::protocol::{Answer, Question};
 use super::settings::ProbeSettings;
-use crate::model::Fingerprint;
 use crate::sys::wait::Deadline;
 use std::time::Duration;
 
@@ -25,7 +24,6 @@ impl Recheck {
     pub fn succeeds(
         &mut self,
         gpu: u32,
-        view: Fingerprint,
         settings: &ProbeSettings,
         name: Option<&str>,
         deadline: Deadline,
@@ -36,11 +34,11 @@ impl Recheck {
             let connection = match shared {
                 Some(Ok(connection)) => Some(connection),
                 Some(Err(Unshared::Stuck)) => None,
-                Some(Err(Unshared::Unusable)) | None => Connection::private(settings).ok(),
+                Some(Err(Unshared::Unusable)) | None => Connection::start(settings, None).ok(),
             };
             *self = connection.map_or_else(Self::after_a_pause, Self::Asked);
             if let Self::Asked(connection) = self {
-                connection.ask(&Question::Recheck(gpu, view));
+                connection.ask(&Question::Recheck(gpu), Vec::new());
             }
             patience = deadline;
         }

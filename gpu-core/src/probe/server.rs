@@ -1,14 +1,14 @@
 //! The probe process. It loads the driver once, answers its clients one question at a time, and
 //! ends when the last of them has gone.
 
-use super::cache::NotesFile;
-use super::protocol::{Answer, ProbeStep, Progress, Question, Wanted, send};
+use super::cache::CacheFile;
+use super::protocol::{Answer, ProbeProgress, ProbeStep, Question, send};
 use super::settings::ProbeSettings;
 use crate::model::BootTime;
 use crate::sys::wait::{Deadline, readable};
 use crate::sys::{Uid, clock, detach, socket};
-use crate::vendor::{Driver, DriverInfo, Reading};
-use anyhow::Result;
+use crate::vendor::{Driver, Reading};
+use anyhow::{Result, anyhow};
 use nix::unistd::alarm;
 use std::collections::BTreeMap;
 use std::ffi::CStr;
@@ -29,21 +29,22 @@ pub(super) const OVERTIME: Duration = Duration::from_secs(5);
 struct Server<'a> {
     settings: &'a ProbeSettings,
     progress_file: &'a File,
-    progress: Progress,
+    progress: ProbeProgress,
     /// The latest reading of each GPU, and when it began.
     latest: BTreeMap<u32, (BootTime, Reading)>,
     has_failed: bool,
     stays_until: Deadline,
 }
 
-/// Serves `first`, and with a `name` also whoever of the same user connects to that.
+/// Serves `first`, and with a `name` also whoever of the same user connects to that. Without one,
+/// it ends with its parent.
 pub(super) fn serve(
     settings: &ProbeSettings,
     first: UnixStream,
     name: Option<OwnedFd>,
     progress_file: &File,
 ) -> io::Result<()> {
-    let progress = Progress { clients: 1, ..Progress::default() };
+    let progress = ProbeProgress { clients: 1, ..ProbeProgress::default() };
     let mut server = Server {
         settings,
         progress_file,
@@ -52,12 +53,15 @@ pub(super) fn serve(
         has_failed: false,
         stays_until: Deadline::after(Duration::ZERO),
     };
+    if name.is_none() {
+        detach::die_with_parent();
+    }
     detach::obey_alarms();
     server.begin(ProbeStep::Driver);
     // Clients find the progress file as our stdin, so it must be there before they can connect.
     nix::unistd::dup2_stdin(progress_file)?;
     let mut listener = name.map(socket::listen).transpose()?;
-    let mut backend = settings.vendor.start_driver();
+    let mut driver = settings.vendor.start_driver();
     // Not sooner, since the library's path may be relative.
     detach::leave_working_folder();
     server.begin(ProbeStep::Idle);
@@ -69,18 +73,18 @@ pub(super) fn serve(
         fds.extend(listener.as_ref().map(AsFd::as_fd));
         let mut ready = readable(&fds, until).into_iter();
         clients.retain(|client| {
-            ready.next() != Some(true) || server.reply(client, &mut backend).is_ok()
+            ready.next() != Some(true) || server.reply(client, &mut driver).is_ok()
         });
         clients.extend(listener.iter().flat_map(accept_all));
         // The driver may be back or reloaded, which only a new process would find.
-        listener.take_if(|_| server.has_failed || backend.is_err());
+        listener.take_if(|_| server.has_failed || driver.is_err());
         if clients.len() != server.progress.clients {
             server.progress.clients = clients.len();
             server.progress.write(progress_file);
         }
     }
     // The kernel lets go of the driver as the process ends, and sooner than the library would.
-    std::mem::forget(backend);
+    std::mem::forget(driver);
     Ok(())
 }
 
@@ -99,76 +103,68 @@ impl Server<'_> {
     fn reply(
         &mut self,
         client: &UnixStream,
-        backend: &mut Result<Box<dyn Driver>>,
+        driver: &mut Result<Box<dyn Driver>>,
     ) -> io::Result<()> {
         // A client waits for its answer before it asks again, so there is nothing after this line.
         let mut line = String::new();
         if BufReader::new(client).read_line(&mut line)? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        let answer = match (serde_json::from_str(&line)?, backend) {
-            (Question::Stay, _) => {
-                self.stays_until = Deadline::after(STAY);
-                return Err(io::ErrorKind::ConnectionAborted.into());
-            }
-            (_, Err(error)) => Err(anyhow::anyhow!("{error:#}")),
-            (Question::Links(gpus), Ok(backend)) => self
-                .driver(backend, BootTime::default())
-                .map(|_| Answer::Links(backend.links(&gpus))),
-            (Question::Gpus(wanted), Ok(backend)) => self.read_some(backend, wanted),
-            (Question::AllGpus { since, skip }, Ok(backend)) => {
-                self.read_all(backend, since, &skip)
-            }
-            (Question::Recheck(gpu, view), Ok(backend)) => self
-                .read_some(backend, vec![(gpu, clock::since_boot())])
-                .inspect(|_| NotesFile::new(self.settings.state.clone(), view).clear_stuck(gpu)),
+        let (question, skip): (Question, Vec<u32>) = serde_json::from_str(&line)?;
+        if matches!(question, Question::Stay) {
+            self.stays_until = Deadline::after(STAY);
+            return Err(io::ErrorKind::ConnectionAborted.into());
+        }
+        let answer = match driver {
+            Ok(driver) => self.answer(driver.as_mut(), question, &skip),
+            Err(error) => Err(anyhow!("{error:#}")),
         };
         self.has_failed |= answer.is_err();
         self.begin(ProbeStep::Idle);
         send(client, &answer.unwrap_or_else(|error| Answer::Failed(format!("{error:#}"))))
     }
 
-    fn driver(&mut self, backend: &mut Box<dyn Driver>, since: BootTime) -> Result<DriverInfo> {
-        self.begin(ProbeStep::Driver);
-        backend.info(since)
-    }
-
-    fn read_some(&mut self, backend: &mut Box<dyn Driver>, wanted: Vec<Wanted>) -> Result<Answer> {
-        let since = wanted.iter().map(|(_, since)| *since).max().unwrap_or_default();
-        let driver = self.driver(backend, since)?;
-        Ok(self.read(backend, driver, wanted))
-    }
-
-    fn read_all(
+    fn answer(
         &mut self,
-        backend: &mut Box<dyn Driver>,
-        since: BootTime,
+        driver: &mut dyn Driver,
+        question: Question,
         skip: &[u32],
     ) -> Result<Answer> {
-        let driver = self.driver(backend, since)?;
-        let gpus = (0..driver.gpus).filter(|gpu| !skip.contains(gpu));
-        Ok(self.read(backend, driver, gpus.map(|gpu| (gpu, since)).collect()))
-    }
-
-    fn read(
-        &mut self,
-        backend: &mut Box<dyn Driver>,
-        driver: DriverInfo,
-        wanted: Vec<Wanted>,
-    ) -> Answer {
+        let since = match &question {
+            Question::AllGpus(since) => *since,
+            Question::Gpus(wanted) => {
+                wanted.iter().map(|(_, since)| *since).max().unwrap_or_default()
+            }
+            Question::Recheck(_) => clock::since_boot(),
+            Question::Links(_) | Question::Stay => BootTime::default(),
+        };
+        self.begin(ProbeStep::Driver);
+        let info = driver.info(since)?;
+        let wanted = match &question {
+            Question::Links(gpus) => return Ok(Answer::Links(driver.links(gpus))),
+            Question::Gpus(wanted) => wanted.clone(),
+            Question::Recheck(gpu) => vec![(*gpu, since)],
+            _ => (0..info.gpus).map(|gpu| (gpu, since)).collect(),
+        };
         let mut readings = Vec::new();
-        for (gpu, since) in wanted.into_iter().filter(|(gpu, _)| *gpu < driver.gpus) {
+        for (gpu, since) in wanted {
+            if gpu >= info.gpus || skip.contains(&gpu) {
+                continue;
+            }
             if self.latest.get(&gpu).is_none_or(|(began, _)| *began < since) {
                 self.begin(ProbeStep::Gpu(gpu));
-                let began = backend.reading_time();
+                let began = driver.reading_time();
                 let earlier = self.latest.get(&gpu).map(|(_, reading)| reading);
-                let mut reading = backend.read(gpu, earlier.or(self.settings.cached.get(&gpu)));
-                self.settings.rules.apply(&mut reading, &driver);
+                let mut reading = driver.read(gpu, earlier.or(self.settings.cached.get(&gpu)));
+                self.settings.rules.apply(&mut reading, &info);
                 self.latest.insert(gpu, (began, reading));
             }
-            readings.extend(self.latest.get(&gpu).map(|(_, reading)| reading.clone()));
+            readings.push(self.latest[&gpu].1.clone());
         }
-        Answer::Gpus(driver, readings)
+        if let Question::Recheck(gpu) = question {
+            CacheFile::new(self.settings).set_stuck(gpu, None);
+        }
+        Ok(Answer::Gpus(info, readings))
     }
 
     fn begin(&mut self, step: ProbeStep) {
