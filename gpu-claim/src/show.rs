@@ -9,7 +9,7 @@ use gpu_core::sys::user;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::table::printable_json;
 use gpu_core::vendor::{
-    MemoryVariables, Spelling, Vendor, claim_variables, for_scripts, show_real_uuids,
+    Spelling, Vendor, claim_variables, for_scripts, neutral_value, show_real_uuids,
 };
 use std::borrow::Cow;
 
@@ -59,18 +59,15 @@ pub fn print(run: &mut Invocation, claim: &Claim, host: &Host) -> Result<()> {
 
 /// A line for each variable to set, and one for each that another claim has left behind.
 fn variables(vendor: &Vendor, claim: &Claim, host: &Host, format: ClaimFormat) -> String {
-    let variables =
-        claim_variables(vendor, claim, host, Spelling::Safest, MemoryVariables::of(claim));
-    let variables = for_scripts(variables);
+    let variables = for_scripts(claim_variables(vendor, claim, host, Spelling::Safest, None));
     let export = if format == ClaimFormat::Env { "export " } else { "" };
     let set = variables.set.iter();
     // IDs, UUIDs and sizes contain nothing that a shell would act on, so no value needs quoting.
     let mut lines: Vec<_> = set.map(|(name, value)| format!("{export}{name}={value}")).collect();
     for name in &variables.unset {
-        let neutral = MemoryVariables::neutral_value(name);
         if format == ClaimFormat::Env {
             lines.push(format!("unset {name}"));
-        } else if !neutral.is_empty() {
+        } else if let Some(neutral) = neutral_value(name) {
             lines.push(format!("{name}={neutral}"));
         } else if let Some(value) = vendor.instead_of_unsetting(name, &claim.devices, &host.gpus) {
             lines.push(format!("{name}={value}"));

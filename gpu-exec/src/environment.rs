@@ -5,7 +5,7 @@ use crate::flags::JobFlags;
 use gpu_core::model::{Claim, Host};
 use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::vendor::{MemoryVariables, Spelling, Variables, claim_variables};
+use gpu_core::vendor::{Spelling, Variables, claim_variables};
 use std::ffi::OsString;
 
 pub fn of_job(
@@ -23,13 +23,9 @@ pub fn of_job(
     } else {
         Spelling::Safest
     };
-    let memory = if flags.strictness(&site.config) == Strictness::Strict {
-        MemoryVariables::with_caps(claim, command)
-    } else {
-        MemoryVariables::of(claim)
-    };
+    let capped = (flags.strictness(&site.config) == Strictness::Strict).then_some(command);
     let Variables { set, unset, .. } =
-        claim_variables(site.probe.vendor(), claim, host, spelling, memory);
+        claim_variables(site.probe.vendor(), claim, host, spelling, capped);
     let mut ours: Vec<_> = set.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();
     if flags.requeue {
         ours.push(("GPU_RESTARTS", flags.restarts.to_string()));

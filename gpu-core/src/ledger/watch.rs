@@ -4,7 +4,7 @@ use super::format::{CLAIM, LEADER_PIPE};
 use super::{Ledger, Listing, Snapshot, tickets};
 use crate::model::{Ticket, TicketId};
 use crate::sys::wait::Deadline;
-use crate::sys::watch::{Change, FolderWatch};
+use crate::sys::watch::{FolderChange, FolderWatch};
 use anyhow::Result;
 use jiff::Timestamp;
 use std::collections::{BTreeSet, HashSet};
@@ -23,7 +23,7 @@ const FULL_READ: Duration = Duration::from_secs(60);
 pub(crate) enum News {
     Nothing,
     /// A ticket or a new claim could change the schedule.
-    Change,
+    FolderChange,
     /// Devices may have come free.
     Release,
 }
@@ -75,40 +75,40 @@ impl LedgerWatch {
         changes.iter().map(|change| self.take_in(change, own)).max().unwrap_or(News::Nothing)
     }
 
-    fn take_in(&mut self, change: &Change, own: TicketId) -> News {
+    fn take_in(&mut self, change: &FolderChange, own: TicketId) -> News {
         let name = match change {
-            Change::Added(name)
-            | Change::Removed(name)
-            | Change::Content(name)
-            | Change::Closed(name) => name,
-            Change::Unknown => {
+            FolderChange::Added(name)
+            | FolderChange::Removed(name)
+            | FolderChange::Content(name)
+            | FolderChange::Closed(name) => name,
+            FolderChange::Unknown => {
                 self.known.clear();
                 self.listing = None;
                 return News::Release;
             }
         };
         match (change, &mut self.listing) {
-            (Change::Added(_), Some(listing)) if !listing.has(name) => listing.add(name),
-            (Change::Removed(_), Some(listing)) => listing.remove(name),
+            (FolderChange::Added(_), Some(listing)) if !listing.has(name) => listing.add(name),
+            (FolderChange::Removed(_), Some(listing)) => listing.remove(name),
             // We have heard of its removal already.
-            (Change::Closed(_), Some(listing)) if !listing.has(name) => return News::Nothing,
+            (FolderChange::Closed(_), Some(listing)) if !listing.has(name) => return News::Nothing,
             _ => {}
         }
-        let has_closed = matches!(change, Change::Closed(_));
+        let has_closed = matches!(change, FolderChange::Closed(_));
         let news = if let Some(id) = tickets::id_in(name).filter(|id| *id != own) {
             self.known.remove(&id);
             self.closing.extend(has_closed.then_some(id));
-            News::Change
+            News::FolderChange
         } else if name.starts_with(LEADER_PIPE)
-            && matches!(change, Change::Added(_) | Change::Removed(_))
+            && matches!(change, FolderChange::Added(_) | FolderChange::Removed(_))
         {
             self.leaders_changed = true;
-            News::Change
-        } else if !name.starts_with(CLAIM) || matches!(change, Change::Content(_)) {
+            News::FolderChange
+        } else if !name.starts_with(CLAIM) || matches!(change, FolderChange::Content(_)) {
             // A running job stamps its claim every two seconds, which changes nothing.
             return News::Nothing;
-        } else if matches!(change, Change::Added(_)) {
-            News::Change
+        } else if matches!(change, FolderChange::Added(_)) {
+            News::FolderChange
         } else {
             News::Release
         };

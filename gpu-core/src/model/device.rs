@@ -29,7 +29,7 @@ pub struct Aliases {
 
 /// Where a device lies in a GPU that is split.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Part {
+pub struct GpuPart {
     /// Devices with the same pool have one memory between them, and each reports all of it.
     pub pool: Uuid,
     /// A second name for it: a name of its GPU, and then numbers after slashes.
@@ -45,7 +45,7 @@ pub struct Device {
     #[serde(default)]
     pub aliases: Aliases,
     pub mig_parent: Option<Uuid>,
-    pub part: Option<Part>,
+    pub part: Option<GpuPart>,
     /// This is `None` where the GPU uses the host's memory.
     pub memory: Option<Memory>,
     pub utilization: Option<Fraction>,
@@ -166,7 +166,7 @@ impl Inventory {
         self.aliases(uuid)?.file.as_deref()
     }
 
-    pub(crate) fn part(&self, uuid: &Uuid) -> Option<&Part> {
+    pub(crate) fn part(&self, uuid: &Uuid) -> Option<&GpuPart> {
         let mut parts = self.devices.iter().filter(|device| device.part.is_some());
         parts.find(|device| device.uuid == *uuid)?.part.as_ref()
     }

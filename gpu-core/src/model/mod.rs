@@ -25,7 +25,9 @@ pub(crate) use claim::VERSION;
 pub use claim::{Claim, Extent, Kind, Label, Lifetime, Origin, Slot, show_uuids};
 pub use cpus::Cpus;
 pub use declared::Declared;
-pub use device::{Aliases, Device, Fault, GpuProcess, Inventory, Link, Links, Memory, Part, Role};
+pub use device::{
+    Aliases, Device, Fault, GpuPart, GpuProcess, Inventory, Link, Links, Memory, Role,
+};
 pub(crate) use hold::Hold;
 pub use host::Host;
 pub use ids::{ClaimId, Fingerprint, Index, Note, Tag, Uuid};

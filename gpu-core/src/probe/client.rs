@@ -78,7 +78,7 @@ impl Probe {
             return Ok(declared.clone());
         }
         let (driver, readings) = self.read_gpus(None, deadline, &mut || ())?;
-        self.store_notes();
+        self.store_cache();
         Ok(vendor::inventory(&driver, &readings))
     }
 
@@ -87,7 +87,7 @@ impl Probe {
     pub fn list(&mut self, deadline: Deadline) -> Result<Inventory> {
         if self.is_real() {
             self.read_gpus(Some(&[]), deadline, &mut || ())?;
-            self.store_notes();
+            self.store_cache();
         }
         Ok(self.remembered())
     }
@@ -175,7 +175,7 @@ impl Probe {
 
     /// Passes on what we have learnt to those that we share with. A tool that only looks at the
     /// host shares with nobody, and so leaves no file behind unless a GPU has hung.
-    pub(crate) fn store_notes(&mut self) {
+    pub(crate) fn store_cache(&mut self) {
         if self.shared_as.is_some() {
             self.cache().store();
         }

@@ -5,7 +5,7 @@ use super::wait;
 use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify};
 use std::os::fd::{AsFd, BorrowedFd};
 
-pub(crate) enum Change {
+pub(crate) enum FolderChange {
     Added(String),
     Removed(String),
     /// The file has been written to, or has had its mtime set.
@@ -42,19 +42,19 @@ impl FolderWatch {
 
     /// Returns what has changed since the last call, or a good part of it if the changes never
     /// stop.
-    pub fn changes(&self) -> Vec<Change> {
+    pub fn changes(&self) -> Vec<FolderChange> {
         let batches = std::iter::from_fn(|| self.0.as_ref()?.read_events().ok()).take(64);
         let changes = batches.flatten().map(|event| {
-            let Some(name) = event.name else { return Change::Unknown };
+            let Some(name) = event.name else { return FolderChange::Unknown };
             let name = name.to_string_lossy().into_owned();
             if event.mask.contains(Flags::IN_MODIFY) {
-                Change::Content(name)
+                FolderChange::Content(name)
             } else if event.mask.contains(Flags::IN_CLOSE_WRITE) {
-                Change::Closed(name)
+                FolderChange::Closed(name)
             } else if event.mask.intersects(Flags::IN_CREATE | Flags::IN_MOVED_TO) {
-                Change::Added(name)
+                FolderChange::Added(name)
             } else {
-                Change::Removed(name)
+                FolderChange::Removed(name)
             }
         });
         changes.collect()

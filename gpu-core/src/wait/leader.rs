@@ -166,7 +166,7 @@ impl Leader {
                 return LookReason::Offered { devices, is_sure: true };
             }
             let news = self.watch.news(waiter.id());
-            if news == News::Change {
+            if news == News::FolderChange {
                 until = until.min(gathered);
             }
             if news == News::Release || last_wake.is_some() || until.passed() {

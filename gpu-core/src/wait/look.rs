@@ -179,7 +179,7 @@ impl<'a, 'w> Look<'a, 'w> {
         if is_resolved {
             let body = &mut entry.ticket.body;
             memory.take_in(host, body, |device| readings.is_read(&site.probe, device, self.began));
-            site.probe.store_notes();
+            site.probe.store_cache();
         }
         let is_out = !is_resolved || self.failure.is_some();
         entry.set_kept_out(if is_out {
