@@ -75,9 +75,12 @@ pub(super) fn serve(
         clients.retain(|client| {
             ready.next() != Some(true) || server.reply(client, &mut driver).is_ok()
         });
+        // After a failure the driver may be back or reloaded, which only a new process would find.
+        if let Some(listener) = listener.take_if(|_| server.has_failed || driver.is_err()) {
+            socket::stop_listening(&listener);
+            clients.extend(accept_all(&listener));
+        }
         clients.extend(listener.iter().flat_map(accept_all));
-        // The driver may be back or reloaded, which only a new process would find.
-        listener.take_if(|_| server.has_failed || driver.is_err());
         if clients.len() != server.progress.clients {
             server.progress.clients = clients.len();
             server.progress.write(progress_file);

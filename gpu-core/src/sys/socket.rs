@@ -26,6 +26,12 @@ pub(crate) fn listen(bound: OwnedFd) -> io::Result<UnixListener> {
     Ok(bound.into())
 }
 
+/// Refuses further connections. Closing would not, if the process that bound the name was stopped
+/// before it had closed its own copy.
+pub(crate) fn stop_listening(listener: &UnixListener) {
+    let _ = socket::shutdown(listener.as_raw_fd(), socket::Shutdown::Both);
+}
+
 /// Connects to the name. It fails, rather than waits, if the listener has too many others waiting.
 pub(crate) fn connect(name: &str) -> io::Result<UnixStream> {
     let stream = UnixStream::from(new_socket()?);
