@@ -33,6 +33,13 @@ pub use signal::Signal;
 
 use std::sync::OnceLock;
 
+// With the unwinder linked in, no launch has to find, map and start libgcc_s.
+#[cfg(target_env = "gnu")]
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
+#[link(name = "gcc", kind = "static", modifiers = "-bundle")]
+#[allow(unsafe_code, clippy::duplicated_attributes)]
+unsafe extern "C" {}
+
 impl Uid {
     pub fn effective() -> Self {
         // No tool changes its user.

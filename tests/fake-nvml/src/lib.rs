@@ -15,6 +15,13 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Instant;
 
+// A library that is written in C does not make its caller load libgcc_s, so neither does this.
+#[cfg(target_env = "gnu")]
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
+#[link(name = "gcc", kind = "static", modifiers = "-bundle")]
+#[allow(clippy::duplicated_attributes)]
+unsafe extern "C" {}
+
 const UNINITIALIZED: u32 = 1;
 const INVALID_ARGUMENT: u32 = 2;
 const NOT_SUPPORTED: u32 = 3;
