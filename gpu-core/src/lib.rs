@@ -4,6 +4,7 @@
 //! the pure `schedule` says what each request is to do; the tool acts. `acquire` repeats this
 //! until a claim has been published and verified. docs/architecture.md explains the parts, and
 //! gives the order in which they may import each other.
+#![warn(unreachable_pub)]
 
 pub mod batch_log;
 pub mod claim;

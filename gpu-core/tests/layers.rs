@@ -157,15 +157,6 @@ fn circles(code: &Crate) -> Vec<String> {
     found
 }
 
-/// Leaves out the faults in the folders that have yet to be put right.
-fn assert_none(mut faults: Vec<String>) {
-    let pending = include_str!("pending.txt").lines().filter(|line| !line.is_empty());
-    for start in pending {
-        faults.retain(|fault| !fault.starts_with(start));
-    }
-    assert!(faults.is_empty(), "{faults:#?}");
-}
-
 #[test]
 fn a_circle_is_found_however_its_imports_are_written() {
     let mut code = Crate(BTreeMap::new());
@@ -204,7 +195,7 @@ fn no_files_import_each_other_in_a_circle() {
     for name in CRATES {
         faults.extend(circles(&Crate::read(name)).iter().map(|fault| format!("{name}: {fault}")));
     }
-    assert_none(faults);
+    assert!(faults.is_empty(), "{faults:#?}");
 }
 
 /// `model` may do no I/O, so `sys` gives its plain types, such as `Pid`, their system calls.
@@ -218,15 +209,17 @@ fn a_types_methods_are_in_its_own_file() {
                 let line = line.replace(", ", ",");
                 let (_, rest) = line.split_once("impl ").or(line.split_once("> ")).unwrap();
                 let owner = rest.split(|c| !is_in_word(c)).next().unwrap();
+                // In model/ids.rs a macro defines the types.
                 let is_here =
-                    words.windows(2).any(|it| it == ["struct", owner] || it == ["enum", owner]);
+                    words.windows(2).any(|it| it == ["struct", owner] || it == ["enum", owner])
+                        || (code.contains("macro_rules!") && code.contains(&format!("{owner},")));
                 if !is_here && module.first().is_none_or(|top| top != "sys") {
                     faults.push(format!("{name}: {} has methods of {owner}", module.join("/")));
                 }
             }
         }
     }
-    assert_none(faults);
+    assert!(faults.is_empty(), "{faults:#?}");
 }
 
 #[test]

@@ -4,7 +4,7 @@
 //! would lie between one job's end and the next one's start.
 #![allow(unsafe_code)]
 
-use crate::command::Command;
+use crate::command::TypedCommand;
 use crate::entry;
 use crate::log::JobLog;
 use anyhow::{Context, Result};
@@ -41,7 +41,7 @@ pub fn spawn(
     mut variables: Vec<(OsString, OsString)>,
     descriptors: Option<Descriptors>,
 ) -> Result<io::Result<Pid>> {
-    let command = Command::of(words);
+    let command = TypedCommand::of(words);
     for (name, value) in &command.variables {
         variables.retain(|(other, _)| other != name);
         variables.push((name.into(), value.into()));

@@ -1,6 +1,6 @@
 //! Our own exit status.
 
-use crate::command::Fault;
+use crate::command::CommandFault;
 use gpu_core::cli;
 use gpu_core::model::Ending;
 use gpu_core::sys::Signal;
@@ -11,7 +11,7 @@ pub const OUR_FAILURE: u8 = 125;
 
 /// Says why a command could not be executed, and returns what a shell would make of that.
 pub fn not_started(words: &[OsString], error: &io::Error) -> Ending {
-    cli::warn(Fault::behind(words, error));
+    cli::warn(CommandFault::behind(words, error));
     Ending::Exited(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
 }
 

@@ -33,7 +33,7 @@ impl FromStr for ProbeChoice {
 pub(crate) struct VariableName(String);
 
 impl VariableName {
-    pub fn as_str(&self) -> &str {
+    pub(crate) fn as_str(&self) -> &str {
         &self.0
     }
 }

@@ -21,7 +21,7 @@ pub(super) struct HistoryFile {
 }
 
 impl HistoryFile {
-    pub fn new(file: File, path: PathBuf) -> Result<Self> {
+    pub(super) fn new(file: File, path: PathBuf) -> Result<Self> {
         let metadata = file.metadata()?;
         // The length is bounded by the file's blocks, since a sparse file could be read for ever.
         let length = metadata.len().min((metadata.blocks() * 512).saturating_mul(64).max(1 << 20));
@@ -30,7 +30,7 @@ impl HistoryFile {
     }
 
     /// Lines without the `wanted` text are passed over unparsed.
-    pub fn next_record(&mut self, wanted: &str) -> Option<Record> {
+    pub(super) fn next_record(&mut self, wanted: &str) -> Option<Record> {
         while self.lines.advance().ok()? {
             let line = self.lines.text();
             if !line.contains(wanted) {
@@ -48,7 +48,7 @@ impl HistoryFile {
     }
 
     /// What to say of the lines that were not records, if there were any.
-    pub fn warning(&self) -> Option<String> {
+    pub(super) fn warning(&self) -> Option<String> {
         let first = self.first_skipped?;
         let (path, count) = (self.path.display(), self.skipped);
         Some(format!("{path}: skipped {count} torn or foreign line(s), the first at line {first}"))

@@ -51,13 +51,13 @@ pub(super) struct Merge<'a> {
 
 impl<'a> Merge<'a> {
     /// Parses only the lines that contain `wanted`, which is much faster where few do.
-    pub fn new(unopened: Months<'a>, wanted: &'static str) -> Self {
+    pub(super) fn new(unopened: Months<'a>, wanted: &'static str) -> Self {
         // A month has a file for each user, and there may be thousands.
         rlimit::allow_most_open_files();
         Self { unopened, wanted, files: Vec::new(), order: BinaryHeap::new(), skipped: Vec::new() }
     }
 
-    pub fn next_record(&mut self) -> Result<Option<Record>> {
+    pub(super) fn next_record(&mut self) -> Result<Option<Record>> {
         self.open_months_that_are_due()?;
         let Some(Reverse((_, position))) = self.order.pop() else { return Ok(None) };
         let Some((file, record)) = self.files[position].take() else { return Ok(None) };

@@ -68,13 +68,13 @@ pub(super) struct Present {
 }
 
 impl Present {
-    pub fn of(ledger: &Ledger) -> Result<Self> {
+    pub(super) fn of(ledger: &Ledger) -> Result<Self> {
         let time = Timestamp::now();
         Ok(Self { time, snapshot: ledger.snapshot_of_claims(time)? })
     }
 
     /// Fills in the fate and the end of a claim whose end was never written.
-    pub fn conclude(&self, mut record: Record) -> Record {
+    pub(super) fn conclude(&self, mut record: Record) -> Record {
         if record.fate.is_some() {
             return record;
         }

@@ -64,15 +64,15 @@ pub(super) struct Nesting<Visit> {
 }
 
 impl<Visit: FnMut(Charge)> Nesting<Visit> {
-    pub fn new(visit: Visit) -> Self {
+    pub(super) fn new(visit: Visit) -> Self {
         Self { open: HashMap::new(), closed: VecDeque::new(), orphans: VecDeque::new(), visit }
     }
 
-    pub fn finish(self) {
+    pub(super) fn finish(self) {
         self.orphans.into_iter().map(|(_, charge)| charge).for_each(self.visit);
     }
 
-    pub fn open(&mut self, record: &Record) {
+    pub(super) fn open(&mut self, record: &Record) {
         let key = record.key();
         let above = record.parent.as_ref().map(|parent| self.key_of_parent(record.uid, parent));
         let position = self.past_closed(Position { above, covered_until: Timestamp::MIN });
@@ -113,7 +113,7 @@ impl<Visit: FnMut(Charge)> Nesting<Visit> {
         position
     }
 
-    pub fn close(&mut self, record: &Record) {
+    pub(super) fn close(&mut self, record: &Record) {
         let key = record.key();
         let Some(OpenClaim { position, below, waiting }) = self.open.remove(&key) else { return };
         let Position { above, covered_until } = self.past_closed(position);

@@ -59,19 +59,19 @@ impl OwnPipe {
         Some(Self { file, folder, name })
     }
 
-    pub fn fd(&self) -> BorrowedFd<'_> {
+    pub(crate) fn fd(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
     }
 
-    pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+    pub(crate) fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
         [self.fd(), self.folder.handle.as_fd()]
     }
 
-    pub fn is_deleted(&self) -> bool {
+    pub(crate) fn is_deleted(&self) -> bool {
         file::is_deleted(&self.file)
     }
 
-    pub fn stamp(&self) {
+    pub(crate) fn stamp(&self) {
         let _ = file::set_times(&self.file, Timestamp::now());
     }
 

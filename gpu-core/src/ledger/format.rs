@@ -94,7 +94,7 @@ pub(crate) struct StoredLimit(pub Option<Timestamp>);
 
 impl StoredLimit {
     /// Where its digits begin in a claim's file. In a user's text, the quotes would be escaped.
-    pub fn offset_in(content: &[u8]) -> Option<u64> {
+    pub(crate) fn offset_in(content: &[u8]) -> Option<u64> {
         let key = br#""limit_us":""#;
         let start = content.windows(key.len()).position(|window| window == key)?;
         Some((start + key.len()) as u64)
@@ -115,7 +115,7 @@ impl From<StoredLimit> for String {
 }
 
 impl ClaimFile {
-    pub fn of(claim: &Claim, clock: Option<ClockSetting>) -> Self {
+    pub(crate) fn of(claim: &Claim, clock: Option<ClockSetting>) -> Self {
         let timing = claim.timing;
         let booking = claim.is_booking();
         let is_guard = claim.origin == Origin::Renewal;
@@ -154,12 +154,12 @@ impl ClaimFile {
         }
     }
 
-    pub fn limit(&self) -> Option<Timestamp> {
+    pub(crate) fn limit(&self) -> Option<Timestamp> {
         self.limit_us?.0
     }
 
     /// `today` gives a stored time as on today's clock.
-    pub fn into_claim(
+    pub(crate) fn into_claim(
         self,
         owner: Uid,
         mtime: Timestamp,
@@ -316,7 +316,7 @@ pub(crate) enum Wake {
 }
 
 impl Wake {
-    pub fn is_to_start(&self) -> bool {
+    pub(crate) fn is_to_start(&self) -> bool {
         matches!(self, Self::Start(_) | Self::MayStart(_))
     }
 }
@@ -360,11 +360,11 @@ mod fixed_width {
     use serde::de::Error;
     use serde::{Deserialize, Deserializer, Serializer};
 
-    pub fn serialize<S: Serializer>(count: &usize, to: S) -> Result<S::Ok, S::Error> {
+    pub(super) fn serialize<S: Serializer>(count: &usize, to: S) -> Result<S::Ok, S::Error> {
         to.collect_str(&format_args!("{count:010}"))
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
         String::deserialize(from)?.parse().map_err(Error::custom)
     }
 }

@@ -55,7 +55,7 @@ pub(crate) struct SeenClaims(BTreeMap<ClaimId, File>);
 
 impl SeenClaims {
     /// Notes the claims that were `listed`, and returns the live ones that were not.
-    pub fn missing_from(
+    pub(crate) fn missing_from(
         &mut self,
         listed: &[Claim],
         ledger: &Ledger,

@@ -60,23 +60,23 @@ pub(crate) struct OwnTicket {
 }
 
 impl OwnTicket {
-    pub fn publish(home: Folder, ticket: &Ticket) -> Result<Self> {
+    pub(crate) fn publish(home: Folder, ticket: &Ticket) -> Result<Self> {
         let written = encode(&TicketFile::from(ticket.body.clone()))?;
         let file = home.publish(&name_of(ticket.id), &written, ticket.id.owner, 0o644)?;
         Ok(Self { id: ticket.id, written, file, home })
     }
 
-    pub fn is_deleted(&self) -> bool {
+    pub(crate) fn is_deleted(&self) -> bool {
         file::is_deleted(&self.file)
     }
 
-    pub fn is_cancelled(&self) -> bool {
+    pub(crate) fn is_cancelled(&self) -> bool {
         cancel_flag::is_set(&self.file)
     }
 
     /// Rewrites the file in place, which needs no space on a full disk. A reader who catches it
     /// half-written passes over the ticket once, and the leader hears of the write and reads again.
-    pub fn update(&mut self, body: &TicketBody) -> Result<()> {
+    pub(crate) fn update(&mut self, body: &TicketBody) -> Result<()> {
         let mut content = encode(&TicketFile::from(body.clone()))?;
         content.resize(content.len().max(self.written.len()), b' ');
         if content != self.written {
@@ -87,7 +87,7 @@ impl OwnTicket {
     }
 
     /// Leaves the queue, and the file behind as the record of this grant.
-    pub fn leave_as_turn(self, turn: &Turn) {
+    pub(crate) fn leave_as_turn(self, turn: &Turn) {
         let _ = self.home.rename(&name_of(self.id), &name_of_turn(turn));
     }
 }

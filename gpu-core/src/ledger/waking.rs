@@ -119,7 +119,7 @@ pub(crate) struct LeaderPipe {
 impl LeaderPipe {
     /// That of the working leader that sees `devices` and arrived last, not counting `own`.
     /// On its way this removes our own pipes that were left behind by a kill.
-    pub fn find(state: &Location, own: TicketId, devices: Fingerprint) -> Option<Self> {
+    pub(crate) fn find(state: &Location, own: TicketId, devices: Fingerprint) -> Option<Self> {
         let folders = state.existing().ok()?;
         let mut found = Vec::new();
         for folder in &folders {
@@ -140,11 +140,11 @@ impl LeaderPipe {
     }
 
     /// Readable once the leader has gone.
-    pub fn fd(&self) -> BorrowedFd<'_> {
+    pub(crate) fn fd(&self) -> BorrowedFd<'_> {
         self.pipe.as_fd()
     }
 
-    pub fn is_kept_up(&self) -> bool {
+    pub(crate) fn is_kept_up(&self) -> bool {
         age(&self.pipe).is_some_and(|age| age.abs() < SILENCE)
     }
 }

@@ -45,7 +45,7 @@ pub(crate) struct LedgerWatch {
 }
 
 impl LedgerWatch {
-    pub fn new(ledger: &Ledger) -> Self {
+    pub(crate) fn new(ledger: &Ledger) -> Self {
         let folders = ledger.location.existing().unwrap_or_default();
         Self {
             folders: FolderWatch::new(&folders).filter(|_| !folders.is_empty()),
@@ -60,17 +60,17 @@ impl LedgerWatch {
     }
 
     /// Readable when [`LedgerWatch::news`] is worth calling.
-    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+    pub(crate) fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.folders.as_ref()?.fd()
     }
 
     /// When to look even if there is no news.
-    pub fn due(&self) -> Deadline {
+    pub(crate) fn due(&self) -> Deadline {
         if self.folders.is_some() { self.look_again } else { Deadline::after(WITHOUT_INOTIFY) }
     }
 
     /// Takes in the changes.
-    pub fn news(&mut self, own: TicketId) -> News {
+    pub(crate) fn news(&mut self, own: TicketId) -> News {
         let changes = self.folders.as_ref().map(FolderWatch::changes).unwrap_or_default();
         changes.iter().map(|change| self.take_in(change, own)).max().unwrap_or(News::Nothing)
     }
@@ -119,12 +119,17 @@ impl LedgerWatch {
     }
 
     /// Makes the next snapshot list the folder, in case a change was missed.
-    pub fn forget_listing(&mut self) {
+    pub(crate) fn forget_listing(&mut self) {
         self.listing = None;
     }
 
     /// The claims, without the cost of listing a long queue.
-    pub fn snapshot(&mut self, ledger: &Ledger, own: TicketId, now: Timestamp) -> Result<Snapshot> {
+    pub(crate) fn snapshot(
+        &mut self,
+        ledger: &Ledger,
+        own: TicketId,
+        now: Timestamp,
+    ) -> Result<Snapshot> {
         self.news(own);
         let known = self.listing.take().filter(|_| self.folders.is_some());
         let snapshot = ledger.snapshot_of(known, now)?;
@@ -133,7 +138,7 @@ impl LedgerWatch {
     }
 
     /// Brings `tickets` into line with the listing, reading only what is new or has changed.
-    pub fn catch_up(&mut self, ledger: &Ledger, listing: &mut Listing) -> Result<()> {
+    pub(crate) fn catch_up(&mut self, ledger: &Ledger, listing: &mut Listing) -> Result<()> {
         if self.look_again.passed() {
             self.look_again = Deadline::Never;
             for id in std::mem::take(&mut self.closing) {

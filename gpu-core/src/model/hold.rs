@@ -13,7 +13,7 @@ pub(crate) struct Hold {
 }
 
 impl Hold {
-    pub fn on<'a>(device: &Device, holds: &'a [Self]) -> Option<&'a Self> {
+    pub(crate) fn on<'a>(device: &Device, holds: &'a [Self]) -> Option<&'a Self> {
         holds.iter().find(|hold| hold.device.as_ref().is_none_or(|uuid| device.is(uuid)))
     }
 }

@@ -113,11 +113,11 @@ pub(crate) struct Keeping {
 }
 
 impl WaiterReport {
-    pub fn asked_at(&self, claim: &ClaimId) -> Option<Timestamp> {
+    pub(crate) fn asked_at(&self, claim: &ClaimId) -> Option<Timestamp> {
         self.asked.iter().find(|(id, _)| id == claim).map(|(_, time)| *time)
     }
 
-    pub fn note_asked(&mut self, claims: &[ClaimId], now: Timestamp) {
+    pub(crate) fn note_asked(&mut self, claims: &[ClaimId], now: Timestamp) {
         for claim in claims {
             if self.asked_at(claim).is_none() {
                 self.asked.push((claim.clone(), now));
@@ -126,7 +126,7 @@ impl WaiterReport {
     }
 
     /// Notes that devices are being kept, and lets go of them once they have idled for too long.
-    pub fn note_kept(&mut self, keeping: Keeping, now: Timestamp, collect_for: Duration) {
+    pub(crate) fn note_kept(&mut self, keeping: Keeping, now: Timestamp, collect_for: Duration) {
         let Keeping { turn, idles_without_end } = keeping;
         if self.let_go.is_some_and(|(time, _)| turn < time) {
             return;
@@ -142,7 +142,7 @@ impl WaiterReport {
     }
 
     /// Each try lasts twice as long as the one before, so that it outlasts any job in the end.
-    pub fn lets_go_at(&self, collect_for: Duration) -> Option<Timestamp> {
+    pub(crate) fn lets_go_at(&self, collect_for: Duration) -> Option<Timestamp> {
         let span = collect_for.saturating_mul(2u32.saturating_pow(self.times_let_go()));
         Some(after(self.collecting_since?, span))
     }
@@ -208,7 +208,7 @@ pub(crate) struct Turn {
 impl Turn {
     /// A pre-emptible job costs its owner no turn. One that went `--first` has used the turn of its
     /// owner's oldest ticket, and so sends all of them to the back.
-    pub fn after_serving(ticket: &Ticket, at: Timestamp) -> Option<Self> {
+    pub(crate) fn after_serving(ticket: &Ticket, at: Timestamp) -> Option<Self> {
         let (id, timing) = (ticket.id(), ticket.request().terms.timing);
         let arrival = if timing.first { Timestamp::UNIX_EPOCH } else { id.arrival };
         (!timing.preemptible).then_some(Self { served: TicketId { arrival, ..id }, at })

@@ -45,13 +45,13 @@ pub(crate) struct ClockSetting {
 impl ClockSetting {
     /// How far the clock was stepped to get from this setting to `other`, if it was. The settings
     /// of different boots cannot be compared.
-    pub fn step_to(self, other: Self) -> Option<SignedDuration> {
+    pub(crate) fn step_to(self, other: Self) -> Option<SignedDuration> {
         let step = other.booted.duration_since(self.booted);
         (self.boot == other.boot && step.abs() > NOISE).then_some(step)
     }
 
     /// Returns the same moment as `time`, which is by this setting, on a clock that is set as `other`.
-    pub fn convert(self, time: Timestamp, other: Self) -> Timestamp {
+    pub(crate) fn convert(self, time: Timestamp, other: Self) -> Timestamp {
         self.step_to(other).map_or(time, |step| time.saturating_add(step).unwrap_or(time))
     }
 }

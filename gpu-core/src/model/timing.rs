@@ -97,7 +97,7 @@ pub(crate) struct Planning {
 
 impl Planning {
     /// How long a pre-emptible claim is given to go, whatever its file says.
-    pub fn grace_to_yield(&self, timing: &ClaimTiming) -> Duration {
+    pub(crate) fn grace_to_yield(&self, timing: &ClaimTiming) -> Duration {
         timing.grace.map_or(self.max_grace, |grace| grace.min(self.max_grace))
     }
 }

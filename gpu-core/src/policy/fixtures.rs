@@ -6,9 +6,9 @@ use crate::model::{
     Size, Terms, Ticket, TicketId, Uid,
 };
 
-pub const CAPACITY: Mib = Mib(80 << 10);
+pub(crate) const CAPACITY: Mib = Mib(80 << 10);
 
-pub fn host(gpus: u32) -> Host {
+pub(crate) fn host(gpus: u32) -> Host {
     let device = |gpu| Device {
         memory: Some(Memory { total: CAPACITY + Mib(500), reserved: Mib(500), used: Mib(0) }),
         ..Device::new(Index::of_gpu(gpu), format!("GPU-{gpu}abc").parse().unwrap(), "H100".into())
@@ -20,7 +20,7 @@ pub fn host(gpus: u32) -> Host {
 }
 
 /// For `count` devices: whole, or with a share of `gib` on each.
-pub fn request(host: &Host, owner: u32, count: usize, gib: Option<u64>) -> Request {
+pub(crate) fn request(host: &Host, owner: u32, count: usize, gib: Option<u64>) -> Request {
     Request {
         min: count,
         max: count,
@@ -42,11 +42,11 @@ pub fn request(host: &Host, owner: u32, count: usize, gib: Option<u64>) -> Reque
     }
 }
 
-pub fn claim(host: &Host, request: &Request, grant: Grant) -> Claim {
+pub(crate) fn claim(host: &Host, request: &Request, grant: Grant) -> Claim {
     grant.into_claim(ClaimId::from_random(fastrand::u64(..)), request, host.now)
 }
 
-pub fn ticket(host: &Host, request: Request) -> Ticket {
+pub(crate) fn ticket(host: &Host, request: Request) -> Ticket {
     let class = (
         request.min..=request.max,
         request.terms.mem,
@@ -62,7 +62,7 @@ pub fn ticket(host: &Host, request: Request) -> Ticket {
 
 /// What the request would be granted if it arrived now.
 #[cfg(test)]
-pub fn trial(host: &Host, request: &Request) -> Option<Grant> {
+pub(crate) fn trial(host: &Host, request: &Request) -> Option<Grant> {
     use super::schedule::{Action, schedule_with};
 
     let own = Ticket::trial(request.clone());

@@ -15,7 +15,7 @@ const DEEPEST_NESTING: usize = 64;
 const LONGEST_MODEL: usize = 256;
 
 /// Why the selection names no device at all, if so. That is an answer, not an error.
-pub fn names_nothing(selection: &DeviceSpec, gpus: &Inventory) -> Option<String> {
+pub(crate) fn names_nothing(selection: &DeviceSpec, gpus: &Inventory) -> Option<String> {
     if [&selection.exactly, &selection.among].into_iter().flatten().any(|list| list.0.is_empty()) {
         return Some("the list of devices is empty".into());
     }
@@ -121,7 +121,7 @@ fn name_of_part(uuid: Option<&Uuid>) -> String {
 }
 
 /// Whether a hold on the whole host keeps the request out, whatever the devices are doing.
-pub fn is_on_hold(selection: &DeviceSpec, host: &Host) -> bool {
+pub(crate) fn is_on_hold(selection: &DeviceSpec, host: &Host) -> bool {
     host.holds.iter().any(|hold| hold.device.is_none()) && heeds_holds(selection, host)
 }
 

@@ -51,7 +51,11 @@ pub(crate) struct Allocation {
 }
 
 /// The nearest ancestor that is still live.
-pub fn live_parent<'a>(host: &'a Host, owner: Uid, ancestors: &[ClaimId]) -> Option<&'a Claim> {
+pub(crate) fn live_parent<'a>(
+    host: &'a Host,
+    owner: Uid,
+    ancestors: &[ClaimId],
+) -> Option<&'a Claim> {
     live_ancestors(host, owner, ancestors).next()
 }
 
@@ -82,7 +86,7 @@ fn source_of_memory<'a>(host: &'a Host, claim: &Claim) -> Option<&'a ClaimId> {
 }
 
 impl Allocation {
-    pub fn claim(&self) -> Option<&ClaimId> {
+    pub(crate) fn claim(&self) -> Option<&ClaimId> {
         if let Occupant::Claim(id) = &self.occupant { Some(id) } else { None }
     }
 
@@ -110,11 +114,11 @@ impl Allocation {
 }
 
 impl<'a> Scope<'a> {
-    pub fn of(host: &'a Host, request: &Request) -> Self {
+    pub(crate) fn of(host: &'a Host, request: &Request) -> Self {
         Self::under(host, live_parent(host, request.terms.owner, &request.ancestors))
     }
 
-    pub fn under(host: &'a Host, parent: Option<&'a Claim>) -> Self {
+    pub(crate) fn under(host: &'a Host, parent: Option<&'a Claim>) -> Self {
         let stack = parent.filter(|parent| is_sizeless_stack(parent));
         let mut allocations = Vec::new();
         let mut outside = Vec::new();
@@ -134,26 +138,26 @@ impl<'a> Scope<'a> {
     }
 
     /// A booking has nothing to divide until it is among the claims.
-    pub fn includes(&self, device: &Device) -> bool {
+    pub(crate) fn includes(&self, device: &Device) -> bool {
         self.parent.is_none_or(|parent| {
             let is_in_effect = !parent.is_booking() || self.host.claim(&parent.id).is_some();
             is_in_effect && parent.slot(device).is_some()
         })
     }
 
-    pub fn candidates(&self, request: &Request) -> impl Iterator<Item = &'a Device> {
+    pub(crate) fn candidates(&self, request: &Request) -> impl Iterator<Item = &'a Device> {
         let present = request.candidates.iter().filter_map(|uuid| self.host.gpus.device(uuid));
         present.filter(|device| self.includes(device))
     }
 
     /// What is allocated on the device, or on another that has the same memory.
-    pub fn on(&self, device: &Device) -> Vec<&Allocation> {
+    pub(crate) fn on(&self, device: &Device) -> Vec<&Allocation> {
         let is_here = |uuid| device.is(uuid) || self.is_in_pool_of(device, uuid);
         self.allocations.iter().filter(|allocation| is_here(&allocation.slot.uuid)).collect()
     }
 
     /// The shares outside this scope that draw on the device's memory too.
-    pub fn outside_on(&self, device: &Device) -> impl Iterator<Item = &Allocation> {
+    pub(crate) fn outside_on(&self, device: &Device) -> impl Iterator<Item = &Allocation> {
         self.outside.iter().filter(|allocation| device.is(&allocation.slot.uuid))
     }
 
@@ -162,7 +166,7 @@ impl<'a> Scope<'a> {
     }
 
     /// The last word on a device counts.
-    pub fn kept(&self, device: &Device) -> Option<&Kept> {
+    pub(crate) fn kept(&self, device: &Device) -> Option<&Kept> {
         self.kept
             .iter()
             .rfind(|kept| kept.device == device.uuid || self.is_in_pool_of(device, &kept.device))

@@ -18,7 +18,7 @@ pub(super) struct Untraced<'a> {
 }
 
 impl<'a> Untraced<'a> {
-    pub fn on(device: &'a Device, allocations: &'a [&'a Allocation]) -> Self {
+    pub(super) fn on(device: &'a Device, allocations: &'a [&'a Allocation]) -> Self {
         Self { device, allocations }
     }
 
@@ -81,19 +81,19 @@ impl<'a> Untraced<'a> {
     }
 
     /// The memory that the shares have already set aside, and that must not count again.
-    pub fn within_shares(&self) -> Mib {
+    pub(super) fn within_shares(&self) -> Mib {
         self.against_shares(false)
     }
 
     /// Whether the process may be the job of one of the shares.
-    pub fn is_of_a_share(&self, process: &GpuProcess) -> bool {
+    pub(super) fn is_of_a_share(&self, process: &GpuProcess) -> bool {
         let mut priors = self.allocations.iter().filter_map(|allocation| allocation.prior.as_ref());
         self.includes(process) && priors.any(|prior| !prior.includes(process))
     }
 
     /// The device without the untraced use that is `user`'s. It is `None` if there is none, or if
     /// others have shares here too, since there is then no telling whose it is.
-    pub fn without_that_of(&self, user: Uid) -> Option<Device> {
+    pub(super) fn without_that_of(&self, user: Uid) -> Option<Device> {
         if self.allocations.iter().any(|allocation| allocation.owner != user) {
             return None;
         }

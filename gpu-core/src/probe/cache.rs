@@ -32,7 +32,7 @@ pub(super) struct KnownGpus {
 
 impl KnownGpus {
     /// Whether these readings are of the known GPUs, under the same numbers.
-    pub fn describes(&self, driver: &DriverInfo, readings: &[Reading]) -> bool {
+    pub(super) fn describes(&self, driver: &DriverInfo, readings: &[Reading]) -> bool {
         // A GPU that has broken or recovered is still the same one.
         let mut working = readings.iter().filter(|reading| reading.works());
         self.driver.as_ref() == Some(driver)
@@ -42,7 +42,7 @@ impl KnownGpus {
             })
     }
 
-    pub fn update(&mut self, driver: &DriverInfo, readings: &[Reading]) {
+    pub(super) fn update(&mut self, driver: &DriverInfo, readings: &[Reading]) {
         if !self.describes(driver, readings) {
             self.driver = Some(driver.clone());
             self.links = None;
@@ -57,7 +57,7 @@ impl KnownGpus {
         }
     }
 
-    pub fn with_stuck_gpus(&self, mut readings: Vec<Reading>) -> Vec<Reading> {
+    pub(super) fn with_stuck_gpus(&self, mut readings: Vec<Reading>) -> Vec<Reading> {
         for (gpu, why) in &self.stuck {
             if readings.iter().all(|reading| reading.gpu != *gpu) {
                 readings.push(Reading::of_unreadable(*gpu, why));
@@ -67,7 +67,7 @@ impl KnownGpus {
     }
 
     /// It is empty until every GPU has been read once, by us or by another process with our view.
-    pub fn inventory<'a>(
+    pub(super) fn inventory<'a>(
         &self,
         better: impl Fn(u32, Option<&Reading>) -> Option<&'a Reading>,
     ) -> Inventory {
@@ -103,7 +103,7 @@ fn prefix() -> String {
 }
 
 impl CacheFile {
-    pub fn new(settings: &ProbeSettings) -> Self {
+    pub(super) fn new(settings: &ProbeSettings) -> Self {
         let view = settings.view();
         Self {
             known: KnownGpus::default(),
@@ -121,7 +121,7 @@ impl CacheFile {
     }
 
     /// Takes in whatever another process has noted since the last call.
-    pub fn reload(&mut self) -> Option<()> {
+    pub(super) fn reload(&mut self) -> Option<()> {
         let folder = self.folder()?;
         folder.stat(&self.name).filter(|(_, modified)| Some(*modified) != self.loaded)?;
         let file = folder.file(&self.name).ok()??;
@@ -135,7 +135,7 @@ impl CacheFile {
     }
 
     /// Makes a change to the latest that is known, for [`CacheFile::store`] to pass on.
-    pub fn change(&mut self, change: impl FnOnce(&mut KnownGpus)) {
+    pub(super) fn change(&mut self, change: impl FnOnce(&mut KnownGpus)) {
         self.reload();
         let before = self.known.clone();
         change(&mut self.known);
@@ -143,7 +143,7 @@ impl CacheFile {
     }
 
     /// `None` says that the GPU works again. Either news is passed on at once.
-    pub fn set_stuck(&mut self, gpu: u32, why: Option<String>) {
+    pub(super) fn set_stuck(&mut self, gpu: u32, why: Option<String>) {
         self.change(|known| match why {
             Some(why) => _ = known.stuck.insert(gpu, why),
             None => _ = known.stuck.remove(&gpu),
@@ -151,7 +151,7 @@ impl CacheFile {
         self.store();
     }
 
-    pub fn store(&mut self) {
+    pub(super) fn store(&mut self) {
         if std::mem::take(&mut self.has_changed) {
             self.write();
         }

@@ -61,7 +61,7 @@ pub(super) enum Trouble {
 
 impl Connection {
     /// Joins the process that listens under `name`, or starts it.
-    pub fn shared(settings: &ProbeSettings, name: &str) -> Result<Self, Unshared> {
+    pub(super) fn shared(settings: &ProbeSettings, name: &str) -> Result<Self, Unshared> {
         for _ in 0..MOST_KNOCKS {
             // Only one process can bind a name, so of many that arrive together one starts a probe.
             match socket::bind(name) {
@@ -84,7 +84,7 @@ impl Connection {
     }
 
     /// Without a `name`, the process serves nobody else, and ends when we do.
-    pub fn start(settings: &ProbeSettings, name: Option<OwnedFd>) -> Result<Self> {
+    pub(super) fn start(settings: &ProbeSettings, name: Option<OwnedFd>) -> Result<Self> {
         Self::fork(settings, name).context("cannot start the process that reads the GPUs")
     }
 
@@ -130,14 +130,18 @@ impl Connection {
     }
 
     /// If the process has gone, [`Connection::answer`] says so.
-    pub fn ask(&mut self, question: &Question, skip: Vec<u32>) {
+    pub(super) fn ask(&mut self, question: &Question, skip: Vec<u32>) {
         self.awaited = Some(Vec::new());
         let _ = send(&self.socket, &(question, skip));
     }
 
     /// The time limit applies to each step, whoever asked for it, so a long line of other
     /// clients' questions is no hang, and one who joins a hang late does not wait it out anew.
-    pub fn answer(&mut self, limit: Duration, deadline: Deadline) -> Result<Answer, Trouble> {
+    pub(super) fn answer(
+        &mut self,
+        limit: Duration,
+        deadline: Deadline,
+    ) -> Result<Answer, Trouble> {
         let mut pause = limit.min(CHECK);
         while !self.awaited.as_ref().is_some_and(|line| line.ends_with(b"\n")) {
             if is_readable(self.socket.as_fd(), Deadline::after(pause).min(deadline)) {
@@ -174,32 +178,32 @@ impl Connection {
         })
     }
 
-    pub fn leave_running(mut self) {
+    pub(super) fn leave_running(mut self) {
         if self.tie != Tie::OnlyClient && !self.is_awaiting() {
             self.ask(&Question::Stay, Vec::new());
             self.tie = Tie::Guest;
         }
     }
 
-    pub fn hang_up(&self) {
+    pub(super) fn hang_up(&self) {
         let _ = self.socket.shutdown(Shutdown::Both);
     }
 
-    pub fn is_awaiting(&self) -> bool {
+    pub(super) fn is_awaiting(&self) -> bool {
         self.awaited.is_some()
     }
 
     /// A process says nothing unasked, so anything to read between questions is its end.
-    pub fn is_closed(&self) -> bool {
+    pub(super) fn is_closed(&self) -> bool {
         !self.is_awaiting() && is_readable(self.fd(), Deadline::after(Duration::ZERO))
     }
 
-    pub fn fd(&self) -> BorrowedFd<'_> {
+    pub(super) fn fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
 
     /// Ends the process for all of its clients.
-    pub fn kill(&self) {
+    pub(super) fn kill(&self) {
         if let Some(handle) = Handle::open(self.process) {
             let _ = handle.send(Signal::KILL);
         }

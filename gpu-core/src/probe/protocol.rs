@@ -38,7 +38,7 @@ pub(super) enum Answer {
 }
 
 impl Answer {
-    pub fn gpus(self) -> Result<(DriverInfo, Vec<Reading>)> {
+    pub(super) fn gpus(self) -> Result<(DriverInfo, Vec<Reading>)> {
         match self {
             Self::Gpus(driver, readings) => Ok((driver, readings)),
             Self::Failed(why) => bail!(why),
@@ -75,13 +75,13 @@ impl ProbeProgress {
     /// Every record is padded to this length, so that it replaces the last one whole.
     const LENGTH: usize = 128;
 
-    pub fn write(self, file: &File) {
+    pub(super) fn write(self, file: &File) {
         let mut record = [b' '; Self::LENGTH];
         let _ = serde_json::to_writer(&mut record[..], &self);
         let _ = file.write_at(&record, 0);
     }
 
-    pub fn read(file: &File) -> Self {
+    pub(super) fn read(file: &File) -> Self {
         let mut record = [b' '; Self::LENGTH];
         let _ = file.read_at(&mut record, 0);
         serde_json::from_slice(&record).unwrap_or_default()

@@ -47,7 +47,12 @@ impl Readings {
     /// The GPUs by the readings that were still good at `time`, and by the cache otherwise. It is
     /// empty until every GPU has been read once, by us or by another process with our view.
     /// With `takes_old`, any reading will do of a GPU that worked then and still does.
-    pub fn inventory(&self, probe: &mut Probe, time: BootTime, takes_old: bool) -> Inventory {
+    pub(crate) fn inventory(
+        &self,
+        probe: &mut Probe,
+        time: BootTime,
+        takes_old: bool,
+    ) -> Inventory {
         probe.remembered_but(|gpu, cached| {
             let taken = self.taken.get(&gpu)?;
             let still_works = taken.reading.works() && cached.is_some_and(Reading::works);
@@ -57,7 +62,7 @@ impl Readings {
 
     /// Drops the readings of the GPUs on which a claim has ended since the last call, and says
     /// whether there were any. Their next readings must begin after `seen`.
-    pub fn forget_released(&mut self, host: &Host, seen: BootTime) -> bool {
+    pub(crate) fn forget_released(&mut self, host: &Host, seen: BootTime) -> bool {
         let mut live = BTreeMap::new();
         for claim in &host.claims {
             self.claims.remove(&claim.id);
@@ -72,32 +77,32 @@ impl Readings {
     }
 
     /// Whether the GPU has been read since `since`, and since its last claim ended.
-    pub fn was_read_since(&self, gpu: u32, since: BootTime) -> bool {
+    pub(crate) fn was_read_since(&self, gpu: u32, since: BootTime) -> bool {
         self.taken.get(&gpu).is_some_and(|taken| taken.since >= since)
     }
 
     /// Whether the GPU's reading was still good at `time`.
-    pub fn is_current(&self, gpu: u32, time: BootTime) -> bool {
+    pub(crate) fn is_current(&self, gpu: u32, time: BootTime) -> bool {
         self.taken.get(&gpu).is_some_and(|taken| taken.good_until > time)
     }
 
     /// Whether what [`Readings::inventory`] gives for the device at `time` is no guess.
-    pub fn is_read(&self, probe: &Probe, device: &Device, time: BootTime) -> bool {
+    pub(crate) fn is_read(&self, probe: &Probe, device: &Device, time: BootTime) -> bool {
         !probe.is_real() || self.is_current(device.index.gpu, time)
     }
 
     /// When the first of these GPUs will need reading again.
-    pub fn next_due(&self, gpus: &BTreeSet<u32>) -> Deadline {
+    pub(crate) fn next_due(&self, gpus: &BTreeSet<u32>) -> Deadline {
         let due = gpus.iter().filter_map(|gpu| self.taken.get(gpu)).map(|taken| taken.good_until);
         Deadline::after(due.min().map(|time| time.since(clock::since_boot())))
     }
 
-    pub fn has_any_within(&self, span: Duration) -> bool {
+    pub(crate) fn has_any_within(&self, span: Duration) -> bool {
         self.taken.values().any(|taken| taken.since >= clock::since_boot() - span)
     }
 
     /// Reads the GPUs that are `wanted`, or all of them. `if_slow` is called if that takes a while.
-    pub fn refresh(
+    pub(crate) fn refresh(
         &mut self,
         probe: &mut Probe,
         wanted: Option<&[Wanted]>,

@@ -15,13 +15,13 @@ pub(super) enum Recheck {
 }
 
 impl Recheck {
-    pub fn after_a_pause() -> Self {
+    pub(super) fn after_a_pause() -> Self {
         Self::Due(Deadline::after(PAUSE))
     }
 
     /// Whether the GPU answers again. A try that this call begins is given until `deadline`.
     /// With a `name`, all who wait for this GPU share one try, so hung processes do not pile up.
-    pub fn succeeds(
+    pub(super) fn succeeds(
         &mut self,
         gpu: u32,
         settings: &ProbeSettings,

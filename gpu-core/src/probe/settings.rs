@@ -21,7 +21,7 @@ pub(super) struct ProbeSettings {
 }
 
 impl ProbeSettings {
-    pub fn of(config: &Config) -> Self {
+    pub(super) fn of(config: &Config) -> Self {
         Self {
             vendor: vendor::detect(config),
             rules: ProcessRules::of(config),
@@ -33,7 +33,7 @@ impl ProbeSettings {
 
     /// This process's view of the GPUs: all that could make the driver answer it differently. Two
     /// views are equal only if either process could take the other's readings for its own.
-    pub fn view(&self) -> Fingerprint {
+    pub(super) fn view(&self) -> Fingerprint {
         // A new driver comes with a new library, for which the loader's cache is rebuilt.
         let libraries = std::fs::metadata("/etc/ld.so.cache").ok().map(|cache| cache.mtime());
         let mut variables: Vec<_> = std::env::vars_os()

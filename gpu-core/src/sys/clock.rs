@@ -49,12 +49,12 @@ pub(crate) fn this_boot() -> Fingerprint {
 }
 
 impl ClockSetting {
-    pub fn now() -> Self {
+    pub(crate) fn now() -> Self {
         Self::with_time().0
     }
 
     /// Returns the present setting, and the time by it.
-    pub fn with_time() -> (Self, Timestamp) {
+    pub(crate) fn with_time() -> (Self, Timestamp) {
         loop {
             let (before, time, after) = (since_boot().0, Timestamp::now(), since_boot().0);
             // A process that was descheduled between the readings would see a step that never was.

@@ -62,7 +62,7 @@ impl Location {
 impl Folder {
     /// Returns `None` if there is no such folder. A link is followed only where a person named the
     /// path: anybody could plant one in /tmp.
-    pub fn open(path: &Path, follow: bool) -> Result<Option<Self>> {
+    pub(crate) fn open(path: &Path, follow: bool) -> Result<Option<Self>> {
         let flags = OFlag::O_DIRECTORY
             | OFlag::O_CLOEXEC
             | if follow { OFlag::empty() } else { OFlag::O_NOFOLLOW };
@@ -77,7 +77,7 @@ impl Folder {
         Ok(Self::open(path.as_ref(), true)?.filter(|folder| folder.owner().is_root()))
     }
 
-    pub fn make(path: &Path, follow: bool) -> Result<Self> {
+    pub(crate) fn make(path: &Path, follow: bool) -> Result<Self> {
         if let Some(folder) = Self::open(path, follow)? {
             return Ok(folder);
         }
@@ -89,15 +89,15 @@ impl Folder {
             .ok_or_else(|| trouble(path, &made.err().unwrap_or(Errno::ENOENT).into()))
     }
 
-    pub fn owner(&self) -> Uid {
+    pub(crate) fn owner(&self) -> Uid {
         self.handle.metadata().map(|metadata| Uid(metadata.uid())).unwrap_or_default()
     }
 
-    pub fn names(&self) -> Result<Vec<String>> {
+    pub(crate) fn names(&self) -> Result<Vec<String>> {
         self.names_starting("")
     }
 
-    pub fn names_starting(&self, prefix: &str) -> Result<Vec<String>> {
+    pub(crate) fn names_starting(&self, prefix: &str) -> Result<Vec<String>> {
         let mut names = Vec::new();
         self.each_name(|name| names.extend(name.starts_with(prefix).then(|| name.into())))?;
         Ok(names)
@@ -105,7 +105,7 @@ impl Folder {
 
     /// Visits each name that is not hidden. It allocates nothing, since a waiter would keep the
     /// heap that one long listing made it grow.
-    pub fn each_name(&self, mut visit: impl FnMut(&str)) -> Result<()> {
+    pub(crate) fn each_name(&self, mut visit: impl FnMut(&str)) -> Result<()> {
         (&self.handle).rewind().map_err(|error| self.trouble(&error))?;
         let mut buffer = [MaybeUninit::uninit(); 16 << 10];
         let mut entries = RawDir::new(&self.handle, &mut buffer);
@@ -123,12 +123,12 @@ impl Folder {
         }
     }
 
-    pub fn file(&self, name: &str) -> Result<Option<File>> {
+    pub(crate) fn file(&self, name: &str) -> Result<Option<File>> {
         file::open_untrusted(&self.handle, name).map_err(|error| self.trouble(&error))
     }
 
     /// Opens or makes a file to append to, unless the name leads to anything but a plain file of our own.
-    pub fn open_own(&self, name: &str) -> Option<File> {
+    pub(crate) fn open_own(&self, name: &str) -> Option<File> {
         let flags = OFlag::O_RDWR
             | OFlag::O_APPEND
             | OFlag::O_NOFOLLOW
@@ -152,13 +152,19 @@ impl Folder {
     }
 
     /// Returns the owner and mtime of an entry, without opening it.
-    pub fn stat(&self, name: &str) -> Option<(Uid, Timestamp)> {
+    pub(crate) fn stat(&self, name: &str) -> Option<(Uid, Timestamp)> {
         let stat = fstatat(&self.handle, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok()?;
         Some((Uid(stat.st_uid), Timestamp::new(stat.st_mtime, stat.st_mtime_nsec as i32).ok()?))
     }
 
     /// Makes a file appear under `name` whole, locked and with its final owner.
-    pub fn publish(&self, name: &str, content: &[u8], owner: Uid, mode: u32) -> Result<File> {
+    pub(crate) fn publish(
+        &self,
+        name: &str,
+        content: &[u8],
+        owner: Uid,
+        mode: u32,
+    ) -> Result<File> {
         let mut drafts = 1;
         loop {
             let draft = format!("{DRAFT}{:016x}", fastrand::u64(..));
@@ -188,16 +194,16 @@ impl Folder {
         Ok(file)
     }
 
-    pub fn rename(&self, name: &str, new_name: &str) -> io::Result<()> {
+    pub(crate) fn rename(&self, name: &str, new_name: &str) -> io::Result<()> {
         Ok(renameat(&self.handle, name, &self.handle, new_name)?)
     }
 
     /// Removes an entry, and returns whether this call was the one that removed it.
-    pub fn remove(&self, name: &str) -> bool {
+    pub(crate) fn remove(&self, name: &str) -> bool {
         unlinkat(&self.handle, name, UnlinkatFlags::NoRemoveDir).is_ok()
     }
 
-    pub fn trouble(&self, error: &io::Error) -> anyhow::Error {
+    pub(crate) fn trouble(&self, error: &io::Error) -> anyhow::Error {
         trouble(&self.path, error)
     }
 }

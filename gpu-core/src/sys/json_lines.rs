@@ -15,13 +15,13 @@ pub(crate) struct JsonLines<R> {
 
 impl<R: Read> JsonLines<R> {
     /// A line is cut at `longest` bytes, so that no file can take all of the memory.
-    pub fn new(file: R, longest: u64) -> Self {
+    pub(crate) fn new(file: R, longest: u64) -> Self {
         let reader = BufReader::new(file);
         Self { reader, longest, line: Vec::new(), number: 0, start: 0, end: 0 }
     }
 
     /// Goes on to the next line that is not blank, and says whether there is one.
-    pub fn advance(&mut self) -> io::Result<bool> {
+    pub(crate) fn advance(&mut self) -> io::Result<bool> {
         loop {
             self.line.clear();
             let mut limited = self.reader.by_ref().take(self.longest);
@@ -39,14 +39,14 @@ impl<R: Read> JsonLines<R> {
     }
 
     /// The current line. One that is not UTF-8 reads as empty, which is no JSON.
-    pub fn text(&self) -> &str {
+    pub(crate) fn text(&self) -> &str {
         str::from_utf8(self.line.trim_ascii()).unwrap_or_default().trim_start_matches('\u{feff}')
     }
 }
 
 impl<R: Seek> JsonLines<R> {
     /// If the current line may be only half written, has it read again, and returns true.
-    pub fn put_back_if_unfinished(&mut self) -> io::Result<bool> {
+    pub(crate) fn put_back_if_unfinished(&mut self) -> io::Result<bool> {
         let is_unfinished = !self.line.ends_with(b"\n") && (self.line.len() as u64) < self.longest;
         if is_unfinished {
             self.end = self.reader.seek(io::SeekFrom::Start(self.start))?;

@@ -21,7 +21,7 @@ pub(crate) struct FolderWatch(Option<Inotify>);
 
 impl FolderWatch {
     /// Returns `None` if the user has no inotify instance left.
-    pub fn new(folders: &[Folder]) -> Option<Self> {
+    pub(crate) fn new(folders: &[Folder]) -> Option<Self> {
         let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok()?;
         let flags = Flags::IN_MOVE
             | Flags::IN_CREATE
@@ -36,13 +36,13 @@ impl FolderWatch {
         Some(Self(Some(inotify)))
     }
 
-    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+    pub(crate) fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.0.as_ref().map(AsFd::as_fd)
     }
 
     /// Returns what has changed since the last call, or a good part of it if the changes never
     /// stop.
-    pub fn changes(&self) -> Vec<FolderChange> {
+    pub(crate) fn changes(&self) -> Vec<FolderChange> {
         let batches = std::iter::from_fn(|| self.0.as_ref()?.read_events().ok()).take(64);
         let changes = batches.flatten().map(|event| {
             let Some(name) = event.name else { return FolderChange::Unknown };

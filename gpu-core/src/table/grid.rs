@@ -34,7 +34,7 @@ pub(super) struct Grid {
 }
 
 impl Grid {
-    pub fn new<Row>(
+    pub(super) fn new<Row>(
         columns: &ColumnList<Row>,
         picked: &[usize],
         has_header: bool,
@@ -69,7 +69,7 @@ impl Grid {
         }
     }
 
-    pub fn push(&mut self, row: impl Iterator<Item = Cell>) {
+    pub(super) fn push(&mut self, row: impl Iterator<Item = Cell>) {
         for (column, cell) in self.columns.iter_mut().zip(row) {
             let text = if self.is_at_a_glance {
                 cell.at_a_glance(&self.zone, self.today)
@@ -90,7 +90,7 @@ impl Grid {
     }
 
     /// Hands each line to `emit`. Without a window, a line is as long as it needs to be.
-    pub fn lines(&self, window: Option<Window>, emit: Emit) -> io::Result<()> {
+    pub(super) fn lines(&self, window: Option<Window>, emit: Emit) -> io::Result<()> {
         let Some(window) = window else { return self.side_by_side(&self.columns, None, emit) };
         let mut shown = self.columns.clone();
         if self.is_at_a_glance {

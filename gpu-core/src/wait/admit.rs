@@ -1,7 +1,7 @@
 //! Turning what was asked for into a request for this host's devices, or finding that it cannot be.
 
 use super::draft;
-use super::waiter::{Admission, Topic, Waiter};
+use super::waiter::{Admission, Waiter, WarningTopic};
 use crate::model::{Claim, Host};
 use crate::policy::resolve::{is_on_hold, names_nothing, resolve};
 use anyhow::Result;
@@ -58,11 +58,11 @@ pub(super) fn accept(waiter: &mut Waiter, host: &Host, could_refuse: bool) {
     if let Some(parent) = &selection.parent {
         let warning =
             format!("claim {parent} is not a live claim of yours; this is an ordinary request");
-        waiter.warn_once(Topic::DeadParent, warning);
+        waiter.warn_once(WarningTopic::DeadParent, warning);
     }
     if could_refuse
         && let Some(doubt) = waiter.site.probe.vendor().doubt_about(selection, &host.gpus)
     {
-        waiter.warn_once(Topic::InheritedVariables, doubt);
+        waiter.warn_once(WarningTopic::InheritedVariables, doubt);
     }
 }

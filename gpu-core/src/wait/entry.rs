@@ -31,7 +31,7 @@ pub(super) struct QueueEntry {
 
 impl QueueEntry {
     /// An entry that is never written, as for a single try or gpu-idle.
-    pub fn trial(terms: Terms) -> Self {
+    pub(super) fn trial(terms: Terms) -> Self {
         let (candidates, ancestors) = Default::default();
         let request = Request { min: 1, max: 1, candidates, ordered: false, ancestors, terms };
         let mut ticket = Ticket::trial(request);
@@ -48,7 +48,7 @@ impl QueueEntry {
     }
 
     /// The entry has no file until it first announces something.
-    pub fn join_the_queue(
+    pub(super) fn join_the_queue(
         &mut self,
         class: Fingerprint,
         label: Label,
@@ -66,12 +66,12 @@ impl QueueEntry {
         Ok(())
     }
 
-    pub fn set_kept_out(&mut self, why: Option<&str>) {
+    pub(super) fn set_kept_out(&mut self, why: Option<&str>) {
         self.ticket.body.kept_out = why.map(|why| why.chars().take(LONGEST_REASON).collect());
     }
 
     /// Says that the waiter is at work, and so cannot be woken, for at most `span`.
-    pub fn announce_work(&mut self, ledger: &Ledger, span: Duration) -> Result<()> {
+    pub(super) fn announce_work(&mut self, ledger: &Ledger, span: Duration) -> Result<()> {
         let until = Timestamp::now() + span + LEEWAY;
         let promised = &mut self.ticket.body.report.busy_until;
         // A promise that was made a moment ago will do, and saves a write.
@@ -82,7 +82,7 @@ impl QueueEntry {
     }
 
     /// Says that the waiter can be woken.
-    pub fn announce_sleep(&mut self, ledger: &Ledger) -> Result<()> {
+    pub(super) fn announce_sleep(&mut self, ledger: &Ledger) -> Result<()> {
         if self.pipe.as_ref().is_none_or(OwnPipe::is_deleted) || self.is_deleted() {
             // The pipe comes before the change to the ticket, at which the leader may write to it.
             self.announce_work(ledger, Duration::ZERO)?;
@@ -118,16 +118,16 @@ impl QueueEntry {
     }
 
     /// Whether somebody has deleted the ticket since it was last written.
-    pub fn is_deleted(&self) -> bool {
+    pub(super) fn is_deleted(&self) -> bool {
         self.file.as_ref().is_some_and(OwnTicket::is_deleted)
     }
 
-    pub fn is_cancelled(&self) -> bool {
+    pub(super) fn is_cancelled(&self) -> bool {
         self.file.as_ref().is_some_and(OwnTicket::is_cancelled)
     }
 
     /// Leaves the queue with a grant. The ticket stays as a turn if it could matter to another.
-    pub fn leave_served(&mut self, others_wait: bool) {
+    pub(super) fn leave_served(&mut self, others_wait: bool) {
         let has_slept = self.pipe.take().is_some();
         if let Some(file) = self.file.take().filter(|_| has_slept || others_wait)
             && let Some(turn) = Turn::after_serving(&self.ticket, Timestamp::now())

@@ -35,7 +35,7 @@ pub(super) struct Follower {
 }
 
 impl Follower {
-    pub fn new(leader: Option<LeaderPipe>) -> Self {
+    pub(super) fn new(leader: Option<LeaderPipe>) -> Self {
         let now = Deadline::after(Duration::ZERO);
         let following = leader.map_or(Following::Nobody(now), Following::Leader);
         Self { following, next_audit: now, follow_ups: 0 }
@@ -43,7 +43,7 @@ impl Follower {
 
     /// After an audit that found somebody due to start, the next follows soon, in case that waiter
     /// cannot and it becomes our turn.
-    pub fn end_audit(&mut self, ledger: &Ledger, due: &[DueWake]) {
+    pub(super) fn end_audit(&mut self, ledger: &Ledger, due: &[DueWake]) {
         for due in due {
             ledger.wake(due.to, &due.wake, true);
         }
@@ -54,7 +54,7 @@ impl Follower {
     }
 
     /// Looks for a leader if it is time to. True if there is none, or if none could wake us.
-    pub fn must_lead(&mut self, waiter: &Waiter, ticket_was_deleted: bool) -> bool {
+    pub(super) fn must_lead(&mut self, waiter: &Waiter, ticket_was_deleted: bool) -> bool {
         match &self.following {
             _ if waiter.entry.pipe.is_none() => return true,
             Following::Leader(pipe) if pipe.is_kept_up() && !ticket_was_deleted => return false,
@@ -68,7 +68,7 @@ impl Follower {
     }
 
     /// Sleeps until there is a reason to look. `None` if it must take the lead.
-    pub fn sleep(&mut self, waiter: &mut Waiter, alarms: Alarms) -> Option<LookReason> {
+    pub(super) fn sleep(&mut self, waiter: &mut Waiter, alarms: Alarms) -> Option<LookReason> {
         if self.next_audit.passed() {
             let mean = (AUDIT * waiter.crowd()).min(LONGEST_SLEEP / 2);
             self.next_audit = Deadline::after(mean.mul_f64(0.5 + fastrand::f64()));

@@ -33,13 +33,13 @@ pub(super) struct Gates {
 }
 
 impl Gates {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         let next_time = Deadline::after(Duration::ZERO);
         Self { commands: Vec::new(), answer: GateAnswer::Unknown, next_time, were_slow: false }
     }
 
     /// Finds the gates that the request must pass.
-    pub fn choose(&mut self, spec: &WaitSpec, request: &Request, config: &Config) {
+    pub(super) fn choose(&mut self, spec: &WaitSpec, request: &Request, config: &Config) {
         self.commands.clear();
         // The host's gates drain it of new work, and must not deadlock work that has begun.
         if request.ancestors.is_empty() && request.terms.existing_use != ExistingUse::Ignore {
@@ -52,11 +52,11 @@ impl Gates {
     }
 
     /// Whether the request may go ahead without asking them first.
-    pub fn are_open(&self) -> bool {
+    pub(super) fn are_open(&self) -> bool {
         self.commands.is_empty() || matches!(self.answer, GateAnswer::Open)
     }
 
-    pub fn why_shut(&self) -> Option<&String> {
+    pub(super) fn why_shut(&self) -> Option<&String> {
         match &self.answer {
             GateAnswer::Shut(why) => Some(why),
             GateAnswer::Unknown | GateAnswer::Open => None,
@@ -64,29 +64,29 @@ impl Gates {
     }
 
     /// When to ask them, if the request is still waiting then.
-    pub fn due(&self) -> Deadline {
+    pub(super) fn due(&self) -> Deadline {
         if self.commands.is_empty() { Deadline::Never } else { self.next_time }
     }
 
-    pub fn ask_soon_if_shut(&mut self) {
+    pub(super) fn ask_soon_if_shut(&mut self) {
         if self.why_shut().is_some() {
             self.next_time = Deadline::after(Duration::ZERO);
         }
     }
 
     /// An open gate may shut while the waiter sleeps.
-    pub fn forget_if_open(&mut self) {
+    pub(super) fn forget_if_open(&mut self) {
         if let GateAnswer::Open = self.answer {
             self.answer = GateAnswer::Unknown;
         }
     }
 
     /// The longest that asking can take.
-    pub fn time_limit(&self, config: &Config) -> Duration {
+    pub(super) fn time_limit(&self, config: &Config) -> Duration {
         config.gate_timeout.saturating_mul(self.commands.len() as u32)
     }
 
-    pub fn ask(&mut self, config: &Config, deadline: Deadline, like_ahead: usize) {
+    pub(super) fn ask(&mut self, config: &Config, deadline: Deadline, like_ahead: usize) {
         let began = Instant::now();
         let why = self.commands.iter().find_map(|gate| reason_to_wait(gate, config, deadline));
         self.answer = why.map_or(GateAnswer::Open, GateAnswer::Shut);

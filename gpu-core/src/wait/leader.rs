@@ -54,7 +54,7 @@ pub(super) struct Leader {
 
 impl Leader {
     /// A look must follow, since whatever changed before the watch began would go unseen.
-    pub fn new(waiter: &Waiter, pipe: Option<OwnPipe>) -> Self {
+    pub(super) fn new(waiter: &Waiter, pipe: Option<OwnPipe>) -> Self {
         Self {
             watch: LedgerWatch::new(&waiter.site.ledger),
             pipe,
@@ -68,7 +68,7 @@ impl Leader {
         }
     }
 
-    pub fn make_pipe(waiter: &mut Waiter) -> Option<OwnPipe> {
+    pub(super) fn make_pipe(waiter: &mut Waiter) -> Option<OwnPipe> {
         waiter.entry.pipe.as_ref()?;
         let pipe =
             waking::pipe_for_leader(&waiter.site.ledger.location, waiter.id(), waiter.devices);
@@ -79,7 +79,7 @@ impl Leader {
         pipe
     }
 
-    pub fn needs_new_pipe(&self, waiter: &Waiter, ticket_was_deleted: bool) -> bool {
+    pub(super) fn needs_new_pipe(&self, waiter: &Waiter, ticket_was_deleted: bool) -> bool {
         match &self.pipe {
             Some(pipe) => ticket_was_deleted || pipe.is_deleted() || self.devices != waiter.devices,
             None => waiter.entry.pipe.is_some(),
@@ -87,7 +87,7 @@ impl Leader {
     }
 
     /// The leader to step down for. The later arrival will wait the longer, and so leads the longer.
-    pub fn later_rival(&mut self, waiter: &Waiter) -> Option<LeaderPipe> {
+    pub(super) fn later_rival(&mut self, waiter: &Waiter) -> Option<LeaderPipe> {
         if !std::mem::take(&mut self.watch.leaders_changed) || self.pipe.is_none() {
             return None;
         }
@@ -95,7 +95,7 @@ impl Leader {
         rival.filter(|rival| rival.leader > waiter.id())
     }
 
-    pub fn begin_look(&mut self, ledger: &Ledger) {
+    pub(super) fn begin_look(&mut self, ledger: &Ledger) {
         self.next_reading = Deadline::Never;
         self.is_round = self.next_round.passed();
         if !self.is_round {
@@ -111,7 +111,7 @@ impl Leader {
     }
 
     /// True once each time that this is due.
-    pub fn is_due_to_read_all(&mut self) -> bool {
+    pub(super) fn is_due_to_read_all(&mut self) -> bool {
         let is_due = self.next_full_reading.passed();
         if is_due {
             self.next_full_reading = Deadline::after(FULL_READINGS);
@@ -119,7 +119,7 @@ impl Leader {
         is_due
     }
 
-    pub fn wake_others(&mut self, waiter: &Waiter, host: &Host, mut due: Vec<DueWake>) {
+    pub(super) fn wake_others(&mut self, waiter: &Waiter, host: &Host, mut due: Vec<DueWake>) {
         if self.pipe.is_none() {
             return;
         }
@@ -151,7 +151,7 @@ impl Leader {
     }
 
     /// Sleeps until `host` may have changed.
-    pub fn sleep(&mut self, waiter: &Waiter, host: &Host, alarms: Alarms) -> LookReason {
+    pub(super) fn sleep(&mut self, waiter: &Waiter, host: &Host, alarms: Alarms) -> LookReason {
         let gathered = Deadline::after(GATHERING * self.watch.tickets.len() as u32);
         let own = alarms.observe.min(alarms.glance).min(next_silent_change(host));
         let mut until = own.min(self.next_reading).min(self.next_round).min(self.watch.due());

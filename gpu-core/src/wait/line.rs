@@ -1,7 +1,7 @@
 //! A waiter's place in line and its expected start, in words that fit on one line.
 
 use super::WaitEvent;
-use super::waiter::{Topic, Waiter};
+use super::waiter::{Waiter, WarningTopic};
 use crate::model::{Claim, Host, Origin, Ticket, show_duration};
 use crate::policy::advice::{own_claim_with_room, to_start_now};
 use crate::policy::forecast::forecast;
@@ -30,18 +30,18 @@ pub(super) fn tell_of_the_wait(waiter: &mut Waiter, host: &Host) {
         if let Some(place) = place(&host, own, start) {
             waiter.listener.hear(WaitEvent::Place(place));
         }
-        if !waiter.warned_of.contains(&Topic::Advice) {
+        if !waiter.warned_of.contains(&WarningTopic::Advice) {
             let is_a_job = waiter.claim.is_some_and(|claim| claim.origin == Origin::Exec);
             advice = advise(&host, own, is_a_job);
         }
     }
     waiter.listener.hear(WaitEvent::Waiting(waiter.reason.clone()));
     if let Some(advice) = advice {
-        waiter.warn_once(Topic::Advice, advice);
+        waiter.warn_once(WarningTopic::Advice, advice);
     }
     // The reason is shown only once a minute, and somebody has to act on this one.
     if let Some(error) = waiter.entry.full_disk.take() {
-        waiter.warn_once(Topic::FullDisk, error.to_string());
+        waiter.warn_once(WarningTopic::FullDisk, error.to_string());
     }
 }
 

@@ -61,7 +61,7 @@ pub(super) struct Look<'a, 'w> {
 }
 
 impl<'a, 'w> Look<'a, 'w> {
-    pub fn take(
+    pub(super) fn take(
         waiter: &'a mut Waiter<'w>,
         role: &'a mut QueueRole,
         reason: &'a LookReason,

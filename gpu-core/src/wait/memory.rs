@@ -28,13 +28,13 @@ pub(super) struct WaiterMemory {
 }
 
 impl WaiterMemory {
-    pub fn new(settle: Option<Duration>) -> Self {
+    pub(super) fn new(settle: Option<Duration>) -> Self {
         Self { settle, ..Self::default() }
     }
 
     /// Takes in a survey, and brings the ticket's report up to date. The devices that `is_read`
     /// accepts have been read, and the rest are only taken to be idle.
-    pub fn take_in(
+    pub(super) fn take_in(
         &mut self,
         host: &Host,
         body: &mut TicketBody,
@@ -108,7 +108,7 @@ impl WaiterMemory {
     }
 
     /// The devices whose memory a nested request is waiting for.
-    pub fn lingering(&self) -> impl Iterator<Item = &Uuid> {
+    pub(super) fn lingering(&self) -> impl Iterator<Item = &Uuid> {
         let recent =
             self.lingering_since.iter().filter(|(_, since)| since.elapsed() < LINGER + POLL);
         recent.map(|(uuid, _)| uuid)
@@ -116,7 +116,7 @@ impl WaiterMemory {
 
     /// Lets others have these devices for a while, and for longer each time in a row.
     /// A while that has begun is never prolonged, so that no stream of offers can starve us.
-    pub fn decline(&mut self, devices: Vec<Uuid>, report: &mut WaiterReport) {
+    pub(super) fn decline(&mut self, devices: Vec<Uuid>, report: &mut WaiterReport) {
         if report.declined.is_empty() && !devices.is_empty() {
             let span = match self.declined {
                 Some((since, span)) if since.elapsed() < LONGEST_DECLINE * 3 => span * 2,
@@ -129,7 +129,7 @@ impl WaiterMemory {
         report.declined.dedup();
     }
 
-    pub fn declined_until(&self, report: &WaiterReport) -> Deadline {
+    pub(super) fn declined_until(&self, report: &WaiterReport) -> Deadline {
         match self.declined {
             Some((since, span)) if !report.declined.is_empty() => Deadline::At(since + span),
             _ => Deadline::Never,
@@ -137,14 +137,14 @@ impl WaiterMemory {
     }
 
     /// Even a single try watches for the time that `--settle` names, and waits out lingering memory.
-    pub fn may_still_settle(&self) -> bool {
+    pub(super) fn may_still_settle(&self) -> bool {
         let watches = |(first, settle): (Instant, Duration)| first.elapsed() < settle + POLL / 4;
         self.lingering().next().is_some()
             || self.first_reading.zip(self.settle).is_some_and(watches)
     }
 
     /// How soon the waiter must read its devices again, if it is watching them for itself.
-    pub fn next_reading(&self) -> Option<Duration> {
+    pub(super) fn next_reading(&self) -> Option<Duration> {
         let lingers = self.lingering_since.values().map(Instant::elapsed).min();
         if let Some(time) = lingers.filter(|_| self.lingering().next().is_some()) {
             return Some((time / 5).clamp(POLL / 100, POLL / 4));

@@ -30,7 +30,7 @@ impl Plan {
     ///
     /// Finding that out costs several system calls, so it is done only for tickets that would start
     /// or keep devices. The schedule is the same as if it had been done for all.
-    pub fn make(ledger: &Ledger, host: &mut Host, own: &Ticket) -> Self {
+    pub(super) fn make(ledger: &Ledger, host: &mut Host, own: &Ticket) -> Self {
         let plan = Self::of(&schedule_with(host, own), host, own.id);
         if plan.to_wake.iter().all(|due| ledger.would_answer(due.to)) {
             return plan;
@@ -69,7 +69,7 @@ impl Plan {
     }
 
     /// Those of the `offered` devices that are blocked by something that only we may see.
-    pub fn privately_blocked(&self, host: &Host, offered: &[Uuid]) -> Vec<Uuid> {
+    pub(super) fn privately_blocked(&self, host: &Host, offered: &[Uuid]) -> Vec<Uuid> {
         use Obstacle::*;
         let mut blocked = Vec::new();
         for device in offered.iter().filter_map(|uuid| host.gpus.device(uuid)) {

@@ -22,7 +22,7 @@ pub(super) enum QueueRole {
 }
 
 impl QueueRole {
-    pub fn leader(&mut self) -> Option<&mut Leader> {
+    pub(super) fn leader(&mut self) -> Option<&mut Leader> {
         match self {
             Self::Leader(leader) => Some(leader),
             Self::Follower(_) => None,
@@ -31,7 +31,7 @@ impl QueueRole {
 
     /// Brings the ticket up to date after a look at `host`, and sleeps until there is reason to look
     /// again. A request that `has_no_row` tries again by itself.
-    pub fn rest(
+    pub(super) fn rest(
         &mut self,
         waiter: &mut Waiter,
         host: &Host,

@@ -40,7 +40,7 @@ pub(super) enum Admission {
 
 /// What a waiter warns of only once.
 #[derive(PartialEq)]
-pub(super) enum Topic {
+pub(super) enum WarningTopic {
     DeadParent,
     InheritedVariables,
     FullDisk,
@@ -71,12 +71,16 @@ pub(super) struct Waiter<'a> {
     pub devices: Fingerprint,
     /// Why it waits, as of the last look that could tell.
     pub reason: String,
-    pub warned_of: Vec<Topic>,
+    pub warned_of: Vec<WarningTopic>,
     pub lost_races: u32,
 }
 
 impl<'a> Waiter<'a> {
-    pub fn new(site: &'a mut Site, spec: &'a WaitSpec, listener: &'a mut dyn Listener) -> Self {
+    pub(super) fn new(
+        site: &'a mut Site,
+        spec: &'a WaitSpec,
+        listener: &'a mut dyn Listener,
+    ) -> Self {
         Self {
             site,
             spec,
@@ -96,46 +100,46 @@ impl<'a> Waiter<'a> {
         }
     }
 
-    pub fn id(&self) -> TicketId {
+    pub(super) fn id(&self) -> TicketId {
         self.entry.ticket.id
     }
 
-    pub fn request(&self) -> &Request {
+    pub(super) fn request(&self) -> &Request {
         &self.entry.ticket.body.request
     }
 
-    pub fn is_on_its_only_try(&self) -> bool {
+    pub(super) fn is_on_its_only_try(&self) -> bool {
         self.admission == Admission::Arriving && self.give_up.passed()
     }
 
     /// How many tickets there were at the last look.
-    pub fn crowd(&self) -> u32 {
+    pub(super) fn crowd(&self) -> u32 {
         self.site.listing.tickets.len().max(1) as u32
     }
 
     /// The tickets like ours, as of the last look.
-    pub fn like_requests(&self) -> impl Iterator<Item = TicketId> {
+    pub(super) fn like_requests(&self) -> impl Iterator<Item = TicketId> {
         self.site.listing.tickets.iter().copied().filter(|id| id.is_like(&self.id()))
     }
 
-    pub fn like_ahead(&self) -> impl Iterator<Item = TicketId> {
+    pub(super) fn like_ahead(&self) -> impl Iterator<Item = TicketId> {
         self.like_requests().filter(|id| *id < self.id())
     }
 
-    pub fn note_kept(&mut self, keeping: Keeping) {
+    pub(super) fn note_kept(&mut self, keeping: Keeping) {
         let collect_for = self.site.config.planning().collect_for;
         self.entry.ticket.body.report.note_kept(keeping, Timestamp::now(), collect_for);
     }
 
-    pub fn decline(&mut self, devices: Vec<Uuid>) {
+    pub(super) fn decline(&mut self, devices: Vec<Uuid>) {
         self.memory.decline(devices, &mut self.entry.ticket.body.report);
     }
 
-    pub fn declined_until(&self) -> Deadline {
+    pub(super) fn declined_until(&self) -> Deadline {
         self.memory.declined_until(&self.entry.ticket.body.report)
     }
 
-    pub fn warn_once(&mut self, topic: Topic, warning: String) {
+    pub(super) fn warn_once(&mut self, topic: WarningTopic, warning: String) {
         if !self.warned_of.contains(&topic) {
             self.warned_of.push(topic);
             self.listener.hear(WaitEvent::Warning(warning));
@@ -143,7 +147,7 @@ impl<'a> Waiter<'a> {
     }
 
     /// False, and at once, if it has lost too many races to try again.
-    pub fn pause_after_race(&mut self) -> bool {
+    pub(super) fn pause_after_race(&mut self) -> bool {
         if self.lost_races >= MOST_RACES || self.spec.deadline.passed() {
             return false;
         }

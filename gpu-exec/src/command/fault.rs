@@ -4,7 +4,7 @@
 //! A command that starts at once is not looked at beforehand, so that a launch costs no more. It is
 //! looked at when its request begins to wait, and when it could not be executed.
 
-use super::{Command, is_executable};
+use super::{TypedCommand, is_executable};
 use crate::flags::JobFlags;
 use gpu_core::cli;
 use gpu_core::cli::progress::WaitingLine;
@@ -21,27 +21,27 @@ use std::time::Duration;
 const FIRST_LINE: u64 = 256;
 const BYTE_ORDER_MARKS: [&[u8]; 3] = [b"\xEF\xBB\xBF", b"\xFF\xFE", b"\xFE\xFF"];
 
-pub struct Fault {
+pub struct CommandFault {
     message: String,
     /// What the command would end with. It is `None` for a script that sh(1) may get through.
     status: Option<u8>,
 }
 
-impl Fault {
+impl CommandFault {
     fn new(status: u8, message: String) -> Self {
         Self { message, status: Some(status) }
     }
 
-    fn cannot_run(command: &Command, status: u8, why: &str) -> Self {
+    fn cannot_run(command: &TypedCommand, status: u8, why: &str) -> Self {
         let program = command.words.first().cloned().unwrap_or_default();
         Self::new(status, format!("cannot run {}: {why}", program.display()))
     }
 
-    fn of_error(command: &Command, error: &io::Error) -> Self {
+    fn of_error(command: &TypedCommand, error: &io::Error) -> Self {
         Self::cannot_run(command, 126, &format!("{error}; check that it is an executable file"))
     }
 
-    fn of(command: &Command) -> Option<Self> {
+    fn of(command: &TypedCommand) -> Option<Self> {
         let program = command.words.first()?;
         let name = program.display();
         let Some(file) = command.find(program) else {
@@ -63,7 +63,7 @@ impl Fault {
 
     /// Explains the error with which these words could not be executed.
     pub fn behind(words: &[OsString], error: &io::Error) -> Self {
-        let command = Command::of(words);
+        let command = TypedCommand::of(words);
         let no_loader =
             "a loader that it needs is missing; check that it was built for this system";
         match Self::of(&command) {
@@ -80,7 +80,7 @@ impl Fault {
     }
 }
 
-fn fault_in_script(file: &Path, command: &Command) -> Option<Fault> {
+fn fault_in_script(file: &Path, command: &TypedCommand) -> Option<CommandFault> {
     let mut start = Vec::new();
     File::open(file).ok()?.take(FIRST_LINE).read_to_end(&mut start).ok()?;
     if BYTE_ORDER_MARKS.iter().any(|mark| start.starts_with(mark)) {
@@ -89,7 +89,7 @@ fn fault_in_script(file: &Path, command: &Command) -> Option<Fault> {
              save it as UTF-8 without one",
             command.words.first()?.display()
         );
-        return Some(Fault { message, status: None });
+        return Some(CommandFault { message, status: None });
     }
     let line = start.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
     let words = line.split(|byte| b" \t".contains(byte)).filter(|word| !word.is_empty());
@@ -111,24 +111,24 @@ fn fault_in_script(file: &Path, command: &Command) -> Option<Fault> {
         let name = missing.display();
         format!("its interpreter {name} is not found; install that, or correct the #! line")
     };
-    Some(Fault::cannot_run(command, 127, &why))
+    Some(CommandFault::cannot_run(command, 127, &why))
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for CommandFault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
     }
 }
 
 /// Returns what would keep the command from running now. Only a shell can tell that of a line.
-pub fn check(flags: &JobFlags) -> Option<Fault> {
-    if flags.shell { None } else { Fault::of(&Command::of(&flags.command)) }
+pub fn check(flags: &JobFlags) -> Option<CommandFault> {
+    if flags.shell { None } else { CommandFault::of(&TypedCommand::of(&flags.command)) }
 }
 
 /// Explains a script that has been executed but is about to go wrong, as one does whose first line
 /// is `#!/usr/bin/env python` and a carriage return. Programs on PATH are spared the search.
 pub fn warn_of_a_bad_script(flags: &JobFlags) {
-    let command = Command::of(&flags.command);
+    let command = TypedCommand::of(&flags.command);
     if let Some(program) = command.words.first().filter(|_| !flags.shell)
         && program.as_bytes().contains(&b'/')
         && is_executable(Path::new(program))

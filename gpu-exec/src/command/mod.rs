@@ -2,7 +2,7 @@
 
 mod fault;
 
-pub use fault::{Fault, WarnBeforeWaiting, check, warn_of_a_bad_script};
+pub use fault::{CommandFault, WarnBeforeWaiting, check, warn_of_a_bad_script};
 
 use crate::flags::JobFlags;
 use crate::words::{self, split_name};
@@ -15,14 +15,14 @@ use std::path::{Path, PathBuf};
 /// Where execvp(3) looks when PATH is not set.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
-pub struct Command<'a> {
+pub struct TypedCommand<'a> {
     /// These come from the leading `NAME=VALUE` words, as with env(1).
     pub variables: Vec<(&'a OsStr, &'a OsStr)>,
     /// The program and its arguments.
     pub words: &'a [OsString],
 }
 
-impl<'a> Command<'a> {
+impl<'a> TypedCommand<'a> {
     pub fn of(words: &'a [OsString]) -> Self {
         let mut command = Self { variables: Vec::new(), words };
         while let Some((word, rest)) = command.words.split_first()
@@ -86,7 +86,7 @@ pub fn check_words(flags: &JobFlags, vendor: &gpu_core::vendor::Vendor) -> Resul
         let commands = words::commands(line.as_bytes()).unwrap_or_default();
         commands.into_iter().next().unwrap_or_default().words
     } else {
-        let command = Command::of(&flags.command);
+        let command = TypedCommand::of(&flags.command);
         ensure!(!command.words.is_empty(), "no command after the variables; add one");
         names.extend(command.variables.iter().map(|(name, _)| name.to_string_lossy().into_owned()));
         command.words.iter().map(|word| word.as_bytes()).collect()

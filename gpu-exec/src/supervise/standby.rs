@@ -7,7 +7,7 @@
 //! A signal is noted before it is sent. So a standby that takes over in the middle of an ending
 //! never sends a process a second one, which could break off its checkpoint.
 
-use super::termination::Turn;
+use super::termination::SignalTurn;
 use crate::enforce::Arrivals;
 use gpu_core::model::{Ending, Mib};
 use gpu_core::sys::process::{self, ProcessId};
@@ -17,13 +17,13 @@ use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Write};
 use std::time::Duration;
 
 #[derive(Serialize, Deserialize)]
-pub enum News {
+pub enum StandbyNote {
     /// The GPUs have been read.
     Reading { peak: Option<Mib>, arrivals: Arrivals },
     /// The job is being ended.
     Termination { ending: Ending, grace: Option<Duration> },
     /// This process is about to get the signal.
-    Signalled(ProcessId, Turn),
+    Signalled(ProcessId, SignalTurn),
 }
 
 /// Dropping this kills the standby.
@@ -34,7 +34,7 @@ pub struct Standby {
 }
 
 impl Standby {
-    pub fn tell(&self, news: &News) {
+    pub fn tell(&self, news: &StandbyNote) {
         let _ = (&self.pipe.1).write_all(format!("{}\n", serde_json::json!(news)).as_bytes());
     }
 }
@@ -56,7 +56,7 @@ pub fn pipe() -> io::Result<(PipeReader, PipeWriter)> {
 }
 
 /// Gives the news as it comes, until the supervisor has died.
-pub fn listen(pipe: &PipeReader) -> impl Iterator<Item = News> {
+pub fn listen(pipe: &PipeReader) -> impl Iterator<Item = StandbyNote> {
     let lines = BufReader::new(pipe).lines().map_while(Result::ok);
     lines.filter_map(|line| serde_json::from_str(&line).ok())
 }

@@ -2,7 +2,7 @@
 
 use super::countdown::Countdown;
 use super::leftovers::Leftovers;
-use super::standby::{self, News, Standby};
+use super::standby::{self, Standby, StandbyNote};
 use super::termination::Termination;
 use super::tree::{Tree, ids, signal_each};
 use crate::enforce::Watchdog;
@@ -184,7 +184,7 @@ impl<'a> Supervisor<'a> {
             }
             self.reading = gpus;
             let arrivals = self.watchdog.arrivals.clone();
-            self.tell_standby(&News::Reading { peak: self.own.account.peak, arrivals });
+            self.tell_standby(&StandbyNote::Reading { peak: self.own.account.peak, arrivals });
         } else if self.watchdog.due().passed() {
             self.watchdog.look(self.tree.running(), &self.own.claim, self.site);
         }
@@ -258,7 +258,7 @@ impl<'a> Supervisor<'a> {
                 // With `-k 0` it could stay on another user's GPU for good.
                 grace = Some(grace.unwrap_or(Duration::MAX).min(self.site.config.max_grace));
             }
-            let news = News::Termination { ending, grace };
+            let news = StandbyNote::Termination { ending, grace };
             self.tell_standby(&news);
             self.take_in(news);
             // The limit's signal takes the place of the TERM that brought us here.
@@ -274,7 +274,9 @@ impl<'a> Supervisor<'a> {
                 signal_each(termination.awaited(), signal);
             }
             let next_round = termination.round(&remaining, |id, turn| {
-                self.standby.iter().for_each(|standby| standby.tell(&News::Signalled(id, turn)));
+                self.standby
+                    .iter()
+                    .for_each(|standby| standby.tell(&StandbyNote::Signalled(id, turn)));
             });
             let first = termination.awaited().find_map(Handle::open);
             self.step(next_round, first.as_ref());
@@ -402,23 +404,23 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    fn tell_standby(&self, news: &News) {
+    fn tell_standby(&self, news: &StandbyNote) {
         self.standby.iter().for_each(|standby| standby.tell(news));
     }
 
-    fn take_in(&mut self, news: News) {
+    fn take_in(&mut self, news: StandbyNote) {
         match news {
-            News::Reading { peak, arrivals } => {
+            StandbyNote::Reading { peak, arrivals } => {
                 self.own.account.peak = peak;
                 self.watchdog.arrivals = arrivals;
             }
-            News::Termination { ending, grace } => {
+            StandbyNote::Termination { ending, grace } => {
                 let vendor = self.site.probe.vendor().clone();
                 self.termination =
                     Some(Termination::begin(ending, self.flags.signal, grace, vendor));
                 self.command.is_being_ended = true;
             }
-            News::Signalled(id, turn) => {
+            StandbyNote::Signalled(id, turn) => {
                 self.termination.iter_mut().for_each(|it| it.note_signalled(id, turn));
             }
         }

@@ -52,7 +52,7 @@ pub fn pass_on(signal: Signal, job: &[Listed], vendor: &Vendor) {
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Turn {
+pub enum SignalTurn {
     Work,
     Script,
     Rest,
@@ -64,7 +64,7 @@ pub struct Termination {
     signal: Signal,
     vendor: Vendor,
     pub kill_at: Deadline,
-    signalled: BTreeMap<ProcessId, Turn>,
+    signalled: BTreeMap<ProcessId, SignalTurn>,
     stopped: BTreeSet<ProcessId>,
     /// These stay helpers when the program that they serve has gone, so that they can finish.
     filters: BTreeSet<ProcessId>,
@@ -96,7 +96,7 @@ impl Termination {
     }
 
     /// Takes note of a signal that another supervisor has sent.
-    pub fn note_signalled(&mut self, id: ProcessId, turn: Turn) {
+    pub fn note_signalled(&mut self, id: ProcessId, turn: SignalTurn) {
         self.signalled.insert(id, turn);
     }
 
@@ -108,7 +108,11 @@ impl Termination {
 
     /// Sends what is due to the processes that remain, and says when to call again. `announce` is
     /// called just before each gets the signal.
-    pub fn round(&mut self, remaining: &[Listed], announce: impl Fn(ProcessId, Turn)) -> Deadline {
+    pub fn round(
+        &mut self,
+        remaining: &[Listed],
+        announce: impl Fn(ProcessId, SignalTurn),
+    ) -> Deadline {
         if self.kill_at.passed() {
             for one in remaining {
                 self.send(one.id, Signal::KILL);
@@ -130,14 +134,14 @@ impl Termination {
         }
         for one in due {
             for id in self.foreground_of(one, &family) {
-                self.send_once(id, self.signal, Turn::Rest, &announce);
+                self.send_once(id, self.signal, SignalTurn::Rest, &announce);
             }
             self.stopped.remove(&one.id);
             self.send_once(one.id, one.signal_for(self.signal), turn, &announce);
         }
         if self.traps_end_by.passed() {
             for id in std::mem::take(&mut self.left_to_traps) {
-                self.send_once(id, self.signal, Turn::Rest, &announce);
+                self.send_once(id, self.signal, SignalTurn::Rest, &announce);
             }
         }
         Deadline::after(ROUND).min(self.kill_at)
@@ -149,7 +153,7 @@ impl Termination {
     }
 
     /// Returns the processes that are to get the signal now.
-    fn whose_turn<'a>(&mut self, family: &'a Family) -> (Turn, Vec<&'a Member>) {
+    fn whose_turn<'a>(&mut self, family: &'a Family) -> (SignalTurn, Vec<&'a Member>) {
         let mut ours = family.outermost();
         ours.retain(|one| !family.lineage(one).any(|it| self.signalled.contains_key(&it.id)));
 
@@ -157,32 +161,32 @@ impl Termination {
         workers.retain(|one| family.is_worker(one));
         self.filters.extend(workers.iter().filter(|one| family.is_filter(one)).map(|one| one.id));
         workers.retain(|one| !self.filters.contains(&one.id));
-        if !workers.is_empty() || self.signalled.values().any(|turn| *turn != Turn::Rest) {
+        if !workers.is_empty() || self.signalled.values().any(|turn| *turn != SignalTurn::Rest) {
             self.helpers_end_by = Deadline::after(HELPERS_END_WITHIN);
-            return (Turn::Work, workers);
+            return (SignalTurn::Work, workers);
         }
         if !self.helpers_end_by.passed() && ours.iter().any(|one| !self.stopped.contains(&one.id)) {
-            return (Turn::Work, Vec::new());
+            return (SignalTurn::Work, Vec::new());
         }
         let mut scripts = ours.clone();
         scripts.retain(|one| one.has_trap() || self.stopped.contains(&one.id));
         if scripts.is_empty() {
             ours.retain(|one| family.parent(one).is_none());
-            return (Turn::Rest, ours);
+            return (SignalTurn::Rest, ours);
         }
         let outer: BTreeSet<_> =
             scripts.iter().flat_map(|one| family.ancestors(one)).map(|it| it.id).collect();
         scripts.retain(|one| !outer.contains(&one.id));
-        (Turn::Script, scripts)
+        (SignalTurn::Script, scripts)
     }
 
     /// Chooses to stop what is above those that are `due`, and a script itself, so that it stays at
     /// the command at which we find it. Returns whether any of them is new.
-    fn stop_for(&mut self, turn: Turn, due: &[&Member], family: &Family) -> bool {
+    fn stop_for(&mut self, turn: SignalTurn, due: &[&Member], family: &Family) -> bool {
         let before = self.stopped.len();
         for one in due {
             self.stopped.extend(family.ancestors(one).map(|it| it.id));
-            if turn == Turn::Script {
+            if turn == SignalTurn::Script {
                 self.stopped.insert(one.id);
             }
         }
@@ -224,8 +228,8 @@ impl Termination {
         &mut self,
         id: ProcessId,
         signal: Signal,
-        turn: Turn,
-        announce: &impl Fn(ProcessId, Turn),
+        turn: SignalTurn,
+        announce: &impl Fn(ProcessId, SignalTurn),
     ) {
         if self.signalled.contains_key(&id) {
             return;
@@ -233,7 +237,7 @@ impl Termination {
         self.signalled.insert(id, turn);
         announce(id, turn);
         self.send(id, signal);
-        if turn == Turn::Script {
+        if turn == SignalTurn::Script {
             self.send(id, Signal::CONT);
             self.helpers_end_by = Deadline::after(HELPERS_END_WITHIN);
         }

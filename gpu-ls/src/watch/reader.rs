@@ -1,4 +1,4 @@
-//! GpuReading the GPUs over and over, in a thread of its own.
+//! Reading the GPUs over and over, in a thread of its own.
 //!
 //! A reading can take as long as the probe's time limit, and the screen must answer keys, signals
 //! and a resize meanwhile. The thread keeps one probe, so the driver is started once. It also keeps

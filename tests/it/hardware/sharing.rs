@@ -29,7 +29,7 @@ fn a_wrapper_keeps_its_name_after_starting_a_probe() {
 }
 
 #[test]
-fn a_batch_and_its_lookout_touch_no_gpu_that_is_not_wanted() {
+fn a_batch_and_its_leader_touch_no_gpu_that_is_not_wanted() {
     let rig = with_notes(8);
     rig.write("work/batch", "sleep 0.1\n".repeat(6));
     rig.ok("gpu-exec --among 0,1 --batch batch");

@@ -315,6 +315,7 @@ fn a_line_that_saved_and_exited_with_0_is_not_done_for_a_resumed_batch() {
     first.says("pre-empted");
     first.signal(Signal::SIGINT);
     first.says("0 succeeded, 0 failed, 1 not run");
+    first.exit();
     ordinary.finish().ok();
     rig.tool(batch).start().says("1 succeeded");
 }

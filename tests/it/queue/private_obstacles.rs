@@ -67,7 +67,7 @@ fn a_large_request_that_its_own_config_holds_out_blocks_nobody() {
 }
 
 #[test]
-fn a_lookout_that_its_own_config_holds_out_still_hands_devices_on() {
+fn a_leader_that_its_own_config_holds_out_still_hands_devices_on() {
     let rig = Rig::new(1);
     let squatter = rig.squatter("0", 1000);
     rig.ok("mkdir own && cp $GPU_CONFIG own/ && touch own/hold");

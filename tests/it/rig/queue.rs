@@ -1,4 +1,4 @@
-//! The queue's files: whose ticket is which, and who is the lookout.
+//! The queue's files: whose ticket is which, and who is the leader.
 
 use super::{Rig, Run, Running, Value, eventually};
 
@@ -24,7 +24,7 @@ impl Rig {
         found.unwrap().replace("ticket.", "")
     }
 
-    pub fn is_lookout(&self, waiter: &Running) -> bool {
+    pub fn is_leader(&self, waiter: &Running) -> bool {
         let id = self.ticket_of(waiter);
         self.state_files("lookout.").iter().any(|post| post.ends_with(&id))
     }

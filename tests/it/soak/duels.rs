@@ -72,7 +72,7 @@ impl<'a> Duels<'a> {
             Self::renewal_is_paused_past_the_expiry,
             Self::clock_steps_back,
             Self::clock_steps_forward,
-            Self::lookout_is_killed,
+            Self::leader_is_killed,
             Self::gate_is_shut,
             Self::job_is_preempted,
             Self::job_and_waiter_are_cancelled,
@@ -199,19 +199,19 @@ impl<'a> Duels<'a> {
         true
     }
 
-    /// The rival waits for longer than the crowd does, and so comes to be its lookout.
-    fn lookout_is_killed(&self) -> bool {
+    /// The rival waits for longer than the crowd does, and so comes to be its leader.
+    fn leader_is_killed(&self) -> bool {
         let job = self.request(OWNER, "-q").start().ready();
         let rival = self.request(RIVAL, "").start().waiting();
         let follower = self.request(OWNER, "-q").start();
-        let was_the_lookout = within(2 * self.pace, || self.host.is_lookout(&rival));
-        if was_the_lookout {
-            self.host.count("lookouts killed");
+        let was_the_leader = within(2 * self.pace, || self.host.is_leader(&rival));
+        if was_the_leader {
+            self.host.count("leaders killed");
         }
         drop(rival);
         job.finish().ok();
         follower.finish().ok();
-        was_the_lookout
+        was_the_leader
     }
 
     /// Two requests differ only in their folder, and the first one's gate is shut.

@@ -46,7 +46,7 @@ const EVENTS: &[&str] = &[
     "jobs pre-empted",
     "jobs cancelled",
     "waiters cancelled",
-    "lookouts killed",
+    "leaders killed",
     "steps back",
     "steps forward",
     "slow spells",

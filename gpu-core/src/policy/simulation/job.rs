@@ -49,11 +49,11 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub fn new(arrives: i64, owner: u32, count: usize, runs: i64) -> Self {
+    pub(super) fn new(arrives: i64, owner: u32, count: usize, runs: i64) -> Self {
         Self { arrives, owner, count, runs, ..Self::default() }
     }
 
-    pub fn timing(&self) -> Timing {
+    pub(super) fn timing(&self) -> Timing {
         let (limit, grace) = (self.limit.map(seconds), Some(seconds(self.grace)).into());
         Timing { limit, grace, preemptible: self.preemptible, first: self.first, deadline: None }
     }

@@ -29,7 +29,7 @@ pub(super) struct Cases {
 
 impl Cases {
     /// Runs the simulation, and checks every promise at each step before `watch` sees it.
-    pub fn watch(
+    pub(crate) fn watch(
         &mut self,
         simulation: Simulation,
         mut watch: impl FnMut(&Simulation, &Schedule),

@@ -119,7 +119,7 @@ fn fraction(part: u64, whole: u64) -> Fraction {
 
 impl NodeGrant {
     /// Reads one element of squeue's `gres_detail`.
-    pub fn parse(list: &str) -> Result<Self> {
+    pub(super) fn parse(list: &str) -> Result<Self> {
         let mut total = Self::default();
         for text in resources(list) {
             let gres = Gres::parse(text);
@@ -150,7 +150,7 @@ pub(super) struct NodeResources {
 }
 
 impl NodeResources {
-    pub fn parse(list: &str) -> Result<Self> {
+    pub(super) fn parse(list: &str) -> Result<Self> {
         let mut node = Self::default();
         for text in resources(list) {
             let gres = Gres::parse(text);
@@ -167,12 +167,12 @@ impl NodeResources {
         Ok(node)
     }
 
-    pub fn divides_gpus(self) -> bool {
+    pub(super) fn divides_gpus(self) -> bool {
         self.units > 0
     }
 
     /// The part of one GPU that `units` are, if the node's units are spread evenly.
-    pub fn part(self, units: u64) -> Fraction {
+    pub(super) fn part(self, units: u64) -> Fraction {
         fraction(units.saturating_mul(self.gpus.max(1)), self.units)
     }
 }

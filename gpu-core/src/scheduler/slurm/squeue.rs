@@ -40,12 +40,12 @@ pub(super) fn parse(json: &str) -> Result<Vec<SqueueJob>> {
 }
 
 impl SqueueJob {
-    pub fn id(&self) -> JobId {
+    pub(super) fn id(&self) -> JobId {
         JobId { number: self.job_id, task: None }
     }
 
     /// The job with the GPUs that it has on `node`, unless it is known to hold no resources.
-    pub fn on(&self, node: &str) -> Option<SchedulerJob> {
+    pub(super) fn on(&self, node: &str) -> Option<SchedulerJob> {
         let owner = Uid::deserialize(&self.user_id).map_err(|_| self.user_id.to_string());
         let gpus = match self.holds_resources() {
             Some(false) => return None,
@@ -68,7 +68,7 @@ impl SqueueJob {
     }
 
     /// If the job's nodes do not include that name, this is its largest grant on any of them.
-    pub fn grant_on(&self, node: &str) -> Result<NodeGrant> {
+    pub(super) fn grant_on(&self, node: &str) -> Result<NodeGrant> {
         // A node on which the job has no resource is `null`, or in 22.05 an empty string.
         let per_node = Vec::<Option<String>>::deserialize(&self.gres_detail)
             .ok()

@@ -30,7 +30,7 @@ pub enum Change {
     Gone(anyhow::Error, Vec<u8>),
 }
 
-pub struct Follower {
+pub struct FollowedFile {
     pub path: PathBuf,
     /// What was last found at the path. Lines may be added just before it is removed.
     file: File,
@@ -45,7 +45,7 @@ pub struct Follower {
     give_up: Deadline,
 }
 
-impl Follower {
+impl FollowedFile {
     /// Takes the whole lines among `content`, and cuts the rest off.
     pub fn new(path: &Path, file: File, metadata: &Metadata, content: &mut Vec<u8>) -> Self {
         let mut follower = Self {

@@ -1,7 +1,7 @@
 //! Taking in lines. A file's are checked whole beforehand; those of a pipe, and those that are added
 //! to a followed file, are checked as they come.
 
-use super::follow::{Change, Follower, read_whole};
+use super::follow::{Change, FollowedFile, read_whole};
 use super::lines::{END, Line, Splitter};
 use super::parser::Parser;
 use crate::args::Args;
@@ -26,7 +26,7 @@ const NEXT_EDITION: usize = 1_000_000;
 /// Where more bytes may come from.
 enum Supply {
     Pipe(File),
-    Followed(Follower),
+    Followed(FollowedFile),
     /// One of those has ended, and what it gave has yet to be judged as a whole.
     Ended,
     Closed,
@@ -92,7 +92,7 @@ impl Intake {
         }
         let mut bytes = read_whole(&file)?;
         if args.follow {
-            self.supply = Supply::Followed(Follower::new(path, file, &metadata, &mut bytes));
+            self.supply = Supply::Followed(FollowedFile::new(path, file, &metadata, &mut bytes));
         } else {
             bytes.extend(END);
         }

@@ -59,16 +59,16 @@ fn without_times(line: &str) -> String {
 }
 
 /// Starts a job on GPU 2, and the waiter behind it that wakes the others.
-fn start_a_lookout(rig: &Rig) -> [Running; 2] {
-    let (holder, lookout) = (rig.holder("-d 2", "2"), rig.waiter("-d 2"));
-    eventually("it looks out", || rig.is_lookout(&lookout));
-    [lookout, holder]
+fn start_a_leader(rig: &Rig) -> [Running; 2] {
+    let (holder, leader) = (rig.holder("-d 2", "2"), rig.waiter("-d 2"));
+    eventually("it looks out", || rig.is_leader(&leader));
+    [leader, holder]
 }
 
 #[test]
 fn a_waiter_is_told_to_look_to_keep_and_to_start_as_it_always_was() {
     let rig = Rig::new(4);
-    let _lookout = start_a_lookout(&rig);
+    let _leader = start_a_leader(&rig);
     let older = rig.holder("-d 0", "0");
     let mut waiter = Receiver::waiter(&rig);
     rig.write("etc/hold.3", "");
@@ -83,7 +83,7 @@ fn a_waiter_is_told_to_look_to_keep_and_to_start_as_it_always_was() {
 #[test]
 fn a_waiter_is_told_that_it_may_start_as_it_always_was() {
     let rig = Rig::new(3);
-    let _lookout = start_a_lookout(&rig);
+    let _leader = start_a_leader(&rig);
     let _filler = rig.holder("-d 0 --preemptible", "0");
     let expected = format!(r#"["TIME",{{"MayStart":["{}","{}"]}}]"#, uuid(0), uuid(1));
     Receiver::waiter(&rig).gets(&expected);

@@ -1,4 +1,4 @@
-//! Rings and posts that no lookout made. Anybody may write to a bell, and make a post.
+//! Rings and posts that no leader made. Anybody may write to a bell, and make a post.
 
 use super::with_a_follower;
 use crate::rig::*;
@@ -59,11 +59,11 @@ fn meanwhile(pause: Duration, mischief: impl Fn() + Sync, test: impl FnOnce()) {
     });
 }
 
-/// Rings both the lookout and a follower without a break, while a job holds their GPU and while it
+/// Rings both the leader and a follower without a break, while a job holds their GPU and while it
 /// is handed to each in turn.
 fn assert_survives_a_flood(mischief: impl Fn(&Bell) + Sync) {
-    let (rig, running, mut lookout, mut follower) = with_a_follower();
-    let bells = [Bell::of(&rig, &lookout), Bell::of(&rig, &follower)];
+    let (rig, running, mut leader, mut follower) = with_a_follower();
+    let bells = [Bell::of(&rig, &leader), Bell::of(&rig, &follower)];
     for _ in 0..100 {
         bells.iter().for_each(&mischief);
         bells.iter().for_each(Bell::until_read);
@@ -74,11 +74,11 @@ fn assert_survives_a_flood(mischief: impl Fn(&Bell) + Sync) {
         running.finish().ok();
         let mut lines = [None, None];
         eventually("one of them starts", || {
-            lines = [lookout.line_so_far(), follower.line_so_far()];
+            lines = [leader.line_so_far(), follower.line_so_far()];
             lines != [None, None]
         });
         let (first, second) =
-            if lines[0].is_some() { (lookout, follower) } else { (follower, lookout) };
+            if lines[0].is_some() { (leader, follower) } else { (follower, leader) };
         assert_eq!(rig.column("claims", "devices").matches('0').count(), 1);
         first.finish().ok();
         assert_eq!(second.finish().ok(), "0");
@@ -124,7 +124,7 @@ fn a_ring_starts_no_job_on_a_device_that_is_busy_held_or_not_asked_for() {
     let rig = Rig::new(4);
     let (running, _squatter) = (rig.holder("-d 0", "0"), rig.squatter("1", 1000));
     rig.write("etc/hold.2", "");
-    let _lookout = rig.waiter("-d 1");
+    let _leader = rig.waiter("-d 1");
     let mut follower = rig.ordinary(&format!("gpu-exec --among 0,1,2 {HOLD}")).start().waiting();
     let bell = Bell::of(&rig, &follower);
     for gpus in [&[0][..], &[1], &[2], &[3], &[], &[0, 1, 2, 3]] {
@@ -138,7 +138,7 @@ fn a_ring_starts_no_job_on_a_device_that_is_busy_held_or_not_asked_for() {
 #[test]
 fn a_ring_opens_no_gate() {
     let rig = Rig::new(1);
-    let _lookout = rig.waiter("--gate false");
+    let _leader = rig.waiter("--gate false");
     let mut follower = rig.waiter("--gate 'echo >>asked; test -e ready'");
     let bell = Bell::of(&rig, &follower);
     let ring = || bell.ring(json!({"Start": [uuid(0)]}));
@@ -156,7 +156,7 @@ fn a_post_that_is_kept_up_but_never_rings_holds_up_no_waiter() {
     let running = rig.holder("", "0");
     let job = format!("gpu-exec witness {WHOLE} 0");
     let first = rig.tool(&job).start().waiting();
-    // It is named like the real post, but for a later arrival, to which the lookout gives way.
+    // It is named like the real post, but for a later arrival, to which the leader gives way.
     let real = rig.state_files("lookout.").remove(0);
     let mut fields: Vec<&str> = real.split('.').collect();
     fields[2] = "9000000000000000";
@@ -177,7 +177,7 @@ fn a_waiter_whose_posts_name_is_taken_sleeps_and_is_still_served() {
     let rig = Rig::new(1);
     let job = rig.holder("", "0");
     let first = rig.waiter("");
-    eventually("the first looks out", || rig.is_lookout(&first));
+    eventually("the first looks out", || rig.is_leader(&first));
     let mut second = rig.waiter("");
     let post =
         rig.state_files("lookout.")[0].replace(&rig.ticket_of(&first), &rig.ticket_of(&second));
