@@ -42,7 +42,13 @@ pub(crate) fn pipe_for_waiter(home: &Folder, id: TicketId) -> Option<OwnPipe> {
 }
 
 pub(crate) fn pipe_for_claim(home: &Folder, claim: &Claim) -> Option<OwnPipe> {
-    make_wake_pipe(home, name_of_claims(&claim.id), claim.owner)
+    let name = name_of_claims(&claim.id);
+    if let Some(pipe) = make_wake_pipe(home, name.clone(), claim.owner) {
+        return Some(pipe);
+    }
+    // A supervisor that was killed may have left one that nobody reads.
+    queue_in(home)?.remove(&name);
+    make_wake_pipe(home, name, claim.owner)
 }
 
 /// `None` where there is no room for it, or somebody has spoilt the subfolder.

@@ -131,6 +131,12 @@ impl LedgerWatch {
         now: Timestamp,
     ) -> Result<Snapshot> {
         self.news(own);
+        if self.look_again.passed() {
+            self.look_again = Deadline::Never;
+            for id in std::mem::take(&mut self.closing) {
+                self.known.remove(&id);
+            }
+        }
         let known = self.listing.take().filter(|_| self.folders.is_some());
         let snapshot = ledger.snapshot_of(known, now)?;
         self.listing = Some(snapshot.listing.clone());
@@ -139,12 +145,6 @@ impl LedgerWatch {
 
     /// Brings `tickets` into line with the listing, reading only what is new or has changed.
     pub(crate) fn catch_up(&mut self, ledger: &Ledger, listing: &mut Listing) -> Result<()> {
-        if self.look_again.passed() {
-            self.look_again = Deadline::Never;
-            for id in std::mem::take(&mut self.closing) {
-                self.known.remove(&id);
-            }
-        }
         if self.full_read.passed() || self.folders.is_none() {
             self.full_read = Deadline::after(FULL_READ);
             self.leaders_changed = true;

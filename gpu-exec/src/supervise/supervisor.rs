@@ -203,8 +203,8 @@ impl<'a> Supervisor<'a> {
         match &kept {
             Ok(Upkeep::Republished { overlaps }) => {
                 self.lock = Lock::Ours;
-                if self.standby.is_some() {
-                    // It is watching the old file.
+                if self.standby.is_some() || self.command.ending.is_none() {
+                    // The job's copy of the lock is of the old file, and so is any standby's.
                     let _ = self.start_standby();
                 }
                 let id = &self.own.claim.id;
@@ -462,6 +462,8 @@ impl<'a> Supervisor<'a> {
     fn take_over(&mut self, command: Option<ProcessId>) -> Option<Ending> {
         // Whoever kills a standby too wants the job left alone.
         self.standby_due = Deadline::Never;
+        // History goes by the file's last stamp, which may be two seconds old already.
+        self.upkeep_due = Deadline::after(Duration::ZERO);
         if let Some(termination) = &mut self.termination {
             termination.resume(&self.tree.list());
             self.verdict = Some(termination.ending);

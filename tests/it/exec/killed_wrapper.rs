@@ -25,6 +25,24 @@ fn it_yields() {
 }
 
 #[test]
+fn it_yields_though_its_wrapper_had_made_a_new_pipe() {
+    let rig = Rig::new(1);
+    let job = rig.holder("--preemptible", "0");
+    eventually("it has a standby", || {
+        rig.ok(&format!("ps -o comm= --ppid {}", job.pid())).contains("gpu-standby")
+    });
+    rig.ok("rm $GPU_STATE_DIR/queue/bell.claim.*");
+    eventually("the pipe is back", || !rig.state_files("bell.claim.").is_empty());
+    let left = rig.ok("stat -c %i.%Y.%z $GPU_STATE_DIR/queue/bell.claim.*");
+    let keeper = kill_supervisor(&rig, job.pid());
+    eventually("the keeper has its own pipe", || {
+        rig.sh("stat -c %i.%Y.%z $GPU_STATE_DIR/queue/bell.claim.*").run().stdout.trim() != left
+    });
+    rig.tool("gpu-exec -q -w 30 true").run().ok();
+    assert_eq!(history_after(&rig, keeper), "exited,0\npreempted,76");
+}
+
+#[test]
 fn it_must_keep_to_its_claim() {
     let rig = Rig::new(1);
     rig.script("grow", "echo; read go; exec use-gpu 9000 cat");
