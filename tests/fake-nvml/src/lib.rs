@@ -3,6 +3,7 @@
 #![allow(unsafe_code, non_snake_case)]
 
 mod costs;
+mod other_calls;
 pub mod scene;
 
 use scene::{Fault, Gpu, List, Process, Scene};
