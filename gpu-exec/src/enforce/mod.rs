@@ -111,6 +111,7 @@ impl Watchdog {
     pub fn look(&mut self, job: Vec<ProcessId>, claim: &Claim, site: &mut Site) {
         self.look_due = Deadline::after(self.strictness.look_every());
         let is_sample = self.sample_due.passed();
+        let is_first_sample = self.sample_pause == FIRST_SAMPLE;
         if is_sample {
             self.sample_pause = self.sample_pause.mul_f32(1.5).min(SLOWEST_SAMPLE);
             self.sample_due = Deadline::after(self.sample_pause);
@@ -125,7 +126,11 @@ impl Watchdog {
         {
             others = self.open.worth_reading(&self.job, &mut site.probe);
         }
-        if is_sample || !others.is_empty() || self.needs_own_devices(claim, site) {
+        // A job with no GPU open has nothing to sample, unless a container does its work. That
+        // takes longer to start, so a short job need not start the driver a second time.
+        let is_too_early = is_first_sample && self.open.is_empty();
+        if (is_sample && !is_too_early) || !others.is_empty() || self.needs_own_devices(claim, site)
+        {
             ask(site, claim, others);
         }
     }

@@ -69,6 +69,11 @@ impl OpenDevices {
         wanted
     }
 
+    /// Whether the job had no GPU open at the last call of [`Self::worth_reading`].
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
     pub fn note_reading(&mut self, gpus: &Inventory) {
         for (gpu, open) in &mut self.open {
             if gpus.devices.iter().any(|device| device.index.gpu == *gpu) {
