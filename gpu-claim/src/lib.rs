@@ -26,9 +26,8 @@ use gpu_core::vendor::{self, Vendor};
 use invocation::Invocation;
 use mode::Mode;
 use std::io::IsTerminal;
-use std::process::ExitCode;
 
-pub fn run() -> ExitCode {
+pub fn run() -> u8 {
     let (mut obtained, mut vendor) = (false, None);
     let status = cli::main("gpu-claim", 2, |args: ClaimArgs| {
         let not_obtained = args.conflict_exit_code;

@@ -1,6 +1,4 @@
-//! The state that we were started in, captured before Rust's runtime changes it.
-//! That runtime ignores SIGPIPE, and opens /dev/null over any of descriptors 0 to 2 that are
-//! closed.
+//! The state that we were started in, which the command is to get too.
 #![allow(unsafe_code)]
 
 use gpu_core::sys::Signal;
@@ -17,15 +15,16 @@ pub struct Entry {
 
 static ENTRY: OnceLock<Entry> = OnceLock::new();
 
-#[used]
-// SAFETY: the section holds pointers to C functions, which the loader calls before `main`.
-#[unsafe(link_section = ".init_array")]
-static BEFORE_MAIN: extern "C" fn() = {
-    extern "C" fn capture() {
-        state();
+/// Notes the state, and then changes it as Rust's own start-up would: SIGPIPE is ignored, and
+/// /dev/null takes the place of a closed stream, so that no file of ours becomes one.
+pub fn begin() {
+    for _ in state().closed.iter().filter(|is_closed| **is_closed) {
+        // SAFETY: the path is a C string. An open lands on the lowest descriptor that is free.
+        unsafe { libc::open(c"/dev/null".as_ptr(), libc::O_RDWR) };
     }
-    capture
-};
+    // SAFETY: this installs no handler.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+}
 
 pub fn state() -> &'static Entry {
     ENTRY.get_or_init(|| {

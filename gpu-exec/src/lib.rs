@@ -6,7 +6,7 @@
 mod command;
 pub mod detach;
 mod enforce;
-mod entry;
+pub mod entry;
 mod environment;
 mod flags;
 mod job;
@@ -24,7 +24,6 @@ mod unclaimed;
 pub mod words;
 
 pub use command::is_executable;
-pub use entry::state as entry_state;
 pub use flags::JobFlags;
 pub use job::{Job, Observer, Report, plan, run as run_job, run_id};
 pub use name::command_name;

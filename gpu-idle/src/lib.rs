@@ -13,10 +13,9 @@ use gpu_core::site::Site;
 use gpu_core::sys::Uid;
 use gpu_core::vendor::{Spelling, show_real_uuids};
 use gpu_core::wait::{Outcome, look};
-use std::process::ExitCode;
 use std::time::Duration;
 
-pub fn run() -> ExitCode {
+pub fn run() -> u8 {
     cli::main("gpu-idle", 2, report)
 }
 

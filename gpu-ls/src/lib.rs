@@ -20,9 +20,8 @@ use gpu_core::cli;
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::Uid;
 use gpu_core::sys::wait::Deadline;
-use std::process::ExitCode;
 
-pub fn run() -> ExitCode {
+pub fn run() -> u8 {
     cli::main("gpu-ls", 2, list)
 }
 

@@ -26,9 +26,8 @@ use gpu_core::table::OutputArgs;
 use notify::Notifiers;
 use reaper::Reaper;
 use settings::ReapSettings;
-use std::process::ExitCode;
 
-pub fn run() -> ExitCode {
+pub fn run() -> u8 {
     cli::main("gpu-reap", watch::FAILURE, reap)
 }
 

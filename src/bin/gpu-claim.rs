@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    gpu_claim::run()
+    gpu_claim::run().into()
 }

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    gpu_idle::run()
+    gpu_idle::run().into()
 }

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    gpu_reap::run()
+    gpu_reap::run().into()
 }

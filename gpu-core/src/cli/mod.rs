@@ -15,14 +15,13 @@ use crate::config::{Config, ConfigArgs};
 use anyhow::{Context, Result};
 use clap::error::ErrorKind;
 use std::io::{self, Write};
-use std::process::ExitCode;
 
 /// Parses the arguments and runs the tool. Any error becomes one line and the status `failure`.
 pub fn main<A: clap::Parser>(
     tool: &'static str,
     failure: u8,
     run: impl FnOnce(A) -> Result<u8>,
-) -> ExitCode {
+) -> u8 {
     let _ = stderr::TOOL.set(tool);
     crate::sys::seed_random_names();
     crate::sys::fork::keep_child_statuses();
@@ -35,13 +34,13 @@ pub fn main<A: clap::Parser>(
         }
         Err(error) => Err(usage_error(&error)),
     };
-    ExitCode::from(status.unwrap_or_else(|error| {
+    status.unwrap_or_else(|error| {
         if is_broken_pipe(&error) {
             return 0;
         }
         warn(format_args!("{error:#}"));
         failure
-    }))
+    })
 }
 
 /// Loads the config, and warns of any setting that is likely to be a mistake.

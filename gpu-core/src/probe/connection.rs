@@ -3,9 +3,10 @@
 use super::protocol::{Answer, ProbeProgress, ProbeStep, Question, send};
 use super::server::{self, OVERTIME, PROCESS_NAME};
 use super::settings::ProbeSettings;
+use crate::sys::detach::{self, Leaves};
 use crate::sys::process::{self, Handle, ProcessId};
 use crate::sys::wait::{Deadline, is_readable};
-use crate::sys::{Signal, Uid, clock, detach, file, socket};
+use crate::sys::{Signal, Uid, clock, file, socket};
 use anyhow::{Context, Result};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -98,7 +99,8 @@ impl Connection {
         // SAFETY: the probe prints nothing and looks up no user, so it takes no lock that another
         // thread could have. It uses only the descriptors in `keep`.
         #[allow(unsafe_code)]
-        let process = process::of_child(unsafe { detach::start(PROCESS_NAME, &keep, serve) }?);
+        let pid = unsafe { detach::start(PROCESS_NAME, Leaves::ProcessGroup, &keep, serve) }?;
+        let process = process::of_child(pid);
         Ok(Self { process, socket, progress, tie, awaited: None, has_answered: false })
     }
 

@@ -4,28 +4,44 @@ use super::{Pid, Signal, fork, signal};
 use nix::sys::prctl;
 use nix::sys::signal::SigSet;
 use nix::sys::signal::Signal::{SIGALRM, SIGKILL};
+use nix::unistd::{getpid, setpgid, setsid};
 use std::ffi::CStr;
 use std::io;
 use std::os::fd::RawFd;
 
-/// Runs `work` in a child with a session of its own, all signals blocked, and no descriptor but
-/// `keep`. So a hang-up or a Ctrl-C that a job survives does not end it.
+/// What a helper leaves, so that a KILL or a STOP for all of its caller's processes passes it by.
+pub(crate) enum Leaves {
+    Session,
+    /// This is much quicker, since the kernel makes a new scheduling group for each session.
+    ProcessGroup,
+}
+
+/// Runs `work` in a child that has all signals blocked, and no descriptor but `keep`.
+/// So a hang-up or a Ctrl-C that a job survives does not end it.
 ///
 /// # Safety
 ///
 /// This forks, so the rules of [`fork::run_isolated`] about threads and descriptors apply.
 #[allow(unsafe_code)]
-pub(crate) unsafe fn start(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> io::Result<Pid> {
+pub(crate) unsafe fn start(
+    name: &CStr,
+    leaves: Leaves,
+    keep: &[RawFd],
+    work: impl FnOnce(),
+) -> io::Result<Pid> {
     // The child inherits its name, so that it can be found by it from its first moment.
     // nix's `get_name` lets the kernel write to a constant, which an optimised build reads as empty.
     let own_name = rustix::thread::name()?;
     prctl::set_name(name)?;
     let detached = || {
-        let _ = nix::unistd::setsid();
+        match leaves {
+            Leaves::Session => _ = setsid(),
+            Leaves::ProcessGroup => _ = setpgid(getpid(), getpid()),
+        }
         work();
         0
     };
-    // SAFETY: `setsid` takes no lock, and the caller answers for `work`.
+    // SAFETY: neither call takes a lock, and the caller answers for `work`.
     let child = signal::with_all_blocked(|| unsafe { fork::run_isolated(keep, detached) });
     prctl::set_name(&own_name)?;
     child

@@ -27,7 +27,8 @@ impl LastWords {
             let _ = stdout.write_all(text.as_bytes());
         };
         // SAFETY: the child takes no lock, and uses only the two descriptors that it keeps.
-        let child = unsafe { detach::start(c"gpu-last-words", &keep, speak) }?;
+        let child =
+            unsafe { detach::start(c"gpu-last-words", detach::Leaves::Session, &keep, speak) }?;
         Ok(Self { child, _while_we_live })
     }
 }

@@ -26,11 +26,11 @@ use anyhow::Result;
 #[cfg(not(fuzzing))]
 use args::Args;
 use gpu_core::cli;
-use std::process::ExitCode;
 #[cfg(fuzzing)]
 pub use {args::Args, read::lines::Splitter, read::parser::Parser};
 
-pub fn run() -> ExitCode {
+pub fn run() -> u8 {
+    gpu_exec::entry::begin();
     cli::main("gpu-exec", gpu_exec::OUR_FAILURE, execute)
 }
 

@@ -105,6 +105,6 @@ unsafe fn start(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> Result<Pid>
         work();
     };
     // SAFETY: changing folder takes no lock, and the caller answers for `work`.
-    let started = unsafe { detach::start(name, keep, work) };
+    let started = unsafe { detach::start(name, detach::Leaves::Session, keep, work) };
     started.context("cannot start a process to keep the claim")
 }

@@ -97,6 +97,7 @@ pub(crate) fn in_host_pid_namespace() -> bool {
 /// Returns what limits this process's view of devices and other processes: its namespaces, cgroups
 /// and groups.
 pub(crate) fn own_confinement() -> impl std::fmt::Debug {
-    let groups = (nix::unistd::getgroups(), nix::unistd::getegid());
+    // nix would first read the largest possible count from /proc.
+    let groups = (rustix::process::getgroups(), nix::unistd::getegid());
     (["pid", "mnt", "user"].map(namespace), cgroups(Pid::this()), groups)
 }

@@ -21,7 +21,7 @@ use gpu_core::site::Site;
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Signal, process};
-use gpu_exec::{OUR_FAILURE, entry_state};
+use gpu_exec::{OUR_FAILURE, entry};
 use std::time::Duration;
 
 /// So many different requests may be in the queue at once.
@@ -336,7 +336,7 @@ impl Runner {
     fn take_signals(&mut self) {
         while let Some(signal) = self.signals.next().map(|received| received.signal) {
             match signal {
-                _ if entry_state().ignores(signal) => {}
+                _ if entry::state().ignores(signal) => {}
                 Signal::INT if self.phase == Phase::Launching => {
                     self.stopped_by = Some(signal.ending());
                     self.enter(Phase::Finishing);
