@@ -43,6 +43,7 @@ install: $(built)
 	for kind in gates sge slurm; do install -D -m 755 -t "$(share)/gpuutils/$$kind" contrib/$$kind/* || exit; done
 	install -D -m 644 -t "$(share)/doc/gpuutils" README.md CHANGELOG.md LICENSE-APACHE LICENSE-MIT
 	install -D -m 644 -t "$(share)/doc/gpuutils/docs" docs/*.md
+	sed -i '/^Prolog=\|^Epilog=\|^TaskProlog=\|^qconf /s|/usr/local/share/|$(PREFIX)/share/|' "$(share)/doc/gpuutils/docs/clusters.md"
 	install -D -m 644 packaging/tmpfiles.conf "$(root)/lib/tmpfiles.d/gpuutils.conf"
 	install -D -m 644 -t "$(root)/lib/systemd/system" contrib/systemd/gpu-reap.service
 	sed -i '/^Exec/s|/usr/bin/|$(PREFIX)/bin/|' "$(root)/lib/systemd/system/gpu-reap.service"
@@ -51,6 +52,7 @@ install: $(built)
 	@if [ -e "$(config)" ]; then echo "keeping $(config)"; \
 	elif [ -n "$(DESTDIR)" ] || [ -w /etc ]; then install -D -m 644 packaging/config.toml "$(config)"; \
 	else echo "not root, so not writing $(config); the tools work without it"; fi
+	@[ -n "$(DESTDIR)" ] || echo "installed; run '$(PREFIX)/bin/gpu-ls check' to see what is left to do"
 
 uninstall:
 	for tool in $(tools); do \

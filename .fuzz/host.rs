@@ -20,6 +20,6 @@ pub fn inventory() -> Inventory {
     };
     let devices = [whole(0, Some(81559)), whole(1, Some(81559)), whole(2, None), part(0), part(1)];
     let faults = [json!({"index": {"gpu": 4}, "disabled": false, "why": "lost"})];
-    serde_json::from_value(json!({"devices": devices, "faults": faults, "foreign_pids": false}))
+    serde_json::from_value(json!({"devices": devices, "faults": faults}))
         .unwrap()
 }

@@ -71,6 +71,7 @@ try_the_package() {
     check "the package has the tools" has_tools /usr/bin
     check "the package has the manuals, hooks and the rest" has_extras / usr
     check "the folders are root's" test "$(stat -c %U%a /run/gpuutils /var/lib/gpuutils | uniq)" = root1777
+    check "gpu-ls check finds nothing wrong" as "$alice" gpu-ls check
     check "the watcher is not enabled" test -z "$(find /etc/systemd -name gpu-reap.service 2>/dev/null)"
     check "the running job keeps its GPU" test "$(as "$bob" gpu-exec -w 0 printenv CUDA_VISIBLE_DEVICES)" = 1
     check "the shipped gate is found" grep -q '/tmp/no-broker' \
@@ -129,6 +130,15 @@ make -s install BINARIES="$scratch/tarball/bin" DESTDIR="$scratch/stage" PREFIX=
 check "make install honours DESTDIR and PREFIX" has_tools "$scratch/stage/opt/gpu/bin"
 check "make install has the manuals, hooks and the rest" has_extras "$scratch/stage" opt/gpu
 check "the unit names the prefix" grep -q '^ExecStart=/opt/gpu/bin/gpu-reap' "$scratch"/stage/opt/gpu/lib/systemd/system/*
+hooks_are_where_the_manual_says() {
+    local hook count=0
+    while read -r hook; do
+        [[ -x $1$hook ]] || return
+        count=$((count + 1))
+    done < <(grep -E '^(\w*(Prolog|Epilog)=|qconf )' "$1$2/share/doc/gpuutils/docs/clusters.md" | grep -o '/[^ ]*log\b')
+    ((count == 5))
+}
+check "the installed manual names the installed hooks" hooks_are_where_the_manual_says "$scratch/stage" /opt/gpu
 make -s uninstall DESTDIR="$scratch/stage" PREFIX=/opt/gpu
 check "make uninstall leaves no file" test -z "$(find "$scratch/stage/opt" -type f)"
 

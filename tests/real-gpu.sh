@@ -32,6 +32,10 @@ for tool in nvidia-smi gpu-{claim,exec,idle,ls,reap}; do
 done
 [[ -z ${GPU_DECLARE:-} ]] || fail "unset GPU_DECLARE, which hides the driver"
 
+# What it finds wrong need not stop these checks, but belongs with their results.
+gpu-ls check || (($? == 1)) || fail "gpu-ls check could not run"
+echo
+
 here=$(dirname "$(realpath "$0")")
 scratch=$(mktemp -d)
 # Each job ends when its file does, so nothing needs a signal.

@@ -30,6 +30,7 @@ pub fn typical() -> Vec<Row> {
     let ours = Contender::ours(Host::typical());
     let mut rows = vec![beside_reading("typical: launch", &ours).unwrap().ratio_at_most(1.15, 1.0)];
     rows.extend(with_no_probe_running());
+    rows.push(first_on_a_large_host());
     rows.extend(PEERS.iter().filter(|peer| peer.looks_at_gpus).map(ahead_of));
     rows
 }
@@ -55,6 +56,21 @@ fn with_no_probe_running() -> Vec<Row> {
         on_each_host("typical: a later launch, with no probe left running"),
         Figure::count("  its NVML calls", hosts[0].rig.calls("").len()).row(),
     ]
+}
+
+fn first_on_a_large_host() -> Row {
+    let large = |run| Host { gpus: 64, ..Host::typical().for_run(run) };
+    let launches = (0..3).map(|run| {
+        let ours = Contender::ours(large(run));
+        time(command(&ours)).unwrap()
+    });
+    let readings = (0..3).map(|run| {
+        let bare = large(run).build();
+        time(reading::command(&bare)).unwrap()
+    });
+    Figure::median("typical: the first launch on 64 GPUs", launches.collect())
+        .against(BARE, median_ms(readings.collect()))
+        .ratio_at_most(2.0, 1.5)
 }
 
 fn ahead_of(peer: &Peer) -> Row {

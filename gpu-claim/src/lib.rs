@@ -60,7 +60,11 @@ fn act(args: ClaimArgs, vendor: &mut Option<Vendor>) -> Result<bool> {
     let mode = Mode::of(&args, &args::given_flags())?;
     let config = match mode {
         // A job's submitter may control a hook's environment, so no setting may come from it.
-        Mode::Prolog(_) | Mode::Epilog(_) => Config::without_environment(&args.files)?,
+        Mode::Prolog(_) => Config::without_environment(&args.files)?.without_mistakes()?,
+        Mode::Epilog(_) => Config::without_environment(&args.files)?,
+        Mode::Release(_) | Mode::Cancel(_) => {
+            Config::load(&args.files).inspect(cli::warn_of_mistakes)?
+        }
         _ => cli::load_config(&args.files)?,
     };
     let site = Site::new(config);

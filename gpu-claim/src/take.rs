@@ -5,9 +5,11 @@ use crate::mode::{HeldFor, Take};
 use crate::{lease, show};
 use anyhow::{Context, Result};
 use gpu_core::claim::{OwnClaim, keeper};
+use gpu_core::cli;
 use gpu_core::cli::progress::WaitingLine;
 use gpu_core::model::{Count, ExistingUse, Grace, Origin, ProcessId, show_duration};
 use gpu_core::site::Site;
+use gpu_core::sys::clock::show_time;
 use gpu_core::sys::new_id;
 use gpu_core::wait::{ClaimSpec, Granted, Outcome, WaitSpec, acquire};
 use std::time::Duration;
@@ -60,25 +62,38 @@ pub fn obtain(
     asked: Option<Duration>,
     start_keeper: impl FnOnce(&mut Site, OwnClaim) -> Result<()>,
 ) -> Result<bool> {
-    let reason =
-        match acquire(&mut run.site, new_id(), ask, purpose, &mut WaitingLine::new(ask.quiet))? {
-            Outcome::Obtained(Granted::Existing(claim), host) => {
-                if let Some(asked) = asked {
-                    lease::check_repeat(&claim, asked)?;
-                    let left = show_duration(lease::left(&claim));
-                    run.say(format_args!("you have claim {} already, with {left} left", claim.id));
-                }
-                return show::print(run, &claim, &host).map(|()| true);
+    let reason = match acquire(
+        &mut run.site,
+        new_id(),
+        ask,
+        purpose,
+        &mut WaitingLine::new(ask.quiet),
+    )? {
+        Outcome::Obtained(Granted::Existing(claim), host) => {
+            if let Some(asked) = asked {
+                lease::check_repeat(&claim, asked)?;
+                let left = show_duration(lease::left(&claim));
+                run.say(format_args!("you have claim {} already, with {left} left", claim.id));
             }
-            Outcome::Obtained(Granted::New(own), host) => {
-                let claim = own.claim.clone();
-                // The keeper starts first, because a caller may use the devices as soon as it reads them.
-                start_keeper(&mut run.site, own)?;
-                return show::print_new(run, &claim, &host).map(|()| true);
+            return show::print(run, &claim, &host).map(|()| true);
+        }
+        Outcome::Obtained(Granted::New(own), host) => {
+            let claim = own.claim.clone();
+            if let Some(end) =
+                claim.end().filter(|_| claim.origin == Origin::Claim && claim.process.is_some())
+            {
+                cli::warn(format_args!(
+                    "the claim lapses at {}, by this host's max_lease; for longer work, use gpu-exec",
+                    show_time(end)
+                ));
             }
-            Outcome::Refused(reason) => reason,
-            Outcome::Cancelled => "the request was cancelled".into(),
-        };
+            // The keeper starts first, because a caller may use the devices as soon as it reads them.
+            start_keeper(&mut run.site, own)?;
+            return show::print_new(run, &claim, &host).map(|()| true);
+        }
+        Outcome::Refused(reason) => reason,
+        Outcome::Cancelled => "the request was cancelled".into(),
+    };
     run.say(format_args!("not obtained: {reason}"));
     Ok(false)
 }

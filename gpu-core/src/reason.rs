@@ -2,7 +2,7 @@
 //! and the time of day.
 
 use crate::model::text::{count_gpus, join, name_gpus};
-use crate::model::{Claim, Host, Request, between, show_duration};
+use crate::model::{Claim, GpuProcess, Host, Request, between, show_duration};
 use crate::policy::obstacle::{Obstacle, Occupant, Shortfall, grouped};
 use crate::policy::scope::Scope;
 use crate::sys::clock::show_time;
@@ -21,24 +21,29 @@ pub fn of_obstacle(obstacle: &Obstacle, host: &Host) -> String {
             format!("booked by {} in {}", user::name(*owner), in_seconds(host.now, *from))
         }
         Obstacle::Booked { owner, .. } => format!("booked by {}", user::name(*owner)),
-        Obstacle::Process(process) => match &process.identity {
-            Some(who) => format!(
-                "used without a claim by {} ({}, pid {})",
-                user::name(who.owner),
-                who.name,
-                process.pid
-            ),
-            None => {
-                format!("used without a claim by pid {}, whose owner is unknown", process.pid)
-            }
-        },
-        Obstacle::Used(used) => format!("{used} in use, by no compute process that can be seen"),
+        Obstacle::Process(process) => used_by(process),
+        Obstacle::Used(used, Some(process)) => {
+            format!("{}, and {used} is more than --max-used", used_by(process))
+        }
+        Obstacle::Used(used, None) => format!(
+            "{used} in use, by no compute process that can be seen, which is more than --max-used"
+        ),
         Obstacle::Memory(available) => format!("only {available} available"),
         Obstacle::Utilization(load) => format!("{load} utilised"),
         Obstacle::Caution(why) => format!("chosen last: {why}"),
         Obstacle::Declined => "of no use to this waiter just now".into(),
         Obstacle::Unsettled => "settling".into(),
         Obstacle::NothingToAdopt => "none of your processes to adopt".into(),
+    }
+}
+
+fn used_by(process: &GpuProcess) -> String {
+    let pid = process.pid;
+    match &process.identity {
+        Some(who) => {
+            format!("used without a claim by {} ({}, pid {pid})", user::name(who.owner), who.name)
+        }
+        None => format!("used without a claim by pid {pid}, whose owner is unknown"),
     }
 }
 

@@ -14,6 +14,7 @@ use crate::sys::wait::Deadline;
 use crate::vendor::declared::is_declared;
 use anyhow::Result;
 use jiff::Timestamp;
+use std::path::PathBuf;
 use std::time::Instant;
 
 pub struct Site {
@@ -93,6 +94,15 @@ impl Site {
             return Ok(Gpus::AsOf(self.probe.remembered(), Instant::now()));
         }
         Ok(Gpus::Read(deadline))
+    }
+
+    /// The hold files that name no device. None can be told where some of the GPUs are hidden from us.
+    pub fn holds_in_vain(&self, gpus: &Inventory) -> Vec<PathBuf> {
+        let vendor = self.probe.vendor();
+        if gpus.devices.iter().any(|device| vendor.number_on_host(gpus, device).is_some()) {
+            return Vec::new();
+        }
+        holds::in_vain(&self.config, gpus)
     }
 
     fn holds(&self, gpus: &Inventory) -> Vec<Hold> {

@@ -2,6 +2,7 @@
 
 use crate::enforce::Strictness;
 use crate::flags::JobFlags;
+use gpu_core::cli;
 use gpu_core::model::{Claim, Host};
 use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
@@ -24,8 +25,9 @@ pub fn of_job(
         Spelling::Safest
     };
     let capped = (flags.strictness(&site.config) == Strictness::Strict).then_some(command);
-    let Variables { set, unset, .. } =
+    let Variables { set, unset, note } =
         claim_variables(site.probe.vendor(), claim, host, spelling, capped);
+    note.filter(|_| !flags.quiet).into_iter().for_each(cli::warn);
     let mut ours: Vec<_> = set.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();
     if flags.requeue {
         ours.push(("GPU_RESTARTS", flags.restarts.to_string()));

@@ -211,6 +211,7 @@ fn start_and_supervise(
     } else {
         flags.command.clone()
     };
+    flags.strictness(&site.config).warn_if_blind(&host.gpus);
     let countdown = Countdown::to(own.claim.end());
     let variables = environment::of_job(&own.claim, host, flags, site, &words, countdown.until);
     tree.adopt_orphans()?;

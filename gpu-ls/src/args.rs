@@ -11,13 +11,14 @@ use jiff::Timestamp;
 const AFTER_HELP: &str = "\
 Examples:
   gpu-ls                                   the devices
+  gpu-ls check                             is this host set up well?
   gpu-ls --watch                           the devices, claims and queue, live
   gpu-ls history --me --since yesterday
   gpu-ls procs --csv
   gpu-ls claims --user alice -o id,devices,expires
   gpu-ls usage --since 2026-11 --until 2026-12     who used what in November
 
-Exit status: 0 listed, 2 error.";
+Exit status: 0 listed, 1 check found something wrong, 2 error.";
 
 /// List the GPUs, and who uses, holds and waits for them
 #[derive(clap::Parser)]
@@ -68,6 +69,7 @@ pub enum Topic {
     History,
     Usage,
     Batch,
+    Check,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -2,6 +2,7 @@
 
 mod args;
 mod batch;
+mod check;
 mod claims;
 mod devices;
 mod memory;
@@ -17,6 +18,7 @@ use anyhow::{Result, ensure};
 use args::{LsArgs, LsFormat, Topic};
 use clap::ColorChoice;
 use gpu_core::cli;
+use gpu_core::config::Config;
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::Uid;
 use gpu_core::sys::wait::Deadline;
@@ -43,6 +45,15 @@ fn list(mut args: LsArgs) -> Result<u8> {
         args.table == Topic::Batch || args.log_dir.is_none(),
         "--log-dir is for a batch's lines; add `batch`"
     );
+    if args.table == Topic::Check {
+        let is_plain =
+            args.format.is_none() && args.output.is_aligned() && args.output.columns.is_empty();
+        ensure!(
+            is_plain && !args.watch && !args.me && !args.is_filtered(),
+            "check is no table; give it alone"
+        );
+        return check::run(Config::load(&args.files));
+    }
     if args.me {
         args.user = Some(Uid::effective());
     }
@@ -53,7 +64,7 @@ fn list(mut args: LsArgs) -> Result<u8> {
     }
     args.output.csv |= args.format == Some(LsFormat::Csv);
     args.output.json |= args.format == Some(LsFormat::Json);
-    let mut site = Site::new(cli::load_config(&args.files)?);
+    let mut site = Site::new(Config::load(&args.files).inspect(cli::warn_of_mistakes)?);
     match args.table {
         _ if args.format == Some(LsFormat::Prometheus) => {
             let whole =
@@ -69,6 +80,7 @@ fn list(mut args: LsArgs) -> Result<u8> {
         Topic::History => past::history(&site, &args),
         Topic::Usage => past::usage(&site, &args),
         Topic::Batch => batch::list(&site, &args),
+        Topic::Check => unreachable!("it needs no site"),
         Topic::Devices => {
             let host = now::survey(&mut site, Gpus::Read(Deadline::Never))?;
             devices::table(&site, &host, &args)?.finish()

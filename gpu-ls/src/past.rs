@@ -61,6 +61,7 @@ pub fn history(site: &Site, args: &LsArgs) -> Result<()> {
     columns.add("mem_mib", |job| job.mem_mib).wide();
     columns.add("parent", |job| job.parent.clone()).wide();
     columns.add("preempted_by", |job| job.preempted_by.map(user::name)).wide();
+    columns.add("ended_by", |job| job.ended_by.map(user::name)).wide();
     columns.add("ran_s", |job| between(job.started, job.until.min(now))).picture();
     columns.first = &[
         "id",

@@ -6,7 +6,7 @@ use crate::sources::deleted::{TraceFinder, Traces};
 use crate::sources::{AnswerCache, Source, usage};
 use anyhow::{Result, ensure};
 use gpu_core::claim;
-use gpu_core::model::{Fault, Host, Inventory};
+use gpu_core::model::{Fault, Host, Inventory, PidTrust};
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::wait::Deadline;
 use std::time::Instant;
@@ -85,8 +85,8 @@ impl<'a> Scan<'a> {
         );
         let mut gpus = self.site.probe.read(Deadline::Never)?;
         ensure!(
-            !gpus.foreign_pids,
-            "this driver's PIDs cannot be trusted inside a container; run on the host, or use driver 535.113 or later"
+            gpus.driver.pids != PidTrust::None,
+            "this driver's PIDs cannot be trusted inside a container or WSL2; run on the host, or use NVIDIA's open kernel module from 535.113 on"
         );
         // A device whose processes are not listed is left out, as one that cannot be read is.
         let has_devices = !gpus.devices.is_empty();

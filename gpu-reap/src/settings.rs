@@ -44,28 +44,28 @@ impl ReapSettings {
 
     fn read(args: &ReapArgs, config: &Config) -> Result<Self> {
         let mut file = config.reap.clone();
-        let sendmail = file.one("sendmail", absolute_path)?.unwrap_or("/usr/sbin/sendmail".into());
-        let syslog = file.one("syslog_socket", absolute_path)?.unwrap_or("/dev/log".into());
-        let terminals = file.one("terminals", absolute_path)?.unwrap_or("/dev/pts".into());
-        let sources = flags_or(&args.source, file.many("sources", str::parse)?);
-        let interval = args.query_interval.or(file.one("query_interval", positive_duration)?);
-        let grace = args.grace.or(file.one("grace", parse_duration)?);
-        let kill_after = args.kill_after.or(file.one("kill_after", duration_or_never)?);
-        let unused = args.unused.or(file.one("unused", positive_long_duration)?);
+        let sendmail = file.one("sendmail", absolute_path).unwrap_or("/usr/sbin/sendmail".into());
+        let syslog = file.one("syslog_socket", absolute_path).unwrap_or("/dev/log".into());
+        let terminals = file.one("terminals", absolute_path).unwrap_or("/dev/pts".into());
+        let sources = flags_or(&args.source, file.many("sources", str::parse));
+        let interval = args.query_interval.or(file.one("query_interval", positive_duration));
+        let grace = args.grace.or(file.one("grace", parse_duration));
+        let kill_after = args.kill_after.or(file.one("kill_after", duration_or_never));
+        let unused = args.unused.or(file.one("unused", positive_long_duration));
         // A single run has to watch for that long, so the setting must not hold up a listing.
-        let idle = args.idle.or(file.one("idle", positive_long_duration)?.filter(|_| args.watch));
+        let idle = args.idle.or(file.one("idle", positive_long_duration).filter(|_| args.watch));
         let exemptions = Exemptions {
             first_ordinary_user: first_ordinary_user(),
-            users: flags_and(&args.spare_user, file.many("spare_users", user::parse)?),
-            commands: flags_and(&args.spare_command, file.many("spare_commands", any_text)?),
-            kill_containers: file.one("containers", truth)?.unwrap_or(false) || args.containers,
-            overstay: args.overstay.or(file.one("overstay", long_duration)?),
+            users: flags_and(&args.spare_user, file.many("spare_users", user::parse)),
+            commands: flags_and(&args.spare_command, file.many("spare_commands", any_text)),
+            kill_containers: file.one("containers", truth).unwrap_or(false) || args.containers,
+            overstay: args.overstay.or(file.one("overstay", long_duration)),
         };
-        let admins = flags_or(&args.notify_email, file.many("notify_email", str::parse)?);
-        let command = args.notify_command.clone().or(file.one("notify_command", any_text)?);
+        let admins = flags_or(&args.notify_email, file.many("notify_email", str::parse));
+        let command = args.notify_command.clone().or(file.one("notify_command", any_text));
         let mut ways = vec![Way::Syslog(syslog), Way::Mail { sendmail, admins }];
         ways.extend(command.map(Way::Command));
-        file.finish()?;
+        file.finish("").fail_on_a_mistake()?;
         Ok(Self {
             sources,
             kill: args.kill,

@@ -18,9 +18,11 @@ use anyhow::{Context, Result, bail};
 use gpu_core::claim::{self, OwnClaim, keeper};
 use gpu_core::cli;
 use gpu_core::model::{
-    Claim, Count, ExistingUse, Extent, Fraction, Host, Index, List, Origin, Selector, Size, Tag,
+    Claim, Count, ExistingUse, Extent, Fraction, Grace, Host, Index, List, Origin, Selector, Size,
+    Tag,
 };
-use gpu_core::scheduler::{Client, JobId, slurm};
+use gpu_core::scheduler::slurm::{self, JobTerms};
+use gpu_core::scheduler::{Client, JobId};
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::process::{Handle, ProcessId};
 use gpu_core::sys::wait::Deadline;
@@ -31,6 +33,8 @@ use std::time::Duration;
 const SLOWEST_CHECK: Duration = Duration::from_secs(60);
 /// The job waits for the hook, which may have three questions to ask and the GPUs to probe.
 const LONGEST_QUESTION: Duration = Duration::from_secs(4);
+/// By default, Slurm sends KILL this long after a job's limit.
+const KILL_WAIT: Duration = Duration::from_secs(30);
 const TAG_PREFIX: &str = "slurm-";
 
 fn variable(name: &str) -> Result<String> {
@@ -72,11 +76,11 @@ pub fn prolog(run: &mut Invocation) -> Result<bool> {
     hurried.scheduler_timeout = hurried.scheduler_timeout.min(LONGEST_QUESTION);
     let hurried = Client::new(&hurried, environment());
     let node = variable("SLURMD_NODENAME").unwrap_or_else(|_| host_name());
-    let share = slurm::share_of_job(&hurried, job, &node).unwrap_or_else(|error| {
+    let JobTerms { share, end } = slurm::terms_of_job(&hurried, job, &node).unwrap_or_else(|error| {
         cli::warn(format_args!(
             "cannot tell whether job {job} shares its GPUs, so it takes a share of 100%: {error:#}"
         ));
-        Some(Fraction::WHOLE)
+        JobTerms { share: Some(Fraction::WHOLE), end: None }
     });
     // A requeued job keeps its number, and must not inherit the claim of the run before.
     release(&mut run.site, &tag, None)?;
@@ -89,6 +93,10 @@ pub fn prolog(run: &mut Invocation) -> Result<bool> {
     ask.selection.terms.existing_use = ExistingUse::Ignore;
     ask.selection.terms.passes_holds = true;
     ask.selection.terms.mem = share.map(Size::Millionths);
+    if end.is_some() {
+        ask.selection.terms.timing.deadline = end;
+        ask.selection.terms.timing.grace = Grace::Of(KILL_WAIT);
+    }
     let client = Client::new(&run.site.config, environment());
     let start_keeper = |site: &mut Site, own: OwnClaim| {
         if own.claim.devices.len() < devices.len() {
@@ -143,6 +151,10 @@ fn job_of(claim: &Claim) -> Option<JobId> {
 /// Slurm numbers the devices of its gres.conf from 0.
 fn slurm_devices(allotted: &List, host: &Host, site: &Site) -> Result<Vec<Index>> {
     let usual = site.probe.vendor().schedulers_order(&host.gpus);
+    // With RunInJob and ConstrainDevices we see only the job's own, and under other numbers.
+    if usual.len() == allotted.0.len() {
+        return Ok(usual);
+    }
     let numbered = site
         .config
         .slurm_devices

@@ -1,8 +1,9 @@
 //! The three ways in which a claim ends: by its keeper, from outside, or by being found dead.
 
 use super::own::{OwnClaim, record};
+use crate::ledger::cancel_flag;
 use crate::ledger::claims::{self, UNCONFIRMED};
-use crate::model::{Account, Claim, Ending, Host, Kind};
+use crate::model::{Account, Claim, Ending, Host, Kind, Origin, Uid};
 use crate::site::Site;
 use crate::sys::file;
 use anyhow::Result;
@@ -13,10 +14,11 @@ pub fn finish(site: &Site, own: &OwnClaim) {
     if own.account.ending.is_some_and(Ending::is_forced) {
         release_leases_inside(site, &own.claim);
     }
+    let ended_by = cancel_flag::is_set_by_root(&own.file).then_some(Uid::ROOT);
     // The devices go first, since somebody may be waiting for them.
     if own.release() {
         let ending = own.account.ending.or(Some(Ending::Released));
-        record(site, &own.claim, Timestamp::now(), Account { ending, ..own.account });
+        record(site, &own.claim, Timestamp::now(), Account { ending, ended_by, ..own.account });
     }
 }
 
@@ -39,7 +41,10 @@ pub fn release(site: &Site, claim: &Claim) -> Result<()> {
         removed |= folder.remove(&claims::name_of(&claim.id));
     }
     if removed {
-        record(site, claim, Timestamp::now(), ended(Ending::Released));
+        // A scheduler's epilog always runs as root.
+        let ended_by =
+            Some(Uid::effective()).filter(|us| *us != claim.owner && claim.origin != Origin::Job);
+        record(site, claim, Timestamp::now(), Account { ended_by, ..ended(Ending::Released) });
     }
     Ok(())
 }
@@ -48,11 +53,12 @@ pub fn release(site: &Site, claim: &Claim) -> Result<()> {
 pub fn sweep(site: &mut Site, host: &Host) {
     for claim in crate::ledger::sweep::sweep(&site.ledger, host, &mut site.listing) {
         if claim.kind() == Kind::Lock && !claim.tentative {
-            record(site, claim, claim.live_until().max(claim.started), ended(Ending::Lost));
+            let ending = if claim.has_lapsed() { Ending::Expired } else { Ending::Lost };
+            record(site, claim, claim.live_until().max(claim.started), ended(ending));
         }
     }
 }
 
 fn ended(ending: Ending) -> Account {
-    Account { ending: Some(ending), peak: None }
+    Account { ending: Some(ending), ..Account::default() }
 }

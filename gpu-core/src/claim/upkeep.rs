@@ -31,7 +31,7 @@ pub fn keep_up(site: &Site, own: &mut OwnClaim) -> Result<Upkeep> {
     let now = Timestamp::now();
     if now.duration_since(own.recorded) >= CHECKPOINT {
         own.recorded = now;
-        record(site, &own.claim, now, Account { peak: own.account.peak, ending: None });
+        record(site, &own.claim, now, Account { peak: own.account.peak, ..Account::default() });
     }
     let mut upkeep = Upkeep::Intact;
     if own.is_deleted() {

@@ -43,13 +43,16 @@ pub fn main<A: clap::Parser>(
     })
 }
 
-/// Loads the config, and warns of any setting that is likely to be a mistake.
+/// Loads the config, and fails if it has a mistake.
 pub fn load_config(files: &ConfigArgs) -> Result<Config> {
-    let config = Config::load(files)?;
-    for doubt in config.doubts() {
-        warn(format_args!("{}: {doubt}", config.path.display()));
+    Config::load(files)?.without_mistakes().inspect(warn_of_mistakes)
+}
+
+/// For a tool that only lists or ends claims, which people need most when something is wrong.
+pub fn warn_of_mistakes(config: &Config) {
+    for mistake in config.review.mistakes.iter().chain(&config.doubt()) {
+        warn(format_args!("{}: {mistake}", config.path.display()));
     }
-    Ok(config)
 }
 
 pub fn is_broken_pipe(error: &anyhow::Error) -> bool {

@@ -3,9 +3,9 @@
 use super::warn;
 use crate::config::{Config, variable};
 use crate::model::{
-    Cap, Count, DeviceSpec, ExistingUse, Fraction, List, Mib, Size, Tag, Terms, Timing,
-    parse_duration,
+    Count, DeviceSpec, ExistingUse, Fraction, List, Mib, Size, Tag, Terms, Timing, parse_duration,
 };
+use crate::policy::limits;
 use crate::site::Site;
 use crate::sys::wait::Deadline;
 use crate::sys::{Uid, file, text};
@@ -130,8 +130,7 @@ impl SelectArgs {
             "only one list can come from stdin; give the other in its flag"
         );
         let read = |list: &Option<ListArg>| list.as_ref().map(ListArg::read).transpose();
-        let cap = if owner.is_root() { None } else { config.max_gpus_per_user };
-        let selection = DeviceSpec {
+        let mut selection = DeviceSpec {
             count: self.count,
             exactly: read(&self.devices)?,
             among: read(&self.among)?,
@@ -152,9 +151,10 @@ impl SelectArgs {
                 existing_use: ExistingUse::Avoid,
                 timing: Timing::default(),
                 passes_holds: owner.is_root(),
-                caps: cap.map(|devices| Cap { devices, group: None }).into_iter().collect(),
+                caps: Vec::new(),
             },
         };
+        limits::bind_devices(&mut selection.terms, config);
         let settle = self.settle.filter(|settle| !settle.is_zero());
         Ok(WaitSpec {
             selection,

@@ -2,10 +2,10 @@
 //! still counts.
 
 use super::Config;
-use crate::model::{Device, Hold, Index, Inventory, List, text};
+use crate::model::{Device, Hold, Index, Inventory, List, Selector, text};
 use crate::sys::file;
-use std::io::ErrorKind;
-use std::path::Path;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 
 const LARGEST_TEXT: usize = 64 << 10;
 
@@ -18,41 +18,57 @@ pub(crate) fn read(
     let folder = config.folder();
     let mut holds =
         Vec::from_iter(reason(&folder.join("hold")).map(|reason| Hold { device: None, reason }));
-    let entries = match folder.read_dir() {
-        Ok(entries) => entries,
+    let files = match files_for_devices(folder) {
+        Ok(files) => files,
         Err(error) if error.kind() == ErrorKind::NotFound => return holds,
         Err(error) => {
-            return vec![Hold {
-                device: None,
-                reason: format!("cannot look for holds in {}: {error}", folder.display()),
-            }];
+            let reason = format!("cannot look for holds in {}: {error}", folder.display());
+            return vec![Hold { device: None, reason }];
         }
     };
-    for entry in entries.flatten() {
-        let name = entry.file_name().to_string_lossy().to_lowercase();
-        let Some(list) = name.strip_prefix("hold.").and_then(|list| list.parse::<List>().ok())
-        else {
-            continue;
-        };
-        let Some(reason) = reason(&entry.path()) else { continue };
-        for device in &gpus.devices {
-            let gpu = number_on_host(device);
-            let names = [
-                (Index { gpu, ..device.index }, Some(&device.uuid)),
-                (Index::of_gpu(gpu), device.mig_parent.as_ref()),
-            ];
-            if list
-                .0
-                .iter()
-                .any(|selector| names.iter().any(|(index, uuid)| selector.matches(*index, *uuid)))
-            {
-                holds.push(Hold { device: Some(device.uuid.clone()), reason: reason.clone() });
-            }
+    for (path, list) in files {
+        let Some((list, reason)) = list.zip(reason(&path)) else { continue };
+        for device in gpus.devices.iter().filter(|it| names(&list, it, number_on_host(it))) {
+            holds.push(Hold { device: Some(device.uuid.clone()), reason: reason.clone() });
         }
     }
     // The folder lists holds in any order, and a waiter rewrites its ticket whenever the list differs.
     holds.sort();
     holds
+}
+
+/// The files that look like holds and stop nothing, given that `gpus` are all of the host's.
+pub(crate) fn in_vain(config: &Config, gpus: &Inventory) -> Vec<PathBuf> {
+    let names_any = |list: &List| {
+        gpus.devices.iter().any(|device| names(list, device, device.index.gpu))
+            // A GPU that is held because it is broken may have no UUID to show.
+            || gpus.faults.iter().any(|fault| {
+                list.0.iter().any(|it| it.matches(fault.index, fault.uuid.as_ref()))
+                    || (fault.uuid.is_none() && matches!(list.0[..], [Selector::Prefix(_)]))
+            })
+    };
+    let mut files = files_for_devices(config.folder()).unwrap_or_default();
+    files.retain(|(_, list)| !list.as_ref().is_some_and(names_any));
+    files.into_iter().map(|(path, _)| path).collect()
+}
+
+/// Each `hold.LIST`, with its list if that is one. `hold.gpu0` is read as `hold.0`.
+fn files_for_devices(folder: &Path) -> io::Result<Vec<(PathBuf, Option<List>)>> {
+    let mut files = Vec::new();
+    for entry in folder.read_dir()?.flatten() {
+        let name = entry.file_name().to_string_lossy().to_lowercase();
+        let Some(list) = name.strip_prefix("hold.") else { continue };
+        let numbered = list.strip_prefix("gpu").filter(|rest| rest.starts_with(char::is_numeric));
+        files.push((entry.path(), numbered.unwrap_or(list).parse().ok()));
+    }
+    Ok(files)
+}
+
+fn names(list: &List, device: &Device, gpu: u32) -> bool {
+    list.0.iter().any(|selector| {
+        selector.matches(Index { gpu, ..device.index }, Some(&device.uuid))
+            || selector.matches(Index::of_gpu(gpu), device.mig_parent.as_ref())
+    })
 }
 
 /// The reason that the hold at `path` gives. It is `None` if there is no file, or a dangling link.

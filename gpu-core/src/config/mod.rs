@@ -7,7 +7,7 @@ mod section;
 mod tests;
 mod values;
 
-pub use section::Section;
+pub use section::{Review, Section};
 pub use values::{
     absolute_path, any_text, duration_with_unit, long_duration, positive_duration,
     positive_long_duration, truth,
@@ -19,7 +19,7 @@ use anyhow::{Context, Result, anyhow};
 use probe::{ProbeChoice, VariableName};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use values::{assignment, location, positive_count, program};
 
 const DEFAULT_PATH: &str = "/etc/gpuutils/config.toml";
@@ -60,14 +60,16 @@ pub struct ConfigArgs {
 #[derive(Clone, Debug)]
 pub struct Config {
     pub path: PathBuf,
-    pub(crate) state: Location,
-    pub(crate) history: Location,
+    modified: Option<SystemTime>,
+    pub review: Review,
+    pub state: Location,
+    pub history: Location,
     pub(crate) history_keep: Option<Duration>,
     pub(crate) getgpu_dir: PathBuf,
     pub(crate) probe: ProbeChoice,
     pub(crate) visible_variable: Option<VariableName>,
     /// Where sys/ and dev/ are.
-    pub(crate) rootfs: PathBuf,
+    pub rootfs: PathBuf,
     pub(crate) nvml_library: Option<PathBuf>,
     pub(crate) probe_timeout: Duration,
     pub(crate) declare: Option<Declared>,
@@ -101,7 +103,7 @@ pub struct Config {
 /// The settings of a host that has no config file.
 impl Default for Config {
     fn default() -> Self {
-        Self::read(DEFAULT_PATH.as_ref(), Section::default()).expect("nothing has no mistakes")
+        Self::read(DEFAULT_PATH.as_ref(), Section::default())
     }
 }
 
@@ -113,6 +115,10 @@ pub(crate) fn variable<T>(name: &str, parse: impl Fn(&str) -> Result<T>) -> Resu
         parse(&value).with_context(|| format!("{name}={value}"))
     };
     value.map(read).transpose()
+}
+
+fn time_of_change(path: &Path) -> Option<SystemTime> {
+    path.metadata().ok()?.modified().ok()
 }
 
 fn path_variable(name: &str) -> Option<PathBuf> {
@@ -141,6 +147,7 @@ impl Config {
     /// Reads no variable. This is for root's hooks, whose environment a job's submitter may control.
     pub fn without_environment(args: &ConfigArgs) -> Result<Self> {
         let path = args.config.as_deref().unwrap_or(DEFAULT_PATH.as_ref());
+        let modified = time_of_change(path);
         let text = match read_text(path, LARGEST_FILE) {
             Err(error) if error.kind() == ErrorKind::NotFound && args.config.is_none() => {
                 String::new()
@@ -149,7 +156,8 @@ impl Config {
                 anyhow!("cannot read {}: {error}; mend it, or name another config", path.display())
             })?,
         };
-        let mut config = Self::parse(path, &text).with_context(|| path.display().to_string())?;
+        let file = Section::parse(&text).with_context(|| path.display().to_string())?;
+        let mut config = Self { modified, ..Self::read(path, file) };
         if let Some(folder) = &args.state_dir {
             config.state = given(folder.clone());
         }
@@ -157,58 +165,74 @@ impl Config {
     }
 
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
-        Self::read(path, Section::parse(text)?)
+        let config = Self::read(path, Section::parse(text)?);
+        config.review.fail_on_a_mistake().map(|()| config)
     }
 
-    fn read(path: &Path, mut file: Section) -> Result<Self> {
+    fn read(path: &Path, mut file: Section) -> Self {
         let seconds = Duration::from_secs;
         let usual = Planning::default();
-        let config = Self {
+        Self {
             path: path.into(),
-            state: file.one("state_dir", location)?.unwrap_or(STATE),
-            history: file.one("history_dir", location)?.unwrap_or(HISTORY),
-            history_keep: file.one("history_keep", positive_duration)?,
-            getgpu_dir: file.one("getgpu_dir", absolute_path)?.unwrap_or("/tmp/getgpu".into()),
-            probe: file.one("probe", str::parse)?.unwrap_or(ProbeChoice::Auto),
-            visible_variable: file.one("visible_variable", str::parse)?,
-            rootfs: file.one("rootfs", absolute_path)?.unwrap_or("/".into()),
-            nvml_library: file.one("nvml_library", absolute_path)?,
-            probe_timeout: file.one("probe_timeout", positive_duration)?.unwrap_or(seconds(60)),
-            declare: file.one("declare", str::parse)?,
+            modified: None,
+            state: file.one_or("state_dir", location, STATE),
+            history: file.one_or("history_dir", location, HISTORY),
+            history_keep: file.one("history_keep", positive_duration),
+            getgpu_dir: file.one_or("getgpu_dir", absolute_path, "/tmp/getgpu".into()),
+            probe: file.one_or("probe", str::parse, ProbeChoice::Auto),
+            visible_variable: file.one("visible_variable", str::parse),
+            rootfs: file.one_or("rootfs", absolute_path, "/".into()),
+            nvml_library: file.one("nvml_library", absolute_path),
+            probe_timeout: file.one_or("probe_timeout", positive_duration, seconds(60)),
+            declare: file.one("declare", str::parse),
             display_processes: file
-                .many("display_processes", any_text)?
+                .many("display_processes", any_text)
                 .unwrap_or_else(|| DISPLAY_PROCESSES.map(String::from).into()),
-            services: file.many("services", any_text)?.unwrap_or_default(),
-            max_used: file.one("max_used", str::parse)?.unwrap_or(Size::Mib(Mib(1024))),
-            startup_time: file.one("startup_time", positive_duration)?.unwrap_or(seconds(30)),
-            shell: file.one("shell", program)?,
-            gates: file.many("gates", any_text)?.unwrap_or_default(),
-            gate_timeout: file.one("gate_timeout", positive_duration)?.unwrap_or(seconds(10)),
-            max_gpus_per_user: file.one("max_gpus_per_user", positive_count)?,
-            max_lease: file.one("max_lease", positive_long_duration)?,
-            max_booking_ahead: file
-                .one("max_booking_ahead", positive_long_duration)?
-                .unwrap_or(7 * DAY),
-            default_timeout: file.one("default_timeout", positive_long_duration)?,
-            max_timeout: file.one("max_timeout", positive_long_duration)?,
-            max_grace: file.one("max_grace", positive_long_duration)?.unwrap_or(usual.max_grace),
-            enforce: file.one("enforce", truth)?,
-            backfill: file.one("backfill", positive_long_duration)?.unwrap_or(usual.backfill),
-            collect_for: file
-                .one("collect_for", positive_long_duration)?
-                .unwrap_or(usual.collect_for),
-            scheduler_timeout: file
-                .one("scheduler_timeout", positive_duration)?
-                .unwrap_or(seconds(30)),
+            services: file.many("services", any_text).unwrap_or_default(),
+            max_used: file.one_or("max_used", str::parse, Size::Mib(Mib(1024))),
+            startup_time: file.one_or("startup_time", positive_duration, seconds(30)),
+            shell: file.one("shell", program),
+            gates: file.many("gates", any_text).unwrap_or_default(),
+            gate_timeout: file.one_or("gate_timeout", positive_duration, seconds(10)),
+            max_gpus_per_user: file.one("max_gpus_per_user", positive_count),
+            max_lease: file.one("max_lease", positive_long_duration),
+            max_booking_ahead: file.one_or("max_booking_ahead", positive_long_duration, 7 * DAY),
+            default_timeout: file.one("default_timeout", positive_long_duration),
+            max_timeout: file.one("max_timeout", positive_long_duration),
+            max_grace: file.one_or("max_grace", positive_long_duration, usual.max_grace),
+            enforce: file.one("enforce", truth),
+            backfill: file.one_or("backfill", positive_long_duration, usual.backfill),
+            collect_for: file.one_or("collect_for", positive_long_duration, usual.collect_for),
+            scheduler_timeout: file.one_or("scheduler_timeout", positive_duration, seconds(30)),
             scheduler_environment: file
-                .many("scheduler_environment", assignment)?
+                .many("scheduler_environment", assignment)
                 .unwrap_or_default(),
-            sge_resource: file.one("sge_resource", any_text)?.unwrap_or("gpu".into()),
-            slurm_devices: file.one("slurm_devices", str::parse)?,
-            reap: file.section("reap")?,
-        };
-        file.finish().map_err(|error| anyhow!("{error}; gpu-reap's own go under [reap]"))?;
-        Ok(config)
+            sge_resource: file.one_or("sge_resource", any_text, "gpu".into()),
+            slurm_devices: file.one("slurm_devices", str::parse),
+            reap: file.take_reap(),
+            review: file.finish("; gpu-reap's own go under [reap]"),
+        }
+    }
+
+    /// Takes in the limits and gates of a file that has changed since it was read. One that cannot
+    /// be read changes nothing.
+    pub(crate) fn take_in_new_limits(&mut self) {
+        let modified = time_of_change(&self.path);
+        if std::mem::replace(&mut self.modified, modified) != modified
+            && let Ok(text) = read_text(&self.path, LARGEST_FILE)
+            && let Ok(new) = Self::parse(&self.path, &text)
+        {
+            self.max_gpus_per_user = new.max_gpus_per_user;
+            self.max_lease = new.max_lease;
+            self.max_timeout = new.max_timeout;
+            self.gates = new.gates;
+        }
+    }
+
+    /// Only what lists or ends claims may go on despite a mistake.
+    pub fn without_mistakes(self) -> Result<Self> {
+        self.review.fail_on_a_mistake().with_context(|| self.path.display().to_string())?;
+        Ok(self)
     }
 
     /// How long history is really kept. `None` is for ever. History goes a month at a time, so
@@ -217,23 +241,13 @@ impl Config {
         self.history_keep.filter(|keep| *keep >= DAY)
     }
 
-    /// The settings that are most likely mistakes. They get a warning, since an error would stop
-    /// every job on a host whose config an earlier release accepted.
-    pub(crate) fn doubts(&self) -> Vec<String> {
-        let mut doubts = Vec::new();
-        // A line that is added to the end of the file lands in its last section.
-        for (key, alone) in self.reap.each_alone() {
-            if Self::read(&self.path, alone).is_ok() {
-                doubts.push(format!("`{key}` has no effect under [reap]; move it above that line"));
-            }
-        }
-        if let Some(keep) = self.history_keep.filter(|keep| *keep < DAY) {
-            doubts.push(format!(
-                "history_keep is only {}, so all history is kept; give days, such as \"180d\"",
-                show_duration(keep)
-            ));
-        }
-        doubts
+    /// A setting that is most likely a mistake. It gets a warning, since an error would stop every
+    /// job on a host whose config an earlier release accepted.
+    pub fn doubt(&self) -> Option<String> {
+        let keep = show_duration(self.history_keep.filter(|keep| *keep < DAY)?);
+        Some(format!(
+            "history_keep is only {keep}, so all history is kept; give days, such as \"180d\""
+        ))
     }
 
     pub(crate) fn planning(&self) -> Planning {

@@ -23,9 +23,9 @@ fn keys_and_values_may_be_spelt_as_people_type_them() {
     assert_eq!(config.max_gpus_per_user, Some(2));
     assert_eq!(config.scheduler_environment, [("A".into(), "b=c".into())]);
     assert_eq!(config.slurm_devices, Some("3".parse().unwrap()));
-    let kill_after = config.reap.one("kill_after", positive_duration).unwrap();
+    let kill_after = config.reap.one("kill_after", positive_duration);
     assert_eq!(kill_after, Some(Duration::from_secs(5)));
-    config.reap.finish().unwrap();
+    config.reap.finish("").fail_on_a_mistake().unwrap();
 }
 
 #[test]

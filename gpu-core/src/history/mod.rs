@@ -15,15 +15,17 @@ pub use record::Record;
 use crate::config::Config;
 use crate::ledger::{Ledger, may_remove};
 use crate::model::{ClockSetting, Kind, Location, between};
-use crate::sys::file::append_line;
+use crate::sys::file::{append_line, modified};
 use crate::sys::folder::Folder;
 use crate::sys::{Uid, rlimit};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use jiff::civil::Date;
 use jiff::tz::Offset;
 use merge::{Merge, Months, month_of, months};
 use replay::{ClaimEvent, Present, replay};
-use std::time::Duration;
+use std::fs::FileTimes;
+use std::time::{Duration, SystemTime};
 use usage::{Charge, Nesting};
 
 pub struct History {
@@ -38,7 +40,7 @@ impl History {
 
     pub(crate) fn append(&self, record: &Record) -> Result<()> {
         let folder = self.location.home()?;
-        let month = Offset::UTC.to_datetime(record.started).date();
+        let month = day_of(record.started);
         let stem = format!("{}.{:04}-{:02}", Uid::effective(), month.year(), month.month());
         // Anybody can take our name first, so we try others. The last is one that nobody can guess.
         let random = format!(".{}", fastrand::u32(3..));
@@ -47,9 +49,13 @@ impl History {
             .find_map(|suffix| folder.open_own(&format!("{stem}{suffix}.jsonl")));
         let file = file.with_context(|| format!("cannot write in {}", folder.path.display()))?;
         let line = serde_json::to_vec(record)?;
-        let length = file.metadata()?.len() + line.len() as u64 + 2;
+        let before = file.metadata()?;
+        let length = before.len() + line.len() as u64 + 2;
         ensure!(rlimit::allows_file_of(length), "the history is larger than `ulimit -f` allows");
         append_line(&file, &line).map_err(|error| folder.trouble(&error))?;
+        if before.len() == 0 || day_of(modified(&before)) != day_of(record.at) {
+            keep_fresh(&folder)?;
+        }
         if let Some(keep) = self.keep {
             prune(&folder, keep)?;
         }
@@ -131,6 +137,20 @@ impl History {
             Ok(())
         })
     }
+}
+
+fn day_of(time: Timestamp) -> Date {
+    Offset::UTC.to_datetime(time).date()
+}
+
+/// Marks our files as read. systemd removes those in /var/tmp that nobody has touched for 30 days.
+fn keep_fresh(folder: &Folder) -> Result<()> {
+    for name in folder.names_starting(&format!("{}.", Uid::effective()))? {
+        if let Some(file) = folder.file(&name)? {
+            let _ = file.set_times(FileTimes::new().set_accessed(SystemTime::now()));
+        }
+    }
+    Ok(())
 }
 
 /// Removes the files that we may, once their month and their last record are older than `keep`.

@@ -54,6 +54,9 @@ pub struct Record {
     pub preempted_by: Option<Uid>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cause: Option<Cause>,
+    /// Who cancelled or released it, if that was not its owner.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended_by: Option<Uid>,
     /// A booking is recorded when it is made, before its `started`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) booking: bool,
@@ -88,6 +91,7 @@ impl Record {
             peak_mem_mib: account.peak,
             preempted_by: stored.and_then(|(_, asker, _)| asker),
             cause: stored.and_then(|(.., cause)| cause),
+            ended_by: account.ended_by,
             booking: claim.is_booking(),
         }
     }

@@ -94,7 +94,9 @@ impl Present {
             Kind::Lease => (Fate::Lost, record.at),
             Kind::Lock => {
                 let dead = self.snapshot.ended.iter().find(|claim| is_it(claim));
-                (Fate::Lost, dead.map_or(record.until, |dead| dead.live_until().max(record.until)))
+                let fate =
+                    if dead.is_some_and(Claim::has_lapsed) { Fate::Expired } else { Fate::Lost };
+                (fate, dead.map_or(record.until, |dead| dead.live_until().max(record.until)))
             }
         };
         record.fate = Some(fate);

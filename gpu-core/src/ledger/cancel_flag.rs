@@ -8,7 +8,7 @@
 //! looks for a claim afterwards, and the waiter confirms its claim first and looks at its ticket
 //! afterwards. At least one of them sees what the other did.
 
-use crate::sys::file;
+use crate::sys::{Uid, file};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -17,10 +17,18 @@ use std::os::unix::fs::MetadataExt;
 /// meant to mend the state folder gives it. Wrappers of 0.2.0 go by the owner's execute bit alone.
 const MARKED: u32 = 0o745;
 
+/// This is added if the job is not the caller's own, which only root can do.
+const BY_ROOT: u32 = 0o1000;
+
 pub(crate) fn set(file: &File) -> io::Result<()> {
-    file::set_mode(file, MARKED)
+    let is_own = file.metadata()?.uid() == Uid::effective().0;
+    file::set_mode(file, if is_own { MARKED } else { MARKED | BY_ROOT })
+}
+
+pub(crate) fn is_set_by_root(file: &File) -> bool {
+    file.metadata().is_ok_and(|metadata| metadata.mode() & 0o7777 == MARKED | BY_ROOT)
 }
 
 pub(crate) fn is_set(file: &File) -> bool {
-    file.metadata().is_ok_and(|metadata| metadata.mode() & 0o7777 == MARKED)
+    file.metadata().is_ok_and(|metadata| metadata.mode() & 0o7777 & !BY_ROOT == MARKED)
 }

@@ -4,7 +4,7 @@ use super::file::FileState;
 use super::format::CLAIM;
 use super::{Ledger, claims};
 use crate::model::{Claim, ClaimId, Kind};
-use crate::sys::file;
+use crate::sys::{file, rlimit};
 use anyhow::Result;
 use jiff::Timestamp;
 use std::collections::BTreeMap;
@@ -41,7 +41,7 @@ pub fn deleted_locks(ledger: &Ledger) -> Vec<Claim> {
     descriptors.flatten().flatten().filter_map(|fd| held_through(&fd.path())).collect()
 }
 
-/// Leaves most of the usual 1024 descriptors for other things.
+/// Bounds the kernel's memory for a long queue of waiters.
 const MOST_FILES: usize = 512;
 
 /// The claims that a waiter has seen, in case their files are deleted.
@@ -76,6 +76,7 @@ impl SeenClaims {
         for claim in listed {
             if self.0.len() < MOST_FILES
                 && !self.0.contains_key(&claim.id)
+                && self.0.len() < rlimit::files_to_spare()
                 && let Some((file, _)) = ledger.open(claim)?
             {
                 self.0.insert(claim.id.clone(), file);

@@ -72,4 +72,6 @@ pub struct Account {
     pub ending: Option<Ending>,
     /// The most memory that the job used on any one device, which is what `--mem` should ask for.
     pub peak: Option<Mib>,
+    /// Who cancelled or released it, if that was not its owner.
+    pub ended_by: Option<Uid>,
 }

@@ -245,6 +245,11 @@ impl Claim {
         (now <= after(killed, OVERDUE)).then_some(killed)
     }
 
+    /// Whether a dead lock had been kept until its limit, with no job that could be told to end.
+    pub fn has_lapsed(&self) -> bool {
+        self.origin == Origin::Claim && self.end().is_some_and(|end| end <= self.live_until())
+    }
+
     pub fn has_device(&self, uuid: &Uuid) -> bool {
         self.devices.iter().any(|slot| slot.uuid == *uuid)
     }

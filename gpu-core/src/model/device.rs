@@ -12,8 +12,27 @@ pub struct Inventory {
     pub devices: Vec<Device>,
     /// Faults are kept apart from `devices`, so that no rule can mistake one for idle.
     pub faults: Vec<Fault>,
-    /// The driver gives the host's PIDs while we are in a container, so no process is identified.
-    pub foreign_pids: bool,
+    #[serde(default)]
+    pub driver: DriverInfo,
+}
+
+/// What holds for all of the GPUs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DriverInfo {
+    pub version: String,
+    pub gpus: u32,
+    pub pids: PidTrust,
+}
+
+/// How far the PIDs in the driver's lists can be trusted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum PidTrust {
+    #[default]
+    Full,
+    /// They are right for our container, and the processes outside it are left out.
+    OwnContainer,
+    /// They may name unrelated processes of ours, so no process is identified.
+    None,
 }
 
 /// The names that a device has beside its index and its UUID.
@@ -46,7 +65,7 @@ pub struct Device {
     pub aliases: Aliases,
     pub mig_parent: Option<Uuid>,
     pub part: Option<GpuPart>,
-    /// This is `None` where the GPU uses the host's memory.
+    /// This is `None` where no size is known.
     pub memory: Option<Memory>,
     pub utilization: Option<Fraction>,
     /// The GPU admits one process at a time, which leaves no room for a second share.
@@ -59,6 +78,8 @@ pub struct Device {
     pub caution: Option<String>,
     /// Only a request that names it gets it, because it is this kind of device.
     pub only_if_named: Option<String>,
+    /// Whether the driver keeps it started while nothing uses it, where there is such a mode.
+    pub is_persistent: Option<bool>,
     /// The cores that are nearest to it.
     pub cpus: Option<Cpus>,
 }
@@ -68,6 +89,22 @@ pub struct Memory {
     pub total: Mib,
     pub reserved: Mib,
     pub used: Mib,
+    /// The part of `used` that is the operating system's. It takes room, but is no sign of work.
+    #[serde(default)]
+    pub of_host: Mib,
+}
+
+impl Memory {
+    /// A desktop takes less than this, so any more is a program at work under its name.
+    pub(crate) const DESKTOP: Mib = Mib(4096);
+
+    pub(crate) fn new(total: Mib, reserved: Mib, used: Mib) -> Self {
+        Self { total, reserved, used, of_host: Mib(0) }
+    }
+
+    pub fn used_by_programs(&self) -> Mib {
+        self.used - self.of_host
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -84,8 +121,8 @@ pub struct GpuProcess {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     Compute,
-    /// The process is only in the driver's graphics list. Its memory counts as use, but its
-    /// presence does not make the device busy.
+    /// The process only draws. Its presence does not make the device busy, and its memory counts
+    /// as use unless it is small.
     Graphics,
     /// The `services` setting names the process. It counts as one that only draws does.
     Service,
@@ -225,6 +262,7 @@ impl Device {
             hides_processes: false,
             caution: None,
             only_if_named: None,
+            is_persistent: None,
             cpus: None,
         }
     }
@@ -248,7 +286,8 @@ impl Device {
     /// driver is still clearing up after. `None` where the driver gives too few figures to tell.
     pub(crate) fn ownerless_memory(&self) -> Option<Mib> {
         let running = self.processes.iter().filter(|process| process.identity.is_some());
-        Some(self.memory?.used - running.map(|process| process.memory).sum::<Option<Mib>>()?)
+        let owned = running.map(|process| process.memory).sum::<Option<Mib>>()?;
+        Some(self.memory?.used_by_programs() - owned)
     }
 
     /// A server that holds the one context of an exclusive device, so that only its owner's
@@ -276,6 +315,17 @@ impl GpuProcess {
     /// Whether its presence makes the device busy.
     pub fn is_worker(&self) -> bool {
         matches!(self.role, Role::Compute | Role::MpsClient | Role::BusyService)
+    }
+
+    /// A terminal, a file manager or a browser's window takes less than this. The context of a
+    /// program that computes is larger by itself.
+    pub(crate) fn is_small(&self) -> bool {
+        self.is_measured() && self.memory <= Some(Mib(256))
+    }
+
+    /// Whether its memory is a part of the desktop's.
+    pub(crate) fn is_of_the_desktop(&self) -> bool {
+        self.role == Role::Display || (self.role == Role::Graphics && self.is_small())
     }
 
     /// Every process on a device takes some memory, so a size of zero means that none is known.

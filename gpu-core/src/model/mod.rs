@@ -26,7 +26,8 @@ pub use claim::{Claim, Extent, Kind, Label, Lifetime, Origin, Slot, show_uuids};
 pub use cpus::Cpus;
 pub use declared::Declared;
 pub use device::{
-    Aliases, Device, Fault, GpuPart, GpuProcess, Inventory, Link, Links, Memory, Role,
+    Aliases, Device, DriverInfo, Fault, GpuPart, GpuProcess, Inventory, Link, Links, Memory,
+    PidTrust, Role,
 };
 pub(crate) use hold::Hold;
 pub use host::Host;

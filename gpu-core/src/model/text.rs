@@ -47,12 +47,12 @@ pub fn join<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) ->
 }
 
 /// Gives `1 GPU` or `2 GPUs`.
-pub(crate) fn count_gpus(count: usize) -> String {
+pub fn count_gpus(count: usize) -> String {
     format!("{count} GPU{}", if count == 1 { "" } else { "s" })
 }
 
 /// Gives `GPU 0` or `GPUs 0,1`.
-pub(crate) fn name_gpus(indices: &[impl ToString + Copy]) -> String {
+pub fn name_gpus(indices: &[impl ToString + Copy]) -> String {
     format!(
         "GPU{} {}",
         if indices.len() == 1 { "" } else { "s" },

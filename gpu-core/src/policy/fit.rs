@@ -5,8 +5,8 @@ use super::scope::{Allocation, Scope};
 use super::untraced::Untraced;
 use super::{memory, stay};
 use crate::model::{
-    Claim, Device, ExistingUse, Extent, Fraction, GpuProcess, Hold, Mib, Size, Slot, Terms,
-    TicketBody, Uid,
+    Claim, Device, ExistingUse, Extent, Fraction, GpuProcess, Hold, Memory, Mib, Role, Size, Slot,
+    Terms, TicketBody, Uid,
 };
 
 #[derive(Clone, Debug)]
@@ -306,9 +306,12 @@ pub(super) fn use_by_others(
     }
     // A service that has loaded a model is worth naming.
     let holds_most = |process: &&GpuProcess| {
-        process.owner().is_some_and(|owner| welcome != Some(owner))
+        let is_excused = process.role == Role::MpsServer
+            || (process.is_of_the_desktop() && process.memory <= Some(Memory::DESKTOP));
+        !is_excused
+            && process.owner().is_some_and(|owner| welcome != Some(owner))
             && process.memory.is_some_and(|size| size.0 > used.0 / 2)
     };
     let culprit = device.processes.iter().filter(holds_most).max_by_key(|process| process.memory);
-    Some(culprit.map_or(Obstacle::Used(used), |process| Obstacle::Process(process.clone())))
+    Some(Obstacle::Used(used, culprit.cloned()))
 }

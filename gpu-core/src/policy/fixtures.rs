@@ -10,7 +10,7 @@ pub(crate) const CAPACITY: Mib = Mib(80 << 10);
 
 pub(crate) fn host(gpus: u32) -> Host {
     let device = |gpu| Device {
-        memory: Some(Memory { total: CAPACITY + Mib(500), reserved: Mib(500), used: Mib(0) }),
+        memory: Some(Memory::new(CAPACITY + Mib(500), Mib(500), Mib(0))),
         ..Device::new(Index::of_gpu(gpu), format!("GPU-{gpu}abc").parse().unwrap(), "H100".into())
     };
     Host {

@@ -6,7 +6,7 @@
 //! gets neither, but must yield within `max_grace`.
 
 use crate::config::Config;
-use crate::model::{Claim, Uid, between, show_duration};
+use crate::model::{Cap, Claim, Grace, Terms, Timing, Uid, after, between, show_duration};
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use std::time::Duration;
@@ -127,6 +127,45 @@ pub fn check_new_limit(job: &Claim, until: Timestamp, user: Uid, config: &Config
         );
     }
     Ok(())
+}
+
+/// Puts `max_gpus_per_user` into a request, in place of any earlier value.
+pub(crate) fn bind_devices(terms: &mut Terms, config: &Config) {
+    terms.caps.retain(|cap| cap.group.is_some());
+    if let Some(devices) = config.max_gpus_per_user.filter(|_| !terms.owner.is_root()) {
+        terms.caps.insert(0, Cap { devices, group: None });
+    }
+}
+
+/// Holds a job that has yet to start to `max_timeout`, which may have been set since it arrived.
+pub(crate) fn bind_job(
+    timing: &mut Timing,
+    user: Uid,
+    config: &Config,
+    now: Timestamp,
+) -> Result<()> {
+    let Some(most) = longest_run(user, timing.preemptible, config) else { return Ok(()) };
+    if timing.end(now).is_some_and(|end| end <= after(now, most)) {
+        return Ok(());
+    }
+    if let Some(limit) = timing.limit {
+        bail!(
+            "the job's limit is {}, but this host's max_timeout is now {}; submit it again",
+            show_duration(limit),
+            show_duration(most)
+        );
+    }
+    timing.limit = Some(most);
+    timing.grace = Grace::Of(timing.grace.span().unwrap_or(Duration::MAX).min(config.max_grace));
+    Ok(())
+}
+
+/// A claim that lasts as long as a process does lapses at `max_lease`, like any other of gpu-claim's.
+pub(crate) fn bind_process(timing: &mut Timing, user: Uid, config: &Config) {
+    if !user.is_root() && config.max_lease.is_some() {
+        timing.limit = config.max_lease;
+        timing.grace = Grace::Lease;
+    }
 }
 
 /// How long a lease that `user` takes or renews is to last.

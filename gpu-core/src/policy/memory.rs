@@ -2,11 +2,8 @@
 
 use super::scope::Allocation;
 use super::untraced::Untraced;
-use crate::model::{Device, GpuProcess, Mib, Role, Uid};
+use crate::model::{Device, GpuProcess, Memory, Mib, Role, Uid};
 use std::collections::BTreeMap;
-
-/// A desktop takes less than this, so any more is a program at work under its name.
-const DESKTOP: Mib = Mib(4096);
 
 fn memory_of<'a>(processes: impl Iterator<Item = &'a GpuProcess>) -> Mib {
     processes.filter_map(|process| process.memory).sum()
@@ -46,14 +43,14 @@ pub(super) fn available(device: &Device, allocations: &[&Allocation]) -> Option<
     Some(if filled { Mib(0) } else { device.capacity()? - taken })
 }
 
-/// The memory in use, apart from the desktop's, a sharing server's and that of the user in `except`.
+/// The memory in use, apart from the host's, the desktop's, a sharing server's and that of the user in `except`.
 pub(super) fn in_use(device: &Device, except: Option<Uid>) -> Mib {
     let (excused, others): (Vec<_>, Vec<_>) = device.processes.iter().partition(|process| {
         process.role == Role::MpsServer || (except.is_some() && process.owner() == except)
     });
-    let desktop = memory_of(others.into_iter().filter(|process| process.role == Role::Display));
-    let excused = memory_of(excused.into_iter()) + desktop.min(DESKTOP);
-    device.memory.map_or(Mib(0), |memory| memory.used - excused)
+    let desktop = memory_of(others.into_iter().filter(|process| process.is_of_the_desktop()));
+    let excused = memory_of(excused.into_iter()) + desktop.min(Memory::DESKTOP);
+    device.memory.map_or(Mib(0), |memory| memory.used_by_programs() - excused)
 }
 
 /// The device as it will be once the jobs of everybody in `leaving` have gone.
@@ -63,7 +60,7 @@ pub(super) fn vacated(device: &Device, leaving: impl Fn(Uid) -> bool) -> Device 
     device.processes.retain(|process| process.owner().is_some_and(|owner| !leaving(owner)));
     device.utilization = None;
     if let Some(memory) = &mut device.memory {
-        memory.used = memory_of(device.processes.iter());
+        memory.used = memory.of_host + memory_of(device.processes.iter());
     }
     device
 }

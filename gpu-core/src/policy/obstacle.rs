@@ -22,8 +22,8 @@ pub enum Obstacle {
         from: Timestamp,
     },
     Process(GpuProcess),
-    /// This much is in use, though no compute process shows.
-    Used(Mib),
+    /// This much is in use, though no compute process shows. One that is no worker may have most of it.
+    Used(Mib, Option<GpuProcess>),
     /// Only this much is available.
     Memory(Mib),
     Utilization(Fraction),

@@ -5,8 +5,8 @@ use super::scope::live_parent;
 use super::stay::check_within_loan;
 use crate::model::text::{count_gpus, name_gpus};
 use crate::model::{
-    Claim, Count, Device, DeviceSpec, Host, Index, Inventory, List, Mib, Request, Selector, Uuid,
-    Visible,
+    Claim, Count, Device, DeviceSpec, Host, Index, Inventory, List, Mib, Request, Selector, Terms,
+    Uuid, Visible,
 };
 use anyhow::{Result, bail, ensure};
 
@@ -88,11 +88,7 @@ pub fn resolve(selection: &DeviceSpec, host: &Host) -> Result<Request> {
         );
         bail!(filter.too_few(min, permitted.len(), &refusals));
     }
-    if let Some(cap) = terms.binding_caps(parent.is_some()).find(|cap| min > cap.devices) {
-        let limit =
-            if cap.group.is_some() { "--max-gpus" } else { "this host's max_gpus_per_user" };
-        bail!("asked for {min} GPUs, but {limit} is {}; ask for fewer", cap.devices);
-    }
+    check_caps(terms, min, parent.is_some())?;
     Ok(Request {
         min,
         max,
@@ -101,6 +97,15 @@ pub fn resolve(selection: &DeviceSpec, host: &Host) -> Result<Request> {
         ancestors: parent.map(Claim::lineage).unwrap_or_default(),
         terms: terms.clone(),
     })
+}
+
+pub(crate) fn check_caps(terms: &Terms, count: usize, is_nested: bool) -> Result<()> {
+    if let Some(cap) = terms.binding_caps(is_nested).find(|cap| count > cap.devices) {
+        let limit =
+            if cap.group.is_some() { "--max-gpus" } else { "this host's max_gpus_per_user" };
+        bail!("asked for {count} GPUs, but {limit} is {}; ask for fewer", cap.devices);
+    }
+    Ok(())
 }
 
 /// `--claim` must name one live claim of the caller's. An inherited GPU_CLAIM need not, since a

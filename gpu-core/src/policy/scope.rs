@@ -152,13 +152,16 @@ impl<'a> Scope<'a> {
 
     /// What is allocated on the device, or on another that has the same memory.
     pub(crate) fn on(&self, device: &Device) -> Vec<&Allocation> {
-        let is_here = |uuid| device.is(uuid) || self.is_in_pool_of(device, uuid);
-        self.allocations.iter().filter(|allocation| is_here(&allocation.slot.uuid)).collect()
+        self.allocations.iter().filter(|it| self.draws_on(device, &it.slot.uuid)).collect()
     }
 
     /// The shares outside this scope that draw on the device's memory too.
     pub(crate) fn outside_on(&self, device: &Device) -> impl Iterator<Item = &Allocation> {
-        self.outside.iter().filter(|allocation| device.is(&allocation.slot.uuid))
+        self.outside.iter().filter(|it| self.draws_on(device, &it.slot.uuid))
+    }
+
+    fn draws_on(&self, device: &Device, uuid: &Uuid) -> bool {
+        device.is(uuid) || self.is_in_pool_of(device, uuid)
     }
 
     fn is_in_pool_of(&self, device: &Device, uuid: &Uuid) -> bool {

@@ -5,11 +5,12 @@
 //! again what never changes. If the file is missing, is another user's or cannot be written, that
 //! costs only time.
 
+use super::protocol::Culprit;
 use super::settings::ProbeSettings;
-use crate::model::{Fingerprint, Inventory, Links, Location};
+use crate::model::{DriverInfo, Fingerprint, Inventory, Links, Location};
 use crate::sys::folder::Folder;
 use crate::sys::{Uid, file};
-use crate::vendor::{self, DriverInfo, Reading};
+use crate::vendor::{self, Reading};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -28,6 +29,8 @@ pub(super) struct KnownGpus {
     pub links: Option<Links>,
     /// The GPUs that hung or crashed the driver's library, and what to say of each.
     pub stuck: BTreeMap<u32, String>,
+    #[serde(default)]
+    pub driver_hangs: bool,
 }
 
 impl KnownGpus {
@@ -55,6 +58,13 @@ impl KnownGpus {
                 self.links = None;
             }
         }
+    }
+
+    pub(super) fn culprits(&self) -> Vec<Culprit> {
+        if self.driver_hangs {
+            return vec![Culprit::Driver];
+        }
+        self.stuck.keys().copied().map(Culprit::Gpu).collect()
     }
 
     pub(super) fn with_stuck_gpus(&self, mut readings: Vec<Reading>) -> Vec<Reading> {
@@ -142,11 +152,12 @@ impl CacheFile {
         self.has_changed |= self.known != before;
     }
 
-    /// `None` says that the GPU works again. Either news is passed on at once.
-    pub(super) fn set_stuck(&mut self, gpu: u32, why: Option<String>) {
-        self.change(|known| match why {
-            Some(why) => _ = known.stuck.insert(gpu, why),
-            None => _ = known.stuck.remove(&gpu),
+    /// `None` says that it works again. Either news is passed on at once.
+    pub(super) fn set_stuck(&mut self, culprit: Culprit, why: Option<String>) {
+        self.change(|known| match (culprit, why) {
+            (Culprit::Driver, why) => known.driver_hangs = why.is_some(),
+            (Culprit::Gpu(gpu), Some(why)) => _ = known.stuck.insert(gpu, why),
+            (Culprit::Gpu(gpu), None) => _ = known.stuck.remove(&gpu),
         });
         self.store();
     }

@@ -2,16 +2,16 @@
 
 use super::cache::CacheFile;
 use super::connection::{Connection, Trouble};
-use super::protocol::{Answer, Question, Wanted};
+use super::protocol::{Answer, Culprit, Question, Wanted};
 use super::recheck::Recheck;
 use super::server::PROCESS_NAME;
 use super::settings::ProbeSettings;
 use crate::config::Config;
-use crate::model::{Index, Inventory, Links, show_duration};
+use crate::model::{DriverInfo, Index, Inventory, Links, show_duration};
 use crate::sys::process::{self, ProcessId};
 use crate::sys::wait::{Deadline, is_readable};
 use crate::sys::{Pid, clock};
-use crate::vendor::{self, DriverInfo, Reading, Vendor, declared};
+use crate::vendor::{self, Reading, Vendor, declared};
 use anyhow::{Error, Result, anyhow, ensure};
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
@@ -34,7 +34,9 @@ pub struct Probe {
     /// A probe that we have given up on, and that may not have died.
     abandoned: Option<ProcessId>,
     cache: Option<CacheFile>,
-    rechecks: BTreeMap<u32, Recheck>,
+    rechecks: BTreeMap<Culprit, Recheck>,
+    /// How long the reading of one GPU may take.
+    limit_for_a_gpu: Duration,
 }
 
 impl Probe {
@@ -47,6 +49,7 @@ impl Probe {
             abandoned: None,
             cache: None,
             rechecks: BTreeMap::new(),
+            limit_for_a_gpu: config.probe_timeout,
         }
     }
 
@@ -68,8 +71,25 @@ impl Probe {
     /// From now on, uses the same probe process as this user's other jobs.
     pub fn share(&mut self) {
         if self.is_real() {
-            self.shared_as = Some(format!("gpuutils.probe.{}", self.cache().view));
+            self.shared_as = Some(self.name_of_view());
         }
+    }
+
+    fn name_of_view(&mut self) -> String {
+        format!("gpuutils.probe.{}", self.cache().view)
+    }
+
+    /// From now on, goes round a GPU that takes a twelfth of the time limit, which is five seconds by
+    /// default. For a request that is waiting anyway, a mistake costs only the time until the recheck.
+    pub(crate) fn grow_impatient(&mut self) {
+        let limit = self.settings.timeout;
+        self.limit_for_a_gpu = (limit / 12).max(RECHECK_TIME).min(limit);
+    }
+
+    /// How many GPUs the system lists, or 0 if it does not say. This leaves the driver alone.
+    pub(crate) fn gpus_in_system(&self) -> usize {
+        let folder = self.vendor().folder_of_gpus().and_then(|folder| folder.read_dir().ok());
+        folder.map_or(0, Iterator::count)
     }
 
     /// Reads every device, going round any that hangs or crashes the probe.
@@ -119,7 +139,7 @@ impl Probe {
         if_slow: &mut dyn FnMut(),
     ) -> Result<(DriverInfo, Vec<Reading>)> {
         let patience = if wanted.is_none() { RECHECK_TIME } else { Duration::ZERO };
-        self.recheck_stuck_gpus(Deadline::after(patience).min(deadline));
+        self.recheck(patience, deadline)?;
         let question = match wanted {
             Some(wanted) => Question::Gpus(wanted.to_vec()),
             None => Question::AllGpus(clock::since_boot()),
@@ -135,7 +155,7 @@ impl Probe {
     /// Starts a reading of these devices' GPUs. [`Probe::answer`] finishes it.
     pub fn ask_about(&mut self, devices: impl IntoIterator<Item = Index>) -> Result<()> {
         let now = clock::since_boot();
-        self.recheck_stuck_gpus(Deadline::after(Duration::ZERO));
+        self.recheck(Duration::ZERO, Deadline::after(Duration::ZERO))?;
         // A process that has ended since its last answer has closed the connection.
         self.connection.take_if(|connection| connection.is_closed());
         let wanted = devices.into_iter().map(|index| (index.gpu, now));
@@ -210,6 +230,7 @@ impl Probe {
         if_slow: &mut dyn FnMut(),
     ) -> Result<Answer> {
         let mut restarts = 0;
+        let mut crashes = Vec::new();
         loop {
             self.send(question)?;
             let moment = Deadline::after(MOMENT).min(deadline);
@@ -218,11 +239,21 @@ impl Probe {
             }
             match self.receive(deadline) {
                 Ok(answer) => return Ok(answer),
+                // The process may have been killed from outside, so nothing is blamed the first time.
+                Err(Trouble::Crashed(culprit)) if !crashes.contains(&culprit) => {
+                    crashes.push(culprit)
+                }
                 // The next process goes round that GPU.
-                Err(Trouble::Hung(Some(_)) | Trouble::Crashed(Some(_))) => {}
+                Err(Trouble::Crashed(gpu @ Culprit::Gpu(_))) => {
+                    let (driver, _) = self.vendor().driver_name_and_advice();
+                    self.blame(gpu, format!("{driver} crashed while reading it"));
+                }
+                Err(Trouble::Hung(Culprit::Gpu(_))) => {}
                 Err(Trouble::Gone) if restarts < MOST_RESTARTS => restarts += 1,
                 Err(trouble) => return Err(self.explain(&trouble)),
             }
+            // Another client may have ended the process, and noted the GPU that it hung on.
+            self.cache().reload();
         }
     }
 
@@ -257,12 +288,15 @@ impl Probe {
     /// start with a driver that has since been reloaded.
     fn receive(&mut self, deadline: Deadline) -> Result<Answer, Trouble> {
         let mut connection = self.connection.take().ok_or(Trouble::Gone)?;
-        let answer = connection.answer(self.settings.timeout, deadline);
+        let answer = connection.answer(self.settings.timeout, self.limit_for_a_gpu, deadline);
         match &answer {
             Ok(Answer::Failed(_)) | Err(Trouble::Late) => {}
             Ok(_) => self.connection = Some(connection),
             Err(trouble) => {
-                self.blame_gpu(trouble);
+                if let Trouble::Hung(culprit) = trouble {
+                    let (driver, _) = self.vendor().driver_name_and_advice();
+                    self.blame(*culprit, format!("hung: {driver} did not answer for it"));
+                }
                 connection.kill();
                 self.abandoned = Some(connection.process);
             }
@@ -270,15 +304,9 @@ impl Probe {
         answer
     }
 
-    fn blame_gpu(&mut self, trouble: &Trouble) {
-        let (driver, _) = self.vendor().driver_name_and_advice();
-        let (gpu, why) = match *trouble {
-            Trouble::Hung(Some(gpu)) => (gpu, format!("hung: {driver} did not answer for it")),
-            Trouble::Crashed(Some(gpu)) => (gpu, format!("{driver} crashed while reading it")),
-            _ => return,
-        };
-        self.cache().set_stuck(gpu, Some(why));
-        self.rechecks.insert(gpu, Recheck::after_a_pause());
+    fn blame(&mut self, culprit: Culprit, why: String) {
+        self.cache().set_stuck(culprit, Some(why));
+        self.rechecks.insert(culprit, Recheck::after_a_pause());
     }
 
     fn explain(&self, trouble: &Trouble) -> Error {
@@ -300,17 +328,31 @@ impl Probe {
         self.cache.get_or_insert_with(|| CacheFile::new(&self.settings))
     }
 
-    fn recheck_stuck_gpus(&mut self, deadline: Deadline) {
+    /// Tries again whatever has hung, and waits so long for each GPU. It fails if the driver still
+    /// hangs as a whole, so that only the first command to find that waits for the time limit.
+    fn recheck(&mut self, patience: Duration, deadline: Deadline) -> Result<()> {
         self.cache().reload();
-        let stuck: Vec<u32> = self.cache().known.stuck.keys().copied().collect();
-        self.rechecks.retain(|gpu, _| stuck.contains(gpu));
-        for gpu in stuck {
+        let culprits = self.cache().known.culprits();
+        self.rechecks.retain(|culprit, _| culprits.contains(culprit));
+        let gpus_by = Deadline::after(patience).min(deadline);
+        for culprit in culprits {
+            // A healthy driver can take longer to start than we wait, so that try must outlive us.
+            let (name, deadline) = match culprit {
+                Culprit::Driver => {
+                    (Some(self.name_of_view()), Deadline::after(RECHECK_TIME).min(deadline))
+                }
+                Culprit::Gpu(_) => (self.shared_as.clone(), gpus_by),
+            };
             let at_once = Recheck::Due(Deadline::after(Duration::ZERO));
-            let recheck = self.rechecks.entry(gpu).or_insert(at_once);
-            if recheck.succeeds(gpu, &self.settings, self.shared_as.as_deref(), deadline) {
-                self.rechecks.remove(&gpu);
-                self.cache().set_stuck(gpu, None);
+            let recheck = self.rechecks.entry(culprit).or_insert(at_once);
+            if recheck.succeeds(culprit, &self.settings, name.as_deref(), deadline) {
+                self.rechecks.remove(&culprit);
+                self.cache().set_stuck(culprit, None);
+            } else if culprit == Culprit::Driver {
+                let hang = self.explain(&Trouble::Hung(culprit));
+                return Err(hang.context("still hung"));
             }
         }
+        Ok(())
     }
 }

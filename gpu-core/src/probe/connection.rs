@@ -1,6 +1,6 @@
 //! A client's side of a probe process: starting or joining one, and asking it with a time limit.
 
-use super::protocol::{Answer, ProbeProgress, ProbeStep, Question, send};
+use super::protocol::{Answer, Culprit, ProbeProgress, ProbeStep, Question, send};
 use super::server::{self, OVERTIME, PROCESS_NAME};
 use super::settings::ProbeSettings;
 use crate::sys::detach::{self, Leaves};
@@ -53,9 +53,9 @@ pub(super) enum Unshared {
 pub(super) enum Trouble {
     /// The caller's deadline has passed. The answer may still come.
     Late,
-    /// One step has taken longer than the time limit, at this GPU if at any.
-    Hung(Option<u32>),
-    Crashed(Option<u32>),
+    /// One step has taken longer than the time limit.
+    Hung(Culprit),
+    Crashed(Culprit),
     /// The process was ended or stopped from outside, which says nothing about the driver.
     Gone,
 }
@@ -124,10 +124,10 @@ impl Connection {
         (progress.step != ProbeStep::Idle).then(|| clock::since_boot().since(progress.since))
     }
 
-    fn gpu_being_read(&self) -> Option<u32> {
+    fn culprit(&self) -> Culprit {
         match ProbeProgress::read(&self.progress).step {
-            ProbeStep::Gpu(gpu) => Some(gpu),
-            ProbeStep::Idle | ProbeStep::Driver => None,
+            ProbeStep::Gpu(gpu) => Culprit::Gpu(gpu),
+            ProbeStep::Idle | ProbeStep::Driver => Culprit::Driver,
         }
     }
 
@@ -142,19 +142,22 @@ impl Connection {
     pub(super) fn answer(
         &mut self,
         limit: Duration,
+        limit_for_a_gpu: Duration,
         deadline: Deadline,
     ) -> Result<Answer, Trouble> {
-        let mut pause = limit.min(CHECK);
+        let mut pause = limit_for_a_gpu.min(CHECK);
         while !self.awaited.as_ref().is_some_and(|line| line.ends_with(b"\n")) {
             if is_readable(self.socket.as_fd(), Deadline::after(pause).min(deadline)) {
                 self.receive(limit)?;
                 continue;
             }
+            let culprit = self.culprit();
+            let limit = if culprit == Culprit::Driver { limit } else { limit_for_a_gpu };
             let time = self.time_in_step().unwrap_or_default();
             if process::is_stopped(self.process.pid) {
                 return Err(Trouble::Gone);
             } else if time >= limit {
-                return Err(Trouble::Hung(self.gpu_being_read()));
+                return Err(Trouble::Hung(culprit));
             } else if deadline.passed() {
                 return Err(Trouble::Late);
             }
@@ -166,16 +169,20 @@ impl Connection {
 
     fn receive(&mut self, limit: Duration) -> Result<(), Trouble> {
         let mut chunk = [0; 4096];
-        if let Ok(length @ 1..) = self.socket.read(&mut chunk) {
+        let read = self.socket.read(&mut chunk);
+        if let Ok(length @ 1..) = read {
             self.awaited.get_or_insert_default().extend_from_slice(&chunk[..length]);
             return Ok(());
         }
-        let gpu = self.gpu_being_read();
+        let culprit = self.culprit();
         let is_first_try = self.tie != Tie::Guest && !self.has_answered;
         Err(match self.time_in_step() {
             // Another client, or its own alarm, has ended it for hanging.
-            Some(time) if time >= limit => Trouble::Hung(gpu),
-            _ if gpu.is_some() || is_first_try => Trouble::Crashed(gpu),
+            Some(time) if time >= limit => Trouble::Hung(culprit),
+            // The read fails if our question was never taken up, and so was not the cause.
+            _ if is_first_try || (culprit != Culprit::Driver && read.is_ok()) => {
+                Trouble::Crashed(culprit)
+            }
             _ => Trouble::Gone,
         })
     }

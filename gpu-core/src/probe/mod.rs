@@ -13,8 +13,9 @@
 //!
 //! Both sides check that the other is the same user. A probe that is killed or stopped is replaced,
 //! and a name that somebody else has taken is passed over. The probe notes which GPU it is reading.
-//! If it hangs or crashes there, the client starts another that goes round that GPU, and writes
+//! If it hangs there, or crashes twice, the client starts another that goes round that GPU, and writes
 //! this down for the user's other processes. The GPU is used again once a separate try succeeds.
+//! A driver that hangs as it starts is written down and tried again in the same way.
 
 mod cache;
 mod client;

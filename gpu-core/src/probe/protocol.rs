@@ -1,7 +1,7 @@
 //! What a probe process and its clients say to each other: a line of JSON each way.
 
-use crate::model::{BootTime, Links};
-use crate::vendor::{DriverInfo, Reading};
+use crate::model::{BootTime, DriverInfo, Links};
+use crate::vendor::Reading;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use std::fs::File;
@@ -11,10 +11,18 @@ use std::os::unix::net::UnixStream;
 
 /// This is a part of the view, and so of the names of the socket and of the cache's file. Raise it
 /// with any change to this file, or to a type that a reading holds.
-pub(super) const VERSION: u32 = 3;
+pub(super) const VERSION: u32 = 4;
 
 /// A GPU's number, and the earliest time at which a reading of it may have begun.
 pub(crate) type Wanted = (u32, BootTime);
+
+/// What hangs or crashes a probe.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Culprit {
+    /// A call that concerns no one GPU. The driver's start opens them all, so any may be the cause.
+    Driver,
+    Gpu(u32),
+}
 
 /// A client sends one of these with the GPUs to go round, since they have hung before.
 #[derive(Serialize, Deserialize)]
@@ -23,9 +31,9 @@ pub(super) enum Question {
     AllGpus(BootTime),
     Gpus(Vec<Wanted>),
     Links(Vec<u32>),
-    /// Reads a GPU that hung. The probe itself strikes it from the list in the cache if it
+    /// Tries again what hung. The probe itself strikes it from the list in the cache if it
     /// answers, since whoever asked may have gone by then.
-    Recheck(u32),
+    Recheck(Culprit),
     /// The client is leaving, but others will come.
     Stay,
 }

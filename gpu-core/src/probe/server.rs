@@ -2,11 +2,11 @@
 //! ends when the last of them has gone.
 
 use super::cache::CacheFile;
-use super::protocol::{Answer, ProbeProgress, ProbeStep, Question, send};
+use super::protocol::{Answer, Culprit, ProbeProgress, ProbeStep, Question, send};
 use super::settings::ProbeSettings;
 use crate::model::BootTime;
 use crate::sys::wait::{Deadline, readable};
-use crate::sys::{Uid, clock, detach, socket};
+use crate::sys::{Uid, clock, detach, rlimit, socket};
 use crate::vendor::{Driver, Reading};
 use anyhow::{Result, anyhow};
 use nix::unistd::alarm;
@@ -76,11 +76,19 @@ pub(super) fn serve(
             ready.next() != Some(true) || server.reply(client, &mut driver).is_ok()
         });
         // After a failure the driver may be back or reloaded, which only a new process would find.
-        if let Some(listener) = listener.take_if(|_| server.has_failed || driver.is_err()) {
-            socket::stop_listening(&listener);
-            clients.extend(accept_all(&listener));
+        let has_failed = server.has_failed || driver.is_err();
+        if let Some(open) = listener.as_ref().filter(|_| has_failed || ready.next() == Some(true)) {
+            if has_failed {
+                socket::stop_listening(open);
+            }
+            let room = rlimit::files_to_spare().saturating_sub(clients.len());
+            let newcomers = accept(open, room);
+            // Whoever is turned away starts another probe, under limits of their own.
+            if has_failed || newcomers.len() == room {
+                listener = None;
+            }
+            clients.extend(newcomers);
         }
-        clients.extend(listener.iter().flat_map(accept_all));
         if clients.len() != server.progress.clients {
             server.progress.clients = clients.len();
             server.progress.write(progress_file);
@@ -91,14 +99,14 @@ pub(super) fn serve(
     Ok(())
 }
 
-fn accept_all(listener: &UnixListener) -> Vec<UnixStream> {
+fn accept(listener: &UnixListener, most: usize) -> Vec<UnixStream> {
     let waiting = listener.incoming().map_while(Result::ok);
     let is_welcome = |client: &UnixStream| {
         socket::peer(client).is_ok_and(|(_, user)| user == Uid::effective())
             && client.set_read_timeout(Some(CLIENT_TIME)).is_ok()
             && client.set_write_timeout(Some(CLIENT_TIME)).is_ok()
     };
-    waiting.filter(is_welcome).collect()
+    waiting.filter(is_welcome).take(most).collect()
 }
 
 impl Server<'_> {
@@ -146,7 +154,8 @@ impl Server<'_> {
         let wanted = match &question {
             Question::Links(gpus) => return Ok(Answer::Links(driver.links(gpus))),
             Question::Gpus(wanted) => wanted.clone(),
-            Question::Recheck(gpu) => vec![(*gpu, since)],
+            Question::Recheck(Culprit::Gpu(gpu)) => vec![(*gpu, since)],
+            Question::Recheck(Culprit::Driver) => Vec::new(),
             _ => (0..info.gpus).map(|gpu| (gpu, since)).collect(),
         };
         let mut readings = Vec::new();
@@ -164,8 +173,8 @@ impl Server<'_> {
             }
             readings.push(self.latest[&gpu].1.clone());
         }
-        if let Question::Recheck(gpu) = question {
-            CacheFile::new(self.settings).set_stuck(gpu, None);
+        if let Question::Recheck(culprit) = question {
+            CacheFile::new(self.settings).set_stuck(culprit, None);
         }
         Ok(Answer::Gpus(info, readings))
     }

@@ -48,6 +48,17 @@ impl Location {
         }
     }
 
+    /// The path of the folder to write in, which need not exist yet.
+    pub fn path(&self) -> PathBuf {
+        match self {
+            Self::Given(path) => path.clone(),
+            Self::Default { system, .. } if matches!(Folder::of_root(system), Ok(Some(_))) => {
+                system.into()
+            }
+            Self::Default { public, .. } => public.into(),
+        }
+    }
+
     /// Returns the folder to write in, and makes it if need be.
     pub(crate) fn home(&self) -> Result<Folder> {
         match self {

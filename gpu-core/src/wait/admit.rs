@@ -2,9 +2,11 @@
 
 use super::draft;
 use super::waiter::{Admission, Waiter, WarningTopic};
-use crate::model::{Claim, Host};
-use crate::policy::resolve::{is_on_hold, names_nothing, resolve};
+use crate::model::{Claim, Host, Origin, Uid};
+use crate::policy::limits;
+use crate::policy::resolve::{check_caps, is_on_hold, names_nothing, resolve};
 use anyhow::Result;
+use jiff::Timestamp;
 
 /// Why a request has no row in the schedule.
 pub(super) enum Unresolved {
@@ -18,11 +20,32 @@ pub(super) enum Unresolved {
     Failed(anyhow::Error),
 }
 
+/// Holds the request to the limits in the config as it now is, so that a new one binds those who
+/// already wait. It fails if the request asks for more.
+pub(super) fn bind_to_limits(waiter: &mut Waiter) -> Result<()> {
+    let Some(wanted) = waiter.claim.filter(|wanted| wanted.origin != Origin::Job) else {
+        return Ok(());
+    };
+    let config = &mut waiter.site.config;
+    config.take_in_new_limits();
+    let terms = &mut waiter.spec.selection.terms;
+    limits::bind_devices(terms, config);
+    if wanted.origin == Origin::Exec {
+        limits::bind_job(&mut terms.timing, Uid::effective(), config, Timestamp::now())?;
+    } else if wanted.lease.is_some() {
+        limits::lease_length(wanted.lease, Uid::effective(), config)?;
+    } else {
+        limits::bind_process(&mut terms.timing, Uid::effective(), config);
+    }
+    let request = &waiter.entry.ticket.body.request;
+    check_caps(terms, request.min, !request.ancestors.is_empty())
+}
+
 /// Resolves the request against `host`, and puts it in the ticket. Returns why not, if it cannot.
 pub(super) fn resolve_into_ticket(waiter: &mut Waiter, host: &Host) -> Result<Option<Unresolved>> {
     let selection = &waiter.spec.selection;
     if let Some(wanted) = waiter.claim
-        && let Some(claim) = draft::repeated(waiter.spec, wanted, host)?
+        && let Some(claim) = draft::repeated(&waiter.spec, wanted, host)?
     {
         return Ok(Some(Unresolved::Existing(Box::new(claim))));
     }
@@ -30,7 +53,7 @@ pub(super) fn resolve_into_ticket(waiter: &mut Waiter, host: &Host) -> Result<Op
         Some(reason) => Unresolved::Nothing(reason),
         None => match resolve(selection, host) {
             Ok(request) => {
-                waiter.gates.choose(waiter.spec, &request, &waiter.site.config);
+                waiter.gates.choose(&waiter.spec, &request, &waiter.site.config);
                 waiter.entry.ticket.body.request = request;
                 return Ok(None);
             }
@@ -54,14 +77,14 @@ pub(super) fn accept(waiter: &mut Waiter, host: &Host, could_refuse: bool) {
     if !waiter.request().ancestors.is_empty() {
         return;
     }
-    let selection = &waiter.spec.selection;
-    if let Some(parent) = &selection.parent {
+    if let Some(parent) = &waiter.spec.selection.parent {
         let warning =
             format!("claim {parent} is not a live claim of yours; this is an ordinary request");
         waiter.warn_once(WarningTopic::DeadParent, warning);
     }
     if could_refuse
-        && let Some(doubt) = waiter.site.probe.vendor().doubt_about(selection, &host.gpus)
+        && let Some(doubt) =
+            waiter.site.probe.vendor().doubt_about(&waiter.spec.selection, &host.gpus)
     {
         waiter.warn_once(WarningTopic::InheritedVariables, doubt);
     }

@@ -18,7 +18,7 @@ pub(super) fn draft(waiter: &Waiter, wanted: &ClaimSpec, grant: Grant, gpus: &In
         filling_until: fills.then(|| now + wanted.startup_time),
         label: wanted.label.clone(),
         process: wanted.process,
-        request: wanted.label.name(wanted.origin).map(|_| fingerprint(waiter.spec, wanted)),
+        request: wanted.label.name(wanted.origin).map(|_| fingerprint(&waiter.spec, wanted)),
         prior_use: prior_use(&grant, gpus),
         ..grant.into_claim(waiter.entry.claim_id.clone(), request, now)
     };

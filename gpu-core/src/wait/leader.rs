@@ -18,16 +18,18 @@ use super::plan::DueWake;
 use super::waiter::{Alarms, LookReason, Waiter};
 use crate::ledger::waking::{self, LeaderPipe};
 use crate::ledger::watch::{LedgerWatch, News};
-use crate::ledger::{Ledger, OwnPipe, Wake};
+use crate::ledger::{OwnPipe, Wake};
 use crate::model::{Fingerprint, Host, Ticket, TicketId, between};
 use crate::probe::readings::POLL;
+use crate::site::Site;
 use crate::sys::wait::{Deadline, readable};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// While all of the GPUs in the cache are claimed, nothing else would find that one has been added.
-/// So the leader reads them all soon after it begins, and then now and again.
+/// So the leader reads them all soon after it begins, when the system lists another number of them,
+/// and now and again in case it does not.
 const FIRST_FULL_READING: Duration = Duration::from_secs(5);
 const FULL_READINGS: Duration = Duration::from_secs(300);
 /// A look costs more the more tickets there are. So after each one, the leader lets changes that free
@@ -43,6 +45,7 @@ pub(super) struct Leader {
     /// When one of the GPUs that it polls is to be read again.
     pub next_reading: Deadline,
     next_full_reading: Deadline,
+    gpus_in_system: usize,
     /// Once a second it looks without being prompted, and repeats its messages.
     next_round: Deadline,
     is_round: bool,
@@ -61,6 +64,7 @@ impl Leader {
             devices: waiter.devices,
             next_reading: Deadline::Never,
             next_full_reading: Deadline::after(FIRST_FULL_READING),
+            gpus_in_system: waiter.site.probe.gpus_in_system(),
             next_round: Deadline::after(Duration::ZERO),
             is_round: false,
             sent: BTreeMap::new(),
@@ -95,7 +99,7 @@ impl Leader {
         rival.filter(|rival| rival.leader > waiter.id())
     }
 
-    pub(super) fn begin_look(&mut self, ledger: &Ledger) {
+    pub(super) fn begin_look(&mut self, site: &mut Site) {
         self.next_reading = Deadline::Never;
         self.is_round = self.next_round.passed();
         if !self.is_round {
@@ -106,7 +110,13 @@ impl Leader {
         self.pipe.iter().for_each(OwnPipe::stamp);
         // Nothing tells us when a stopped waiter is continued.
         for ticket in self.watch.tickets.iter_mut().filter(|ticket| !ticket.is_responsive) {
-            ticket.is_responsive = ledger.would_answer(ticket.id);
+            ticket.is_responsive = site.ledger.would_answer(ticket.id);
+        }
+        let count = site.probe.gpus_in_system();
+        if std::mem::replace(&mut self.gpus_in_system, count) != count {
+            // A driver's library counts the GPUs as it starts.
+            site.probe.stop();
+            self.next_full_reading = Deadline::after(Duration::ZERO);
         }
     }
 

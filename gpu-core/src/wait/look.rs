@@ -39,6 +39,13 @@ pub(super) struct Sight {
     pub may_refuse: bool,
 }
 
+impl Sight {
+    /// For trouble that no reading and no wait would mend.
+    fn of_refusal(error: anyhow::Error) -> Self {
+        Self { host: Host::default(), row: Err(Unresolved::Failed(error)), may_refuse: true }
+    }
+}
+
 /// What must be read before a look can go on.
 enum Need {
     AllGpus,
@@ -69,8 +76,11 @@ impl<'a, 'w> Look<'a, 'w> {
         if waiter.declined_until().passed() {
             waiter.entry.ticket.body.report.declined.clear();
         }
+        if let Err(error) = admit::bind_to_limits(waiter) {
+            return Ok(Sight::of_refusal(error));
+        }
         if let Some(leader) = role.leader() {
-            leader.begin_look(&waiter.site.ledger);
+            leader.begin_look(waiter.site);
         }
         let now = Timestamp::now();
         let began = clock::since_boot();
@@ -88,8 +98,7 @@ impl<'a, 'w> Look<'a, 'w> {
             }
             let mut host = self.host_of(claims.clone());
             if let Err(error) = check_named_parent(&self.waiter.spec.selection, &host) {
-                // No reading and no wait would bring the claim back.
-                return Ok(Sight { host, row: Err(Unresolved::Failed(error)), may_refuse: true });
+                return Ok(Sight::of_refusal(error));
             }
             let unresolved = admit::resolve_into_ticket(self.waiter, &host)?;
             if self.doubts_the_cache(&host, unresolved.as_ref()) {

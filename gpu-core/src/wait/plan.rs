@@ -75,7 +75,7 @@ impl Plan {
         for device in offered.iter().filter_map(|uuid| host.gpus.device(uuid)) {
             let found = self.shortfall.obstacles.iter().find(|(index, _)| *index == device.index);
             let is_private = match found.map(|(_, obstacle)| obstacle) {
-                Some(Process(_) | Used(_) | Memory(_) | Utilization(_) | NothingToAdopt) => true,
+                Some(Process(_) | Used(..) | Memory(_) | Utilization(_) | NothingToAdopt) => true,
                 // Shares leave room or not depending on the memory in use, but all see a whole claim.
                 Some(Claimed(_)) => host.claims_on(device).any(|it| it.extent != Extent::Whole),
                 _ => false,

@@ -41,6 +41,7 @@ impl QueueRole {
         if waiter.admission == Admission::Arriving {
             waiter.admission = if is_drained { Admission::Unchecked } else { Admission::Admitted };
         }
+        waiter.site.probe.grow_impatient();
         waiter.gates.forget_if_open();
         let alarms = set_alarms(waiter, host, has_no_row);
         let was_deleted = waiter.entry.is_deleted();

@@ -56,7 +56,8 @@ pub(super) struct Alarms {
 
 pub(super) struct Waiter<'a> {
     pub site: &'a mut Site,
-    pub spec: &'a WaitSpec,
+    /// What was asked for, within the host's limits as they now are.
+    pub spec: WaitSpec,
     /// `None` for gpu-idle, which only looks.
     pub claim: Option<&'a ClaimSpec>,
     pub listener: &'a mut dyn Listener,
@@ -76,14 +77,10 @@ pub(super) struct Waiter<'a> {
 }
 
 impl<'a> Waiter<'a> {
-    pub(super) fn new(
-        site: &'a mut Site,
-        spec: &'a WaitSpec,
-        listener: &'a mut dyn Listener,
-    ) -> Self {
+    pub(super) fn new(site: &'a mut Site, spec: &WaitSpec, listener: &'a mut dyn Listener) -> Self {
         Self {
             site,
-            spec,
+            spec: spec.clone(),
             claim: None,
             listener,
             give_up: Deadline::after(spec.wait).min(spec.deadline),

@@ -17,7 +17,7 @@ pub use harm::Arrivals;
 
 use gpu_core::claim::OwnClaim;
 use gpu_core::cli;
-use gpu_core::model::{Claim, Device, Ending, Extent, Index, Inventory, Mib};
+use gpu_core::model::{Claim, Device, Ending, Extent, Index, Inventory, Mib, PidTrust};
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::wait::{Deadline, is_readable};
@@ -29,9 +29,10 @@ const CONFIRM_AFTER: Duration = Duration::from_millis(250);
 /// By default, this is how often the driver is asked about what open files cannot show.
 const READ_EVERY: Duration = Duration::from_secs(10);
 const FIRST_SAMPLE: Duration = Duration::from_millis(500);
-/// Sampling slows to this. From then on we let go of the probe after each sample, because it
-/// keeps GPUs open, and an administrator from resetting them.
 const SLOWEST_SAMPLE: Duration = Duration::from_secs(60);
+/// For any longer pause we let go of the probe. It keeps every GPU of the host open, and so keeps an
+/// administrator from resetting one.
+const LONGEST_HOLD: Duration = Duration::from_secs(2);
 
 /// Which violations end a job.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,6 +46,15 @@ pub enum Strictness {
 }
 
 impl Strictness {
+    pub fn warn_if_blind(self, gpus: &Inventory) {
+        if self == Self::Strict && gpus.driver.pids == PidTrust::None {
+            cli::warn(
+                "--enforce can only cap the frameworks here, and will end no job: \
+                 the driver's PIDs are not this system's; see `gpu-ls check`",
+            );
+        }
+    }
+
     /// The time between looks, apart from those that go with a sample.
     fn look_every(self) -> Option<Duration> {
         match self {
@@ -168,8 +178,7 @@ impl Watchdog {
             return None;
         }
         let answer = site.probe.answer(Deadline::after(FIRST_SAMPLE));
-        let reads_seldom =
-            self.sample_pause == SLOWEST_SAMPLE && !self.reads_at_each_look(&own.claim);
+        let reads_seldom = self.sample_pause > LONGEST_HOLD && !self.reads_at_each_look(&own.claim);
         if reads_seldom || answer.is_err() {
             site.probe.stop();
         }

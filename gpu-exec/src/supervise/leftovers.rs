@@ -192,7 +192,8 @@ fn name(one: &Listed) -> String {
 /// forked with the device open pins its parent's memory in this way after the parent has gone.
 fn has_unexplained_use(device: &Device, max_used: Size) -> bool {
     let listed: Mib = device.processes.iter().filter_map(|found| found.memory).sum();
-    let unlisted =
-        device.memory.is_some_and(|memory| memory.used - listed > max_used.on(memory.total));
+    let unlisted = device
+        .memory
+        .is_some_and(|memory| memory.used_by_programs() - listed > max_used.on(memory.total));
     unlisted || device.processes.iter().any(|found| found.identity.is_none())
 }

@@ -68,7 +68,7 @@ fn if_pinned(look: &HostLook, device: &Device, max_used: Size) -> Option<PinnedM
         device.processes.iter().partition(|it| it.identity.is_none() && has_gone(it.pid));
     let accounted: Option<Mib> = living.iter().map(|process| process.memory).sum();
     let size = match (device.memory, accounted) {
-        (Some(memory), Some(accounted)) => memory.used - accounted,
+        (Some(memory), Some(accounted)) => memory.used_by_programs() - accounted,
         // Any of the memory in use could be a living process's, except the dead PIDs' own.
         _ => gone.iter().filter_map(|process| process.memory).sum(),
     };

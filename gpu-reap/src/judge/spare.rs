@@ -111,6 +111,7 @@ fn overstayed_claim(
         }
         let began_before = who.started <= claim.live_until();
         match claim.kind() {
+            _ if began_before && claim.has_lapsed() => ends.push((claim.live_until(), LEASE)),
             Kind::Lease if began_before => ends.push((claim.live_until(), LEASE)),
             // A lock's stamp is when it was last seen held, so its job may have begun later.
             Kind::Lock if began_before || used.started_under.as_ref() == Some(&claim.id) => {

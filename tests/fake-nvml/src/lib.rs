@@ -3,6 +3,7 @@
 #![allow(unsafe_code, non_snake_case)]
 
 mod costs;
+mod hosts;
 mod other_calls;
 pub mod scene;
 
@@ -298,7 +299,8 @@ fn list<T: From<ProcessInfo>>(
     };
     let processes = device.processes(scene, which == List::Compute)?.into_iter();
     let listed = processes.filter(|(process, listed)| *listed && process.list == which);
-    let infos: Vec<_> = listed.map(|(process, _)| info(process).into()).collect();
+    let entries = listed.flat_map(|(process, _)| scene.listing.entries(process, scene));
+    let infos: Vec<_> = entries.map(|process| info(process).into()).collect();
     let room = std::mem::replace(count.ok_or(INVALID_ARGUMENT)?, infos.len() as u32);
     if room > 0 && OUTGROWN.fetch_add(1, Relaxed) < scene.growing_lists {
         return Err(INSUFFICIENT_SIZE);
@@ -406,6 +408,9 @@ exports! {
     }
     fn nvmlDeviceGetComputeMode(scene, device: Handle, out: Out<u32>) {
         put(out, device.whole_gpu(scene)?.compute_mode)
+    }
+    fn nvmlDeviceGetPersistenceMode(scene, device: Handle, out: Out<u32>) {
+        put(out, (!device.whole_gpu(scene)?.lacks_persistence).into())
     }
     fn nvmlDeviceGetMinorNumber(scene, device: Handle, out: Out<u32>) {
         device.whole_gpu(scene).and_then(|_| put(out, device.index() as u32))

@@ -70,7 +70,7 @@ not_found! {
     nvmlDeviceGetOfaUtilization nvmlDeviceGetPciInfo nvmlDeviceGetPciInfoExt
     nvmlDeviceGetPciInfo_v2 nvmlDeviceGetPcieLinkMaxSpeed nvmlDeviceGetPcieReplayCounter
     nvmlDeviceGetPcieSpeed nvmlDeviceGetPcieThroughput nvmlDeviceGetPdi
-    nvmlDeviceGetPerformanceModes nvmlDeviceGetPerformanceState nvmlDeviceGetPersistenceMode
+    nvmlDeviceGetPerformanceModes nvmlDeviceGetPerformanceState
     nvmlDeviceGetPgpuMetadataString nvmlDeviceGetPlatformInfo
     nvmlDeviceGetPowerManagementDefaultLimit nvmlDeviceGetPowerManagementLimit
     nvmlDeviceGetPowerManagementLimitConstraints nvmlDeviceGetPowerManagementMode

@@ -3,11 +3,13 @@
 //! - `scene.json`, a [`Scene`], replaced by rename and reread when it has been;
 //! - `jobs/nvidiaINDEX.PID.MIB`, a process on a device for as long as it has that file locked;
 //! - `uuids`, a line `UUID INDEX` for each device, by which `use-gpu` reads UUIDs;
+//! - `root/`, for the tools' `rootfs`, with what the system shows of the driver and the host's RAM;
 //! - `queries`, whose length numbers the queries that may stall;
 //! - `calls`, to which, if it exists, each call appends a line `NAME PARENT PID GPU...`: its
 //!   caller's parent, its caller, and the index of each GPU that it concerns.
 
 pub use crate::costs::{Costs, Stalls};
+pub use crate::hosts::{HostKind, Listing, Module};
 
 use crate::costs::QUERIES;
 use rustix::fs::{FlockOperation, flock};
@@ -30,6 +32,12 @@ pub struct Scene {
     pub linger: Option<Linger>,
     #[serde(default, skip_serializing_if = "Costs::is_free")]
     pub costs: Costs,
+    #[serde(default)]
+    pub module: Module,
+    #[serde(default)]
+    pub listing: Listing,
+    /// The host's RAM, and how much of it is available.
+    pub ram_mib: Option<[u64; 2]>,
 }
 
 /// Memory that outlives its process, as it does while a driver tears a context down.
@@ -50,6 +58,8 @@ pub struct Gpu {
     pub hidden_mib: u64,
     pub utilization: u32,
     pub compute_mode: u32,
+    #[serde(default)]
+    pub lacks_persistence: bool,
     pub pcie_switch: u32,
     pub fault: Option<Fault>,
     /// Calls that fail while the others answer: a part of the call's name, and what it returns.
@@ -110,7 +120,7 @@ impl Scene {
         let gpu = |index: usize| Gpu {
             uuid: format!(
                 "GPU-{:08x}-1111-2222-3333-444444444444",
-                0xa0b1_c2d3_usize + (index << 24)
+                (0xa0b1_c2d3_usize + (index << 24)) % (1 << 32)
             ),
             name: "NVIDIA H100 80GB HBM3".into(),
             total_mib: Some(81559),
@@ -128,6 +138,9 @@ impl Scene {
             growing_lists: 0,
             linger: None,
             costs: Costs::default(),
+            module: Module::default(),
+            listing: Listing::default(),
+            ram_mib: None,
         }
     }
 
@@ -151,6 +164,29 @@ impl Scene {
         }
         replace("uuids", uuids);
         replace("scene.json", serde_json::to_string(self).unwrap());
+        self.save_system(&folder.join("root"));
+    }
+
+    fn save_system(&self, root: &Path) {
+        let driver = root.join("proc/driver/nvidia");
+        for gpu in 0..self.gpus.len() {
+            fs::create_dir_all(driver.join(format!("gpus/fa4e:{:02x}:00.0", 0x1a + gpu))).unwrap();
+        }
+        fs::create_dir_all(&driver).unwrap();
+        let kind = if self.module == Module::Open { "Open" } else { "x86_64" };
+        let version = format!("NVRM version: NVIDIA UNIX {kind} Kernel Module  {}\n", self.driver);
+        if fs::read_to_string(driver.join("version")).ok().as_ref() != Some(&version) {
+            fs::write(driver.join("version"), version).unwrap();
+        }
+        if self.module == Module::Wsl {
+            fs::create_dir_all(root.join("dev")).unwrap();
+            fs::write(root.join("dev/dxg"), "").unwrap();
+        }
+        if let Some([total, available]) = self.ram_mib.map(|sizes| sizes.map(|mib| mib << 10)) {
+            let meminfo =
+                format!("MemTotal: {total} kB\nMemFree: 9 kB\nMemAvailable: {available} kB\n");
+            fs::write(root.join("proc/meminfo"), meminfo).unwrap();
+        }
     }
 
     pub(crate) fn driver_before(&self, version: [u32; 2]) -> bool {

@@ -172,7 +172,7 @@ fn a_mistake_in_the_settings_is_named() {
         ("visible_variable = 'A;B'", "not a variable's name"),
     ] {
         rig.config(line);
-        rig.tool("gpu-ls").run().fails(2, cause);
+        rig.tool("gpu-idle").run().fails(2, cause);
     }
 }
 

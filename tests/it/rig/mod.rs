@@ -10,7 +10,7 @@ mod signals;
 
 pub use chaos::{WHOLE, disturb};
 pub use crowd::Crowd;
-pub use fake_nvml::scene::{Costs, Fault, Gpu, Linger, List, Process, Remapping, Scene};
+pub use fake_nvml::scene::{Costs, Fault, Gpu, HostKind, Linger, List, Process, Remapping, Scene};
 pub use nix::sys::signal::Signal;
 pub use run::{Finished, Run, Running, eventually, is_running, is_stopped, signal};
 pub use serde_json::{Value, json};
@@ -116,10 +116,10 @@ impl Rig {
     }
 
     pub fn config(&self, settings: &str) {
-        // The tools must not find this machine's own AMD GPUs.
-        let hides_host = Path::new("/sys/class/kfd").exists() && !settings.contains("rootfs");
-        let rootfs = if hides_host { "rootfs = '/no-hardware'\n" } else { "" };
-        let settings = format!("{rootfs}{settings}");
+        // The tools must not find this machine's own GPUs or driver.
+        let rootfs = format!("rootfs = {:?}\n", self.path("root"));
+        let settings =
+            format!("{}{settings}", if settings.contains("rootfs") { "" } else { &rootfs });
         self.write(
             "etc/config.toml",
             format!("getgpu_dir = {:?}\n{settings}", self.path("getgpu")),

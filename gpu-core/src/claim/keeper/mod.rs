@@ -15,12 +15,13 @@ pub(crate) use find::holders_of;
 pub use find::{has_lock, pid_in_charge, supervisor_of};
 
 use super::{OwnClaim, Upkeep, finish, keep_up};
-use crate::model::ClaimId;
+use crate::model::{ClaimId, Origin, between};
 use crate::site::Site;
 use crate::sys::process::{Handle, ProcessId};
 use crate::sys::wait::Deadline;
 use crate::sys::{Pid, detach};
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use nix::sys::prctl;
 use std::ffi::{CStr, CString};
 use std::fs::File;
@@ -30,8 +31,8 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 pub use crate::ledger::claims::UPKEEP;
 pub use crate::ledger::evidence::started_under;
 
-/// Leaves the claim with a keeper until `ends_by` says that what it waits for is over.
-/// `ends_by` may sleep until the deadline that it is given.
+/// Leaves the claim with a keeper until `ends_by` says that what it waits for is over, or until
+/// the claim lapses. `ends_by` may sleep until the deadline that it is given.
 pub fn detach(
     site: &mut Site,
     mut own: OwnClaim,
@@ -40,9 +41,20 @@ pub fn detach(
     site.probe.stop();
     let keep = own.descriptors();
     let keep_claim = || {
-        while !ends_by(Deadline::after(UPKEEP))
-            && !matches!(keep_up(site, &mut own), Ok(Upkeep::Released))
-        {}
+        loop {
+            // A scheduler's job has a limit too, but it is for the scheduler to enforce or to move.
+            let limit = own.limit().filter(|_| own.claim.origin == Origin::Claim);
+            let left = limit.map_or(UPKEEP, |limit| between(Timestamp::now(), limit));
+            if ends_by(Deadline::after(left.min(UPKEEP)))
+                || matches!(keep_up(site, &mut own), Ok(Upkeep::Released))
+            {
+                break;
+            }
+            if left.is_zero() {
+                // Its dead file shows gpu-reap that the work was not begun without a claim.
+                return;
+            }
+        }
         finish(site, &own);
     };
     // SAFETY: gpu-claim has no thread that takes a lock, and the claim's descriptors are kept.

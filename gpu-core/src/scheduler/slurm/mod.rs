@@ -13,6 +13,7 @@ use crate::model::Fraction;
 use crate::sys::host_name;
 use anyhow::{Context, Result};
 use gres::{NodeResources, Portion};
+use jiff::Timestamp;
 
 fn job_id(text: &str) -> Option<JobId> {
     text.parse().ok().map(|number| JobId { number, task: None })
@@ -36,23 +37,40 @@ pub fn parse_jobs(json: &str) -> Result<Vec<SchedulerJob>> {
     Ok(squeue::parse(json)?.iter().filter_map(|job| job.on(node)).collect())
 }
 
-/// The part that a job has of each of its GPUs on `node`, or `None` if it has them to itself.
-pub fn share_of_job(client: &Client, job: JobId, node: &str) -> Result<Option<Fraction>> {
-    match portion(client, job, node) {
-        Ok(Portion::Whole) => Ok(None),
-        Ok(Portion::Part(part)) => Ok(Some(part)),
-        Ok(Portion::Units(units)) => Ok(Some(node_resources(client, node)?.part(units))),
-        // Slurm may be built without JSON, which does not matter where no GPU is ever divided.
-        Err(_) if node_resources(client, node).is_ok_and(|node| !node.divides_gpus()) => Ok(None),
-        Err(error) => Err(error),
-    }
+/// What a job has been given on one node.
+#[derive(Default)]
+pub struct JobTerms {
+    /// The part that it has of each of its GPUs, or `None` if it has them to itself.
+    pub share: Option<Fraction>,
+    pub end: Option<Timestamp>,
 }
 
-fn portion(client: &Client, job: JobId, node: &str) -> Result<Portion> {
+pub fn terms_of_job(client: &Client, job: JobId, node: &str) -> Result<JobTerms> {
+    let (portion, end) = match portion_and_end(client, job, node) {
+        // Slurm may be built without JSON, which does not matter where no GPU is ever divided.
+        Err(_) if node_resources(client, node).is_ok_and(|node| !node.divides_gpus()) => {
+            return Ok(JobTerms::default());
+        }
+        answer => answer?,
+    };
+    let share = match portion {
+        Portion::Whole => None,
+        Portion::Part(part) => Some(part),
+        Portion::Units(units) => Some(node_resources(client, node)?.part(units)),
+    };
+    Ok(JobTerms { share, end })
+}
+
+fn portion_and_end(
+    client: &Client,
+    job: JobId,
+    node: &str,
+) -> Result<(Portion, Option<Timestamp>)> {
     let json = client.output("squeue", &["--json", "--all", &format!("--jobs={job}")])?;
     let jobs = squeue::parse(&json)?;
     let listed = jobs.iter().find(|listed| listed.id() == job);
-    Ok(listed.context("squeue does not list the job")?.grant_on(node)?.portion)
+    let listed = listed.context("squeue does not list the job")?;
+    Ok((listed.grant_on(node)?.portion, listed.end()))
 }
 
 fn node_resources(client: &Client, node: &str) -> Result<NodeResources> {

@@ -47,9 +47,23 @@ pub fn parse_pids(table: &str) -> Result<BTreeMap<Pid, JobId>> {
 pub fn traces_of_jobs(pid: Pid) -> Vec<JobId> {
     let groups = process::cgroups(pid);
     let by_cgroup = groups.split(['/', '\n']).filter_map(|part| job_id(part.strip_prefix("job_")?));
+    let by_cgroup = by_cgroup.chain(job_folder(&groups).and_then(job_with_folder));
     let by_variable =
         process::environment(pid).into_iter().filter(|(name, _)| name == "SLURM_JOB_ID");
     by_cgroup.chain(by_variable.filter_map(|(_, value)| job_id(value.to_str()?))).collect()
+}
+
+/// The name of the job's own folder under cgroup v2. From 26.05 on it does not hold the job's number.
+fn job_folder(cgroups: &str) -> Option<&str> {
+    cgroups.split_once("slurmstepd.scope/")?.1.split(['/', '\n']).next()
+}
+
+/// A job's step daemons run below its folder too.
+fn job_with_folder(folder: &str) -> Option<JobId> {
+    let daemons = process::roots_named("slurmstepd").into_iter().map(|daemon| daemon.pid);
+    daemons
+        .filter(|pid| job_folder(&process::cgroups(*pid)) == Some(folder))
+        .find_map(job_of_step_daemon)
 }
 
 /// The job that a process serves, if it is a step daemon. Anybody can copy a daemon's title, so
@@ -68,4 +82,17 @@ pub fn step_daemon(job: JobId) -> Option<ProcessId> {
     process::roots_named("slurmstepd")
         .into_iter()
         .find(|daemon| job_of_step_daemon(daemon.pid) == Some(job))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::job_folder;
+
+    #[test]
+    fn a_job_and_its_step_daemon_have_one_folder_whatever_it_is_called() {
+        let job = "0::/system.slice/n1_slurmstepd.scope/sEKNKTV3WPV500/step_0/user/task_0\n";
+        let daemon = "0::/system.slice/n1_slurmstepd.scope/sEKNKTV3WPV500/step_extern/slurm\n";
+        assert_eq!([job, daemon].map(job_folder), [Some("sEKNKTV3WPV500"); 2]);
+        assert_eq!(job_folder("0::/user.slice/session-1.scope\n"), None);
+    }
 }

@@ -4,6 +4,7 @@ use super::gres::NodeGrant;
 use crate::scheduler::{JobId, SchedulerJob};
 use crate::sys::Uid;
 use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -27,6 +28,10 @@ pub(super) struct SqueueJob {
     gres_detail: Value,
     #[serde(default)]
     job_resources: Value,
+    #[serde(default)]
+    time_limit: Value,
+    #[serde(default)]
+    end_time: Value,
 }
 
 pub(super) fn parse(json: &str) -> Result<Vec<SqueueJob>> {
@@ -37,6 +42,11 @@ pub(super) fn parse(json: &str) -> Result<Vec<SqueueJob>> {
         bail!("squeue failed: {}", error["description"].as_str().unwrap_or("it reports an error"));
     }
     Ok(answer.jobs)
+}
+
+/// From 23.02 on a number may be an object, in which zero stands for none and for infinity.
+fn number(value: &Value) -> Option<i64> {
+    value.as_i64().or(value["number"].as_i64()).filter(|number| *number > 0)
 }
 
 impl SqueueJob {
@@ -54,6 +64,12 @@ impl SqueueJob {
             Some(true) => self.grant_on(node).map(|it| it.gpus).map_err(|why| format!("{why:#}")),
         };
         Some(SchedulerJob { id: self.id(), owner, gpus })
+    }
+
+    /// When its time limit is up. A job with none has an end a year away, which means nothing.
+    pub(super) fn end(&self) -> Option<Timestamp> {
+        number(&self.time_limit)?;
+        Timestamp::from_second(number(&self.end_time)?).ok()
     }
 
     fn holds_resources(&self) -> Option<bool> {

@@ -1,12 +1,13 @@
 //! The files that a process has open.
 
+use super::status::live_folder;
 use crate::sys::Pid;
 use std::ffi::OsString;
 use std::{fs, io};
 
 /// Lists each descriptor's number, and the name of its file without the folder.
 fn open_files(pid: Pid) -> io::Result<impl Iterator<Item = (OsString, String)>> {
-    Ok(fs::read_dir(format!("/proc/{pid}/fd"))?.flatten().filter_map(|fd| {
+    Ok(fs::read_dir(format!("/proc/{}/fd", live_folder(pid)))?.flatten().filter_map(|fd| {
         let name = fs::read_link(fd.path()).ok()?.file_name()?.to_string_lossy().into_owned();
         Some((fd.file_name(), name))
     }))
@@ -33,7 +34,7 @@ pub fn pipe_at(pid: Pid, fd: u8) -> Option<u64> {
 pub(crate) fn has_locked(pid: Pid, suffix: &str) -> bool {
     open_files(pid).into_iter().flatten().any(|(fd, name)| {
         name.ends_with(suffix)
-            && fs::read_to_string(format!("/proc/{pid}/fdinfo/{}", fd.display()))
+            && fs::read_to_string(format!("/proc/{}/fdinfo/{}", live_folder(pid), fd.display()))
                 .is_ok_and(|info| info.contains(" WRITE "))
     })
 }

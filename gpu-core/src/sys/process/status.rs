@@ -12,6 +12,18 @@ pub(super) fn text(pid: Pid, name: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&file::read_proc(&format!("{pid}/{name}"))?).into_owned())
 }
 
+/// Returns the folder below /proc that shows the process's files and memory. Its own does not once
+/// its main thread has exited, but that of any other thread does.
+pub(super) fn live_folder(pid: Pid) -> String {
+    if fs::read_link(format!("/proc/{pid}/exe")).is_err()
+        && let Ok(threads) = fs::read_dir(format!("/proc/{pid}/task"))
+        && let Some(last) = threads.flatten().last()
+    {
+        return format!("{pid}/task/{}", last.file_name().display());
+    }
+    pid.to_string()
+}
+
 /// Returns one line of a file such as `status`, without its heading.
 pub(super) fn field<'a>(text: &'a str, heading: &str) -> Option<&'a str> {
     let line = text.split('\n').find_map(|line| line.strip_prefix(heading)?.strip_prefix(':'));
@@ -72,7 +84,7 @@ pub fn program_name(pid: Pid) -> Option<String> {
 
 /// Returns the variables that a process was started with, if we may read them.
 pub fn environment(pid: Pid) -> Vec<(OsString, OsString)> {
-    let bytes = file::read_proc(&format!("{pid}/environ")).unwrap_or_default();
+    let bytes = file::read_proc(&format!("{}/environ", live_folder(pid))).unwrap_or_default();
     let variables = bytes.split(|byte| *byte == 0).filter_map(|entry| {
         let (name, value) = entry.split_at(entry.iter().position(|byte| *byte == b'=')?);
         Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))

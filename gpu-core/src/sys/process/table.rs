@@ -1,6 +1,6 @@
 //! The process table: what each process is doing, and who descends from whom.
 
-use super::status::{field, has_name, is_in_mask, status_numbers, text};
+use super::status::{field, has_name, is_in_mask, text};
 use crate::model::{ClockSetting, Identity, ProcessId, after};
 use crate::sys::{Pid, Signal, Uid};
 use jiff::Timestamp;
@@ -97,9 +97,12 @@ impl Effort {
     }
 }
 
+/// Says who a running process is. A thread's ID stands for its process.
 pub fn identify(pid: Pid) -> Option<Identity> {
-    let (listed, name) = Listed::with_name(pid).filter(|(listed, _)| !listed.has_ended)?;
-    let owner = Uid(*status_numbers(pid, "Uid")?.first()?);
+    let status = text(pid, "status")?;
+    let owner = Uid(field(&status, "Uid")?.split_whitespace().next()?.parse().ok()?);
+    let process = field(&status, "Tgid")?.parse().ok()?;
+    let (listed, name) = Listed::with_name(process).filter(|(listed, _)| !listed.has_ended)?;
     Some(Identity { id: listed.id, owner, name, started: listed.id.started(ClockSetting::now()) })
 }
 

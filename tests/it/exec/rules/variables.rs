@@ -65,6 +65,7 @@ fn a_variable_that_the_user_has_set_in_any_spelling_is_left_alone() {
     for (jax, pytorch) in [
         ("XLA_CLIENT_MEM_FRACTION=.1", "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"),
         ("XLA_PYTHON_CLIENT_MEM_FRACTION=.1", "PYTORCH_ALLOC_CONF=expandable_segments:True"),
+        ("XLA_CLIENT_MEM_FRACTION=.1", "PYTORCH_HIP_ALLOC_CONF=expandable_segments:True"),
     ] {
         let own = [
             jax,

@@ -113,3 +113,15 @@ fn an_instance_can_be_named_by_its_gpu_and_its_two_numbers() {
         rig.sh(&format!("gpu-idle -d MIG-{gpu}/{numbers}")).run().fails(2, "there is no GPU");
     }
 }
+
+#[test]
+fn shares_inside_stacks_on_one_pool_count_each_other() {
+    let rig = host();
+    rig.config("startup_time = '0.001s'");
+    for instance in ["aa", "bb"] {
+        assert!(is_granted(&rig, &format!("-d MIG-{instance} --stack --tag {instance} -w 5")));
+    }
+    assert!(is_granted(&rig, "--claim aa --mem 30G"));
+    assert!(!is_granted(&rig, "--claim bb --mem 30G"));
+    assert!(is_granted(&rig, "--claim bb --mem 10G"));
+}

@@ -134,3 +134,37 @@ fn without_json_jobs_on_a_node_that_divides_no_gpu_get_whole_devices() {
         assert!(node.rig.ls("claims")[0]["mem_mib"].is_null());
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_claim_ends_when_its_jobs_time_limit_does() {
+    let mut node = Node::new();
+    let end = 4_000_000_000_u64;
+    for (limit, end, shown) in [
+        (json!(60), json!(end), "2096-10-02T07:06:40Z"),
+        (json!({"set": true, "number": 60}), json!({"number": end}), "2096-10-02T07:06:40Z"),
+        (json!({"infinite": true, "number": 0}), json!({"number": end}), "null"),
+        (json!(null), json!(end), "null"),
+    ] {
+        node.jobs = vec![json!({
+            "job_id": 9001, "user_id": ALICE, "job_state": ["RUNNING"], "gres_detail": ["gpu:1(IDX:0)"],
+            "time_limit": limit, "end_time": end
+        })];
+        node.rig.write("queue", json!({"jobs": node.jobs}).to_string());
+        node.hook(9001, "").ok();
+        assert_eq!(node.rig.column("claims", "expires"), shown);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_prolog_that_sees_only_its_jobs_gpus_claims_those() {
+    let mut node = Node::new();
+    node.rig.scene(|scene| scene.gpus = Scene::with_gpus(4).gpus.split_off(3));
+    node.start_job("gpu:1(IDX:3)");
+    let mut hook = node.rig.tool(&format!(
+        "env SLURM_JOB_ID=9001 SLURM_JOB_UID={ALICE} SLURM_JOB_GPUS=3 \
+         gpu-claim --job slurm --config $GPU_CONFIG --state-dir $GPU_STATE_DIR --format uuid"
+    ));
+    assert_eq!(hook.run().ok(), uuid(3));
+}
