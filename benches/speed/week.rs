@@ -5,6 +5,7 @@ use gpu_core::policy::week::{Outcome, Week};
 use std::time::Duration;
 
 const FIRST_COME: &str = "first come, first served";
+const NO_BOOKINGS: &str = "no bookings";
 const NO_SWEEP: &str = "no sweep";
 
 pub fn measure() -> Vec<Row> {
@@ -28,6 +29,22 @@ pub fn measure() -> Vec<Row> {
             rows.push(figure.at_most(most, most));
         }
     }
+    rows.extend(with_bookings(&week.with_few_limits()));
+    rows
+}
+
+fn with_bookings(week: &Week) -> Vec<Row> {
+    let name = "week with bookings, half of the jobs with no limit";
+    let (booked, free) = (week.with_bookings(), week.scheduled());
+    let cost = (free.utilisation - booked.utilisation - booked.booked).max(0.0);
+    let mut rows = vec![
+        in_use(name, &booked).against(NO_BOOKINGS, free.utilisation).row(),
+        Figure::new("  booked besides", Unit::Percent, booked.booked).row(),
+        Figure::new("  use that is lost beyond that", Unit::Percent, cost).at_most(5.0, 2.0),
+        Figure::count("  jobs that were cut", booked.cuts).row(),
+    ];
+    let waits = waits("week with bookings", &booked, NO_BOOKINGS, &free);
+    rows.extend(waits.map(|(figure, _)| figure.row()));
     rows
 }
 

@@ -1,6 +1,6 @@
 complete -c gpu-claim -l for -d 'Hold the claim for this long; with --renew, +DUR adds to what is left' -r
 complete -c gpu-claim -l time -d 'Slurm\'s name for `--for`' -r
-complete -c gpu-claim -l from -d 'Book from then: 09:00, tomorrow 09:00, 2027-03-01 09:00 or +2h' -r
+complete -c gpu-claim -l from -d 'Book from then: 09:00, friday 9am, 2027-03-01 09:00 or +2h' -r
 complete -c gpu-claim -s s -l startup-time -d 'Hold it while the job starts up [default: 30s]' -r
 complete -c gpu-claim -l pid -d 'Hold it until this process ends' -r
 complete -c gpu-claim -l tag -d 'Name the claim; the same request again returns it' -r

@@ -2,6 +2,7 @@ complete -c gpu-idle -l format -d 'lines, list (0,1), uuid or json' -r -f -a "li
 list\t''
 uuid\t''
 json\t''"
+complete -c gpu-idle -s t -l timeout -d 'For a job with this time limit; 0 is for one that takes none' -r
 complete -c gpu-idle -s d -l devices -d 'Exactly these: indices, ranges or UUIDs; `-` reads stdin' -r
 complete -c gpu-idle -l among -d 'Choose from these, earlier ones preferred' -r
 complete -c gpu-idle -l exclude -d 'Never these' -r

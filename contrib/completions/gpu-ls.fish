@@ -1,7 +1,7 @@
 complete -c gpu-ls -l user -d 'Only this user\'s rows' -r
 complete -c gpu-ls -l tag -d 'Only rows with this tag; FILE also matches a batch\'s FILE:LINE' -r
 complete -c gpu-ls -l since -d 'History and usage from then: 2026-11-01T08:00, yesterday, or 7d ago' -r
-complete -c gpu-ls -l until -d 'History and usage before then' -r
+complete -c gpu-ls -l until -d 'History and usage before then; the plan up to then, such as +8h' -r
 complete -c gpu-ls -l log-dir -d 'The folder of the batch to list' -r -F
 complete -c gpu-ls -l format -d 'table, csv, json, or prometheus for the whole host' -r -f -a "table\t''
 csv\t''

@@ -30,9 +30,9 @@ pub struct ClaimArgs {
     /// Slurm's name for `--for`.
     #[arg(long, hide = true, value_name = "DUR", value_parser = Length::with_unit, overrides_with = "lease")]
     pub time: Option<Length>,
-    /// Book from then: 09:00, tomorrow 09:00, 2027-03-01 09:00 or +2h
-    // The day and the time may come as two words, so that they need no quotes.
-    #[arg(long, value_name = "WHEN", num_args = 1..=2, action = clap::ArgAction::Set)]
+    /// Book from then: 09:00, friday 9am, 2027-03-01 09:00 or +2h
+    // The day and the time may come as several words, so that they need no quotes.
+    #[arg(long, value_name = "WHEN", num_args = 1..=4, action = clap::ArgAction::Set)]
     pub from: Option<Vec<String>>,
     /// Hold it while the job starts up [default: 30s]
     #[arg(short, long, value_name = "DUR", value_parser = positive_duration)]

@@ -3,20 +3,21 @@
 use crate::invocation::Invocation;
 use crate::mode::Book;
 use crate::named::all_claims;
-use crate::when::When;
 use crate::{lease, show};
 use anyhow::{Context, Result, ensure};
 use gpu_core::claim::{self, Booked, BookingOutcome};
-use gpu_core::cli;
+use gpu_core::cli::{self, When};
 use gpu_core::config::Config;
 use gpu_core::model::{Claim, DeviceSpec, Tag, between, show_duration};
-use gpu_core::policy::resolve;
+use gpu_core::policy::{SHORTEST_CUT, State, resolve, status};
+use gpu_core::reason;
 use gpu_core::site::Gpus;
 use gpu_core::sys::clock::show_time;
 use gpu_core::sys::text::join;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Uid, user};
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
+use std::collections::BTreeSet;
 
 /// Returns false if the devices were not obtained.
 pub fn book(run: &mut Invocation, mode: &Book) -> Result<bool> {
@@ -100,8 +101,26 @@ fn announce(run: &mut Invocation, booked: &Booked) -> Result<()> {
     let booking = &booked.claim;
     show::print_new(run, booking, &booked.host)?;
     run.say(format_args!("booked {}", describe(booking)));
+    run.say(effect_on_others(booking));
     for other in &booked.in_the_way {
         cli::warn(whom_to_ask(booking, other));
+    }
+    let waiting = booked.waiters.iter().map(|ticket| user::name(ticket.id.owner));
+    for user in waiting.collect::<BTreeSet<_>>() {
+        cli::warn(format_args!(
+            "{user} was waiting before you booked, and so may get {} first; `gpu-ls plan` shows when",
+            booking.name_gpus()
+        ));
+    }
+    for device in booking.devices.iter().filter_map(|slot| booked.host.gpus.device(&slot.uuid)) {
+        let status = status(&booked.host, device, run.site.config.max_used);
+        if status.state == State::Busy
+            && status.users != [booking.owner]
+            && let Some(used) = status.reason
+        {
+            let used = reason::of_obstacle(&used, &booked.host);
+            cli::warn(format_args!("your jobs will wait while GPU {} is {used}", device.index));
+        }
     }
     if let Some(error) = &booked.not_copied {
         cli::warn(format_args!("the booking will not outlive a reboot: {error:#}"));
@@ -121,6 +140,17 @@ fn describe(booking: &Claim) -> String {
         show_time(booking.started),
         show_time(booking.live_until())
     )
+}
+
+fn effect_on_others(booking: &Claim) -> String {
+    let gpus = booking.name_gpus();
+    match booking.started.checked_sub(SHORTEST_CUT).ok().filter(|last| *last > Timestamp::now()) {
+        Some(last) => format!(
+            "until {}, a new job with no limit may get {gpus}, and is then ended for your booking",
+            show_time(last)
+        ),
+        None => format!("from now on, no new job without a limit gets {gpus}"),
+    }
 }
 
 fn whom_to_ask(booking: &Claim, other: &Claim) -> String {

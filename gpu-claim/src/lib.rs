@@ -13,7 +13,6 @@ mod release;
 mod renew;
 mod show;
 mod take;
-mod when;
 
 use anyhow::{Context, Result, ensure};
 use args::{ClaimArgs, ClaimFormat, Scheduler};

@@ -5,8 +5,8 @@
 
 use crate::args::{ClaimArgs, ClaimFormat, Scheduler};
 use crate::lease::Length;
-use crate::when::When;
 use anyhow::{Context, Result, bail, ensure};
+use gpu_core::cli::When;
 use gpu_core::cli::select::ListArg;
 use gpu_core::model::Tag;
 use gpu_core::sys::Pid;

@@ -36,6 +36,8 @@ pub fn take(run: &mut Invocation, mode: &Take) -> Result<bool> {
     if let HeldFor::Lease(span) = mode.held_for {
         terms.timing.limit = Some(span);
         terms.timing.grace = Grace::Lease;
+    } else {
+        terms.timing.is_open_ended = true;
     }
     if mode.adopts {
         terms.existing_use = ExistingUse::Adopt;
@@ -79,9 +81,8 @@ pub fn obtain(
         }
         Outcome::Obtained(Granted::New(own), host) => {
             let claim = own.claim.clone();
-            if let Some(end) =
-                claim.end().filter(|_| claim.origin == Origin::Claim && claim.process.is_some())
-            {
+            let is_for_a_process = claim.origin == Origin::Claim && claim.process.is_some();
+            if let Some(end) = claim.end().filter(|_| is_for_a_process && own.cut.is_none()) {
                 cli::warn(format_args!(
                     "the claim lapses at {}, by this host's max_lease; for longer work, use gpu-exec",
                     show_time(end)

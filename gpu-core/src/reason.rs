@@ -2,12 +2,14 @@
 //! and the time of day.
 
 use crate::model::text::{count_gpus, join, name_gpus};
-use crate::model::{Claim, GpuProcess, Host, Request, between, show_duration};
+use crate::model::{Claim, GpuProcess, Host, Origin, Request, between, show_duration};
 use crate::policy::obstacle::{Obstacle, Occupant, Shortfall, grouped};
-use crate::policy::scope::Scope;
+use crate::policy::scope::{Scope, live_parent};
+use crate::policy::stay::{Cause, Due};
 use crate::sys::clock::show_time;
 use crate::sys::user;
 use jiff::Timestamp;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 pub fn of_obstacle(obstacle: &Obstacle, host: &Host) -> String {
@@ -17,10 +19,13 @@ pub fn of_obstacle(obstacle: &Obstacle, host: &Host) -> String {
         Obstacle::Kept(ticket) => {
             format!("kept for {}, who is ahead in the queue", user::name(ticket.owner))
         }
-        Obstacle::Booked { owner, from } if *from > host.now => {
+        Obstacle::Due(Due { cause: Cause::Booking { owner, from }, .. }) if *from > host.now => {
             format!("booked by {} in {}", user::name(*owner), in_seconds(host.now, *from))
         }
-        Obstacle::Booked { owner, .. } => format!("booked by {}", user::name(*owner)),
+        Obstacle::Due(Due { cause: Cause::Booking { owner, .. }, .. }) => {
+            format!("booked by {}", user::name(*owner))
+        }
+        Obstacle::Due(due) => of_due(*due),
         Obstacle::Process(process) => used_by(process),
         Obstacle::Used(used, Some(process)) => {
             format!("{}, and {used} is more than --max-used", used_by(process))
@@ -34,6 +39,38 @@ pub fn of_obstacle(obstacle: &Obstacle, host: &Host) -> String {
         Obstacle::Declined => "of no use to this waiter just now".into(),
         Obstacle::Unsettled => "settling".into(),
         Obstacle::NothingToAdopt => "none of your processes to adopt".into(),
+    }
+}
+
+/// Why a claim must have gone by then.
+pub fn of_due(due: Due) -> String {
+    match due.cause {
+        Cause::Booking { owner, from } => {
+            format!("{} has a booking from {}", user::name(owner), show_time(from))
+        }
+        Cause::Cap => {
+            format!("your booking from {} needs your max_gpus_per_user", show_time(due.at))
+        }
+        Cause::Loan => format!("the claim around it is only lent until {}", show_time(due.at)),
+        Cause::DefaultTimeout => {
+            "this host's default_timeout counts from the end of the claim around it".into()
+        }
+    }
+}
+
+/// What to tell the owner of a claim that starts with a limit which they did not ask for. The
+/// `default_timeout` is no news.
+pub(crate) fn of_new_cut(claim: &Claim, due: Due) -> Option<String> {
+    let (why, limit) = (of_due(due), show_time(due.limit(claim.timing.grace)));
+    let gpus = claim.name_gpus();
+    match (due.cause, claim.origin) {
+        (Cause::DefaultTimeout, _) => None,
+        (Cause::Loan, Origin::Exec) => Some(format!("the job's limit is {limit}, since {why}")),
+        (_, Origin::Exec) => Some(format!(
+            "the job's limit on {gpus} is {limit}, since {why}; it lifts if that goes, and -t 0 \
+             would wait instead"
+        )),
+        _ => Some(format!("you have {gpus} until {limit} at most, since {why}")),
     }
 }
 
@@ -51,14 +88,16 @@ fn used_by(process: &GpuProcess) -> String {
 pub fn of_obstacle_briefly(obstacle: &Obstacle, host: &Host) -> String {
     let Obstacle::Claimed(occupants) = obstacle else { return of_obstacle(obstacle, host) };
     few(occupants.iter().map(|occupant| match claim_of(occupant, host) {
-        Some(claim) => format!("{} ({})", user::name(claim.owner), what_runs(claim)),
+        Some(claim) => {
+            format!("{} ({}{})", user::name(claim.owner), what_runs(claim), yields(claim))
+        }
         None => describe(occupant, host),
     }))
 }
 
 /// For example: `2 GPUs, 1 free; behind bob (train.py on 0,1, running 2h14m, ends 17:30)`
 pub fn of_shortfall(shortfall: &Shortfall, host: &Host, request: &Request) -> String {
-    let mut parts = vec![format!("{}, {} free", wanted(request), shortfall.free)];
+    let mut parts = vec![format!("{}, {}", wanted(request), free(shortfall, host, request))];
     if let Some(cap) = shortfall.cap {
         let limit = if cap.group.is_some() { "--max-gpus" } else { "max_gpus_per_user" };
         return format!("{}; {limit} allows you {} at a time", parts[0], count_gpus(cap.devices));
@@ -103,7 +142,26 @@ pub fn of_shortfall_briefly(shortfall: &Shortfall, host: &Host, request: &Reques
     if ahead.is_empty() || shortfall.cap.is_some() || !request.ancestors.is_empty() {
         return of_shortfall(shortfall, host, request);
     }
-    format!("{} free; behind {ahead}", shortfall.free)
+    format!("{}; behind {ahead}", free(shortfall, host, request))
+}
+
+/// Such as `0 free, 2 booked`, so that it does not seem to deny the idle GPUs that anybody can see.
+fn free(shortfall: &Shortfall, host: &Host, request: &Request) -> String {
+    let mut words = format!("{} free", shortfall.free);
+    if let Some(parent) = live_parent(host, request.terms.owner, &request.ancestors) {
+        words += &format!(" inside claim {}", parent.id);
+    }
+    let (mut kept, mut booked) = (0, 0);
+    for (_, obstacle) in &shortfall.obstacles {
+        kept += usize::from(matches!(obstacle, Obstacle::Kept(_)));
+        booked += usize::from(matches!(obstacle, Obstacle::Due(_)));
+    }
+    for (count, what) in [(kept, "kept"), (booked, "booked")] {
+        if count > 0 {
+            words += &format!(", {count} {what}");
+        }
+    }
+    words
 }
 
 /// The reason of a request that stands behind like requests of its owner.
@@ -150,7 +208,16 @@ fn describe(occupant: &Occupant, host: &Host) -> String {
     let Some(claim) = host.claim(id) else { return format!("claim {id}") };
     let (what, running) = (what_runs(claim), elapsed(claim.started, host.now));
     let ends = claim.end().map(|end| format!(", ends {}", show_time(end))).unwrap_or_default();
-    format!("{} ({what} on {}, running {running}{ends})", user::name(claim.owner), claim.indices())
+    format!(
+        "{} ({what} on {}, running {running}{ends}{})",
+        user::name(claim.owner),
+        claim.indices(),
+        yields(claim)
+    )
+}
+
+fn yields(claim: &Claim) -> &'static str {
+    if claim.timing.preemptible { ", yields" } else { "" }
 }
 
 fn what_runs(claim: &Claim) -> String {
@@ -169,12 +236,8 @@ fn in_seconds(from: Timestamp, to: Timestamp) -> String {
 
 /// The first three distinct items, and a count of the rest.
 fn few(items: impl Iterator<Item = String>) -> String {
-    let mut distinct = Vec::new();
-    for item in items {
-        if !distinct.contains(&item) {
-            distinct.push(item);
-        }
-    }
+    let mut seen = BTreeSet::new();
+    let distinct: Vec<String> = items.filter(|item| seen.insert(item.clone())).collect();
     match distinct.len().saturating_sub(3) {
         0 => distinct.join(", "),
         more => format!("{} and {more} more", distinct[..3].join(", ")),

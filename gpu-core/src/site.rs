@@ -4,9 +4,9 @@ use crate::config::{Config, holds};
 use crate::history::History;
 use crate::ledger::{Ledger, Listing, Snapshot, getgpu};
 use crate::model::{
-    Claim, ClockSetting, Device, DeviceSpec, GpuProcess, Hold, Host, Inventory, Slot,
+    Claim, ClaimId, ClockSetting, Device, DeviceSpec, GpuProcess, Hold, Host, Inventory, Pid, Slot,
 };
-use crate::policy::resolve::is_on_hold;
+use crate::policy::resolve::{is_on_hold, parent};
 use crate::policy::{booking, covering};
 use crate::probe::Probe;
 use crate::sys::process;
@@ -14,6 +14,7 @@ use crate::sys::wait::Deadline;
 use crate::vendor::declared::is_declared;
 use anyhow::Result;
 use jiff::Timestamp;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -88,6 +89,15 @@ impl Site {
             && is_on_hold(selection, &self.survey(Gpus::Skip)?))
     }
 
+    /// Whether the request divides a live claim. GPU_CLAIM can outlive its claim in a shell's
+    /// environment, and then means nothing.
+    pub(crate) fn is_nested(&mut self, selection: &DeviceSpec) -> Result<bool> {
+        if selection.parent.is_none() && selection.parent_tag.is_none() {
+            return Ok(false);
+        }
+        Ok(parent(selection, &self.survey(Gpus::Skip)?).is_some())
+    }
+
     /// The devices to judge a request by: as they are remembered, if it is on hold.
     pub fn gpus_for(&mut self, selection: &DeviceSpec, deadline: Deadline) -> Result<Gpus> {
         if self.is_on_hold_for(selection)? {
@@ -116,7 +126,8 @@ impl Site {
         let Snapshot { claims, ended, tickets, turns, listing } = snapshot;
         self.listing = listing;
         let holds = self.holds(&gpus);
-        Host { ended, tickets, turns, holds, ..self.host_of_claims(claims, gpus, now) }
+        let host = self.host_of_claims(claims, gpus, now);
+        Host { ended, tickets, turns, holds, bystanders: bystanders(&host), ..host }
     }
 
     /// A host with these claims and getgpu's, and with no queue and no holds.
@@ -148,6 +159,30 @@ impl Site {
 /// The claim that a process runs under, if the process can be identified and has one.
 pub fn claim_of<'a>(host: &'a Host, device: &Device, found: &GpuProcess) -> Option<&'a Claim> {
     covering(host, device, found.owner()?, &process::lineage(found.pid).collect::<Vec<_>>())
+}
+
+/// For each pre-emptible job whose wrapper we can see, the processes on its devices that are not
+/// below that wrapper. One in a container, or root's, may have been started for it by a daemon.
+fn bystanders(host: &Host) -> BTreeMap<ClaimId, Vec<Pid>> {
+    let mut found = BTreeMap::<ClaimId, Vec<Pid>>::new();
+    for device in &host.gpus.devices {
+        let mut jobs: Vec<&Claim> = host.claims_on(device).collect();
+        jobs.retain(|job| job.timing.preemptible && job.process.is_some_and(|it| it.is_running()));
+        let known = device.processes.iter().filter_map(|process| process.identity.as_ref());
+        for who in known.filter(|_| !jobs.is_empty()) {
+            let pid = who.id.pid;
+            if process::namespace_depth(pid) != process::namespace_depth(Pid::this()) {
+                continue;
+            }
+            let lineage: Vec<_> = process::lineage(pid).map(Some).collect();
+            for job in jobs.iter().filter(|job| !lineage.contains(&job.process)) {
+                if job.owner.is_root() || !who.owner.is_root() {
+                    found.entry(job.id.clone()).or_default().push(pid);
+                }
+            }
+        }
+    }
+    found
 }
 
 fn name_as_we_see_it(slot: &mut Slot, gpus: &Inventory) {

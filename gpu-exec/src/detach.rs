@@ -9,17 +9,30 @@
 //!    pipe. The parent prints the ID and exits.
 //!
 //! Until then the child dies with its parent, so that Ctrl-C leaves no job whose ID nobody knows.
+//!
+//! If we run inside another job, that one's wrapper adopts the child. So the child keeps a file open
+//! by whose name it is known to be no part of that job.
 
 use crate::status::OUR_FAILURE;
 use anyhow::{Context, Result, ensure};
+use gpu_core::claim::keeper;
 use gpu_core::cli;
 use gpu_core::model::ClaimId;
+use gpu_core::sys::process::{Listed, has_open};
 use gpu_core::sys::{Pid, die_with_parent, outlive_parent};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
 use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, IsTerminal, PipeWriter, Read, Write};
+
+const MARK: &str = "gpuutils-detached";
+
+/// Whether the process is the wrapper of a detached job, or the runner of a detached batch.
+pub(crate) fn is_detached(process: &Listed) -> bool {
+    process.is_copy && has_open(process.id.pid, &format!("memfd:{MARK}")).unwrap_or(false)
+}
 
 pub enum Side {
     /// We are the process that the caller waits for, and are to exit with this status.
@@ -43,6 +56,8 @@ pub fn fork(id: &ClaimId, note: Option<&str>) -> Result<Side> {
             die_with_parent();
             ensure!(Pid::parent() == Some(parent), "the caller has gone");
             setsid()?;
+            keeper::drop_inherited_locks();
+            std::mem::forget(memfd_create(MARK, MFdFlags::MFD_CLOEXEC)?);
             return Ok(Side::Job(Caller(Some(accept).into())));
         }
     };

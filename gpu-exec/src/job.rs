@@ -18,7 +18,8 @@ use gpu_core::claim::{self, OwnClaim};
 use gpu_core::cli;
 use gpu_core::model::{Claim, ClaimId, Ending, Host, Label, Mib, Origin, between, show_duration};
 use gpu_core::policy::limits::Limits;
-use gpu_core::site::{Gpus, Site};
+use gpu_core::reason;
+use gpu_core::site::Site;
 use gpu_core::sys::Pid;
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::signal::Signals;
@@ -77,32 +78,14 @@ pub fn run_id(job: &ClaimId, earlier_runs: usize) -> ClaimId {
 
 /// Puts the job's limits into its request. `--deadline` runs from this call.
 pub fn plan(site: &mut Site, ask: &mut WaitSpec, flags: &JobFlags) -> Result<Limits> {
-    // Only the default depends on nesting, so most launches are spared this look at the claims.
-    let is_nested = site.config.default_timeout.is_some() && is_nested(site, ask)?;
-    let limits = limits::of(flags, &site.config, is_nested)?;
+    let limits = ask.set_limits(site, &limits::asked(flags))?;
     let timing = &mut ask.selection.terms.timing;
-    timing.limit = limits.limit;
-    timing.grace = limits.grace.into();
     // A batch has put its own deadline there.
     timing.deadline = timing.deadline.into_iter().chain(limits::deadline_from_now(flags)).min();
-    timing.preemptible = flags.preemptible;
     timing.first = flags.first;
     ask.deadline = limits::end_of(flags.deadline).min(ask.deadline);
     ask.quiet = flags.quiet;
     Ok(limits)
-}
-
-/// GPU_CLAIM can outlive its claim in a shell's environment, and then means nothing.
-fn is_nested(site: &mut Site, ask: &WaitSpec) -> Result<bool> {
-    let selection = &ask.selection;
-    if selection.parent.is_none() && selection.parent_tag.is_none() {
-        return Ok(false);
-    }
-    let host = site.survey(Gpus::Skip)?;
-    if let Some(name) = &selection.parent_tag {
-        return Ok(host.claim_named(name, selection.terms.owner)?.is_some());
-    }
-    Ok(host.claims.iter().chain(&host.bookings).any(|it| Some(&it.id) == selection.parent.as_ref()))
 }
 
 /// Runs a job that has been planned. `listener` hears of the wait in place of stderr.
@@ -159,8 +142,9 @@ pub fn run(
     }
     if report.ending == Ending::TimedOut {
         let is_first_limit = own.claim.end() == first_limit && !ask.deadline.passed();
-        let why = match &limits.explanation {
-            Some(why) if is_first_limit => why.clone(),
+        let why = match (&own.cut, &limits.explanation) {
+            (Some(cut), _) => reason::of_due(cut.due),
+            (_, Some(why)) if is_first_limit => why.clone(),
             _ => format!(
                 "it reached the limit of {}",
                 show_duration(time_allowed(&own.claim, flags, ask))
@@ -178,7 +162,7 @@ fn time_allowed(claim: &Claim, flags: &JobFlags, ask: &WaitSpec) -> Duration {
     }
     let span = between(claim.started, claim.end().unwrap_or_else(Timestamp::now));
     let asked = ask.selection.terms.timing.limit.filter(|it| it.abs_diff(span) < CLOCK_STEP);
-    asked.unwrap_or(Duration::from_secs(span.as_secs().max(1)))
+    asked.unwrap_or(Duration::from_secs_f64(span.as_secs_f64().round().max(1.0)))
 }
 
 /// The request has its deadline by the wall clock, which may have been set during the wait.

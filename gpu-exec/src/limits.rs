@@ -10,10 +10,13 @@ use jiff::Timestamp;
 use std::time::Duration;
 
 /// Fails for a `-t` or a `-k` that is more than the host allows.
-pub fn of(flags: &JobFlags, config: &Config, is_nested: bool) -> Result<Limits> {
-    let JobFlags { timeout, deadline, kill_after, preemptible, .. } = *flags;
-    let asked = AskedLimits { owner: Uid::effective(), timeout, deadline, kill_after, preemptible };
-    Limits::of(&asked, config, is_nested)
+pub fn of(flags: &JobFlags, config: &Config) -> Result<Limits> {
+    Limits::of(&asked(flags), config, false)
+}
+
+pub(crate) fn asked(flags: &JobFlags) -> AskedLimits {
+    let JobFlags { timeout, deadline, kill_after, preemptible, detach: is_detached, .. } = *flags;
+    AskedLimits { owner: Uid::effective(), timeout, deadline, kill_after, preemptible, is_detached }
 }
 
 /// Returns when a `--deadline` that starts now ends, by the wall clock.

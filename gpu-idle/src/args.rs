@@ -2,6 +2,8 @@
 
 use gpu_core::cli::select::SelectArgs;
 use gpu_core::config::ConfigArgs;
+use gpu_core::model::parse_duration;
+use std::time::Duration;
 
 const AFTER_HELP: &str = "\
 Without -n it prints every such GPU, and without -w it does not wait.
@@ -24,6 +26,9 @@ pub struct IdleArgs {
     /// Print nothing; only set the exit status
     #[arg(short, long)]
     pub quiet: bool,
+    /// For a job with this time limit; 0 is for one that takes none
+    #[arg(short, long, value_name = "DUR", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
     /// Explain each device instead
     #[arg(long, conflicts_with_all = ["quiet", "format"])]
     pub why: bool,

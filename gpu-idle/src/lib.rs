@@ -8,6 +8,7 @@ use args::{IdleArgs, IdleFormat};
 use gpu_core::cli;
 use gpu_core::cli::progress::WaitingLine;
 use gpu_core::model::{Host, Slot};
+use gpu_core::policy::limits::AskedLimits;
 use gpu_core::policy::status;
 use gpu_core::site::Site;
 use gpu_core::sys::Uid;
@@ -26,6 +27,9 @@ pub fn command() -> clap::Command {
 fn report(args: IdleArgs) -> Result<u8> {
     let mut site = Site::new(cli::load_config(&args.files)?);
     let mut ask = args.select.ask(&site, Uid::effective())?;
+    let asked =
+        AskedLimits { owner: Uid::effective(), timeout: args.timeout, ..Default::default() };
+    ask.set_limits(&mut site, &asked)?;
     ask.wait.get_or_insert(Duration::ZERO);
     ask.quiet = args.quiet;
     let outcome = look(&mut site, &ask, &mut WaitingLine::new(ask.quiet));

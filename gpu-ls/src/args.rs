@@ -1,6 +1,7 @@
 //! The command line.
 
-use crate::when::moment;
+use crate::when::{moment, moment_to_come};
+use anyhow::{Context, Result};
 use clap::ColorChoice;
 use gpu_core::config::ConfigArgs;
 use gpu_core::model::Tag;
@@ -13,6 +14,7 @@ Examples:
   gpu-ls                                   the devices
   gpu-ls check                             is this host set up well?
   gpu-ls --watch                           the devices, claims and queue, live
+  gpu-ls plan --until 'friday 18:00'       who has each GPU when
   gpu-ls history --me --since yesterday
   gpu-ls procs --csv
   gpu-ls claims --user alice -o id,devices,expires
@@ -42,9 +44,9 @@ pub struct LsArgs {
     /// History and usage from then: 2026-11-01T08:00, yesterday, or 7d ago
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     pub since: Option<Timestamp>,
-    /// History and usage before then
-    #[arg(long, value_name = "WHEN", value_parser = moment)]
-    pub until: Option<Timestamp>,
+    /// History and usage before then; the plan up to then, such as +8h
+    #[arg(long, value_name = "WHEN")]
+    until: Option<String>,
     /// The folder of the batch to list
     #[arg(long, value_name = "DIR")]
     pub log_dir: Option<std::path::PathBuf>,
@@ -66,6 +68,7 @@ pub enum Topic {
     Procs,
     Claims,
     Queue,
+    Plan,
     History,
     Usage,
     Batch,
@@ -81,6 +84,18 @@ pub enum LsFormat {
 }
 
 impl LsArgs {
+    /// `--until`, which for the plan is a time to come.
+    pub fn horizon(&self) -> Result<Option<Timestamp>> {
+        let read = if self.table == Topic::Plan { moment_to_come } else { moment };
+        let read = |text: &String| read(text).with_context(|| format!("--until '{text}'"));
+        self.until.as_ref().map(read).transpose()
+    }
+
+    /// Whether the plan is drawn, and not listed. With a filter, others' GPUs would look idle.
+    pub fn wants_picture(&self) -> bool {
+        self.output.is_aligned() && self.output.columns.is_empty() && !self.is_filtered()
+    }
+
     pub fn includes(&self, user: Uid) -> bool {
         self.user.is_none_or(|wanted| wanted == user)
     }

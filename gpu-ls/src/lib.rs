@@ -9,8 +9,10 @@ mod memory;
 mod metrics;
 mod now;
 mod past;
+mod plan;
 mod procs;
 mod queue;
+mod timeline;
 mod watch;
 mod when;
 
@@ -22,6 +24,7 @@ use gpu_core::config::Config;
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::Uid;
 use gpu_core::sys::wait::Deadline;
+use jiff::Timestamp;
 
 pub fn run() -> u8 {
     cli::main("gpu-ls", 2, list)
@@ -33,9 +36,15 @@ pub fn command() -> clap::Command {
 
 fn list(mut args: LsArgs) -> Result<u8> {
     let is_past = matches!(args.table, Topic::History | Topic::Usage);
+    let until = args.horizon()?;
+    let is_plan = args.table == Topic::Plan;
     ensure!(
-        is_past || args.since.or(args.until).is_none(),
+        is_past || args.since.or(until.filter(|_| !is_plan)).is_none(),
         "--since and --until are for the past; add `history` or `usage`"
+    );
+    ensure!(
+        !is_plan || until.is_none_or(|until| until > Timestamp::now()),
+        "the plan begins now; give --until a time to come, such as +8h"
     );
     ensure!(
         args.table != Topic::Usage || args.tag.is_none(),
@@ -84,6 +93,10 @@ fn list(mut args: LsArgs) -> Result<u8> {
         Topic::Devices => {
             let host = now::survey(&mut site, Gpus::Read(Deadline::Never))?;
             devices::table(&site, &host, &args)?.finish()
+        }
+        Topic::Plan => {
+            let host = now::survey(&mut site, Gpus::Read(Deadline::Never))?;
+            timeline::print(&site, &host, &args)
         }
         Topic::Procs => {
             let host = now::survey(&mut site, Gpus::Read(Deadline::Never))?;

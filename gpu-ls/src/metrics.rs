@@ -103,7 +103,7 @@ fn claims_and_queue(host: &Host) -> [Gauge; 4] {
         claims.add(&labels, 1.0);
         gpus.add(&labels, claim.gpus());
     }
-    let waits = host.tickets.iter().map(|ticket| between(ticket.id.arrival, host.now));
+    let waits = host.tickets.iter().map(|ticket| between(ticket.arrival(), host.now));
     length.add(&Labels::new(), host.tickets.len() as f64);
     wait.add(&Labels::new(), waits.max().unwrap_or_default().as_secs() as f64);
     [claims, gpus, length, wait]

@@ -22,7 +22,7 @@ impl Period {
     fn of(args: &LsArgs) -> Result<Self> {
         let period = Self {
             since: args.since.unwrap_or(Timestamp::MIN),
-            until: args.until.unwrap_or(Timestamp::MAX),
+            until: args.horizon()?.unwrap_or(Timestamp::MAX),
         };
         ensure!(
             period.since < period.until,

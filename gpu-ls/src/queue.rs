@@ -53,7 +53,7 @@ pub fn table(site: &Site, host: &Host, args: &LsArgs) -> Result<Table> {
     columns.add("user", |row| user::name(row.ticket.id.owner));
     columns.add("count", |row| row.ticket.body.request.min).heading("gpus");
     columns.add("mem_mib", |row| share(&row.ticket.body.request, host));
-    columns.add("waiting_s", |row| between(row.ticket.id.arrival, host.now));
+    columns.add("waiting_s", |row| between(row.ticket.arrival(), host.now));
     columns.add("reason", |row| row.reason.clone()).squeeze(Squeeze::Wrap);
     columns.add("pid", |row| row.ticket.body.pid).wide();
     columns.add("tag", |row| row.ticket.body.label.tag.clone()).squeeze(Squeeze::CutMiddle);

@@ -1,10 +1,11 @@
 //! The times that `--since` and `--until` take.
 
 use anyhow::{Context, Result};
+use gpu_core::cli::When;
 use gpu_core::model::parse_duration;
-use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
 
 /// A date or time is local unless it has an offset, and a duration counts back from now.
 pub fn moment(text: &str) -> Result<Timestamp> {
@@ -21,6 +22,15 @@ pub fn moment(text: &str) -> Result<Timestamp> {
     read.context(
         "not a time; give one such as 2026-11, 2026-11-01T08:00, today, yesterday or '7d ago'",
     )
+}
+
+/// A time as `gpu-claim --from` takes it, the beginning of a day, or a duration from now.
+pub fn moment_to_come(text: &str) -> Result<Timestamp> {
+    let otherwise = [format!("+{}", text.trim()), format!("{text} 00:00")];
+    let has_unit = |text: &&String| !text.starts_with('+') || text.ends_with(char::is_alphabetic);
+    let otherwise = otherwise.iter().filter(has_unit).find_map(|text| text.parse().ok());
+    let when: When = text.parse().or_else(|error| otherwise.ok_or(error))?;
+    when.resolve(&ZonedDateTime::now())
 }
 
 /// Reads `today` or `yesterday`, with or without a time of day.

@@ -33,6 +33,7 @@ pub fn prolog(run: &mut Invocation) -> Result<bool> {
     let mut ask = ask(run, job.owner.or_else(|name| user::parse(&name))?)?;
     ask.selection.count = Some(Count::Between(count, count));
     ask.selection.terms.passes_holds = false;
+    ask.selection.terms.timing.is_open_ended = true;
     let mut purpose = run.claim_spec(Origin::Job);
     purpose.label.tag = Some(tag);
     purpose.process = Some(shepherd.process);

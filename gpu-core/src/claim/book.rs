@@ -5,9 +5,9 @@ use super::own::{OwnClaim, stamp};
 use super::publish::{MOST_RACES, confirm_or_withdraw, other_claims, pause_after_race, publish};
 use crate::ledger::claims::{self, CONFIRMED};
 use crate::ledger::format::{ClaimFile, encode};
-use crate::model::{Claim, DeviceSpec, Host, Label, Lifetime, Origin};
-use crate::policy::booking;
+use crate::model::{Claim, DeviceSpec, Host, Label, Lifetime, Origin, Ticket};
 use crate::policy::resolve::{names_nothing, resolve};
+use crate::policy::{booking, forecast};
 use crate::site::{Gpus, Site};
 use crate::sys::new_id;
 use crate::sys::wait::Deadline;
@@ -28,6 +28,8 @@ pub struct Booked {
     pub host: Host,
     /// The claims that may still be on its devices when it begins.
     pub in_the_way: Vec<Claim>,
+    /// The requests that were waiting already, and may be there too.
+    pub waiters: Vec<Ticket>,
     /// Why it will not outlive a reboot, if it will not.
     pub not_copied: Option<anyhow::Error>,
 }
@@ -45,6 +47,8 @@ pub fn book(
     {
         return Ok(BookingOutcome::Refused(format!("the host is on hold: {reason}")));
     }
+    // A request that arrived before this has shown itself by the time that we have read the driver.
+    let made = Timestamp::now();
     let gpus = site.probe.read(Deadline::Never)?;
     if let Some(reason) = names_nothing(selection, &gpus) {
         return Ok(BookingOutcome::Refused(reason));
@@ -59,7 +63,7 @@ pub fn book(
             Err(why) => return Ok(BookingOutcome::Refused(why)),
             Ok(slots) => {
                 let claim = Claim {
-                    lifetime: Lifetime::Booking { expires: span.end },
+                    lifetime: Lifetime::Booking { expires: span.end, made },
                     origin: Origin::Claim,
                     label: label.clone(),
                     ..Claim::bare(new_id(), request.terms.owner, slots, span.start)
@@ -99,7 +103,29 @@ fn take_booking(
     in_the_way.sort_by(|a, b| a.id.cmp(&b.id));
     in_the_way.dedup_by(|a, b| a.id == b.id);
     let not_copied = copy_beside_history(site, &own).err();
-    Ok(Some(Booked { claim, host, in_the_way, not_copied }))
+    let waiters = waiters_in_the_way(site, &claim, &host);
+    Ok(Some(Booked { claim, host, in_the_way, waiters, not_copied }))
+}
+
+/// Those that the forecast puts on the booking's devices in its time, or cannot place at all.
+fn waiters_in_the_way(site: &Site, booking: &Claim, before: &Host) -> Vec<Ticket> {
+    let mut host = before.clone();
+    host.bookings.push(booking.clone());
+    let forecast = forecast(&host, site.config.max_used);
+    let is_in_the_way = |ticket: &Ticket| {
+        let request = ticket.request();
+        let Some(span) = forecast.spans.iter().find(|span| span.claim.id == ticket.body.id) else {
+            return request.candidates.iter().any(|uuid| booking.has_device(uuid));
+        };
+        span.claim.devices.iter().any(|slot| booking.has_device(&slot.uuid))
+            && span.claim.started < booking.live_until()
+            && span.until.is_none_or(|until| until > booking.started)
+    };
+    host.tickets.retain(|it| {
+        it.request().ancestors.is_empty()
+            && Some(it.request().booked_before()) < booking.booked_at()
+    });
+    host.tickets.into_iter().filter(is_in_the_way).collect()
 }
 
 fn copy_beside_history(site: &Site, own: &OwnClaim) -> Result<()> {

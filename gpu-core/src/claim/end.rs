@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 /// Ends a claim that this process has taken.
 pub fn finish(site: &Site, own: &OwnClaim) {
-    if own.account.ending.is_some_and(Ending::is_forced) {
+    if own.claim.timing.preemptible || own.account.ending.is_some_and(Ending::is_forced) {
         release_leases_inside(site, &own.claim);
     }
     let ended_by = cancel_flag::is_set_by_root(&own.file).then_some(Uid::ROOT);
@@ -22,11 +22,16 @@ pub fn finish(site: &Site, own: &OwnClaim) {
     }
 }
 
-/// Leases inside a job would keep the devices that it has been made to give up.
+/// Leases inside a job would keep the devices that it has been made to give up, or would have had to
+/// on request. Those in a job that was detached from it are that job's.
 fn release_leases_inside(site: &Site, job: &Claim) {
     let claims = site.ledger.snapshot_of_claims(Timestamp::now()).unwrap_or_default().claims;
     let is_inside = |it: &&Claim| it.owner == job.owner && it.ancestors.contains(&job.id);
-    for lease in claims.iter().filter(is_inside).filter(|it| it.kind() == Kind::Lease) {
+    let inside: Vec<&Claim> = claims.iter().filter(is_inside).collect();
+    let is_detached = |claim: &Claim| {
+        inside.iter().any(|it| it.timing.is_detached && claim.ancestors.contains(&it.id))
+    };
+    for lease in inside.iter().filter(|it| it.origin == Origin::Claim && !is_detached(it)) {
         let _ = release(site, lease);
     }
 }
@@ -39,6 +44,8 @@ pub fn release(site: &Site, claim: &Claim) -> Result<()> {
         // The mode tells the claim's keeper that the file's going is no accident.
         file::set_mode(file, UNCONFIRMED).map_err(|error| folder.trouble(&error))?;
         removed |= folder.remove(&claims::name_of(&claim.id));
+        // A booking may have been marked as begun in between.
+        let _ = file::set_mode(file, UNCONFIRMED);
     }
     if removed {
         // A scheduler's epilog always runs as root.

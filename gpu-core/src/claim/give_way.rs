@@ -7,7 +7,7 @@
 use super::OwnClaim;
 use crate::ledger::{OwnPipe, Wake, waking};
 use crate::model::{Inventory, Ticket, Uid};
-use crate::policy::booking;
+use crate::policy::stay;
 use crate::site::Site;
 use jiff::Timestamp;
 
@@ -21,18 +21,25 @@ pub fn who_needs_the_devices(site: &Site, own: &mut OwnClaim) -> Option<Uid> {
     let asks = |ticket: &Ticket| {
         ticket.body().can_ask_to_yield() && ticket.body().report.asked_at(id).is_some()
     };
-    let wakes = waking::receive(own.wake_pipe.as_ref());
-    let named = wakes.into_iter().filter_map(|wake| match wake {
-        Wake::Yield(ticket) => site.ledger.ticket(ticket),
-        _ => None,
-    });
-    if let Some(asker) = named.into_iter().find(asks) {
+    let mut tickets = Vec::new();
+    for wake in waking::receive(own.wake_pipe.as_ref()) {
+        match wake {
+            Wake::Yield(ticket) => tickets.extend(site.ledger.ticket(ticket)),
+            // We were stopped for so long that the message is stale, and no other may come.
+            Wake::Look if tickets.is_empty() => {
+                tickets = site.ledger.snapshot(Timestamp::now()).unwrap_or_default().tickets;
+            }
+            _ => {}
+        }
+    }
+    if let Some(asker) = tickets.into_iter().find(asks) {
         return Some(asker.id().owner);
     }
     if own.wake_pipe.as_ref().is_none_or(OwnPipe::is_deleted) {
         own.wake_pipe = waking::pipe_for_claim(&own.folder, &own.claim);
     }
     let now = Timestamp::now();
-    let host = site.host_of_claims(site.ledger.bookings(now), Inventory::default(), now);
-    booking::displacing(&host, &own.claim).map(|booking| booking.owner)
+    let claims = site.ledger.snapshot_of_claims(now).unwrap_or_default().claims;
+    let host = site.host_of_claims(claims, Inventory::default(), now);
+    stay::displacing(&host, &own.claim).map(|booking| booking.owner)
 }

@@ -1,5 +1,6 @@
 //! A claim that this process has taken.
 
+use super::lift::Cut;
 use crate::history::Record;
 use crate::ledger::OwnPipe;
 use crate::ledger::cancel_flag;
@@ -21,6 +22,8 @@ pub struct OwnClaim {
     pub claim: Claim,
     /// For history.
     pub account: Account,
+    /// This is set while it has a limit that it did not ask for.
+    pub cut: Option<Cut>,
     /// When history last heard of it.
     pub(super) recorded: Timestamp,
     /// The setting by which the file's mtime is written.

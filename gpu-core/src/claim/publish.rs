@@ -14,14 +14,14 @@
 //! such as the queue or a reading, is needed for two claims never to overlap.
 
 use super::own::{OwnClaim, record};
-use crate::ledger::claims::{self, UNCONFIRMED};
+use crate::ledger::claims::{self, BEGUN, UNCONFIRMED};
 use crate::ledger::format::{ClaimFile, encode};
 use crate::ledger::waking;
 use crate::model::{Account, Claim, ClockSetting, Host, Request};
 use crate::policy::verify::still_fits;
 use crate::site::Site;
 use crate::sys::folder::Folder;
-use crate::sys::lock;
+use crate::sys::{file, lock};
 use anyhow::Result;
 use jiff::Timestamp;
 use std::fs::File;
@@ -49,11 +49,35 @@ pub(crate) fn take(
         // Whoever sees the claim must find its wake pipe.
         own.wake_pipe = waking::pipe_for_claim(&own.folder, &own.claim);
     }
-    let others = other_claims(site, &own.claim, host);
-    let fits = others.map(|others| {
-        others.is_some_and(|others| still_fits(&others, request, &own.claim, Timestamp::now()))
-    });
-    confirm_or_withdraw(site, own, fits)
+    let verify = |claim: &Claim| -> Result<Option<Host>> {
+        let others = other_claims(site, claim, host)?;
+        Ok(others.filter(|others| still_fits(others, request, claim, Timestamp::now())))
+    };
+    let mut verified = verify(&own.claim);
+    // A job of an earlier release, in a booking that does not bind us, takes an unverified claim for
+    // one that will withdraw. So ours is checked once more when it no longer looks like one.
+    if let Ok(Some(others)) = &verified
+        && others.bookings.iter().any(|booking| booking.booked_at() > Some(request.arrived))
+    {
+        let confirmed = own.confirm().map_err(|error| own.folder.trouble(&error));
+        verified = confirmed.and_then(|()| verify(&own.claim));
+    }
+    let fits = verified.map(|others| others.is_some());
+    let own = confirm_or_withdraw(site, own, fits)?;
+    if let Some(booking) = request.ancestors.last().and_then(|id| host.booking(id)) {
+        let _ = mark_as_begun(site, booking);
+    }
+    Ok(own)
+}
+
+fn mark_as_begun(site: &Site, booking: &Claim) -> Result<()> {
+    let Some((file, _)) = site.ledger.open(booking)? else { return Ok(()) };
+    file::set_mode(&file, BEGUN)?;
+    // A release sets the mode before and after it removes the file, so one of us has the last word.
+    if file::is_deleted(&file) {
+        file::set_mode(&file, UNCONFIRMED)?;
+    }
+    Ok(())
 }
 
 /// The third step. `None` if the claim has been withdrawn.
@@ -83,6 +107,7 @@ pub(super) fn publish(site: &Site, claim: Claim) -> Result<OwnClaim> {
         recorded: claim.started,
         stored_limit: claim.end(),
         wake_pipe: None,
+        cut: None,
         claim,
         clock,
         file,

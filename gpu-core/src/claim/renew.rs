@@ -24,7 +24,7 @@ use crate::policy::booking::{clashing, over_the_cap};
 use crate::site::Site;
 use crate::sys::folder::Folder;
 use crate::sys::{file, new_id};
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use std::fs::File;
 use std::io;
@@ -46,16 +46,22 @@ pub fn move_end(site: &Site, claim: &mut Claim, until: Timestamp) -> Result<bool
 fn move_limit(site: &Site, claim: &Claim, until: Timestamp) -> Result<bool> {
     let Some((file, folder)) = site.ledger.open(claim)? else { return Ok(false) };
     let content = claims::content_of(&file).map_err(|error| folder.trouble(&error))?;
-    let offset = StoredLimit::offset_in(&content).with_context(|| {
-        format!("claim {} was made by another release, whose limit cannot be moved", claim.id)
-    })?;
-    let write = || {
-        let until = claims::by_its_clock(&file, until)?;
-        let digits = String::from(StoredLimit(Some(until)));
-        file::reopen_to_write(&file)?.write_all_at(digits.as_bytes(), offset)
-    };
-    write().map_err(|error| folder.trouble(&error))?;
+    ensure!(
+        StoredLimit::offset_in(&content).is_some(),
+        "claim {} was made by another release, whose limit cannot be moved",
+        claim.id
+    );
+    let written = claims::by_its_clock(&file, until).and_then(|it| write_limit(&file, Some(it)));
+    written.map_err(|error| folder.trouble(&error))?;
     Ok(!file::is_deleted(&file))
+}
+
+/// The limit is by the file's own clock.
+pub(super) fn write_limit(file: &File, limit: Option<Timestamp>) -> io::Result<()> {
+    let offset = StoredLimit::offset_in(&claims::content_of(file)?);
+    let digits = String::from(StoredLimit(limit));
+    file::reopen_to_write(file)?
+        .write_all_at(digits.as_bytes(), offset.ok_or(io::ErrorKind::InvalidData)?)
 }
 
 fn renew(site: &Site, lease: &Claim, until: Timestamp) -> Result<bool> {
@@ -66,8 +72,8 @@ fn renew(site: &Site, lease: &Claim, until: Timestamp) -> Result<bool> {
         ancestors: lease.lineage(),
         ..Claim::bare(new_id(), lease.owner, lease.devices.clone(), lease.started)
     };
-    if lease.is_booking() {
-        guard.lifetime = Lifetime::Booking { expires: until };
+    if let Some(made) = lease.booked_at() {
+        guard.lifetime = Lifetime::Booking { expires: until, made };
     }
     let guard = publish(site, guard)?;
     let renewed = has_its_time(site, &guard.claim, lease.live_until())
@@ -82,7 +88,7 @@ fn renew(site: &Site, lease: &Claim, until: Timestamp) -> Result<bool> {
 /// False for the guard of a booking that does not have all of its time to itself. The whole span is
 /// checked, because the booking may have been shortened since the caller read it.
 fn has_its_time(site: &Site, guard: &Claim, old_end: Timestamp) -> Result<bool> {
-    let Lifetime::Booking { expires } = guard.lifetime else { return Ok(true) };
+    let Lifetime::Booking { expires, .. } = guard.lifetime else { return Ok(true) };
     let host = Host { now: Timestamp::now(), ..Host::default() };
     let Some(others) = other_claims(site, guard, &host)? else { return Ok(false) };
     let cap = site.config.max_gpus_per_user.filter(|_| !guard.owner.is_root() && expires > old_end);

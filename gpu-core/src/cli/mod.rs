@@ -6,10 +6,12 @@ pub mod progress;
 pub mod select;
 mod stderr;
 mod usage;
+mod when;
 
 pub use notice::Notice;
 pub use stderr::{unprefixed, warn};
 pub use usage::usage_error;
+pub use when::When;
 
 use crate::config::{Config, ConfigArgs};
 use anyhow::{Context, Result};

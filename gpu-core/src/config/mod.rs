@@ -255,6 +255,7 @@ impl Config {
             backfill: self.backfill,
             collect_for: self.collect_for,
             max_grace: self.max_grace,
+            default_timeout: self.default_timeout,
         }
     }
 

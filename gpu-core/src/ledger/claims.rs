@@ -16,6 +16,8 @@ use std::time::Duration;
 pub(crate) const CONFIRMED: u32 = 0o644;
 /// Its mode before the claim is verified, and while it is being released.
 pub(crate) const UNCONFIRMED: u32 = 0o444;
+/// The mode of a booking that has been used, and so stays begun however the clock is set.
+pub(crate) const BEGUN: u32 = 0o654;
 
 /// How often the keeper of a lock claim stamps its file, and checks that it is still there.
 pub const UPKEEP: Duration = Duration::from_secs(2);
@@ -62,9 +64,10 @@ pub(crate) fn read_open(file: &File, name: &str, now: Timestamp) -> io::Result<F
         Ok(stored) if stored.version == VERSION => return Ok(of_junk(*locked || stamp > now)),
         _ => return Ok(of_unknown_format(id, &inspected, now)),
     };
-    let written = stored.clock;
-    let today = |time| written.map_or(time, |written| written.convert(time, clock));
-    let claim = stored.into_claim(owner, stamp, !is_confirmed(metadata), today);
+    let mut claim = stored.into_claim(owner, stamp, !is_confirmed(metadata), clock);
+    if claim.is_booking() && metadata.mode() & BEGUN == BEGUN {
+        claim.started = claim.started.min(now);
+    }
     let is_live = claim.expires().filter(|_| !claim.tentative).map_or(*locked, |end| end > now);
     Ok(if claim.devices.is_empty() {
         FileState::Unreadable

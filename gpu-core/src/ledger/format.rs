@@ -19,7 +19,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 // What the names in the state folder begin with.
-pub(super) const CLAIM: &str = "claim.";
+pub(crate) const CLAIM: &str = "claim.";
 pub(super) const TICKET: &str = "ticket.";
 pub(super) const TURN: &str = "turn.";
 pub(super) const LEADER_PIPE: &str = "lookout.";
@@ -84,6 +84,18 @@ pub(crate) struct ClaimFile {
     /// An older reader counts all use of unknown owner on top of the share, and so grants less.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     prior_use: Vec<PriorUse>,
+    /// An older reader takes the job to end with the job around it.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    detached: bool,
+    /// Without this, a booking binds every request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    booked: Option<Booked>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Booked {
+    at: Timestamp,
+    clock: ClockSetting,
 }
 
 /// A job's limit in microseconds since 1970, or zero for none. It is text of a fixed width, so that
@@ -125,6 +137,7 @@ impl ClaimFile {
         let limit = claim.end().filter(|_| !is_for_start_up);
         let can_have_limit = claim.origin == Origin::Exec || is_guard || limit.is_some();
         let kind = if is_guard { Kind::Lock } else { claim.kind() };
+        let booked = claim.booked_at().zip(clock).map(|(at, clock)| Booked { at, clock });
         let claim = claim.clone();
         Self {
             version: VERSION,
@@ -151,6 +164,8 @@ impl ClaimFile {
             loan: timing.is_loan,
             booking,
             prior_use: claim.prior_use,
+            detached: timing.is_detached,
+            booked,
         }
     }
 
@@ -158,20 +173,24 @@ impl ClaimFile {
         self.limit_us?.0
     }
 
-    /// `today` gives a stored time as on today's clock.
+    /// The times come out as on a clock that is set as `clock`.
     pub(crate) fn into_claim(
         self,
         owner: Uid,
         mtime: Timestamp,
         tentative: bool,
-        today: impl Fn(Timestamp) -> Timestamp,
+        clock: ClockSetting,
     ) -> Claim {
-        let limit = self.limit().map(&today);
+        let today = |time| self.clock.map_or(time, |written| written.convert(time, clock));
+        // No request that waits now can have arrived before the last reboot.
+        let booked = self.booked.as_ref().filter(|it| it.clock.boot == clock.boot);
+        let made = booked.map_or(Timestamp::UNIX_EPOCH, |it| it.clock.convert(it.at, clock));
+        let limit = self.limit().map(today);
         let mtime = today(mtime);
         let expires = limit.filter(|_| tentative).unwrap_or(mtime);
         let lifetime = match self.kind {
-            _ if self.booking && tentative => Lifetime::Booking { expires },
-            Kind::Lease if self.booking => Lifetime::Booking { expires },
+            _ if self.booking && tentative => Lifetime::Booking { expires, made },
+            Kind::Lease if self.booking => Lifetime::Booking { expires, made },
             Kind::Lease => Lifetime::Lease { expires },
             Kind::Lock => Lifetime::Lock { limit, seen: mtime },
         };
@@ -180,13 +199,14 @@ impl ClaimFile {
                 grace: self.grace_ms.map(Duration::from_millis),
                 preemptible: self.preemptible,
                 is_loan: self.loan,
+                is_detached: self.detached,
             },
             id: self.id,
             lifetime,
             origin: self.origin,
             extent: self.extent,
             devices: self.devices,
-            started: self.started,
+            started: today(self.started),
             waited_ms: self.waited_ms,
             filling_until: self.filling_until.map(today),
             ancestors: self.ancestors,
@@ -206,7 +226,7 @@ impl<'de> Deserialize<'de> for Claim {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let file = ClaimFile::deserialize(deserializer)?;
         let mtime = file.limit().unwrap_or(file.started);
-        Ok(file.into_claim(Uid::default(), mtime, false, |time| time))
+        Ok(file.into_claim(Uid::default(), mtime, false, ClockSetting::now()))
     }
 }
 
@@ -239,6 +259,18 @@ pub(super) struct TicketFile {
     command: Option<String>,
     id: ClaimId,
     waiter: WaiterReport,
+    #[serde(flatten)]
+    times: TicketTimes,
+}
+
+/// What is needed to put the times of a ticket, or of the turn that it becomes, on today's clock.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct TicketTimes {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clock: Option<ClockSetting>,
+    /// The name has this too, but by the clock as it was set at the arrival.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arrived: Option<Timestamp>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -255,7 +287,8 @@ struct StoredRequest {
 
 impl From<TicketBody> for TicketFile {
     fn from(body: TicketBody) -> Self {
-        let Request { min, max, candidates, ordered, ancestors, terms } = body.request;
+        let Request { min, max, candidates, ordered, ancestors, terms, arrived } = body.request;
+        let times = TicketTimes { clock: body.clock, arrived: Some(arrived) };
         let Label { tag, note, command } = body.label;
         let request = StoredRequest {
             min,
@@ -268,7 +301,7 @@ impl From<TicketBody> for TicketFile {
             recently_claimed: body.report.recently_claimed.clone(),
         };
         let TicketBody { kept_out, pid, id, report: waiter, .. } = body;
-        Self { version: VERSION, request, kept_out, pid, tag, note, command, id, waiter }
+        Self { version: VERSION, request, kept_out, pid, tag, note, command, id, waiter, times }
     }
 }
 
@@ -277,11 +310,13 @@ impl From<TicketFile> for TicketBody {
         let StoredRequest { unsettled, recently_claimed, .. } = file.request;
         let StoredRequest { min, max, mut candidates, ordered, ancestors, terms, .. } =
             file.request;
+        let arrived = file.times.arrived.unwrap_or(Timestamp::MAX);
         // Repeats would pass for more devices, and multiply every reader's work.
         let mut seen = BTreeSet::new();
         candidates.retain(|uuid| seen.insert(uuid.clone()));
         Self {
-            request: Request { min, max, candidates, ordered, ancestors, terms },
+            request: Request { min, max, candidates, ordered, ancestors, terms, arrived },
+            clock: file.times.clock,
             kept_out: file.kept_out,
             pid: file.pid,
             // The file does not say who made it, but only gpu-exec names a command.

@@ -177,13 +177,6 @@ impl Ledger {
         self.location.home().is_ok_and(|home| home.stat(&claims::name_of(id)).is_some())
     }
 
-    /// The live bookings. There are none if the folder cannot be read.
-    pub(crate) fn bookings(&self, now: Timestamp) -> Vec<Claim> {
-        let mut claims = self.snapshot_of_claims(now).unwrap_or_default().claims;
-        claims.retain(|claim| claim.is_booking());
-        claims
-    }
-
     /// Several state folders may share one history, and each has its own bookings.
     fn name_of_copies(&self) -> String {
         match &self.location {

@@ -7,7 +7,7 @@ use crate::model::{Claim, ClaimId, Kind};
 use crate::sys::{file, rlimit};
 use anyhow::Result;
 use jiff::Timestamp;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
@@ -62,8 +62,9 @@ impl SeenClaims {
         now: Timestamp,
     ) -> Result<Vec<Claim>> {
         let mut missing = Vec::new();
+        let ids: BTreeSet<&ClaimId> = listed.iter().map(|claim| &claim.id).collect();
         self.0.retain(|id, file| {
-            if listed.iter().any(|claim| claim.id == *id) {
+            if ids.contains(id) {
                 // One that has been put back is a new file, which is opened below.
                 return !file::is_deleted(file);
             }

@@ -31,7 +31,7 @@ pub(crate) fn sweep<'a>(ledger: &Ledger, host: &'a Host, listing: &mut Listing) 
             home.remove(name);
         }
         for turn in &host.turns {
-            if may_remove(turn.served.owner) && !still_matters(turn, host, &listing.tickets) {
+            if may_remove(turn.owner) && !still_matters(turn, host, &listing.tickets) {
                 home.remove(&tickets::name_of_turn(turn));
             }
         }
@@ -89,12 +89,16 @@ fn remove_pipes_without_ticket(home: &Folder) {
 
 /// Whether the record of a grant affects the turn of any ticket.
 fn still_matters(turn: &Turn, host: &Host, waiting: &[TicketId]) -> bool {
-    let owner = turn.served.owner;
+    let owner = turn.owner;
     let arrivals = waiting.iter().filter(|id| id.owner == owner).map(|id| id.arrival);
     // A request that is about to take its ticket would need the latest.
     let may_come =
         arrivals.clone().next().is_some() || host.now.duration_since(turn.at) < ABANDONED;
-    let later = arrivals.filter(|arrival| *arrival > turn.served.arrival).min();
+    // The names of tickets cannot be compared with a turn from before a step of the clock.
+    if turn.arrival != turn.name.1.arrival {
+        return may_come;
+    }
+    let later = arrivals.filter(|arrival| *arrival > turn.arrival).min();
     let mut arrivals = later.into_iter().chain(may_come.then_some(Timestamp::MAX));
     arrivals.any(|arrival| last_turn(&host.turns, owner, arrival) == Some(turn))
 }

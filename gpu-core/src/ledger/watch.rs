@@ -2,7 +2,7 @@
 
 use super::format::{CLAIM, LEADER_PIPE};
 use super::{Ledger, Listing, Snapshot, tickets};
-use crate::model::{Ticket, TicketId};
+use crate::model::{ClockSetting, Ticket, TicketId};
 use crate::sys::wait::Deadline;
 use crate::sys::watch::{FolderChange, FolderWatch};
 use anyhow::Result;
@@ -156,6 +156,8 @@ impl LedgerWatch {
         let unread: Vec<TicketId> = listed.difference(&self.known).copied().collect();
         self.tickets.extend(ledger.read_these_tickets(&unread, listing)?);
         self.known.extend(unread);
+        let clock = ClockSetting::now();
+        self.tickets.iter_mut().for_each(|ticket| ticket.body.follow(clock));
         Ok(())
     }
 }

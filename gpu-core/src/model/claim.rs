@@ -85,6 +85,7 @@ pub enum Lifetime {
     /// A lease that begins at the claim's `started`, which may be in the future.
     Booking {
         expires: Timestamp,
+        made: Timestamp,
     },
 }
 
@@ -209,10 +210,15 @@ impl Claim {
         matches!(self.lifetime, Lifetime::Booking { .. })
     }
 
+    /// When a booking was made.
+    pub fn booked_at(&self) -> Option<Timestamp> {
+        if let Lifetime::Booking { made, .. } = self.lifetime { Some(made) } else { None }
+    }
+
     pub fn expires(&self) -> Option<Timestamp> {
         match self.lifetime {
             Lifetime::Lock { .. } => None,
-            Lifetime::Lease { expires } | Lifetime::Booking { expires } => Some(expires),
+            Lifetime::Lease { expires } | Lifetime::Booking { expires, .. } => Some(expires),
         }
     }
 
@@ -220,7 +226,7 @@ impl Claim {
     pub fn live_until(&self) -> Timestamp {
         let (Lifetime::Lock { seen: time, .. }
         | Lifetime::Lease { expires: time }
-        | Lifetime::Booking { expires: time }) = self.lifetime;
+        | Lifetime::Booking { expires: time, .. }) = self.lifetime;
         time
     }
 
@@ -232,7 +238,7 @@ impl Claim {
     pub(crate) fn set_end(&mut self, end: Timestamp) {
         match &mut self.lifetime {
             Lifetime::Lock { limit, .. } => *limit = Some(end),
-            Lifetime::Lease { expires } | Lifetime::Booking { expires } => *expires = end,
+            Lifetime::Lease { expires } | Lifetime::Booking { expires, .. } => *expires = end,
         }
     }
 

@@ -1,16 +1,17 @@
 //! The policy's whole input.
 
 use super::claim::{Claim, Extent, Origin};
-use super::device::{Device, Inventory, Links};
+use super::device::{Device, GpuProcess, Inventory, Links};
 use super::hold::Hold;
 use super::ids::{ClaimId, Tag};
 use super::name::{Named, named_by};
-use super::process::Uid;
+use super::process::{Pid, Uid};
 use super::ticket::{Ticket, Turn};
 use super::time::ClockSetting;
 use super::timing::Planning;
 use anyhow::{Result, bail};
 use jiff::Timestamp;
+use std::collections::BTreeMap;
 
 /// Everything that a decision depends on, as of one moment.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +33,8 @@ pub struct Host {
     pub(crate) turns: Vec<Turn>,
     pub(crate) holds: Vec<Hold>,
     pub(crate) planning: Planning,
+    /// For a pre-emptible job, the processes on its devices that are surely no part of it.
+    pub(crate) bystanders: BTreeMap<ClaimId, Vec<Pid>>,
 }
 
 impl Host {
@@ -76,22 +79,28 @@ impl Host {
         claim.ancestors.iter().filter_map(|id| self.claim(id)).chain([claim])
     }
 
-    /// The jobs among these ancestors. A job's limit ends its whole process tree, and so any job
-    /// inside it, but no lease.
-    pub(crate) fn jobs_among<'a>(
-        &'a self,
-        ancestors: &'a [ClaimId],
-    ) -> impl Iterator<Item = &'a Claim> {
-        ancestors.iter().filter_map(|id| self.claim(id)).filter(|it| it.origin == Origin::Exec)
-    }
-
-    /// The jobs with which a claim ends at the latest.
+    /// The jobs with which a claim ends at the latest. A job's limit ends its whole process tree, and
+    /// so any job inside it, but no lease and no job that was detached.
     pub(crate) fn jobs_around<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = &'a Claim> {
-        self.jobs_among(&claim.ancestors).filter(|_| claim.origin == Origin::Exec)
+        let around = move |inner: &&'a Claim| {
+            if inner.origin != Origin::Exec || inner.timing.is_detached {
+                return None;
+            }
+            // Only earlier ancestors count, so that no file can make this go round in circles.
+            let outer = claim.ancestors.iter().take_while(|id| **id != inner.id);
+            outer.filter_map(|id| self.claim(id)).filter(|it| it.origin == Origin::Exec).last()
+        };
+        std::iter::successors(Some(claim), around).skip(1)
     }
 
+    /// Whether a claim accounts for all that is on the device. A booking does not: it was granted
+    /// without a look at what would be running.
     pub(crate) fn is_claimed_whole(&self, device: &Device) -> bool {
-        self.claims_on(device).any(|claim| claim.extent == Extent::Whole)
+        self.claims_on(device).any(|claim| claim.extent == Extent::Whole && !claim.is_booking())
+    }
+
+    pub(crate) fn is_bystander(&self, process: &GpuProcess, job: &ClaimId) -> bool {
+        self.bystanders.get(job).is_some_and(|pids| pids.contains(&process.pid))
     }
 
     pub(crate) fn booking(&self, id: &ClaimId) -> Option<&Claim> {
@@ -104,6 +113,10 @@ impl Host {
 
     pub fn is_claimed(&self, device: &Device) -> bool {
         self.claims_on(device).next().is_some()
+    }
+
+    pub fn is_on_hold(&self, device: &Device) -> bool {
+        self.hold_on(device).is_some()
     }
 
     pub(crate) fn hold_on(&self, device: &Device) -> Option<&Hold> {

@@ -7,6 +7,7 @@ use super::process::Uid;
 use super::timing::Timing;
 use super::units::{Fraction, Size};
 use anyhow::{Context, Error, Result};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::str::FromStr;
 
@@ -93,6 +94,15 @@ pub struct Request {
     /// The claim to divide, after its own ancestors.
     pub ancestors: Vec<ClaimId>,
     pub terms: Terms,
+    /// When it was made, by today's clock. `MAX` for one that is only supposed to arrive now.
+    pub arrived: Timestamp,
+}
+
+impl Request {
+    /// Only the bookings that were made by this time bind it. A pre-emptible job gives way to any.
+    pub(crate) fn booked_before(&self) -> Timestamp {
+        if self.terms.timing.preemptible { Timestamp::MAX } else { self.arrived }
+    }
 }
 
 impl Terms {

@@ -5,6 +5,7 @@ use super::hold::Hold;
 use super::ids::{ClaimId, Fingerprint, Uuid};
 use super::process::{Pid, ProcessId, Uid};
 use super::request::Request;
+use super::time::ClockSetting;
 use super::timing::after;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use std::fmt;
 use std::time::Duration;
 
 /// A ticket's file name, so that the queue can be counted without opening anything.
-/// They sort in order of arrival.
+/// They sort in order of arrival, unless the clock was set in between.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct TicketId {
@@ -74,6 +75,8 @@ pub struct TicketBody {
     pub(crate) report: WaiterReport,
     /// It is in no file, as for a single try or gpu-idle. So it goes by the reader's holds.
     pub(crate) is_trial: bool,
+    /// The setting of the clock that its times go by. Earlier releases wrote none.
+    pub(crate) clock: Option<ClockSetting>,
 }
 
 /// What only the waiter can know, and must say if it is to count in the schedule. It is stored as
@@ -102,6 +105,9 @@ pub(crate) struct WaiterReport {
     pub let_go: Option<(Timestamp, u32)>,
     /// The pre-emptible claims that it has asked to yield, and when it first did.
     pub asked: Vec<(ClaimId, Timestamp)>,
+    /// Claims on these devices have yielded to it in vain, so it asks no more there for now.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub spared: Vec<Uuid>,
 }
 
 /// What a waiter is told when devices are kept for it.
@@ -153,6 +159,22 @@ impl WaiterReport {
 }
 
 impl TicketBody {
+    /// Puts its times on a clock that is set as `today`, so that a step changes no order and no span.
+    pub(crate) fn follow(&mut self, today: ClockSetting) {
+        let Some(written) = self.clock.filter(|written| written.step_to(today).is_some()) else {
+            return;
+        };
+        let WaiterReport { busy_until, kept_since, collecting_since, let_go, asked, .. } =
+            &mut self.report;
+        let notes = [busy_until, kept_since, collecting_since].into_iter().flatten();
+        let notes = notes.chain(let_go.iter_mut().map(|(time, _)| time));
+        let notes = notes.chain(asked.iter_mut().map(|(_, time)| time));
+        for time in notes.chain([&mut self.request.arrived]) {
+            *time = written.convert(*time, today);
+        }
+        self.clock = Some(today);
+    }
+
     /// A victim looks for the ticket that asks it, so a trial can make nobody yield.
     pub(crate) fn can_ask_to_yield(&self) -> bool {
         !self.is_trial && !self.request.terms.timing.preemptible
@@ -181,12 +203,18 @@ impl Ticket {
             id: ClaimId::from_random(0),
             report: WaiterReport::default(),
             is_trial: true,
+            clock: None,
         };
         Self { id, body, is_responsive: true }
     }
 
     pub(crate) fn id(&self) -> TicketId {
         self.id
+    }
+
+    /// When it joined the queue, by today's clock. A trial stands behind all that have.
+    pub fn arrival(&self) -> Timestamp {
+        if self.body.is_trial { Timestamp::MAX } else { self.body.request.arrived }
     }
 
     pub(crate) fn body(&self) -> &TicketBody {
@@ -201,16 +229,23 @@ impl Ticket {
 /// A grant to a user's ticket. It sends that user's later tickets to the back among equals.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Turn {
-    pub served: TicketId,
+    pub owner: Uid,
+    /// When the ticket that was served had arrived.
+    pub arrival: Timestamp,
     pub at: Timestamp,
+    /// What its file is called. That says the same, but by the clock as it was then set.
+    pub name: (Timestamp, TicketId),
 }
 
 impl Turn {
     /// A pre-emptible job costs its owner no turn. One that went `--first` has used the turn of its
     /// owner's oldest ticket, and so sends all of them to the back.
     pub(crate) fn after_serving(ticket: &Ticket, at: Timestamp) -> Option<Self> {
-        let (id, timing) = (ticket.id(), ticket.request().terms.timing);
-        let arrival = if timing.first { Timestamp::UNIX_EPOCH } else { id.arrival };
-        (!timing.preemptible).then_some(Self { served: TicketId { arrival, ..id }, at })
+        let (mut id, mut arrival) = (ticket.id(), ticket.arrival());
+        let timing = ticket.request().terms.timing;
+        if timing.first {
+            (id.arrival, arrival) = (Timestamp::UNIX_EPOCH, Timestamp::UNIX_EPOCH);
+        }
+        (!timing.preemptible).then_some(Self { owner: id.owner, arrival, at, name: (at, id) })
     }
 }

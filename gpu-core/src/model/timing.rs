@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use std::ops::Not;
 use std::time::Duration;
 
 /// What a request says about time.
@@ -17,6 +18,12 @@ pub struct Timing {
     pub preemptible: bool,
     /// It goes before its owner's other requests.
     pub first: bool,
+    /// It named no end, and so may be given one that leaves a booking or a loan its time.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_open_ended: bool,
+    /// It is a job that does not end with the job whose claim it divides.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_detached: bool,
 }
 
 /// How long a request's claim may stay on after its end.
@@ -61,6 +68,7 @@ pub struct ClaimTiming {
     pub preemptible: bool,
     /// It was granted devices that were kept for another request.
     pub is_loan: bool,
+    pub is_detached: bool,
 }
 
 /// Saturates, because the span may come from another user's file.
@@ -80,7 +88,8 @@ impl Timing {
     }
 
     pub(crate) fn granted(&self, is_loan: bool) -> ClaimTiming {
-        ClaimTiming { grace: self.grace.span(), preemptible: self.preemptible, is_loan }
+        let Self { preemptible, is_detached, .. } = *self;
+        ClaimTiming { grace: self.grace.span(), preemptible, is_loan, is_detached }
     }
 }
 
@@ -93,6 +102,7 @@ pub(crate) struct Planning {
     pub collect_for: Duration,
     /// The longest that a pre-emptible job may take to yield.
     pub max_grace: Duration,
+    pub default_timeout: Option<Duration>,
 }
 
 impl Planning {
@@ -105,6 +115,11 @@ impl Planning {
 impl Default for Planning {
     fn default() -> Self {
         let minutes = |count: u64| Duration::from_secs(60 * count);
-        Self { backfill: minutes(30), collect_for: minutes(60), max_grace: minutes(2) }
+        Self {
+            backfill: minutes(30),
+            collect_for: minutes(60),
+            max_grace: minutes(2),
+            default_timeout: None,
+        }
     }
 }

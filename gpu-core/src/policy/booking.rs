@@ -1,12 +1,12 @@
 //! Bookings: leases that begin later.
 //!
-//! Until it begins, a booking holds nothing. It only keeps off its devices every new job that is
-//! neither pre-emptible nor over in time. It never ends a job that was there first. So once it has
-//! begun, it counts as a claim on each of its devices only from the moment that no other claim is
-//! left there, and a booking and a job never hold a device at once.
+//! Until it begins, a booking holds nothing, and `stay` keeps later requests from running into it.
+//! It never ends a job that was there first, nor delays a request that was already waiting. So once
+//! it has begun, it counts as a claim on each of its devices only while no other claim is there, and
+//! a booking and another's job never hold a device at once.
 
 use crate::model::text::count_gpus;
-use crate::model::{Claim, Device, Host, Inventory, Request, Slot, Uid, Uuid, after};
+use crate::model::{Claim, Device, Host, Inventory, Request, Slot, Uid, Uuid};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -22,13 +22,14 @@ pub(crate) fn sort_out(
         claims.into_iter().partition(Claim::is_booking);
     for booking in bookings.iter().filter(|it| it.started <= now && !it.tentative) {
         let mut so_far = booking.clone();
-        for other in &claims {
-            // A claim that was published after the booking began will find it, and withdraw.
-            let will_withdraw = other.tentative && other.started >= booking.started;
-            if !will_withdraw && !other.ancestors.contains(&booking.id) {
-                so_far.devices.retain(|slot| !occupies(other, &slot.uuid, gpus));
-            }
-        }
+        so_far.devices.retain(|slot| {
+            let here = claims.iter().filter(|claim| occupies(claim, &slot.uuid, gpus));
+            let (inside, others): (Vec<_>, Vec<_>) =
+                here.partition(|claim| claim.ancestors.contains(&booking.id));
+            // A claim that has yet to be verified will find the booker's job, and withdraw.
+            let is_in_use = inside.iter().any(|claim| !claim.tentative);
+            others.iter().all(|other| other.tentative && is_in_use)
+        });
         if !so_far.devices.is_empty() {
             claims.push(so_far);
         }
@@ -36,12 +37,12 @@ pub(crate) fn sort_out(
     (claims, bookings)
 }
 
-pub(super) fn is_on(booking: &Claim, device: &Device, gpus: &Inventory) -> bool {
+fn is_on(booking: &Claim, device: &Device, gpus: &Inventory) -> bool {
     booking.slot(device).is_some() || occupies(booking, &device.uuid, gpus)
 }
 
 /// Whether the claim has the device, or another that has the same memory.
-fn occupies(claim: &Claim, uuid: &Uuid, gpus: &Inventory) -> bool {
+pub(super) fn occupies(claim: &Claim, uuid: &Uuid, gpus: &Inventory) -> bool {
     claim.devices.iter().any(|slot| gpus.have_same_memory(&slot.uuid, uuid))
 }
 
@@ -164,10 +165,4 @@ pub(super) fn peak_holding(
         peak = peak.max(held.map(|slot| &slot.uuid).collect::<BTreeSet<_>>().len());
     }
     peak
-}
-
-/// The booking to which a pre-emptible claim must give way, now that it has begun.
-pub(crate) fn displacing<'a>(host: &'a Host, claim: &'a Claim) -> Option<&'a Claim> {
-    let moment = host.now..after(host.now, std::time::Duration::from_nanos(1));
-    clashing(host, claim, moment).find(|booking| !booking.tentative)
 }

@@ -8,6 +8,8 @@ use crate::model::{
     Claim, Device, ExistingUse, Extent, Fraction, GpuProcess, Hold, Memory, Mib, Role, Size, Slot,
     Terms, TicketBody, Uid,
 };
+use jiff::Timestamp;
+use std::cmp::Reverse;
 
 #[derive(Clone, Debug)]
 pub(super) struct Fit {
@@ -23,6 +25,8 @@ pub(super) struct Preference {
     cautioned: bool,
     /// A device that is kept for somebody else is borrowed only if need be.
     pub is_loan: bool,
+    /// A device on which the job would run into no booking is preferred, and then a later booking.
+    pub runs_into: Option<Reverse<Timestamp>>,
     /// A stack or an adoption prefers a device that its owner already uses.
     fresh_device: bool,
     /// A device that comes earlier in `--among` is preferred.
@@ -32,7 +36,8 @@ pub(super) struct Preference {
 }
 
 pub(super) fn fit(scope: &Scope, device: &Device, body: &TicketBody) -> Result<Fit, Obstacle> {
-    let mut found = fit_beside(scope, &scope.host.gpus.pooled(device), &scope.on(device), body)?;
+    let allocations = scope.met_by(&body.request, device);
+    let mut found = fit_beside(scope, &scope.host.gpus.pooled(device), &allocations, body)?;
     found.rank.is_loan = check_access(scope, device, body)?;
     Ok(found)
 }
@@ -44,9 +49,8 @@ pub(super) fn check_access(
     body: &TicketBody,
 ) -> Result<bool, Obstacle> {
     let kept = scope.kept(device);
-    if let Some(kept) =
-        kept.filter(|kept| !kept.lending.admits(&body.request.terms.timing, scope.host))
-    {
+    let timing = &body.request.terms.timing;
+    if let Some(kept) = kept.filter(|kept| !kept.lending.admits(timing, scope.host, scope.start)) {
         return Err(Obstacle::Kept(kept.ticket));
     }
     if body.report.declined.contains(&device.uuid) {
@@ -62,16 +66,20 @@ pub(super) fn fit_without(
     leaving: &[&Allocation],
     body: &TicketBody,
 ) -> Option<Fit> {
-    let mut staying = scope.on(device);
+    let mut staying = scope.met_by(&body.request, device);
     staying.retain(|other| !leaving.iter().any(|gone| std::ptr::eq(*gone, *other)));
     let device = &*scope.host.gpus.pooled(device);
     let was_just_released = leaving.is_empty()
         && staying.is_empty()
         && body.report.recently_claimed.contains(&device.uuid);
-    // Whatever is on a device that was claimed whole is that job's, even in a container.
-    let all_goes = was_just_released || leaving.iter().any(|other| other.extent == Extent::Whole);
-    let device = if all_goes || !leaving.is_empty() {
-        &memory::vacated(device, |user| all_goes || leaving.iter().any(|other| other.owner == user))
+    let may_be_of = |process: &GpuProcess, job: &Allocation| {
+        memory::may_be_of(process, job.owner, job.extent)
+            && !job.claim().is_some_and(|id| scope.host.is_bystander(process, id))
+    };
+    let device = if was_just_released || !leaving.is_empty() {
+        &memory::vacated(device, |process| {
+            was_just_released || leaving.iter().any(|job| may_be_of(process, job))
+        })
     } else {
         device
     };
@@ -127,14 +135,10 @@ impl Candidate<'_> {
         if !self.allocations.iter().all(|other| self.can_share_with(other)) {
             return Err(self.claimed());
         }
-        if !self.allotted
-            && let Some(booking) =
-                stay::booking_in_the_way(scope.host, scope.parent, device, &body.request)
-        {
-            return Err(Obstacle::Booked { owner: booking.owner, from: booking.started });
-        }
+        let mut slot = Slot::on(device, None);
+        stay::admit(scope, &body.request, std::slice::from_ref(&slot))?;
         let available = self.available();
-        let size = self.size(available)?;
+        slot.mem_mib = self.size(available)?;
         self.check_processes()?;
         if body.report.unsettled.contains(&device.uuid) {
             return Err(Obstacle::Unsettled);
@@ -150,11 +154,7 @@ impl Candidate<'_> {
         {
             return Err(Obstacle::Utilization(load));
         }
-        Ok(Fit {
-            slot: Slot::on(device, size),
-            extent: self.extent(),
-            rank: self.preference(available),
-        })
+        Ok(Fit { extent: self.extent(), rank: self.preference(&slot, available), slot })
     }
 
     fn can_share_with(&self, other: &Allocation) -> bool {
@@ -201,11 +201,17 @@ impl Candidate<'_> {
     }
 
     fn check_processes(&self) -> Result<(), Obstacle> {
-        // A nested request queues only against its siblings. Its parent's use must not block it.
-        if self.scope.parent.is_some() || self.allotted {
+        let Self { device, terms, .. } = *self;
+        if self.allotted {
             return Ok(());
         }
-        let Self { device, terms, .. } = *self;
+        // A nested request queues only against its siblings, and its parent's use must not block it.
+        // But nobody has yet looked at what runs on a device that a booking has got.
+        if let Some(parent) = self.scope.parent {
+            let is_first = parent.is_booking() && self.allocations.is_empty();
+            let used = use_by_others(device, Some(parent.owner), terms.max_used);
+            return used.filter(|_| is_first).map_or(Ok(()), Err);
+        }
         let untraced = Untraced::on(device, self.allocations);
         let rest = if self.joins_own_use() { untraced.without_that_of(terms.owner) } else { None };
         let is_empty = rest.is_none() && device.workers().next().is_none();
@@ -238,7 +244,7 @@ impl Candidate<'_> {
         }
     }
 
-    fn preference(&self, available: Option<Mib>) -> Preference {
+    fn preference(&self, slot: &Slot, available: Option<Mib>) -> Preference {
         let unused = self.is_unused();
         let listed =
             if self.body.request.ordered { &self.body.request.candidates[..] } else { &[] };
@@ -251,6 +257,7 @@ impl Candidate<'_> {
         Preference {
             cautioned: self.device.caution.is_some(),
             is_loan: false,
+            runs_into: stay::runs_into(self.scope, &self.body.request, slot).map(Reverse),
             fresh_device: unused && self.joins_own_use(),
             position: position.unwrap_or_default(),
             room,

@@ -5,6 +5,7 @@ use crate::model::{
     Claim, ClaimId, Device, ExistingUse, Fingerprint, Host, Index, Inventory, Memory, Mib, Request,
     Size, Terms, Ticket, TicketId, Uid,
 };
+use jiff::Timestamp;
 
 pub(crate) const CAPACITY: Mib = Mib(80 << 10);
 
@@ -27,6 +28,7 @@ pub(crate) fn request(host: &Host, owner: u32, count: usize, gib: Option<u64>) -
         candidates: host.gpus.devices.iter().map(|device| device.uuid.clone()).collect(),
         ordered: false,
         ancestors: Vec::new(),
+        arrived: Timestamp::MAX,
         terms: Terms {
             timing: Default::default(),
             owner: Uid(owner),
@@ -57,7 +59,9 @@ pub(crate) fn ticket(host: &Host, request: Request) -> Ticket {
     );
     let class = Fingerprint::of(&serde_json::to_vec(&class).unwrap());
     let id = TicketId { arrival: host.now, owner: request.terms.owner, class, nonce: 0 };
-    Ticket { id, ..Ticket::trial(request) }
+    let mut ticket = Ticket { id, ..Ticket::trial(Request { arrived: host.now, ..request }) };
+    (ticket.body.is_trial, ticket.body.id) = (false, ClaimId::from_random(fastrand::u64(..)));
+    ticket
 }
 
 /// What the request would be granted if it arrived now.

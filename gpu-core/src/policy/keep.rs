@@ -68,7 +68,7 @@ fn once_drained(
     if scope.kept(device).is_some() || body.report.declined.contains(&device.uuid) {
         return None;
     }
-    let mut leaving: Vec<&Allocation> = scope.on(device);
+    let mut leaving: Vec<&Allocation> = scope.met_by(&body.request, device);
     leaving.retain(|other| other.started > turn || preempt::can_be_asked(scope, other, body));
     let fit = fit_without(scope, device, &leaving, body)?;
     leaving.retain(|other| !preempt::can_be_asked(scope, other, body));

@@ -1,7 +1,7 @@
 //! How long a job or a lease may last, by the host's settings. Neither maximum binds root.
 //!
-//! A job that names no limit gets `default_timeout`, unless it is nested: the claim around it
-//! already tells the queue how long the devices are taken. `max_timeout` binds nested jobs too,
+//! A job that names no limit gets `default_timeout`. For a nested job, `stay` counts that from the
+//! end of the claim around it, which answers for the devices until then. `max_timeout` binds nested jobs too,
 //! since one can outlive that claim. A pre-emptible job keeps no ordinary request waiting, so it
 //! gets neither, but must yield within `max_grace`.
 
@@ -14,12 +14,14 @@ use std::time::Duration;
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 
 /// What a job's flags say. A span of zero asks for no limit, as it does of timeout(1).
+#[derive(Default)]
 pub struct AskedLimits {
     pub owner: Uid,
     pub timeout: Option<Duration>,
     pub deadline: Option<Duration>,
     pub kill_after: Option<Duration>,
     pub preemptible: bool,
+    pub is_detached: bool,
 }
 
 /// How long a job may run, and take to end.

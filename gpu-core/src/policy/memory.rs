@@ -2,7 +2,7 @@
 
 use super::scope::Allocation;
 use super::untraced::Untraced;
-use crate::model::{Device, GpuProcess, Memory, Mib, Role, Uid};
+use crate::model::{Device, Extent, GpuProcess, Memory, Mib, Role, Uid};
 use std::collections::BTreeMap;
 
 fn memory_of<'a>(processes: impl Iterator<Item = &'a GpuProcess>) -> Mib {
@@ -53,11 +53,17 @@ pub(super) fn in_use(device: &Device, except: Option<Uid>) -> Mib {
     device.memory.map_or(Mib(0), |memory| memory.used_by_programs() - excused)
 }
 
-/// The device as it will be once the jobs of everybody in `leaving` have gone.
-/// Use of unknown owner is taken to be theirs.
-pub(super) fn vacated(device: &Device, leaving: impl Fn(Uid) -> bool) -> Device {
+/// Whether a process may be the job of a claim on its device. Use of unknown owner may be anybody's,
+/// and a job that has the device whole may run under another uid, as in a container.
+pub(super) fn may_be_of(process: &GpuProcess, owner: Uid, extent: Extent) -> bool {
+    extent == Extent::Whole || process.owner().is_none_or(|its| its == owner)
+}
+
+/// The device as it will be once the processes that `leaves` accepts have gone, and with them any
+/// use that no process accounts for.
+pub(super) fn vacated(device: &Device, leaves: impl Fn(&GpuProcess) -> bool) -> Device {
     let mut device = device.clone();
-    device.processes.retain(|process| process.owner().is_some_and(|owner| !leaving(owner)));
+    device.processes.retain(|process| !leaves(process));
     device.utilization = None;
     if let Some(memory) = &mut device.memory {
         memory.used = memory.of_host + memory_of(device.processes.iter());

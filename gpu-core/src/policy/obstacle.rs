@@ -1,7 +1,7 @@
 //! What keeps a request from starting. `reason` has the words for it.
 
-use crate::model::{Cap, ClaimId, Fraction, GpuProcess, Index, Mib, Request, TicketId, Uid};
-use jiff::Timestamp;
+use super::stay::Due;
+use crate::model::{Cap, ClaimId, Fraction, GpuProcess, Index, Mib, Request, TicketId};
 
 /// Who has a part of a device: a claim, or a ticket that is ahead in the queue.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,11 +16,8 @@ pub enum Obstacle {
     Hold(String),
     Claimed(Vec<Occupant>),
     Kept(TicketId),
-    /// The job might still be running when a booking begins.
-    Booked {
-        owner: Uid,
-        from: Timestamp,
-    },
+    /// The job might still be running when the device is due to another.
+    Due(Due),
     Process(GpuProcess),
     /// This much is in use, though no compute process shows. One that is no worker may have most of it.
     Used(Mib, Option<GpuProcess>),

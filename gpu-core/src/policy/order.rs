@@ -19,6 +19,7 @@ pub(super) struct Rank {
     /// Whole GPUs, rounded down, so that a small share costs no place. `None` if it is overdue.
     gpus_of_owner: Option<u64>,
     pub turn: Timestamp,
+    arrival: Timestamp,
     id: TicketId,
 }
 
@@ -27,25 +28,23 @@ pub(super) struct Rank {
 /// its owner's later, smaller ones pass it.
 /// A ticket that has let go of its kept devices counts as having arrived then.
 pub(super) fn turn(turns: &[Turn], ticket: &Ticket) -> Timestamp {
-    let id = ticket.id();
-    let served = last_turn(turns, id.owner, id.arrival).map(|turn| turn.at);
+    let served = last_turn(turns, ticket.id.owner, ticket.arrival()).map(|turn| turn.at);
     let let_go = ticket.body().report.let_go.map(|(time, _)| time);
-    [served, let_go].into_iter().flatten().fold(id.arrival, Timestamp::max)
+    [served, let_go].into_iter().flatten().fold(ticket.arrival(), Timestamp::max)
 }
 
 /// Drops the turns that no ticket goes by, whether it waits already or is yet to arrive.
 pub(crate) fn forget_needless_turns(host: &mut Host) {
-    let waiting = host.tickets.iter().map(|ticket| (ticket.id().owner, ticket.id().arrival));
-    let coming = host.turns.iter().map(|turn| (turn.served.owner, Timestamp::MAX));
+    let waiting = host.tickets.iter().map(|ticket| (ticket.id().owner, ticket.arrival()));
+    let coming = host.turns.iter().map(|turn| (turn.owner, Timestamp::MAX));
     let last =
         waiting.chain(coming).filter_map(|(owner, time)| last_turn(&host.turns, owner, time));
-    let needed: BTreeSet<_> = last.map(|turn| turn.served).collect();
-    host.turns.retain(|turn| needed.contains(&turn.served));
+    let needed: BTreeSet<_> = last.map(|turn| turn.name).collect();
+    host.turns.retain(|turn| needed.contains(&turn.name));
 }
 
 pub(crate) fn last_turn(turns: &[Turn], owner: Uid, arrival: Timestamp) -> Option<&Turn> {
-    let earlier =
-        turns.iter().filter(|turn| turn.served.owner == owner && turn.served.arrival < arrival);
+    let earlier = turns.iter().filter(|turn| turn.owner == owner && turn.arrival < arrival);
     earlier.max_by_key(|turn| turn.at)
 }
 
@@ -63,7 +62,7 @@ pub(super) fn ranked<'a>(
     let holdings = holdings(scope);
     let mut like_requests = HashMap::<_, usize>::new();
     let mut ranked = Vec::with_capacity(tickets.len());
-    tickets.sort_by_key(|ticket| ticket.id);
+    tickets.sort_by_key(|ticket| (ticket.arrival(), ticket.id));
     for ticket in tickets {
         let id = ticket.id;
         let turn = turn(turns, ticket);
@@ -72,7 +71,9 @@ pub(super) fn ranked<'a>(
         let is_overdue = between(turn, scope.host.now) > OVERDUE;
         let gpus_of_owner = (!is_overdue).then_some(held / u64::from(Fraction::WHOLE.0));
         let like = like_requests.entry((id.owner, id.class)).or_default();
-        ranked.push((Rank { is_preemptible, like_ahead: *like, gpus_of_owner, turn, id }, ticket));
+        let (like_ahead, arrival) = (*like, ticket.arrival());
+        ranked
+            .push((Rank { is_preemptible, like_ahead, gpus_of_owner, turn, arrival, id }, ticket));
         *like += usize::from(contends(ticket));
     }
     ranked.sort_by_key(|(rank, _)| *rank);

@@ -4,8 +4,9 @@ use super::booking::peak_holding;
 use super::fit::{Fit, fit};
 use super::obstacle::Shortfall;
 use super::scope::Scope;
+use super::stay::{self, Due, SHORTEST_CUT, Stay};
 use crate::model::{
-    Claim, ClaimId, Extent, Lifetime, Link, Links, Request, Slot, TicketBody, Uuid,
+    Claim, ClaimId, Extent, Lifetime, Link, Links, Request, Slot, TicketBody, Timing, Uuid, after,
 };
 use jiff::Timestamp;
 use std::cmp::Reverse;
@@ -23,6 +24,8 @@ pub struct Grant {
     pub(crate) had_choice: bool,
     /// Some of the devices are kept for an earlier ticket.
     pub(crate) is_loan: bool,
+    /// The request named no end, and is given this one.
+    pub(crate) cut: Option<Due>,
 }
 
 impl Grant {
@@ -30,21 +33,36 @@ impl Grant {
         self.slots.iter().map(|slot| slot.uuid.clone()).collect()
     }
 
-    pub(super) fn of(fits: Vec<Fit>, had_choice: bool) -> Option<Self> {
+    pub(super) fn of(scope: &Scope, request: &Request, fits: Vec<Fit>) -> Option<Self> {
         let extent = fits.first()?.extent;
-        let is_loan = fits.iter().any(|fit| fit.rank.is_loan);
-        let slots = fits.into_iter().map(|fit| fit.slot).collect();
-        Some(Self { slots, extent, had_choice, is_loan })
+        // What may outlive a loan is a loan itself.
+        let is_loan = fits.iter().any(|fit| fit.rank.is_loan)
+            || Stay::of_request(scope.host, request).loan().is_some();
+        let slots: Vec<Slot> = fits.into_iter().map(|fit| fit.slot).collect();
+        let cut = stay::admit(scope, request, &slots).ok()?;
+        Some(Self { slots, extent, had_choice: false, is_loan, cut })
+    }
+
+    /// The request's timing, with the cut.
+    pub(super) fn timing(&self, request: &Request) -> Timing {
+        let mut timing = request.terms.timing;
+        if let Some(cut) = self.cut {
+            timing.deadline = Some(cut.limit(timing.grace.span()));
+            // A claim with no job to be told simply lapses.
+            timing.grace = Some(timing.grace.span().unwrap_or_default()).into();
+        }
+        timing
     }
 
     /// The claim, with all that the schedule goes by.
     pub(crate) fn into_claim(self, id: ClaimId, request: &Request, now: Timestamp) -> Claim {
+        let timing = self.timing(request);
         Claim {
             extent: self.extent,
             ancestors: request.ancestors.clone(),
             group: request.terms.group(),
-            lifetime: Lifetime::Lock { limit: request.terms.timing.end(now), seen: now },
-            timing: request.terms.timing.granted(self.is_loan),
+            lifetime: Lifetime::Lock { limit: timing.end(now), seen: now },
+            timing: timing.granted(self.is_loan),
             ..Claim::bare(id, request.terms.owner, self.slots, now)
         }
     }
@@ -62,16 +80,20 @@ pub(super) fn choose(scope: &Scope, body: &TicketBody) -> Result<Grant, Shortfal
     }
     let fits = compatible(spread_over_pools(scope, fits), request);
     let free = fits.len();
-    let fits = within_caps(scope, request, fits);
+    let mut fits = within_caps(scope, request, fits);
     // Another user's ticket may ask for any number, even none.
     if fits.len() < request.min.max(1) {
         let caps = request.terms.binding_caps(scope.parent.is_some());
         let cap = caps.min_by_key(|cap| cap.devices).copied().filter(|_| free >= request.min);
         return Err(Shortfall { free, obstacles, cap });
     }
+    // A range takes no booked device that it can do without.
+    if fits.iter().filter(|fit| fit.rank.runs_into.is_none()).count() >= request.min.max(1) {
+        fits.retain(|fit| fit.rank.runs_into.is_none());
+    }
     let (chosen, tied) = best(scope, fits, request.max.max(1));
     let had_choice = tied || (free > request.max && !request.terms.caps.is_empty());
-    Grant::of(chosen, had_choice).ok_or_else(Shortfall::default)
+    Ok(Grant { had_choice, ..Grant::of(scope, request, chosen).ok_or_else(Shortfall::default)? })
 }
 
 /// Devices of one pool have the same room, but each has its own processors. So a device is dropped
@@ -133,10 +155,13 @@ pub(super) fn within_caps(scope: &Scope, request: &Request, mut fits: Vec<Fit>) 
             fits.into_iter().partition(|fit| owned.contains(&fit.slot.uuid));
         let mut held = owned.len();
         if cap.group.is_none() && !scope.host.bookings.is_empty() {
-            // The owner's bookings that begin while the job may still run count too.
-            let (now, terms) = (scope.host.now, &request.terms);
-            let span = now..terms.timing.gone_by(now).unwrap_or(Timestamp::MAX);
-            held = held.max(peak_holding(scope.host, terms.owner, &[], span));
+            // The owner's bookings that begin while the job must still run count too.
+            let (start, terms) = (scope.start, &request.terms);
+            let mut gone = terms.timing.gone_by(start).unwrap_or(Timestamp::MAX);
+            if terms.timing.is_open_ended {
+                gone = gone.min(after(start, SHORTEST_CUT));
+            }
+            held = held.max(peak_holding(scope.host, terms.owner, &[], scope.host.now..gone));
         }
         let room = cap.devices.saturating_sub(held);
         fits = kept;

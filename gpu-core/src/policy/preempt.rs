@@ -43,7 +43,10 @@ pub(super) fn can_be_asked(scope: &Scope, allocation: &Allocation, body: &Ticket
     let patience = scope.host.planning.grace_to_yield(&allocation.timing) + LEEWAY;
     allocation.timing.preemptible
         && body.can_ask_to_yield()
-        && body.report.asked_at(id).is_none_or(|asked| scope.host.now <= after(asked, patience))
+        && match body.report.asked_at(id) {
+            Some(asked) => scope.host.now <= after(asked, patience),
+            None => !body.report.spared.contains(&allocation.slot.uuid),
+        }
 }
 
 /// Whether this waiter or an earlier one has asked the claim to yield.
@@ -54,12 +57,10 @@ fn is_asked(scope: &Scope, body: &TicketBody, claim: &ClaimId) -> bool {
 /// A slow victim may leave the job too little time for a device that is booked or kept, so that it
 /// needs another victim too. If that one is quicker, it may be enough alone.
 pub(super) fn claims_to_yield(scope: &Scope, body: &TicketBody) -> Option<Yield> {
-    let asked = in_time(scope, body, &|_| true)?;
-    let is_pressed = !scope.host.bookings.is_empty() || !scope.kept.is_empty();
-    if is_pressed && body.request.terms.timing.limit.is_some() {
-        return Some(sparing(asked, |may_go| in_time(scope, body, may_go)));
+    if scope.host.bookings.is_empty() && scope.kept.is_empty() {
+        return fewest(scope, body, &|_| true);
     }
-    Some(asked)
+    Some(sparing(in_time(scope, body, &|_| true)?, |may_go| in_time(scope, body, may_go)))
 }
 
 /// Chooses again without each victim in turn, the oldest first, and spares those that it can.
@@ -77,16 +78,14 @@ fn sparing(mut asked: Yield, choose_among: impl Fn(MayGo) -> Option<Yield>) -> Y
 /// the end of a loan, it must be so from then, or they would have yielded for nothing.
 fn in_time(scope: &Scope, body: &TicketBody, may_go: MayGo) -> Option<Yield> {
     let mut asked = fewest(scope, body, may_go)?;
-    let Some(limit) = body.request.terms.timing.limit else { return Some(asked) };
-    let (mut delayed, mut allowed_for) = (body.clone(), Duration::ZERO);
+    let mut delayed = scope.clone();
     loop {
-        let delay = time_to_go(scope, body, &asked.claims);
-        if delay <= allowed_for {
+        let start = after(scope.host.now, time_to_go(scope, body, &asked.claims));
+        if start <= delayed.start {
             return Some(asked);
         }
-        allowed_for = delay;
-        delayed.request.terms.timing.limit = Some(limit.saturating_add(delay));
-        asked = fewest(scope, &delayed, may_go)?;
+        delayed.start = start;
+        asked = fewest(&delayed, body, may_go)?;
     }
 }
 
@@ -158,7 +157,7 @@ fn choose(scope: &Scope, body: &TicketBody, may_go: MayGo) -> Option<Yield> {
     let vacated = offers.iter().filter(|offer| !offer.victims.is_empty()).count();
     let count = vacated.min(request.max).max(request.min);
     let chosen = offers.into_iter().take(count).map(|offer| offer.fit);
-    let grant = Grant::of(chosen.collect(), false)?;
+    let grant = Grant::of(scope, request, chosen.collect())?;
     let claims: Vec<ClaimId> = victims.into_iter().map(|(_, id)| id.clone()).collect();
     // With nobody to ask, the devices are only on their way to being free.
     (!claims.is_empty()).then_some(Yield { grant, claims })
@@ -173,7 +172,7 @@ fn offer<'a>(
 ) -> Option<Offer<'a>> {
     let is_loan = check_access(scope, device, body).ok()?;
     let fit_if_gone = |leaving: &[&Allocation]| fit_without(scope, device, leaving, body);
-    let mut leaving = scope.on(device);
+    let mut leaving = scope.met_by(&body.request, device);
     leaving.retain(|it| can_be_asked(scope, it, body) && it.claim().is_some_and(may_go));
     fit_if_gone(&leaving)?;
     let was_asked = |it: &Allocation| it.claim().is_some_and(|id| is_asked(scope, body, id));

@@ -1,7 +1,7 @@
 //! Whether the end of a claim may be moved, given what has been planned around it.
 
-use super::booking;
 use super::schedule::{Action, schedule};
+use super::stay::Stay;
 use crate::model::{Claim, Host, Timing, Uid, after, between};
 use jiff::Timestamp;
 
@@ -24,7 +24,9 @@ pub fn renewal_conflict<'a>(
         return None;
     }
     let grace = claim.timing.grace.unwrap_or_default();
-    if let Some(booking) = booking::clashing(host, claim, end..after(until, grace)).next() {
+    if let Some(booking) =
+        Stay::of_claim(host, claim, end).booking_before(after(until, grace), claim)
+    {
         return Some(Conflict::Booking(booking));
     }
     let mut loans = host.with_ancestors(claim).filter(|it| it.timing.is_loan);
@@ -39,7 +41,7 @@ fn waiter_it_would_delay(host: &Host, loan: &Claim, until: Timestamp) -> Option<
     let waiter = schedule.rows().iter().find(|row| match &row.action {
         Action::Keep(keep) => {
             keep.devices.iter().any(|uuid| loan.has_device(uuid))
-                && !keep.lending.admits(&timing, host)
+                && !keep.lending.admits(&timing, host, host.now)
         }
         _ => false,
     });

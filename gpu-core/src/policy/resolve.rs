@@ -2,13 +2,14 @@
 
 use super::obstacle::grouped;
 use super::scope::live_parent;
-use super::stay::check_within_loan;
+use super::stay::check_nested;
 use crate::model::text::{count_gpus, name_gpus};
 use crate::model::{
     Claim, Count, Device, DeviceSpec, Host, Index, Inventory, List, Mib, Request, Selector, Terms,
     Uuid, Visible,
 };
 use anyhow::{Result, bail, ensure};
+use jiff::Timestamp;
 
 /// A claim lists all that enclose it, so a script that calls itself must be stopped somewhere.
 const DEEPEST_NESTING: usize = 64;
@@ -41,9 +42,6 @@ pub fn resolve(selection: &DeviceSpec, host: &Host) -> Result<Request> {
         selection.model.as_ref().is_none_or(|model| model.len() <= LONGEST_MODEL),
         "--model takes at most {LONGEST_MODEL} bytes; give a part of a name that `gpu-ls` shows"
     );
-    if let Some(parent) = parent {
-        check_within_loan(host, parent, &terms.timing)?;
-    }
     let named = selection.exactly.as_ref().or(selection.among.as_ref());
     let listed = match named {
         Some(list) => find_all(list, gpus, selection.exactly.is_some())?,
@@ -89,14 +87,17 @@ pub fn resolve(selection: &DeviceSpec, host: &Host) -> Result<Request> {
         bail!(filter.too_few(min, permitted.len(), &refusals));
     }
     check_caps(terms, min, parent.is_some())?;
-    Ok(Request {
+    let request = Request {
         min,
         max,
         candidates: permitted.iter().map(|device| device.uuid.clone()).collect(),
         ordered: named.is_some(),
         ancestors: parent.map(Claim::lineage).unwrap_or_default(),
         terms: terms.clone(),
-    })
+        arrived: Timestamp::MAX,
+    };
+    check_nested(host, &request)?;
+    Ok(request)
 }
 
 pub(crate) fn check_caps(terms: &Terms, count: usize, is_nested: bool) -> Result<()> {
@@ -134,7 +135,7 @@ fn heeds_holds(selection: &DeviceSpec, host: &Host) -> bool {
     !selection.terms.passes_holds && parent(selection, host).is_none()
 }
 
-fn parent<'a>(selection: &DeviceSpec, host: &'a Host) -> Option<&'a Claim> {
+pub(crate) fn parent<'a>(selection: &DeviceSpec, host: &'a Host) -> Option<&'a Claim> {
     let owner = selection.terms.owner;
     let by_tag = || host.claim_named(selection.parent_tag.as_ref()?, owner).ok()?;
     let found = live_parent(host, owner, selection.parent.as_slice()).or_else(by_tag)?;

@@ -21,6 +21,7 @@
 //! even against dave, who holds nothing.
 //!
 //! Requests that divide a claim queue only against each other, so each claim is scheduled apart.
+//! Those in a booking also stand behind whoever was waiting for its devices before it was made.
 
 use super::fit::fit;
 use super::keep::{Keep, devices_to_keep};
@@ -29,6 +30,7 @@ use super::order::{Rank, contends, millionths_of_a_gpu, ranked, turn};
 use super::placement::{Grant, choose};
 use super::preempt::{Yield, claims_to_yield};
 use super::scope::{Allocation, Kept, Scope, live_parent};
+use super::stay::Lending;
 use crate::model::{
     Claim, Device, ExistingUse, Extent, Host, Index, Mib, Request, Slot, Ticket, TicketId, Turn,
     Uuid,
@@ -97,7 +99,10 @@ fn of_tickets<'a>(host: &'a Host, tickets: Vec<&'a Ticket>) -> Schedule<'a> {
     }
     let mut schedule = Schedule { rows: Vec::new(), scopes: Vec::new() };
     for (number, (parent, mut tickets)) in groups.into_iter().enumerate() {
-        let scope = Scope::under(host, parent);
+        let mut scope = Scope::under(host, parent);
+        if parent.is_some_and(Claim::is_booking) {
+            scope.kept = schedule.reservations().collect();
+        }
         let summaries = summarise(&scope);
         let mut pass =
             Pass { scope, number, summaries, turns: host.turns.clone(), rows: Vec::new() };
@@ -123,7 +128,8 @@ struct Summary {
 fn summarise(scope: &Scope) -> Vec<Summary> {
     let summary = |device: &Device| {
         let mut whole = scope.on(device);
-        whole.retain(|allocation| allocation.extent == Extent::Whole);
+        // A booking may not bind the ticket.
+        whole.retain(|it| it.extent == Extent::Whole && it.booked_at.is_none());
         let firm = whole.iter().filter(|allocation| !allocation.timing.preemptible);
         Summary {
             is_kept: scope.kept(device).is_some(),
@@ -257,6 +263,7 @@ impl<'a> Pass<'a> {
 
     fn allocate(&mut self, ticket: &Ticket, grant: &Grant) {
         let (id, terms, now) = (ticket.id(), &ticket.request().terms, self.scope.host.now);
+        let timing = grant.timing(ticket.request());
         self.turns.extend(Turn::after_serving(ticket, now));
         self.scope.allocations.extend(grant.slots.iter().map(|slot| Allocation {
             occupant: Occupant::Ticket(id),
@@ -267,9 +274,10 @@ impl<'a> Pass<'a> {
             slot: slot.clone(),
             inside: Mib(0),
             started: now,
-            end: terms.timing.gone_by(now),
-            timing: terms.timing.granted(grant.is_loan),
+            end: timing.gone_by(now),
+            timing: timing.granted(grant.is_loan),
             group: terms.group(),
+            booked_at: None,
         }));
     }
 }
@@ -285,14 +293,22 @@ impl<'a> Schedule<'a> {
 
     /// The ticket that a device is kept for, or that is about to start on it.
     pub fn reserved_for(&self, device: &Uuid) -> Option<&'a Ticket> {
-        let reserves = |row: &&Row| match &row.action {
-            Action::Start(grant) | Action::Yield(Yield { grant, .. }) => {
-                grant.slots.iter().any(|slot| slot.uuid == *device)
-            }
-            Action::Keep(keep) => keep.devices.contains(device),
-            Action::Wait | Action::Out => false,
-        };
-        self.rows.iter().filter(|row| row.scope == 0).find(reserves).map(|row| row.ticket)
+        let kept = self.reservations().find(|kept| kept.device == *device)?;
+        self.row(kept.ticket).map(|row| row.ticket)
+    }
+
+    /// The devices that the outermost tickets keep, or are about to start on.
+    fn reservations(&self) -> impl Iterator<Item = Kept> {
+        self.rows.iter().filter(|row| row.scope == 0).flat_map(|row| {
+            let (devices, lending) = match &row.action {
+                Action::Start(grant) | Action::Yield(Yield { grant, .. }) => {
+                    (grant.uuids(), Lending::Never)
+                }
+                Action::Keep(keep) => (keep.devices.clone(), keep.lending),
+                Action::Wait | Action::Out => (Vec::new(), Lending::Never),
+            };
+            devices.into_iter().map(move |device| Kept { device, ticket: row.ticket.id, lending })
+        })
     }
 
     /// What keeps a row from starting, if anything on the devices does.

@@ -17,6 +17,8 @@ use jiff::Timestamp;
 pub(crate) struct Scope<'a> {
     pub host: &'a Host,
     pub parent: Option<&'a Claim>,
+    /// When a request would start: now, or once its victims have yielded.
+    pub start: Timestamp,
     pub allocations: Vec<Allocation>,
     /// Where the parent is a stack of no size, the shares outside it that draw on the same memory.
     outside: Vec<Allocation>,
@@ -48,6 +50,8 @@ pub(crate) struct Allocation {
     pub filling: bool,
     pub prior: Option<PriorUse>,
     pub group: Option<Fingerprint>,
+    /// For a booking, when it was made.
+    pub booked_at: Option<Timestamp>,
 }
 
 /// The nearest ancestor that is still live.
@@ -109,6 +113,7 @@ impl Allocation {
             filling: claim.filling_until.is_some_and(|until| until > host.now),
             prior: claim.prior_use.iter().find(|prior| prior.uuid == slot.uuid).cloned(),
             group: claim.group,
+            booked_at: claim.booked_at(),
         })
     }
 }
@@ -124,7 +129,10 @@ impl<'a> Scope<'a> {
         let mut outside = Vec::new();
         for claim in &host.claims {
             let its_parent = live_parent(host, claim.owner, &claim.ancestors);
-            if its_parent.map(|it| &it.id) == parent.map(|it| &it.id) {
+            // A booking does not stand for the claims in it to a request that it does not bind, nor
+            // on a device that it does not hold.
+            let shows_through = parent.is_none() && its_parent.is_some_and(Claim::is_booking);
+            if shows_through || its_parent.map(|it| &it.id) == parent.map(|it| &it.id) {
                 allocations.extend(Allocation::all_of(host, claim));
             } else if let Some(stack) = stack
                 && claim.mem_mib().is_some()
@@ -134,7 +142,8 @@ impl<'a> Scope<'a> {
                 outside.extend(Allocation::all_of(host, claim));
             }
         }
-        Self { host, parent, allocations, outside, kept: Vec::new(), yielding: Vec::new() }
+        let (kept, yielding) = Default::default();
+        Self { host, parent, start: host.now, allocations, outside, kept, yielding }
     }
 
     /// A booking has nothing to divide until it is among the claims.
@@ -152,7 +161,24 @@ impl<'a> Scope<'a> {
 
     /// What is allocated on the device, or on another that has the same memory.
     pub(crate) fn on(&self, device: &Device) -> Vec<&Allocation> {
-        self.allocations.iter().filter(|it| self.draws_on(device, &it.slot.uuid)).collect()
+        self.with_bookings_until(Timestamp::MAX, device)
+    }
+
+    /// The same, without a booking that does not bind the request.
+    pub(crate) fn met_by(&self, request: &Request, device: &Device) -> Vec<&Allocation> {
+        self.with_bookings_until(request.booked_before(), device)
+    }
+
+    fn with_bookings_until(&self, time: Timestamp, device: &Device) -> Vec<&Allocation> {
+        let mut here: Vec<_> =
+            self.allocations.iter().filter(|it| self.draws_on(device, &it.slot.uuid)).collect();
+        let binds = |it: &&Allocation| it.booked_at.is_some_and(|made| made <= time);
+        if here.iter().any(binds) {
+            here.retain(binds);
+        } else {
+            here.retain(|it| it.booked_at.is_none());
+        }
+        here
     }
 
     /// The shares outside this scope that draw on the device's memory too.

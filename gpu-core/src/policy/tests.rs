@@ -131,9 +131,13 @@ fn build(host: &Host, (owner, count, gib, stack): (u32, usize, Option<u64>, bool
 
 /// Checks the outermost claims, and those inside each claim.
 pub(super) fn assert_nothing_overlaps(host: &Host) {
-    let parent = |claim: &Claim| claim.ancestors.iter().rev().find_map(|id| host.claim(id));
     for claim in &host.claims {
         for device in host.gpus.devices.iter().filter(|device| claim.slot(device).is_some()) {
+            // A booking stands for the claims in it only on the devices that it holds.
+            let is_around = |it: &&Claim| !it.is_booking() || it.slot(device).is_some();
+            let parent = |claim: &Claim| {
+                claim.ancestors.iter().rev().filter_map(|id| host.claim(id)).find(is_around)
+            };
             let is_beside =
                 |other: &&Claim| parent(other).map(|it| &it.id) == parent(claim).map(|it| &it.id);
             let here: Vec<&Claim> = host.claims_on(device).filter(is_beside).collect();

@@ -8,9 +8,11 @@
 //! Say that 10G are in use when alice gets a share of 30G, and that 35G are in use now, all of it
 //! untraced. 25G go against her share, so 40G are taken: her 30G, and the 10G from before.
 
+use super::memory;
 use super::scope::Allocation;
 use crate::model::{Device, GpuProcess, Mib, PriorUse, Uid};
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 pub(super) struct Untraced<'a> {
     device: &'a Device,
@@ -63,21 +65,23 @@ impl<'a> Untraced<'a> {
         }
         // What is new to a later share is new to an earlier one too, so the latest is served first.
         shares.sort_by_key(|(new, allocation)| (*new, Reverse(allocation.started)));
-        let mut given: Vec<(Uid, Mib)> = Vec::new();
+        let mut given = Mib(0);
+        // What each user has set aside and not yet filled.
+        let mut unfilled = BTreeMap::<Uid, Mib>::new();
         for (new, share) in shares {
-            let left = new - given.iter().map(|(_, size)| *size).sum();
-            let own = self.allocations.iter().filter(|other| other.owner == share.owner);
-            let set_aside: Mib = own.filter_map(|other| other.slot.mem_mib).sum();
-            let filled = self.memory_of(|process| process.owner() == Some(share.owner))
-                + given.iter().filter(|(user, _)| *user == share.owner).map(|it| it.1).sum();
-            let room = match share.slot.mem_mib {
-                Some(size) => size.min(set_aside - filled),
+            let unfilled = unfilled.entry(share.owner).or_insert_with(|| {
+                let own = self.allocations.iter().filter(|other| other.owner == share.owner);
+                memory::set_aside(own) - self.memory_of(|it| it.owner() == Some(share.owner))
+            });
+            let left = new - given;
+            let part = match share.slot.mem_mib {
+                Some(size) => left.min(size).min(*unfilled),
                 None if sizeless => left,
                 None => Mib(0),
             };
-            given.push((share.owner, left.min(room)));
+            (given, *unfilled) = (given + part, *unfilled - part);
         }
-        given.into_iter().map(|(_, size)| size).sum()
+        given
     }
 
     /// The memory that the shares have already set aside, and that must not count again.

@@ -2,9 +2,13 @@
 
 use super::fit::{Fit, fit};
 use super::scope::{Scope, live_parent};
-use super::{memory, placement};
-use crate::model::{Claim, ClaimId, Extent, Host, Request, Slot, Ticket};
+use super::{memory, placement, stay};
+use crate::model::{Claim, ClaimId, Extent, Host, Request, Slot, Ticket, after};
 use jiff::Timestamp;
+use std::time::Duration;
+
+/// A limit counts from a moment after the survey.
+const LEEWAY: Duration = Duration::from_millis(50);
 
 /// Whether a claim that was granted to `request` is compatible with all of the host's others.
 /// The test is symmetric, so of two claims that conflict at least one withdraws.
@@ -20,6 +24,14 @@ pub(crate) fn still_fits(
 ) -> bool {
     let scope = Scope::of(host, request);
     if scope.parent.and_then(Claim::expires).is_some_and(|end| end <= published) {
+        return false;
+    }
+    // A booking may have been made since the claim was given its limit.
+    let cut = stay::admit(&scope, request, &claim.devices);
+    let is_in_time = |due: stay::Due| {
+        claim.end().is_some_and(|end| end <= after(due.limit(claim.timing.grace), LEEWAY))
+    };
+    if !cut.is_ok_and(|cut| cut.is_none_or(is_in_time)) {
         return false;
     }
     let trial = Ticket::trial(request.clone());

@@ -2,7 +2,7 @@
 
 use super::draft;
 use super::waiter::{Admission, Waiter, WarningTopic};
-use crate::model::{Claim, Host, Origin, Uid};
+use crate::model::{Claim, Host, Origin, Request, Uid};
 use crate::policy::limits;
 use crate::policy::resolve::{check_caps, is_on_hold, names_nothing, resolve};
 use anyhow::Result;
@@ -54,7 +54,8 @@ pub(super) fn resolve_into_ticket(waiter: &mut Waiter, host: &Host) -> Result<Op
         None => match resolve(selection, host) {
             Ok(request) => {
                 waiter.gates.choose(&waiter.spec, &request, &waiter.site.config);
-                waiter.entry.ticket.body.request = request;
+                let arrived = waiter.request().arrived;
+                waiter.entry.ticket.body.request = Request { arrived, ..request };
                 return Ok(None);
             }
             Err(error) => Unresolved::Failed(error),

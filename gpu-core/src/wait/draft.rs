@@ -14,7 +14,7 @@ pub(super) fn draft(waiter: &Waiter, wanted: &ClaimSpec, grant: Grant, gpus: &In
     let fills = grant.extent == Extent::Stack && request.terms.mem.is_none();
     let mut claim = Claim {
         origin: wanted.origin,
-        waited_ms: between(waiter.entry.arrival, now).as_millis() as u64,
+        waited_ms: between(request.arrived, now).as_millis() as u64,
         filling_until: fills.then(|| now + wanted.startup_time),
         label: wanted.label.clone(),
         process: wanted.process,
@@ -23,7 +23,8 @@ pub(super) fn draft(waiter: &Waiter, wanted: &ClaimSpec, grant: Grant, gpus: &In
         ..grant.into_claim(waiter.entry.claim_id.clone(), request, now)
     };
     if let Some(span) = wanted.lease {
-        claim.lifetime = Lifetime::Lease { expires: now + span };
+        let expires = claim.end().map_or(now + span, |cut| cut.min(now + span));
+        claim.lifetime = Lifetime::Lease { expires };
     }
     claim
 }

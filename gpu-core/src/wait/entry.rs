@@ -3,7 +3,8 @@
 use crate::ledger::tickets::OwnTicket;
 use crate::ledger::{Ledger, OwnPipe, waking};
 use crate::model::{
-    ClaimId, Fingerprint, Label, Origin, Pid, ProcessId, Request, Terms, Ticket, TicketId, Turn,
+    ClaimId, ClockSetting, Fingerprint, Label, Origin, Pid, ProcessId, Request, Terms, Ticket,
+    TicketId, Turn,
 };
 use crate::sys::folder::DiskFull;
 use anyhow::Result;
@@ -20,7 +21,6 @@ pub(super) const READING: &str = "reading the GPUs";
 pub(super) struct QueueEntry {
     /// What the ticket says, or would say if there were one.
     pub ticket: Ticket,
-    pub arrival: Timestamp,
     /// The ID to claim under. It differs from the ticket's once somebody has taken that name.
     pub claim_id: ClaimId,
     file: Option<OwnTicket>,
@@ -33,29 +33,21 @@ impl QueueEntry {
     /// An entry that is never written, as for a single try or gpu-idle.
     pub(super) fn trial(terms: Terms) -> Self {
         let (candidates, ancestors) = Default::default();
-        let request = Request { min: 1, max: 1, candidates, ordered: false, ancestors, terms };
+        let (clock, now) = ClockSetting::with_time();
+        // A file's name holds whole microseconds.
+        let arrived = Timestamp::from_microsecond(now.as_microsecond()).unwrap_or(now);
+        let request =
+            Request { min: 1, max: 1, candidates, ordered: false, ancestors, terms, arrived };
         let mut ticket = Ticket::trial(request);
+        ticket.body.clock = Some(clock);
         ticket.body.kept_out = Some(READING.into());
         let claim_id = ticket.body.id.clone();
-        Self {
-            ticket,
-            arrival: Timestamp::now(),
-            claim_id,
-            file: None,
-            pipe: None,
-            full_disk: None,
-        }
+        Self { ticket, claim_id, file: None, pipe: None, full_disk: None }
     }
 
     /// The entry has no file until it first announces something.
-    pub(super) fn join_the_queue(
-        &mut self,
-        class: Fingerprint,
-        label: Label,
-        origin: Origin,
-    ) -> Result<()> {
-        // A file's name holds whole microseconds.
-        let arrival = Timestamp::from_microsecond(self.arrival.as_microsecond())?;
+    pub(super) fn join_the_queue(&mut self, class: Fingerprint, label: Label, origin: Origin) {
+        let arrival = self.ticket.body.request.arrived;
         self.ticket.id = TicketId { arrival, class, nonce: fastrand::u32(..), ..self.ticket.id };
         let body = &mut self.ticket.body;
         body.is_trial = false;
@@ -63,7 +55,11 @@ impl QueueEntry {
         body.label = label;
         body.origin = origin;
         body.pid = Pid::this();
-        Ok(())
+    }
+
+    /// This comes before any time is put into the ticket, or compared with one in it.
+    pub(super) fn follow_the_clock(&mut self) {
+        self.ticket.body.follow(ClockSetting::now());
     }
 
     pub(super) fn set_kept_out(&mut self, why: Option<&str>) {
@@ -72,6 +68,7 @@ impl QueueEntry {
 
     /// Says that the waiter is at work, and so cannot be woken, for at most `span`.
     pub(super) fn announce_work(&mut self, ledger: &Ledger, span: Duration) -> Result<()> {
+        self.follow_the_clock();
         let until = Timestamp::now() + span + LEEWAY;
         let promised = &mut self.ticket.body.report.busy_until;
         // A promise that was made a moment ago will do, and saves a write.
@@ -132,7 +129,7 @@ impl QueueEntry {
         if let Some(file) = self.file.take().filter(|_| has_slept || others_wait)
             && let Some(turn) = Turn::after_serving(&self.ticket, Timestamp::now())
         {
-            file.leave_as_turn(&turn);
+            file.leave_as_turn(turn);
         }
     }
 }

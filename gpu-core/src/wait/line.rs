@@ -5,10 +5,10 @@ use super::waiter::{Waiter, WarningTopic};
 use crate::model::{Claim, Host, Origin, Ticket, show_duration};
 use crate::policy::advice::{own_claim_with_room, to_start_now};
 use crate::policy::forecast::forecast;
-use crate::policy::scope::live_parent;
-
 use crate::policy::obstacle::{Obstacle, Occupant, Shortfall};
 use crate::policy::schedule::{Action, schedule};
+use crate::policy::scope::live_parent;
+use crate::policy::stay::{Cause, Due};
 use crate::sys::clock::show_time;
 use crate::sys::user;
 use jiff::Timestamp;
@@ -102,7 +102,7 @@ fn obstacle(
                 claims.extend(found.min_by_key(|claim| end(claim)));
             }
             Obstacle::Kept(ticket) => other = Some(format!("behind {}", user::name(ticket.owner))),
-            Obstacle::Booked { owner, from } => {
+            Obstacle::Due(Due { cause: Cause::Booking { owner, from }, .. }) => {
                 other =
                     Some(format!("{} has booked from {}", user::name(*owner), show_time(*from)));
             }
@@ -117,7 +117,7 @@ fn obstacle(
     };
     // A request that will start before that claim ends is not waiting for it. Nor is one that a
     // booking will go on keeping out.
-    let is_booked = shortfall.obstacles.iter().any(|(_, it)| matches!(it, Obstacle::Booked { .. }));
+    let is_booked = shortfall.obstacles.iter().any(|(_, it)| matches!(it, Obstacle::Due(_)));
     let waits_for_other = |start| start < end(claim) || (is_booked && start > end(claim));
     if other.is_some() && start.is_some_and(waits_for_other) {
         return other;

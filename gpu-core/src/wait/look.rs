@@ -73,6 +73,7 @@ impl<'a, 'w> Look<'a, 'w> {
         role: &'a mut QueueRole,
         reason: &'a LookReason,
     ) -> Result<Sight> {
+        waiter.entry.follow_the_clock();
         if waiter.declined_until().passed() {
             waiter.entry.ticket.body.report.declined.clear();
         }
@@ -265,11 +266,9 @@ impl<'a, 'w> Look<'a, 'w> {
             _ if is_only_try && !self.has_read_all && waiter.gates.why_shut().is_none() => {
                 return Some(Need::AllGpus);
             }
-            // Nobody is to yield unless the other devices are indeed idle.
+            // Nobody is to yield unless their use is indeed all that is in the way.
             Action::Yield(asked) => {
-                let devices = asked.grant.slots.iter().filter_map(|it| host.gpus.device(&it.uuid));
-                let unclaimed = devices.filter(|device| !host.is_claimed_whole(device));
-                unclaimed.map(|device| (device.index.gpu, self.began)).collect()
+                asked.grant.slots.iter().map(|slot| (slot.index.gpu, self.began)).collect()
             }
             Action::Keep(_) | Action::Wait | Action::Out => stale,
         };
@@ -344,6 +343,6 @@ impl<'a, 'w> Look<'a, 'w> {
 fn has_room(host: &Host) -> bool {
     host.gpus.devices.iter().any(|device| {
         host.claims_on(device)
-            .all(|claim| claim.extent != Extent::Whole || claim.timing.preemptible)
+            .all(|it| it.extent != Extent::Whole || it.timing.preemptible || it.is_booking())
     })
 }

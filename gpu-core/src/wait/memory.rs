@@ -2,6 +2,7 @@
 //! the waiter's ticket, as a `WaiterReport`.
 
 use crate::model::{Claim, Device, Host, Terms, TicketBody, Uuid, WaiterReport};
+use crate::policy::asking::Asking;
 use crate::policy::state::{has_lingering_memory, has_unclaimed_use};
 use crate::probe::readings::POLL;
 use crate::sys::wait::Deadline;
@@ -25,6 +26,7 @@ pub(super) struct WaiterMemory {
     last_claimed: BTreeMap<Uuid, Instant>,
     /// When it last began to stand aside, and for how long.
     declined: Option<(Instant, Duration)>,
+    pub asking: Asking,
 }
 
 impl WaiterMemory {
@@ -40,14 +42,14 @@ impl WaiterMemory {
         body: &mut TicketBody,
         is_read: impl Fn(&Device) -> bool,
     ) {
+        self.asking.take_in(host, body, &is_read);
         let TicketBody { request, report, .. } = body;
         report.holds.clone_from(&host.holds);
-        report.asked.retain(|(id, _)| host.claim(id).is_some());
         report.recently_claimed.clear();
         report.unsettled.clear();
         for device in request.candidates.iter().filter_map(|uuid| host.gpus.device(uuid)) {
             let uuid = &device.uuid;
-            if host.is_claimed(device) {
+            if host.claims_on(device).any(|claim| !claim.is_booking()) {
                 self.last_claimed.insert(uuid.clone(), Instant::now());
             }
             if self.last_claimed.get(uuid).is_some_and(|last| last.elapsed() < WIND_DOWN) {

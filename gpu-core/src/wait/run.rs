@@ -13,7 +13,7 @@ use crate::ledger::Wake;
 use crate::model::{ClaimId, Host, Slot};
 use crate::policy::placement::Grant;
 use crate::policy::schedule::Action;
-use crate::reason::{following, of_shortfall, wanted};
+use crate::reason::{following, of_new_cut, of_shortfall, wanted};
 use crate::site::Site;
 use crate::sys::folder::DiskFull;
 use anyhow::Result;
@@ -70,7 +70,7 @@ pub fn acquire(
     let mut waiter = Waiter { claim: Some(wanted), ..Waiter::new(site, spec, listener) };
     waiter.entry.claim_id = id;
     if !waiter.give_up.passed() {
-        waiter.entry.join_the_queue(spec.class(), wanted.label.clone(), wanted.origin)?;
+        waiter.entry.join_the_queue(spec.class(), wanted.label.clone(), wanted.origin);
     }
     let mut role = QueueRole::Follower(Follower::new(None));
     let mut next = Next::Look(LookReason::Own);
@@ -91,11 +91,16 @@ fn publish(
     opening: Opening,
 ) -> Result<Next> {
     let Opening { host, grant, reason, .. } = opening;
-    let devices = grant.uuids();
+    let (devices, cut) = (grant.uuids(), grant.cut);
     let claim = draft(waiter, wanted, grant, &host.gpus);
     let id = claim.id.clone();
     waiter.reason = match claim::take(waiter.site, claim, waiter.request(), &host) {
-        Ok(Some(own)) => return Ok(Next::Done(leave_with(waiter, own, host))),
+        Ok(Some(mut own)) => {
+            if let Some(due) = cut {
+                own.note_cut(due, waiter.request(), host.gpus.clone());
+            }
+            return Ok(Next::Done(leave_with(waiter, own, host)));
+        }
         Ok(None) if waiter.pause_after_race() => return Ok(Next::Look(reason)),
         Ok(None) => "a claim that another process has begun to take".into(),
         // A single try fails as for any other trouble with the folder.
@@ -123,6 +128,9 @@ fn leave_with(waiter: &mut Waiter, own: OwnClaim, host: Box<Host>) -> Outcome<Gr
     waiter.entry.leave_served(others_wait);
     if others_wait {
         waiter.site.probe.leave_for_others();
+    }
+    if let Some(notice) = own.cut.as_ref().and_then(|cut| of_new_cut(&own.claim, cut.due)) {
+        waiter.listener.hear(WaitEvent::Warning(notice));
     }
     for slot in &own.claim.devices {
         if let Some(why) = host.gpus.device(&slot.uuid).and_then(|it| it.caution.as_ref()) {
@@ -198,7 +206,7 @@ fn act_on(
                     return ask_gates(waiter, role, reason);
                 }
                 // The ticket comes first, since each wrapper reads there that it is indeed asked.
-                report.note_asked(&victims.claims, Timestamp::now());
+                waiter.memory.asking.note(victims, report, Timestamp::now());
                 waiter.entry.announce_work(&waiter.site.ledger, Duration::ZERO)?;
             }
             for claim in victims.claims.iter().filter_map(|id| host.claim(id)) {

@@ -1,8 +1,11 @@
 //! What a caller asks for, hears while it waits, and gets.
 
 use crate::claim::OwnClaim;
-use crate::model::{Claim, DeviceSpec, Fingerprint, Host, Label, Origin, ProcessId, Slot};
+use crate::model::{Claim, DeviceSpec, Fingerprint, Host, Label, Origin, ProcessId, Slot, Timing};
+use crate::policy::limits::{AskedLimits, Limits};
+use crate::site::Site;
 use crate::sys::wait::Deadline;
+use anyhow::Result;
 use std::time::Duration;
 
 /// Which devices, on what conditions, and how long to wait for them.
@@ -19,6 +22,26 @@ pub struct WaitSpec {
 }
 
 impl WaitSpec {
+    /// Makes it the request of a job with these limits. Fails if the host allows no such job.
+    pub fn set_limits(&mut self, site: &mut Site, asked: &AskedLimits) -> Result<Limits> {
+        // Only the default depends on nesting, so most launches are spared this look at the claims.
+        let is_nested = site.config.default_timeout.is_some() && site.is_nested(&self.selection)?;
+        let limits = Limits::of(asked, &site.config, is_nested)?;
+        let DeviceSpec { parent, parent_tag, terms, .. } = &mut self.selection;
+        let timing = &mut terms.timing;
+        timing.limit = limits.limit;
+        timing.grace = limits.grace.into();
+        timing.preemptible = asked.preemptible;
+        let names_no_end = asked.timeout.or(asked.deadline).is_none() && timing.deadline.is_none();
+        // Only a job that can be killed is sure to leave in time.
+        timing.is_open_ended = names_no_end && limits.grace.is_some() && !asked.preemptible;
+        // With `--claim`, a job may join another from outside that one's processes.
+        let is_outside = parent_tag.is_some() && std::env::var_os("GPU_CLAIM").is_none();
+        timing.is_detached =
+            is_outside || (asked.is_detached && (parent.is_some() || parent_tag.is_some()));
+        Ok(limits)
+    }
+
     /// The same for like requests: those that the same devices would serve at the same moment.
     pub fn class(&self) -> Fingerprint {
         // A gate may give another answer in another folder.
@@ -26,7 +49,8 @@ impl WaitSpec {
         let folder = folder.map(|folder| folder.into_os_string());
         // The same `--deadline 1h` is another time for each request.
         let mut selection = self.selection.clone();
-        selection.terms.timing.deadline = None;
+        let timing = &mut selection.terms.timing;
+        *timing = Timing { deadline: None, is_open_ended: false, is_detached: false, ..*timing };
         let essence = (&selection, &self.gates, folder, self.settle);
         Fingerprint::of(&serde_json::to_vec(&essence).unwrap_or_default())
     }

@@ -124,6 +124,7 @@ impl<'a> Waiter<'a> {
     }
 
     pub(super) fn note_kept(&mut self, keeping: Keeping) {
+        self.entry.follow_the_clock();
         let collect_for = self.site.config.planning().collect_for;
         self.entry.ticket.body.report.note_kept(keeping, Timestamp::now(), collect_for);
     }

@@ -35,7 +35,7 @@ pub fn lines(intake: &mut Intake, args: &Args, settings: &BatchSettings) -> Resu
     let mut checked = Checked::default();
     checked.notes = intake.check(|task| {
         if settings.config.max_timeout.is_some() {
-            limits::of(&task.flags()?, &settings.config, false)
+            limits::of(&task.flags()?, &settings.config)
                 .with_context(|| format!("line {}", task.line))?;
         }
         if args.job.log_dir.is_some() {

@@ -45,7 +45,7 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
     {
         *list = ListArg::Given(list.read()?);
     }
-    limits::of(&args.job, &config, false)?;
+    limits::of(&args.job, &config)?;
     let id = new_id();
     if args.job.detach && args.job.log_dir.is_none() {
         args.job.log_dir = Some(log::default_folder()?.join(id.as_str()));

@@ -3,10 +3,11 @@
 //! The limit is in the claim's file, where `gpu-claim --renew` can move it at any time. So the
 //! supervisor reads it at each upkeep, and once more before it ends the job.
 
-use gpu_core::cli;
-use gpu_core::model::{Claim, between, show_duration};
+use gpu_core::claim::OwnClaim;
+use gpu_core::model::{between, show_duration};
 use gpu_core::sys::clock::show_time;
 use gpu_core::sys::wait::Deadline;
+use gpu_core::{cli, reason};
 use jiff::Timestamp;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
@@ -64,19 +65,23 @@ impl Countdown {
         true
     }
 
-    /// Gives the warning, if stderr is a terminal. `longest_run` is the job's `max_timeout`.
-    pub fn warn_if_due(&mut self, claim: &Claim, longest_run: Option<Duration>) {
+    /// Gives the warning if stderr is a terminal, or if the job did not ask for the limit.
+    /// `longest_run` is the job's `max_timeout`.
+    pub fn warn_if_due(&mut self, own: &OwnClaim, longest_run: Option<Duration>) {
         if !self.warning_due.passed() {
             return;
         }
         self.warning_due = Deadline::Never;
         let (Some(limit), Some(left)) = (self.limit, self.until.left()) else { return };
-        if left.is_zero() || !io::stderr().is_terminal() {
+        if left.is_zero() || !(io::stderr().is_terminal() || own.cut.is_some()) {
             return;
         }
+        let claim = &own.claim;
         let unused = longest_run.map(|most| most.saturating_sub(between(claim.started, limit)));
         let more = unused.unwrap_or(Duration::MAX).min(SUGGESTED_RENEWAL);
-        let way_out = if more.as_secs() == 0 {
+        let way_out = if let Some(cut) = &own.cut {
+            reason::of_due(cut.due)
+        } else if more.as_secs() == 0 {
             "this host's max_timeout allows no more".into()
         } else {
             let (id, more) = (&claim.id, show_duration(more));

@@ -139,6 +139,9 @@ impl<'a> Supervisor<'a> {
     }
 
     fn follow_limit(&mut self) {
+        if self.termination.is_none() {
+            claim::lift_limit(self.site, self.own);
+        }
         // The timer that wakes a suspended job has to move too.
         if self.countdown.follow(self.own.limit())
             && let Ok(signals) = Signals::take(self.countdown.until)
@@ -151,7 +154,7 @@ impl<'a> Supervisor<'a> {
         if self.countdown.warning_due.passed() {
             self.follow_limit();
             let most = longest_run(Uid::effective(), self.flags.preemptible, &self.site.config);
-            self.countdown.warn_if_due(&self.own.claim, most);
+            self.countdown.warn_if_due(self.own, most);
         }
     }
 

@@ -1,4 +1,5 @@
-//! Finding a job's processes: everything that the command started, however it has detached itself.
+//! Finding a job's processes: everything that the command started, however it has detached itself,
+//! but for the jobs that it started with `--detach`.
 //!
 //! The wrapper adopts orphans, so for it these are simply the processes below it.
 //!
@@ -12,6 +13,7 @@
 //! - it was started with the job's `GPU_CLAIM`;
 //! - it has inherited the claim's lock.
 
+use crate::detach::is_detached;
 use anyhow::{Context, Result};
 use gpu_core::claim::keeper;
 use gpu_core::model::Claim;
@@ -82,7 +84,7 @@ impl Tree {
         if process::own_children().iter().all(|it| Some(*it) == standby || Probe::is_probe(*it)) {
             return Vec::new();
         }
-        without_probes(with_descendants(&process::all(), |one| {
+        without_strangers(with_descendants(&process::all(), |one| {
             one.parent == Pid::this() && Some(one.id.pid) != standby && !inherited.contains(&one.id)
         }))
     }
@@ -97,10 +99,10 @@ impl Tree {
         };
         let mut found = Vec::new();
         while let Some(pid) = unvisited.pop() {
-            if let Some(id) = ProcessId::of(pid)
-                && !(Some(pid) == *standby || inherited.contains(&id) || Probe::is_probe(pid))
+            if let Some(one) = Listed::of(pid).filter(|one| !one.has_ended)
+                && !(Some(pid) == *standby || inherited.contains(&one.id) || is_stranger(&one))
             {
-                found.push(id);
+                found.push(one.id);
                 unvisited.extend(process::children_of(pid).into_iter().flatten());
             }
         }
@@ -131,7 +133,7 @@ impl Orphans {
         let adopter = Listed::of(Pid::this()).map(|this| this.parent);
         let mut all = process::all();
         all.retain(|one| !one.has_ended && one.id.pid != Pid::this());
-        without_probes(with_descendants(&all, |one| {
+        without_strangers(with_descendants(&all, |one| {
             self.known.iter().any(|known| known.id == one.id)
                 || (Some(one.parent) == adopter && self.is_marked(one))
         }))
@@ -168,11 +170,16 @@ fn with_descendants(all: &[Listed], is_top: impl Fn(&Listed) -> bool) -> Vec<Lis
     found
 }
 
-/// Leaves out the probes and the commands that they run. One that we or a nested request started
-/// may be serving other jobs by now.
-fn without_probes(mut processes: Vec<Listed>) -> Vec<Listed> {
-    let probes = ids(&with_descendants(&processes, |one| Probe::is_probe(one.id.pid)));
-    processes.retain(|one| !probes.contains(&one.id));
+/// A probe that we or a nested request started may be serving other jobs by now, and a job that was
+/// detached is a job of its own.
+fn is_stranger(process: &Listed) -> bool {
+    process.is_copy && (Probe::is_probe(process.id.pid) || is_detached(process))
+}
+
+/// Leaves out the strangers, and all that is below them.
+fn without_strangers(mut processes: Vec<Listed>) -> Vec<Listed> {
+    let strangers = ids(&with_descendants(&processes, is_stranger));
+    processes.retain(|one| !strangers.contains(&one.id));
     processes
 }
 

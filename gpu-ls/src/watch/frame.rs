@@ -2,7 +2,7 @@
 
 use super::reader::GpuReading;
 use crate::args::{LsArgs, Topic};
-use crate::{claims, devices, now, procs, queue};
+use crate::{claims, devices, now, plan, procs, queue, timeline};
 use anyhow::Result;
 use console::Style;
 use gpu_core::model::Host;
@@ -50,8 +50,16 @@ impl Frame {
         Ok(Self { host, warnings, topics })
     }
 
-    pub fn table(&self, topic: Topic, site: &Site, args: &LsArgs) -> Result<Table> {
+    pub fn print(&self, topic: Topic, site: &Site, args: &LsArgs) -> Result<()> {
         match topic {
+            Topic::Plan => timeline::print(site, &self.host, args),
+            _ => self.table(topic, site, args)?.finish(),
+        }
+    }
+
+    fn table(&self, topic: Topic, site: &Site, args: &LsArgs) -> Result<Table> {
+        match topic {
+            Topic::Plan => plan::table(site, &self.host, args),
             Topic::Procs => procs::table(&self.host, args),
             Topic::Claims => claims::table(site, &self.host, args),
             Topic::Queue => queue::table(site, &self.host, args),
@@ -66,7 +74,11 @@ impl Frame {
         }
         let mut panes = Vec::new();
         for topic in &self.topics {
-            let mut rows = self.table(*topic, site, args)?.into_lines(size.columns)?;
+            let mut rows = if *topic == Topic::Plan && args.wants_picture() {
+                timeline::lines(site, &self.host, args, size.columns)?
+            } else {
+                self.table(*topic, site, args)?.into_lines(size.columns)?
+            };
             let has_header = !args.output.no_header && !rows.is_empty();
             let header = has_header.then(|| rows.remove(0));
             let title = match topic {

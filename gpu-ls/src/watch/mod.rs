@@ -22,8 +22,11 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 
 pub fn run(site: &mut Site, args: &mut LsArgs) -> Result<()> {
     ensure!(
-        matches!(args.table, Topic::Devices | Topic::Procs | Topic::Claims | Topic::Queue),
-        "--watch is for devices, procs, claims and queue; run the others under watch(1)"
+        matches!(
+            args.table,
+            Topic::Devices | Topic::Procs | Topic::Claims | Topic::Queue | Topic::Plan
+        ),
+        "--watch is for devices, procs, claims, queue and plan; run the others under watch(1)"
     );
     if terminal::can_draw() && args.output.is_aligned() {
         draw_frames(site, args)
@@ -44,7 +47,7 @@ fn print_frames(site: &mut Site, args: &mut LsArgs) -> Result<()> {
         let frame = Frame::new(site, args, reading)?;
         frame.warnings.iter().filter(|warning| !warned.contains(*warning)).for_each(cli::warn);
         for topic in &frame.topics {
-            frame.table(*topic, site, args)?.finish()?;
+            frame.print(*topic, site, args)?;
             // All frames together make one CSV file.
             args.output.no_header |= args.output.csv;
             if args.output.is_aligned() {

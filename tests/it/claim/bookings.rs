@@ -215,7 +215,7 @@ fn a_booking_and_its_renewal_survive_a_reboot_and_so_does_its_release() {
     let id = rig.ok("gpu-claim --from +2h --for 1h --tag t --format id");
     rig.ok("gpu-claim --renew --tag t --for +1h");
     reboot(&rig);
-    rig.sh("gpu-exec -w 0 true").run().fails(75, "booked");
+    rig.sh("gpu-exec -w 0 -t 0 true").run().fails(75, "booked");
     rig.sh("gpu-claim --from +210m --for 1h").run().fails(1, "not booked");
     assert_eq!((rig.column("claims", "id"), minutes(&rig)), (id.clone(), 120));
     rig.ok("gpu-claim --renew --tag t --for +1h");
@@ -234,7 +234,7 @@ fn a_waiter_starts_when_a_booking_from_before_the_reboot_is_released() {
     let rig = Rig::new(1);
     rig.ok("gpu-claim --from +2h --for 1h --tag t");
     reboot(&rig);
-    let mut job = rig.job("");
+    let mut job = rig.job("-t 0");
     job.says("booked");
     rig.ok("gpu-claim --release --tag t");
     assert_eq!(job.line(), "0");

@@ -83,7 +83,7 @@ fn a_job_that_names_no_limit_gets_the_default() {
     let left = rig.ok("gpu-exec --batch lines --deadline 9h").replace("[line-1] ", "");
     assert!((3500..=3600).contains(&left.parse().unwrap()), "{left}");
     rig.ordinary("gpu-claim --for 5h --tag demo").run().ok();
-    assert_eq!(minutes_for(&rig, "--claim demo"), None);
+    assert_eq!(minutes_for(&rig, "--claim demo"), Some(360));
 }
 
 #[test]

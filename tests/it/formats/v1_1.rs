@@ -59,7 +59,7 @@ fn a_stored_booking_keeps_endless_jobs_out_and_so_does_its_copy_alone() {
             rows(&rig, "claims", "id,kind,devices,tag,from"),
             "c76e06aff41e85,lease,2,demo,2099-01-01T09:00:00Z"
         );
-        rig.tool("gpu-exec -w 0 -d 2 true").run().fails(75, "booked");
+        rig.tool("gpu-exec -w 0 -d 2 -t 0 true").run().fails(75, "booked");
         rig.ok("gpu-exec -w 0 -d 2 -t 1h true");
         rig.ok("gpu-claim --release demo");
         assert_eq!(rig.ls("claims").len(), 0);

@@ -144,6 +144,13 @@ impl Running {
         self.child.try_wait().unwrap().unwrap()
     }
 
+    /// For a process that is to be ended while it still has its stdin.
+    #[track_caller]
+    pub fn wait_for_its_end(mut self) -> Finished {
+        self.exit();
+        self.finish()
+    }
+
     /// Closes stdin, and waits for the process and the end of its output.
     #[track_caller]
     pub fn finish(mut self) -> Finished {

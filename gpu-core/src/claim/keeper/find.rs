@@ -3,6 +3,7 @@
 //! A claim's file always names the gpu-exec that took it. When that process has
 //! gone, another has charge of the job, and says so in its name, which every user can read.
 
+use crate::ledger::format::CLAIM;
 use crate::model::{Claim, ClaimId, Origin};
 use crate::sys::Pid;
 use crate::sys::process::{self, Identity, ProcessId};
@@ -10,6 +11,12 @@ use crate::sys::process::{self, Identity, ProcessId};
 /// Whether the process has taken or inherited the claim's lock. It is false if we may not look.
 pub fn has_lock(pid: Pid, claim: &ClaimId) -> bool {
     process::has_locked(pid, claim.as_str())
+}
+
+/// Gives up our part in the locks of the jobs around us, so that we do not prolong their claims.
+/// We must have opened no claim of our own yet.
+pub fn drop_inherited_locks() {
+    process::close_inherited(CLAIM);
 }
 
 /// Returns the running process that stands for the claim's job, if one can be seen.

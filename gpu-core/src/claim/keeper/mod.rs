@@ -12,9 +12,9 @@
 mod find;
 
 pub(crate) use find::holders_of;
-pub use find::{has_lock, pid_in_charge, supervisor_of};
+pub use find::{drop_inherited_locks, has_lock, pid_in_charge, supervisor_of};
 
-use super::{OwnClaim, Upkeep, finish, keep_up};
+use super::{OwnClaim, Upkeep, finish, keep_up, lift_limit};
 use crate::model::{ClaimId, Origin, between};
 use crate::site::Site;
 use crate::sys::process::{Handle, ProcessId};
@@ -42,8 +42,10 @@ pub fn detach(
     let keep = own.descriptors();
     let keep_claim = || {
         loop {
+            lift_limit(site, &mut own);
             // A scheduler's job has a limit too, but it is for the scheduler to enforce or to move.
-            let limit = own.limit().filter(|_| own.claim.origin == Origin::Claim);
+            let lapses = own.claim.origin == Origin::Claim || own.cut.is_some();
+            let limit = own.limit().filter(|_| lapses);
             let left = limit.map_or(UPKEEP, |limit| between(Timestamp::now(), limit));
             if ends_by(Deadline::after(left.min(UPKEEP)))
                 || matches!(keep_up(site, &mut own), Ok(Upkeep::Released))

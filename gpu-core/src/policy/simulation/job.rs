@@ -1,6 +1,7 @@
 //! What a simulation is given, and what it gives back.
 
 use crate::model::Timing;
+use crate::policy::Due;
 use jiff::Timestamp;
 use std::ops::Range;
 use std::time::Duration;
@@ -40,11 +41,25 @@ pub(super) struct Job {
     pub books_ahead: Option<i64>,
     /// The earlier job whose claim it divides.
     pub parent: Option<usize>,
+    /// It does not end with that one.
+    pub is_detached: bool,
+    /// It has no limit and takes none, as with `-t 0`.
+    pub is_endless: bool,
+    /// When it is ended by a limit that it did not ask for, the rest is submitted again.
+    pub resumes: bool,
+    /// What it really has on each of its devices, which may be more than its share.
+    pub uses_gib: Option<u64>,
+    /// It claims nothing, and simply runs on this GPU.
+    pub squats: Option<usize>,
+    /// Nobody can tell whose job its process belongs to.
+    pub is_in_a_container: bool,
+    /// It is no job, but a step of the wall clock by so much.
+    pub steps_the_clock: Option<i64>,
     /// The job before it in a stream, which always has one job waiting.
     pub follows: Option<usize>,
     /// For this long after its arrival, its gate is shut.
     pub gated_for: i64,
-    /// It leaves the queue if it has waited for this long.
+    /// It leaves the queue if it has waited for this long. A booking is released then.
     pub gives_up_after: Option<i64>,
 }
 
@@ -53,10 +68,44 @@ impl Job {
         Self { arrives, owner, count, runs, ..Self::default() }
     }
 
+    pub(super) fn is_open_ended(&self) -> bool {
+        self.limit.is_none() && self.grace > 0 && !self.preemptible && !self.is_endless
+    }
+
     pub(super) fn timing(&self) -> Timing {
         let (limit, grace) = (self.limit.map(seconds), Some(seconds(self.grace)).into());
-        Timing { limit, grace, preemptible: self.preemptible, first: self.first, deadline: None }
+        let (is_open_ended, is_detached) = (self.is_open_ended(), self.is_detached);
+        Timing {
+            is_open_ended,
+            is_detached,
+            limit,
+            grace,
+            preemptible: self.preemptible,
+            first: self.first,
+            ..Timing::default()
+        }
     }
+}
+
+/// A rule that a test takes away, to see that a check notices.
+#[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(not(test), allow(dead_code))]
+pub(super) enum Undone {
+    Outliving,
+    Seniority,
+    Cutting,
+    Sparing,
+}
+
+/// What has become of a job so far.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Past {
+    pub arrived: Timestamp,
+    /// Until when the claims around it were to last when it started.
+    pub covered_until: Timestamp,
+    /// The seconds that it has run for and need not repeat.
+    pub done: i64,
+    pub cut: Option<Due>,
 }
 
 /// Appends a stream of jobs, each of which arrives as the one before it starts.

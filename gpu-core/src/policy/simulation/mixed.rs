@@ -25,8 +25,15 @@ fn outer_job(random: &mut Rng, gpus: u32) -> Job {
     let mut job = any_job(random, 0..DAY);
     job.count = job.count.min(gpus as usize);
     if job.books_ahead.is_some() {
-        return job;
+        let notices = [Some(1), job.books_ahead, Some(random.i64(1..3 * DAY))];
+        let books_ahead = notices[random.usize(..3)];
+        let gives_up_after = (random.u8(..4) == 0).then(|| random.i64(1..4 * HOUR));
+        return Job { books_ahead, gives_up_after, ..job };
     }
+    job.is_endless = random.u8(..4) == 0;
+    job.resumes = random.bool();
+    // Some shares are outgrown.
+    job.uses_gib = job.gib.map(|gib| random.u64(1..gib * 3 / 2));
     match random.u8(..16) {
         0 | 1 => {
             job = Job { is_lease: true, limit: Some(job.runs), grace: 0, preemptible: false, ..job }
@@ -48,14 +55,26 @@ fn outer_job(random: &mut Rng, gpus: u32) -> Job {
 
 /// Some of these outlive their parent, and some are still waiting when it ends.
 fn nested_job(random: &mut Rng, parent: usize, outer: Job) -> Job {
-    let (arrives, runs) = (random.i64(0..outer.runs), random.i64(1..10 * MINUTE));
+    let longest = random.choice([10 * MINUTE, 3 * HOUR]).unwrap();
+    let (arrives, runs) = (random.i64(0..outer.runs), random.i64(1..longest));
     Job {
         parent: Some(parent),
         gib: random.choice([None, Some(5), Some(10)]).unwrap(),
         limit: random.bool().then_some(runs),
         grace: 10,
+        is_detached: random.bool(),
         ..Job::new(arrives, outer.owner, 1, runs)
     }
+}
+
+/// What goes on beside the queue: unclaimed use, and steps of the clock.
+fn trouble(random: &mut Rng, gpus: u32) -> Job {
+    let job = Job::new(random.i64(0..DAY), random.u32(1..6), 1, random.i64(MINUTE..3 * HOUR));
+    if random.u8(..4) == 0 {
+        return Job { steps_the_clock: Some(random.i64(-2 * HOUR..2 * HOUR)), ..job };
+    }
+    let (squats, uses_gib) = (Some(random.usize(..gpus as usize)), Some(random.u64(1..40)));
+    Job { squats, uses_gib, is_in_a_container: random.bool(), ..job }
 }
 
 /// The load runs from light to more than the host can do in the day.
@@ -69,10 +88,11 @@ fn day(seed: u64) -> (u32, Vec<Job>) {
         if outer.gated_for > 0 && random.bool() {
             jobs.push(Job { arrives: outer.arrives + 1, gated_for: 0, ..outer });
         }
-        if !outer.preemptible && outer.books_ahead.is_none() && random.u8(..6) == 0 {
+        if !outer.preemptible && (outer.books_ahead.is_some() || random.u8(..6) == 0) {
             jobs.extend((0..3).map(|_| nested_job(&mut random, parent, outer)));
         }
     }
+    jobs.extend((0..gpus).map(|_| trouble(&mut random, gpus)));
     // Up to two more users run a sweep, which always has a job waiting.
     for owner in 6..random.u32(6..=8) {
         let line = Job { owner, count: 1, books_ahead: None, ..any_job(&mut random, 0..1) };
@@ -97,7 +117,11 @@ fn every_promise_holds_at_every_step_with_every_kind_of_job_mixed() {
     println!("{} days: {cases:?}", seed - first);
     assert!(failed.is_empty(), "the days with these seeds failed: {failed:?}");
     let Cases { loans, victims, starts_before_a_booking, passed_requests, .. } = cases;
-    for count in [loans, victims, starts_before_a_booking, passed_requests] {
+    let Cases { begun_bookings, later_bookings, far_bookings, yields_in_vain, .. } = cases;
+    let of_time = [begun_bookings, later_bookings, far_bookings, 4 * yields_in_vain];
+    for count in
+        [loans, victims, starts_before_a_booking, passed_requests].into_iter().chain(of_time)
+    {
         assert!(count >= wanted / 200, "a promise met too few cases: {cases:?}");
     }
 }

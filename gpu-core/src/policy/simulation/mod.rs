@@ -7,6 +7,7 @@
 //! benchmark adds up the runs. It shares no code with the forecast, so that it can check that too.
 
 mod job;
+mod load;
 #[cfg(test)]
 mod mixed;
 #[cfg(test)]
@@ -15,16 +16,21 @@ mod promises;
 mod properties;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod time;
 pub mod week;
 
-use super::booking;
+use super::asking::Asking;
 use super::fixtures::{claim, host, request, ticket};
 use super::placement::Grant;
 use super::schedule::{Action, Schedule, schedule};
 use super::verify::still_fits;
-use crate::model::{Claim, ClaimId, Fraction, Host, Lifetime, Ticket, TicketId, Turn};
+use super::{booking, stay};
+use crate::model::{
+    Claim, ClaimId, Fraction, Host, Lifetime, Origin, Ticket, TicketId, Turn, Uuid,
+};
 use jiff::{SignedDuration, Timestamp};
-use job::{Job, Run, at, seconds};
+use job::{Job, Past, Run, Undone, at, seconds};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The clock moves by this much at each step, since the rules tell older claims from younger.
@@ -47,6 +53,15 @@ struct Simulation<'a> {
     last_served: BTreeMap<u32, Timestamp>,
     /// Each job's runs so far. The last may end in the future.
     runs: Vec<Vec<Run>>,
+    pasts: Vec<Past>,
+    asking: BTreeMap<TicketId, Asking>,
+    squatters: BTreeSet<usize>,
+    /// The devices of each claim that has ended.
+    gone: BTreeMap<ClaimId, Vec<Uuid>>,
+    /// How often anything has come or gone but a pre-emptible job that yields.
+    changes: usize,
+    clock_was_set: Timestamp,
+    undone: Option<Undone>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,6 +88,13 @@ impl<'a> Simulation<'a> {
             claims: BTreeMap::new(),
             last_served: BTreeMap::new(),
             runs: vec![Vec::new(); jobs.len()],
+            pasts: vec![Past::default(); jobs.len()],
+            asking: BTreeMap::new(),
+            squatters: BTreeSet::new(),
+            gone: BTreeMap::new(),
+            changes: 0,
+            clock_was_set: Timestamp::MIN,
+            undone: None,
         }
     }
 
@@ -115,20 +137,23 @@ impl<'a> Simulation<'a> {
                         ticket.body.kept_out = None;
                     }
                 }
-                Event::GivesUp => {
-                    self.host.tickets.retain(|ticket| self.waiting[&ticket.id()] != number);
-                    self.waiting.retain(|_, waiter| *waiter != number);
-                }
-                Event::Arrives => match self.jobs[number].books_ahead {
-                    Some(ahead) => self.book(number, self.host.now + seconds(ahead)),
-                    None => self.queue(number),
-                },
+                Event::GivesUp => self.call_off(number),
+                Event::Arrives => self.arrive(number),
             }
         }
         self.host.now += TICK;
         self.read_claims();
+        self.lift_limits();
+        self.read_devices();
+        let mut tickets = std::mem::take(&mut self.host.tickets);
+        for ticket in &mut tickets {
+            if let Some(asking) = self.asking.get_mut(&ticket.id()) {
+                asking.take_in(&self.host, &mut ticket.body, |_| true);
+            }
+        }
+        self.host.tickets = tickets;
         let is_displaced = |claim: &&Claim| {
-            claim.timing.preemptible && booking::displacing(&self.host, claim).is_some()
+            claim.timing.preemptible && stay::displacing(&self.host, claim).is_some()
         };
         let displaced = self.host.claims.iter().filter(is_displaced);
         for victim in displaced.map(|claim| claim.id.clone()).collect::<Vec<_>>() {
@@ -142,8 +167,85 @@ impl<'a> Simulation<'a> {
             booking::sort_out(claims, &self.host.gpus, self.host.now);
     }
 
+    fn arrive(&mut self, number: usize) {
+        let (job, now) = (self.jobs[number], self.host.now);
+        self.pasts[number].arrived = now;
+        if let Some(patience) = job.gives_up_after {
+            self.events.insert((now + seconds(patience), Event::GivesUp, number));
+        }
+        if let Some(ahead) = job.books_ahead {
+            self.book(number, now + seconds(ahead));
+        } else if let Some(step) = job.steps_the_clock {
+            self.step_the_clock(SignedDuration::from_secs(step));
+        } else if job.squats.is_some() {
+            self.squatters.insert(number);
+            self.begin_run(number, now);
+        } else if !self.has_lost_its_job(number) {
+            self.queue(number);
+        }
+    }
+
+    /// Whether it is a process of a job that has ended.
+    fn has_lost_its_job(&self, number: usize) -> bool {
+        let job = self.jobs[number];
+        let is_a_job = |job: Job| !job.is_lease && job.books_ahead.is_none() && job.grace > 0;
+        let has_gone = |parent| is_a_job(self.jobs[parent]) && !self.claims.contains_key(&parent);
+        is_a_job(job) && !job.is_detached && job.parent.is_some_and(has_gone)
+    }
+
+    /// Takes a waiter out of the queue, or releases a booking.
+    fn call_off(&mut self, number: usize) {
+        self.host.tickets.retain(|ticket| self.waiting[&ticket.id()] != number);
+        self.waiting.retain(|_, waiter| *waiter != number);
+        if self.claims.get(&number).is_some_and(Claim::is_booking) {
+            self.move_end(number, self.host.now);
+        }
+    }
+
+    /// Our clock is the boot clock, against which only the bookings move. One that is in use stays
+    /// begun.
+    fn step_the_clock(&mut self, step: SignedDuration) {
+        let now = self.host.now;
+        self.clock_was_set = now;
+        for number in self.claims.keys().copied().collect::<Vec<_>>() {
+            let mut inside = self.jobs.iter().zip(&self.runs);
+            let is_used = inside.any(|(job, runs)| job.parent == Some(number) && !runs.is_empty());
+            let Some(booking) = self.claims.get_mut(&number).filter(|it| it.is_booking()) else {
+                continue;
+            };
+            let end = (booking.live_until() - step).max(now);
+            booking.started = (booking.started - step).min(if is_used { now } else { end });
+            booking.set_end(end);
+            self.move_end(number, end);
+        }
+    }
+
+    /// Does what the wrappers of the jobs that were cut do.
+    fn lift_limits(&mut self) {
+        for number in self.claims.keys().copied().collect::<Vec<_>>() {
+            let (claim, Past { cut: Some(cut), done, .. }) =
+                (&self.claims[&number], self.pasts[number])
+            else {
+                continue;
+            };
+            let due = stay::due_anew(&self.host, claim, None, cut);
+            let grace = claim.timing.grace;
+            if due.is_some_and(|due| due.at <= cut.at) || cut.limit(grace) <= self.host.now {
+                continue;
+            }
+            let finishes = claim.started + seconds(self.jobs[number].runs - done);
+            let limit = due.map(|due| due.limit(grace));
+            self.claims.get_mut(&number).unwrap().lifetime =
+                Lifetime::Lock { limit, seen: self.host.now };
+            self.pasts[number].cut = due;
+            self.move_end(number, due.map_or(finishes, |due| due.at.min(finishes)));
+            self.read_claims();
+        }
+    }
+
     fn queue(&mut self, number: usize) {
         let job = self.jobs[number];
+        self.pasts[number].arrived = self.host.now;
         let mut request = request(&self.host, job.owner, job.count, job.gib);
         request.terms.timing = job.timing();
         request.terms.stack = job.stacks.then_some(Fraction::percent(80));
@@ -156,13 +258,16 @@ impl<'a> Simulation<'a> {
             request.ancestors = parent.lineage();
         }
         let mut ticket = ticket(&self.host, request);
-        ticket.body.is_trial = false;
+        let request = &mut ticket.body.request;
+        match self.undone {
+            Some(Undone::Outliving) => request.terms.timing.is_detached = false,
+            Some(Undone::Seniority) => request.arrived = Timestamp::MAX,
+            Some(Undone::Cutting) => request.terms.timing.is_open_ended = false,
+            Some(Undone::Sparing) | None => {}
+        }
         if job.gated_for > 0 {
             ticket.body.kept_out = Some("its gate".into());
             self.events.insert((self.host.now + seconds(job.gated_for), Event::GateOpens, number));
-        }
-        if let Some(patience) = job.gives_up_after {
-            self.events.insert((self.host.now + seconds(patience), Event::GivesUp, number));
         }
         self.waiting.insert(ticket.id(), number);
         self.host.tickets.push(ticket);
@@ -176,7 +281,13 @@ impl<'a> Simulation<'a> {
         let until = from + seconds(job.runs);
         if let Ok(slots) = booking::choose(&self.host, &request, from..until) {
             let bare = Claim::bare(id, request.terms.owner, slots, from);
-            self.hold(number, Claim { lifetime: Lifetime::Booking { expires: until }, ..bare });
+            self.hold(
+                number,
+                Claim {
+                    lifetime: Lifetime::Booking { expires: until, made: self.host.now },
+                    ..bare
+                },
+            );
         }
     }
 
@@ -198,7 +309,12 @@ impl<'a> Simulation<'a> {
                     has_changed |= *report != ticket.body().report;
                 }
                 Action::Yield(asked) => {
-                    report.note_asked(&asked.claims, now);
+                    let mut forgetful = Asking::default();
+                    let asking = match self.undone {
+                        Some(Undone::Sparing) => &mut forgetful,
+                        _ => self.asking.entry(ticket.id()).or_default(),
+                    };
+                    asking.note(&asked, report, now);
                     asked.claims.iter().for_each(|victim| self.preempt(victim));
                 }
                 Action::Wait | Action::Out => {}
@@ -216,19 +332,17 @@ impl<'a> Simulation<'a> {
         let (now, number) = (self.host.now, self.waiting.remove(&ticket.id()).unwrap());
         let job = self.jobs[number];
         let mut request = ticket.request().clone();
-        request.terms.timing = job.timing();
+        request.terms.timing.limit = job.timing().limit;
+        let around = request.ancestors.iter().filter_map(|id| self.host.claim(id));
+        let covered_until = around.filter_map(|claim| claim.expected_end(now)).max();
+        self.pasts[number].covered_until = covered_until.unwrap_or_default();
+        self.pasts[number].cut = grant.cut;
         let mut claim = claim(&self.host, &request, grant);
+        claim.origin = if job.is_lease || job.grace == 0 { Origin::Claim } else { Origin::Exec };
         if job.is_lease {
             claim.lifetime = Lifetime::Lease { expires: now + seconds(job.runs) };
         }
         assert!(still_fits(&self.host, &request, &claim, now));
-        if self.runs[number].is_empty() {
-            for (later, job) in self.jobs.iter().enumerate() {
-                if job.parent.or(job.follows) == Some(number) {
-                    self.events.insert((now + seconds(job.arrives), Event::Arrives, later));
-                }
-            }
-        }
         self.hold(number, claim);
         self.last_served.insert(job.owner, now);
         self.host.tickets.retain(|other| other.id() != ticket.id());
@@ -237,10 +351,30 @@ impl<'a> Simulation<'a> {
     }
 
     fn hold(&mut self, number: usize, claim: Claim) {
-        let span = claim.started..claim.started + seconds(self.jobs[number].runs);
+        for (later, job) in self.jobs.iter().enumerate().filter(|_| self.runs[number].is_empty()) {
+            if job.parent.or(job.follows) == Some(number) {
+                self.events.insert((claim.started + seconds(job.arrives), Event::Arrives, later));
+            }
+        }
+        self.changes += usize::from(!claim.timing.preemptible);
+        self.begin_run(number, claim.started);
+        self.claims.insert(number, claim);
+    }
+
+    /// A job that is cut takes all of its grace.
+    fn begin_run(&mut self, number: usize, start: Timestamp) {
+        let Past { cut, done, .. } = self.pasts[number];
+        let finishes = start + seconds(self.jobs[number].runs - done);
+        let span = start..cut.map_or(finishes, |cut| cut.at.min(finishes));
         self.events.insert((span.end, Event::Ends, number));
         self.runs[number].push(Run { span, was_preempted: false });
-        self.claims.insert(number, claim);
+    }
+
+    fn move_end(&mut self, number: usize, end: Timestamp) {
+        let run = self.runs[number].last_mut().unwrap();
+        self.events.remove(&(run.span.end, Event::Ends, number));
+        self.events.insert((end, Event::Ends, number));
+        run.span.end = end;
     }
 
     fn job_with(&self, id: &ClaimId) -> usize {
@@ -252,15 +386,32 @@ impl<'a> Simulation<'a> {
         let number = self.job_with(victim);
         let run = self.runs[number].last_mut().unwrap();
         let gone = run.span.end.min(self.host.now + seconds(self.jobs[number].grace));
-        self.events.remove(&(run.span.end, Event::Ends, number));
-        self.events.insert((gone, Event::Ends, number));
-        (run.span.end, run.was_preempted) = (gone, true);
+        run.was_preempted = true;
+        self.move_end(number, gone);
     }
 
     fn end(&mut self, number: usize) {
-        self.claims.remove(&number);
-        let was_preempted = self.runs[number].last().is_some_and(|run| run.was_preempted);
-        if was_preempted && self.jobs[number].requeues {
+        self.squatters.remove(&number);
+        if let Some(claim) = self.claims.remove(&number) {
+            self.gone.insert(claim.id, claim.devices.into_iter().map(|slot| slot.uuid).collect());
+        }
+        for inside in (0..self.jobs.len()).filter(|it| self.jobs[*it].parent == Some(number)) {
+            if self.has_lost_its_job(inside) {
+                self.call_off(inside);
+                if self.claims.contains_key(&inside) {
+                    self.move_end(inside, self.host.now);
+                    self.pasts[inside].cut = None;
+                }
+            }
+        }
+        let (job, Run { span, was_preempted }) =
+            (self.jobs[number], self.runs[number].last().unwrap().clone());
+        self.changes += usize::from(!was_preempted);
+        let past = &mut self.pasts[number];
+        if past.cut.take().is_some_and(|cut| cut.at == span.end) && job.resumes {
+            past.done += span.end.duration_since(span.start).as_secs();
+            self.queue(number);
+        } else if was_preempted && job.requeues {
             self.queue(number);
         }
     }

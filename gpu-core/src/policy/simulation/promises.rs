@@ -5,8 +5,11 @@
 
 use super::Simulation;
 use super::job::{Job, Run, seconds};
-use crate::model::{Claim, ClaimId, Host, Ticket, Uuid};
+use super::load::pid_of;
+use crate::model::{Claim, ClaimId, Host, Ticket, TicketId, Uuid};
 use crate::policy::fixtures::{claim, trial};
+use crate::policy::memory::vacated;
+use crate::policy::placement::Grant;
 use crate::policy::schedule::{Action, Row, Schedule, schedule};
 use crate::policy::scope::live_parent;
 use crate::policy::tests::assert_nothing_overlaps;
@@ -15,6 +18,9 @@ use std::collections::{BTreeMap, HashMap};
 
 /// A job takes three or four, and a few more each time that it is pre-empted.
 const MOST_STEPS_A_JOB: usize = 50;
+
+/// What each waiter has made yield, when, and how many other things had happened by then.
+pub(super) type Asked = BTreeMap<TicketId, (Vec<ClaimId>, Timestamp, usize)>;
 
 /// How often each promise had something to say.
 #[derive(Debug, Default)]
@@ -25,6 +31,10 @@ pub(super) struct Cases {
     pub victims: usize,
     pub starts_before_a_booking: usize,
     pub passed_requests: usize,
+    pub begun_bookings: usize,
+    pub later_bookings: usize,
+    pub far_bookings: usize,
+    pub yields_in_vain: usize,
 }
 
 impl Cases {
@@ -35,10 +45,16 @@ impl Cases {
         mut watch: impl FnMut(&Simulation, &Schedule),
     ) -> Vec<Vec<Run>> {
         let last_step = self.steps + MOST_STEPS_A_JOB * simulation.jobs.len();
+        let mut asked = Asked::new();
         let runs = simulation.run(|simulation, schedule| {
             let step = Step { simulation, schedule, host: &simulation.host };
             assert_nothing_overlaps(step.host);
             step.assert_nothing_idles();
+            self.begun_bookings += step.assert_bookings_get_their_devices();
+            let (later, far) = step.assert_no_booking_delays_whom_it_should_not();
+            self.later_bookings += later;
+            self.far_bookings += far;
+            self.yields_in_vain += step.assert_nobody_yields_twice(&mut asked);
             self.steps += 1;
             assert!(self.steps < last_step, "the queue goes round in circles");
             self.loans += step.assert_no_loan_delays_a_known_start();
@@ -61,9 +77,9 @@ pub(super) fn watched(
     Cases::default().watch(Simulation::new(4, jobs, seed), watch)
 }
 
-struct Step<'a> {
-    simulation: &'a Simulation<'a>,
-    schedule: &'a Schedule<'a>,
+pub(super) struct Step<'a> {
+    pub simulation: &'a Simulation<'a>,
+    pub schedule: &'a Schedule<'a>,
     host: &'a Host,
 }
 
@@ -87,11 +103,11 @@ impl Drop for Step<'_> {
 }
 
 impl Step<'_> {
-    fn number(&self, row: &Row) -> usize {
+    pub(super) fn number(&self, row: &Row) -> usize {
         self.simulation.waiting[&row.ticket.id()]
     }
 
-    fn job(&self, row: &Row) -> Job {
+    pub(super) fn job(&self, row: &Row) -> Job {
         self.simulation.jobs[self.number(row)]
     }
 
@@ -100,10 +116,31 @@ impl Step<'_> {
     }
 
     /// The rows of the requests that divide no live claim.
-    fn outer_rows(&self) -> impl Iterator<Item = &Row<'_>> {
+    pub(super) fn outer_rows(&self) -> impl Iterator<Item = &Row<'_>> {
         self.schedule.rows().iter().filter(|row| {
             live_parent(self.host, row.ticket.id().owner, &row.ticket.request().ancestors).is_none()
         })
+    }
+
+    /// When the row's job would really have gone.
+    fn gone(&self, row: &Row, grant: &Grant, start: Timestamp) -> Timestamp {
+        let finishes = start + seconds(self.job(row).runs);
+        grant.cut.map_or(finishes, |cut| cut.at.min(finishes))
+    }
+
+    /// Takes these claims and their processes away.
+    fn remove(&self, host: &mut Host, victims: &[&ClaimId]) {
+        host.claims.retain(|claim| !victims.contains(&&claim.id));
+        let pids: Vec<_> = victims.iter().map(|id| pid_of(self.simulation.job_with(id))).collect();
+        for device in &mut host.gpus.devices {
+            *device = vacated(device, |process| pids.contains(&process.pid));
+        }
+    }
+
+    /// Whether something runs that a waiter could take for a part of its victims.
+    fn has_hidden_use(&self) -> bool {
+        let Simulation { jobs, claims, squatters, .. } = self.simulation;
+        claims.keys().chain(squatters).any(|number| jobs[*number].is_in_a_container)
     }
 
     /// When these claims will have gone, if they are asked to yield now or have been already.
@@ -116,25 +153,28 @@ impl Step<'_> {
         victims.map(gone).fold(host.now, Timestamp::max)
     }
 
-    /// A waiter may be left beside devices that it could use only if they are kept for another.
-    fn assert_nothing_idles(&self) {
-        let (mut kept, mut waiting) = (Vec::new(), HashMap::new());
+    /// The host with no queue, and without the devices that are kept. `None` if a row says start.
+    pub(super) fn unkept(&self) -> Option<Host> {
+        let mut kept = Vec::new();
         for row in self.schedule.rows() {
             match &row.action {
-                Action::Start(_) => return,
+                Action::Start(_) => return None,
                 Action::Keep(keep) => kept.extend(&keep.devices),
                 Action::Yield(asked) => kept.extend(asked.grant.slots.iter().map(|it| &it.uuid)),
-                Action::Wait => {
-                    _ = waiting.insert((self.job(row).owner, row.ticket.id().class), row)
-                }
-                Action::Out => {}
+                Action::Wait | Action::Out => {}
             }
-        }
-        if waiting.is_empty() {
-            return;
         }
         let mut unkept = Host { tickets: Vec::new(), ..self.host.clone() };
         unkept.gpus.devices.retain(|device| !kept.contains(&&device.uuid));
+        Some(unkept)
+    }
+
+    /// A waiter may be left beside devices that it could use only if they are kept for another.
+    fn assert_nothing_idles(&self) {
+        let waiting = self.schedule.rows().iter().filter(|it| matches!(it.action, Action::Wait));
+        let waiting: HashMap<_, _> =
+            waiting.map(|row| ((self.job(row).owner, row.ticket.id().class), row)).collect();
+        let Some(unkept) = self.unkept() else { return };
         for row in waiting.into_values() {
             let grant = trial(&unkept, row.ticket.request());
             assert!(grant.is_none(), "job {} could run", self.number(row));
@@ -155,7 +195,7 @@ impl Step<'_> {
                 Action::Yield(asked) => (&asked.grant, self.gone_by(&asked.claims)),
                 _ => continue,
             };
-            let gone = start + seconds(job.runs);
+            let gone = self.gone(row, grant, start);
             let due = grant.slots.iter().filter_map(|slot| promised.get(&slot.uuid)).min();
             assert!(due.is_none_or(|due| gone <= *due), "job {number} stays until {gone}");
             // Later rows wait for this job too, which has no claim yet.
@@ -168,8 +208,10 @@ impl Step<'_> {
         let mut cases = 0;
         for row in self.outer_rows() {
             let (Action::Start(grant), job) = (&row.action, self.job(row)) else { continue };
-            let gone = self.host.now + seconds(if job.preemptible { 0 } else { job.runs });
-            for booking in &self.host.bookings {
+            let now = self.host.now;
+            let gone = if job.preemptible { now } else { self.gone(row, grant, now) };
+            let arrived = self.simulation.pasts[self.number(row)].arrived;
+            for booking in self.host.bookings.iter().filter(|it| it.booked_at() < Some(arrived)) {
                 if grant.slots.iter().any(|slot| booking.has_device(&slot.uuid)) {
                     let number = self.number(row);
                     assert!(gone <= booking.started, "job {number} runs into {}", booking.id);
@@ -218,6 +260,7 @@ impl Step<'_> {
             let mut here = host.claims.iter().filter(|claim| claim.has_device(uuid));
             here.all(|claim| claim.started > turn)
                 && host.bookings.iter().all(|booking| !booking.has_device(uuid))
+                && host.gpus.device(uuid).is_some_and(|device| device.processes.is_empty())
         };
         let has_passed = |claim: &Claim| {
             claim.started > turn && claim.ancestors.is_empty() && !self.job_of(claim).preemptible
@@ -233,7 +276,7 @@ impl Step<'_> {
 
     fn assert_nobody_yields_needlessly(&self) -> usize {
         let (simulation, rows) = (self.simulation, self.schedule.rows());
-        if !rows.iter().any(|row| matches!(row.action, Action::Yield(_))) {
+        if !rows.iter().any(|row| matches!(row.action, Action::Yield(_))) || self.has_hidden_use() {
             return 0;
         }
         // Earlier rows get what they were told. The queue may be in another order by the time that
@@ -258,7 +301,7 @@ impl Step<'_> {
                 }
             }
             if !claims.is_empty() {
-                later.claims.retain(|claim| !claims.contains(&claim.id));
+                self.remove(&mut later, &claims.iter().collect::<Vec<_>>());
                 later.now = self.gone_by(claims);
                 let grant = trial(&later, row.ticket.request());
                 assert!(grant.is_some(), "job {asker} asks in vain");
@@ -273,7 +316,7 @@ impl Step<'_> {
     fn can_spare(&self, row: &Row, victims: &[ClaimId], spared: &ClaimId) -> bool {
         let others: Vec<_> = victims.iter().filter(|other| *other != spared).collect();
         let mut host = self.host.clone();
-        host.claims.retain(|claim| !others.contains(&&claim.id));
+        self.remove(&mut host, &others);
         [host.now, self.gone_by(others)].into_iter().all(|now| {
             host.now = now;
             matches!(schedule(&host).row(row.ticket.id()).unwrap().action, Action::Start(_))
@@ -292,9 +335,11 @@ pub(super) fn known_start(
     for claim in &simulation.host.claims {
         let job = simulation.jobs[simulation.job_with(&claim.id)];
         if !job.preemptible && devices.iter().any(|uuid| claim.has_device(uuid)) {
-            let expires = job.is_lease || job.books_ahead.is_some();
-            let lasts = if expires { job.runs } else { job.limit? + job.grace };
-            start = start.max(claim.started + seconds(lasts));
+            let end = match claim.expires() {
+                Some(expires) => expires,
+                None => claim.started + seconds(job.limit? + job.grace),
+            };
+            start = start.max(end);
         }
     }
     let keeper = simulation.jobs[keeper];

@@ -23,6 +23,10 @@ pub struct Outcome {
     pub utilisation: f64,
     /// The same, without the runs that were pre-empted.
     pub utilisation_by_finished_runs: f64,
+    /// The percentage that was booked, which the two above leave out.
+    pub booked: f64,
+    /// How often a job was ended by a limit that it had not asked for.
+    pub cuts: usize,
     pub median_wait: Duration,
     pub mean_wait: Duration,
     pub worst_wait: Duration,
@@ -66,6 +70,29 @@ impl Week {
             ..Job::new(0, USERS + 1, 1, random.i64(20 * MINUTE..40 * MINUTE))
         };
         add_stream(&mut jobs, (0..3000).map(next));
+        self.simulate(&jobs)
+    }
+
+    /// The same week, but half of the jobs name no limit. One that is cut has the rest submitted again.
+    pub fn with_few_limits(&self) -> Self {
+        let mut random = Rng::with_seed(self.seed);
+        let loosen = |job: &Job| {
+            // A tenth have none already.
+            let limit = job.limit.filter(|_| random.u8(..9) < 5);
+            Job { limit, resumes: true, grace: GRACE, ..*job }
+        };
+        Self { jobs: self.jobs.iter().map(loosen).collect(), seed: self.seed }
+    }
+
+    /// One more user books half of the host for two hours of each day, up to a week ahead.
+    pub fn with_bookings(&self) -> Outcome {
+        let (mut jobs, mut random) = (self.jobs.clone(), Rng::with_seed(self.seed));
+        for day in 0..7 {
+            let from = day * DAY + random.i64(8 * HOUR..18 * HOUR);
+            let made = (from - random.i64(HOUR..WEEK)).max(0);
+            let booking = Job::new(made, USERS + 1, GPUS as usize / 2, 2 * HOUR);
+            jobs.push(Job { books_ahead: Some(from - made), ..booking });
+        }
         self.simulate(&jobs)
     }
 
@@ -114,8 +141,14 @@ fn ordinary_job(random: &mut Rng) -> Job {
 impl Outcome {
     fn of(jobs: &[Job], runs: &[Vec<Run>]) -> Self {
         let (mut waits, mut held, mut held_in_vain) = (Vec::new(), 0, 0);
+        let (mut booked, mut cuts) = (0, 0);
         for (job, runs) in jobs.iter().zip(runs) {
+            if job.books_ahead.is_some() {
+                booked += job.runs * (job.count * runs.len()) as i64;
+                continue;
+            }
             if !job.preemptible {
+                cuts += runs.len() - 1;
                 waits.push(seconds(runs[0].span.start.as_second() - job.arrives));
             }
             for Run { span, was_preempted } in runs {
@@ -132,6 +165,8 @@ impl Outcome {
         Self {
             utilisation: percentage(held),
             utilisation_by_finished_runs: percentage(held - held_in_vain),
+            booked: percentage(booked),
+            cuts,
             median_wait: waits[waits.len() / 2],
             mean_wait: waits.iter().sum::<Duration>() / waits.len() as u32,
             worst_wait: waits[waits.len() - 1],

@@ -3,6 +3,7 @@
 use super::status::live_folder;
 use crate::sys::Pid;
 use std::ffi::OsString;
+use std::os::fd::RawFd;
 use std::{fs, io};
 
 /// Lists each descriptor's number, and the name of its file without the folder.
@@ -21,6 +22,17 @@ pub fn open_file_names(pid: Pid) -> Vec<String> {
 /// Whether the process has a file open whose name starts with `prefix`.
 pub fn has_open(pid: Pid, prefix: &str) -> io::Result<bool> {
     Ok(open_files(pid)?.any(|(_, name)| name.starts_with(prefix)))
+}
+
+/// Closes those of our own descriptors whose files have names that start with `prefix`. They must
+/// all be inherited ones, which no value in this program owns.
+pub(crate) fn close_inherited(prefix: &str) {
+    let files: Vec<_> = open_files(Pid::this()).into_iter().flatten().collect();
+    for (fd, _) in files.iter().filter(|(_, name)| name.starts_with(prefix)) {
+        if let Some(fd) = fd.to_str().and_then(|fd| fd.parse::<RawFd>().ok()).filter(|fd| *fd > 2) {
+            let _ = nix::unistd::close(fd);
+        }
+    }
 }
 
 /// Returns the inode of the pipe that is this descriptor of the process, if it is a pipe.

@@ -12,7 +12,7 @@ pub use children::{
     wait_for_child,
 };
 pub(crate) use children::{of_child, reap, reap_ended};
-pub(crate) use files::{has_locked, stdin_of};
+pub(crate) use files::{close_inherited, has_locked, stdin_of};
 pub use files::{has_open, open_file_names, pipe_at};
 pub use handle::Handle;
 pub use status::{

@@ -13,7 +13,7 @@ fn leased_and_then_booked() -> Rig {
 #[test]
 fn a_nested_claim_must_be_over_before_the_next_booking() {
     let rig = leased_and_then_booked();
-    rig.sh("gpu-exec -w 0 --claim now true").run().fails(75, "booked by");
+    rig.sh("gpu-exec -w 0 --claim now -t 0 true").run().fails(75, "booked by");
     rig.sh("gpu-claim -w 0 --claim now --for 3h").run().fails(1, "booked by");
     rig.ok("gpu-exec -w 0 --claim now -t 90m true");
     rig.pass_time(2 * HOUR + MINUTE);

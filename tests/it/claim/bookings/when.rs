@@ -37,6 +37,13 @@ fn each_spelling_of_a_time_is_local() {
         ("2027-03-04 09:00", "2027-03-04T08:00:00Z"),
         ("2027-03-04T09:00", "2027-03-04T08:00:00Z"),
         ("2027-03-04T09:00Z", "2027-03-04T09:00:00Z"),
+        ("friday 09:00", "2027-03-05T08:00:00Z"),
+        ("Sat 9 PM", "2027-03-06T20:00:00Z"),
+        ("monday 14:30", "2027-03-01T13:30:00Z"),
+        ("monday 9am", "2027-03-08T08:00:00Z"),
+        ("9am", "2027-03-02T08:00:00Z"),
+        ("2:30pm", "2027-03-01T13:30:00Z"),
+        ("2027-03-04 10:00 UTC", "2027-03-04T10:00:00Z"),
         ("+2h30m", "2027-03-01T13:3"),
     ] {
         let found = beginning(&rig, from);
@@ -56,8 +63,18 @@ fn a_past_or_unreadable_time_books_nothing() {
     for from in ["today 11:59", "2027-02-28 13:00", "0001-01-01 00:00"] {
         book(&rig, from).fails(2, "in the past");
     }
-    for from in ["", "9", "25:00", "9am", "tomorrow", "2027-03-04", "2027-02-30 09:00", "2h", "é T"]
-    {
+    for from in [
+        "",
+        "9",
+        "25:00",
+        "13pm",
+        "friday",
+        "tomorrow",
+        "2027-03-04",
+        "2027-02-30 09:00",
+        "2h",
+        "é T",
+    ] {
         book(&rig, from).fails(2, "not a time");
     }
     book(&rig, "+soon").fails(2, "not a duration");

@@ -8,3 +8,7 @@ s/"boot":"[0-9a-f]{16}"/"boot":HASH/g
 s/"(pipe|token)":"[0-9a-f]{16}"/"\1":HASH/g
 # These only shorten what the fake driver's UUIDs have in common.
 s/b1c2d3-1111-2222-3333-444444444444/…/g
+# Fields that 0.2.0 does not write, and ignores. The samples of format 1.2 pin them.
+s/,"(is_open_ended|is_detached|detached)":true//g
+s/,"clock":\{[^}]*\},"arrived":TIME//
+s/,"booked":\{"at":TIME,"clock":\{[^}]*\}\}//

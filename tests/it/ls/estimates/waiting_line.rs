@@ -100,5 +100,5 @@ fn there_is_no_advice_when_no_flag_would_help() {
 fn the_line_names_a_booking_that_outlasts_the_claim_in_the_way() {
     let rig = Rig::new(2);
     rig.ok("gpu-claim --for 2h; gpu-claim -n 2 --from +10h --for 2h");
-    Terminal::start(rig.tool("gpu-exec true"), 100).shows("has booked from");
+    Terminal::start(rig.tool("gpu-exec -t 0 true"), 100).shows("has booked from");
 }
