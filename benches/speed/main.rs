@@ -18,6 +18,7 @@ mod waiters;
 
 mod batch;
 mod calls;
+mod claims;
 mod handover;
 mod history;
 mod idle;
@@ -45,6 +46,7 @@ const MEASURES: &[(&str, Measure)] = &[
     ("typical-sweep", sweep::typical),
     ("slow-sweep", sweep::slow),
     ("yield", preemption::measure),
+    ("claims-growth", claims::growth),
     ("week", week::measure),
     ("calls", calls::measure),
     ("reap-pass", reap::one_pass),

@@ -65,7 +65,7 @@ pub(crate) fn read_open(file: &File, name: &str, now: Timestamp) -> io::Result<F
         _ => return Ok(of_unknown_format(id, &inspected, now)),
     };
     let mut claim = stored.into_claim(owner, stamp, !is_confirmed(metadata), clock);
-    if claim.is_booking() && metadata.mode() & BEGUN == BEGUN {
+    if claim.is_booking() && metadata.mode() & 0o7777 == BEGUN {
         claim.started = claim.started.min(now);
     }
     let is_live = claim.expires().filter(|_| !claim.tentative).map_or(*locked, |end| end > now);

@@ -57,7 +57,7 @@ fn a_newcomer_does_not_pass_a_waiter() {
 #[test]
 fn a_job_is_not_ended_on_a_device_that_it_has_leased_since() {
     let rig = with_clock(2);
-    let work = "echo ready; read go; gpu-claim -d 1 --for 1h >/dev/null; CUDA_VISIBLE_DEVICES=1 use-gpu 2000";
+    let work = "echo ready; read go; gpu-claim -d 1 --for 1h >/dev/null; CUDA_VISIBLE_DEVICES=1 use-gpu 2000 sh -c 'echo on; exec cat'";
     rig.script("leases", &format!("unset GPU_CLAIM CUDA_VISIBLE_DEVICES; {work}"));
     rig.record_calls();
     let mut job = rig.tool("gpu-exec --enforce -d 0 leases").start().ready();

@@ -55,7 +55,8 @@ fn the_limit_moves_to_the_next_booking_and_then_lifts() {
 fn a_limit_that_was_set_by_hand_does_not_lift() {
     let rig = with_clock(1);
     rig.ok("gpu-claim --from +2h --for 1h --tag far");
-    let job = rig.holder("--tag job", "0");
+    let mut job = rig.holder("--tag job", "0");
+    job.says("the job's limit");
     rig.ok("gpu-claim --renew --tag job --for 1h; gpu-claim --release --tag far");
     rig.pass_time(HOUR);
     job.wait_for_its_end().fails(124, "reached the limit of 1h");

@@ -7,7 +7,7 @@ fn a_share_does_not_yield_to_a_waiter_that_its_owners_notebook_keeps_out_too() {
     let rig = Rig::new(1);
     let notebook = rig.squatter("0", 40_000);
     let mut share =
-        rig.tool("gpu-exec --preemptible --requeue --mem 10G use-gpu 8000").start().ready();
+        rig.job("--preemptible --requeue --mem 10G use-gpu 8000").ready();
     let waiter = rig.waiter("--mem 75G");
     assert!(!rig.column("queue", "reason").contains("starting"));
     assert!(
