@@ -1,4 +1,4 @@
-# make              build the five tools
+# make              build the tools
 # make install      install them under DESTDIR and PREFIX
 # make uninstall    remove them again, but not the config, claims or history
 # make deb          build a Debian package in the target folder
@@ -13,7 +13,7 @@ BINARIES ?= $(CARGO_TARGET_DIR)/release
 DEB_FOLDER ?= $(CARGO_TARGET_DIR)
 ARCHES ?= x86_64 aarch64
 
-tools := gpu-idle gpu-claim gpu-exec gpu-reap gpu-ls
+tools := gpu-idle gpu-claim gpu-exec gpu-reap gpu-ls gpu-wait
 built := $(addprefix $(BINARIES)/,$(tools))
 version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 root := $(DESTDIR)$(PREFIX)

@@ -3,7 +3,7 @@
 # folder and target/: the package goes into overlays in a private mount namespace.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-tools=(gpu-idle gpu-claim gpu-exec gpu-reap gpu-ls)
+tools=(gpu-idle gpu-claim gpu-exec gpu-reap gpu-ls gpu-wait)
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
 
 check() {
@@ -103,20 +103,20 @@ trap 'rm -rf "$scratch"' EXIT
 
 # The ways that build from source are tried unoptimised, which saves minutes.
 cargo install -q --locked --debug --root "$scratch/cargo" --path .
-check "cargo install --path gives all five tools" has_tools "$scratch/cargo/bin"
+check "cargo install --path gives all the tools" has_tools "$scratch/cargo/bin"
 cargo install -q --locked --debug --root "$scratch/git" --target-dir "$scratch/target" --git "file://$PWD"
-check "cargo install --git gives all five tools" has_tools "$scratch/git/bin"
+check "cargo install --git gives all the tools" has_tools "$scratch/git/bin"
 python3 -m venv "$scratch/from-git"
 CARGO_TARGET_DIR=$scratch/target MATURIN_PEP517_ARGS="--profile dev" \
     "$scratch/from-git/bin/pip" install -q --disable-pip-version-check "git+file://$PWD"
-check "pip install from git gives all five tools" has_tools "$scratch/from-git/bin"
+check "pip install from git gives all the tools" has_tools "$scratch/from-git/bin"
 
 make -s dist ARCHES="$(uname -m)" >/dev/null
 dist=$CARGO_TARGET_DIR/dist
 
 python3 -m venv "$scratch/venv"
 "$scratch/venv/bin/pip" install -q --disable-pip-version-check --no-index "$dist"/*.whl
-check "the wheel gives all five tools" has_tools "$scratch/venv/bin"
+check "the wheel gives all the tools" has_tools "$scratch/venv/bin"
 check "the wheel has every man page" diff <(find man -type f -printf '%f\n' | sort) <(find "$scratch/venv/share/man" -type f -printf '%f\n' | sort)
 check "no tool needs a glibc after 2.17" needs_old_glibc "$scratch"/venv/bin/gpu-*
 check "the wheel runs the main job" test "$(from_wheel -n 2 -t 8h -- printenv CUDA_VISIBLE_DEVICES)" = 0,1
@@ -124,7 +124,7 @@ check "the wheel's gate is found" grep -q no-broker <(from_wheel -w 0 --gate lif
 
 mkdir "$scratch/tarball"
 tar -xf "$dist"/*.tar.gz --strip-components=1 -C "$scratch/tarball"
-check "the tarball has all five tools" has_tools "$scratch/tarball/bin"
+check "the tarball has all the tools" has_tools "$scratch/tarball/bin"
 
 make -s install BINARIES="$scratch/tarball/bin" DESTDIR="$scratch/stage" PREFIX=/opt/gpu
 check "make install honours DESTDIR and PREFIX" has_tools "$scratch/stage/opt/gpu/bin"

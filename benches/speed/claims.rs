@@ -5,7 +5,8 @@ use crate::host::Host;
 use crate::processes::Process;
 use crate::report::{Figure, Row, Unit, median_ms};
 use crate::rig::{Rig, Run};
-use std::time::{Duration, Instant};
+use std::fs::File;
+use std::time::{Duration, Instant, SystemTime};
 
 const FEW: usize = 200;
 const MANY: usize = 2000;
@@ -15,10 +16,16 @@ const WINDOW: Duration = Duration::from_secs(10);
 
 pub fn growth() -> Vec<Row> {
     let rig = Host::free(8).build();
-    let [few, many] = [0..FEW, FEW..MANY].map(|numbers| {
+    let lease = |gpu| rig.ok(&format!("gpu-claim -d {gpu} --mem 100M --for 1h --format id"));
+    let real: Vec<String> = (0..8).map(lease).collect();
+    let [few, many] = [real.len()..FEW, FEW..MANY].map(|numbers| {
+        // The rest are copies, which saves minutes.
         for number in numbers {
-            let (gpu, minutes) = (number % 8, 60 + number);
-            rig.tool(&format!("gpu-claim -d {gpu} --mem 100M --for {minutes}m")).run().ok();
+            let (model, id) = (&real[number % real.len()], format!("c{number:013x}"));
+            let path = format!("state/claim.{id}");
+            rig.write(&path, rig.read(&format!("state/claim.{model}")).replace(model, &id));
+            let end = SystemTime::now() + Duration::from_secs(60 * (60 + number as u64));
+            File::open(rig.path(&path)).and_then(|file| file.set_modified(end)).unwrap();
         }
         measure(&rig)
     });
@@ -43,6 +50,10 @@ fn measure(rig: &Rig) -> Vec<(&'static str, Unit, f64)> {
     let cpu = || Process::read(waiter.pid()).expect("it waits").cpu_time();
     let before = cpu();
     std::thread::sleep(WINDOW);
-    figures.push(("a waiter's CPU", Unit::Percent, 100.0 * (cpu() - before).div_duration_f64(WINDOW)));
+    figures.push((
+        "a waiter's CPU",
+        Unit::Percent,
+        100.0 * (cpu() - before).div_duration_f64(WINDOW),
+    ));
     figures
 }

@@ -8,9 +8,9 @@ complete -c gpu-claim -l note -d 'Tell others what it is for' -r
 complete -c gpu-claim -l user -d 'Act for this user (root only)' -r
 complete -c gpu-claim -l job -d 'Act for the job whose prolog or epilog this is: sge or slurm' -r -f -a "sge\t''
 slurm\t''"
-complete -c gpu-claim -l release -d 'End the claim named by ID (or a prefix, or a tag), --tag or -d' -r
-complete -c gpu-claim -l renew -d 'Make that lease or job end --for DUR from now' -r
-complete -c gpu-claim -l cancel -d 'End that job or batch, or take it out of the queue' -r
+complete -c gpu-claim -l release -d 'End the claims named by IDs, prefixes or tags (`-` reads stdin), --tag or -d' -r
+complete -c gpu-claim -l renew -d 'Give those leases, jobs or batches --for DUR from now' -r
+complete -c gpu-claim -l cancel -d 'End those jobs or batches, or take them out of the queue' -r
 complete -c gpu-claim -l format -d 'list (0,1), uuid, id, env, vars or json' -r -f -a "list\t''
 uuid\t''
 id\t''
@@ -35,6 +35,7 @@ complete -c gpu-claim -l claim -d 'Choose within this claim of yours, by ID or t
 complete -c gpu-claim -l config -d 'The config file; hold files lie beside it [env: GPU_CONFIG]' -r -F
 complete -c gpu-claim -l state-dir -d 'The folder of claims [env: GPU_STATE_DIR]' -r -F
 complete -c gpu-claim -l adopt -d 'Claim the devices that only your own processes use'
+complete -c gpu-claim -l json -d 'The same as --format json'
 complete -c gpu-claim -s q -l quiet -d 'Do not say why it waits'
 complete -c gpu-claim -s h -l help -d 'Print help'
 complete -c gpu-claim -s V -l version -d 'Print version'

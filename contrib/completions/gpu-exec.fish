@@ -7,9 +7,9 @@ complete -c gpu-exec -l tag -d 'Name the job' -r
 complete -c gpu-exec -l note -d 'Tell others what it is for' -r
 complete -c gpu-exec -s s -l startup-time -d 'How long the job may take to reach its GPUs [default: 30s]' -r
 complete -c gpu-exec -s E -l conflict-exit-code -d 'The exit status for "not obtained"' -r
+complete -c gpu-exec -l after -d 'Start only once these jobs have succeeded: an ID or a tag; repeatable' -r
 complete -c gpu-exec -l log-dir -d 'Keep the output here, and a batch\'s statuses' -r -F
 complete -c gpu-exec -l notify-command -d 'Run this shell command at the end, with JSON on its stdin' -r
-complete -c gpu-exec -s n -l count -d 'How many, all or nothing: N, MIN-MAX or `all` [default: 1]' -r
 complete -c gpu-exec -s d -l devices -d 'Exactly these: indices, ranges or UUIDs; `-` reads stdin' -r
 complete -c gpu-exec -l among -d 'Choose from these, earlier ones preferred' -r
 complete -c gpu-exec -l exclude -d 'Never these' -r
@@ -29,6 +29,7 @@ complete -c gpu-exec -l batch -d 'Run a shell command a line, as many at once as
 complete -c gpu-exec -l max-gpus -d 'Hold at most this many devices at once' -r
 complete -c gpu-exec -l halt -d 'Start no more lines once N have failed' -r
 complete -c gpu-exec -l retries -d 'Rerun a line that fails, up to N times' -r
+complete -c gpu-exec -s n -l count -d 'How many, all or nothing: N, MIN-MAX, `all`, or 0 for none [default: 1]' -r
 complete -c gpu-exec -l preemptible -d 'Run on whatever is free or kept, and yield to ordinary requests'
 complete -c gpu-exec -l requeue -d 'After yielding, wait again and rerun the command'
 complete -c gpu-exec -l first -d 'Go ahead of your own other requests'

@@ -23,7 +23,7 @@ _gpu__idle() {
 
     case "${cmd}" in
         gpu__idle)
-            opts="-q -t -d -m -w -n -h -V --format --quiet --timeout --why --devices --among --exclude --mem --stack --min-free --model --max-util --max-used --settle --gate --wait --claim --config --state-dir --count --help --version"
+            opts="-q -t -d -m -w -n -h -V --format --json --quiet --timeout --why --devices --among --exclude --mem --stack --min-free --model --max-util --max-used --settle --gate --wait --claim --config --state-dir --count --help --version"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

@@ -19,6 +19,7 @@ complete -c gpu-idle -l claim -d 'Choose within this claim of yours, by ID or ta
 complete -c gpu-idle -l config -d 'The config file; hold files lie beside it [env: GPU_CONFIG]' -r -F
 complete -c gpu-idle -l state-dir -d 'The folder of claims [env: GPU_STATE_DIR]' -r -F
 complete -c gpu-idle -s n -l count -d 'How many, all or nothing: N, MIN-MAX or `all` [default: every free one]' -r
+complete -c gpu-idle -l json -d 'The same as --format json'
 complete -c gpu-idle -s q -l quiet -d 'Print nothing; only set the exit status'
 complete -c gpu-idle -l why -d 'Explain each device instead'
 complete -c gpu-idle -s h -l help -d 'Print help'

@@ -23,7 +23,7 @@ _gpu__ls() {
 
     case "${cmd}" in
         gpu__ls)
-            opts="-o -h -V --watch --user --me --tag --since --until --log-dir --format --color --csv --json --columns --no-header --config --state-dir --help --version devices procs claims queue plan history usage batch check"
+            opts="-o -h -V --watch --user --me --tag --since --until --log-dir --format --color --csv --json --columns --no-header --config --state-dir --help --version devices procs claims queue plan jobs history usage batch check"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -50,7 +50,7 @@ _gpu__ls() {
                     return 0
                     ;;
                 --format)
-                    COMPREPLY=($(compgen -W "table csv json prometheus" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "table short csv tsv json prometheus" -- "${cur}"))
                     return 0
                     ;;
                 --color)

@@ -1,10 +1,12 @@
 complete -c gpu-ls -l user -d 'Only this user\'s rows' -r
 complete -c gpu-ls -l tag -d 'Only rows with this tag; FILE also matches a batch\'s FILE:LINE' -r
-complete -c gpu-ls -l since -d 'History and usage from then: 2026-11-01T08:00, yesterday, or 7d ago' -r
-complete -c gpu-ls -l until -d 'History and usage before then; the plan up to then, such as +8h' -r
+complete -c gpu-ls -l since -d 'Jobs, history and usage from then: 2026-11-01T08:00, yesterday, or 7d ago' -r
+complete -c gpu-ls -l until -d 'The same before then; the plan up to then, such as +8h' -r
 complete -c gpu-ls -l log-dir -d 'The folder of the batch to list' -r -F
-complete -c gpu-ls -l format -d 'table, csv, json, or prometheus for the whole host' -r -f -a "table\t''
+complete -c gpu-ls -l format -d 'table, short (as on a terminal), csv, tsv, json, or prometheus' -r -f -a "table\t''
+short\t''
 csv\t''
+tsv\t''
 json\t''
 prometheus\t''"
 complete -c gpu-ls -l color -d 'auto, always or never' -r -f -a "auto\t''

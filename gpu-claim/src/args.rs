@@ -55,18 +55,21 @@ pub struct ClaimArgs {
     /// Act for the job whose prolog or epilog this is: sge or slurm
     #[arg(long, value_enum, value_name = "KIND", hide_possible_values = true)]
     pub job: Option<Scheduler>,
-    /// End the claim named by ID (or a prefix, or a tag), --tag or -d
-    #[arg(long, value_name = "ID")]
-    pub release: Option<Option<Tag>>,
-    /// Make that lease or job end --for DUR from now
-    #[arg(long, value_name = "ID")]
-    pub renew: Option<Option<Tag>>,
-    /// End that job or batch, or take it out of the queue
-    #[arg(long, value_name = "ID")]
-    pub cancel: Option<Option<Tag>>,
+    /// End the claims named by IDs, prefixes or tags (`-` reads stdin), --tag or -d
+    #[arg(long, value_name = "ID", num_args = 0..)]
+    pub release: Option<Vec<Tag>>,
+    /// Give those leases, jobs or batches --for DUR from now
+    #[arg(long, value_name = "ID", num_args = 0..)]
+    pub renew: Option<Vec<Tag>>,
+    /// End those jobs or batches, or take them out of the queue
+    #[arg(long, value_name = "ID", num_args = 0..)]
+    pub cancel: Option<Vec<Tag>>,
     /// list (0,1), uuid, id, env, vars or json
     #[arg(long, value_enum, default_value = "list", hide_possible_values = true)]
     pub format: ClaimFormat,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    pub json: bool,
     /// The exit status for "not obtained"
     #[arg(short = 'E', long, value_name = "N", default_value_t = 1)]
     pub conflict_exit_code: u8,

@@ -10,6 +10,7 @@ use crate::mode::Target;
 use crate::named::{self, all_claims};
 use anyhow::Result;
 use gpu_core::claim;
+use gpu_core::jobs::{Job, JobList, Waking};
 use gpu_core::ledger::{self, Batch};
 use gpu_core::model::{Claim, ClaimId, Named, Origin, Ticket};
 use gpu_core::site::{Gpus, Site};
@@ -24,18 +25,30 @@ const LOOK_EVERY: Duration = Duration::from_millis(20);
 struct Jobs {
     tickets: Vec<Ticket>,
     claims: Vec<Claim>,
+    /// Our own single jobs that have yet to end. One that waits for other jobs has only this.
+    records: Vec<Job>,
 }
 
 impl Jobs {
     /// The claims are read after the tickets, so that a request that is granted is in one or both.
-    fn read(site: &mut Site) -> Result<Self> {
+    fn read(site: &mut Site, list: Option<&mut JobList>) -> Result<Self> {
+        let mut records = Vec::new();
+        if let Some(list) = list {
+            list.refresh(site, None);
+            let is_single = |job: &&Job| !job.about.is_batch && !job.is_a_line();
+            records.extend(list.all().filter(is_single).filter(|job| job.end.is_none()).cloned());
+        }
         let tickets = site.survey(Gpus::Skip)?.tickets;
-        Ok(Self { tickets, claims: all_claims(&site.survey(Gpus::Skip)?).cloned().collect() })
+        let claims = all_claims(&site.survey(Gpus::Skip)?).cloned().collect();
+        Ok(Self { tickets, claims, records })
     }
 
     fn names(&self) -> Vec<Named> {
         let claims = self.claims.iter().map(Named::of_claim);
-        claims.chain(self.tickets.iter().map(Named::of_ticket)).collect()
+        let mut names: Vec<_> = claims.chain(self.tickets.iter().map(Named::of_ticket)).collect();
+        let known: BTreeSet<ClaimId> = names.iter().map(|it| it.id.root()).collect();
+        names.extend(self.records.iter().filter(|job| !known.contains(&job.id)).map(Job::named));
+        names
     }
 
     /// Keeps the later runs of a doomed job too, and whatever runs in a doomed lease. The jobs inside
@@ -46,28 +59,55 @@ impl Jobs {
                 || leases.iter().any(|it| it.owner == job.owner && ancestors.contains(&it.id))
         };
         self.tickets.retain(|it| is_doomed(Named::of_ticket(it), &it.body.request.ancestors));
+        self.records.retain(|it| is_doomed(it.named(), &[]));
         self.claims.retain(|it| is_doomed(Named::of_claim(it), &it.ancestors));
     }
 }
 
-/// Returns false if the target names nothing.
-pub fn cancel(run: &mut Invocation, target: &Target) -> Result<bool> {
-    let mut jobs = Jobs::read(&mut run.site)?;
+/// Returns false if a target names nothing. All are looked up before any job is told to end, or one
+/// that waits could start in another's place.
+pub fn cancel(run: &mut Invocation, targets: &[Target]) -> Result<bool> {
+    // Trouble with the history's folder must not keep anybody from ending a job.
+    let mut list = JobList::read(&run.site, &[], Waking::Cheaply).ok();
+    let jobs = Jobs::read(&mut run.site, list.as_mut())?;
     let live = ledger::batches::live(&run.site.ledger)?;
-    batches::refuse_ambiguous(target, run.owner, &live, &jobs.claims)?;
     let mut known = jobs.names();
     known.extend(live.iter().map(batches::named));
-    let Some(doomed) = choose(run, target, &known, &jobs.claims, &live)? else {
-        let why = named::nothing_matches(target, run.owner, &known);
-        run.say(format_args!("nothing cancelled: {why}"));
-        return Ok(false);
-    };
+    let mut doomed = Vec::new();
+    let found_all = named::for_each(targets, |target| {
+        batches::refuse_ambiguous(target, run.owner, &live, &jobs.claims)?;
+        let Some(found) = choose(run, target, &known, &jobs.claims, &live)? else {
+            let why = named::nothing_matches(target, run.owner, &known);
+            run.say(format_args!("nothing cancelled: {why}"));
+            return Ok(false);
+        };
+        doomed.extend(found);
+        Ok(true)
+    });
+    if !doomed.is_empty() {
+        end(run, jobs, list, &doomed)?;
+    }
+    found_all
+}
+
+fn end(
+    run: &mut Invocation,
+    mut jobs: Jobs,
+    mut list: Option<JobList>,
+    doomed: &[Named],
+) -> Result<()> {
     let leases = jobs.claims.iter().filter(|claim| claim.origin.is_gpu_claim());
     let leases: Vec<Named> = leases.map(Named::of_claim).filter(|it| doomed.contains(it)).collect();
     let patience = Deadline::after(GOES_WITHIN);
     let mut told_waiters = BTreeSet::new();
     let mut told_jobs = BTreeSet::new();
-    jobs.keep_only(&doomed, &leases);
+    jobs.keep_only(doomed, &leases);
+    for (job, list) in jobs.records.iter().zip(list.iter().cycle()) {
+        if job.runs == 0 && !job.about.after.is_empty() {
+            list.cancel(&job.id)?;
+            job.about.process.into_iter().for_each(claim::wake_wrapper);
+        }
+    }
     loop {
         // The last in line goes first, so that none of them is served in another's place.
         jobs.tickets.sort_by_key(|ticket| std::cmp::Reverse(ticket.id));
@@ -85,16 +125,17 @@ pub fn cancel(run: &mut Invocation, target: &Target) -> Result<bool> {
             break;
         }
         std::thread::sleep(LOOK_EVERY);
-        jobs = Jobs::read(&mut run.site)?;
-        jobs.keep_only(&doomed, &leases);
-        if jobs.claims.is_empty() && (jobs.tickets.is_empty() || patience.passed()) {
+        jobs = Jobs::read(&mut run.site, list.as_mut())?;
+        jobs.keep_only(doomed, &leases);
+        let waits = !jobs.tickets.is_empty() || !jobs.records.is_empty();
+        if jobs.claims.is_empty() && (!waits || patience.passed()) {
             break;
         }
     }
     for job in jobs.names() {
         run.say(format_args!("{} has been told to end, and has not gone yet", job.id));
     }
-    Ok(true)
+    Ok(())
 }
 
 /// Has the `live` batches cancel what the target names in them, and returns the jobs that are to go.

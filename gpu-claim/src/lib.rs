@@ -11,6 +11,7 @@ mod mode;
 mod named;
 mod release;
 mod renew;
+mod renew_waiting;
 mod show;
 mod take;
 
@@ -76,15 +77,18 @@ fn act(args: ClaimArgs, vendor: &mut Option<Vendor>) -> Result<bool> {
     let us = Uid::effective();
     let owner = args.user.unwrap_or(us);
     ensure!(owner == us || us.is_root(), "only root may act for another user; leave out --user");
-    let ClaimArgs { select, tag, note, format, quiet, .. } = args;
+    let ClaimArgs { select, tag, note, format, json, quiet, .. } = args;
+    let format = if json { ClaimFormat::Json } else { format };
     let label = Label { tag, note, command: None };
     let run = &mut Invocation { site, owner, select, label, format, quiet };
     match mode {
         Mode::Take(mode) => take::take(run, &mode),
         Mode::Book(mode) => book::book(run, &mode),
-        Mode::Release(target) => release::release(run, &target).map(|()| true),
-        Mode::Cancel(target) => cancel::cancel(run, &target),
-        Mode::Renew(mode) => renew::renew(run, &mode),
+        Mode::Release(targets) => {
+            named::for_each(&targets, |it| release::release(run, it).map(|()| true))
+        }
+        Mode::Cancel(targets) => cancel::cancel(run, &targets),
+        Mode::Renew(mode) => named::for_each(&mode.targets, |it| renew::renew(run, &mode, it)),
         Mode::Prolog(Scheduler::Sge) => job::sge::prolog(run),
         Mode::Prolog(Scheduler::Slurm) => job::slurm::prolog(run),
         Mode::Epilog(Scheduler::Sge) => job::sge::epilog(run).map(|()| true),

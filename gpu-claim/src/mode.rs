@@ -16,7 +16,7 @@ use std::time::Duration;
 type Flags = &'static [&'static str];
 
 const ANY_MODE: Flags = &["config", "state-dir", "quiet"];
-const PRINTING: Flags = &["format", "conflict-exit-code"];
+const PRINTING: Flags = &["format", "json", "conflict-exit-code"];
 const NAMING: Flags = &["tag", "devices", "user"];
 const LENGTH: Flags = &["for", "time"];
 const CHOOSING: Flags = &["count", "among"];
@@ -27,8 +27,8 @@ const PRESENT_USE: Flags = &["max-util", "settle", "gate"];
 pub enum Mode {
     Take(Take),
     Book(Book),
-    Release(Target),
-    Cancel(Target),
+    Release(Vec<Target>),
+    Cancel(Vec<Target>),
     Renew(Renew),
     /// A scheduler's hook takes its job's claim. The scheduler says whose, and how many devices.
     Prolog(Scheduler),
@@ -57,7 +57,7 @@ impl Mode {
 
     fn of_hook(scheduler: Scheduler, args: &ClaimArgs, given: &[String]) -> Result<Self> {
         if let Some(id) = &args.release {
-            ensure!(id.is_none(), "--job names the claim itself; leave out the ID");
+            ensure!(id.is_empty(), "--job names the claim itself; leave out the ID");
             allow_only("--job and --release", &[&["job", "release"]], given)?;
             return Ok(Self::Epilog(scheduler));
         }
@@ -145,7 +145,7 @@ impl Book {
 }
 
 pub struct Renew {
-    pub target: Target,
+    pub targets: Vec<Target>,
     /// Without this or `startup_time`, a lease gets at least the config's start-up time.
     pub length: Option<Length>,
     /// This is for leases only. It would cut a running job down to seconds.
@@ -153,14 +153,14 @@ pub struct Renew {
 }
 
 impl Renew {
-    fn of(id: &Option<Tag>, args: &ClaimArgs, given: &[String]) -> Result<Self> {
+    fn of(id: &[Tag], args: &ClaimArgs, given: &[String]) -> Result<Self> {
         allow_only("--renew", &[&["renew", "startup-time"], PRINTING, NAMING, LENGTH], given)?;
         ensure!(
             args.length().is_none() || args.startup_time.is_none(),
             "--startup-time cannot be used with --for, which says how long the claim lasts; leave it out"
         );
         Ok(Self {
-            target: Target::of(id, args)?,
+            targets: Target::of(id, args)?,
             length: args.length(),
             startup_time: args.startup_time,
         })
@@ -168,6 +168,7 @@ impl Renew {
 }
 
 /// Which claims to release, renew or cancel.
+#[derive(Clone)]
 pub enum Target {
     /// An ID, the start of one, or a tag.
     Name(Tag),
@@ -176,11 +177,11 @@ pub enum Target {
 }
 
 impl Target {
-    fn of(id: &Option<Tag>, args: &ClaimArgs) -> Result<Self> {
-        match (id, &args.tag, &args.select.devices) {
-            (Some(id), None, None) => Ok(Self::Name(id.clone())),
-            (None, Some(tag), None) => Ok(Self::Tag(tag.clone())),
-            (None, None, Some(devices)) => Ok(Self::Devices(devices.clone())),
+    fn of(names: &[Tag], args: &ClaimArgs) -> Result<Vec<Self>> {
+        match (names, &args.tag, &args.select.devices) {
+            ([_, ..], None, None) => Ok(names.iter().cloned().map(Self::Name).collect()),
+            ([], Some(tag), None) => Ok(vec![Self::Tag(tag.clone())]),
+            ([], None, Some(devices)) => Ok(vec![Self::Devices(devices.clone())]),
             _ => bail!("say which claim; give one of an ID, --tag TAG or -d LIST"),
         }
     }

@@ -2,15 +2,51 @@
 
 use crate::invocation::Invocation;
 use crate::mode::Target;
-use anyhow::{Error, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use gpu_core::cli;
 use gpu_core::model::text::join;
 use gpu_core::model::{Claim, Host, Index, List, Named, named_by};
 use gpu_core::site::Gpus;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::sys::{Uid, user};
+use gpu_core::sys::{Uid, file, text, user};
 
 /// So many of the caller's claims are listed when a name matches none.
 const MOST_LISTED: usize = 4;
+const MOST_ON_STDIN: usize = 16 << 20;
+
+/// Puts the names on stdin, one to a line, in the place of `-`.
+fn with_stdin(targets: &[Target]) -> Result<Vec<Target>> {
+    let mut all = Vec::new();
+    for target in targets {
+        if !matches!(target, Target::Name(name) if name.as_str() == "-") {
+            all.push(target.clone());
+            continue;
+        }
+        let read = || -> Result<Vec<Target>> {
+            let text =
+                text::decode(&file::read_capped(std::io::stdin(), MOST_ON_STDIN)?).to_string();
+            let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+            lines.map(|line| line.parse().map(Target::Name)).collect()
+        };
+        all.extend(read().context("the names on stdin")?);
+    }
+    Ok(all)
+}
+
+/// Acts on each target, whatever becomes of the others. Returns false if `act` did for any, and
+/// fails at the end if it failed for any.
+pub fn for_each(targets: &[Target], mut act: impl FnMut(&Target) -> Result<bool>) -> Result<bool> {
+    let (mut is_done, mut last_error) = (true, None);
+    for target in with_stdin(targets)? {
+        match act(&target) {
+            Ok(done) => is_done &= done,
+            Err(error) => {
+                last_error.replace(error).iter().for_each(|it| cli::warn(format_args!("{it:#}")))
+            }
+        }
+    }
+    last_error.map_or(Ok(is_done), Err)
+}
 
 pub struct Matches {
     pub host: Host,
@@ -83,7 +119,7 @@ pub fn nothing_matches(target: &Target, owner: Uid, all: &[Named]) -> String {
 
 /// Every verified claim once. A booking comes with all its devices, even those it has yet to get.
 pub fn all_claims(host: &Host) -> impl Iterator<Item = &Claim> {
-    host.claims_and_bookings().filter(|claim| !claim.tentative)
+    host.claims_and_bookings().chain(&host.deviceless).filter(|claim| !claim.tentative)
 }
 
 pub fn is_on(claim: &Claim, devices: &[Index]) -> bool {

@@ -1,9 +1,10 @@
-//! `--renew`: moves the end of a lease or a booking, or the limit of a running job.
+//! `--renew`: moves the end of a lease or a booking, or the limit of a job or a batch.
 
 use crate::invocation::Invocation;
 use crate::lease::{self, Length};
-use crate::mode::Renew;
+use crate::mode::{Renew, Target};
 use crate::named::{self, Matches};
+use crate::renew_waiting::Waiting;
 use crate::{batches, show};
 use anyhow::{Context, Result, bail};
 use gpu_core::claim;
@@ -24,13 +25,16 @@ const ENDED: &str = "there is no such lease or job, or it has ended; make a new 
 const OVERTAKEN: &str = "not renewed: a booking of that time came first; ask for less";
 
 /// Returns false if there is nothing to renew, or if somebody else's plans are in the way.
-pub fn renew(run: &mut Invocation, mode: &Renew) -> Result<bool> {
-    let Renew { target, length, startup_time } = mode;
+pub fn renew(run: &mut Invocation, mode: &Renew, target: &Target) -> Result<bool> {
+    let Renew { length, startup_time, .. } = mode;
     let Matches { mut host, claims, .. } = named::find(run, target)?;
     let live = ledger::batches::live(&run.site.ledger)?;
     batches::refuse_ambiguous(target, run.owner, &live, &host.claims)?;
     let claims = renewable(claims)?;
-    if claims.is_empty() {
+    // A name that a lease has means that lease alone.
+    let means_jobs = claims.iter().all(|claim| claim.origin == Origin::Exec);
+    let waiting = if means_jobs { Waiting::find(run, target, *length)? } else { None };
+    if claims.is_empty() && waiting.is_none() {
         return refuse(ENDED);
     }
     // For whom a device is kept follows from the schedule, and that needs the driver.
@@ -58,6 +62,7 @@ pub fn renew(run: &mut Invocation, mode: &Renew) -> Result<bool> {
             return refuse(&why);
         }
     }
+    waiting.map(|waiting| waiting.renew(run, &host)).transpose()?;
     for (claim, until) in &renewals {
         show::print(run, claim, &host)?;
         // A script that renews in a loop knows the new end, unless it has added to the old one.

@@ -11,6 +11,7 @@ pub mod claim;
 pub mod cli;
 pub mod config;
 pub mod history;
+pub mod jobs;
 pub mod ledger;
 pub mod model;
 pub mod policy;

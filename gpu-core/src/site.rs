@@ -137,6 +137,7 @@ impl Site {
         gpus: Inventory,
         now: Timestamp,
     ) -> Host {
+        let deviceless = claims.extract_if(.., |claim| claim.is_deviceless()).collect();
         for claim in &mut claims {
             if claim.devices.is_empty() {
                 claim.devices = gpus.devices.iter().map(|device| Slot::on(device, None)).collect();
@@ -152,7 +153,8 @@ impl Site {
         claims.extend(getgpu::claims(&self.config.getgpu_dir, &gpus, now));
         claims.sort_by(|a, b| (a.started, &a.id).cmp(&(b.started, &b.id)));
         let (claims, bookings) = booking::sort_out(claims, &gpus, now);
-        Host { now, gpus, claims, bookings, planning: self.config.planning(), ..Host::default() }
+        let planning = self.config.planning();
+        Host { now, gpus, claims, bookings, deviceless, planning, ..Host::default() }
     }
 }
 

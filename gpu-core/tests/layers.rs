@@ -16,14 +16,22 @@ const LAYERS: &[&[&str]] = &[
     &["ledger"],
     &["history", "batch_log", "scheduler"],
     &["site"],
-    &["claim"],
+    &["claim", "jobs"],
     &["wait"],
     &["table"],
     &["cli"],
 ];
 
-const CRATES: &[&str] =
-    &["gpu-core", "gpu-claim", "gpu-exec", "gpu-exec/batch", "gpu-idle", "gpu-ls", "gpu-reap"];
+const CRATES: &[&str] = &[
+    "gpu-core",
+    "gpu-claim",
+    "gpu-exec",
+    "gpu-exec/batch",
+    "gpu-idle",
+    "gpu-ls",
+    "gpu-reap",
+    "gpu-wait",
+];
 
 /// A module's path below its crate's root, such as `["policy", "fit"]`.
 type Module = Vec<String>;

@@ -6,7 +6,7 @@ use gpu_core::cli;
 use gpu_core::model::{Claim, Host};
 use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::vendor::{Spelling, Variables, claim_variables};
+use gpu_core::vendor::{Spelling, Variables, Vendor, claim_variables};
 use std::ffi::OsString;
 
 pub fn of_job(
@@ -25,10 +25,18 @@ pub fn of_job(
         Spelling::Safest
     };
     let capped = (flags.strictness(&site.config) == Strictness::Strict).then_some(command);
-    let Variables { set, unset, note } =
-        claim_variables(site.probe.vendor(), claim, host, spelling, capped);
+    let vendor = site.probe.vendor();
+    let Variables { set, unset, note } = if claim.is_deviceless() {
+        no_devices(vendor)
+    } else {
+        claim_variables(vendor, claim, host, spelling, capped)
+    };
     note.filter(|_| !flags.quiet).into_iter().for_each(cli::warn);
     let mut ours: Vec<_> = set.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();
+    // Python would keep its output back until it had 8 KiB, and lose that to a KILL.
+    if flags.has_log() && std::env::var_os("PYTHONUNBUFFERED").is_none() {
+        ours.push(("PYTHONUNBUFFERED", "1".into()));
+    }
     if flags.requeue {
         ours.push(("GPU_RESTARTS", flags.restarts.to_string()));
     }
@@ -44,4 +52,11 @@ pub fn of_job(
     let mut variables: Vec<_> = std::env::vars_os().filter(|(name, _)| !replaced(name)).collect();
     variables.extend(ours.into_iter().map(|(name, value)| (name.into(), value.into())));
     variables
+}
+
+fn no_devices(vendor: &Vendor) -> Variables {
+    let hiding = vendor.hiding_variables().into_iter().chain(["GPU_UUIDS"]);
+    let mut set: Vec<_> = hiding.map(|name| (name.to_owned(), String::new())).collect();
+    set.push(("GPU_COUNT".into(), "0".into()));
+    Variables { set, unset: Vec::new(), note: None }
 }

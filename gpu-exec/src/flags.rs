@@ -68,6 +68,9 @@ pub struct JobFlags {
     /// Print the job's ID and return; it survives a logout
     #[arg(long)]
     pub detach: bool,
+    /// Start only once these jobs have succeeded: an ID or a tag; repeatable
+    #[arg(long, value_name = "NAME")]
+    pub after: Vec<Tag>,
     /// Keep the output here, and a batch's statuses
     #[arg(long, value_name = "DIR")]
     pub log_dir: Option<PathBuf>,
@@ -90,6 +93,11 @@ impl JobFlags {
     /// Moves `--time` into `timeout`. clap cannot give two spellings of a flag a parser each.
     pub fn merge_time_flags(&mut self) {
         self.timeout = self.time.take().or(self.timeout);
+    }
+
+    /// Whether the command's output goes to files.
+    pub fn has_log(&self) -> bool {
+        self.detach || self.log_dir.is_some()
     }
 
     pub fn startup_time(&self, config: &Config) -> Duration {

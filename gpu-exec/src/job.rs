@@ -5,6 +5,7 @@
 //! claim. Otherwise, if a caller is waiting, it leaves the job with a keeper, so that the caller
 //! gets the command's status at once.
 
+use crate::after::After;
 use crate::command::{WarnBeforeWaiting, warn_of_a_bad_script};
 use crate::flags::JobFlags;
 use crate::limits;
@@ -16,14 +17,15 @@ use crate::{environment, shell, spawn};
 use anyhow::{Result, bail};
 use gpu_core::claim::{self, OwnClaim};
 use gpu_core::cli;
+use gpu_core::jobs::{End, Submission};
 use gpu_core::model::{Claim, ClaimId, Ending, Host, Label, Mib, Origin, between, show_duration};
 use gpu_core::policy::limits::Limits;
 use gpu_core::reason;
 use gpu_core::site::Site;
-use gpu_core::sys::Pid;
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::Deadline;
+use gpu_core::sys::{Pid, user};
 use gpu_core::wait::{ClaimSpec, Granted, Listener, Outcome, WaitSpec, acquire};
 use jiff::Timestamp;
 use nix::unistd::{Whence, lseek};
@@ -63,11 +65,26 @@ pub struct Report {
     pub was_told_to_end: bool,
     /// The most memory that it was seen to use on any one device.
     pub peak: Option<Mib>,
+    /// What there is to say beyond the ending.
+    pub why: Option<String>,
 }
 
 impl Report {
-    fn of_unstarted(ending: Ending) -> Self {
-        Self { ending, was_told_to_end: ending == Ending::Cancelled, peak: None }
+    pub(crate) fn of_unstarted(ending: Ending, why: Option<String>) -> Self {
+        Self { ending, was_told_to_end: ending == Ending::Cancelled, peak: None, why }
+    }
+
+    /// As a record and a log have it. `not_obtained` is the status for an ending that has none.
+    pub fn end(&self, not_obtained: u8) -> End {
+        let why = self.why.clone().or_else(|| match self.ending {
+            Ending::Signalled(number) => Some(format!("it was killed by signal {number}")),
+            Ending::Preempted(asker) => Some(format!("it was pre-empted by {}", user::name(asker))),
+            Ending::Cancelled => Some("it was cancelled".into()),
+            Ending::OverShare => Some("it used more memory than its share".into()),
+            Ending::StrayDevice => Some("it used a GPU that it had not claimed".into()),
+            _ => None,
+        });
+        End { peak_mem_mib: self.peak, why, ..End::of(self.ending, not_obtained) }
     }
 }
 
@@ -88,6 +105,19 @@ pub fn plan(site: &mut Site, ask: &mut WaitSpec, flags: &JobFlags) -> Result<Lim
     Ok(limits)
 }
 
+/// What the record of a job, or of a batch, says by its flags.
+pub fn submission(flags: &JobFlags, limits: &Limits, after: Option<&After>) -> Submission {
+    Submission {
+        tag: flags.tag.clone(),
+        is_detached: flags.detach,
+        after: after.map(|after| after.ids.clone()).unwrap_or_default(),
+        limit: limits.limit,
+        has_deadline: limits::end_of(flags.deadline) != Deadline::Never,
+        is_unbounded: flags.preemptible || flags.select.wants_no_gpu(),
+        ..Submission::default()
+    }
+}
+
 /// Runs a job that has been planned. `listener` hears of the wait in place of stderr.
 pub fn run(
     site: &mut Site,
@@ -95,7 +125,9 @@ pub fn run(
     listener: Option<&mut dyn Listener>,
     observer: &mut dyn Observer,
 ) -> Result<Report> {
-    let Job { ask, limits, flags, .. } = *job;
+    let Job { limits, flags, .. } = *job;
+    let ask = &mut job.ask.clone();
+    ask.take_in_renewals(&job.id, &site.config);
     let purpose = ClaimSpec {
         origin: Origin::Exec,
         lease: None,
@@ -114,7 +146,7 @@ pub fn run(
         None => acquire(site, id, ask, &purpose, &mut WarnBeforeWaiting::new(flags)),
     };
     let (mut own, host) = match outcome? {
-        Outcome::Cancelled => return Ok(Report::of_unstarted(Ending::Cancelled)),
+        Outcome::Cancelled => return Ok(Report::of_unstarted(Ending::Cancelled, None)),
         Outcome::Obtained(Granted::New(own), host) => (own, host),
         Outcome::Obtained(Granted::Existing(claim), _) => {
             bail!("claim {} already exists; choose another tag", claim.id)
@@ -123,13 +155,18 @@ pub fn run(
             if !flags.quiet {
                 cli::warn(format_args!("not obtained: {reason}"));
             }
-            return Ok(Report::of_unstarted(Ending::NotObtained));
+            return Ok(Report::of_unstarted(
+                Ending::NotObtained,
+                Some(format!("not obtained: {reason}")),
+            ));
         }
     };
+    // The waiter had a copy of the request.
+    ask.take_in_renewals(&job.id, &site.config);
     correct_limit(site, &mut own, ask);
     let first_limit = own.limit();
     let input_began_at = lseek(io::stdin(), 0, Whence::SeekCur);
-    let report = observer
+    let mut report = observer
         .begin(&own.claim)
         .and_then(|()| start_and_supervise(site, &mut own, &host, tree, job, observer))
         .inspect_err(|_| claim::finish(site, &own))?;
@@ -141,7 +178,9 @@ pub fn run(
         let _ = lseek(io::stdin(), offset, Whence::SeekSet);
     }
     if report.ending == Ending::TimedOut {
-        let is_first_limit = own.claim.end() == first_limit && !ask.deadline.passed();
+        let is_first_limit = own.claim.end() == first_limit
+            && ask.selection.terms.timing.limit == limits.limit
+            && !ask.deadline.passed();
         let why = match (&own.cut, &limits.explanation) {
             (Some(cut), _) => reason::of_due(cut.due),
             (_, Some(why)) if is_first_limit => why.clone(),
@@ -150,7 +189,7 @@ pub fn run(
                 show_duration(time_allowed(&own.claim, flags, ask))
             ),
         };
-        cli::warn(format_args!("the time limit ended the job: {why}"));
+        cli::warn(report.why.insert(format!("the time limit ended the job: {why}")));
     }
     Ok(report)
 }
@@ -195,7 +234,9 @@ fn start_and_supervise(
     } else {
         flags.command.clone()
     };
-    flags.strictness(&site.config).warn_if_blind(&host.gpus);
+    if !own.claim.is_deviceless() {
+        flags.strictness(&site.config).warn_if_blind(&host.gpus);
+    }
     let countdown = Countdown::to(own.claim.end());
     let variables = environment::of_job(&own.claim, host, flags, site, &words, countdown.until);
     tree.adopt_orphans()?;
@@ -210,7 +251,7 @@ fn start_and_supervise(
         Err(error) => {
             let ending = crate::status::not_started(&words, &error);
             end_claim(site, own, observer, ending);
-            return Ok(Report::of_unstarted(ending));
+            return Ok(Report::of_unstarted(ending, None));
         }
     };
     warn_of_a_bad_script(flags);
@@ -223,7 +264,7 @@ fn start_and_supervise(
         ending = supervisor.see_leftovers_out(leftovers).unwrap_or(ending);
     }
     let was_told_to_end = supervisor.command.was_told_to_end || supervisor.own.is_cancelled();
-    let report = Report { ending, was_told_to_end, peak: supervisor.own.account.peak };
+    let report = Report { ending, was_told_to_end, peak: supervisor.own.account.peak, why: None };
     match leftovers {
         // The standby is ended only after this, since somebody may be waiting for the devices.
         None => end_claim(supervisor.site, supervisor.own, observer, ending),

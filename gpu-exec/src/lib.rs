@@ -3,6 +3,7 @@
 //! This crate knows one job: its [`JobFlags`], [`run_job`] and the [`Report`]. The crate in `batch/`
 //! runs many of them, and has the command line that serves both.
 
+mod after;
 mod command;
 pub mod detach;
 mod enforce;
@@ -20,14 +21,13 @@ mod single;
 mod spawn;
 mod status;
 mod supervise;
-mod unclaimed;
 pub mod words;
 
+pub use after::{After, Readiness};
 pub use command::is_executable;
 pub use flags::JobFlags;
-pub use job::{Job, Observer, Report, plan, run as run_job, run_id};
+pub use job::{Job, Observer, Report, plan, run as run_job, run_id, submission};
 pub use name::command_name;
 pub use notify::EndNotice;
 pub use single::run as run_command;
 pub use status::{OUR_FAILURE, exit_like};
-pub use unclaimed::run as run_unclaimed;

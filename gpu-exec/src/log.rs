@@ -3,6 +3,7 @@
 use crate::flags::JobFlags;
 use crate::words;
 use anyhow::{Context, Result, anyhow};
+use gpu_core::jobs::End;
 use gpu_core::model::{Claim, ClaimId};
 use gpu_core::sys::text::{join, printable};
 use gpu_core::sys::{file, host_name};
@@ -35,9 +36,10 @@ pub fn default_folder() -> Result<PathBuf> {
 
 /// The line that starts each run's stderr in a log: what ran, where and when. Stdout gets none,
 /// since programs read that.
-pub fn heading(id: &ClaimId, claim: Option<&Claim>, command: &[u8]) -> String {
+pub fn heading(claim: &Claim, command: &[u8]) -> String {
+    let id = &claim.id;
     let folder = std::env::current_dir().unwrap_or_default();
-    let gpus = claim.map(|claim| format!(" GPU {}", claim.indices())).unwrap_or_default();
+    let gpus = if claim.is_deviceless() { "".into() } else { format!(" GPU {}", claim.indices()) };
     let line = format!(
         "gpu-exec: {:.0}: job {id} on {}{gpus} in {}: {}",
         Timestamp::now(),
@@ -46,6 +48,16 @@ pub fn heading(id: &ClaimId, claim: Option<&Claim>, command: &[u8]) -> String {
         String::from_utf8_lossy(&without_values(command))
     );
     printable(&line).into_owned()
+}
+
+/// Writes the line that ends each run's stderr in a log. On a full disk it is left out.
+pub fn end_run(stderr: &File, id: &ClaimId, end: &End) {
+    let line = format!("gpu-exec: {:.0}: job {id} {}", Timestamp::now(), end.describe());
+    let _ = file::append_line(stderr, printable(&line).as_bytes());
+}
+
+pub fn is_end_of_run(line: &str) -> bool {
+    line.starts_with("gpu-exec: ") && line.contains(" has ended with status ")
 }
 
 /// Variables are how people keep secrets out of `ps`, so they stay out of logs too.
@@ -95,15 +107,17 @@ impl JobLog {
         self.stem.with_extension("out")
     }
 
+    pub fn stderr_path(&self) -> PathBuf {
+        self.stem.with_extension("err")
+    }
+
     pub fn describe(&self) -> String {
         format!("{} and .err", self.stdout_path().display())
     }
 
     pub fn begin_run(&self, claim: &Claim, command: &str) -> Result<()> {
-        let written = file::append_line(
-            &self.stderr,
-            heading(&claim.id, Some(claim), command.as_bytes()).as_bytes(),
-        );
+        let written =
+            file::append_line(&self.stderr, heading(claim, command.as_bytes()).as_bytes());
         written.with_context(|| format!("cannot write {}.err", self.stem.display()))
     }
 

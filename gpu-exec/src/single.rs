@@ -1,23 +1,28 @@
-//! A single command: its ID, its log, its runs, and the notice of its end.
+//! A single command: its ID, its log and its record, its runs, and the notice of its end.
 //!
 //! With `--requeue` the command waits again each time that it is pre-empted. Its second run has the
 //! ID with `-2` added, and so on, and the plain ID names them all.
 
+use crate::after::{After, Readiness};
 use crate::detach::{self, Caller, Side};
 use crate::flags::JobFlags;
 use crate::job::{self, Job, Observer, Report};
 use crate::log::{self, JobLog};
 use crate::name::command_name;
 use crate::notify::EndNotice;
-use crate::status::exit_like;
+use crate::status::{OUR_FAILURE, exit_like};
 use crate::{command, entry, supervise};
 use anyhow::{Result, ensure};
 use gpu_core::cli;
+use gpu_core::cli::progress::WaitingLine;
 use gpu_core::config::Config;
+use gpu_core::jobs::{End, OwnRecord, Submission};
 use gpu_core::model::{Claim, ClaimId, Ending, Label, between};
 use gpu_core::policy::limits::Limits;
-use gpu_core::site::Site;
-use gpu_core::sys::{Uid, new_id, user};
+use gpu_core::policy::resolve;
+use gpu_core::site::{Gpus, Site};
+use gpu_core::sys::signal::Signals;
+use gpu_core::sys::{Signal, Uid, new_id, user};
 use gpu_core::wait::{Listener, WaitEvent, WaitSpec};
 use jiff::Timestamp;
 use serde_json::json;
@@ -30,6 +35,8 @@ struct Single {
     limits: Limits,
     site: Site,
     log: Option<JobLog>,
+    record: OwnRecord,
+    after: Option<After>,
     /// Whoever gave `--detach`.
     caller: Option<Caller>,
     /// The claim of the latest run.
@@ -42,10 +49,16 @@ pub fn run(flags: JobFlags, config: Config) -> Result<u8> {
         flags.preemptible || !flags.requeue,
         "--requeue reruns a job that has yielded; add --preemptible"
     );
+    ensure!(
+        !flags.select.wants_no_gpu() || flags.select.gate.is_empty(),
+        "a job with -n 0 does not wait, so no gate would be asked; leave out --gate"
+    );
     let mut site = Site::new(config);
     command::check_words(&flags, site.probe.vendor())?;
     // Nobody would be there to see a warning, or the failure at the end of the wait.
+    // But an earlier job may yet make the command.
     if flags.detach
+        && flags.after.is_empty()
         && let Some(fault) = command::check(&flags)
     {
         cli::warn(&fault);
@@ -56,6 +69,7 @@ pub fn run(flags: JobFlags, config: Config) -> Result<u8> {
     let mut ask = flags.select.ask(&site, Uid::effective())?;
     // The deadline is fixed here, so that it covers all of the runs.
     let limits = job::plan(&mut site, &mut ask, &flags)?;
+    let after = After::of(&site, &flags)?;
     let id = new_id();
     let log = match &flags.log_dir {
         Some(folder) => Some(JobLog::create(folder, &id)?),
@@ -72,22 +86,110 @@ pub fn run(flags: JobFlags, config: Config) -> Result<u8> {
             Side::Job(waiting) => caller = Some(waiting),
         }
     }
-    Single { id, flags, ask, limits, site, log, caller, claim: None }.finish()
+    let about = Submission {
+        command: log::command_line(&flags),
+        log: log.as_ref().map(|log| log.stdout_path().display().to_string()),
+        ..job::submission(&flags, &limits, after.as_ref())
+    };
+    let record = match OwnRecord::create(&site.config, &id, about) {
+        Ok(record) => record,
+        Err(error) => {
+            log.into_iter().for_each(JobLog::remove);
+            return Err(error);
+        }
+    };
+    ask.renewals = record.renewals();
+    Single { id, flags, ask, limits, site, log, record, after, caller, claim: None }.finish()
 }
 
 impl Single {
     fn finish(mut self) -> Result<u8> {
-        let report = self.run_until_done();
+        let report =
+            self.wait_for_earlier_jobs().transpose().unwrap_or_else(|| self.run_until_done());
         let is_refused = self.caller.as_ref().is_some_and(Caller::is_waiting);
         if is_refused && let Some(log) = self.log.take() {
             // The caller has been told why, and was never told the ID.
             log.remove();
+            self.record.remove();
         }
+        let end = match &report {
+            Ok(report) => report.end(self.flags.conflict_exit_code),
+            Err(error) => End::new("failed", OUR_FAILURE).because(format_args!("{error:#}")),
+        };
+        if let Some(log) = &self.log {
+            if self.caller.is_none() && self.claim.is_some() && !end.is_success() {
+                let log = log.stderr_path();
+                cli::warn(format_args!(
+                    "the job has failed with status {}; see {}",
+                    end.status,
+                    log.display()
+                ));
+            }
+            // A detached job's error goes to its log only here.
+            log::end_run(&log.stderr, self.claim.as_ref().map_or(&self.id, |it| &it.id), &end);
+        }
+        self.record.end(&self.site.config, end);
         if !is_refused && let Some(command) = &self.flags.notify_command {
             self.site.probe.stop();
             self.notify(command, &report);
         }
+        if report.is_err() && self.caller.is_some() && !is_refused {
+            return Ok(OUR_FAILURE);
+        }
         Ok(exit_like(report?.ending, self.flags.conflict_exit_code))
+    }
+
+    /// Returns a report if the job is not to run.
+    fn wait_for_earlier_jobs(&mut self) -> Result<Option<Report>> {
+        let Some(mut after) = self.after.take() else { return Ok(None) };
+        // Whoever cancels us wakes us with this signal.
+        let signals = Signals::take_only(&[Signal::CONT])?;
+        let mut line = WaitingLine::new(self.flags.quiet);
+        let mut is_checked = self.flags.select.wants_no_gpu();
+        let report = loop {
+            self.ask.take_in_renewals(&self.id, &self.site.config);
+            let (ending, why) = match after.readiness() {
+                _ if self.record.is_cancelled() => (Ending::Cancelled, "it was cancelled".into()),
+                Readiness::Ready => break None,
+                Readiness::Doomed(why) => (Ending::Cancelled, why),
+                Readiness::Waiting(jobs) if self.ask.deadline.passed() => {
+                    (Ending::NotObtained, format!("its deadline passed while it waited for {jobs}"))
+                }
+                Readiness::Waiting(jobs) => {
+                    if !std::mem::replace(&mut is_checked, true) {
+                        self.check_request()?;
+                    }
+                    match self.caller.as_ref().zip(self.log.as_ref()) {
+                        Some((caller, log)) => caller.let_go(&log.stderr)?,
+                        None => line.hear(WaitEvent::Waiting(jobs)),
+                    }
+                    after.sleep(&self.site, self.ask.deadline, Some(signals.fd()));
+                    while signals.next().is_some() {}
+                    continue;
+                }
+            };
+            // It gets its ID and its record however soon the other job has failed.
+            if self.caller.as_ref().is_none_or(Caller::is_waiting) {
+                cli::warn(format_args!("the job does not run: {why}"));
+            }
+            if let Some((caller, log)) = self.caller.as_ref().zip(self.log.as_ref()) {
+                caller.let_go(&log.stderr)?;
+            }
+            break Some(Report::of_unstarted(ending, Some(why)));
+        };
+        entry::state().restore_signal_mask();
+        Ok(report)
+    }
+
+    /// A request that this host can never meet is refused now, and not when its turn comes.
+    fn check_request(&mut self) -> Result<()> {
+        if !self.site.is_on_hold_for(&self.ask.selection)? {
+            self.site.probe.share();
+            let host = self.site.survey(Gpus::Read(self.ask.deadline))?;
+            self.site.probe.stop();
+            resolve(&self.ask.selection, &host)?;
+        }
+        Ok(())
     }
 
     fn run_until_done(&mut self) -> Result<Report> {
@@ -111,6 +213,11 @@ impl Single {
             if !self.flags.quiet {
                 cli::warn(format_args!("the job was pre-empted by {asker}, and waits again"));
             }
+            if let Some((log, claim)) = self.log.as_ref().zip(self.claim.as_ref()) {
+                log::end_run(&log.stderr, &claim.id, &report.end(self.flags.conflict_exit_code));
+            }
+            self.record.note_wait(&self.id);
+            self.record.flush();
             preempted = Some(report);
             self.flags.restarts += 1;
             // As in the first wait, Ctrl-C must end us, and what a gate leaves is no part of the job.
@@ -130,7 +237,14 @@ impl Single {
         });
         let listener = detached.as_mut().map(|it| it as &mut dyn Listener);
         let job = Job { id, name: command_name(flags), ask, limits, flags, log, is_a_line: false };
-        let mut start = Start { flags, log, caller, claim: &mut self.claim };
+        let mut start = Start {
+            id: &self.id,
+            flags,
+            log,
+            caller,
+            record: &mut self.record,
+            claim: &mut self.claim,
+        };
         job::run(&mut self.site, &job, listener, &mut start)
     }
 
@@ -157,6 +271,8 @@ impl Single {
 
 /// What is to be done as a run starts.
 struct Start<'a> {
+    id: &'a ClaimId,
+    record: &'a mut OwnRecord,
     flags: &'a JobFlags,
     log: Option<&'a JobLog>,
     caller: Option<&'a Caller>,
@@ -166,6 +282,8 @@ struct Start<'a> {
 impl Observer for Start<'_> {
     fn begin(&mut self, claim: &Claim) -> Result<()> {
         *self.claim = Some(claim.clone());
+        self.record.note_start(self.id, claim.indices(), None);
+        self.record.flush();
         let Some(log) = self.log else { return Ok(()) };
         log.begin_run(claim, &log::command_line(self.flags))?;
         self.caller.map_or(Ok(()), |caller| caller.let_go(&log.stderr))

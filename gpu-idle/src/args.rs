@@ -23,6 +23,9 @@ pub struct IdleArgs {
     /// lines, list (0,1), uuid or json
     #[arg(long, value_enum, default_value = "lines", hide_possible_values = true)]
     pub format: IdleFormat,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    pub json: bool,
     /// Print nothing; only set the exit status
     #[arg(short, long)]
     pub quiet: bool,
@@ -30,7 +33,7 @@ pub struct IdleArgs {
     #[arg(short, long, value_name = "DUR", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
     /// Explain each device instead
-    #[arg(long, conflicts_with_all = ["quiet", "format"])]
+    #[arg(long, conflicts_with_all = ["quiet", "format", "json"])]
     pub why: bool,
     #[command(flatten)]
     pub select: SelectArgs,

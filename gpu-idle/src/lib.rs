@@ -43,7 +43,8 @@ fn report(args: IdleArgs) -> Result<u8> {
         Outcome::Refused(_) | Outcome::Cancelled => Default::default(),
     };
     if !args.quiet && !args.why {
-        cli::print(&show(&slots, &host, args.format, &site))?;
+        let format = if args.json { IdleFormat::Json } else { args.format };
+        cli::print(&show(&slots, &host, format, &site))?;
     }
     Ok(slots.is_empty().into())
 }

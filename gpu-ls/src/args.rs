@@ -12,6 +12,7 @@ use jiff::Timestamp;
 const AFTER_HELP: &str = "\
 Examples:
   gpu-ls                                   the devices
+  gpu-ls jobs                              yours: waiting, running and recent
   gpu-ls check                             is this host set up well?
   gpu-ls --watch                           the devices, claims and queue, live
   gpu-ls plan --until 'friday 18:00'       who has each GPU when
@@ -29,6 +30,9 @@ pub struct LsArgs {
     /// What to list
     #[arg(value_enum, default_value = "devices")]
     pub table: Topic,
+    /// For `jobs`: only these IDs, tags or batches
+    #[arg(value_name = "NAME")]
+    pub names: Vec<Tag>,
     /// Redraw every second, until q or Ctrl-C
     #[arg(long)]
     pub watch: bool,
@@ -41,16 +45,16 @@ pub struct LsArgs {
     /// Only rows with this tag; FILE also matches a batch's FILE:LINE
     #[arg(long)]
     pub tag: Option<Tag>,
-    /// History and usage from then: 2026-11-01T08:00, yesterday, or 7d ago
+    /// Jobs, history and usage from then: 2026-11-01T08:00, yesterday, or 7d ago
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     pub since: Option<Timestamp>,
-    /// History and usage before then; the plan up to then, such as +8h
+    /// The same before then; the plan up to then, such as +8h
     #[arg(long, value_name = "WHEN")]
     until: Option<String>,
     /// The folder of the batch to list
     #[arg(long, value_name = "DIR")]
     pub log_dir: Option<std::path::PathBuf>,
-    /// table, csv, json, or prometheus for the whole host
+    /// table, short (as on a terminal), csv, tsv, json, or prometheus
     #[arg(long, value_enum, hide_possible_values = true, conflicts_with_all = ["csv", "json"])]
     pub format: Option<LsFormat>,
     /// auto, always or never
@@ -69,6 +73,7 @@ pub enum Topic {
     Claims,
     Queue,
     Plan,
+    Jobs,
     History,
     Usage,
     Batch,
@@ -78,7 +83,9 @@ pub enum Topic {
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum LsFormat {
     Table,
+    Short,
     Csv,
+    Tsv,
     Json,
     Prometheus,
 }

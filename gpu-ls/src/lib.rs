@@ -5,6 +5,7 @@ mod batch;
 mod check;
 mod claims;
 mod devices;
+mod jobs;
 mod memory;
 mod metrics;
 mod now;
@@ -35,7 +36,11 @@ pub fn command() -> clap::Command {
 }
 
 fn list(mut args: LsArgs) -> Result<u8> {
-    let is_past = matches!(args.table, Topic::History | Topic::Usage);
+    let is_past = matches!(args.table, Topic::History | Topic::Usage | Topic::Jobs);
+    ensure!(
+        args.table == Topic::Jobs || args.names.is_empty(),
+        "only `jobs` takes names; pick rows with --tag"
+    );
     let until = args.horizon()?;
     let is_plan = args.table == Topic::Plan;
     ensure!(
@@ -73,6 +78,8 @@ fn list(mut args: LsArgs) -> Result<u8> {
     }
     args.output.csv |= args.format == Some(LsFormat::Csv);
     args.output.json |= args.format == Some(LsFormat::Json);
+    args.output.tsv = args.format == Some(LsFormat::Tsv);
+    args.output.short = args.format == Some(LsFormat::Short);
     let mut site = Site::new(Config::load(&args.files).inspect(cli::warn_of_mistakes)?);
     match args.table {
         _ if args.format == Some(LsFormat::Prometheus) => {
@@ -88,6 +95,7 @@ fn list(mut args: LsArgs) -> Result<u8> {
         _ if args.watch => watch::run(&mut site, &mut args),
         Topic::History => past::history(&site, &args),
         Topic::Usage => past::usage(&site, &args),
+        Topic::Jobs => jobs::table(&site, &args)?.finish(),
         Topic::Batch => batch::list(&site, &args),
         Topic::Check => unreachable!("it needs no site"),
         Topic::Devices => {

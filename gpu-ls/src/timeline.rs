@@ -9,7 +9,7 @@ use gpu_core::model::{Host, Index};
 use gpu_core::site::Site;
 use gpu_core::sys::clock::show_time;
 use gpu_core::sys::text::{join, printable};
-use gpu_core::sys::{terminal, user};
+use gpu_core::sys::user;
 use gpu_core::table::{cut, paint};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
@@ -60,7 +60,7 @@ pub fn print(site: &Site, host: &Host, args: &LsArgs) -> Result<()> {
     if !args.wants_picture() {
         return table(site, host, args)?.finish();
     }
-    let width = terminal::size().map_or(80, |size| size.columns);
+    let width = args.output.width().unwrap_or(80);
     cli::print(&(lines(site, host, args, width)?.join("\n") + "\n"))
 }
 

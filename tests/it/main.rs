@@ -14,3 +14,4 @@ mod ls;
 mod queue;
 mod reap;
 mod soak;
+mod wait;

@@ -20,9 +20,19 @@ pub fn cancel_request(site: &Site, ticket: &Ticket) -> Result<()> {
     let (id, body) = (ticket.id(), ticket.body());
     let Some((file, folder)) = site.ledger.open_ticket(id)? else { return Ok(()) };
     cancel_flag::set(&file).map_err(|error| folder.trouble(&error))?;
-    site.ledger.wake(id, &Wake::Look, false);
+    wake(site, ticket);
     signal(body.report.process, id.owner, &[Signal::CONT]);
     Ok(())
+}
+
+/// Has a waiter look again, for a change that is not in its ticket.
+pub fn wake(site: &Site, ticket: &Ticket) {
+    site.ledger.wake(ticket.id(), &Wake::Look, false);
+}
+
+/// Wakes a wrapper of our own that waits for other jobs, and whose record has been marked.
+pub fn wake_wrapper(process: ProcessId) {
+    signal([process], Uid::effective(), &[Signal::CONT]);
 }
 
 /// Has the job of a gpu-exec ended, as its time limit would.

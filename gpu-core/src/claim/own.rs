@@ -150,5 +150,7 @@ pub(super) fn stamp(file: &File, clock: ClockSetting, time: Timestamp) -> io::Re
 
 /// Writes history, whose failure must never fail a job, nor add to a job's output.
 pub(super) fn record(site: &Site, claim: &Claim, until: Timestamp, account: Account) {
-    let _ = site.history.append(&Record::of(claim, until, account));
+    if !claim.is_deviceless() {
+        let _ = site.history.append(&Record::of(claim, until, account));
+    }
 }

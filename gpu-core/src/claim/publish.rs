@@ -70,6 +70,13 @@ pub(crate) fn take(
     Ok(own)
 }
 
+/// For a job that is to have no GPU. It can conflict with nothing, and so is not verified.
+pub(crate) fn take_deviceless(site: &Site, claim: Claim) -> Result<OwnClaim> {
+    let mut own = publish(site, claim)?;
+    own.confirm().map_err(|error| own.folder.trouble(&error))?;
+    Ok(own)
+}
+
 fn mark_as_begun(site: &Site, booking: &Claim) -> Result<()> {
     let Some((file, _)) = site.ledger.open(booking)? else { return Ok(()) };
     file::set_mode(&file, BEGUN)?;

@@ -42,7 +42,7 @@ const HINTS: &[(&[&str], &str, &str)] = &[
     (CLAIMS, "--begin", "book a time with `gpu-claim --from WHEN`, and use it with --claim ID"),
     (JOBS, "--output -o --error -e -j", "keep the output with --log-dir DIR"),
     (JOBS, "--array -a", "write a command a line, and run the file with --batch FILE"),
-    (JOBS, "--dependency -D", "join the steps with &&, or put `wait` between them in a --batch"),
+    (JOBS, "--dependency -D", "start after other jobs with --after NAME"),
     (JOBS, "--mail-type --mail-user -M", "hear of the end with --notify-command CMD"),
     (JOBS, "--wrap", "run a command line with --shell"),
     (JOBS, "--export -v", "the job gets your environment; add NAME=VALUE before the command"),

@@ -2,6 +2,7 @@
 
 use super::warn;
 use crate::config::{Config, variable};
+use crate::jobs::Renewals;
 use crate::model::{
     Count, DeviceSpec, ExistingUse, Fraction, List, Mib, Size, Tag, Terms, Timing, parse_duration,
 };
@@ -31,13 +32,13 @@ pub struct SelectArgs {
     /// Never these
     #[arg(long, value_name = "LIST")]
     pub exclude: Option<ListArg>,
-    /// Take a share of this size on each device: 512M, 20G, 50%
+    /// Share a GPU with others, and claim this much of it: 512M, 20G, 50%
     #[arg(short, long, value_name = "SIZE", value_parser = share_size)]
     pub mem: Option<Size>,
-    /// Share only with yourself, while under PCT (50) % full
+    /// Share a GPU with your own jobs alone, while it is under PCT (50) % full
     #[arg(long, value_name = "PCT", num_args = 0..=1, require_equals = true, default_missing_value = "50")]
     pub stack: Option<Fraction>,
-    /// Only devices with this much memory available
+    /// Only devices with this much memory left; this alone shares nothing
     #[arg(long, value_name = "SIZE")]
     pub min_free: Option<Size>,
     /// Only devices whose name contains TEXT
@@ -104,6 +105,10 @@ fn share_size(text: &str) -> Result<Size> {
 }
 
 impl SelectArgs {
+    pub fn wants_no_gpu(&self) -> bool {
+        self.count == Some(Count::NONE)
+    }
+
     pub fn lists_on_stdin(&self) -> usize {
         [&self.devices, &self.among, &self.exclude]
             .into_iter()
@@ -163,6 +168,7 @@ impl SelectArgs {
             wait: self.wait,
             deadline: Deadline::Never,
             quiet: false,
+            renewals: Renewals::default(),
         })
     }
 }

@@ -69,12 +69,12 @@ pub(crate) fn read_open(file: &File, name: &str, now: Timestamp) -> io::Result<F
         claim.started = claim.started.min(now);
     }
     let is_live = claim.expires().filter(|_| !claim.tentative).map_or(*locked, |end| end > now);
-    Ok(if claim.devices.is_empty() {
+    Ok(if claim.devices.is_empty() && (claim.tentative || !claim.is_deviceless()) {
         FileState::Unreadable
     } else if is_live {
         FileState::Live(claim)
     } else {
-        FileState::Dead(Some(claim))
+        FileState::Dead(Some(claim).filter(|claim| !claim.is_deviceless()))
     })
 }
 

@@ -256,6 +256,12 @@ impl Claim {
         self.origin == Origin::Claim && self.end().is_some_and(|end| end <= self.live_until())
     }
 
+    /// Whether it stands for a job of `gpu-exec -n 0`. That has a file only so that it can be
+    /// supervised, cancelled and renewed like any other.
+    pub fn is_deviceless(&self) -> bool {
+        self.origin == Origin::Exec && self.devices.is_empty()
+    }
+
     pub fn has_device(&self, uuid: &Uuid) -> bool {
         self.devices.iter().any(|slot| slot.uuid == *uuid)
     }

@@ -27,6 +27,8 @@ pub struct Host {
     pub claims: Vec<Claim>,
     /// Every booking. One that has begun is also among the claims, with the devices that it has got.
     pub bookings: Vec<Claim>,
+    /// The jobs that have no GPU, and so no part in any decision.
+    pub deviceless: Vec<Claim>,
     /// Dead claims that nobody has swept yet.
     pub ended: Vec<Claim>,
     pub tickets: Vec<Ticket>,

@@ -131,6 +131,8 @@ pub enum Count {
 }
 
 impl Count {
+    /// Only a job can ask for this.
+    pub const NONE: Self = Self::Between(0, 0);
     pub const AS_MANY_AS_FREE: Self = Self::Between(1, u32::MAX as usize);
 }
 
@@ -142,7 +144,7 @@ impl FromStr for Count {
         }
         let (min, max) = text.split_once('-').unwrap_or((text, text));
         let range = min.parse::<u16>().ok().zip(max.parse::<u16>().ok());
-        let range = range.filter(|(min, max)| (1..=*max).contains(min));
+        let range = range.filter(|(min, max)| (1..=*max).contains(min) || text == "0");
         let (min, max) =
             range.context("not a count; give 1 or more, a range such as 2-4, or `all`")?;
         Ok(Self::Between(min.into(), max.into()))

@@ -69,6 +69,11 @@ fn once_drained(
         return None;
     }
     let mut leaving: Vec<&Allocation> = scope.met_by(&body.request, device);
+    // It has asked here in vain, so something other than claims holds it up.
+    let is_spared = body.report.spared.contains(&device.uuid);
+    if is_spared && leaving.iter().any(|other| other.timing.preemptible) {
+        return None;
+    }
     leaving.retain(|other| other.started > turn || preempt::can_be_asked(scope, other, body));
     let fit = fit_without(scope, device, &leaving, body)?;
     leaving.retain(|other| !preempt::can_be_asked(scope, other, body));

@@ -27,6 +27,7 @@ pub(crate) fn names_nothing(selection: &DeviceSpec, gpus: &Inventory) -> Option<
 
 pub fn resolve(selection: &DeviceSpec, host: &Host) -> Result<Request> {
     let gpus = &host.gpus;
+    ensure!(selection.count != Some(Count::NONE), "only a job can have -n 0; give 1 or more");
     ensure!(
         gpus.names().next().is_some(),
         "the driver reports no GPU; check that its own tools list one"

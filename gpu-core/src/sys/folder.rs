@@ -162,6 +162,12 @@ impl Folder {
         Some(file)
     }
 
+    /// Opens or makes a file to append to, in a folder that only we can write in.
+    pub(crate) fn open_private(&self, name: &str) -> io::Result<File> {
+        let flags = OFlag::O_RDWR | OFlag::O_APPEND | OFlag::O_CREAT | OFlag::O_CLOEXEC;
+        Ok(openat(&self.handle, name, flags | OFlag::O_NOFOLLOW, PRIVATE)?.into())
+    }
+
     /// Returns the owner and mtime of an entry, without opening it.
     pub(crate) fn stat(&self, name: &str) -> Option<(Uid, Timestamp)> {
         let stat = fstatat(&self.handle, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok()?;

@@ -38,16 +38,21 @@ impl<R: Read> JsonLines<R> {
         }
     }
 
+    /// False if the current line may be only half written.
+    pub(crate) fn is_finished(&self) -> bool {
+        self.line.ends_with(b"\n") || self.line.len() as u64 >= self.longest
+    }
+
     /// The current line. One that is not UTF-8 reads as empty, which is no JSON.
     pub(crate) fn text(&self) -> &str {
         str::from_utf8(self.line.trim_ascii()).unwrap_or_default().trim_start_matches('\u{feff}')
     }
 }
 
-impl<R: Seek> JsonLines<R> {
+impl<R: Read + Seek> JsonLines<R> {
     /// If the current line may be only half written, has it read again, and returns true.
     pub(crate) fn put_back_if_unfinished(&mut self) -> io::Result<bool> {
-        let is_unfinished = !self.line.ends_with(b"\n") && (self.line.len() as u64) < self.longest;
+        let is_unfinished = !self.is_finished();
         if is_unfinished {
             self.end = self.reader.seek(io::SeekFrom::Start(self.start))?;
         }

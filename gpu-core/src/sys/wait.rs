@@ -24,6 +24,13 @@ impl Deadline {
         }
     }
 
+    pub fn later_by(self, span: Duration) -> Self {
+        match self {
+            Self::At(moment) => moment.checked_add(span).map_or(Self::Never, Self::At),
+            Self::Never => Self::Never,
+        }
+    }
+
     pub fn passed(self) -> bool {
         self.left() == Some(Duration::ZERO)
     }

@@ -107,6 +107,12 @@ impl Cell {
         if is_formula { format!("'{}", self.plain()).into() } else { self.plain() }
     }
 
+    /// It is never empty, since awk and `read` take two tabs in a row for one.
+    pub(super) fn tsv(&self) -> String {
+        let text = self.plain();
+        if text.is_empty() { UNKNOWN.into() } else { text.into() }
+    }
+
     /// The exact value, for an aligned table.
     pub(super) fn aligned(&self, zone: &TimeZone) -> String {
         match self {

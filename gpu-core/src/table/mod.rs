@@ -1,4 +1,4 @@
-//! Rows as an aligned table, CSV or JSON. Whatever users wrote stays text in each.
+//! Rows as an aligned table, CSV, TSV or JSON. Whatever users wrote stays text in each.
 //!
 //! An aligned table has three forms. In a pipe it has every column, with exact values. A terminal
 //! gets it "at a glance": values as people read them, and text cut to fit the window. Columns that
@@ -19,6 +19,7 @@ pub use json::printable_json;
 pub use text::{cut, force_colour, paint};
 
 use crate::sys::terminal;
+use crate::sys::text::join;
 use anyhow::{Context, Result};
 use cell::DECIMALS;
 use grid::{Grid, Window};
@@ -40,29 +41,46 @@ pub struct OutputArgs {
     /// Leave out the header line
     #[arg(long)]
     pub no_header: bool,
+    #[arg(skip)]
+    pub tsv: bool,
+    /// The terminal's form is wanted, wherever the output goes.
+    #[arg(skip)]
+    pub short: bool,
 }
 
 impl OutputArgs {
     pub fn is_aligned(&self) -> bool {
-        !self.csv && !self.json
+        !self.csv && !self.json && !self.tsv
     }
 
     /// Whether this is the short form that a terminal gets when no columns are asked for.
     pub fn is_at_a_glance(&self) -> bool {
-        self.is_aligned() && self.columns.is_empty() && io::stdout().is_terminal()
+        self.is_aligned() && (self.short || (self.columns.is_empty() && io::stdout().is_terminal()))
+    }
+
+    /// The width to fit, if any. watch(1) gives its own in COLUMNS.
+    pub fn width(&self) -> Option<usize> {
+        let given = || std::env::var("COLUMNS").ok()?.parse().ok().filter(|width| *width > 0);
+        terminal::size().map(|size| size.columns).or(self.short.then(|| given().unwrap_or(80)))
     }
 }
 
 enum Sink {
-    Aligned(Grid),
+    /// With the width to fit.
+    Aligned(Grid, Option<usize>),
+    Tsv(BufWriter<StdoutLock<'static>>),
     Csv(Box<csv::Writer<StdoutLock<'static>>>),
-    Json { out: BufWriter<StdoutLock<'static>>, rows: usize },
+    Json {
+        out: BufWriter<StdoutLock<'static>>,
+        rows: usize,
+    },
 }
 
 impl Sink {
     fn write(&mut self, cells: impl Iterator<Item = (&'static str, Cell)>) -> io::Result<()> {
         match self {
-            Self::Aligned(grid) => grid.push(cells.map(|(_, cell)| cell)),
+            Self::Aligned(grid, _) => grid.push(cells.map(|(_, cell)| cell)),
+            Self::Tsv(out) => writeln!(out, "{}", join(cells.map(|(_, cell)| cell.tsv()), "\t"))?,
             Self::Csv(writer) => {
                 for (_, cell) in cells {
                     writer.write_field(cell.csv().as_bytes()).map_err(io_error)?;
@@ -105,10 +123,19 @@ impl Table {
                 writer.write_record(picked.iter().map(|position| columns.all[*position].name))?;
             }
             Sink::Csv(Box::new(writer))
+        } else if args.tsv {
+            let mut out = BufWriter::new(io::stdout().lock());
+            if !args.no_header {
+                writeln!(out, "{}", join(picked.iter().map(|it| columns.all[*it].name), "\t"))?;
+            }
+            Sink::Tsv(out)
         } else if args.json {
             Sink::Json { out: BufWriter::new(io::stdout().lock()), rows: 0 }
         } else {
-            Sink::Aligned(Grid::new(columns, &picked, !args.no_header, is_at_a_glance))
+            Sink::Aligned(
+                Grid::new(columns, &picked, !args.no_header, is_at_a_glance),
+                args.width(),
+            )
         };
         let mut table = Self { picked, sink };
         rows.iter().try_for_each(|row| table.add(columns, row))?;
@@ -128,9 +155,9 @@ impl Table {
             Sink::Json { mut out, rows } => {
                 out.write_all(if rows == 0 { b"[]\n" } else { b"\n]\n" }).and_then(|()| out.flush())
             }
-            Sink::Aligned(grid) => {
-                let window =
-                    terminal::size().map(|size| Window { width: size.columns, wraps: true });
+            Sink::Tsv(mut out) => out.flush(),
+            Sink::Aligned(grid, width) => {
+                let window = width.map(|width| Window { width, wraps: true });
                 let mut out = BufWriter::new(io::stdout().lock());
                 grid.lines(window, &mut |line| writeln!(out, "{line}")).and_then(|()| out.flush())
             }
@@ -142,7 +169,7 @@ impl Table {
     /// `width`, and each row takes one. CSV and JSON have been printed, and give none.
     pub fn into_lines(self, width: usize) -> Result<Vec<String>> {
         let mut lines = Vec::new();
-        if let Sink::Aligned(grid) = self.sink {
+        if let Sink::Aligned(grid, _) = self.sink {
             grid.lines(Some(Window { width, wraps: false }), &mut |line| {
                 lines.push(line.to_owned());
                 Ok(())

@@ -28,6 +28,8 @@ pub(super) fn bind_to_limits(waiter: &mut Waiter) -> Result<()> {
     };
     let config = &mut waiter.site.config;
     config.take_in_new_limits();
+    waiter.spec.take_in_renewals(&waiter.entry.claim_id, config);
+    waiter.give_up = waiter.end_of_wait.min(waiter.spec.deadline);
     let terms = &mut waiter.spec.selection.terms;
     limits::bind_devices(terms, config);
     if wanted.origin == Origin::Exec {

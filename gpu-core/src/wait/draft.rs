@@ -2,7 +2,9 @@
 
 use super::waiter::Waiter;
 use super::{ClaimSpec, WaitSpec};
-use crate::model::{Claim, Extent, Fingerprint, Host, Inventory, Lifetime, PriorUse, between};
+use crate::model::{
+    Claim, ClaimId, Extent, Fingerprint, Host, Inventory, Lifetime, PriorUse, Terms, between,
+};
 use crate::policy::placement::Grant;
 use crate::sys::process;
 use anyhow::{Result, ensure};
@@ -27,6 +29,18 @@ pub(super) fn draft(waiter: &Waiter, wanted: &ClaimSpec, grant: Grant, gpus: &In
         claim.lifetime = Lifetime::Lease { expires };
     }
     claim
+}
+
+pub(super) fn deviceless(id: ClaimId, terms: &Terms, wanted: &ClaimSpec) -> Claim {
+    let now = Timestamp::now();
+    Claim {
+        origin: wanted.origin,
+        label: wanted.label.clone(),
+        process: wanted.process,
+        lifetime: Lifetime::Lock { limit: terms.timing.end(now), seen: now },
+        timing: terms.timing.granted(false),
+        ..Claim::bare(id, terms.owner, Vec::new(), now)
+    }
 }
 
 /// Only a share needs this, since all that is on a whole device is its claim's.

@@ -1,7 +1,7 @@
 //! The loop: look, and then claim, ask the gates, give up or sleep.
 
 use super::admit::{self, Unresolved};
-use super::draft::draft;
+use super::draft::{deviceless, draft};
 use super::follower::Follower;
 use super::look::{Look, Sight};
 use super::plan::Plan;
@@ -10,7 +10,7 @@ use super::waiter::{Admission, LookReason, Waiter};
 use super::{Available, ClaimSpec, Granted, Listener, Outcome, WaitEvent, WaitSpec};
 use crate::claim::{self, OwnClaim};
 use crate::ledger::Wake;
-use crate::model::{ClaimId, Host, Slot};
+use crate::model::{ClaimId, Count, Host, Origin, Slot};
 use crate::policy::placement::Grant;
 use crate::policy::schedule::Action;
 use crate::reason::{following, of_new_cut, of_shortfall, wanted};
@@ -66,6 +66,10 @@ pub fn acquire(
     wanted: &ClaimSpec,
     listener: &mut dyn Listener,
 ) -> Result<Outcome<Granted>> {
+    if spec.selection.count == Some(Count::NONE) && wanted.origin == Origin::Exec {
+        let own = claim::take_deviceless(site, deviceless(id, &spec.selection.terms, wanted))?;
+        return Ok(Outcome::Obtained(Granted::New(own), Box::default()));
+    }
     site.probe.share();
     let mut waiter = Waiter { claim: Some(wanted), ..Waiter::new(site, spec, listener) };
     waiter.entry.claim_id = id;

@@ -1,8 +1,13 @@
 //! What a caller asks for, hears while it waits, and gets.
 
 use crate::claim::OwnClaim;
-use crate::model::{Claim, DeviceSpec, Fingerprint, Host, Label, Origin, ProcessId, Slot, Timing};
-use crate::policy::limits::{AskedLimits, Limits};
+use crate::config::Config;
+use crate::jobs::Renewals;
+use crate::model::{
+    Claim, ClaimId, Count, DeviceSpec, Fingerprint, Host, Label, Origin, ProcessId, Slot, Terms,
+    Timing,
+};
+use crate::policy::limits::{AskedLimits, Limits, longest_run};
 use crate::site::Site;
 use crate::sys::wait::Deadline;
 use anyhow::Result;
@@ -19,11 +24,24 @@ pub struct WaitSpec {
     /// Unlike `wait`, this also cuts short a slow probe or gate.
     pub deadline: Deadline,
     pub quiet: bool,
+    /// Where to find out that a job's limits have been moved while it waits.
+    pub renewals: Renewals,
 }
 
 impl WaitSpec {
     /// Makes it the request of a job with these limits. Fails if the host allows no such job.
     pub fn set_limits(&mut self, site: &mut Site, asked: &AskedLimits) -> Result<Limits> {
+        if self.selection.count == Some(Count::NONE) {
+            // The host's limits are on the use of its GPUs.
+            let limits = Limits::of(
+                &AskedLimits { preemptible: false, ..*asked },
+                &Config::default(),
+                true,
+            )?;
+            let timing = &mut self.selection.terms.timing;
+            (timing.limit, timing.grace) = (limits.limit, limits.grace.into());
+            return Ok(limits);
+        }
         // Only the default depends on nesting, so most launches are spared this look at the claims.
         let is_nested = site.config.default_timeout.is_some() && site.is_nested(&self.selection)?;
         let limits = Limits::of(asked, &site.config, is_nested)?;
@@ -40,6 +58,14 @@ impl WaitSpec {
         timing.is_detached =
             is_outside || (asked.is_detached && (parent.is_some() || parent_tag.is_some()));
         Ok(limits)
+    }
+
+    /// Takes in the renewals that mean this run, and that it has not seen yet.
+    pub fn take_in_renewals(&mut self, run: &ClaimId, config: &Config) {
+        let Terms { owner, timing, .. } = &mut self.selection.terms;
+        let most = longest_run(*owner, timing.preemptible, config);
+        let most = most.filter(|_| self.selection.count != Some(Count::NONE));
+        self.renewals.apply(run, timing, &mut self.deadline, most);
     }
 
     /// The same for like requests: those that the same devices would serve at the same moment.

@@ -61,6 +61,8 @@ pub(super) struct Waiter<'a> {
     /// `None` for gpu-idle, which only looks.
     pub claim: Option<&'a ClaimSpec>,
     pub listener: &'a mut dyn Listener,
+    pub end_of_wait: Deadline,
+    /// That, or its deadline if that is sooner.
     pub give_up: Deadline,
     pub admission: Admission,
     pub entry: QueueEntry,
@@ -78,12 +80,14 @@ pub(super) struct Waiter<'a> {
 
 impl<'a> Waiter<'a> {
     pub(super) fn new(site: &'a mut Site, spec: &WaitSpec, listener: &'a mut dyn Listener) -> Self {
+        let end_of_wait = Deadline::after(spec.wait);
         Self {
             site,
             spec: spec.clone(),
             claim: None,
             listener,
-            give_up: Deadline::after(spec.wait).min(spec.deadline),
+            end_of_wait,
+            give_up: end_of_wait.min(spec.deadline),
             admission: Admission::Arriving,
             entry: QueueEntry::trial(spec.selection.terms.clone()),
             gates: Gates::new(),

@@ -1,6 +1,7 @@
 //! gpu-exec's command line: the flags of a job, and those of a batch.
 
 use anyhow::{Result, bail};
+use clap::Arg;
 use gpu_exec::JobFlags;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
@@ -20,6 +21,7 @@ Exit status: the command's own, or 1 a line failed, 75 not obtained, 76 pre-empt
 /// Wait for GPUs, run a command on them, and release them
 #[derive(Clone, clap::Parser)]
 #[command(name = "gpu-exec", version, override_usage = USAGE, after_help = AFTER_HELP, args_override_self = true)]
+#[command(mut_args = arrange)]
 #[group(skip)]
 pub struct Args {
     #[command(flatten)]
@@ -48,6 +50,35 @@ pub struct Args {
         help_heading = "Batches"
     )]
     pub retries: u32,
+}
+
+/// The flags that most people use lead the help, in this order.
+const COMMON: [&str; 12] = [
+    "count",
+    "devices",
+    "mem",
+    "timeout",
+    "wait",
+    "tag",
+    "detach",
+    "after",
+    "log_dir",
+    "batch",
+    "preemptible",
+    "claim",
+];
+
+fn arrange(mut arg: Arg) -> Arg {
+    if arg.get_id() == "count" {
+        arg = arg.help("How many GPUs: N, MIN-MAX, `all`, or 0 for none [default: 1]");
+    }
+    match COMMON.iter().position(|id| arg.get_id() == id) {
+        Some(position) => arg.help_heading(None).display_order(position),
+        None if matches!(arg.get_help_heading(), None | Some("Files")) => {
+            arg.help_heading("More options")
+        }
+        None => arg,
+    }
 }
 
 impl Args {

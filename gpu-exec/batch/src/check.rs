@@ -6,6 +6,7 @@ use crate::read::intake::Intake;
 use crate::settings::BatchSettings;
 use anyhow::{Context, Result, bail};
 use gpu_core::batch_log::Roster;
+use gpu_core::jobs::OwnRecord;
 use gpu_core::model::{Host, Inventory};
 use gpu_core::policy::resolve;
 use gpu_core::site::{Gpus, Site};
@@ -19,6 +20,7 @@ pub struct Checked {
     pub notes: Vec<&'static str>,
     /// This has every job of the file, if the batch has a log folder.
     pub roster: Roster,
+    has_deviceless: bool,
     /// The first task of each class, and how many the class has.
     classes: HashMap<Class, (Task, usize)>,
 }
@@ -31,17 +33,22 @@ pub struct Hopeless {
 }
 
 /// Fails at the first line that cannot be read.
-pub fn lines(intake: &mut Intake, args: &Args, settings: &BatchSettings) -> Result<Checked> {
+pub fn lines(
+    intake: &mut Intake,
+    args: &Args,
+    settings: &BatchSettings,
+    record: &mut OwnRecord,
+) -> Result<Checked> {
     let mut checked = Checked::default();
     checked.notes = intake.check(|task| {
-        if settings.config.max_timeout.is_some() {
+        if settings.config.max_timeout.is_some() && !task.takes_no_gpu {
             limits::of(&task.flags()?, &settings.config)
                 .with_context(|| format!("line {}", task.line))?;
         }
-        if args.job.log_dir.is_some() {
-            settings.names.enrol(&task, &mut checked.roster);
-        }
-        if task.needs_claim {
+        let roster = args.job.log_dir.is_some().then_some(&mut checked.roster);
+        settings.names.enrol(&task, roster, record);
+        checked.has_deviceless |= task.needs_claim && task.takes_no_gpu;
+        if !task.takes_no_gpu {
             checked.classes.entry(task.class).or_insert((task, 0)).1 += 1;
         }
         Ok(())
@@ -90,6 +97,6 @@ impl Checked {
         {
             bail!("{reason}; later lines of a script may need it, so none was started");
         }
-        Ok(Hopeless { is_every_line: reasons.len() == all, reasons })
+        Ok(Hopeless { is_every_line: reasons.len() == all && !self.has_deviceless, reasons })
     }
 }

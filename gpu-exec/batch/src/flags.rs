@@ -10,7 +10,7 @@ use std::cell::RefCell;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-const FOR_THE_WHOLE_BATCH: [&str; 11] = [
+const FOR_THE_WHOLE_BATCH: [&str; 12] = [
     "batch",
     "max-gpus",
     "log-dir",
@@ -18,6 +18,7 @@ const FOR_THE_WHOLE_BATCH: [&str; 11] = [
     "follow",
     "halt",
     "detach",
+    "after",
     "notify-command",
     "conflict-exit-code",
     "config",

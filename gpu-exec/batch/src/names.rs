@@ -6,6 +6,7 @@
 
 use crate::line::task::Task;
 use gpu_core::batch_log::Roster;
+use gpu_core::jobs::OwnRecord;
 use gpu_core::model::{ClaimId, Label, Tag};
 use gpu_exec::{JobFlags, run_id};
 use std::os::unix::ffi::OsStrExt;
@@ -42,10 +43,13 @@ impl Names {
         Label { tag, note: args.note.clone(), command: Some(self.file.clone()) }
     }
 
-    /// Puts the task on the roster, for `gpu-ls batch`.
-    pub fn enrol(&self, task: &Task, roster: &mut Roster) {
-        let tag = self.tag(task.tag.as_ref(), task.line);
-        roster.add(self.line_id(task), task.line, Some(task.key), tag, task.command.as_bytes());
+    /// Puts the task in the batch's record, and on the log folder's roster for `gpu-ls batch`.
+    pub fn enrol(&self, task: &Task, roster: Option<&mut Roster>, record: &mut OwnRecord) {
+        let (id, tag) = (self.line_id(task), self.tag(task.tag.as_ref(), task.line));
+        record.note_line(&id, tag.clone(), task.command.as_bytes());
+        if let Some(roster) = roster {
+            roster.add(id, task.line, Some(task.key), tag, task.command.as_bytes());
+        }
     }
 
     pub fn line_id(&self, task: &Task) -> ClaimId {

@@ -7,7 +7,7 @@ use crate::names::Names;
 use crate::read::intake::Intake;
 use crate::read::parser::{self, Parser};
 use crate::run::backlog::Backlog;
-use crate::run::runner::Runner;
+use crate::run::runner::{BatchEnd, Runner};
 use crate::run::tally::Tally;
 use crate::settings::BatchSettings;
 use crate::{check, notice};
@@ -15,13 +15,16 @@ use anyhow::{Context, Result, bail, ensure};
 use gpu_core::cli;
 use gpu_core::cli::select::ListArg;
 use gpu_core::config::Config;
+use gpu_core::jobs::{End, OwnRecord, Renewals, Submission};
 use gpu_core::ledger::batches;
 use gpu_core::model::{Cap, Fingerprint};
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::{Uid, new_id};
 use gpu_exec::detach::{self, Caller, Side};
-use gpu_exec::{limits, log};
+use gpu_exec::{After, OUR_FAILURE, limits, log};
+use std::cell::RefCell;
 use std::path::Path;
+use std::rc::Rc;
 
 /// In the log folder, this file takes what a detached runner says itself.
 const MESSAGES: &str = "batch.log";
@@ -45,22 +48,34 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
     {
         *list = ListArg::Given(list.read()?);
     }
-    limits::of(&args.job, &config)?;
+    let limits = limits::of(&args.job, &config)?;
     let id = new_id();
     if args.job.detach && args.job.log_dir.is_none() {
         args.job.log_dir = Some(log::default_folder()?.join(id.as_str()));
     }
+    let site = Site::new(config.clone());
+    let after = After::of(&site, &args.job)?;
+    let names = Names::new(id.clone(), path, &args.job);
+    let label = names.label(&args.job);
+    let log = args.job.log_dir.as_ref().and_then(|folder| std::path::absolute(folder).ok());
+    let about = Submission {
+        tag: label.tag.clone(),
+        command: path.display().to_string(),
+        log: log.map(|folder| folder.display().to_string()),
+        is_batch: true,
+        ..gpu_exec::submission(&args.job, &limits, after.as_ref())
+    };
     let group = Some(Fingerprint::of(id.as_str().as_bytes()));
-    let settings = BatchSettings {
-        config,
+    let mut settings = BatchSettings {
+        config: config.clone(),
         file: path.into(),
-        names: Names::new(id.clone(), path, &args.job),
+        names,
         cap: args.max_gpus.map(|devices| Cap { devices: devices.get().into(), group }),
         halt: args.halt,
         public_deadline: limits::deadline_from_now(&args.job),
         deadline: limits::end_of(args.job.deadline.take()),
+        renewals: Renewals::default(),
     };
-    let site = Site::new(settings.config.clone());
     let intake = Intake::open(path, &args, Parser::new(args.clone(), site.probe.vendor()))?;
     let mut caller = None;
     if args.job.detach
@@ -72,8 +87,19 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
             Side::Job(waiting) => caller = Some(waiting),
         }
     }
-    let label = settings.names.label(&args.job);
-    let outcome = prepare(site, intake, &args, settings, caller)?.run();
+    let record = Rc::new(RefCell::new(OwnRecord::create(&config, &id, about)?));
+    settings.renewals = record.borrow().renewals();
+    let runner = prepare(site, intake, &args, settings, &record, caller);
+    // A batch that is refused has not been submitted.
+    let outcome = runner.inspect_err(|_| record.borrow_mut().remove())?.run(after);
+    let end = match &outcome {
+        Ok(BatchEnd { ending, totals, why }) => {
+            let end = End::of(*ending, 1).because(why.clone().unwrap_or(totals.to_string()));
+            End { peak_mem_mib: totals.peak, ..end }
+        }
+        Err(error) => End::new("failed", OUR_FAILURE).because(format_args!("{error:#}")),
+    };
+    record.borrow_mut().end(&config, end);
     notice::send(&id, &label, &args.job, &outcome);
     Ok(gpu_exec::exit_like(outcome?.ending, 1))
 }
@@ -84,12 +110,13 @@ fn prepare(
     mut intake: Intake,
     args: &Args,
     mut settings: BatchSettings,
+    own_record: &Rc<RefCell<OwnRecord>>,
     caller: Option<Caller>,
 ) -> Result<Runner> {
     let path = &settings.file.clone();
     let warn = |warning: &str| cli::warn(format_args!("{}: {warning}", path.display()));
-    let mut checked =
-        check::lines(&mut intake, args, &settings).with_context(|| path.display().to_string())?;
+    let mut checked = check::lines(&mut intake, args, &settings, &mut own_record.borrow_mut())
+        .with_context(|| path.display().to_string())?;
     if !args.job.quiet {
         checked.notes.iter().for_each(|note| warn(note));
     }
@@ -136,13 +163,14 @@ fn prepare(
             cli::warn(format_args!("{error:#}; `gpu-claim --cancel` will not find this batch"))
         }
     }
+    own_record.borrow_mut().flush();
     if let (Some(caller), Some(journal)) = (caller, &journal) {
         let messages = journal.open_messages(MESSAGES)?;
         caller.let_go(&messages)?;
         cli::warn(format_args!("{:.0}: batch {id} of {}", jiff::Timestamp::now(), path.display()));
     }
     let steering = Steering::new(gpus, args.job.startup_time(&settings.config));
-    let tally = Tally::new(settings.names.clone(), roster, args.job.quiet);
+    let tally = Tally::new(settings.names.clone(), roster, Rc::clone(own_record), args.job.quiet);
     let backlog = Backlog::new(journal, args.resume);
     Runner::new(settings, site, intake, backlog, steering, tally, record.ok())
 }

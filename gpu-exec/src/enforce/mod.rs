@@ -244,5 +244,7 @@ fn ask(site: &mut Site, claim: &Claim, others: Vec<Index>) {
     devices.extend(claim.devices.iter().map(|slot| slot.index));
     devices.sort_unstable();
     devices.dedup_by_key(|index| index.gpu);
-    let _ = site.probe.ask_about(devices);
+    if !devices.is_empty() {
+        let _ = site.probe.ask_about(devices);
+    }
 }

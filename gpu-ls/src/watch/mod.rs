@@ -49,7 +49,7 @@ fn print_frames(site: &mut Site, args: &mut LsArgs) -> Result<()> {
         for topic in &frame.topics {
             frame.print(*topic, site, args)?;
             // All frames together make one CSV file.
-            args.output.no_header |= args.output.csv;
+            args.output.no_header |= args.output.csv || args.output.tsv;
             if args.output.is_aligned() {
                 cli::print("\n")?;
             }

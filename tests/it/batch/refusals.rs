@@ -93,11 +93,11 @@ fn both_ways_out_of_a_refusal_work() {
     let said = rig.tool("gpu-exec --batch 'my run.sh' /data").run().stderr;
     assert!(said.contains("a batch takes no command or arguments"), "{said}");
     let quoted: Vec<&str> = said.split('`').skip(1).step_by(2).collect();
-    let [on_one_claim, "gpu-exec … &", "wait", spread] = quoted[..] else { panic!("{said}") };
+    let [on_one_claim, before, after, spread] = quoted[..] else { panic!("{said}") };
     rig.ok(on_one_claim);
     assert_eq!((take_log(&rig).as_str(), rig.ls("history").len()), ("/data 0,/data 1", 1));
-    rig.write("work/my run.sh", script.replace("train $1 $i", "gpu-exec train $1 $i &") + "wait");
-    rig.ok(spread);
+    rig.write("work/my run.sh", script.replace("train", &format!("{before} train")) + after);
+    rig.ok(&format!("XDG_STATE_HOME=$PWD {spread}"));
     assert_eq!((take_log(&rig).as_str(), rig.ls("history").len()), ("/data 0,/data 1", 3));
 }
 

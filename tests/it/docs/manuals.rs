@@ -8,9 +8,10 @@ use std::fs;
 const BEGIN: &str = ".\\\" Generated from the clap definitions by tests/it/docs/manuals.rs.\n";
 const END: &str = ".\\\" End of the generated part.\n";
 
-fn commands() -> [clap::Command; 5] {
+fn commands() -> [clap::Command; 6] {
     [
         gpu_idle::command(),
+        gpu_wait::command(),
         gpu_claim::command(),
         gpu_batch::command(),
         gpu_reap::command(),
@@ -80,7 +81,7 @@ fn the_completions_have_the_options_of_their_tools() {
 fn each_man_page_has_exit_status_environment_and_examples() {
     let pages: Vec<_> =
         fs::read_dir(repository("man")).unwrap().map(|entry| entry.unwrap().path()).collect();
-    assert_eq!(pages.len(), 9);
+    assert_eq!(pages.len(), 10);
     for path in pages {
         let page = fs::read_to_string(&path).unwrap();
         for section in ["EXIT STATUS", "ENVIRONMENT", "EXAMPLES"] {

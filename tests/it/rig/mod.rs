@@ -27,7 +27,8 @@ pub const ALICE: u32 = 61701;
 pub const BOB: u32 = 61702;
 pub const CAROL: u32 = 61703;
 
-pub const TOOLS: [&str; 5] = ["gpu-idle", "gpu-claim", "gpu-exec", "gpu-ls", "gpu-reap"];
+pub const TOOLS: [&str; 6] =
+    ["gpu-idle", "gpu-claim", "gpu-exec", "gpu-ls", "gpu-reap", "gpu-wait"];
 
 /// A job that prints its devices, and ends with its stdin.
 pub const HOLD: &str = "sh -c 'echo $CUDA_VISIBLE_DEVICES; exec cat'";
@@ -86,7 +87,7 @@ impl Rig {
     pub fn add_last_release(&self) {
         let target = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("last-release/debug");
         let folder = std::env::var_os("LAST_RELEASE").map_or(target, PathBuf::from);
-        for tool in TOOLS {
+        for tool in TOOLS.into_iter().filter(|tool| *tool != "gpu-wait") {
             let binary = folder.join(tool);
             assert!(binary.exists(), "{} is missing; run tests/last-release.sh", binary.display());
             self.install(&binary, &format!("bin/old-{tool}"));

@@ -150,7 +150,8 @@ impl Child {
         for event in self.inbox.read(last) {
             match event {
                 LineEvent::Waiting(reason) => self.waiting_for = Some(reason),
-                LineEvent::Started { devices, stderr_from } => {
+                LineEvent::Started { devices, indices, stderr_from } => {
+                    tally.note_start(&self.task, indices, self.output.log());
                     let startup_time = self.startup_time;
                     self.run = Some(Run { devices, began: Instant::now(), startup_time });
                     self.waiting_for = None;

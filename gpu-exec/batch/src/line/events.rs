@@ -3,6 +3,7 @@
 use crate::line::output::LinePipe;
 use gpu_core::batch_log::JournalLine;
 use gpu_core::cli;
+use gpu_core::jobs::End;
 use gpu_core::model::{Ending, Mib, Uuid};
 use gpu_core::sys::has_unread;
 use gpu_core::wait::Listener;
@@ -20,6 +21,7 @@ pub enum LineEvent {
     /// The job starts. Its own output follows this many bytes in the log of its stderr.
     Started {
         devices: Vec<Uuid>,
+        indices: String,
         stderr_from: u64,
     },
     /// The job has failed, and its wrapper waits for a word before it releases the claim.
@@ -31,6 +33,8 @@ pub enum LineEvent {
 #[derive(Default, Serialize, Deserialize)]
 pub struct RunReport {
     pub ending: Option<Ending>,
+    /// The same for the record.
+    pub end: Option<End>,
     pub was_told_to_end: bool,
     /// The job was not started, because the log folder is full.
     pub found_no_room: bool,

@@ -47,6 +47,7 @@ impl Tail {
         let lines = text
             .lines()
             .rev()
+            .filter(|line| !gpu_exec::log::is_end_of_run(line))
             .filter_map(|line| line.rsplit('\r').find(|part| !part.trim().is_empty()));
         let mut lines: Vec<String> =
             lines.take(SUMMARY_LINES).map(|line| line.chars().take(300).collect()).collect();

@@ -39,7 +39,10 @@ pub struct Task {
     pub order: Order,
     /// It cannot be using a GPU, as `mkdir logs` cannot, so its result says nothing of one.
     pub is_chore: bool,
+    /// It is a job in its own right, and not a script's chore.
     pub needs_claim: bool,
+    /// It is such a chore, or has `-n 0`.
+    pub takes_no_gpu: bool,
     /// How many `wait` lines come before it. It starts once every earlier stage has ended.
     pub stage: usize,
     pub defaults: Rc<Defaults>,

@@ -14,7 +14,7 @@ use crate::logs::journal::{Log, is_out_of_room};
 use crate::settings::BatchSettings;
 use anyhow::{Result, ensure};
 use gpu_core::batch_log::JournalLine;
-use gpu_core::model::{Claim, Ending};
+use gpu_core::model::{Claim, Count, Ending};
 use gpu_core::site::Site;
 use gpu_core::sys::wait::{Deadline, is_readable};
 use gpu_core::sys::{Uid, file, outlive_parent};
@@ -96,7 +96,7 @@ impl Wrapper<'_> {
             // A script has said what it is written for.
             _ => shell::default(),
         };
-        let flags = JobFlags {
+        let mut flags = JobFlags {
             command: self.task.program.command(
                 &shell,
                 site.probe.vendor(),
@@ -110,15 +110,19 @@ impl Wrapper<'_> {
             tag: self.settings.names.tag(self.task.tag.as_ref(), self.task.line),
             ..written
         };
-        let report = if self.task.needs_claim {
-            self.run_under_claim(&mut site, &flags, name)?
-        } else {
-            self.start(None)?;
-            gpu_exec::run_unclaimed(&flags, site.probe.vendor(), self.settings.deadline)?
-        };
+        if !self.task.needs_claim {
+            // The batch's limit is meant for its jobs.
+            (flags.select.count, flags.timeout) = (Some(Count::NONE), None);
+        }
+        let report = self.run_under_claim(&mut site, &flags, name)?;
         let (sourced, reached_end) = notes.read();
         let status = report.ending.status().unwrap_or(flags.conflict_exit_code);
+        let end = report.end(flags.conflict_exit_code);
+        if let Some(log) = self.log.filter(|_| self.start_line.is_some()) {
+            log::end_run(&log.stderr, &self.settings.names.run_id(self.task), &end);
+        }
         let mut outcome = RunReport {
+            end: Some(end),
             ending: Some(report.ending),
             was_told_to_end: report.was_told_to_end,
             peak: report.peak,
@@ -146,31 +150,34 @@ impl Wrapper<'_> {
         ask.selection.terms.caps.extend(self.settings.cap);
         ask.deadline = self.settings.deadline;
         ask.selection.terms.timing.deadline = self.settings.public_deadline;
+        ask.renewals = self.settings.renewals.clone();
         let limits = gpu_exec::plan(site, &mut ask, flags)?;
-        site.probe.share();
-        self.avoid.narrow(&mut ask, site)?;
+        if !self.task.takes_no_gpu {
+            site.probe.share();
+            self.avoid.narrow(&mut ask, site)?;
+        }
         let id = self.settings.names.run_id(self.task);
         let job = Job { id, name, ask: &ask, limits: &limits, flags, log: None, is_a_line: true };
         gpu_exec::run_job(site, &job, Some(&mut self.reporter.clone()), self)
     }
 
-    fn start(&mut self, claim: Option<&Claim>) -> Result<()> {
+    fn start(&mut self, claim: &Claim) -> Result<()> {
         ensure!(self.token.take(), "called off");
         // The journal comes first, because the job may then outlive the runner.
         self.start_line = self.log.map(|log| self.record_start(log, claim)).transpose()?;
-        let slots = claim.iter().flat_map(|claim| &claim.devices);
-        let devices = slots.map(|slot| slot.uuid.clone()).collect();
-        let stderr = File::from(self.stderr.try_clone()?);
-        self.reporter.send(&LineEvent::Started { devices, stderr_from: stderr.metadata()?.len() });
+        let devices = claim.devices.iter().map(|slot| slot.uuid.clone()).collect();
+        let stderr_from = File::from(self.stderr.try_clone()?).metadata()?.len();
+        self.reporter.send(&LineEvent::Started { devices, indices: claim.indices(), stderr_from });
         outlive_parent();
         dup2_stdout(&self.stdout)?;
         dup2_stderr(&self.stderr)?;
         Ok(())
     }
 
-    fn record_start(&self, log: &Log, claim: Option<&Claim>) -> Result<JournalLine> {
+    fn record_start(&self, log: &Log, claim: &Claim) -> Result<JournalLine> {
         let id = self.settings.names.run_id(self.task);
-        let heading = log::heading(&id, claim, self.task.command.as_bytes());
+        let heading = log::heading(claim, self.task.command.as_bytes());
+        let claim = Some(claim).filter(|claim| !claim.is_deviceless());
         let start = JournalLine::start(self.task.key, self.task.line, log.name.clone(), id, claim);
         if let Err(error) = start.append_to(&log.journal) {
             if is_out_of_room(&error) {
@@ -187,7 +194,7 @@ impl Wrapper<'_> {
 
 impl Observer for Wrapper<'_> {
     fn begin(&mut self, claim: &Claim) -> Result<()> {
-        self.start(Some(claim))
+        self.start(claim)
     }
 
     /// `Runner::check_failures` explains this.

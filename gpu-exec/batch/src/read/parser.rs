@@ -105,6 +105,8 @@ impl Parser {
             flags.extend(["--devices".into(), devices]);
         }
         let own = own.map(|own| &own.job);
+        let needs_claim = !job.is_chore || is_marked || self.context.style == Style::List;
+        let merged_flags = self.defaults.flags_of_job(&flags)?;
         let task = Task {
             line: line.number,
             number: line.number,
@@ -115,14 +117,15 @@ impl Parser {
             program: Rc::new(job.program),
             order: job.order,
             is_chore: job.is_chore,
-            needs_claim: !job.is_chore || is_marked || self.context.style == Style::List,
+            needs_claim,
+            takes_no_gpu: !needs_claim || merged_flags.select.wants_no_gpu(),
             stage: self.context.stage,
-            class: Class::of(&self.defaults.flags_of_job(&flags)?, &[])?,
+            class: Class::of(&merged_flags, &[])?,
             tries: Tries { retries_left: merged.retries, ..Tries::default() },
             defaults: Rc::clone(&self.defaults),
             own_flags: flags,
         };
-        self.gpu_jobs += usize::from(task.needs_claim);
+        self.gpu_jobs += usize::from(!task.takes_no_gpu);
         self.has_background |= task.order == Order::Background;
         Ok(Some(task))
     }
@@ -167,8 +170,8 @@ pub fn ways_out(args: &Args) -> String {
     let script = script_and_arguments(args);
     format!(
         "Or leave the script to bash: `gpu-exec bash {script}` runs it on one claim; to spread it, \
-         put gpu-exec before each job in it (`gpu-exec … &` and then `wait`, for those that need no \
-         other) and run `bash {script}`"
+         put `gpu-exec --detach --tag NAME` before each job in it and `gpu-wait NAME` before what \
+         needs their results, and run `bash {script}`"
     )
 }
 

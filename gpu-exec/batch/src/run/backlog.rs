@@ -12,11 +12,19 @@ use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
 use jiff::Timestamp;
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 /// A line that asks for less may pass this many that must wait.
 const LOOK_AHEAD: usize = 256;
 const CHECK_EVERY: Duration = Duration::from_millis(500);
+
+/// No queue holds back the lines with `-n 0`, of which a list may have thousands.
+fn most_deviceless() -> usize {
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(0, usize::from));
+    CORES.max(8)
+}
 
 pub struct Backlog {
     pub journal: Option<Journal>,
@@ -81,7 +89,7 @@ impl Backlog {
         if done.inputs.is_some() {
             self.note_result(task, done.time);
         }
-        tally.skipped += 1;
+        tally.skip(task);
         true
     }
 
@@ -130,8 +138,14 @@ impl Backlog {
         let last_line = if unstarted < foreground { foreground - 1 } else { foreground };
         let pending = self.pending.iter().enumerate();
         let due = pending.filter(|(_, task)| task.stage == stage && task.line <= last_line);
-        let (position, _) =
-            due.take(LOOK_AHEAD).find(|(_, task)| !classes.contains(&task.class))?;
+        let deviceless = children.iter().filter(|child| child.task.takes_no_gpu).count();
+        let must_wait = |task: &Task| {
+            classes.contains(&task.class)
+                || (task.takes_no_gpu
+                    && task.order == Order::Any
+                    && deviceless >= most_deviceless())
+        };
+        let (position, _) = due.take(LOOK_AHEAD).find(|(_, task)| !must_wait(task))?;
         Some(position)
     }
 

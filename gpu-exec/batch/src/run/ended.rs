@@ -36,6 +36,9 @@ pub fn conclude(
     if let Some(peak) = child.report.peak {
         tally.note_peak(peak, child.task.title());
     }
+    if let Some(end) = child.report.end.take() {
+        tally.note_run(&child.task, end);
+    }
     let task = &child.task;
     let ending = child.report.ending;
     let runs = task.tries.runs + usize::from(child.has_started());

@@ -21,7 +21,7 @@ use gpu_core::site::Site;
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Signal, process};
-use gpu_exec::{OUR_FAILURE, entry};
+use gpu_exec::{After, OUR_FAILURE, Readiness, entry};
 use std::time::Duration;
 
 /// So many different requests may be in the queue at once.
@@ -40,6 +40,8 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 pub struct BatchEnd {
     pub ending: Ending,
     pub totals: Totals,
+    /// Why no line was started, if another job is the cause.
+    pub why: Option<String>,
 }
 
 pub struct Runner {
@@ -57,6 +59,8 @@ pub struct Runner {
     phase: Phase,
     /// The signal or the cancel that has cut the batch short.
     stopped_by: Option<Ending>,
+    /// The jobs that must succeed first, until they have.
+    after: Option<After>,
 }
 
 impl Runner {
@@ -82,12 +86,14 @@ impl Runner {
             signals: Signals::take(Deadline::Never)?,
             phase: Phase::Launching,
             stopped_by: None,
+            after: None,
         })
     }
 
-    pub fn run(mut self) -> Result<BatchEnd> {
+    pub fn run(mut self, after: Option<After>) -> Result<BatchEnd> {
+        self.after = after;
         loop {
-            if self.settings.deadline.passed() {
+            if self.settings.is_out_of_time() {
                 self.enter(Phase::Finishing);
             }
             self.steering.review(&self.children, &mut self.tally);
@@ -96,18 +102,22 @@ impl Runner {
                 self.read_lines(MOST_PENDING);
                 self.backlog.check_inherited(&self.site, &mut self.tally)?;
             }
-            if self.check_failures() {
+            if self.has_come_after_its_jobs() && self.check_failures() {
                 self.launch();
             }
             self.publish();
             self.flush();
-            if self.children.is_empty() && (self.phase > Phase::Launching || !self.has_more()) {
+            if self.children.is_empty()
+                && (self.phase > Phase::Launching || !(self.has_more() || self.after.is_some()))
+            {
                 return Ok(self.finish());
             }
             if self.probe_needed.passed() {
                 self.site.probe.stop();
             }
-            self.show_progress();
+            if self.after.is_none() {
+                self.show_progress();
+            }
             self.step();
         }
     }
@@ -130,10 +140,31 @@ impl Runner {
         let ending = match self.stopped_by {
             Some(ending) => ending,
             None if self.intake.is_refused() && totals.lines() == 1 => Ending::Exited(OUR_FAILURE),
-            None if is_incomplete && self.settings.deadline.passed() => Ending::TimedOut,
+            None if is_incomplete && self.settings.is_out_of_time() => Ending::TimedOut,
             None => Ending::Exited(is_incomplete.into()),
         };
-        BatchEnd { ending, totals }
+        let why = match self.after.map(|after| after.readiness()) {
+            Some(Readiness::Doomed(why)) => Some(why),
+            _ => None,
+        };
+        BatchEnd { ending, totals, why }
+    }
+
+    fn has_come_after_its_jobs(&mut self) -> bool {
+        let Some(after) = self.after.as_mut().filter(|_| self.phase == Phase::Launching) else {
+            return true;
+        };
+        after.sleep(&self.site, Deadline::after(Duration::ZERO), None);
+        match after.readiness() {
+            Readiness::Ready => self.after = None,
+            Readiness::Waiting(jobs) => self.tally.show(0, self.to_come(), true, Some(&jobs)),
+            Readiness::Doomed(why) => {
+                self.tally.output.warn(format_args!("the batch does not run: {why}"));
+                self.stopped_by = Some(Ending::Cancelled);
+                self.enter(Phase::Finishing);
+            }
+        }
+        self.after.is_none()
     }
 
     /// Moves on to a phase in which no line starts, unless the batch is beyond it.
@@ -169,6 +200,7 @@ impl Runner {
         let pending = if self.phase == Phase::Launching { self.to_come() } else { 0 };
         self.record.iter_mut().for_each(|record| record.set_pending(pending));
         self.tally.roster.iter_mut().for_each(Roster::flush);
+        self.tally.record.borrow_mut().flush();
     }
 
     fn show_progress(&mut self) {
@@ -248,7 +280,7 @@ impl Runner {
         // A job that has to end must not be kept waiting in a write.
         let takes_output = !self.tally.output.is_backed_up()
             || self.phase == Phase::Ending
-            || self.settings.deadline.passed();
+            || self.settings.is_out_of_time();
         let mut fds = vec![self.signals.fd()];
         if self.phase == Phase::Launching && self.backlog.pending.len() < MOST_PENDING {
             fds.extend(self.intake.fd());

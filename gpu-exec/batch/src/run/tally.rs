@@ -2,15 +2,20 @@
 
 use crate::line::failure::Failure;
 use crate::line::task::Task;
+use crate::logs::journal::Log;
 use crate::names::Names;
 use crate::run::output_queue::{Channel, OutputQueue};
 use gpu_core::batch_log::{LineState, Roster};
 use gpu_core::cli;
-use gpu_core::model::{Mib, show_duration};
+use gpu_core::jobs::{End, OwnRecord};
+use gpu_core::model::{Ending, Mib, show_duration};
 use gpu_core::sys::text::printable;
 use gpu_core::sys::wait::Deadline;
-use std::collections::BTreeSet;
+use gpu_exec::OUR_FAILURE;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 const BAR: usize = 20;
@@ -50,13 +55,17 @@ impl Display for Totals {
 pub struct Tally {
     pub output: OutputQueue,
     pub roster: Option<Roster>,
+    /// Whoever started the batch writes its end.
+    pub record: Rc<RefCell<OwnRecord>>,
     names: Names,
     warned: BTreeSet<String>,
     began: Instant,
     quiet: bool,
+    has_started: bool,
     succeeded: usize,
-    pub skipped: usize,
+    skipped: usize,
     cancelled: usize,
+    last_runs: BTreeMap<usize, End>,
     /// The most memory that a job has used on one device, and that job.
     peak: Option<(Mib, String)>,
     pub failures: Vec<Failure>,
@@ -64,17 +73,25 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn new(names: Names, roster: Option<Roster>, quiet: bool) -> Self {
+    pub fn new(
+        names: Names,
+        roster: Option<Roster>,
+        record: Rc<RefCell<OwnRecord>>,
+        quiet: bool,
+    ) -> Self {
         Self {
             output: OutputQueue::default(),
             roster,
+            record,
             names,
             warned: BTreeSet::new(),
             began: Instant::now(),
             quiet,
+            has_started: false,
             succeeded: 0,
             skipped: 0,
             cancelled: 0,
+            last_runs: BTreeMap::new(),
             peak: None,
             failures: Vec::new(),
             next_note: Deadline::after(Duration::ZERO),
@@ -137,11 +154,31 @@ impl Tally {
         }
     }
 
-    /// Puts a task on the roster, for `gpu-ls batch`.
     pub fn enrol(&mut self, task: &Task) {
-        if let Some(roster) = &mut self.roster {
-            self.names.enrol(task, roster);
+        self.names.enrol(task, self.roster.as_mut(), &mut self.record.borrow_mut());
+    }
+
+    pub fn note_start(&mut self, task: &Task, indices: String, log: Option<&Log>) {
+        let log =
+            log.and_then(|log| std::path::absolute(log.stderr_path.with_extension("out")).ok());
+        let log = log.map(|path| path.display().to_string());
+        let mut record = self.record.borrow_mut();
+        record.note_start(&self.names.line_id(task), indices, log);
+        if !std::mem::replace(&mut self.has_started, true) {
+            record.note_start(&self.names.id, String::new(), None);
         }
+    }
+
+    /// Keeps what its wrapper has said of a run, in case that turns out to be the line's last.
+    pub fn note_run(&mut self, task: &Task, end: End) {
+        self.last_runs.insert(task.number, end);
+    }
+
+    /// Counts a line that `--resume` finds done.
+    pub fn skip(&mut self, task: &Task) {
+        self.skipped += 1;
+        let end = End::of(Ending::Exited(0), 0).because("it had succeeded in an earlier run");
+        self.record.borrow_mut().note_end(&self.names.line_id(task), end);
     }
 
     /// Takes note of what has become of a task that has started `runs` times.
@@ -151,12 +188,24 @@ impl Tally {
         if let Some(roster) = &mut self.roster {
             roster.mark(self.names.line_id(task), state, runs, status);
         }
+        let (id, mut record) = (self.names.line_id(task), self.record.borrow_mut());
+        if state == LineState::Pending {
+            return record.note_wait(&id);
+        }
+        let end = match self.last_runs.remove(&task.number) {
+            _ if state == LineState::Cancelled => End::of(Ending::Cancelled, 0),
+            Some(end) => end,
+            None => End::new("failed", status.unwrap_or(OUR_FAILURE)),
+        };
+        record.note_end(&id, end);
     }
 
     /// Counts a line that cannot be read, and that has this number in its ID.
     pub fn refuse(&mut self, line: usize, number: usize, text: &[u8], error: &anyhow::Error) {
+        let (id, mut record) = (self.names.id.part(number), self.record.borrow_mut());
+        record.note_line(&id, self.names.tag(None, line), text);
+        record.note_end(&id, End::new("failed", OUR_FAILURE).because(format_args!("{error:#}")));
         if let Some(roster) = &mut self.roster {
-            let id = self.names.id.part(number);
             roster.add(id.clone(), line, None, self.names.tag(None, line), text);
             roster.mark(id, LineState::Failed, 0, None);
         }
@@ -212,7 +261,7 @@ impl Tally {
             self.output.warn("some of the jobs' output was dropped, because nothing read it");
         }
         if let Some((peak, job)) = self.peak.clone() {
-            let size = rounded_up(peak);
+            let size = with_headroom(peak);
             self.note(format_args!(
                 "the peak memory was that of {job}, and fits in `--mem {size}`"
             ));
@@ -233,8 +282,10 @@ impl Tally {
     }
 }
 
-/// Sizes are shown rounded down, but a share of that size would be too small for the job.
-fn rounded_up(size: Mib) -> Mib {
+/// A tenth more, since the peak is only sampled and the next run may differ. Sizes are shown rounded
+/// down, so this rounds up.
+fn with_headroom(peak: Mib) -> Mib {
+    let size = peak + Mib(peak.0.div_ceil(10));
     if size.0 < 1024 {
         return size;
     }
@@ -248,10 +299,11 @@ mod tests {
     use gpu_core::model::Size;
 
     #[test]
-    fn the_size_that_is_suggested_is_never_less_than_the_peak() {
+    fn the_size_that_is_suggested_is_a_tenth_more_than_the_peak() {
         for peak in (1..5000).map(Mib) {
-            let share: Size = rounded_up(peak).to_string().parse().unwrap();
-            assert!((peak..peak + Mib(104)).contains(&share.on(Mib(1 << 20))), "{peak:?}");
+            let share: Size = with_headroom(peak).to_string().parse().unwrap();
+            let least = Mib(peak.0 * 11 / 10);
+            assert!((least..least + Mib(105)).contains(&share.on(Mib(1 << 20))), "{peak:?}");
         }
     }
 }

@@ -43,13 +43,3 @@ fn a_booked_job_waits_for_another_users_unclaimed_process() {
     squatter.finish().ok();
     job.ready();
 }
-
-#[test]
-fn a_booking_for_next_week_covers_no_use_today() {
-    let rig = Rig::new(1);
-    rig.ok("gpu-claim --from +6d --for 1m");
-    let _squatter = rig.squatter("0", 5000);
-    let reaped = rig.sh("gpu-reap --grace 0 --json").run();
-    assert_eq!(reaped.code(), 1, "{reaped:?}");
-    assert!(reaped.stdout.contains("no reservation"), "{reaped:?}");
-}

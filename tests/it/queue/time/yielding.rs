@@ -6,8 +6,7 @@ use crate::rig::*;
 fn a_share_does_not_yield_to_a_waiter_that_its_owners_notebook_keeps_out_too() {
     let rig = Rig::new(1);
     let notebook = rig.squatter("0", 40_000);
-    let mut share =
-        rig.job("--preemptible --requeue --mem 10G use-gpu 8000").ready();
+    let mut share = rig.job("--preemptible --requeue --mem 10G use-gpu 8000").ready();
     let waiter = rig.waiter("--mem 75G");
     assert!(!rig.column("queue", "reason").contains("starting"));
     assert!(

@@ -1,0 +1,119 @@
+//! Which jobs a name stands for.
+//!
+//! A tag is used again and again, so it stands for its latest round. A round goes on until all of
+//! its jobs have ended, and either gpu-wait has reported them or ten minutes have passed. So a job
+//! that fails before the next is submitted still counts, and last week's does not.
+
+use super::list::JobList;
+use super::record::Job;
+use crate::config::variable;
+use crate::model::{ClaimId, Named, Pid, Tag, Uid, after, named_by};
+use crate::sys::{clock, process};
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_secs(600);
+
+/// The jobs that `names` stand for, in the order of their submission. A batch stands for its lines.
+/// If they are to be waited for, those that cannot end before we do are left out.
+pub fn named(list: &JobList, names: &[Tag], to_wait: bool) -> Result<Vec<ClaimId>> {
+    let around_us = if to_wait { waiting_for_us(list) } else { BTreeSet::new() };
+    let mut all = Vec::new();
+    for name in names {
+        let mut jobs = meant_by(list, name)?;
+        ensure!(
+            !jobs.is_empty(),
+            "you have no job with the ID or tag `{name}`; `gpu-ls jobs` lists yours"
+        );
+        jobs.retain(|job| !around_us.contains(&job.id));
+        ensure!(!jobs.is_empty(), "`{name}` cannot end before this command does; name another job");
+        all.extend(latest_round(jobs));
+    }
+    Ok(in_order(without_lines_of_batches(all)))
+}
+
+/// Every job and batch that has yet to end, and that can end before we do.
+pub fn unfinished(list: &JobList) -> Vec<ClaimId> {
+    let around_us = waiting_for_us(list);
+    let jobs = list.all().filter(|job| job.end.is_none() && !job.is_a_line());
+    in_order(jobs.filter(|job| !around_us.contains(&job.id)).collect())
+}
+
+fn in_order(mut jobs: Vec<&Job>) -> Vec<ClaimId> {
+    jobs.sort_by_key(|job| (job.submitted, &job.id));
+    jobs.dedup_by_key(|job| job.id.clone());
+    jobs.into_iter().map(|job| job.id.clone()).collect()
+}
+
+fn meant_by<'a>(list: &'a JobList, name: &Tag) -> Result<Vec<&'a Job>> {
+    // A later run has an ID of its own, which names the job too.
+    let mut by_id = BTreeMap::new();
+    for job in list.all() {
+        let later_runs = (2..=job.runs).map(|run| job.id.part(run));
+        by_id.extend(later_runs.chain([job.id.clone()]).map(|id| (id, job)));
+    }
+    let all = by_id.iter().map(|(id, job)| Named { id: id.clone(), ..job.named() });
+    let found = named_by(name, Uid::effective(), all.collect())?;
+    let mut jobs = without_lines_of_batches(found.iter().map(|it| by_id[&it.id]).collect());
+    // A batch that has been started again, as with `--resume`, takes the place of its earlier self.
+    let batches: BTreeSet<ClaimId> = jobs.iter().map(|job| job.id.root()).collect();
+    let batches: Vec<&Job> =
+        batches.iter().map(|id| list.job(id)).filter(|it| it.about.is_batch).collect();
+    jobs.retain(|job| {
+        !batches.iter().any(|later| takes_the_place_of(later, list.job(&job.id.root())))
+    });
+    Ok(jobs)
+}
+
+fn takes_the_place_of(later: &Job, earlier: &Job) -> bool {
+    earlier.about.is_batch
+        && earlier.end.is_some()
+        && earlier.last_seen <= later.submitted
+        && earlier.id != later.id
+        && earlier.about.command != "-"
+        && (&earlier.about.command, &earlier.about.folder)
+            == (&later.about.command, &later.about.folder)
+}
+
+fn without_lines_of_batches(mut jobs: Vec<&Job>) -> Vec<&Job> {
+    let ids: BTreeSet<&ClaimId> = jobs.iter().map(|job| &job.id).collect();
+    jobs.retain(|job| !job.is_a_line() || !ids.contains(&job.id.root()));
+    jobs
+}
+
+fn latest_round(mut jobs: Vec<&Job>) -> Vec<&Job> {
+    jobs.sort_by_key(|job| job.submitted);
+    let (mut first, mut open_until) = (0, Timestamp::MIN);
+    for (position, job) in jobs.iter().enumerate() {
+        if job.submitted > open_until {
+            first = position;
+        }
+        let forgotten = after(job.last_seen, PAUSE_BETWEEN_ROUNDS);
+        let closed = job.reported.map_or(forgotten, |reported| reported.min(forgotten));
+        open_until = open_until.max(if job.end.is_some() { closed } else { Timestamp::MAX });
+    }
+    jobs.split_off(first)
+}
+
+/// The jobs that we run in, and those that are to start after them.
+fn waiting_for_us(list: &JobList) -> BTreeSet<ClaimId> {
+    let above: Vec<_> = process::lineage(Pid::this()).map(Some).collect();
+    let ours: Option<ClaimId> = variable("GPU_CLAIM", str::parse).unwrap_or_default();
+    let is_around_us = |job: &&Job| {
+        (above.contains(&job.about.process) && job.about.boot == Some(clock::this_boot()))
+            || ours.iter().any(|id| id.is_named_by(job.id.as_str()))
+    };
+    let mut unfinished: Vec<&Job> = list.all().filter(|job| job.end.is_none()).collect();
+    let mut found: BTreeSet<ClaimId> =
+        unfinished.iter().copied().filter(is_around_us).map(|job| job.id.clone()).collect();
+    // A job can only be after earlier ones.
+    unfinished.sort_by_key(|job| job.submitted);
+    for job in unfinished {
+        if job.about.after.iter().any(|id| found.contains(id)) {
+            found.insert(job.id.clone());
+        }
+    }
+    found
+}

@@ -1,0 +1,113 @@
+//! `--after` and `-n 0`.
+
+use super::{await_state, host, status, submit};
+use crate::rig::*;
+
+#[test]
+fn a_job_holds_no_place_and_no_device_until_all_before_it_have_succeeded() {
+    let rig = host(3);
+    let [a, b] = ["a", "b"].map(|name| submit(&rig, &format!("until-go {name}")));
+    let last = submit(&rig, &format!("--after {a} --after {b} touch done"));
+    rig.write("work/a", "");
+    await_state(&rig, &a, "succeeded");
+    assert_eq!((rig.ls("queue").len(), rig.column("claims", "id")), (0, b.clone()));
+    assert!(rig.column(&format!("jobs {last}"), "reason").contains(&b));
+    assert!(!rig.path("work/done").exists());
+    rig.write("work/b", "");
+    assert_eq!(status(&rig, &last), 0);
+}
+
+#[test]
+fn a_failure_cancels_the_whole_chain_and_each_says_why() {
+    let rig = host(2);
+    let slow = submit(&rig, "until-go never");
+    let first = submit(&rig, "--tag first until-go go 3");
+    let second = submit(&rig, &format!("--after {slow} --after first touch ran"));
+    let third = submit(&rig, &format!("--after {second} touch ran"));
+    rig.write("work/go", "");
+    assert_eq!(status(&rig, &format!("{third} {second} {first}")), 3);
+    assert!(
+        rig.read(&format!("work/logs/{second}.err"))
+            .contains("(first), which has ended with status 3")
+    );
+    assert!(rig.read(&format!("work/logs/{third}.err")).contains(&second));
+    assert_eq!(status(&rig, &submit(&rig, "--after first touch ran")), 143);
+    rig.sh("gpu-exec --after first touch ran").run().fails(143, "the job does not run");
+    assert!(!rig.path("work/ran").exists());
+}
+
+#[test]
+fn a_job_that_never_ran_is_no_success_whatever_its_status() {
+    let rig = host(1);
+    let holder = rig.holder("", "0");
+    rig.ok("gpu-exec -q -w 0 -E 0 --tag first true");
+    holder.finish().ok();
+    assert_eq!(rig.sh("gpu-exec --after first true").run().code(), 143);
+}
+
+#[test]
+fn what_can_never_run_is_refused_when_it_is_submitted() {
+    let rig = host(1);
+    submit(&rig, "--tag first until-go never");
+    for (flags, why) in [("--after nonesuch", "no job with"), ("--after first -n 9", "only 1")] {
+        rig.sh(&format!("gpu-exec --detach --log-dir logs {flags} true")).run().fails(125, why);
+    }
+    assert_eq!((rig.ls("jobs").len(), rig.ok("ls logs | wc -l")), (1, "2".into()));
+}
+
+#[test]
+fn a_job_that_waits_for_another_can_be_cancelled_and_heeds_its_deadline() {
+    let rig = host(1);
+    submit(&rig, "--tag first until-go never");
+    let id = submit(&rig, "--after first --tag second true");
+    rig.ok("gpu-claim --cancel second");
+    assert_eq!(rig.column(&format!("jobs {id}"), "state"), "cancelled");
+    assert_eq!(status(&rig, &submit(&rig, "--after first --deadline 0.5 true")), 75);
+}
+
+#[test]
+fn a_batch_can_come_after_a_job() {
+    let rig = host(2);
+    rig.write("work/lines", "cp data copy\n");
+    submit(&rig, "--tag good sh -c 'until-go go; touch data'");
+    submit(&rig, "--tag bad until-go go 1");
+    let [good, bad] = ["good", "bad"].map(|name| {
+        rig.ok(&format!("gpu-exec -q --detach --log-dir {name} --after {name} --batch lines"))
+    });
+    assert_eq!(rig.ls("queue").len(), 0);
+    rig.write("work/go", "");
+    assert_eq!((status(&rig, &good), status(&rig, &bad)), (0, 143));
+}
+
+#[test]
+fn a_step_with_no_gpu_sees_none_and_waits_for_nothing() {
+    let rig = host(1);
+    let _holder = rig.holder("", "0");
+    rig.write("etc/hold", "maintenance");
+    rig.config("max_timeout = '1m'");
+    let shown =
+        rig.ordinary("gpu-exec -n 0 -t 1h sh -c 'echo \"[$CUDA_VISIBLE_DEVICES]\" $GPU_COUNT'");
+    assert_eq!({ shown }.run().ok(), "[] 0");
+    assert_eq!(rig.ls("history").len(), 1);
+    for tool in ["gpu-claim", "gpu-idle"] {
+        rig.sh(&format!("rm -f $RIG/etc/hold; {tool} -n 0")).run().fails(2, "give 1 or more");
+    }
+}
+
+#[test]
+fn it_is_limited_renewed_and_cancelled_like_any_job() {
+    let rig = host(1);
+    rig.sh("gpu-exec -n 0 -t 0.1 sleep 9").run().fails(124, "time limit");
+    let id = submit(&rig, "-n 0 -t 1h until-go never");
+    assert_eq!((rig.ls("claims").len(), rig.ok("gpu-idle")), (0, "0".into()));
+    rig.ok(&format!("gpu-claim --renew {id} --for +1h --format id; gpu-claim --cancel {id}"));
+    assert_eq!((status(&rig, &id), rig.state_files("claim.").len()), (143, 0));
+}
+
+#[test]
+fn a_line_of_a_batch_can_be_such_a_step() {
+    let rig = host(1);
+    let _holder = rig.holder("", "0");
+    rig.write("work/lines", "-n 0 -- echo \"[$CUDA_VISIBLE_DEVICES]\"\n");
+    assert_eq!(rig.ok("gpu-exec --mem 10G --batch lines"), "[line-1] []");
+}
