@@ -23,7 +23,7 @@ _gpu__claim() {
 
     case "${cmd}" in
         gpu__claim)
-            opts="-s -E -q -n -d -m -w -h -V --for --time --from --startup-time --pid --tag --note --adopt --user --job --release --renew --cancel --format --json --conflict-exit-code --quiet --count --devices --among --exclude --mem --stack --min-free --model --max-util --max-used --settle --gate --wait --claim --config --state-dir --help --version"
+            opts="-s -E -q -n -d -m -w -h -V --for --time --from --startup-time --pid --tag --note --adopt --user --job --release --renew --cancel --format --json --conflict-exit-code --quiet --count --devices --among --exclude --mem --stack --min-free --model --max-util --max-used --settle --gate --wait --claim --config --state-dir --hosts --help --version"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -170,6 +170,10 @@ _gpu__claim() {
                     return 0
                     ;;
                 --state-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --hosts)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

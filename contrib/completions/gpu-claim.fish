@@ -22,9 +22,9 @@ complete -c gpu-claim -s n -l count -d 'How many, all or nothing: N, MIN-MAX or 
 complete -c gpu-claim -s d -l devices -d 'Exactly these: indices, ranges or UUIDs; `-` reads stdin' -r
 complete -c gpu-claim -l among -d 'Choose from these, earlier ones preferred' -r
 complete -c gpu-claim -l exclude -d 'Never these' -r
-complete -c gpu-claim -s m -l mem -d 'Take a share of this size on each device: 512M, 20G, 50%' -r
-complete -c gpu-claim -l stack -d 'Share only with yourself, while under PCT (50) % full' -r
-complete -c gpu-claim -l min-free -d 'Only devices with this much memory available' -r
+complete -c gpu-claim -s m -l mem -d 'Share a GPU with others, and claim this much of it: 512M, 20G, 50%' -r
+complete -c gpu-claim -l stack -d 'Share a GPU with your own jobs alone, while it is under PCT (50) % full' -r
+complete -c gpu-claim -l min-free -d 'Only devices with this much memory left; this alone shares nothing' -r
 complete -c gpu-claim -l model -d 'Only devices whose name contains TEXT' -r
 complete -c gpu-claim -l max-util -d 'Only devices at most this utilised' -r
 complete -c gpu-claim -l max-used -d 'An idle device has at most this in use [default: 1024M]' -r
@@ -34,6 +34,7 @@ complete -c gpu-claim -s w -l wait -d 'Wait at most this long: 90, 1.5h, 1h30m; 
 complete -c gpu-claim -l claim -d 'Choose within this claim of yours, by ID or tag [env: GPU_CLAIM]' -r
 complete -c gpu-claim -l config -d 'The config file; hold files lie beside it [env: GPU_CONFIG]' -r -F
 complete -c gpu-claim -l state-dir -d 'The folder of claims [env: GPU_STATE_DIR]' -r -F
+complete -c gpu-claim -l hosts -d 'With --cancel: on these hosts, over ssh' -r
 complete -c gpu-claim -l adopt -d 'Claim the devices that only your own processes use'
 complete -c gpu-claim -l json -d 'The same as --format json'
 complete -c gpu-claim -s q -l quiet -d 'Do not say why it waits'

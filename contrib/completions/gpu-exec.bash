@@ -23,7 +23,7 @@ _gpu__exec() {
 
     case "${cmd}" in
         gpu__exec)
-            opts="-t -k -s -E -q -d -m -w -n -h -V --timeout --time --deadline --signal --kill-after --preemptible --requeue --first --kill-leftovers --enforce --shell --uuid --indices --tag --note --startup-time --conflict-exit-code --quiet --detach --after --log-dir --notify-command --devices --among --exclude --mem --stack --min-free --model --max-util --max-used --settle --gate --wait --claim --config --state-dir --batch --max-gpus --resume --follow --halt --retries --count --help --version"
+            opts="-t -k -s -E -q -n -d -m -w -h -V --timeout --time --deadline --signal --kill-after --preemptible --requeue --first --kill-leftovers --enforce --shell --uuid --indices --tag --note --startup-time --conflict-exit-code --quiet --detach --after --log-dir --notify-command --hosts --count --devices --among --exclude --mem --stack --min-free --model --max-util --max-used --settle --gate --wait --claim --config --state-dir --batch --max-gpus --resume --follow --halt --retries --help --version"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -90,6 +90,18 @@ _gpu__exec() {
                     return 0
                     ;;
                 --notify-command)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --hosts)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --count)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -n)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -178,14 +190,6 @@ _gpu__exec() {
                     return 0
                     ;;
                 --retries)
-                    COMPREPLY=($(compgen -f "${cur}"))
-                    return 0
-                    ;;
-                --count)
-                    COMPREPLY=($(compgen -f "${cur}"))
-                    return 0
-                    ;;
-                -n)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

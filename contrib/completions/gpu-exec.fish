@@ -10,12 +10,14 @@ complete -c gpu-exec -s E -l conflict-exit-code -d 'The exit status for "not obt
 complete -c gpu-exec -l after -d 'Start only once these jobs have succeeded: an ID or a tag; repeatable' -r
 complete -c gpu-exec -l log-dir -d 'Keep the output here, and a batch\'s statuses' -r -F
 complete -c gpu-exec -l notify-command -d 'Run this shell command at the end, with JSON on its stdin' -r
+complete -c gpu-exec -l hosts -d 'Use these hosts over ssh, in place of this one' -r
+complete -c gpu-exec -s n -l count -d 'How many GPUs: N, MIN-MAX, `all`, or 0 for none [default: 1]' -r
 complete -c gpu-exec -s d -l devices -d 'Exactly these: indices, ranges or UUIDs; `-` reads stdin' -r
 complete -c gpu-exec -l among -d 'Choose from these, earlier ones preferred' -r
 complete -c gpu-exec -l exclude -d 'Never these' -r
-complete -c gpu-exec -s m -l mem -d 'Take a share of this size on each device: 512M, 20G, 50%' -r
-complete -c gpu-exec -l stack -d 'Share only with yourself, while under PCT (50) % full' -r
-complete -c gpu-exec -l min-free -d 'Only devices with this much memory available' -r
+complete -c gpu-exec -s m -l mem -d 'Share a GPU with others, and claim this much of it: 512M, 20G, 50%' -r
+complete -c gpu-exec -l stack -d 'Share a GPU with your own jobs alone, while it is under PCT (50) % full' -r
+complete -c gpu-exec -l min-free -d 'Only devices with this much memory left; this alone shares nothing' -r
 complete -c gpu-exec -l model -d 'Only devices whose name contains TEXT' -r
 complete -c gpu-exec -l max-util -d 'Only devices at most this utilised' -r
 complete -c gpu-exec -l max-used -d 'An idle device has at most this in use [default: 1024M]' -r
@@ -29,7 +31,6 @@ complete -c gpu-exec -l batch -d 'Run a shell command a line, as many at once as
 complete -c gpu-exec -l max-gpus -d 'Hold at most this many devices at once' -r
 complete -c gpu-exec -l halt -d 'Start no more lines once N have failed' -r
 complete -c gpu-exec -l retries -d 'Rerun a line that fails, up to N times' -r
-complete -c gpu-exec -s n -l count -d 'How many, all or nothing: N, MIN-MAX, `all`, or 0 for none [default: 1]' -r
 complete -c gpu-exec -l preemptible -d 'Run on whatever is free or kept, and yield to ordinary requests'
 complete -c gpu-exec -l requeue -d 'After yielding, wait again and rerun the command'
 complete -c gpu-exec -l first -d 'Go ahead of your own other requests'

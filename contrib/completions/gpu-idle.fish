@@ -6,9 +6,9 @@ complete -c gpu-idle -s t -l timeout -d 'For a job with this time limit; 0 is fo
 complete -c gpu-idle -s d -l devices -d 'Exactly these: indices, ranges or UUIDs; `-` reads stdin' -r
 complete -c gpu-idle -l among -d 'Choose from these, earlier ones preferred' -r
 complete -c gpu-idle -l exclude -d 'Never these' -r
-complete -c gpu-idle -s m -l mem -d 'Take a share of this size on each device: 512M, 20G, 50%' -r
-complete -c gpu-idle -l stack -d 'Share only with yourself, while under PCT (50) % full' -r
-complete -c gpu-idle -l min-free -d 'Only devices with this much memory available' -r
+complete -c gpu-idle -s m -l mem -d 'Share a GPU with others, and claim this much of it: 512M, 20G, 50%' -r
+complete -c gpu-idle -l stack -d 'Share a GPU with your own jobs alone, while it is under PCT (50) % full' -r
+complete -c gpu-idle -l min-free -d 'Only devices with this much memory left; this alone shares nothing' -r
 complete -c gpu-idle -l model -d 'Only devices whose name contains TEXT' -r
 complete -c gpu-idle -l max-util -d 'Only devices at most this utilised' -r
 complete -c gpu-idle -l max-used -d 'An idle device has at most this in use [default: 1024M]' -r

@@ -23,7 +23,7 @@ _gpu__ls() {
 
     case "${cmd}" in
         gpu__ls)
-            opts="-o -h -V --watch --user --me --tag --since --until --log-dir --format --color --csv --json --columns --no-header --config --state-dir --help --version devices procs claims queue plan jobs history usage batch check"
+            opts="-o -h -V --watch --user --me --tag --since --until --log-dir --format --color --hosts --csv --json --columns --no-header --config --state-dir --help --version devices procs claims queue plan jobs history usage batch check"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -55,6 +55,10 @@ _gpu__ls() {
                     ;;
                 --color)
                     COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                --hosts)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --columns)

@@ -12,6 +12,7 @@ prometheus\t''"
 complete -c gpu-ls -l color -d 'auto, always or never' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c gpu-ls -l hosts -d 'Use these hosts over ssh, in place of this one' -r
 complete -c gpu-ls -s o -l columns -d 'Print these columns, split by commas, or `all`' -r
 complete -c gpu-ls -l config -d 'The config file; hold files lie beside it [env: GPU_CONFIG]' -r -F
 complete -c gpu-ls -l state-dir -d 'The folder of claims [env: GPU_STATE_DIR]' -r -F

@@ -23,7 +23,7 @@ _gpu__wait() {
 
     case "${cmd}" in
         gpu__wait)
-            opts="-f -w -q -h -V --follow --wait --quiet --config --state-dir --help --version"
+            opts="-f -w -q -h -V --follow --wait --quiet --hosts --config --state-dir --help --version"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -34,6 +34,10 @@ _gpu__wait() {
                     return 0
                     ;;
                 -w)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --hosts)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -6,6 +6,7 @@ use clap::parser::ValueSource;
 use gpu_core::cli::select::SelectArgs;
 use gpu_core::config::{ConfigArgs, positive_duration};
 use gpu_core::model::{Note, Tag};
+use gpu_core::remote::{self, HostsArgs};
 use gpu_core::sys::{Pid, Uid, user};
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ Exit status: 0 done, 1 not obtained or no such job (or -E), 2 error.";
 /// Wait for GPUs, claim them and print them
 #[derive(clap::Parser)]
 #[command(name = "gpu-claim", version, after_help = AFTER_HELP, args_override_self = true)]
+#[command(mut_arg("hosts", |arg| arg.help("With --cancel: on these hosts, over ssh")))]
 pub struct ClaimArgs {
     /// Hold the claim for this long; with --renew, +DUR adds to what is left
     #[arg(long = "for", value_name = "DUR")]
@@ -77,6 +79,8 @@ pub struct ClaimArgs {
     #[arg(short, long)]
     pub quiet: bool,
     #[command(flatten)]
+    pub hosts: HostsArgs,
+    #[command(flatten)]
     pub select: SelectArgs,
     #[command(flatten)]
     pub files: ConfigArgs,
@@ -90,8 +94,8 @@ impl ClaimArgs {
 
 /// The long names of the flags on the command line. [`ClaimArgs`] cannot tell those from defaults.
 pub fn given_flags() -> Vec<String> {
-    let mut command = ClaimArgs::command();
-    let matches = command.get_matches_mut();
+    let command = ClaimArgs::command();
+    let matches = command.clone().get_matches_from(remote::words());
     let mut given = Vec::new();
     for flag in command.get_arguments() {
         if matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine) {

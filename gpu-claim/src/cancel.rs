@@ -13,6 +13,7 @@ use gpu_core::claim;
 use gpu_core::jobs::{Job, JobList, Waking};
 use gpu_core::ledger::{self, Batch};
 use gpu_core::model::{Claim, ClaimId, Named, Origin, Ticket};
+use gpu_core::remote::{self, Found, Note};
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::wait::Deadline;
 use std::collections::BTreeSet;
@@ -77,10 +78,18 @@ pub fn cancel(run: &mut Invocation, targets: &[Target]) -> Result<bool> {
     let found_all = named::for_each(targets, |target| {
         batches::refuse_ambiguous(target, run.owner, &live, &jobs.claims)?;
         let Some(found) = choose(run, target, &known, &jobs.claims, &live)? else {
+            // A caller with several hosts sees for itself whether any of them knows the name.
+            if remote::caller().is_some() {
+                return Ok(true);
+            }
             let why = named::nothing_matches(target, run.owner, &known);
             run.say(format_args!("nothing cancelled: {why}"));
             return Ok(false);
         };
+        if let (Some(caller), Target::Name(name) | Target::Tag(name)) = (remote::caller(), target) {
+            let is_tag = !found.iter().any(|it| it.id.is_named_by(name.as_str()));
+            caller.tell(&Note::Found(Found { name: name.clone(), is_tag }));
+        }
         doomed.extend(found);
         Ok(true)
     });

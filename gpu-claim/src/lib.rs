@@ -4,6 +4,7 @@ mod args;
 mod batches;
 mod book;
 mod cancel;
+mod hosts;
 mod invocation;
 mod job;
 mod lease;
@@ -58,6 +59,11 @@ fn wants_env() -> bool {
 /// Returns false if the claim was not obtained. `vendor` is filled in once it is known.
 fn act(args: ClaimArgs, vendor: &mut Option<Vendor>) -> Result<bool> {
     let mode = Mode::of(&args, &args::given_flags())?;
+    if let Mode::Cancel(targets) = &mode
+        && args.hosts.are_to_be_asked()
+    {
+        return hosts::cancel(targets, &args.hosts, args.quiet);
+    }
     let config = match mode {
         // A job's submitter may control a hook's environment, so no setting may come from it.
         Mode::Prolog(_) => Config::without_environment(&args.files)?.without_mistakes()?,

@@ -43,7 +43,7 @@ impl Mode {
         } else if let Some(scheduler) = args.job {
             Self::of_hook(scheduler, args, given)?
         } else if let Some(id) = &args.cancel {
-            allow_only("--cancel", &[&["cancel", "conflict-exit-code"], NAMING], given)?;
+            allow_only("--cancel", &[&["cancel", "hosts", "conflict-exit-code"], NAMING], given)?;
             Self::Cancel(Target::of(id, args)?)
         } else if let Some(id) = &args.release {
             allow_only("--release", &[&["release"], NAMING], given)?;

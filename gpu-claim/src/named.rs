@@ -15,7 +15,7 @@ const MOST_LISTED: usize = 4;
 const MOST_ON_STDIN: usize = 16 << 20;
 
 /// Puts the names on stdin, one to a line, in the place of `-`.
-fn with_stdin(targets: &[Target]) -> Result<Vec<Target>> {
+pub fn with_stdin(targets: &[Target]) -> Result<Vec<Target>> {
     let mut all = Vec::new();
     for target in targets {
         if !matches!(target, Target::Name(name) if name.as_str() == "-") {

@@ -12,6 +12,7 @@ use gpu_core::vendor::{
     Spelling, Vendor, claim_variables, for_scripts, neutral_value, show_real_uuids,
 };
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 /// A claim that nobody has learnt of is released again.
 pub fn print_new(run: &mut Invocation, claim: &Claim, host: &Host) -> Result<()> {
@@ -49,6 +50,7 @@ pub fn print(run: &mut Invocation, claim: &Claim, host: &Host) -> Result<()> {
             "note": claim.label.note,
             "started": format!("{:.0}", claim.started),
             "expires": claim.end().map(|expires| format!("{expires:.0}")),
+            "variables": as_map(&variables(vendor, claim, host, ClaimFormat::Vars)),
             "parent": claim.ancestors.last(),
             "from": claim.is_booking().then(|| format!("{:.0}", claim.started)),
         })),
@@ -74,6 +76,10 @@ fn variables(vendor: &Vendor, claim: &Claim, host: &Host, format: ClaimFormat) -
         }
     }
     lines.join("\n")
+}
+
+fn as_map(assignments: &str) -> BTreeMap<&str, &str> {
+    assignments.lines().filter_map(|line| line.split_once('=')).collect()
 }
 
 /// The assignments that let a program see no device.

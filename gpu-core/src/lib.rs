@@ -17,6 +17,7 @@ pub mod model;
 pub mod policy;
 pub mod probe;
 pub mod reason;
+pub mod remote;
 pub mod scheduler;
 pub mod site;
 pub mod sys;

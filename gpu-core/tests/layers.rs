@@ -8,7 +8,7 @@ use std::path::Path;
 const LAYERS: &[&[&str]] = &[
     &["model"],
     &["sys"],
-    &["config"],
+    &["config", "remote"],
     &["policy"],
     &["reason"],
     &["vendor"],

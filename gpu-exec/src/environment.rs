@@ -4,6 +4,7 @@ use crate::enforce::Strictness;
 use crate::flags::JobFlags;
 use gpu_core::cli;
 use gpu_core::model::{Claim, Host};
+use gpu_core::remote::{self, Link};
 use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::vendor::{Spelling, Variables, Vendor, claim_variables};
@@ -33,8 +34,10 @@ pub fn of_job(
     };
     note.filter(|_| !flags.quiet).into_iter().for_each(cli::warn);
     let mut ours: Vec<_> = set.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();
+    let mut variables =
+        remote::caller().map_or_else(|| std::env::vars_os().collect(), Link::variables);
     // Python would keep its output back until it had 8 KiB, and lose that to a KILL.
-    if flags.has_log() && std::env::var_os("PYTHONUNBUFFERED").is_none() {
+    if flags.has_log() && variables.iter().all(|(name, _)| name != "PYTHONUNBUFFERED") {
         ours.push(("PYTHONUNBUFFERED", "1".into()));
     }
     if flags.requeue {
@@ -49,7 +52,7 @@ pub fn of_job(
     dropped.extend(unset.iter().map(String::as_str));
     dropped.extend(ours.iter().map(|(name, _)| name));
     let replaced = |name: &OsString| dropped.iter().any(|dropped| name == dropped);
-    let mut variables: Vec<_> = std::env::vars_os().filter(|(name, _)| !replaced(name)).collect();
+    variables.retain(|(name, _)| !replaced(name));
     variables.extend(ours.into_iter().map(|(name, value)| (name.into(), value.into())));
     variables
 }

@@ -1,9 +1,11 @@
 //! The flags of one job.
 
 use crate::enforce::Strictness;
+use anyhow::{Result, ensure};
 use gpu_core::cli::select::SelectArgs;
 use gpu_core::config::{Config, ConfigArgs, duration_with_unit, positive_duration};
 use gpu_core::model::{Note, Tag, parse_duration};
+use gpu_core::remote::HostsArgs;
 use gpu_core::sys::Signal;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -84,6 +86,8 @@ pub struct JobFlags {
     #[arg(skip)]
     pub restarts: u32,
     #[command(flatten)]
+    pub hosts: HostsArgs,
+    #[command(flatten)]
     pub select: SelectArgs,
     #[command(flatten)]
     pub files: ConfigArgs,
@@ -93,6 +97,23 @@ impl JobFlags {
     /// Moves `--time` into `timeout`. clap cannot give two spellings of a flag a parser each.
     pub fn merge_time_flags(&mut self) {
         self.timeout = self.time.take().or(self.timeout);
+    }
+
+    /// Fails for what no single job can be given, on whichever host.
+    pub(crate) fn check(&self) -> Result<()> {
+        ensure!(
+            !self.command.is_empty(),
+            "no command; give one, as in `gpu-exec -- python train.py`"
+        );
+        ensure!(
+            self.preemptible || !self.requeue,
+            "--requeue reruns a job that has yielded; add --preemptible"
+        );
+        ensure!(
+            !self.select.wants_no_gpu() || self.select.gate.is_empty(),
+            "a job with -n 0 does not wait, so no gate would be asked; leave out --gate"
+        );
+        Ok(())
     }
 
     /// Whether the command's output goes to files.

@@ -20,13 +20,13 @@ use gpu_core::cli;
 use gpu_core::jobs::{End, Submission};
 use gpu_core::model::{Claim, ClaimId, Ending, Host, Label, Mib, Origin, between, show_duration};
 use gpu_core::policy::limits::Limits;
-use gpu_core::reason;
 use gpu_core::site::Site;
 use gpu_core::sys::process::ProcessId;
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::sys::{Pid, user};
 use gpu_core::wait::{ClaimSpec, Granted, Listener, Outcome, WaitSpec, acquire};
+use gpu_core::{reason, remote};
 use jiff::Timestamp;
 use nix::unistd::{Whence, lseek};
 use std::io;
@@ -110,6 +110,7 @@ pub fn submission(flags: &JobFlags, limits: &Limits, after: Option<&After>) -> S
     Submission {
         tag: flags.tag.clone(),
         is_detached: flags.detach,
+        is_one_of_several: remote::caller().is_some(),
         after: after.map(|after| after.ids.clone()).unwrap_or_default(),
         limit: limits.limit,
         has_deadline: limits::end_of(flags.deadline) != Deadline::Never,

@@ -5,9 +5,11 @@ use crate::words;
 use anyhow::{Context, Result, anyhow};
 use gpu_core::jobs::End;
 use gpu_core::model::{Claim, ClaimId};
+use gpu_core::remote;
 use gpu_core::sys::text::{join, printable};
-use gpu_core::sys::{file, host_name};
+use gpu_core::sys::{file, host_name, new_id};
 use jiff::Timestamp;
+use std::cell::Cell;
 use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
@@ -17,6 +19,8 @@ use std::path::{Path, PathBuf};
 pub struct JobLog {
     /// The path of both files, without its extension.
     stem: PathBuf,
+    /// The same until the job is known to be this host's. Other hosts may have the same folder.
+    provisional: Cell<Option<PathBuf>>,
     pub stdout: File,
     pub stderr: File,
 }
@@ -95,8 +99,12 @@ impl JobLog {
             let stem = std::path::absolute(folder)?.join(id.as_str());
             let mut options = File::options();
             options.read(true).append(true).create_new(true);
-            let stdout = options.open(stem.with_extension("out"))?;
-            io::Result::Ok(Self { stdout, stderr: options.open(stem.with_extension("err"))?, stem })
+            let provisional =
+                remote::caller().map(|_| stem.with_file_name(format!(".{}", new_id())));
+            let open =
+                |kind| options.open(provisional.as_ref().unwrap_or(&stem).with_extension(kind));
+            let (stdout, stderr) = (open("out")?, open("err")?);
+            io::Result::Ok(Self { stdout, stderr, stem, provisional: provisional.into() })
         };
         create().map_err(|error| {
             anyhow!("cannot write in {}: {error}; choose another --log-dir", folder.display())
@@ -116,14 +124,23 @@ impl JobLog {
     }
 
     pub fn begin_run(&self, claim: &Claim, command: &str) -> Result<()> {
+        let heading = heading(claim, command.as_bytes());
         let written =
-            file::append_line(&self.stderr, heading(claim, command.as_bytes()).as_bytes());
+            self.take_its_name().and_then(|()| file::append_line(&self.stderr, heading.as_bytes()));
         written.with_context(|| format!("cannot write {}.err", self.stem.display()))
     }
 
+    pub fn take_its_name(&self) -> io::Result<()> {
+        let Some(stem) = self.provisional.take() else { return Ok(()) };
+        let rename =
+            |kind| std::fs::rename(stem.with_extension(kind), self.stem.with_extension(kind));
+        ["out", "err"].into_iter().try_for_each(rename)
+    }
+
     pub fn remove(self) {
+        let stem = self.provisional.take().unwrap_or(self.stem);
         for extension in ["out", "err"] {
-            let _ = std::fs::remove_file(self.stem.with_extension(extension));
+            let _ = std::fs::remove_file(stem.with_extension(extension));
         }
     }
 }

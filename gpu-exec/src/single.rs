@@ -12,7 +12,7 @@ use crate::name::command_name;
 use crate::notify::EndNotice;
 use crate::status::{OUR_FAILURE, exit_like};
 use crate::{command, entry, supervise};
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use gpu_core::cli;
 use gpu_core::cli::progress::WaitingLine;
 use gpu_core::config::Config;
@@ -20,6 +20,7 @@ use gpu_core::jobs::{End, OwnRecord, Submission};
 use gpu_core::model::{Claim, ClaimId, Ending, Label, between};
 use gpu_core::policy::limits::Limits;
 use gpu_core::policy::resolve;
+use gpu_core::remote::{self, Link, Note, Offer};
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::{Signal, Uid, new_id, user};
@@ -44,15 +45,7 @@ struct Single {
 }
 
 pub fn run(flags: JobFlags, config: Config) -> Result<u8> {
-    ensure!(!flags.command.is_empty(), "no command; give one, as in `gpu-exec -- python train.py`");
-    ensure!(
-        flags.preemptible || !flags.requeue,
-        "--requeue reruns a job that has yielded; add --preemptible"
-    );
-    ensure!(
-        !flags.select.wants_no_gpu() || flags.select.gate.is_empty(),
-        "a job with -n 0 does not wait, so no gate would be asked; leave out --gate"
-    );
+    flags.check()?;
     let mut site = Site::new(config);
     command::check_words(&flags, site.probe.vendor())?;
     // Nobody would be there to see a warning, or the failure at the end of the wait.
@@ -70,7 +63,8 @@ pub fn run(flags: JobFlags, config: Config) -> Result<u8> {
     // The deadline is fixed here, so that it covers all of the runs.
     let limits = job::plan(&mut site, &mut ask, &flags)?;
     let after = After::of(&site, &flags)?;
-    let id = new_id();
+    let sent = remote::caller().and_then(|caller| caller.call.job.as_ref());
+    let id = sent.map_or_else(new_id, |job| job.id.clone());
     let log = match &flags.log_dir {
         Some(folder) => Some(JobLog::create(folder, &id)?),
         None if flags.detach => Some(JobLog::create(&log::default_folder()?, &id)?),
@@ -106,17 +100,24 @@ impl Single {
     fn finish(mut self) -> Result<u8> {
         let report =
             self.wait_for_earlier_jobs().transpose().unwrap_or_else(|| self.run_until_done());
-        let is_refused = self.caller.as_ref().is_some_and(Caller::is_waiting);
-        if is_refused && let Some(log) = self.log.take() {
-            // The caller has been told why, and was never told the ID.
-            log.remove();
-            self.record.remove();
-        }
         let end = match &report {
             Ok(report) => report.end(self.flags.conflict_exit_code),
             Err(error) => End::new("failed", OUR_FAILURE).because(format_args!("{error:#}")),
         };
+        // Either the caller is told why and was never told the ID, or another host has the job.
+        let is_refused = match remote::caller() {
+            Some(caller) => {
+                let ending = report.as_ref().ok().map(|report| report.ending);
+                !caller.accepts(Offer::Never { ending, why: end.why.clone().unwrap_or_default() })
+            }
+            None => self.caller.as_ref().is_some_and(Caller::is_waiting),
+        };
+        if is_refused {
+            self.log.take().into_iter().for_each(JobLog::remove);
+            self.record.remove();
+        }
         if let Some(log) = &self.log {
+            let _ = log.take_its_name();
             if self.caller.is_none() && self.claim.is_some() && !end.is_success() {
                 let log = log.stderr_path();
                 cli::warn(format_args!(
@@ -235,7 +236,11 @@ impl Single {
             log,
             has_said_why: flags.quiet,
         });
-        let listener = detached.as_mut().map(|it| it as &mut dyn Listener);
+        let mut elsewhere = remote::caller().filter(|it| !it.is_chosen()).map(TellsItsCaller);
+        let listener = match &mut elsewhere {
+            Some(elsewhere) => Some(elsewhere as &mut dyn Listener),
+            None => detached.as_mut().map(|it| it as &mut dyn Listener),
+        };
         let job = Job { id, name: command_name(flags), ask, limits, flags, log, is_a_line: false };
         let mut start = Start {
             id: &self.id,
@@ -286,7 +291,22 @@ impl Observer for Start<'_> {
         self.record.flush();
         let Some(log) = self.log else { return Ok(()) };
         log.begin_run(claim, &log::command_line(self.flags))?;
-        self.caller.map_or(Ok(()), |caller| caller.let_go(&log.stderr))
+        let Some(caller) = self.caller else { return Ok(()) };
+        remote::caller().into_iter().for_each(Link::let_go);
+        caller.let_go(&log.stderr)
+    }
+}
+
+/// Hears of the wait of a job that its caller has sent to several hosts.
+struct TellsItsCaller(&'static Link);
+
+impl Listener for TellsItsCaller {
+    fn hear(&mut self, event: WaitEvent) {
+        match event {
+            WaitEvent::Waiting(reason) => self.0.tell(&Note::Waiting(reason)),
+            WaitEvent::Warning(warning) => cli::warn(warning),
+            WaitEvent::Place(_) => {}
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use anyhow::{Context, Result};
 use clap::ColorChoice;
 use gpu_core::config::ConfigArgs;
 use gpu_core::model::Tag;
+use gpu_core::remote::{self, HostsArgs};
 use gpu_core::sys::{Uid, user};
 use gpu_core::table::OutputArgs;
 use jiff::Timestamp;
@@ -21,7 +22,7 @@ Examples:
   gpu-ls claims --user alice -o id,devices,expires
   gpu-ls usage --since 2026-11 --until 2026-12     who used what in November
 
-Exit status: 0 listed, 1 check found something wrong, 2 error.";
+Exit status: 0 listed, 1 check found something wrong or a host did not answer, 2 error.";
 
 /// List the GPUs, and who uses, holds and waits for them
 #[derive(clap::Parser)]
@@ -60,6 +61,8 @@ pub struct LsArgs {
     /// auto, always or never
     #[arg(long, value_enum, value_name = "WHEN", hide_possible_values = true, num_args = 0..=1, default_missing_value = "always")]
     pub color: Option<ColorChoice>,
+    #[command(flatten)]
+    pub hosts: HostsArgs,
     #[command(flatten)]
     pub output: OutputArgs,
     #[command(flatten)]
@@ -100,7 +103,10 @@ impl LsArgs {
 
     /// Whether the plan is drawn, and not listed. With a filter, others' GPUs would look idle.
     pub fn wants_picture(&self) -> bool {
-        self.output.is_aligned() && self.output.columns.is_empty() && !self.is_filtered()
+        self.output.is_aligned()
+            && self.output.columns.is_empty()
+            && !self.is_filtered()
+            && remote::caller().is_none()
     }
 
     pub fn includes(&self, user: Uid) -> bool {

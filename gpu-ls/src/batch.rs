@@ -47,7 +47,7 @@ pub fn list(site: &Site, args: &LsArgs) -> Result<()> {
     columns.add("id", |line| line.id.clone()).wide();
     columns.add("started", |line| line.started).wide();
     columns.add("runs", |line| line.runs).wide();
-    columns.spare = Some(&[]);
+    columns.spare = Some(vec![]);
     Table::new(&args.output, &columns, &lines)?.finish()
 }
 
@@ -73,9 +73,9 @@ fn folder_of_only_batch(site: &Site) -> Result<PathBuf> {
 
 fn state(state: LineState) -> Cell {
     match state {
-        LineState::Running => Cell::Tinted(state.name(), Color::Blue),
-        LineState::Succeeded => Cell::Tinted(state.name(), Color::Green),
-        LineState::Failed => Cell::Tinted(state.name(), Color::Red),
+        LineState::Running => Cell::Tinted(state.name().into(), Color::Blue),
+        LineState::Succeeded => Cell::Tinted(state.name().into(), Color::Green),
+        LineState::Failed => Cell::Tinted(state.name().into(), Color::Red),
         _ => Cell::text(state.name()),
     }
 }

@@ -43,7 +43,7 @@ pub fn table(site: &Site, host: &Host, args: &LsArgs) -> Result<Table> {
         .wide_unless(any_yields);
     columns.add("mem_used_mib", |claim| memory.as_ref()?.of(claim)).heading("used");
     columns.add("running_s", |claim| running_time(host, claim)).picture();
-    columns.first = &[
+    columns.first = vec![
         "id",
         "kind",
         "user",
@@ -56,7 +56,7 @@ pub fn table(site: &Site, host: &Host, args: &LsArgs) -> Result<Table> {
         "in_use",
         "preemptible",
     ];
-    columns.spare = Some(&["in_use", "kind", "preemptible", "running_s", "note"]);
+    columns.spare = Some(vec!["in_use", "kind", "preemptible", "running_s", "note"]);
     Table::new(&args.output, &columns, &claims)
 }
 

@@ -85,7 +85,7 @@ pub fn table(site: &Site, host: &Host, args: &LsArgs) -> Result<Table> {
     columns.add("index", |row| row.index.gpu).heading("gpu");
     columns.add("uuid", |row| row.uuid.cloned()).wide();
     columns.add("name", |row| row.name.cloned()).squeeze(Squeeze::CutEnd(16));
-    columns.add("state", |row| Cell::Tinted(row.state, row.tint));
+    columns.add("state", |row| Cell::Tinted(row.state.into(), row.tint));
     columns.add("memory", memory_bar).picture();
     columns.add("mem_total_mib", |row| Some(row.device?.memory?.total)).wide();
     columns.add("mem_used_mib", |row| memory_used(site, row.device?)).heading("used");
@@ -98,8 +98,8 @@ pub fn table(site: &Site, host: &Host, args: &LsArgs) -> Result<Table> {
         .add("free_by", |row| Some(estimate(forecast.free_by(&row.device?.uuid)?, host, is_brief)))
         .wide_unless(!host.claims.is_empty());
     columns.add("cpus", |row| row.device?.cpus.as_ref().map(Cell::text)).wide();
-    columns.first = &["index", "mig"];
-    columns.spare = Some(&["name", "mem_used_mib"]);
+    columns.first = vec!["index", "mig"];
+    columns.spare = Some(vec!["name", "mem_used_mib"]);
     Table::new(&args.output, &columns, &rows)
 }
 

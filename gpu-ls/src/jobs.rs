@@ -61,7 +61,7 @@ pub fn table(site: &Site, args: &LsArgs) -> Result<Table> {
     columns.add("outcome", |job| job.end.as_ref().map(|end| end.outcome.clone())).wide();
     columns.add("reason", |job| reason(job, &list)).wide();
     columns.add("folder", |job| list.job(&job.id.root()).about.folder.clone()).wide();
-    columns.spare = Some(&["log", "submitted", "peak_mem_mib", "devices", "elapsed_s"]);
+    columns.spare = Some(vec!["log", "submitted", "peak_mem_mib", "devices", "elapsed_s"]);
     Table::new(&args.output, &columns, &rows)
 }
 
@@ -91,9 +91,9 @@ fn reason(job: &Job, list: &JobList) -> Option<String> {
 
 fn state(state: JobState) -> Cell {
     match state {
-        JobState::Running => Cell::Tinted(state.name(), Color::Blue),
-        JobState::Succeeded => Cell::Tinted(state.name(), Color::Green),
-        JobState::Failed | JobState::Lost => Cell::Tinted(state.name(), Color::Red),
+        JobState::Running => Cell::Tinted(state.name().into(), Color::Blue),
+        JobState::Succeeded => Cell::Tinted(state.name().into(), Color::Green),
+        JobState::Failed | JobState::Lost => Cell::Tinted(state.name().into(), Color::Red),
         JobState::Waiting | JobState::Cancelled => Cell::text(state.name()),
     }
 }

@@ -5,6 +5,7 @@ mod batch;
 mod check;
 mod claims;
 mod devices;
+mod hosts;
 mod jobs;
 mod memory;
 mod metrics;
@@ -59,7 +60,7 @@ fn list(mut args: LsArgs) -> Result<u8> {
         args.table == Topic::Batch || args.log_dir.is_none(),
         "--log-dir is for a batch's lines; add `batch`"
     );
-    if args.table == Topic::Check {
+    if args.table == Topic::Check && !args.hosts.are_to_be_asked() {
         let is_plain =
             args.format.is_none() && args.output.is_aligned() && args.output.columns.is_empty();
         ensure!(
@@ -80,6 +81,13 @@ fn list(mut args: LsArgs) -> Result<u8> {
     args.output.json |= args.format == Some(LsFormat::Json);
     args.output.tsv = args.format == Some(LsFormat::Tsv);
     args.output.short = args.format == Some(LsFormat::Short);
+    if args.hosts.are_to_be_asked() {
+        return if args.watch {
+            watch::run_on_hosts(&mut args).map(|()| 0)
+        } else {
+            hosts::list(&args)
+        };
+    }
     let mut site = Site::new(Config::load(&args.files).inspect(cli::warn_of_mistakes)?);
     match args.table {
         _ if args.format == Some(LsFormat::Prometheus) => {

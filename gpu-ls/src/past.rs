@@ -57,13 +57,13 @@ pub fn history(site: &Site, args: &LsArgs) -> Result<()> {
     columns.add("peak_mem_mib", |job| job.peak_mem_mib).heading("peak");
     columns.add("outcome", |job| outcome(job.ending()));
     columns.add("command", |job| job.command.clone().map(Cell::Text));
-    columns.add("kind", |job| Cell::Tinted(job.kind.name(), Color::White)).wide();
+    columns.add("kind", |job| Cell::Tinted(job.kind.name().into(), Color::White)).wide();
     columns.add("mem_mib", |job| job.mem_mib).wide();
     columns.add("parent", |job| job.parent.clone()).wide();
     columns.add("preempted_by", |job| job.preempted_by.map(user::name)).wide();
     columns.add("ended_by", |job| job.ended_by.map(user::name)).wide();
     columns.add("ran_s", |job| between(job.started, job.until.min(now))).picture();
-    columns.first = &[
+    columns.first = vec![
         "id",
         "user",
         "devices",
@@ -75,7 +75,7 @@ pub fn history(site: &Site, args: &LsArgs) -> Result<()> {
         "status",
         "peak_mem_mib",
     ];
-    columns.spare = Some(&["ended", "waited_s", "peak_mem_mib", "status"]);
+    columns.spare = Some(vec!["ended", "waited_s", "peak_mem_mib", "status"]);
 
     let mut table = Table::new(&args.output, &columns, &[])?;
     let skipped = site.history.read(period.until, &site.ledger, |job| {
@@ -89,14 +89,14 @@ pub fn history(site: &Site, args: &LsArgs) -> Result<()> {
 }
 
 fn outcome(ending: Option<Ending>) -> Cell {
-    let Some(ending) = ending else { return Cell::Tinted("running", Color::Blue) };
+    let Some(ending) = ending else { return Cell::Tinted("running".into(), Color::Blue) };
     let tint = match ending {
         Ending::Exited(0) | Ending::Released | Ending::Expired => Color::Green,
         Ending::TimedOut | Ending::Preempted(_) | Ending::Cancelled => Color::Yellow,
         Ending::Lost => Color::Magenta,
         _ => Color::Red,
     };
-    Cell::Tinted(ending.name(), tint)
+    Cell::Tinted(ending.name().into(), tint)
 }
 
 #[derive(Default)]

@@ -63,8 +63,8 @@ pub fn table(site: &Site, host: &Host, args: &LsArgs) -> Result<Table> {
     columns.add("note", |row| row.ticket.body.label.note.clone());
     columns.add("pending", |row| row.pending);
     columns.first =
-        &["position", "id", "user", "count", "mem_mib", "pending", "waiting_s", "tag", "note"];
-    columns.spare = Some(&["position", "reason", "waiting_s"]);
+        vec!["position", "id", "user", "count", "mem_mib", "pending", "waiting_s", "tag", "note"];
+    columns.spare = Some(vec!["position", "reason", "waiting_s"]);
     Table::new(&args.output, &columns, &rows)
 }
 

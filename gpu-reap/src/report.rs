@@ -104,14 +104,14 @@ pub fn table(output: &OutputArgs, rows: &[ReportRow]) -> Result<Table> {
 
 fn action(treatment: Treatment) -> Cell {
     match treatment {
-        Treatment::Covered => Cell::Tinted("covered", Color::Green),
-        Treatment::Spared => Cell::Tinted("spared", Color::Green),
-        Treatment::Unjudged => Cell::Tinted("unjudged", Color::Magenta),
-        Treatment::Reported => Cell::Tinted("reported", Color::Cyan),
-        Treatment::Listed => Cell::Tinted("listed", Color::Yellow),
-        Treatment::Warned => Cell::Tinted("warned", Color::Yellow),
-        Treatment::Terminated => Cell::Tinted("terminated", Color::Red),
-        Treatment::Killed => Cell::Tinted("killed", Color::Red),
-        Treatment::Released => Cell::Tinted("released", Color::Red),
+        Treatment::Covered => Cell::Tinted("covered".into(), Color::Green),
+        Treatment::Spared => Cell::Tinted("spared".into(), Color::Green),
+        Treatment::Unjudged => Cell::Tinted("unjudged".into(), Color::Magenta),
+        Treatment::Reported => Cell::Tinted("reported".into(), Color::Cyan),
+        Treatment::Listed => Cell::Tinted("listed".into(), Color::Yellow),
+        Treatment::Warned => Cell::Tinted("warned".into(), Color::Yellow),
+        Treatment::Terminated => Cell::Tinted("terminated".into(), Color::Red),
+        Treatment::Killed => Cell::Tinted("killed".into(), Color::Red),
+        Treatment::Released => Cell::Tinted("released".into(), Color::Red),
     }
 }

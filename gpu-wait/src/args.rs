@@ -2,6 +2,7 @@
 
 use gpu_core::config::ConfigArgs;
 use gpu_core::model::{Tag, parse_duration};
+use gpu_core::remote::HostsArgs;
 use std::time::Duration;
 
 const AFTER_HELP: &str = "\
@@ -28,6 +29,8 @@ pub struct WaitArgs {
     /// Say nothing of failures or progress
     #[arg(short, long)]
     pub quiet: bool,
+    #[command(flatten)]
+    pub hosts: HostsArgs,
     #[command(flatten)]
     pub files: ConfigArgs,
 }

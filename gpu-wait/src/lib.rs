@@ -1,22 +1,23 @@
 //! gpu-wait: wait for jobs, and exit with their status. It only reads their records.
 
 mod args;
+mod hosts;
 mod output;
+mod status;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use args::WaitArgs;
 use gpu_core::cli::{self, progress};
 use gpu_core::config::Config;
 use gpu_core::jobs::{self, Job, JobList, JobState, Waking};
-use gpu_core::model::ClaimId;
+use gpu_core::model::{ClaimId, Tag};
+use gpu_core::remote::{self, Found, Link, Note};
 use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
 use output::Output;
+use status::{GAVE_UP, OUR_FAILURE, first_failure};
 use std::time::Duration;
 
-const OUR_FAILURE: u8 = 125;
-/// No outcome of gpu-exec has this status, nor does a shell, xargs or timeout(1) give it.
-const GAVE_UP: u8 = 122;
 /// Logs may lie where nothing tells of a change, as on NFS.
 const READ_LOGS_EVERY: Duration = Duration::from_millis(100);
 /// So many of a batch's failed lines are named.
@@ -31,17 +32,32 @@ pub fn command() -> clap::Command {
 }
 
 fn wait(args: WaitArgs) -> Result<u8> {
+    if args.hosts.are_to_be_asked() {
+        return hosts::wait(&args);
+    }
     let give_up = Deadline::after(args.wait);
     let site = Site::new(Config::load(&args.files).inspect(cli::warn_of_mistakes)?);
     let mut list = JobList::read(&site, &args.names, Waking::AtOnce)?;
-    let wanted = match &args.names[..] {
+    let mut wanted = match &args.names[..] {
         [] => jobs::unfinished(&list),
         names => jobs::named(&list, names, true)?,
     };
+    let mut meanings = Vec::new();
+    for name in args.names.iter().filter(|_| remote::caller().is_some()) {
+        meanings.push((name.clone(), jobs::named(&list, std::slice::from_ref(name), true)?));
+    }
     list.keep_only(&wanted);
-    let mut output = args.follow.then(|| Output::new(&list, &wanted));
+    let is_one_job =
+        matches!((&args.names[..], &wanted[..]), ([name], [id]) if id.is_named_by(name.as_str()));
+    let may_be_more = remote::caller().is_some() && !is_one_job;
+    let mut output = args.follow.then(|| Output::new(&list, &wanted, may_be_more));
     let mut left = wanted.clone();
     loop {
+        if let Some(id) = left.iter().find(|id| list.is_elsewhere(id)) {
+            ensure!(remote::caller().is_some(), "job {id} has gone to another host; add --hosts");
+            wanted.retain(|id| !list.is_elsewhere(id));
+            left.retain(|id| !list.is_elsewhere(id));
+        }
         output.iter_mut().for_each(|output| output.catch_up(&list, &wanted));
         for id in left.extract_if(.., |id| list.job(id).end.is_some()) {
             if !args.quiet {
@@ -58,6 +74,9 @@ fn wait(args: WaitArgs) -> Result<u8> {
         list.sleep(&site, give_up.min(next_reading), None);
     }
     progress::clear();
+    if let Some(caller) = remote::caller() {
+        tell_of_names(caller, &list, meanings);
+    }
     if !left.is_empty() {
         if !args.quiet {
             cli::warn(format_args!("gave up: {}", counts(&list, &wanted)));
@@ -65,17 +84,20 @@ fn wait(args: WaitArgs) -> Result<u8> {
         return Ok(GAVE_UP);
     }
     wanted.iter().for_each(|id| list.note_reported(id));
-    Ok(status_of(wanted.iter().map(|id| list.job(id))))
+    let Some((time, status)) = first_failure(wanted.iter().map(|id| list.job(id))) else {
+        return Ok(0);
+    };
+    remote::caller().into_iter().for_each(|caller| caller.tell(&Note::Failed(time)));
+    Ok(status)
 }
 
-/// That of the job which failed first, since later failures may only follow from it.
-fn status_of<'a>(jobs: impl Iterator<Item = &'a Job>) -> u8 {
-    let ends = jobs.filter_map(|job| Some((job.last_seen, job.end.as_ref()?.status)));
-    match ends.filter(|(_, status)| *status != 0).min() {
-        // A caller would otherwise ask again for ever.
-        Some((_, GAVE_UP)) => 1,
-        Some((_, status)) => status,
-        None => 0,
+/// For a caller with several hosts, which is to know whether any of them has a job of each name.
+fn tell_of_names(caller: &Link, list: &JobList, meanings: Vec<(Tag, Vec<ClaimId>)>) {
+    for (name, ids) in meanings {
+        if let Some(id) = ids.iter().find(|id| !list.is_elsewhere(id)) {
+            let is_tag = !id.is_named_by(name.as_str());
+            caller.tell(&Note::Found(Found { name, is_tag }));
+        }
     }
 }
 

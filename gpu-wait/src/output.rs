@@ -19,12 +19,13 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(list: &JobList, wanted: &[ClaimId]) -> Self {
+    /// `may_be_more` says that other hosts may have jobs of the same names.
+    pub fn new(list: &JobList, wanted: &[ClaimId], may_be_more: bool) -> Self {
         let jobs = || wanted.iter().map(|id| list.job(id));
         for job in jobs().filter(|job| !job.is_a_line() && job.about.log.is_none()) {
             cli::warn(format_args!("{} has no log, since it had no --log-dir", job.title()));
         }
-        let is_of_several = wanted.len() > 1 || jobs().any(|job| job.about.is_batch);
+        let is_of_several = wanted.len() > 1 || may_be_more || jobs().any(|job| job.about.is_batch);
         Self { is_of_several, printed: BTreeMap::new(), finished: BTreeSet::new() }
     }
 

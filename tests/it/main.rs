@@ -9,6 +9,7 @@ mod docs;
 mod exec;
 mod formats;
 mod hardware;
+mod hosts;
 mod idle;
 mod ls;
 mod queue;

@@ -19,6 +19,7 @@ use crate::ledger::format::{ClaimFile, encode};
 use crate::ledger::waking;
 use crate::model::{Account, Claim, ClockSetting, Host, Request};
 use crate::policy::verify::still_fits;
+use crate::remote::{self, Offer};
 use crate::site::Site;
 use crate::sys::folder::Folder;
 use crate::sys::{file, lock};
@@ -62,7 +63,9 @@ pub(crate) fn take(
         let confirmed = own.confirm().map_err(|error| own.folder.trouble(&error));
         verified = confirmed.and_then(|()| verify(&own.claim));
     }
-    let fits = verified.map(|others| others.is_some());
+    // Its caller may have given the job to another host, and it must then leave no trace here.
+    let is_wanted = || remote::caller().is_none_or(|caller| caller.accepts(Offer::Now));
+    let fits = verified.map(|others| others.is_some() && is_wanted());
     let own = confirm_or_withdraw(site, own, fits)?;
     if let Some(booking) = request.ancestors.last().and_then(|id| host.booking(id)) {
         let _ = mark_as_begun(site, booking);

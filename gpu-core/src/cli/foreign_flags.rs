@@ -32,7 +32,11 @@ const HINTS: &[(&[&str], &str, &str)] = &[
         "-c --chdir",
         "the command runs in this folder, on any CPU; for a command line, use --shell",
     ),
-    (REQUESTS, "--nodes --nodelist", "a request is for this host alone; use ssh for another"),
+    (
+        REQUESTS,
+        "--nodes --nodelist",
+        "a job runs on one host; give gpu-exec --hosts A,B for the first that has room",
+    ),
     (REQUESTS, "--exclusive", "a GPU is yours alone unless you give --mem, so leave it out"),
     (REQUESTS, "--immediate -I", "use -w 0 to try once"),
     (CLAIMS, "-N", "ask for GPUs with -n N, and name the job with --tag TAG"),

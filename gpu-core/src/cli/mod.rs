@@ -1,6 +1,7 @@
 //! What the tools share at the command line: messages, exit codes and broken pipes.
 
 mod foreign_flags;
+mod gather;
 mod notice;
 pub mod progress;
 pub mod select;
@@ -8,12 +9,14 @@ mod stderr;
 mod usage;
 mod when;
 
+pub use gather::{WholeLines, gather, warn_from};
 pub use notice::Notice;
 pub use stderr::{unprefixed, warn};
 pub use usage::usage_error;
 pub use when::When;
 
 use crate::config::{Config, ConfigArgs};
+use crate::remote;
 use anyhow::{Context, Result};
 use clap::error::ErrorKind;
 use std::io::{self, Write};
@@ -27,7 +30,8 @@ pub fn main<A: clap::Parser>(
     let _ = stderr::TOOL.set(tool);
     crate::sys::seed_random_names();
     crate::sys::fork::keep_child_statuses();
-    let status = match A::try_parse() {
+    let served = if remote::is_called() { remote::serve() } else { Ok(()) };
+    let status = served.and_then(|()| match A::try_parse_from(remote::words()) {
         Ok(args) => run(args),
         Err(shown)
             if matches!(shown.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) =>
@@ -35,7 +39,7 @@ pub fn main<A: clap::Parser>(
             shown.print().map(|()| 0).map_err(Into::into)
         }
         Err(error) => Err(usage_error(&error)),
-    };
+    });
     status.unwrap_or_else(|error| {
         if is_broken_pipe(&error) {
             return 0;

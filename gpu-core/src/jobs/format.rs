@@ -56,6 +56,9 @@ pub struct Submission {
     pub is_batch: bool,
     #[serde(skip_serializing_if = "Not::not")]
     pub is_detached: bool,
+    /// It was submitted to several hosts, and its record goes if another gets it.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_one_of_several: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub after: Vec<ClaimId>,
     #[serde(skip_serializing_if = "Option::is_none")]

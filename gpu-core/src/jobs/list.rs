@@ -80,6 +80,11 @@ impl JobList {
         &self.records[&id.root()].jobs[id]
     }
 
+    /// Whether the job has gone to another host since the list was read.
+    pub fn is_elsewhere(&self, id: &ClaimId) -> bool {
+        self.records[&id.root()].is_elsewhere
+    }
+
     pub fn find(&self, id: &ClaimId) -> Option<&Job> {
         self.records.get(&id.root())?.jobs.get(id)
     }

@@ -8,6 +8,7 @@ use super::list::JobList;
 use super::record::Job;
 use crate::config::variable;
 use crate::model::{ClaimId, Named, Pid, Tag, Uid, after, named_by};
+use crate::remote;
 use crate::sys::{clock, process};
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -23,6 +24,10 @@ pub fn named(list: &JobList, names: &[Tag], to_wait: bool) -> Result<Vec<ClaimId
     let mut all = Vec::new();
     for name in names {
         let mut jobs = meant_by(list, name)?;
+        // A caller with several hosts sees for itself whether any of them knows the name.
+        if jobs.is_empty() && remote::caller().is_some() {
+            continue;
+        }
         ensure!(
             !jobs.is_empty(),
             "you have no job with the ID or tag `{name}`; `gpu-ls jobs` lists yours"

@@ -97,11 +97,20 @@ pub(super) struct Record {
     offset: u64,
     /// Nobody will write its end any more, or that of a line in it.
     pub is_abandoned: bool,
+    /// Another host has got the job.
+    pub is_elsewhere: bool,
 }
 
 impl Record {
     pub(super) fn new(folder: Rc<Folder>, id: ClaimId) -> Self {
-        Self { folder, id, jobs: BTreeMap::new(), offset: 0, is_abandoned: false }
+        Self {
+            folder,
+            id,
+            jobs: BTreeMap::new(),
+            offset: 0,
+            is_abandoned: false,
+            is_elsewhere: false,
+        }
     }
 
     pub(super) fn head(&self) -> Option<&Job> {
@@ -116,6 +125,8 @@ impl Record {
     pub(super) fn catch_up(&mut self) -> io::Result<()> {
         let Some(file) = self.folder.file(self.id.as_str()).map_err(io::Error::other)? else {
             self.is_abandoned = true;
+            self.is_elsewhere =
+                self.head().is_some_and(|it| it.about.is_one_of_several && it.runs == 0);
             return Ok(());
         };
         self.read_on(&file)?;

@@ -10,7 +10,7 @@
 //! The tools have three kinds of extra thread. One closes an inotify descriptor and takes no lock.
 //! Others write gpu-reap's output and notices, and one reads the GPUs for `gpu-ls --watch`. The only
 //! child that those two tools fork is the probe, which prints nothing and looks up no user. A new
-//! thread has to keep this rule too.
+//! thread has to keep this rule too. Those of `remote` start only where nothing is forked but ssh.
 #![allow(unsafe_code)]
 
 use super::{Pid, Signal};

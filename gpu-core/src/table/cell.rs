@@ -21,7 +21,7 @@ pub(super) const UNKNOWN: &str = "-";
 pub enum Cell {
     Unknown,
     Text(String),
-    Tinted(&'static str, Color),
+    Tinted(String, Color),
     Id(ClaimId),
     Count(u64),
     Size(Mib),
@@ -87,7 +87,7 @@ impl Cell {
     fn plain(&self) -> Cow<'_, str> {
         match self {
             Self::Text(text) => printable(text),
-            Self::Tinted(text, _) => (*text).into(),
+            Self::Tinted(text, _) => text.into(),
             Self::Id(id) => id.as_str().into(),
             Self::Decimal(number) => format!("{number:.DECIMALS$}").into(),
             Self::Flag(flag) => flag.to_string().into(),

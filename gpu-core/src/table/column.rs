@@ -9,9 +9,10 @@
 use super::cell::Cell;
 use crate::sys::text::join;
 use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 
 /// What happens at a glance to a text that is wider than its column.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Squeeze {
     /// A part of the value would be useless or misleading, so the column is never narrowed.
     Never,
@@ -24,8 +25,8 @@ pub enum Squeeze {
     Halve,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Shown {
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Shown {
     Always,
     InAPipe,
     AtAGlance,
@@ -36,7 +37,7 @@ pub struct Column<'a, Row> {
     pub(super) heading: &'static str,
     pub(super) cell: Box<dyn Fn(&Row) -> Cell + 'a>,
     pub(super) squeeze: Squeeze,
-    shown: Shown,
+    pub(super) shown: Shown,
 }
 
 impl<Row> Column<'_, Row> {
@@ -68,15 +69,15 @@ impl<Row> Column<'_, Row> {
 pub struct ColumnList<'a, Row> {
     pub(super) all: Vec<Column<'a, Row>>,
     /// At a glance these come before the others, since the end is seldom where people look.
-    pub first: &'static [&'static str],
+    pub first: Vec<&'static str>,
     /// With this, a narrow window may leave out any column without values, and then these in
     /// this order.
-    pub spare: Option<&'static [&'static str]>,
+    pub spare: Option<Vec<&'static str>>,
 }
 
 impl<Row> Default for ColumnList<'_, Row> {
     fn default() -> Self {
-        Self { all: Vec::new(), first: &[], spare: None }
+        Self { all: Vec::new(), first: Vec::new(), spare: None }
     }
 }
 

@@ -25,8 +25,8 @@ pub(super) struct Grid {
     /// would take several times as much memory.
     cells: String,
     columns: Vec<Measure>,
-    spare: Option<&'static [&'static str]>,
-    first: &'static [&'static str],
+    spare: Option<Vec<&'static str>>,
+    first: Vec<&'static str>,
     has_header: bool,
     is_at_a_glance: bool,
     zone: TimeZone,
@@ -60,8 +60,8 @@ impl Grid {
         Self {
             cells: String::new(),
             columns: measures,
-            spare: columns.spare,
-            first: columns.first,
+            spare: columns.spare.clone(),
+            first: columns.first.clone(),
             has_header,
             is_at_a_glance,
             today: zone.to_datetime(Timestamp::now()).date(),
@@ -99,7 +99,7 @@ impl Grid {
                 let first = self.first.iter().position(|first| *first == column.name);
                 (first.unwrap_or(usize::MAX), column.text_squeeze == Squeeze::Wrap)
             });
-            fit::fit(&mut shown, self.spare, window.width);
+            fit::fit(&mut shown, self.spare.as_deref(), window.width);
         }
         // With `-o` and `--no-header`, the reader is likely a script that was given a terminal.
         let is_for_script = !self.is_at_a_glance && !self.has_header;

@@ -10,14 +10,17 @@ mod column;
 mod fit;
 mod grid;
 mod json;
+mod sent;
 mod text;
 
 pub use cell::Cell;
 pub use column::{ColumnList, Squeeze};
 pub use console::Color;
 pub use json::printable_json;
+pub use sent::SentTable;
 pub use text::{cut, force_colour, paint};
 
+use crate::remote;
 use crate::sys::terminal;
 use crate::sys::text::join;
 use anyhow::{Context, Result};
@@ -55,7 +58,9 @@ impl OutputArgs {
 
     /// Whether this is the short form that a terminal gets when no columns are asked for.
     pub fn is_at_a_glance(&self) -> bool {
-        self.is_aligned() && (self.short || (self.columns.is_empty() && io::stdout().is_terminal()))
+        let has_terminal =
+            remote::caller().map_or(io::stdout().is_terminal(), |it| it.call.has_terminal);
+        self.is_aligned() && (self.short || (self.columns.is_empty() && has_terminal))
     }
 
     /// The width to fit, if any. watch(1) gives its own in COLUMNS.
@@ -68,6 +73,8 @@ impl OutputArgs {
 enum Sink {
     /// With the width to fit.
     Aligned(Grid, Option<usize>),
+    /// For a caller on another host.
+    Sent(SentTable),
     Tsv(BufWriter<StdoutLock<'static>>),
     Csv(Box<csv::Writer<StdoutLock<'static>>>),
     Json {
@@ -80,6 +87,7 @@ impl Sink {
     fn write(&mut self, cells: impl Iterator<Item = (&'static str, Cell)>) -> io::Result<()> {
         match self {
             Self::Aligned(grid, _) => grid.push(cells.map(|(_, cell)| cell)),
+            Self::Sent(table) => table.push(cells.map(|(_, cell)| cell)),
             Self::Tsv(out) => writeln!(out, "{}", join(cells.map(|(_, cell)| cell.tsv()), "\t"))?,
             Self::Csv(writer) => {
                 for (_, cell) in cells {
@@ -116,8 +124,15 @@ pub struct Table {
 impl Table {
     pub fn new<Row>(args: &OutputArgs, columns: &ColumnList<Row>, rows: &[Row]) -> Result<Self> {
         let is_at_a_glance = args.is_at_a_glance();
-        let picked = columns.pick(&args.columns, is_at_a_glance)?;
-        let sink = if args.csv {
+        let is_sent = remote::caller().is_some();
+        let picked = if is_sent {
+            (0..columns.all.len()).collect()
+        } else {
+            columns.pick(&args.columns, is_at_a_glance)?
+        };
+        let sink = if is_sent {
+            Sink::Sent(SentTable::new(columns))
+        } else if args.csv {
             let mut writer = csv::Writer::from_writer(io::stdout().lock());
             if !args.no_header {
                 writer.write_record(picked.iter().map(|position| columns.all[*position].name))?;
@@ -155,6 +170,7 @@ impl Table {
             Sink::Json { mut out, rows } => {
                 out.write_all(if rows == 0 { b"[]\n" } else { b"\n]\n" }).and_then(|()| out.flush())
             }
+            Sink::Sent(table) => writeln!(io::stdout(), "{}", serde_json::to_string(&table)?),
             Sink::Tsv(mut out) => out.flush(),
             Sink::Aligned(grid, width) => {
                 let window = width.map(|width| Window { width, wraps: true });

@@ -6,9 +6,11 @@ use crate::model::{
     ClaimId, ClockSetting, Fingerprint, Label, Origin, Pid, ProcessId, Request, Terms, Ticket,
     TicketId, Turn,
 };
+use crate::remote::{self, Link};
 use crate::sys::folder::DiskFull;
 use anyhow::Result;
 use jiff::Timestamp;
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 /// A reason may quote what a user typed, and must leave the ticket small enough to be read.
@@ -121,6 +123,12 @@ impl QueueEntry {
 
     pub(super) fn is_cancelled(&self) -> bool {
         self.file.as_ref().is_some_and(OwnTicket::is_cancelled)
+            || remote::caller().is_some_and(Link::has_gone)
+    }
+
+    /// What becomes readable when the waiter is woken, or its caller on another host has gone.
+    pub(super) fn fds(&self) -> Vec<BorrowedFd<'_>> {
+        self.pipe.iter().map(OwnPipe::fd).chain(remote::caller().and_then(Link::hang_up)).collect()
     }
 
     /// Leaves the queue with a grant. The ticket stays as a turn if it could matter to another.

@@ -105,7 +105,7 @@ impl Follower {
 
     /// Sleeps for a few seconds at most, and notes whether the leader has gone or is stopped.
     fn doze(&mut self, waiter: &Waiter, until: Deadline) {
-        let mut fds: Vec<_> = waiter.entry.pipe.iter().map(OwnPipe::fd).collect();
+        let mut fds = waiter.entry.fds();
         match &self.following {
             Following::Nobody(time) => _ = readable(&fds, until.min(*time)),
             Following::Leader(pipe) => {

@@ -167,7 +167,7 @@ impl Leader {
         let mut until = own.min(self.next_reading).min(self.next_round).min(self.watch.due());
         let pipe = waiter.entry.pipe.as_ref();
         loop {
-            let fds: Vec<_> = self.watch.fd().into_iter().chain(pipe.map(OwnPipe::fd)).collect();
+            let fds: Vec<_> = self.watch.fd().into_iter().chain(waiter.entry.fds()).collect();
             readable(&fds, until);
             let last_wake = waking::receive(pipe).pop();
             // We work out our own row. But if an auditor thinks that we could start and we do not,
@@ -179,7 +179,11 @@ impl Leader {
             if news == News::FolderChange {
                 until = until.min(gathered);
             }
-            if news == News::Release || last_wake.is_some() || until.passed() {
+            if news == News::Release
+                || last_wake.is_some()
+                || until.passed()
+                || waiter.entry.is_cancelled()
+            {
                 return LookReason::ForAll;
             }
         }

@@ -14,6 +14,7 @@ use crate::model::{ClaimId, Count, Host, Origin, Slot};
 use crate::policy::placement::Grant;
 use crate::policy::schedule::Action;
 use crate::reason::{following, of_new_cut, of_shortfall, wanted};
+use crate::remote::{self, Offer};
 use crate::site::Site;
 use crate::sys::folder::DiskFull;
 use anyhow::Result;
@@ -67,6 +68,9 @@ pub fn acquire(
     listener: &mut dyn Listener,
 ) -> Result<Outcome<Granted>> {
     if spec.selection.count == Some(Count::NONE) && wanted.origin == Origin::Exec {
+        if remote::caller().is_some_and(|caller| !caller.accepts(Offer::Now)) {
+            return Ok(Outcome::Cancelled);
+        }
         let own = claim::take_deviceless(site, deviceless(id, &spec.selection.terms, wanted))?;
         return Ok(Outcome::Obtained(Granted::New(own), Box::default()));
     }
@@ -105,6 +109,7 @@ fn publish(
             }
             return Ok(Next::Done(leave_with(waiter, own, host)));
         }
+        Ok(None) if waiter.entry.is_cancelled() => return Ok(Next::Done(Outcome::Cancelled)),
         Ok(None) if waiter.pause_after_race() => return Ok(Next::Look(reason)),
         Ok(None) => "a claim that another process has begun to take".into(),
         // A single try fails as for any other trouble with the folder.
@@ -208,6 +213,10 @@ fn act_on(
             if victims.claims.iter().any(|id| report.asked_at(id).is_none()) {
                 if !waiter.gates.are_open() {
                     return ask_gates(waiter, role, reason);
+                }
+                // Or jobs would yield to it on every host that it waits on.
+                if remote::caller().is_some_and(|caller| !caller.accepts(Offer::Soon)) {
+                    return Ok(Next::Done(Outcome::Cancelled));
                 }
                 // The ticket comes first, since each wrapper reads there that it is indeed asked.
                 waiter.memory.asking.note(victims, report, Timestamp::now());

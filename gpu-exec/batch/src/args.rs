@@ -53,7 +53,7 @@ pub struct Args {
 }
 
 /// The flags that most people use lead the help, in this order.
-const COMMON: [&str; 12] = [
+const COMMON: [&str; 13] = [
     "count",
     "devices",
     "mem",
@@ -66,6 +66,7 @@ const COMMON: [&str; 12] = [
     "batch",
     "preemptible",
     "claim",
+    "hosts",
 ];
 
 fn arrange(mut arg: Arg) -> Arg {

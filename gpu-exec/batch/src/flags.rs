@@ -10,7 +10,7 @@ use std::cell::RefCell;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-const FOR_THE_WHOLE_BATCH: [&str; 12] = [
+const FOR_THE_WHOLE_BATCH: [&str; 13] = [
     "batch",
     "max-gpus",
     "log-dir",
@@ -19,6 +19,7 @@ const FOR_THE_WHOLE_BATCH: [&str; 12] = [
     "halt",
     "detach",
     "after",
+    "hosts",
     "notify-command",
     "conflict-exit-code",
     "config",

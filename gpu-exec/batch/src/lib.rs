@@ -22,7 +22,7 @@ mod run;
 mod settings;
 mod start;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 #[cfg(not(fuzzing))]
 use args::Args;
 use gpu_core::cli;
@@ -40,6 +40,15 @@ pub fn command() -> clap::Command {
 
 fn execute(mut args: Args) -> Result<u8> {
     args.job.merge_time_flags();
+    if args.job.hosts.are_to_be_asked() {
+        ensure!(
+            args.batch.is_none(),
+            "a batch runs on one host; for several, give each job to `gpu-exec --detach --hosts`, \
+             or use Ray or Slurm as docs/clusters.md shows"
+        );
+        args.refuse_batch_flags()?;
+        return gpu_exec::run_on_hosts(&args.job);
+    }
     let config = cli::load_config(&args.job.files)?;
     match args.batch.clone() {
         Some(path) => start::run(&path, args, config),

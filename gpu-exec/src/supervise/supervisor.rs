@@ -14,6 +14,7 @@ use gpu_core::claim::{self, OwnClaim, Upkeep};
 use gpu_core::cli;
 use gpu_core::model::{Ending, Inventory};
 use gpu_core::policy::limits::longest_run;
+use gpu_core::remote::{self, Link};
 use gpu_core::site::Site;
 use gpu_core::sys::process::{Handle, Listed, ProcessId};
 use gpu_core::sys::signal::Signals;
@@ -58,6 +59,8 @@ pub struct Supervisor<'a> {
     upkeep_failed: bool,
     standby: Option<Standby>,
     standby_due: Deadline,
+    /// The job is ended if this caller on another host goes.
+    caller: Option<&'static Link>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -87,6 +90,7 @@ impl<'a> Supervisor<'a> {
             upkeep_failed: false,
             standby: None,
             standby_due: Deadline::after(STANDBY_AFTER),
+            caller: remote::caller(),
         }
     }
 
@@ -159,7 +163,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn look_for_cancel(&mut self) {
-        if self.own.is_cancelled() {
+        if self.own.is_cancelled() || self.caller.is_some_and(Link::has_gone) {
             self.verdict = Some(Ending::Cancelled);
         }
     }
@@ -445,6 +449,8 @@ impl<'a> Supervisor<'a> {
         let countdown = Countdown::to(self.own.limit());
         let mut keeper =
             Supervisor::new(&mut site, self.own, self.flags, command, countdown, tree, signals);
+        // The link has stayed with the parent too.
+        keeper.caller = None;
         keeper.lock = self.lock;
         keeper.verdict = self.verdict;
         keeper.reading = std::mem::take(&mut self.reading);

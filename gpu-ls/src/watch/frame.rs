@@ -6,11 +6,13 @@ use crate::{claims, devices, now, plan, procs, queue, timeline};
 use anyhow::Result;
 use console::Style;
 use gpu_core::model::Host;
+use gpu_core::remote;
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::host_name;
 use gpu_core::sys::terminal::WindowSize;
 use gpu_core::sys::text::{join, printable};
 use gpu_core::table::{Table, cut, paint};
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -34,6 +36,7 @@ impl Frame {
         if args.table == Topic::Devices
             && args.output.is_aligned()
             && args.output.columns.is_empty()
+            && remote::caller().is_none()
         {
             topics.extend([Topic::Claims, Topic::Queue]);
         }
@@ -68,49 +71,66 @@ impl Frame {
     }
 
     pub fn lines(&self, site: &Site, args: &LsArgs, size: WindowSize) -> Result<Vec<String>> {
-        let mut lines = vec![self.top_line(size.columns)];
-        for warning in &self.warnings {
-            lines.push(paint(&cut(&printable(warning), size.columns), Style::new().yellow()));
-        }
         let mut panes = Vec::new();
         for topic in &self.topics {
-            let mut rows = if *topic == Topic::Plan && args.wants_picture() {
+            let rows = if *topic == Topic::Plan && args.wants_picture() {
                 timeline::lines(site, &self.host, args, size.columns)?
             } else {
                 self.table(*topic, site, args)?.into_lines(size.columns)?
             };
-            let has_header = !args.output.no_header && !rows.is_empty();
-            let header = has_header.then(|| rows.remove(0));
-            let title = match topic {
-                Topic::Claims => Some("Claims"),
-                Topic::Queue => Some("Queue"),
-                Topic::Procs => Some("Processes"),
-                _ => None,
-            };
-            panes.push(Pane { title, header, rows });
+            panes.push(Pane::of(*topic, rows, args));
         }
-        let shares = share_lines(&panes, size.rows.saturating_sub(lines.len()));
-        for (pane, room) in panes.iter().zip(shares) {
-            lines.extend(pane.lines(room, size.columns));
-        }
-        Ok(lines)
-    }
-
-    /// Names the GPUs' model too, since a narrow window has no column for it.
-    fn top_line(&self, width: usize) -> String {
+        // It names the GPUs' model too, since a narrow window has no column for it.
         let models: BTreeSet<_> =
             self.host.gpus.devices.iter().map(|device| &device.name).collect();
-        let models = join(models, ", ");
-        let clock = TimeZone::system().to_datetime(self.host.now).strftime("%H:%M:%S");
-        let right = format!("  q quits  {clock}");
-        let room = width.saturating_sub(right.len());
-        let left = cut(&printable(&format!("{}  {models}", host_name())), room);
-        let left = console::pad_str(&left, room, console::Alignment::Left, None);
-        paint(&cut(&format!("{left}{right}"), width), Style::new().reverse())
+        let title = format!("{}  {}", host_name(), join(models, ", "));
+        Ok(lay_out(&title, &self.warnings, &panes, size))
     }
 }
 
+pub fn of_hosts(
+    args: &LsArgs,
+    warnings: &[String],
+    rows: Vec<String>,
+    size: WindowSize,
+) -> Vec<String> {
+    lay_out(&args.hosts.names().join(" "), warnings, &[Pane::of(args.table, rows, args)], size)
+}
+
+fn lay_out(title: &str, warnings: &[String], panes: &[Pane], size: WindowSize) -> Vec<String> {
+    let mut lines = vec![top_line(title, size.columns)];
+    for warning in warnings {
+        lines.push(paint(&cut(&printable(warning), size.columns), Style::new().yellow()));
+    }
+    let shares = share_lines(panes, size.rows.saturating_sub(lines.len()));
+    for (pane, room) in panes.iter().zip(shares) {
+        lines.extend(pane.lines(room, size.columns));
+    }
+    lines
+}
+
+fn top_line(title: &str, width: usize) -> String {
+    let clock = TimeZone::system().to_datetime(Timestamp::now()).strftime("%H:%M:%S");
+    let right = format!("  q quits  {clock}");
+    let room = width.saturating_sub(right.len());
+    let left = cut(&printable(title), room);
+    let left = console::pad_str(&left, room, console::Alignment::Left, None);
+    paint(&cut(&format!("{left}{right}"), width), Style::new().reverse())
+}
+
 impl Pane {
+    fn of(topic: Topic, mut rows: Vec<String>, args: &LsArgs) -> Self {
+        let has_header = !args.output.no_header && !rows.is_empty();
+        let header = has_header.then(|| rows.remove(0));
+        let title = match topic {
+            Topic::Claims => Some("Claims"),
+            Topic::Queue => Some("Queue"),
+            Topic::Procs => Some("Processes"),
+            _ => None,
+        };
+        Self { title, header, rows }
+    }
+
     fn lines_wanted(&self) -> usize {
         let header = self.header.is_some() && !self.rows.is_empty();
         usize::from(self.title.is_some()) + usize::from(header) + self.rows.len()

@@ -1,9 +1,11 @@
 //! The examples of the docs and man pages run as they are written.
 //!
-//! make, xargs, GNU parallel, task-spooler and tmux are real. Programs that need a GPU, a daemon
-//! or another host are stand-ins that record how they were called.
+//! make, xargs, GNU parallel, task-spooler, tmux and the Python runners are real. Programs that need
+//! a GPU or a daemon are stand-ins that record how they were called.
 
+mod python;
 mod recipes;
+mod runners;
 
 use crate::rig::*;
 use std::io::{BufRead, BufReader, Write};
@@ -14,8 +16,22 @@ fn text(path: &str) -> String {
     std::fs::read_to_string(repository(path)).unwrap()
 }
 
+/// The text under a heading that begins so.
+pub fn section(path: &str, heading: &str) -> String {
+    text(path).split("\n## ").find(|section| section.starts_with(heading)).expect(heading).into()
+}
+
+/// Puts our Python module, and the clients that `.ci/run` installs, in the command's reach.
+pub fn with_runners<'a>(rig: &Rig, command: &'a mut Command) -> &'a mut Command {
+    let runners = repository("target/runners/bin");
+    assert!(runners.exists(), "install tests/requirements.txt in the venv target/runners");
+    let path =
+        format!("{}:{}:/usr/sbin:/usr/bin:/bin", rig.path("bin").display(), runners.display());
+    command.env("PATH", path).env("PYTHONPATH", repository("python")).env("HOME", rig.path("work"))
+}
+
 /// The fenced blocks of one language.
-fn blocks(markdown: &str, language: &str) -> Vec<String> {
+pub fn blocks(markdown: &str, language: &str) -> Vec<String> {
     let opening = format!("```{language}\n");
     markdown
         .split(&opening)
@@ -26,8 +42,7 @@ fn blocks(markdown: &str, language: &str) -> Vec<String> {
 
 /// The shell blocks under one heading of the page on moving over.
 fn replacing(script: &str) -> Vec<String> {
-    let page = text("docs/migrating.md");
-    blocks(page.split("\n## ").find(|section| section.starts_with(script)).unwrap(), "sh")
+    blocks(&section("docs/migrating.md", script), "sh")
 }
 
 fn host(settings: &str) -> Rig {
@@ -36,7 +51,6 @@ fn host(settings: &str) -> Rig {
         rig.script(program, &format!("echo \"{program} $* on $CUDA_VISIBLE_DEVICES${{GPU_TIME_LEFT:+ for $GPU_TIME_LEFT}}\" >>$RIG/work/ran"));
     }
     rig.script("sudo", "exec \"$@\"");
-    rig.install(&repository("tests/it/docs/examples/ssh"), "bin/ssh");
     rig.script("busctl", "echo 'b true'");
     rig.script("loginctl", "");
     rig.script("systemd-run", "while [ \"${1#-}\" != \"$1\" ]; do shift; done; exec \"$@\"");
@@ -56,9 +70,8 @@ fn bash(rig: &Rig, example: &str) -> Command {
 }
 
 fn await_detached_jobs(rig: &Rig) {
-    eventually("no job waits or runs", || {
-        rig.ls("queue").is_empty() && !rig.column("claims", "kind").contains("lock")
-    });
+    assert_ne!(rig.sh("gpu-wait -w 30").run().code(), 122);
+    eventually("no claim is left", || !rig.column("claims", "kind").contains("lock"));
 }
 
 /// Runs an example on a fresh host, and returns what the stand-ins recorded.
@@ -80,7 +93,9 @@ fn run(example: &str) -> String {
     let starts_a_job =
         ["python", "torchrun", "jupyter", "make "].iter().any(|program| example.contains(program));
     assert_eq!(!ran.is_empty(), starts_a_job && !cancels, "{example}");
-    let on_no_gpu = ran.lines().any(|line| line.ends_with(" on "));
+    let is_a_step = |line: &str| line.contains("plot.py") || line.contains("prepare.py");
+    assert!(ran.lines().filter(|line| is_a_step(line)).all(|line| line.ends_with(" on ")), "{ran}");
+    let on_no_gpu = ran.lines().any(|line| line.ends_with(" on ") && !is_a_step(line));
     assert!(!on_no_gpu || example.starts_with("gpu-idle -q"), "{example}\n{ran}");
     ran
 }
@@ -96,20 +111,6 @@ fn the_recipes_run() {
             && ran.contains("--nproc-per-node 4 train.py on 0,1,2,3"),
         "{ran}"
     );
-}
-
-#[test]
-fn the_notebook_recipe_holds_a_gpu_while_its_kernel_lives() {
-    let rig = host("");
-    let cell = &blocks(&text("docs/recipes.md"), "python")[0];
-    rig.write(
-        "work/cell.py",
-        format!("{cell}print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True)\nopen(0).read()"),
-    );
-    let mut kernel = rig.tool("python3 cell.py").start();
-    assert_eq!(kernel.line(), rig.column("claims", "devices"));
-    kernel.finish().ok();
-    eventually("the claim has ended", || rig.ls("claims").is_empty());
 }
 
 #[test]

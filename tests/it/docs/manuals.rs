@@ -146,10 +146,10 @@ fn the_sample_config_and_its_man_page_have_every_setting() {
 #[test]
 fn each_help_fits_two_screens_and_ends_with_examples_and_exit_codes() {
     let rig = Rig::new(0);
-    for tool in ["gpu-idle", "gpu-claim", "gpu-exec", "gpu-ls", "gpu-reap"] {
+    for tool in TOOLS {
         let help = rig.ok(&format!("{tool} --help"));
         let rows: usize = help.lines().map(|line| line.chars().count().div_ceil(100).max(1)).sum();
-        assert!(rows <= 2 * 32, "{rows} rows:\n{help}");
+        assert!(rows <= 2 * 34, "{rows} rows:\n{help}");
         let (_, end) = help.split_once("\nExamples:\n").expect(tool);
         assert!(
             end.contains(tool) && end.rsplit("\n\n").next().unwrap().starts_with("Exit status")

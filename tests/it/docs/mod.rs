@@ -1,4 +1,4 @@
 //! The docs and man pages say what the tools do.
 
-mod examples;
+pub mod examples;
 mod manuals;

@@ -144,6 +144,17 @@ impl Running {
         self.child.try_wait().unwrap().unwrap()
     }
 
+    /// For programs that are slow to start, and that print little.
+    #[track_caller]
+    pub fn finish_within(mut self, seconds: u64) -> Finished {
+        self.child.stdin = None;
+        let give_up = Instant::now() + Duration::from_secs(seconds);
+        while self.child.try_wait().unwrap().is_none() && Instant::now() < give_up {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        self.finish()
+    }
+
     /// For a process that is to be ended while it still has its stdin.
     #[track_caller]
     pub fn wait_for_its_end(mut self) -> Finished {

@@ -26,9 +26,7 @@ use super::placement::Grant;
 use super::schedule::{Action, Schedule, schedule};
 use super::verify::still_fits;
 use super::{booking, stay};
-use crate::model::{
-    Claim, ClaimId, Fraction, Host, Lifetime, Origin, Ticket, TicketId, Turn, Uuid,
-};
+use crate::model::{Claim, ClaimId, Fraction, Host, Lifetime, Origin, Ticket, TicketId, Turn};
 use jiff::{SignedDuration, Timestamp};
 use job::{Job, Past, Run, Undone, at, seconds};
 use std::collections::{BTreeMap, BTreeSet};
@@ -56,8 +54,6 @@ struct Simulation<'a> {
     pasts: Vec<Past>,
     asking: BTreeMap<TicketId, Asking>,
     squatters: BTreeSet<usize>,
-    /// The devices of each claim that has ended.
-    gone: BTreeMap<ClaimId, Vec<Uuid>>,
     /// How often anything has come or gone but a pre-emptible job that yields.
     changes: usize,
     clock_was_set: Timestamp,
@@ -91,7 +87,6 @@ impl<'a> Simulation<'a> {
             pasts: vec![Past::default(); jobs.len()],
             asking: BTreeMap::new(),
             squatters: BTreeSet::new(),
-            gone: BTreeMap::new(),
             changes: 0,
             clock_was_set: Timestamp::MIN,
             undone: None,
@@ -392,9 +387,7 @@ impl<'a> Simulation<'a> {
 
     fn end(&mut self, number: usize) {
         self.squatters.remove(&number);
-        if let Some(claim) = self.claims.remove(&number) {
-            self.gone.insert(claim.id, claim.devices.into_iter().map(|slot| slot.uuid).collect());
-        }
+        self.claims.remove(&number);
         for inside in (0..self.jobs.len()).filter(|it| self.jobs[*it].parent == Some(number)) {
             if self.has_lost_its_job(inside) {
                 self.call_off(inside);

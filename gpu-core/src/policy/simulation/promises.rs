@@ -19,8 +19,8 @@ use std::collections::{BTreeMap, HashMap};
 /// A job takes three or four, and a few more each time that it is pre-empted.
 const MOST_STEPS_A_JOB: usize = 50;
 
-/// What each waiter has made yield, when, and how many other things had happened by then.
-pub(super) type Asked = BTreeMap<TicketId, (Vec<ClaimId>, Timestamp, usize)>;
+/// What each waiter has made yield and for which devices, when, and how many other things had happened by then.
+pub(super) type Asked = BTreeMap<TicketId, (Vec<(ClaimId, Vec<Uuid>)>, Timestamp, usize)>;
 
 /// How often each promise had something to say.
 #[derive(Debug, Default)]

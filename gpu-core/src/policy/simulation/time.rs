@@ -80,21 +80,25 @@ impl Step<'_> {
         let mut cases = 0;
         for row in self.schedule.rows().iter().filter(|it| !matches!(it.action, Action::Start(_))) {
             let id = row.ticket.id();
-            let has_asked_in_vain = asked
-                .get(&id)
-                .is_some_and(|(victims, ..)| victims.iter().all(|it| host.claim(it).is_none()));
+            let has_asked_in_vain = asked.get(&id).is_some_and(|(victims, ..)| {
+                victims.iter().all(|(it, _)| host.claim(it).is_none())
+            });
             cases += usize::from(has_asked_in_vain);
             let Action::Yield(now_asked) = &row.action else { continue };
-            let new = now_asked.claims.iter().filter_map(|id| host.claim(id));
-            let devices: Vec<_> = new.flat_map(|claim| &claim.devices).map(|it| &it.uuid).collect();
             let (victims, ..) = asked.entry(id).or_insert((Vec::new(), host.now, *changes));
+            let devices = now_asked.grant.uuids();
             let is_where_it_asked = |victim: &ClaimId| {
-                let gone = &self.simulation.gone[victim];
-                gone.iter().any(|uuid| devices.contains(&uuid))
+                let before = victims.iter().flat_map(|(_, devices)| devices);
+                let mut again = before.filter(|uuid| devices.contains(uuid));
+                host.claim(victim).is_some_and(|claim| again.any(|uuid| claim.has_device(uuid)))
             };
-            let is_again = has_asked_in_vain && victims.iter().any(is_where_it_asked);
+            let is_again = has_asked_in_vain && now_asked.claims.iter().any(is_where_it_asked);
             assert!(!is_again, "job {} asks again", self.number(row));
-            victims.extend(now_asked.claims.iter().cloned());
+            for victim in &now_asked.claims {
+                if victims.iter().all(|(known, _)| known != victim) {
+                    victims.push((victim.clone(), devices.clone()));
+                }
+            }
         }
         cases
     }

@@ -9,15 +9,6 @@ fn recipes(heading: &str) -> Vec<String> {
     blocks(page.split_once(&format!("# {heading}\n")).unwrap().1, "sh")
 }
 
-/// Takes all of a stand-in host's GPUs.
-fn fill(rig: &Rig, host: &str) {
-    rig.ok(&format!("ssh {host} gpu-claim -n all --for 1h --tag full"));
-}
-
-fn rows_on(rig: &Rig, host: &str, table: &str) -> usize {
-    rig.ok(&format!("ssh {host} gpu-ls {table} --csv --no-header")).lines().count()
-}
-
 #[test]
 fn the_cancelling_recipes_end_jobs_that_run_and_jobs_that_wait() {
     let rig = host("");
@@ -43,7 +34,7 @@ fn the_lease_recipes_run_on_the_leased_gpu_and_give_it_back() {
 
 #[test]
 fn a_pipeline_takes_its_last_step_last_and_only_if_the_others_succeed() {
-    for recipe in &recipes("A pipeline of steps")[..3] {
+    for recipe in &recipes("A pipeline of steps")[..4] {
         let ran = run(recipe);
         assert!(ran.lines().last().unwrap().starts_with("python eval.py"), "{ran}");
         let rig = host("");
@@ -56,51 +47,28 @@ fn a_pipeline_takes_its_last_step_last_and_only_if_the_others_succeed() {
 }
 
 #[test]
-fn the_first_host_with_room_gives_the_jobs_status_or_75() {
-    let rig = host("");
-    let recipe = &recipes("The first host with room")[0];
-    // A user's shell has no `-e` to pass a failure on.
-    let status = || rig.sh(recipe).run().code();
-    rig.script("python", "basename $GPU_STATE_DIR >>ran; exit 3");
-    assert_eq!(status(), 3);
-    fill(&rig, "gpu1");
-    assert_eq!(status(), 3);
-    fill(&rig, "gpu2");
-    assert_eq!(status(), 75);
-    assert_eq!(rig.read("work/ran"), "state-gpu1\nstate-gpu2\n");
+fn a_followed_sweep_runs_the_line_that_is_added_and_then_ends() {
+    let ran = run(&recipes("Changing a sweep while it runs")[0]);
+    assert!(ran.contains("--lr 1e-3") && ran.contains("--lr 3e-4"), "{ran}");
 }
 
 #[test]
-fn a_dropped_connection_leaves_no_job_behind() {
+fn make_leaves_no_result_of_a_job_that_has_failed() {
     let rig = host("");
-    rig.script("python", "echo started; exec sleep 100");
-    rig.ok("cd $RIG/bin && mv ssh real-ssh");
-    rig.script("ssh", "echo $$; exec real-ssh \"$@\"");
-    let mut shell = rig.sh(&recipes("The first host with room")[0]).start();
-    let connection = shell.line().parse().unwrap();
-    assert_eq!(shell.line().trim(), "started");
-    signal(connection, Signal::SIGKILL);
-    assert!(!shell.exit().success());
-    eventually("the job has ended", || {
-        rig.ok("gpu-ls claims --json --state-dir $RIG/state-gpu1") == "[]"
-    });
+    rig.write("work/Makefile", &blocks(&text("docs/recipes.md"), "make")[0]);
+    rig.script("python", "echo half; [ $2 != b ]");
+    assert!(!bash(&rig, "make -k -j8").run().status.success());
+    assert_eq!(rig.ok("echo *.txt"), "a.txt c.txt");
 }
 
 #[test]
-#[ignore = "needs GNU parallel"]
-fn waiting_on_several_hosts_runs_once_and_leaves_no_waiter_behind() {
+fn an_unattended_caller_gets_the_jobs_status() {
     let rig = host("");
-    rig.script("python", "basename $GPU_STATE_DIR >>ran; exit 3");
-    fill(&rig, "gpu1");
-    fill(&rig, "gpu2");
-    let shell = bash(&rig, &recipes("Waiting on any of several hosts")[0]).start();
-    eventually("both wait", || {
-        rows_on(&rig, "gpu1", "queue") + rows_on(&rig, "gpu2", "queue") == 2
-    });
-    rig.ok("ssh gpu2 gpu-claim --release --tag full");
-    assert_eq!(shell.finish().code(), 3);
-    assert_eq!(rig.read("work/ran"), "state-gpu2\n");
-    eventually("the other has left its queue", || rows_on(&rig, "gpu1", "queue") == 0);
+    rig.script("python", "exit 3");
+    assert_eq!(
+        rig.sh(&format!("HOME=$PWD; {}", recipes("CI jobs and coding agents")[0])).run().code(),
+        3
+    );
 }
 
 #[test]

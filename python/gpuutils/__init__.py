@@ -1,0 +1,189 @@
+"""Claim GPUs for this process, by way of gpu-claim(1).
+
+    import gpuutils
+
+    gpuutils.claim(mem="10G")                   # until this process ends
+    with gpuutils.claim(count=2, wait=60): ...  # until the block does
+
+Claim before anything uses CUDA, which reads its variables only once.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import sysconfig
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+__all__ = ["Claim", "Error", "NotObtained", "claim"]
+
+_NOT_OBTAINED = 75
+# A process opens one of these when CUDA or ROCm starts, and not for merely listing the GPUs.
+_COMPUTE_FILES = {"/dev/nvidia-uvm", "/dev/kfd"}
+
+
+class Error(RuntimeError):
+    """The claim could not be taken or released."""
+
+
+class NotObtained(Error):
+    """The GPUs were not free in time, or the request was cancelled."""
+
+
+@dataclass
+class Claim:
+    """GPUs that this process has, until it ends or releases them."""
+
+    id: str
+    #: The host's indices. To CUDA they are 0, 1 and so on.
+    devices: list[int]
+    _flags: list[str] = field(repr=False)
+    _pid: int = field(repr=False)
+    #: What each of its variables was before, or None if it was not set.
+    _before: dict[str, str | None] = field(repr=False)
+
+    def release(self) -> None:
+        """Give the GPUs back, and put the variables back. This frees no memory."""
+        global _held
+        with _lock:
+            # A forked worker must not end its parent's claim.
+            if _held is self and self._pid == os.getpid():
+                _run(["--quiet", "--release", self.id])
+                _set_variables(self._before)
+                _held = None
+
+    def __enter__(self) -> Claim:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
+_held: Claim | None = None
+_lock = threading.Lock()
+
+
+def claim(
+    count: int | str | None = None,
+    *,
+    mem: str | None = None,
+    wait: float | str | None = None,
+    devices: Sequence[int | str] | str | None = None,
+    model: str | None = None,
+    min_free: str | None = None,
+    note: str | None = None,
+) -> Claim:
+    """Wait for GPUs, claim them for this process, and set CUDA_VISIBLE_DEVICES.
+
+    The arguments are gpu-claim's flags, and `wait` is in seconds. A second call with the same
+    request returns the same claim. A forked worker that calls this gets a claim of its own.
+    """
+    global _held
+    if devices is not None and not isinstance(devices, str):
+        devices = ",".join(map(str, devices))
+    wanted = {"count": count, "mem": mem, "devices": devices, "model": model, "min-free": min_free}
+    flags = _flags(wanted)
+    with _lock:
+        if _held is not None and _held._pid == os.getpid():
+            if _held._flags != flags:
+                raise Error(f"this process has claim {_held.id}, asked for differently; release it")
+            return _held
+        if _has_cuda_started():
+            raise Error(
+                "CUDA has already started in this process, and would ignore a claim; "
+                "claim before anything uses a GPU, or restart the process"
+            )
+        # A forked worker keeps its parent's GPUs until it has its own, but must not ask within them.
+        inherited = _held._before if _held is not None else {}
+        granted = _take(flags + _flags({"wait": wait, "note": note}), inherited)
+        _set_variables(inherited)
+        variables = granted["variables"]
+        before = {name: os.environ.get(name) for name in variables}
+        _set_variables(variables)
+        _held = Claim(granted["id"], granted["devices"], flags, os.getpid(), before)
+        return _held
+
+
+def _flags(values: Mapping[str, object]) -> list[str]:
+    return [f"--{name}={value}" for name, value in values.items() if value is not None]
+
+
+def _take(flags: list[str], variables: Mapping[str, str | None]) -> Any:
+    tag = f"python-{os.getpid()}-{secrets.token_hex(2)}"
+    words = ["--json", f"--pid={os.getpid()}", f"--tag={tag}", f"-E{_NOT_OBTAINED}", *flags]
+    try:
+        return json.loads(_run(words, variables))
+    except KeyboardInterrupt:
+        # The GPUs may have been granted just as we were interrupted.
+        _run(["--quiet", "--release", f"--tag={tag}"])
+        raise
+
+
+def _run(words: list[str], variables: Mapping[str, str | None] | None = None) -> str:
+    """Return what gpu-claim prints. Its messages go through sys.stderr, which a notebook shows."""
+    changed = {**os.environ, **(variables or {})}
+    environment = {name: value for name, value in changed.items() if value is not None}
+    last = ""
+    with subprocess.Popen(
+        [_tool(), *words],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=environment,
+        text=True,
+        errors="replace",
+    ) as tool:
+        assert tool.stdout is not None and tool.stderr is not None
+        try:
+            for last in tool.stderr:
+                print(last, end="", file=sys.stderr, flush=True)
+            output = tool.stdout.read()
+        except BaseException:
+            tool.kill()
+            tool.wait()
+            raise
+    if tool.returncode != 0:
+        kind = NotObtained if tool.returncode == _NOT_OBTAINED else Error
+        raise kind(last.strip() or f"gpu-claim has failed with status {tool.returncode}")
+    return output
+
+
+def _tool() -> str:
+    # A notebook's kernel often runs without its own environment on PATH.
+    path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    found = shutil.which("gpu-claim", path=path)
+    if found is None:
+        raise Error("gpu-claim is not on PATH; install gpuutils in this environment")
+    return found
+
+
+def _set_variables(variables: Mapping[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def _has_cuda_started() -> bool:
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.cuda.is_initialized():
+        return True
+    return any(os.path.realpath(fd) in _COMPUTE_FILES for fd in Path("/proc/self/fd").iterdir())
+
+
+def _forget_the_lock() -> None:
+    # Another thread may have had it at the fork, and is not there to give it back.
+    global _lock
+    _lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_the_lock)
