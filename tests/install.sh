@@ -30,10 +30,10 @@ needs_old_glibc() {
     printf '%s\n' "$newest" GLIBC_2.17 | sort -V -C && [[ -n $newest ]]
 }
 
-# Runs the wheel's gpu-exec outside the checkout, with nothing of ours on PATH.
-from_wheel() {
+# Runs a command outside the checkout, with nothing of ours on PATH but the wheel.
+in_venv() {
     env -i -C "$scratch" PATH="$scratch/venv/bin:/usr/bin:/bin" GPU_DECLARE=4x24G GPU_STATE_DIR="$scratch/state" \
-        GPU_HISTORY_DIR="$scratch/history" GPUQ_DAOS_SOCKET="$scratch/no-broker" gpu-exec "$@"
+        GPU_HISTORY_DIR="$scratch/history" GPUQ_DAOS_SOCKET="$scratch/no-broker" "$@"
 }
 
 as() {
@@ -119,8 +119,10 @@ python3 -m venv "$scratch/venv"
 check "the wheel gives all the tools" has_tools "$scratch/venv/bin"
 check "the wheel has every man page" diff <(find man -type f -printf '%f\n' | sort) <(find "$scratch/venv/share/man" -type f -printf '%f\n' | sort)
 check "no tool needs a glibc after 2.17" needs_old_glibc "$scratch"/venv/bin/gpu-*
-check "the wheel runs the main job" test "$(from_wheel -n 2 -t 8h -- printenv CUDA_VISIBLE_DEVICES)" = 0,1
-check "the wheel's gate is found" grep -q no-broker <(from_wheel -w 0 --gate lifecycle-broker true 2>&1)
+check "the wheel runs the main job" test "$(in_venv gpu-exec -n 2 -t 8h -- printenv CUDA_VISIBLE_DEVICES)" = 0,1
+check "the wheel's gpu-wait has a job's status" fails_with 3 in_venv gpu-wait "$(in_venv gpu-exec --detach --log-dir logs --shell exit 3)"
+check "the wheel's Python module claims" test "$(in_venv python -c 'import gpuutils; print(gpuutils.claim(2).devices)')" = "[0, 1]"
+check "the wheel's gate is found" grep -q no-broker <(in_venv gpu-exec -w 0 --gate lifecycle-broker true 2>&1)
 
 mkdir "$scratch/tarball"
 tar -xf "$dist"/*.tar.gz --strip-components=1 -C "$scratch/tarball"

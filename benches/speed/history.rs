@@ -17,10 +17,11 @@ use std::io::Write;
 use std::process::Stdio;
 
 /// Copies of what a real job wrote, so that they keep up with the format.
-fn host_with(records: i64) -> Rig {
+pub fn host_with(records: i64) -> Rig {
     let rig = Rig::new(1);
     rig.ok("gpu-exec --tag learning-rate-3 --mem 10G true");
-    let real = fs::read_dir(rig.path("history")).unwrap().next().unwrap().unwrap().path();
+    let mut paths = fs::read_dir(rig.path("history")).unwrap().map(|entry| entry.unwrap().path());
+    let real = paths.find(|path| path.is_file()).unwrap();
     let text = fs::read_to_string(&real).unwrap();
     fs::remove_file(real).unwrap();
     let mut pair: Vec<Value> = text.lines().map(|line| line.parse().unwrap()).collect();

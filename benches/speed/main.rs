@@ -21,10 +21,12 @@ mod calls;
 mod claims;
 mod handover;
 mod history;
+mod hosts;
 mod idle;
 mod launch;
 mod preemption;
 mod reap;
+mod records;
 mod sweep;
 mod week;
 
@@ -54,6 +56,8 @@ const MEASURES: &[(&str, Measure)] = &[
     ("batch-sweep", batch::sweep),
     ("batch-growth", batch::growth),
     ("history", history::measure),
+    ("wait", records::measure),
+    ("hosts", hosts::measure),
     ("peers", peers::measure),
     ("peers-sweep", sweep::peers),
 ];

@@ -60,7 +60,7 @@ class Claim:
                 _set_variables(self._before)
                 _held = None
 
-    def __enter__(self) -> Claim:
+    def __enter__(self) -> Claim:  # noqa: PYI034 (typing.Self needs Python 3.11)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -30,7 +30,10 @@ fn rays_tasks_see_only_claimed_gpus_and_the_claims_end_with_the_workers() {
     let small =
         "--object-store-memory=80000000 --num-cpus=2 --node-ip-address=10.99.0.${GPU_HOST#gpu}";
     let real = repository("target/runners/bin");
-    lab.desk.script("ray", &format!("exec {}/ray \"$@\" {small}", real.display()));
+    lab.desk.script(
+        "ray",
+        &format!("[ $1 != start ] || set -- \"$@\" {small}; exec {}/ray \"$@\"", real.display()),
+    );
     let recipe = &blocks(&section("docs/clusters.md", "Several hosts"), "sh")[1];
     let mut shell = lab.desk.sh(&format!("set -e; {recipe}"));
     with_runners(&lab.desk, &mut shell).env("RAY_USAGE_STATS_ENABLED", "0");

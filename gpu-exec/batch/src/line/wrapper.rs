@@ -79,7 +79,9 @@ impl Wrapper<'_> {
             self.stderr.as_raw_fd(),
             self.reporter.as_raw_fd(),
         ];
-        fds.extend(self.log.map(|log| log.journal.as_raw_fd()));
+        fds.extend(
+            self.log.iter().flat_map(|log| [&log.journal, &log.stderr]).map(AsRawFd::as_raw_fd),
+        );
         fds.extend(self.go_ahead.map(|go_ahead| go_ahead.0.as_raw_fd()));
         fds
     }

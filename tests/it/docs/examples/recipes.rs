@@ -38,7 +38,7 @@ fn a_pipeline_takes_its_last_step_last_and_only_if_the_others_succeed() {
         let ran = run(recipe);
         assert!(ran.lines().last().unwrap().starts_with("python eval.py"), "{ran}");
         let rig = host("");
-        rig.script("python", "echo $1 >>ran; exit 3");
+        rig.script("python", "echo $1 >>ran; [ $1 = prepare.py ] || exit 3");
         bash(&rig, recipe).run();
         await_detached_jobs(&rig);
         let ran = rig.read("work/ran");

@@ -24,7 +24,9 @@ fn a_job_is_listed_under_the_name_of_what_runs() {
         assert_eq!(rig.column("claims", "command"), name);
         job.finish().ok();
     }
-    assert_eq!(rig.ok("grep -r SECRET $RIG/state $RIG/history; echo $?"), "1");
+    // Only a job's own record has its arguments.
+    let shared = "find $RIG/state $RIG/history -type d ! -perm /077 -prune -o -type f -print";
+    assert_eq!(rig.ok(&format!("grep SECRET $({shared}); echo $?")), "1");
 }
 
 #[test]
