@@ -38,7 +38,7 @@ fn time_to_return(rig: &Rig, tag: &str) -> Duration {
 
 fn idle_cpu(rig: &Rig) -> f64 {
     let _holder = rig.holder("", "0");
-    let _jobs = rig.crowd(["--tag many"; JOBS]);
+    let _jobs = rig.crowd(std::iter::repeat_n("--tag many", JOBS));
     rig.await_tickets(JOBS);
     let waiter = rig.tool("gpu-wait many").start();
     // Time to read the records.

@@ -19,8 +19,18 @@ use std::collections::{BTreeMap, HashMap};
 /// A job takes three or four, and a few more each time that it is pre-empted.
 const MOST_STEPS_A_JOB: usize = 50;
 
-/// What each waiter has made yield and for which devices, when, and how many other things had happened by then.
-pub(super) type Asked = BTreeMap<TicketId, (Vec<(ClaimId, Vec<Uuid>)>, Timestamp, usize)>;
+/// What a waiter has done since the host last changed for another reason.
+#[derive(Default)]
+pub(super) struct PastAsking {
+    /// Whom it has made yield, and for which devices.
+    pub victims: BTreeMap<ClaimId, Vec<Uuid>>,
+    pub since: Timestamp,
+    pub changes: usize,
+    /// The claims of the step before.
+    pub seen: Vec<ClaimId>,
+}
+
+pub(super) type Asked = BTreeMap<TicketId, PastAsking>;
 
 /// How often each promise had something to say.
 #[derive(Debug, Default)]

@@ -5,7 +5,7 @@
 
 use super::Simulation;
 use super::job::{DAY, HOUR, Job, MINUTE, Undone};
-use super::promises::{Asked, Cases, Step};
+use super::promises::{Asked, Cases, PastAsking, Step};
 use crate::model::{ClaimId, Host, after};
 use crate::policy::fixtures::trial;
 use crate::policy::schedule::Action;
@@ -76,29 +76,35 @@ impl Step<'_> {
     pub(super) fn assert_nobody_yields_twice(&self, asked: &mut Asked) -> usize {
         let Simulation { host, changes, .. } = self.simulation;
         let is_recent = |time| host.now.duration_since(time) < SignedDuration::from_mins(10);
-        asked.retain(|_, (_, time, count)| count == changes && is_recent(*time));
+        asked.retain(|_, past| {
+            // A job that yields to somebody else frees memory too.
+            let is_as_before = |id| host.claim(id).is_some() || past.victims.contains_key(id);
+            past.changes == *changes && is_recent(past.since) && past.seen.iter().all(is_as_before)
+        });
         let mut cases = 0;
         for row in self.schedule.rows().iter().filter(|it| !matches!(it.action, Action::Start(_))) {
             let id = row.ticket.id();
-            let has_asked_in_vain = asked.get(&id).is_some_and(|(victims, ..)| {
-                victims.iter().all(|(it, _)| host.claim(it).is_none())
-            });
+            let has_asked_in_vain = asked
+                .get(&id)
+                .is_some_and(|past| past.victims.keys().all(|it| host.claim(it).is_none()));
             cases += usize::from(has_asked_in_vain);
             let Action::Yield(now_asked) = &row.action else { continue };
-            let (victims, ..) = asked.entry(id).or_insert((Vec::new(), host.now, *changes));
+            let first = PastAsking { since: host.now, changes: *changes, ..PastAsking::default() };
+            let victims = &mut asked.entry(id).or_insert(first).victims;
             let devices = now_asked.grant.uuids();
             let is_where_it_asked = |victim: &ClaimId| {
-                let before = victims.iter().flat_map(|(_, devices)| devices);
+                let before = victims.values().flatten();
                 let mut again = before.filter(|uuid| devices.contains(uuid));
                 host.claim(victim).is_some_and(|claim| again.any(|uuid| claim.has_device(uuid)))
             };
             let is_again = has_asked_in_vain && now_asked.claims.iter().any(is_where_it_asked);
             assert!(!is_again, "job {} asks again", self.number(row));
             for victim in &now_asked.claims {
-                if victims.iter().all(|(known, _)| known != victim) {
-                    victims.push((victim.clone(), devices.clone()));
-                }
+                victims.entry(victim.clone()).or_insert_with(|| devices.clone());
             }
+        }
+        for past in asked.values_mut() {
+            past.seen = host.claims.iter().map(|claim| claim.id.clone()).collect();
         }
         cases
     }
