@@ -72,7 +72,9 @@ fn main() -> ExitCode {
     }
     // cargo adds `--bench`.
     words.retain(|word| !word.starts_with('-'));
-    let names: Vec<&str> = MEASURES.iter().map(|(name, _)| *name).collect();
+    // LLVM 22 would unroll the loops over these, and then take many minutes to optimise them.
+    let measures = std::hint::black_box(MEASURES);
+    let names: Vec<&str> = measures.iter().map(|(name, _)| *name).collect();
     let stands_for =
         |word: &str, name: &str| name == word || (!names.contains(&word) && name.contains(word));
     if let Some(word) = words.iter().find(|word| !names.iter().any(|name| stands_for(word, name))) {
@@ -80,7 +82,7 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     }
     let wanted = |name: &str| words.is_empty() || words.iter().any(|word| stands_for(word, name));
-    let chosen = MEASURES.iter().filter(|(name, _)| wanted(name));
+    let chosen = measures.iter().filter(|(name, _)| wanted(name));
     let mut rows = Vec::new();
     for (name, measure) in chosen {
         eprint!("measuring {name}");
