@@ -5,12 +5,12 @@ use crate::named::with_stdin;
 use anyhow::{Result, bail, ensure};
 use gpu_core::cli::{self, gather, warn_from};
 use gpu_core::model::Tag;
-use gpu_core::remote::{Call, Heard, Hosts, HostsArgs};
+use gpu_core::remote::{Heard, Hosts, HostsArgs, our_call};
 
 /// Returns false if a name means nothing on any host.
 pub fn cancel(targets: &[Target], hosts: &HostsArgs, is_quiet: bool) -> Result<bool> {
     let mut names: Vec<Tag> = Vec::new();
-    let mut call = Call::ours();
+    let mut call = our_call();
     call.words.retain(|word| word != "-" && word != "--cancel=-");
     for target in with_stdin(targets)? {
         match target {

@@ -3,9 +3,9 @@
 
 use crate::model::text::{count_gpus, join, name_gpus};
 use crate::model::{Claim, GpuProcess, Host, Origin, Request, between, show_duration};
+use crate::policy::due::{Cause, Due};
 use crate::policy::obstacle::{Obstacle, Occupant, Shortfall, grouped};
 use crate::policy::scope::{Scope, live_parent};
-use crate::policy::stay::{Cause, Due};
 use crate::sys::clock::show_time;
 use crate::sys::user;
 use jiff::Timestamp;

@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use gpu_core::cli::progress::WaitingLine;
 use gpu_core::cli::{self, warn_from};
 use gpu_core::model::Ending;
-use gpu_core::remote::{Call, Heard, Hosts, Line, Note, Offer, Order, Surroundings};
+use gpu_core::remote::{Heard, Hosts, Line, Note, Offer, Order, our_job};
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::text::join;
 use gpu_core::sys::wait::{Deadline, is_readable};
@@ -66,7 +66,7 @@ pub fn run(flags: &JobFlags) -> Result<u8> {
             Side::Job(waiting) => caller = Some(waiting),
         }
     }
-    let call = Call { job: Some(Surroundings::ours(id, flags.detach)?), ..Call::ours() };
+    let call = our_job(id, flags.detach)?;
     let hosts = Hosts::call(flags.hosts.names(), "gpu-exec", call)?;
     let count = hosts.names.len();
     let (states, said) = (vec![HostState::Connecting; count], vec![Vec::new(); count]);

@@ -3,7 +3,7 @@
 use crate::args::{LsArgs, LsFormat, Topic};
 use anyhow::{Result, ensure};
 use gpu_core::cli::{WholeLines, gather, unprefixed, warn_from};
-use gpu_core::remote::{Call, Heard, Hosts};
+use gpu_core::remote::{Heard, Hosts, our_call};
 use gpu_core::sys::wait::Deadline;
 use gpu_core::table::{SentTable, Table};
 use std::time::Duration;
@@ -16,7 +16,7 @@ fn call(args: &LsArgs) -> Result<Hosts> {
         args.table != Topic::Check && args.format != Some(LsFormat::Prometheus),
         "that is for one host; run it there"
     );
-    Hosts::call(args.hosts.names(), "gpu-ls", Call::ours())
+    Hosts::call(args.hosts.names(), "gpu-ls", our_call())
 }
 
 fn joined(args: &LsArgs, hosts: &Hosts, tables: &[Option<SentTable>]) -> Result<Option<Table>> {

@@ -4,11 +4,11 @@ use crate::args::WaitArgs;
 use crate::status::{GAVE_UP, OUR_FAILURE};
 use anyhow::{Result, ensure};
 use gpu_core::cli::gather;
-use gpu_core::remote::{Call, Heard, Hosts};
+use gpu_core::remote::{Heard, Hosts, our_call};
 use std::io::{self, Write};
 
 pub fn wait(args: &WaitArgs) -> Result<u8> {
-    let hosts = Hosts::call(args.hosts.names(), "gpu-wait", Call::ours())?;
+    let hosts = Hosts::call(args.hosts.names(), "gpu-wait", our_call())?;
     let gathered = gather(&hosts, |_, heard| match heard {
         Heard::Stdout(lines) => {
             _ = io::stdout().write_all(&lines).and_then(|()| io::stdout().flush())

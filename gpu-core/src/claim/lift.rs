@@ -4,34 +4,17 @@
 //! looks again. A booking that was made in between has counted on the old limit, so the move is
 //! then taken back.
 
-use super::own::OwnClaim;
+use super::own::{Cut, OwnClaim};
 use super::renew::write_limit;
-use crate::model::{ClockSetting, Inventory, Request};
-use crate::policy::stay::{Due, due_anew};
+use crate::model::ClockSetting;
+use crate::policy::due::Due;
+use crate::policy::stay::due_anew;
 use crate::site::Site;
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 
 /// A claim's file holds whole microseconds, and the two clocks are not read at the same instant.
 const NOISE: SignedDuration = SignedDuration::from_millis(50);
-
-/// Why a claim has a limit that it did not ask for, and what is needed to lift that.
-pub struct Cut {
-    pub due: Due,
-    /// The limit that we gave it, and the one that it has without the cut, by its file's clock.
-    given: Timestamp,
-    uncut: Option<Timestamp>,
-    cap: Option<usize>,
-    gpus: Inventory,
-}
-
-impl OwnClaim {
-    pub(crate) fn note_cut(&mut self, due: Due, request: &Request, gpus: Inventory) {
-        let uncut = request.terms.timing.end(self.claim.started);
-        let cap = request.terms.users_cap();
-        self.cut = self.stored_limit.map(|given| Cut { due, given, uncut, cap, gpus });
-    }
-}
 
 /// Moves the limit as far as the host now allows. If that cannot be told, the limit stays.
 pub fn lift_limit(site: &Site, own: &mut OwnClaim) {

@@ -1,12 +1,14 @@
 //! A claim that this process has taken.
 
-use super::lift::Cut;
 use crate::history::Record;
 use crate::ledger::OwnPipe;
 use crate::ledger::cancel_flag;
 use crate::ledger::claims::{self, CONFIRMED, UNCONFIRMED, is_confirmed};
 use crate::ledger::format::{ClaimFile, encode};
-use crate::model::{Account, Claim, ClockSetting, Kind, Lifetime, after, between};
+use crate::model::{
+    Account, Claim, ClockSetting, Inventory, Kind, Lifetime, Request, after, between,
+};
+use crate::policy::Due;
 use crate::site::Site;
 use crate::sys::folder::Folder;
 use crate::sys::{file, lock};
@@ -36,7 +38,23 @@ pub struct OwnClaim {
     pub(super) folder: Folder,
 }
 
+/// Why a claim has a limit that it did not ask for, and what is needed to lift that.
+pub struct Cut {
+    pub due: Due,
+    /// The limit that we gave it, and the one that it has without the cut, by its file's clock.
+    pub(super) given: Timestamp,
+    pub(super) uncut: Option<Timestamp>,
+    pub(super) cap: Option<usize>,
+    pub(super) gpus: Inventory,
+}
+
 impl OwnClaim {
+    pub(crate) fn note_cut(&mut self, due: Due, request: &Request, gpus: Inventory) {
+        let uncut = request.terms.timing.end(self.claim.started);
+        let cap = request.terms.users_cap();
+        self.cut = self.stored_limit.map(|given| Cut { due, given, uncut, cap, gpus });
+    }
+
     /// The descriptor that carries the lock.
     pub fn lock(&self) -> BorrowedFd<'_> {
         self.file.as_fd()

@@ -1,8 +1,8 @@
 //! What a waiter could change about its request in order to start at once.
 
+use super::due::Lending;
 use super::keep::Keep;
 use super::schedule::{Action, schedule_with};
-use super::stay::Lending;
 use crate::model::{Claim, Host, Origin, Ticket, Timing, between};
 use std::time::Duration;
 

@@ -1,7 +1,7 @@
 //! Whether one device can take one request.
 
 use super::obstacle::Obstacle;
-use super::scope::{Allocation, Scope};
+use super::scope::{Allocation, Scope, set_aside};
 use super::untraced::Untraced;
 use super::{memory, stay};
 use crate::model::{
@@ -173,7 +173,7 @@ impl Candidate<'_> {
     /// The memory that is left for this request, if the device has memory of its own.
     fn available(&self) -> Option<Mib> {
         if let Some(budget) = self.budget {
-            return Some(budget - memory::set_aside(self.allocations));
+            return Some(budget - set_aside(self.allocations));
         }
         let mut all = self.allocations.to_vec();
         all.extend(self.scope.outside_on(self.device));

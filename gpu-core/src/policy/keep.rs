@@ -6,9 +6,9 @@
 //! limit of at most `backfill`, each of which can delay bob by no more than that. A pre-emptible
 //! job may always borrow it.
 
+use super::due::Lending;
 use super::fit::{Fit, fit_without};
 use super::scope::{Allocation, Scope};
-use super::stay::Lending;
 use super::{placement, preempt};
 use crate::model::{Device, Extent, Keeping, TicketBody, Uuid};
 use jiff::Timestamp;

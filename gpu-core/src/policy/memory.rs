@@ -9,11 +9,6 @@ fn memory_of<'a>(processes: impl Iterator<Item = &'a GpuProcess>) -> Mib {
     processes.filter_map(|process| process.memory).sum()
 }
 
-/// The total size of these shares, whatever their jobs really use.
-pub(super) fn set_aside<'a>(allocations: impl IntoIterator<Item = &'a &'a Allocation>) -> Mib {
-    allocations.into_iter().filter_map(|allocation| allocation.slot.mem_mib).sum()
-}
-
 /// The memory that a new share could have.
 ///
 /// Each user takes up their shares or what they really use, whichever is more. Memory in use that

@@ -10,6 +10,7 @@ pub(crate) mod advice;
 pub(crate) mod asking;
 pub(crate) mod booking;
 pub(crate) mod coverage;
+pub(crate) mod due;
 mod fit;
 #[cfg(any(test, feature = "simulation"))]
 pub(crate) mod fixtures;
@@ -35,6 +36,7 @@ mod untraced;
 pub(crate) mod verify;
 
 pub use coverage::{covering, in_use};
+pub use due::{Cause, Due};
 pub use forecast::{Forecast, Span, forecast};
 pub use renewal::{Conflict, renewal_conflict};
 pub use resolve::{check_named_parent, refusal, resolve};
@@ -42,4 +44,4 @@ pub use schedule::{Action, Row, Schedule, explain, schedule};
 #[cfg(any(test, feature = "simulation"))]
 pub use simulation::week;
 pub use state::{State, status};
-pub use stay::{Cause, Due, SHORTEST_CUT};
+pub use stay::SHORTEST_CUT;

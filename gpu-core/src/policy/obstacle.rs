@@ -1,6 +1,6 @@
 //! What keeps a request from starting. `reason` has the words for it.
 
-use super::stay::Due;
+use super::due::Due;
 use crate::model::{Cap, ClaimId, Fraction, GpuProcess, Index, Mib, Request, TicketId};
 
 /// Who has a part of a device: a claim, or a ticket that is ahead in the queue.

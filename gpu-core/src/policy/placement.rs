@@ -1,10 +1,11 @@
 //! Which of the devices that fit to take: packing first, then topology.
 
 use super::booking::peak_holding;
+use super::due::Due;
 use super::fit::{Fit, fit};
 use super::obstacle::Shortfall;
 use super::scope::Scope;
-use super::stay::{self, Due, SHORTEST_CUT, Stay};
+use super::stay::{self, SHORTEST_CUT, Stay};
 use crate::model::{
     Claim, ClaimId, Extent, Lifetime, Link, Links, Request, Slot, TicketBody, Timing, Uuid, after,
 };

@@ -23,6 +23,7 @@
 //! Requests that divide a claim queue only against each other, so each claim is scheduled apart.
 //! Those in a booking also stand behind whoever was waiting for its devices before it was made.
 
+use super::due::Lending;
 use super::fit::fit;
 use super::keep::{Keep, devices_to_keep};
 use super::obstacle::{Obstacle, Occupant, Shortfall};
@@ -30,7 +31,6 @@ use super::order::{Rank, contends, millionths_of_a_gpu, ranked, turn};
 use super::placement::{Grant, choose};
 use super::preempt::{Yield, claims_to_yield};
 use super::scope::{Allocation, Kept, Scope, live_parent};
-use super::stay::Lending;
 use crate::model::{
     Claim, Device, ExistingUse, Extent, Host, Index, Mib, Request, Slot, Ticket, TicketId, Turn,
     Uuid,

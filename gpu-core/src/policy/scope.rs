@@ -5,8 +5,8 @@
 //! device has a share of 50G inside it. A share outside it can then have 30G, and if it takes 20G,
 //! only 10G are left for another inside.
 
+use super::due::Lending;
 use super::obstacle::Occupant;
-use super::stay::Lending;
 use crate::model::{
     Claim, ClaimId, ClaimTiming, Device, Extent, Fingerprint, Host, Mib, PriorUse, Request, Slot,
     TicketId, Uid, Uuid,
@@ -116,6 +116,11 @@ impl Allocation {
             booked_at: claim.booked_at(),
         })
     }
+}
+
+/// The total size of these shares, whatever their jobs really use.
+pub(super) fn set_aside<'a>(allocations: impl IntoIterator<Item = &'a &'a Allocation>) -> Mib {
+    allocations.into_iter().filter_map(|allocation| allocation.slot.mem_mib).sum()
 }
 
 impl<'a> Scope<'a> {

@@ -10,6 +10,7 @@
 //! gets a limit, which lifts again if the cause goes.
 
 use super::booking::{occupies, peak_holding};
+use super::due::{Cause, Due, gives_way_by};
 use super::obstacle::Obstacle;
 use super::scope::Scope;
 use crate::model::{
@@ -22,33 +23,6 @@ use std::time::Duration;
 
 /// A job that named no limit is not started only to be ended for a booking sooner than this.
 pub const SHORTEST_CUT: Duration = Duration::from_secs(3600);
-
-/// When a claim must have gone, and why.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Due {
-    pub at: Timestamp,
-    pub cause: Cause,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cause {
-    Booking {
-        owner: Uid,
-        from: Timestamp,
-    },
-    /// The owner's own booking would then take them over `max_gpus_per_user`.
-    Cap,
-    /// The claim around it has only borrowed its devices.
-    Loan,
-    DefaultTimeout,
-}
-
-impl Due {
-    /// When a job must be told to end, if it is to have gone in time.
-    pub(crate) fn limit(self, grace: Option<Duration>) -> Timestamp {
-        self.at.saturating_sub(grace.unwrap_or_default()).unwrap_or(self.at)
-    }
-}
 
 /// A request or a claim, as far as its time goes.
 pub(super) struct Stay<'a> {
@@ -256,35 +230,4 @@ pub(super) fn check_nested(host: &Host, request: &Request) -> Result<()> {
         bail!("the devices of claim {} are only lent, for {left} more; ask for less time", loan.id);
     }
     Ok(())
-}
-
-/// To whom the devices that are kept for a ticket may be lent.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Lending {
-    /// The ticket can start then.
-    Until(Timestamp),
-    /// A claim in its way has no end.
-    Briefly,
-    /// It is about to start.
-    Never,
-}
-
-impl Lending {
-    pub(super) fn admits(self, timing: &Timing, host: &Host, start: Timestamp) -> bool {
-        let soon = after(host.now, host.planning.backfill);
-        match self {
-            Self::Never => false,
-            Self::Until(due) => gives_way_by(due, timing, start),
-            // A short limit with a long grace would hold the device as long as a long limit.
-            Self::Briefly => {
-                (timing.preemptible || timing.end(start).is_some_and(|end| end <= soon))
-                    && gives_way_by(after(soon, host.planning.max_grace), timing, start)
-            }
-        }
-    }
-}
-
-/// Whether a job that started at `start` would have gone by `time`, or would yield then.
-fn gives_way_by(time: Timestamp, timing: &Timing, start: Timestamp) -> bool {
-    timing.preemptible || timing.gone_by(start).is_some_and(|gone| gone <= time)
 }

@@ -8,8 +8,7 @@
 //! Say that 10G are in use when alice gets a share of 30G, and that 35G are in use now, all of it
 //! untraced. 25G go against her share, so 40G are taken: her 30G, and the 10G from before.
 
-use super::memory;
-use super::scope::Allocation;
+use super::scope::{Allocation, set_aside};
 use crate::model::{Device, GpuProcess, Mib, PriorUse, Uid};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -71,7 +70,7 @@ impl<'a> Untraced<'a> {
         for (new, share) in shares {
             let unfilled = unfilled.entry(share.owner).or_insert_with(|| {
                 let own = self.allocations.iter().filter(|other| other.owner == share.owner);
-                memory::set_aside(own) - self.memory_of(|it| it.owner() == Some(share.owner))
+                set_aside(own) - self.memory_of(|it| it.owner() == Some(share.owner))
             });
             let left = new - given;
             let part = match share.slot.mem_mib {

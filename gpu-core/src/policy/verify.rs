@@ -1,8 +1,8 @@
 //! Whether a claim that has been published can stand beside the others.
 
 use super::fit::{Fit, fit};
-use super::scope::{Scope, live_parent};
-use super::{memory, placement, stay};
+use super::scope::{Scope, live_parent, set_aside};
+use super::{due, placement, stay};
 use crate::model::{Claim, ClaimId, Extent, Host, Request, Slot, Ticket, after};
 use jiff::Timestamp;
 use std::time::Duration;
@@ -28,7 +28,7 @@ pub(crate) fn still_fits(
     }
     // A booking may have been made since the claim was given its limit.
     let cut = stay::admit(&scope, request, &claim.devices);
-    let is_in_time = |due: stay::Due| {
+    let is_in_time = |due: due::Due| {
         claim.end().is_some_and(|end| end <= after(due.limit(claim.timing.grace), LEEWAY))
     };
     if !cut.is_ok_and(|cut| cut.is_none_or(is_in_time)) {
@@ -54,8 +54,7 @@ pub(crate) fn overlapping(host: &Host, claim: &Claim) -> Vec<ClaimId> {
         here.retain(|other| host.gpus.have_same_memory(&other.slot.uuid, &slot.uuid));
         let budget =
             parent.and_then(|it| it.devices.iter().find(|it| it.uuid == slot.uuid)?.mem_mib);
-        let is_overfull =
-            budget.or(slot.capacity_mib).is_some_and(|room| memory::set_aside(&here) > room);
+        let is_overfull = budget.or(slot.capacity_mib).is_some_and(|room| set_aside(&here) > room);
         for other in here {
             let extents = [claim.extent, other.extent];
             let excluded = extents.contains(&Extent::Whole)

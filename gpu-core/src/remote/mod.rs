@@ -15,11 +15,13 @@
 //! go. The caller tells the first, and hangs up on the others, which then leave their queues.
 
 mod agent;
+mod call;
 mod link;
 mod ssh;
 mod wire;
 
 pub(crate) use agent::{is_called, serve};
+pub use call::{our_call, our_job};
 pub use link::{Link, caller, words};
 pub use ssh::{Heard, HostName, Hosts, HostsArgs, Line};
-pub use wire::{Call, Found, Note, Offer, Order, Surroundings};
+pub use wire::{Found, Note, Offer, Order};

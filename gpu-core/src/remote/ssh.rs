@@ -1,14 +1,12 @@
 //! The caller's end: one ssh and one thread for each host.
 
-use super::link::{is_of_the_host, words};
-use super::wire::{self, Answer, CHUNK, Call, FLAG, Found, GREETING, Note, Order, Surroundings};
-use crate::model::{ClaimId, Ending, Tag};
+use super::wire::{self, Answer, CHUNK, Call, FLAG, Found, GREETING, Note, Order};
+use crate::model::{Ending, Tag};
 use crate::sys::wait::Deadline;
 use crate::sys::{file, signal};
 use anyhow::{Context, Error, Result, ensure};
 use nix::sys::signal::SigSet;
-use nix::sys::stat::{Mode, umask};
-use std::io::{self, BufRead, BufReader, IsTerminal, Read, Seek};
+use std::io::{BufRead, BufReader, Read, Seek};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -60,24 +58,6 @@ impl HostsArgs {
     pub fn names(&self) -> Vec<String> {
         let is_new = |(at, name): &(usize, &HostName)| !self.hosts[..*at].contains(name);
         self.hosts.iter().enumerate().filter(is_new).map(|(_, name)| name.0.clone()).collect()
-    }
-}
-
-impl Call {
-    /// Our own command line, for another host to carry out.
-    pub fn ours() -> Self {
-        let (has_terminal, time_zone) = (io::stdout().is_terminal(), std::env::var_os("TZ"));
-        Self { words: words(), has_terminal, time_zone, job: None }
-    }
-}
-
-impl Surroundings {
-    pub fn ours(id: ClaimId, is_detached: bool) -> Result<Self> {
-        let folder = std::env::current_dir().context("cannot tell which folder this is")?;
-        let variables = std::env::vars_os().filter(|(name, _)| !is_of_the_host(name)).collect();
-        let mask = umask(Mode::empty());
-        umask(mask);
-        Ok(Self { id, folder: folder.into(), variables, umask: mask.bits(), is_detached })
     }
 }
 

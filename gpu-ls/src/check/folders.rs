@@ -1,6 +1,7 @@
 //! Whether the shared folders are safe, the same for everybody, and lasting.
 
-use super::{Checkup, quoted, system};
+use super::checkup::{Checkup, quoted};
+use super::system;
 use gpu_core::config::Config;
 use gpu_core::model::{Location, Uid};
 use gpu_core::sys::user;

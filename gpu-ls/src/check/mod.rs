@@ -1,50 +1,19 @@
 //! `gpu-ls check`: what the tools find on this host, and then what is wrong with it.
 
+mod checkup;
 mod folders;
 mod system;
 
 use anyhow::Result;
+use checkup::{Checkup, quoted};
 use gpu_core::cli;
 use gpu_core::config::Config;
-use gpu_core::model::text::{count_gpus, join, name_gpus, printable};
+use gpu_core::model::text::{count_gpus, join, name_gpus};
 use gpu_core::model::{Inventory, PidTrust};
 use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
-use std::path::Path;
 
 const VARIABLES: [&str; 2] = ["GPU_DECLARE", "GPU_PROBE_TIMEOUT"];
-
-#[derive(Default)]
-struct Checkup {
-    /// Each has a heading, which is empty where it goes on from the one before.
-    facts: Vec<(&'static str, String)>,
-    /// What is wrong, and the command that mends it.
-    problems: Vec<(String, String)>,
-}
-
-impl Checkup {
-    fn fact(&mut self, heading: &'static str, text: impl Into<String>) {
-        self.facts.push((heading, text.into()));
-    }
-
-    fn problem(&mut self, what: impl Into<String>, command: impl Into<String>) {
-        self.problems.push((what.into(), command.into()));
-    }
-
-    fn text(&self) -> String {
-        let mut text = String::new();
-        for (heading, fact) in &self.facts {
-            text += &format!("{heading:13}{}\n", printable(fact));
-        }
-        for (what, command) in &self.problems {
-            text += &format!("\nwrong: {}\n", printable(what));
-            if !command.is_empty() {
-                text += &format!("    {}\n", printable(command));
-            }
-        }
-        if self.problems.is_empty() { text + "\nNothing is wrong.\n" } else { text }
-    }
-}
 
 /// Prints the result, and returns the exit status. `config` is an error if it could not be read at all.
 pub fn run(config: Result<Config>) -> Result<u8> {
@@ -153,8 +122,4 @@ fn check_settings(checkup: &mut Checkup, config: &Config) {
             &edit,
         );
     }
-}
-
-fn quoted(path: &Path) -> String {
-    shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
 }
