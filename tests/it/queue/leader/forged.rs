@@ -156,13 +156,16 @@ fn a_post_that_is_kept_up_but_never_rings_holds_up_no_waiter() {
     let running = rig.holder("", "0");
     let job = format!("gpu-exec witness {WHOLE} 0");
     let first = rig.tool(&job).start().waiting();
+    eventually("the first leads", || rig.is_leader(&first));
     // It is named like the real post, but for a later arrival, to which the leader gives way.
     let real = rig.state_files("lookout.").remove(0);
     let mut fields: Vec<&str> = real.split('.').collect();
     fields[2] = "9000000000000000";
-    let path = rig.path(&format!("state/{}", fields.join(".")));
-    nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
-    let post = File::options().read(true).write(true).open(path).unwrap();
+    // It gets that name only once it is open, or it might be swept away as dead.
+    let draft = rig.path("post");
+    nix::unistd::mkfifo(&draft, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let post = File::options().read(true).write(true).open(&draft).unwrap();
+    std::fs::rename(draft, rig.path(&format!("state/{}", fields.join(".")))).unwrap();
     let stamp = || post.set_modified(SystemTime::now()).unwrap();
     meanwhile(Duration::from_millis(100), stamp, || {
         let others = [(); 2].map(|()| rig.tool(&job).start().waiting());
