@@ -19,8 +19,7 @@ use gpu_core::claim::keeper;
 use gpu_core::cli;
 use gpu_core::model::ClaimId;
 use gpu_core::sys::process::{Listed, has_open};
-use gpu_core::sys::{Pid, die_with_parent, outlive_parent};
-use nix::sys::memfd::{MFdFlags, memfd_create};
+use gpu_core::sys::{Pid, die_with_parent, file, outlive_parent};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
 use std::cell::RefCell;
@@ -57,7 +56,7 @@ pub fn fork(id: &ClaimId, note: Option<&str>) -> Result<Side> {
             ensure!(Pid::parent() == Some(parent), "the caller has gone");
             setsid()?;
             keeper::drop_inherited_locks();
-            std::mem::forget(memfd_create(MARK, MFdFlags::MFD_CLOEXEC)?);
+            std::mem::forget(file::in_memory(MARK)?);
             return Ok(Side::Job(Caller(Some(accept).into())));
         }
     };

@@ -92,7 +92,7 @@ impl Connection {
     fn fork(settings: &ProbeSettings, name: Option<OwnedFd>) -> io::Result<Self> {
         let tie = if name.is_some() { Tie::Starter } else { Tie::OnlyClient };
         let (socket, theirs) = UnixStream::pair()?;
-        let progress = file::in_memory()?;
+        let progress = file::in_memory("gpuutils")?;
         let mut keep = vec![theirs.as_raw_fd(), progress.as_raw_fd()];
         keep.extend(name.as_ref().map(AsRawFd::as_raw_fd));
         let serve = || _ = server::serve(settings, theirs, name, &progress);

@@ -168,7 +168,7 @@ impl Drop for Hosts {
 fn connect(host: &str, tool: &str, call: &Call, line: &Line, hear: &dyn Fn(Heard)) -> Result<()> {
     let (give_up, mut pause) = (Deadline::after(TRIES_FOR), Duration::from_millis(200));
     loop {
-        let mut complaints = file::in_memory()?;
+        let mut complaints = file::in_memory("gpuutils")?;
         let mut ssh = command(host, tool)?;
         let mut state = line.state();
         ensure!(!state.is_hung_up, "not needed");

@@ -50,7 +50,7 @@ pub fn run_until(
     stop: Option<BorrowedFd<'_>>,
 ) -> Result<Finished> {
     // A file, unlike a pipe, cannot block us when the helper does not read.
-    let mut stdin = super::file::in_memory()?;
+    let mut stdin = super::file::in_memory("gpuutils")?;
     stdin.write_all(input)?;
     stdin.rewind()?;
     end_with_us(command);

@@ -104,10 +104,10 @@ pub(crate) fn is_deleted(file: &File) -> bool {
     file.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
 }
 
-/// Makes a file that has no name and lies on no disk.
-pub fn in_memory() -> io::Result<File> {
+/// Makes a file that lies on no disk. Its name shows only in /proc.
+pub fn in_memory(name: &str) -> io::Result<File> {
     // nix would call glibc's wrapper, which came only in 2.27.
-    Ok(rustix::fs::memfd_create("gpuutils", rustix::fs::MemfdFlags::CLOEXEC)?.into())
+    Ok(rustix::fs::memfd_create(name, rustix::fs::MemfdFlags::CLOEXEC)?.into())
 }
 
 /// Appends a line in one write, so that writers never interleave. If the last writer was cut

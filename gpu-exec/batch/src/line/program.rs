@@ -68,7 +68,7 @@ pub struct Notes {
 
 impl Notes {
     pub fn new() -> Result<Self> {
-        let file = file::in_memory()?;
+        let file = file::in_memory("gpuutils")?;
         let descriptor = fcntl(&file, FcntlArg::F_DUPFD(LOWEST_DESCRIPTOR))?;
         Ok(Self { file, descriptor })
     }
