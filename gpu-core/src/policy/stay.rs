@@ -94,12 +94,9 @@ impl<'a> Stay<'a> {
         if self.is_attached && self.around.iter().any(is_job) {
             return None;
         }
-        match self.around.iter().filter_map(|claim| claim.expected_end(self.host.now)).max() {
-            Some(end) => Some(end),
-            None if self.is_attached && !self.around.is_empty() => None,
-            // A claim with no known end may end at any moment.
-            None => Some(self.started),
-        }
+        let end = self.around.iter().filter_map(|claim| claim.expected_end(self.host.now)).max();
+        // A claim with no known end may end at any moment.
+        Some(end.unwrap_or(self.started))
     }
 
     fn due(&self, slots: &[Slot]) -> Option<Due> {

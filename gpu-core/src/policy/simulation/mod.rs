@@ -329,9 +329,7 @@ impl<'a> Simulation<'a> {
         let mut request = ticket.request().clone();
         request.terms.timing.limit = job.timing().limit;
         let around = request.ancestors.iter().filter_map(|id| self.host.claim(id));
-        // No booking has counted on the end of a claim that named none.
-        let endless = (!job.is_detached).then_some(Timestamp::MAX);
-        let covered_until = around.filter_map(|claim| claim.expected_end(now).or(endless)).max();
+        let covered_until = around.filter_map(|claim| claim.expected_end(now)).max();
         self.pasts[number].covered_until = covered_until.unwrap_or_default();
         self.pasts[number].cut = grant.cut;
         let mut claim = claim(&self.host, &request, grant);

@@ -145,6 +145,14 @@ fn taken_to_end_with_its_parent_it_would_not() {
     starts(1, &detached_from_a_short_job(), Some(Undone::Outliving));
 }
 
+#[test]
+fn so_does_one_inside_a_claim_that_lasts_as_long_as_a_process() {
+    // With no grace it is a claim of gpu-claim's, and it comes before the booking.
+    let shell = Job::new(0, 1, 1, HOUR);
+    let inside = Job { parent: Some(0), ..plain(2, 1, DAY) };
+    assert_eq!(starts(1, &[shell, booking(1, 2 * HOUR, HOUR), inside], None)[2], 2);
+}
+
 fn booked_under_a_waiter() -> [Job; 3] {
     [plain(0, 1, HOUR), plain(1, 2, HOUR), booking(2, 1, 30 * DAY)]
 }
