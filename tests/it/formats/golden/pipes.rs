@@ -38,17 +38,17 @@ impl Receiver {
         receiver
     }
 
-    /// Waits for this line, in which TIME stands for any time.
+    /// Whether this line has come since the last call. TIME in it stands for any time.
+    fn has_got(&mut self, expected: &str) -> bool {
+        let mut received = String::new();
+        // It ends in an error once the pipe is empty. Each line is written whole.
+        let _ = self.pipe.read_to_string(&mut received);
+        received.split_inclusive('\n').any(|line| without_times(line) == format!("{expected}\n"))
+    }
+
     #[track_caller]
     fn gets(&mut self, expected: &str) {
-        let mut received = String::new();
-        eventually(expected, || {
-            // It ends in an error once the pipe is empty.
-            let _ = self.pipe.read_to_string(&mut received);
-            received
-                .split_inclusive('\n')
-                .any(|line| without_times(line) == format!("{expected}\n"))
-        });
+        eventually(expected, || self.has_got(expected));
     }
 }
 
@@ -71,8 +71,13 @@ fn a_waiter_is_told_to_look_to_keep_and_to_start_as_it_always_was() {
     let _leader = start_a_leader(&rig);
     let older = rig.holder("-d 0", "0");
     let mut waiter = Receiver::waiter(&rig);
-    rig.write("etc/hold.3", "");
-    waiter.gets(r#"["TIME","Look"]"#);
+    // The leader may see a hold before it sees the ticket, so the hold changes until it has both.
+    let mut reason = 0;
+    eventually("it is told to look", || {
+        reason += 1;
+        rig.write("etc/hold.3", reason.to_string());
+        waiter.has_got(r#"["TIME","Look"]"#)
+    });
     let passer = rig.holder("-d 1", "1");
     older.finish().ok();
     waiter.gets(r#"["TIME",{"Keep":{"idles_without_end":true,"turn":"TIME"}}]"#);
