@@ -6,6 +6,10 @@ use crate::policy::obstacle::{Obstacle, Shortfall};
 use crate::policy::preempt::Yield;
 use crate::policy::schedule::{Action, Row, Schedule, schedule_with};
 
+/// A waiter is often absent because it has just been served. But they also tend to be stopped or
+/// killed together, so after this many plans that named absent ones, all are checked at once.
+const TRIES: usize = 3;
+
 pub(super) struct Plan {
     pub own: Action,
     /// What keeps us from starting.
@@ -31,11 +35,17 @@ impl Plan {
     /// Finding that out costs several system calls, so it is done only for tickets that would start
     /// or keep devices. The schedule is the same as if it had been done for all.
     pub(super) fn make(ledger: &Ledger, host: &mut Host, own: &Ticket) -> Self {
-        let plan = Self::of(&schedule_with(host, own), host, own.id);
-        if plan.to_wake.iter().all(|due| ledger.would_answer(due.to)) {
-            return plan;
+        for _ in 0..TRIES {
+            let plan = Self::of(&schedule_with(host, own), host, own.id);
+            let mut absent: Vec<TicketId> = plan.to_wake.iter().map(|due| due.to).collect();
+            absent.retain(|id| !ledger.would_answer(*id));
+            if absent.is_empty() {
+                return plan;
+            }
+            for ticket in &mut host.tickets {
+                ticket.is_responsive &= !absent.contains(&ticket.id);
+            }
         }
-        // Waiters tend to be stopped or killed together, so one that is absent casts doubt on all.
         for ticket in &mut host.tickets {
             ticket.is_responsive = ticket.is_responsive && ledger.would_answer(ticket.id);
         }
