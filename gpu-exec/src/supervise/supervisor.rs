@@ -405,7 +405,7 @@ impl<'a> Supervisor<'a> {
         };
         // SAFETY: gpu-exec has no thread that takes a lock, and the standby uses no descriptor of
         // ours but the claim's and its end of the pipe.
-        let pid = unsafe { keeper::start_for_job("gpu-standby", descriptors, stand_by) }?;
+        let pid = unsafe { keeper::start_for_job(keeper::STANDBY, descriptors, stand_by) }?;
         self.standby = Some(Standby { id: ProcessId::of(pid).context("it ended at once")?, pipe });
         self.tree.leave_out_standby(pid);
         Ok(())

@@ -209,6 +209,21 @@ fn a_limit_a_waiter_a_rule_a_batch_and_the_standby_all_end_a_job_in_the_same_way
 }
 
 #[test]
+fn a_cancel_that_comes_before_the_standby_has_taken_over_is_left_to_it() {
+    let rig = host("sh", &format!("{TRAP}; train; {NEXT}"));
+    let mut job = start(&rig, "-k 1m job");
+    let standby = rig.ok(&format!("until pgrep -P {} gpu-standby; do :; done", job.pid()));
+    // Until it has left the wrapper's group, the kernel would hang up on it for being stopped.
+    rig.ok(&format!("until [ $(ps -o sid= {standby}) = {standby} ]; do :; done"));
+    signal(standby.parse().unwrap(), Signal::SIGSTOP);
+    job.signal(Signal::SIGKILL);
+    job.exit();
+    rig.ok("gpu-claim --cancel t");
+    eventually("the claim ends", || rig.ls("claims").is_empty());
+    assert_eq!(notes(&rig), "signal, saved, trap");
+}
+
+#[test]
 fn a_held_script_is_killed_with_a_trainer_that_outlasts_the_grace() {
     let rig = host("sh", &format!("SAVE_FOR=600 train; {NEXT}"));
     assert_eq!(cancel(&rig, start(&rig, "-k 3 job")), "signal");

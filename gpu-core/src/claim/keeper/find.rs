@@ -8,6 +8,9 @@ use crate::model::{Claim, ClaimId, Origin};
 use crate::sys::Pid;
 use crate::sys::process::{self, Identity, ProcessId};
 
+/// The name of a keeper that waits for a job's supervisor to be killed.
+pub const STANDBY: &str = "gpu-standby";
+
 /// Whether the process has taken or inherited the claim's lock. It is false if we may not look.
 pub fn has_lock(pid: Pid, claim: &ClaimId) -> bool {
     process::has_locked(pid, claim.as_str())
@@ -29,17 +32,21 @@ pub fn pid_in_charge(claim: &Claim) -> Option<Pid> {
     supervisor_of(claim).or_else(|| holders_of(claim).into_iter().next()).map(|id| id.pid)
 }
 
-/// Returns the job's wrapper, or the keeper that has taken over from it.
+/// Returns the job's wrapper, or the keeper that has taken over from it or is about to.
 pub fn supervisor_of(claim: &Claim) -> Option<ProcessId> {
     if let Some(wrapper) = claim.process.filter(|wrapper| wrapper.is_running()) {
         return Some(wrapper);
     }
-    let name = claim.id.keeper_name();
+    owners_processes(claim).into_iter().find(|who| supervises(who, &claim.id)).map(|who| who.id)
+}
+
+fn supervises(who: &Identity, claim: &ClaimId) -> bool {
+    let pid = who.id.pid;
+    if who.is_named(STANDBY) {
+        return process::open_file_names(pid).iter().any(|name| name.ends_with(claim.as_str()));
+    }
     // A wrapper in a container has another PID here than the one that it wrote.
-    let is_wrapper = |who: &Identity| who.is_named("gpu-exec") && has_lock(who.id.pid, &claim.id);
-    let found =
-        owners_processes(claim).into_iter().find(|who| who.is_named(&name) || is_wrapper(who));
-    found.map(|who| who.id)
+    who.is_named(&claim.keeper_name()) || (who.is_named("gpu-exec") && has_lock(pid, claim))
 }
 
 /// Returns the owner's processes that have the claim's lock, oldest first.

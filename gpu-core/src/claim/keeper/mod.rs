@@ -12,7 +12,7 @@
 mod find;
 
 pub(crate) use find::holders_of;
-pub use find::{drop_inherited_locks, has_lock, pid_in_charge, supervisor_of};
+pub use find::{STANDBY, drop_inherited_locks, has_lock, pid_in_charge, supervisor_of};
 
 use super::{OwnClaim, Upkeep, finish, keep_up, lift_limit};
 use crate::model::{ClaimId, Origin, between};
