@@ -36,8 +36,9 @@ pub(crate) fn still_fits(
     }
     let trial = Ticket::trial(request.clone());
     let fits = |slot: &Slot| {
-        let found =
-            host.gpus.device(&slot.uuid).and_then(|device| fit(&scope, device, trial.body()).ok());
+        // A booking loses a device to any claim that has got there meanwhile.
+        let device = host.gpus.device(&slot.uuid).filter(|device| scope.includes(device))?;
+        let found = fit(&scope, device, trial.body()).ok();
         found.filter(|found| found.extent == claim.extent && found.slot.mem_mib >= slot.mem_mib)
     };
     let all: Option<Vec<Fit>> = claim.devices.iter().map(fits).collect();
