@@ -124,6 +124,8 @@ pub enum Role {
     /// The process only draws. Its presence does not make the device busy, and its memory counts
     /// as use unless it is small.
     Graphics,
+    /// It draws, and has no size to tell whether it also computes. It makes the device busy.
+    MayCompute,
     /// The `services` setting names the process. It counts as one that only draws does.
     Service,
     /// A service that makes the device busy all the same, as on a card that admits one process.
@@ -314,7 +316,7 @@ impl GpuProcess {
 
     /// Whether its presence makes the device busy.
     pub fn is_worker(&self) -> bool {
-        matches!(self.role, Role::Compute | Role::MpsClient | Role::BusyService)
+        matches!(self.role, Role::Compute | Role::MayCompute | Role::MpsClient | Role::BusyService)
     }
 
     /// A terminal, a file manager or a browser's window takes less than this. The context of a

@@ -11,7 +11,7 @@ use std::os::unix::net::UnixStream;
 
 /// This is a part of the view, and so of the names of the socket and of the cache's file. Raise it
 /// with any change to this file, or to a type that a reading holds.
-pub(super) const VERSION: u32 = 4;
+pub(super) const VERSION: u32 = 5;
 
 /// A GPU's number, and the earliest time at which a reading of it may have begun.
 pub(crate) type Wanted = (u32, BootTime);

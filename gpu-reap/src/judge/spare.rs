@@ -34,6 +34,7 @@ impl Exemptions {
             Role::Service | Role::BusyService => Some("a service"),
             Role::Display => Some("a display process"),
             Role::Graphics => Some("it only draws"),
+            Role::MayCompute => Some("it draws, and its size is unknown"),
             Role::MpsServer => Some("an MPS server"),
             _ if self.users.contains(&who.owner) => Some("a spared user"),
             _ if self.commands.iter().any(|name| who.is_named(name)) => Some("a spared command"),

@@ -59,9 +59,8 @@ fn assert_story(node: &Node, prefix: &str, wanted: &str) {
 
 const IN_A_CONTAINER: &str = "unshare -pf --mount-proc --kill-child";
 
-/// A GNOME desktop, and its shell and programs, which are an ordinary user's.
-fn desktop() -> (Node, [Running; 4]) {
-    let node = Node::new(2);
+/// Starts GNOME's shell and programs on the first GPU, as an ordinary user.
+pub fn start_a_desktop(node: &Node) -> [Running; 4] {
     let programs = ["gnome-shell", "nautilus", "ptyxis", "chromium"].map(|name| {
         std::os::unix::fs::symlink("/bin/sh", node.path("bin").join(name)).unwrap();
         let echoes = "echo; while read -r line; do echo $line; done";
@@ -69,15 +68,25 @@ fn desktop() -> (Node, [Running; 4]) {
     });
     let pids = programs.each_ref().map(Running::pid);
     node.scene(|scene| HostKind::GnomeDesktop(pids).apply(scene));
-    node.script("trainer", TRAINER);
-    (node, programs)
+    programs
 }
 
 #[test]
 fn a_desktop_takes_jobs_and_keeps_its_windows() {
-    let (node, mut programs) = desktop();
+    let node = Node::new(2);
+    let mut programs = start_a_desktop(&node);
+    node.script("trainer", TRAINER);
     assert_story(&node, "", ALL_WORKS);
     programs.iter_mut().for_each(assert_alive);
+}
+
+#[test]
+fn a_window_of_unknown_size_keeps_its_gpu_busy_and_is_never_ended() {
+    let node = Node::new(1);
+    let programs = start_a_desktop(&node);
+    node.scene(|scene| scene.listing = Listing::WithoutSize);
+    node.expect(KILL, 0, &programs.each_ref().map(|program| (program.pid(), "spared")));
+    assert_eq!(node.column("devices", "state"), "busy");
 }
 
 #[test]

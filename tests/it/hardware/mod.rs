@@ -6,7 +6,7 @@ pub mod driver;
 mod exec_probe;
 mod fake_driver;
 mod hosts;
-mod kinds;
+pub mod kinds;
 mod services;
 mod sharing;
 mod trouble;
