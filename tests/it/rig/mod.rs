@@ -11,7 +11,9 @@ mod signals;
 
 pub use chaos::{WHOLE, disturb};
 pub use crowd::Crowd;
-pub use fake_nvml::scene::{Costs, Fault, Gpu, HostKind, Linger, List, Process, Remapping, Scene};
+pub use fake_nvml::scene::{
+    Costs, Fault, Gpu, HostKind, Linger, List, Listing, Process, Remapping, Scene,
+};
 pub use lab::Lab;
 pub use nix::sys::signal::Signal;
 pub use run::{Finished, Run, Running, eventually, is_running, is_stopped, signal};

@@ -1,6 +1,6 @@
 //! The everyday load: requests of every kind, many of which are killed or stopped on the way.
 
-use super::host::{GPUS, Host};
+use super::host::{FIRST_SOUND_GPU, GPUS, Host};
 use crate::rig::*;
 use fastrand::Rng;
 use std::time::Instant;
@@ -22,7 +22,11 @@ impl<'a> Worker<'a> {
 
     pub fn work(&mut self) {
         match self.random.u8(..100) {
-            0..22 => self.exec("", "whole", WHOLE),
+            0..12 => self.exec("", "whole", WHOLE),
+            12..15 => self.chain(),
+            15..17 => self.detached_inside_a_job(),
+            17..19 => self.book(),
+            19..22 => _ = self.disturbed("gpu-exec -q -m 5G job outgrown 5120 9 15000"),
             22..28 => self.exec("-n 2", "whole", WHOLE),
             28..33 => self.exec("-w 0", "whole", WHOLE),
             33..45 => self.exec("-m 30G", "shared", SHARE),
@@ -55,7 +59,12 @@ impl<'a> Worker<'a> {
             1 if words.contains("--renew") && done.stderr.contains("booking") => {}
             75 if words.contains("--preemptible") => {}
             76 if words.contains("--preemptible") => self.host.count("jobs pre-empted"),
-            75 | 125 if words.contains("GPU_CLAIM") && is_about_a_lost_device(&done.stderr) => {}
+            77 if words.contains("outgrown") => {}
+            3 if words.starts_with("gpu-wait") && done.stderr.contains("(doomed)") => {
+                self.host.count("chains cut short");
+                return Some(done.stdout);
+            }
+            75 | 125 if is_tied_to_a_device(words) && is_about_a_lost_device(&done.stderr) => {}
             _ => panic!("{words}: {done:?}"),
         }
         None
@@ -118,6 +127,66 @@ impl<'a> Worker<'a> {
         }
     }
 
+    /// Submits a job that outlives its command, and returns its ID.
+    fn submit(&mut self, before: &str, words: &str) -> Option<String> {
+        let words = format!("{before} gpu-exec -q --detach --log-dir logs.{} {words}", self.number);
+        let done = self.host.words(self.user, &words).run();
+        let is_excused = !before.is_empty() && is_about_a_lost_device(&done.stderr);
+        (done.code() == 0 || !is_excused).then(|| done.ok())
+    }
+
+    /// A gpu-wait that is killed leaves the jobs alone, so it is simply run again.
+    fn wait_for(&mut self, ids: &str) {
+        while self.disturbed(&format!("gpu-wait {ids}")).is_none() {}
+        std::fs::remove_dir_all(self.host.path(&format!("work/logs.{}", self.number))).unwrap();
+    }
+
+    /// Runs one job after another. If the first fails, the second is one that would show as an overlap.
+    fn chain(&mut self) {
+        let result = format!("result.{}", self.number);
+        let (first, second) = if self.random.u8(..5) == 0 {
+            ("-n 0 --tag doomed fail".into(), self.job("chained", WHOLE + 1))
+        } else {
+            let jobs = [self.job("chained", WHOLE), self.job("chained", SHARE)];
+            let first = format!("then-make {result} {}", jobs[0]);
+            (first, format!("-m 30G first-remove {result} {}", jobs[1]))
+        };
+        let first = self.submit("", &first).unwrap();
+        let second = self.submit("", &format!("--after {first} {second}")).unwrap();
+        self.wait_for(&format!("{first} {second}"));
+        assert!(!self.host.path("work").join(result).exists(), "gpu-wait did not wait");
+        self.host.count("chains waited for");
+    }
+
+    /// The outer job ends at once, and the inner one must keep the device and run to its end.
+    fn detached_inside_a_job(&mut self) {
+        if let Some(id) = self.submit("gpu-exec -q", &format!("job detached {WHOLE} 30 unseen")) {
+            self.wait_for(&id);
+        }
+    }
+
+    /// Books a device that no duel counts on, and runs a job in the booking or before it.
+    fn book(&mut self) {
+        let gpu = self.random.usize(..FIRST_SOUND_GPU);
+        let soon = format!("+0.{:02}s", self.random.u32(5..30));
+        let notice = self.random.choice([&soon, &soon, "+90m", "+3d"]).unwrap();
+        // It outlasts a step of the clock.
+        let words = format!("gpu-claim -d {gpu} --from {notice} --for 3h --format id");
+        let booked = self.host.words(self.user, &words).run();
+        if booked.code() != 0 {
+            let has_cause =
+                booked.stderr.contains("book") || is_about_a_lost_device(&booked.stderr);
+            return assert!(has_cause, "{words}: {booked:?}");
+        }
+        let booking = booked.ok();
+        if notice == soon {
+            self.exec(&format!("--claim {booking}"), "in-a-booking", WHOLE);
+        } else {
+            self.exec(&format!("-w 0 -d {gpu}"), "before-a-booking", WHOLE);
+        }
+        while self.disturbed(&format!("gpu-claim --release {booking}")).is_none() {}
+    }
+
     fn last_release(&mut self) {
         let (flags, mib) = match self.random.u8(..4) {
             0 => return self.leased("old-gpu-claim", "last-release"),
@@ -129,7 +198,11 @@ impl<'a> Worker<'a> {
     }
 }
 
-/// A request inside a claim is refused at once if the claim's device is lost.
+fn is_tied_to_a_device(words: &str) -> bool {
+    ["GPU_CLAIM", "--claim", " -d "].iter().any(|way| words.contains(way))
+}
+
+/// A request is refused at once if the only device that it could have is lost.
 fn is_about_a_lost_device(message: &str) -> bool {
     ["is unusable", "are unusable", "hides every GPU"].iter().any(|why| message.contains(why))
 }

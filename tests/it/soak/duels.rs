@@ -77,6 +77,7 @@ impl<'a> Duels<'a> {
             Self::job_is_preempted,
             Self::job_and_waiter_are_cancelled,
             Self::booking_begins,
+            Self::share_is_outgrown,
         ];
         self.gpu = self.random.usize(FIRST_SOUND_GPU..GPUS);
         let has_happened = all[self.fought % all.len()](self);
@@ -256,6 +257,23 @@ impl<'a> Duels<'a> {
             self.host.count(what);
         }
         rival.finish().ok();
+        true
+    }
+
+    /// The owner's job takes most of the device on a small share, until its wrapper ends it.
+    fn share_is_outgrown(&self) -> bool {
+        let words =
+            format!("gpu-exec -d {} -m 5G --enforce job outgrown 5120 hold 70000", self.gpu);
+        let mut job = self.host.words(OWNER, &words).start().ready();
+        let rival = format!("gpu-exec -d {} -m 30G -w 0 sh -c exit", self.gpu);
+        let rival = self.host.words(RIVAL, &rival).run();
+        let mut listed = self.host.path("jobs").read_dir().unwrap().flatten();
+        let pid = listed.find_map(|it| {
+            it.file_name().to_str()?.strip_suffix(".70000")?.split_once('.')?.1.parse().ok()
+        });
+        assert!(rival.code() == 75 || !pid.is_some_and(is_running), "{rival:?}");
+        assert_eq!(job.exit().code(), Some(77), "{:?}", job.finish());
+        self.host.count("shares ended");
         true
     }
 

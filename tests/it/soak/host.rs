@@ -30,6 +30,10 @@ const JOBS: &[&str] = &[
     "leased",
     "in-a-lease",
     "in-a-booking",
+    "before-a-booking",
+    "chained",
+    "detached",
+    "outgrown",
     "last-release",
     "duelling",
 ];
@@ -47,9 +51,13 @@ const EVENTS: &[&str] = &[
     "jobs cancelled",
     "waiters cancelled",
     "leaders killed",
+    "chains waited for",
+    "chains cut short",
+    "shares ended",
     "steps back",
     "steps forward",
     "slow spells",
+    "other drivers",
     "devices lost",
     "squatters ended",
 ];
@@ -99,6 +107,10 @@ impl Host {
             .args([node.path("bin/job"), repository("tests/it/soak/job.rs")])
             .run()
             .ok();
+        // The second fails unless the first has succeeded.
+        node.script("then-make", r#"file=$1; shift; "$@" && : >"$file""#);
+        node.script("first-remove", r#"rm "$1" && shift && exec "$@""#);
+        node.script("fail", "exit 3");
         node.script("background", r#""$@" &"#);
         node.script(
             "thrice",

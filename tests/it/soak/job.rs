@@ -1,4 +1,4 @@
-//! `job KIND MIB MILLIS [unseen]`, the program that the soak runs on the GPUs.
+//! `job KIND MIB MILLIS [unseen|LISTED]`, the program that the soak runs on the GPUs.
 //!
 //! It counts as using MIB of each of its devices for MILLIS, or with `hold` until its stdin ends.
 //! It leaves a mark in `on/INDEX` and adds up the marks of the living there. If they come to more
@@ -6,7 +6,8 @@
 //! earlier, and gpuutils has no part in that.
 //!
 //! It also shows in the fake NVML, unless it is `unseen`, like a program that has yet to reach its
-//! GPU. Then nothing but its claim keeps others away.
+//! GPU. Then nothing but its claim keeps others away. With a number there, it shows with that many
+//! MiB, like a program that has outgrown its share.
 //!
 //! This is `tests/it/witness` and `use-gpu` in one. As scripts they cost more than the tools under
 //! test, so the soak compiles this file by itself, with no crates.
@@ -48,7 +49,8 @@ fn living(folder: &Path) -> Vec<(String, u64)> {
 
 pub fn main() {
     let words: Vec<String> = std::env::args().skip(1).collect();
-    let [kind, mib, millis, unseen @ ..] = &words[..] else { panic!("{words:?}") };
+    let [kind, mib, millis, ..] = &words[..] else { panic!("{words:?}") };
+    let listed = words.get(3).unwrap_or(mib);
     let (rig, pid) = (PathBuf::from(std::env::var("RIG").unwrap()), std::process::id());
     let (mut marks, mut locks) = (Vec::new(), Vec::new());
     for device in std::env::var("CUDA_VISIBLE_DEVICES").unwrap().split(',') {
@@ -62,8 +64,8 @@ pub fn main() {
         if here.iter().map(|(_, mib)| mib).sum::<u64>() > WHOLE {
             append(&rig.join("overlaps"), &format!("GPU {index}: {here:?}\n"));
         }
-        if unseen.is_empty() {
-            let listing = rig.join(format!("jobs/nvidia{index}.{pid}.{mib}"));
+        if listed != "unseen" {
+            let listing = rig.join(format!("jobs/nvidia{index}.{pid}.{listed}"));
             let file = File::create(&listing).unwrap();
             assert_eq!(flock(file.as_raw_fd(), LOCK_EX), 0);
             locks.push(file);

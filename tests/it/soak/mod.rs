@@ -14,7 +14,8 @@ mod host;
 mod job;
 mod troubles;
 
-use crate::reap::node::KILL;
+use crate::hardware::kinds::start_a_desktop;
+use crate::reap::node::{KILL, assert_alive};
 use crate::rig::*;
 use fastrand::Rng;
 use host::{GPUS, Host, pause};
@@ -34,6 +35,7 @@ fn mixed_jobs_never_overlap_hang_litter_or_die_wrongly_under_every_kind_of_troub
     let (jobs, seed) = (setting("SOAK_JOBS", 1000), setting("SOAK_SEED", 1));
     let (host, mut seeds) = (&Host::new(), Rng::with_seed(seed));
     let (began, limit) = (Instant::now(), Duration::from_secs(300 + jobs / 10));
+    let mut desktop = start_a_desktop(host);
     let mut reaper = host.watcher(&format!("{KILL} --all --query-interval 0.2"));
     let (mut peaks, mut covered, mut reported) = (growth::Peaks::default(), 0, began);
 
@@ -44,7 +46,7 @@ fn mixed_jobs_never_overlap_hang_litter_or_die_wrongly_under_every_kind_of_troub
         }
         let mut duels = duels::Duels::new(host, seeds.fork());
         scope.spawn(move || host.repeat(|| duels.fight_the_next()));
-        for trouble in [troubles::lose_a_device, troubles::slow_the_driver, troubles::squat] {
+        for trouble in troubles::ALL {
             let mut random = seeds.fork();
             scope.spawn(move || host.repeat(|| trouble(host, &mut random)));
         }
@@ -70,10 +72,12 @@ fn mixed_jobs_never_overlap_hang_litter_or_die_wrongly_under_every_kind_of_troub
 
     host.assert_no_overlap();
     drop(reaper);
+    desktop.iter_mut().for_each(assert_alive);
     troubles::only_squatters_logged(host);
     eventually("every claim has ended", || host.ls("claims").is_empty());
     assert_eq!(host.ls("queue").len(), 0);
     assert_eq!(host.ok("gpu-exec -n all printenv GPU_COUNT"), GPUS.to_string());
+    drop(desktop);
     eventually("every process has ended", || host.processes().is_empty());
     let left = host.state_files("");
     assert!(host.state_files("claim.").len() <= growth::MOST_EXPIRED_LEASES, "{left:?}");
