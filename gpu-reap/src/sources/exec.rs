@@ -2,10 +2,13 @@
 
 use super::answers::{Allotment, Grantee, SourceAnswers};
 use anyhow::{Context, Result, bail, ensure};
-use gpu_core::sys::{command, text, user};
+use gpu_core::model::{SheetRow, read_sheet};
+use gpu_core::sys::{command, user};
 use std::time::Duration;
 
 pub const NAME: &str = "the exec source";
+const USER: &str = "user";
+const COUNT: &str = "count";
 const LARGEST_ANSWER: usize = 1 << 20;
 
 pub fn ask(line: &str, limit: Duration, answers: &mut SourceAnswers) -> Result<()> {
@@ -29,42 +32,32 @@ pub fn ask(line: &str, limit: Duration, answers: &mut SourceAnswers) -> Result<(
     Ok(())
 }
 
-/// Reads rows of a user and a count. It allows a header, comments, blank rows, and a spreadsheet's
-/// semicolons or tabs. `None` means that there is not even a header.
+/// Reads rows of a user and a count. Below a header, those may stand anywhere among other columns.
+/// `None` means that there is not even a header.
 pub fn parse_rows(bytes: &[u8]) -> Result<Option<Vec<(String, usize)>>> {
-    // The CSV reader ends a comment only at a newline, and would take every row for a part of it.
-    let content = text::with_unix_newlines(&text::decode(bytes));
-    let rows =
-        content.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let delimiter = rows.flat_map(str::bytes).find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
-    let mut format = csv::ReaderBuilder::new();
-    format
-        .has_headers(false)
-        .flexible(true)
-        .trim(csv::Trim::All)
-        .comment(Some(b'#'))
-        .delimiter(delimiter);
-    let mut table = None;
-    for record in format.from_reader(content.as_bytes()).records() {
-        let record = record?;
-        let mut fields: Vec<&str> = record.iter().collect();
-        while fields.pop_if(|field| field.is_empty()).is_some() {}
-        if fields.is_empty() {
-            continue;
-        }
-        let rows: &mut Vec<_> = table.get_or_insert_default();
-        if !fields.iter().map(|field| field.to_ascii_lowercase()).eq(["user", "count"]) {
-            let line = record.position().map_or(0, csv::Position::line);
-            rows.push(parse_row(&fields).with_context(|| {
-                format!("line {line} is not understood; print rows of user,count")
-            })?);
+    let sheet = read_sheet(bytes)?;
+    let mut header = vec![USER.to_owned(), COUNT.to_owned()];
+    let mut rows = Vec::new();
+    for row in &sheet {
+        let (line, names) = (row.line, row.as_header());
+        match [USER, COUNT].map(|name| names.iter().filter(|it| *it == name).count()) {
+            [1, 1] => header = names,
+            [0, _] | [_, 0] => rows.push(parse_row(row, &header).with_context(|| {
+                format!("line {line} is not understood; print rows of {}", header.join(","))
+            })?),
+            _ => bail!("line {line} has two columns of one name; leave one out"),
         }
     }
-    Ok(table)
+    Ok((!sheet.is_empty()).then_some(rows))
 }
 
-fn parse_row(fields: &[&str]) -> Option<(String, usize)> {
-    let [user, count] = *fields else { return None };
+fn parse_row(row: &SheetRow, header: &[String]) -> Option<(String, usize)> {
+    // A stray comma would shift the cells.
+    if row.length() > header.len() {
+        return None;
+    }
+    let cell = |name: &str| row.cells.get(header.iter().position(|column| column == name)?);
+    let count = cell(COUNT)?;
     let count: u16 = count.strip_suffix(".0").unwrap_or(count).parse().ok()?;
-    Some((user.into(), count.into()))
+    Some((cell(USER)?.clone(), count.into()))
 }

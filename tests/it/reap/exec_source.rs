@@ -49,6 +49,9 @@ fn rows_may_come_as_a_spreadsheet_saves_them() {
         r#""%s"\t"1""#,
         r"root,0\r %s , 1 \r",
         r"# today\r%s,1\r",
+        r"Count;User\n1;%s\n",
+        r#"project,count,until,user,note\n"a, b",1,friday,%s\n"#,
+        r"count,user\n0,root\nuser,count\n%s,1\n",
     ] {
         source(&node, &format!("printf '{rows}' $user"));
         node.expect(KILL, 0, &[(worker.pid(), "covered")]);
@@ -77,6 +80,10 @@ fn a_source_that_fails_hangs_or_talks_nonsense_kills_nothing() {
         "echo $user,0.5",
         "echo $user,0,1",
         "echo no-such-user,1",
+        "echo user,count,note; echo $user,0,1,a",
+        "echo user,count,count; echo $user,0,1",
+        "echo user,note,count; echo $user,0",
+        "echo user,gpus; echo $user,0",
         r"printf '\0\0\0\0'",
         "yes root,1",
     ]
