@@ -1,8 +1,11 @@
 //! What the fuzz targets share.
 
+use gpu_core::config::Config;
 use gpu_core::model::Inventory;
-use serde_json::Value;
-use serde_json::json;
+use gpu_core::site::Site;
+use serde_json::{Value, json};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
 
 /// Two whole GPUs, one without memory of its own, two MIG instances and a lost device.
 pub fn inventory() -> Inventory {
@@ -22,4 +25,27 @@ pub fn inventory() -> Inventory {
     let faults = [json!({"index": {"gpu": 4}, "disabled": false, "why": "lost"})];
     serde_json::from_value(json!({"devices": devices, "faults": faults}))
         .unwrap()
+}
+
+/// A folder that serves as the state folder, the history's folder and a log folder.
+pub struct Scratch {
+    pub folder: PathBuf,
+    pub site: Site,
+}
+
+impl Scratch {
+    pub fn new(name: &str) -> Self {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("target").join(name);
+        let settings = format!("state_dir = {0:?}\nhistory_dir = {0:?}\ngetgpu_dir = {0:?}", folder);
+        let site = Site::new(Config::parse("config.toml".as_ref(), &settings).unwrap());
+        Self { folder, site }
+    }
+
+    /// A new file each time, since a file system may wait for the disk when an old one is emptied.
+    pub fn replace(&self, name: &str) -> File {
+        let path = self.folder.join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        let _ = fs::remove_file(&path);
+        File::create(path).unwrap()
+    }
 }

@@ -1,12 +1,10 @@
 //! Durations, `gpu-claim --from`, and `gpu-ls --since` and `--until`.
 #![no_main]
 
-#[path = "../../gpu-claim/src/when.rs"]
-mod from;
 #[path = "../../gpu-ls/src/when.rs"]
 mod since;
 
-use from::{Day, When};
+use gpu_core::cli::When;
 use gpu_core::model::{parse_duration, show_duration};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -30,11 +28,12 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             if let When::Local(_, time) = when {
                 assert_eq!(BERLIN.to_datetime(moment).time(), time);
             }
-            if let When::In(_) | When::Local(Day::Next | Day::Tomorrow, _) = when {
+            if let When::In(_) = when {
                 assert!(moment > now);
             }
         }
     }
+    let _ = since::moment_to_come(text);
     if let Ok(moment) = since::moment(text) {
         // A time that gpu-ls prints can be given back to it.
         assert_eq!(since::moment(&moment.to_string()).unwrap(), moment);

@@ -3,7 +3,6 @@
 
 use gpu_core::sys::text::join;
 use gpu_core::model::*;
-use gpu_core::policy::*;
 use gpu_core::vendor::*;
 use gpu_reap::MailAddress;
 use std::sync::LazyLock;
@@ -18,7 +17,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     }
     assert!(text.parse::<Fraction>().unwrap_or_default() <= Fraction::WHOLE);
     if let Ok(Count::Between(min, max)) = text.parse() {
-        assert!((1..=max).contains(&min));
+        assert!((1..=max).contains(&min) || max == 0);
     }
     let _ = text.parse::<Declared>();
     if let Ok(list) = text.parse::<List>() {

@@ -81,6 +81,14 @@ impl Site {
         holds.into_iter().find(|hold| hold.device.is_none()).map(|hold| hold.reason)
     }
 
+    /// For a request that is about to be made. Where nobody waits, it will need a reading, whether
+    /// to start or to lead the queue.
+    pub fn start_driver_early(&mut self) {
+        if self.probe.is_real() && !self.ledger.has_sleepers() && self.host_wide_hold().is_none() {
+            self.probe.start_early();
+        }
+    }
+
     /// Whether a hold on the whole host keeps this request out. The driver is then left alone, since
     /// starting it could load the module that the administrator has just unloaded.
     pub fn is_on_hold_for(&mut self, selection: &DeviceSpec) -> Result<bool> {

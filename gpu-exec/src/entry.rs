@@ -5,7 +5,7 @@ use gpu_core::sys::Signal;
 use std::mem::zeroed;
 use std::sync::OnceLock;
 
-pub struct Entry {
+pub struct StartState {
     /// We set these two signals' actions for ourselves. The others stay as they were.
     ignores_pipe: bool,
     ignores_chld: bool,
@@ -13,7 +13,7 @@ pub struct Entry {
     pub closed: [bool; 3],
 }
 
-static ENTRY: OnceLock<Entry> = OnceLock::new();
+static ENTRY: OnceLock<StartState> = OnceLock::new();
 
 /// Notes the state, and then changes it as Rust's own start-up would: SIGPIPE is ignored, and
 /// /dev/null takes the place of a closed stream, so that no file of ours becomes one.
@@ -26,13 +26,13 @@ pub fn begin() {
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
 }
 
-pub fn state() -> &'static Entry {
+pub fn state() -> &'static StartState {
     ENTRY.get_or_init(|| {
         // SAFETY: these calls only query, into C structs for which all zeroes are valid.
         unsafe {
             let mut blocked = zeroed();
             libc::sigprocmask(libc::SIG_BLOCK, std::ptr::null(), &mut blocked);
-            Entry {
+            StartState {
                 ignores_pipe: Signal::PIPE.is_ignored(),
                 ignores_chld: Signal::CHLD.is_ignored(),
                 blocked,
@@ -42,7 +42,7 @@ pub fn state() -> &'static Entry {
     })
 }
 
-impl Entry {
+impl StartState {
     pub fn restore_signal_mask(&self) {
         // SAFETY: the set is a valid one, and we install no handler that an unblocked signal runs.
         unsafe { libc::sigprocmask(libc::SIG_SETMASK, &self.blocked, std::ptr::null_mut()) };

@@ -4,7 +4,7 @@ use crate::enforce::Strictness;
 use crate::flags::JobFlags;
 use gpu_core::cli;
 use gpu_core::model::{Claim, Host};
-use gpu_core::remote::{self, Link};
+use gpu_core::remote::{self, CallerLink};
 use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
 use gpu_core::vendor::{Spelling, Variables, Vendor, claim_variables};
@@ -35,7 +35,7 @@ pub fn of_job(
     note.filter(|_| !flags.quiet).into_iter().for_each(cli::warn);
     let mut ours: Vec<_> = set.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();
     let mut variables =
-        remote::caller().map_or_else(|| std::env::vars_os().collect(), Link::variables);
+        remote::caller().map_or_else(|| std::env::vars_os().collect(), CallerLink::variables);
     // Python would keep its output back until it had 8 KiB, and lose that to a KILL.
     if flags.has_log() && variables.iter().all(|(name, _)| name != "PYTHONUNBUFFERED") {
         ours.push(("PYTHONUNBUFFERED", "1".into()));

@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use gpu_core::cli::progress::WaitingLine;
 use gpu_core::cli::{self, warn_from};
 use gpu_core::model::Ending;
-use gpu_core::remote::{Heard, Hosts, Line, Note, Offer, Order, our_job};
+use gpu_core::remote::{Heard, HostLine, Hosts, Note, Offer, ToAgent, our_job};
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::text::join;
 use gpu_core::sys::wait::{Deadline, is_readable};
@@ -131,7 +131,7 @@ impl Race<'_> {
         let is_last = self.states.iter().filter(|state| **state != HostState::Out).count() == 1;
         // One host keeps the record.
         if is_cancelled || is_last {
-            self.hosts.lines[host].send(&Order::Go, &[]);
+            self.hosts.lines[host].send(&ToAgent::Go, &[]);
         }
         self.was_not_obtained |= ending == Some(Ending::NotObtained);
         let is_expected = self.flags.quiet && ending == Some(Ending::NotObtained);
@@ -175,7 +175,7 @@ impl Race<'_> {
         let (line, name) = (self.hosts.lines[chosen].clone(), self.hosts.names[chosen].clone());
         // They stay blocked, and wait for the thread that passes them on.
         take_signals()?;
-        line.send(&Order::Go, &[]);
+        line.send(&ToAgent::Go, &[]);
         let others = self.hosts.lines.iter().enumerate().filter(|(host, _)| *host != chosen);
         others.for_each(|(_, other)| other.hang_up());
         let _ = io::stderr().write_all(&self.said[chosen]);
@@ -194,7 +194,7 @@ impl Race<'_> {
                 // All that a detached job's gpu-exec prints is the ID, which our caller gets from us.
                 Heard::Stdout(bytes) if !is_detached => {
                     if io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush()).is_err() {
-                        line.send(&Order::CloseStdout, &[]);
+                        line.send(&ToAgent::CloseStdout, &[]);
                     }
                 }
                 Heard::Stderr(bytes) => _ = io::stderr().write_all(&bytes),
@@ -225,7 +225,7 @@ impl Race<'_> {
 
     /// Gives the other hosts a moment to leave their queues, so that whatever runs next finds them gone.
     fn part(mut self) {
-        self.hosts.lines.iter().for_each(Line::hang_up);
+        self.hosts.lines.iter().for_each(HostLine::hang_up);
         let patience = Deadline::after(OTHERS_ANSWER_WITHIN);
         while self.states.iter().any(|state| *state != HostState::Out)
             && let Some((host, heard)) = self.hosts.hear(patience)
@@ -244,17 +244,17 @@ fn take_signals() -> Result<Signals> {
     Signals::take_only(&all)
 }
 
-fn pass_on_signals(line: &Line) {
+fn pass_on_signals(line: &HostLine) {
     let Ok(signals) = take_signals() else { return };
     while is_readable(signals.fd(), Deadline::Never) {
         while let Some(received) = signals.next() {
             let (number, to_all) = (received.signal.number(), received.sender.is_none());
-            line.send(&Order::Signal { number, to_all }, &[]);
+            line.send(&ToAgent::Signal { number, to_all }, &[]);
         }
     }
 }
 
-fn pass_on_input(line: &Line, taken: &Receiver<()>, is_detached: bool) {
+fn pass_on_input(line: &HostLine, taken: &Receiver<()>, is_detached: bool) {
     let stdin = io::stdin();
     let mut buffer = vec![0; Hosts::CHUNK];
     for pieces in 0.. {
@@ -271,8 +271,8 @@ fn pass_on_input(line: &Line, taken: &Receiver<()>, is_detached: bool) {
         }
         match stdin.lock().read(&mut buffer) {
             Ok(0) | Err(_) => break,
-            Ok(length) => line.send(&Order::Stdin, &buffer[..length]),
+            Ok(length) => line.send(&ToAgent::Stdin, &buffer[..length]),
         }
     }
-    line.send(&Order::Stdin, &[]);
+    line.send(&ToAgent::Stdin, &[]);
 }

@@ -36,7 +36,7 @@ use std::time::Duration;
 const CLOCK_STEP: Duration = Duration::from_secs(1);
 
 /// One run of a command.
-pub struct Job<'a> {
+pub struct JobRun<'a> {
     pub id: ClaimId,
     /// What others see of the command.
     pub name: Option<String>,
@@ -122,11 +122,11 @@ pub fn submission(flags: &JobFlags, limits: &Limits, after: Option<&After>) -> S
 /// Runs a job that has been planned. `listener` hears of the wait in place of stderr.
 pub fn run(
     site: &mut Site,
-    job: &Job,
+    job: &JobRun,
     listener: Option<&mut dyn Listener>,
     observer: &mut dyn Observer,
 ) -> Result<Report> {
-    let Job { limits, flags, .. } = *job;
+    let JobRun { limits, flags, .. } = *job;
     let ask = &mut job.ask.clone();
     ask.take_in_renewals(&job.id, &site.config);
     let purpose = ClaimSpec {
@@ -226,7 +226,7 @@ fn start_and_supervise(
     own: &mut OwnClaim,
     host: &Host,
     mut tree: Tree,
-    job: &Job,
+    job: &JobRun,
     observer: &mut dyn Observer,
 ) -> Result<Report> {
     let flags = job.flags;

@@ -28,7 +28,7 @@ pub use after::{After, Readiness};
 pub use command::is_executable;
 pub use flags::JobFlags;
 pub use hosts::run as run_on_hosts;
-pub use job::{Job, Observer, Report, plan, run as run_job, run_id, submission};
+pub use job::{JobRun, Observer, Report, plan, run as run_job, run_id, submission};
 pub use name::command_name;
 pub use notify::EndNotice;
 pub use single::run as run_command;

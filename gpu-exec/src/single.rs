@@ -6,7 +6,7 @@
 use crate::after::{After, Readiness};
 use crate::detach::{self, Caller, Side};
 use crate::flags::JobFlags;
-use crate::job::{self, Job, Observer, Report};
+use crate::job::{self, JobRun, Observer, Report};
 use crate::log::{self, JobLog};
 use crate::name::command_name;
 use crate::notify::EndNotice;
@@ -20,7 +20,7 @@ use gpu_core::jobs::{End, OwnRecord, Submission};
 use gpu_core::model::{Claim, ClaimId, Ending, Label, between};
 use gpu_core::policy::limits::Limits;
 use gpu_core::policy::resolve;
-use gpu_core::remote::{self, Link, Note, Offer};
+use gpu_core::remote::{self, CallerLink, Note, Offer};
 use gpu_core::site::{Gpus, Site};
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::{Signal, Uid, new_id, user};
@@ -79,6 +79,9 @@ pub fn run(flags: JobFlags, config: Config) -> Result<u8> {
             Side::Caller(status) => return Ok(status),
             Side::Job(waiting) => caller = Some(waiting),
         }
+    }
+    if after.is_none() && !flags.select.wants_no_gpu() {
+        site.start_driver_early();
     }
     let about = Submission {
         command: log::command_line(&flags),
@@ -241,7 +244,8 @@ impl Single {
             Some(elsewhere) => Some(elsewhere as &mut dyn Listener),
             None => detached.as_mut().map(|it| it as &mut dyn Listener),
         };
-        let job = Job { id, name: command_name(flags), ask, limits, flags, log, is_a_line: false };
+        let job =
+            JobRun { id, name: command_name(flags), ask, limits, flags, log, is_a_line: false };
         let mut start = Start {
             id: &self.id,
             flags,
@@ -292,13 +296,13 @@ impl Observer for Start<'_> {
         let Some(log) = self.log else { return Ok(()) };
         log.begin_run(claim, &log::command_line(self.flags))?;
         let Some(caller) = self.caller else { return Ok(()) };
-        remote::caller().into_iter().for_each(Link::let_go);
+        remote::caller().into_iter().for_each(CallerLink::let_go);
         caller.let_go(&log.stderr)
     }
 }
 
 /// Hears of the wait of a job that its caller has sent to several hosts.
-struct TellsItsCaller(&'static Link);
+struct TellsItsCaller(&'static CallerLink);
 
 impl Listener for TellsItsCaller {
     fn hear(&mut self, event: WaitEvent) {

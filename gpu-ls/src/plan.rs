@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 /// Where several lie on one device at one time, the picture shows the first of these.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Use {
+pub enum Occupancy {
     Claimed,
     /// A waiter is expected there.
     Waiting,
@@ -23,7 +23,7 @@ pub enum Use {
     Error,
 }
 
-impl Use {
+impl Occupancy {
     pub fn name(self) -> &'static str {
         match self {
             Self::Claimed => "claimed",
@@ -39,7 +39,7 @@ impl Use {
 /// One use of one device. A waiter whose start cannot be told has no device and no times.
 pub struct Stretch {
     pub device: Option<(Index, Option<Uuid>)>,
-    pub what: Use,
+    pub what: Occupancy,
     pub from: Option<Timestamp>,
     /// `None` if it has no end.
     pub until: Option<Timestamp>,
@@ -51,7 +51,7 @@ pub struct Stretch {
 }
 
 impl Stretch {
-    fn bare(what: Use) -> Self {
+    fn bare(what: Occupancy) -> Self {
         let (device, from, until, user, id, label, share, yields) = Default::default();
         Self { device, what, from, until, user, id, label, share, yields }
     }
@@ -68,9 +68,9 @@ pub fn stretches(site: &Site, host: &Host) -> Vec<Stretch> {
     for span in &forecast.spans {
         let claim = &span.claim;
         let what = match span.is_expected {
-            true => Use::Waiting,
-            false if claim.is_booking() => Use::Booked,
-            false => Use::Claimed,
+            true => Occupancy::Waiting,
+            false if claim.is_booking() => Occupancy::Booked,
+            false => Occupancy::Claimed,
         };
         let Some(from) = shows_from(span, &forecast.spans) else { continue };
         all.extend(claim.devices.iter().map(|slot| Stretch {
@@ -91,7 +91,7 @@ pub fn stretches(site: &Site, host: &Host) -> Vec<Stretch> {
         id: Some(ticket.body.id.clone()),
         label: ticket.body.label.clone(),
         yields: ticket.body.request.terms.timing.preemptible,
-        ..Stretch::bare(Use::Waiting)
+        ..Stretch::bare(Occupancy::Waiting)
     }));
     all.sort_by_key(|it| (it.device.is_none(), it.index(), it.from, it.what));
     all
@@ -117,14 +117,18 @@ fn beside_the_claims(site: &Site, host: &Host) -> Vec<Stretch> {
         ..Stretch::bare(what)
     };
     let faults = host.gpus.faults.iter();
-    let mut all: Vec<_> = faults.map(|it| of(Use::Error, it.index, it.uuid.clone())).collect();
+    let mut all: Vec<_> =
+        faults.map(|it| of(Occupancy::Error, it.index, it.uuid.clone())).collect();
     for device in &host.gpus.devices {
         let status = status(host, device, site.config.max_used);
         let (index, uuid) = (device.index, Some(device.uuid.clone()));
         if host.is_on_hold(device) {
-            all.push(of(Use::Maintenance, index, uuid));
+            all.push(of(Occupancy::Maintenance, index, uuid));
         } else if status.state == State::Busy {
-            all.push(Stretch { user: status.users.first().copied(), ..of(Use::Busy, index, uuid) });
+            all.push(Stretch {
+                user: status.users.first().copied(),
+                ..of(Occupancy::Busy, index, uuid)
+            });
         }
     }
     all

@@ -1,7 +1,7 @@
 //! The plan as a picture: a row for each GPU, with time running across.
 
 use crate::args::LsArgs;
-use crate::plan::{Stretch, Use, stretches, table};
+use crate::plan::{Occupancy, Stretch, stretches, table};
 use anyhow::Result;
 use console::{Style, measure_text_width};
 use gpu_core::cli;
@@ -26,16 +26,16 @@ const MOST_NOTES: usize = 10;
 const IDLE: char = '.';
 
 /// How a use is drawn, and what the legend calls it.
-fn look(what: Use, yields: bool) -> (char, &'static str, Style) {
+fn look(what: Occupancy, yields: bool) -> (char, &'static str, Style) {
     let style = Style::new();
     match what {
-        Use::Claimed if yields => ('~', "yields", style.cyan()),
-        Use::Claimed => ('=', "claimed", style.blue()),
-        Use::Waiting => ('-', "expected", style.yellow()),
-        Use::Busy => ('?', "used unclaimed", style.red()),
-        Use::Booked => ('#', "booked", style.magenta()),
-        Use::Maintenance => ('x', "on hold", style.dim()),
-        Use::Error => ('!', "faulty", style.red()),
+        Occupancy::Claimed if yields => ('~', "yields", style.cyan()),
+        Occupancy::Claimed => ('=', "claimed", style.blue()),
+        Occupancy::Waiting => ('-', "expected", style.yellow()),
+        Occupancy::Busy => ('?', "used unclaimed", style.red()),
+        Occupancy::Booked => ('#', "booked", style.magenta()),
+        Occupancy::Maintenance => ('x', "on hold", style.dim()),
+        Occupancy::Error => ('!', "faulty", style.red()),
     }
 }
 
@@ -188,8 +188,9 @@ fn bar(name: &str, sign: char, end: &str, width: usize) -> String {
 /// A line for each booking and each waiter, since a bar may be too short to read, or out of view.
 fn notes(all: &[Stretch], now: Timestamp, end_of_view: Timestamp) -> Vec<String> {
     let mut by_claim = BTreeMap::<_, Vec<&Stretch>>::new();
-    for stretch in all.iter().filter(|it| matches!(it.what, Use::Waiting | Use::Booked)) {
-        let order = (stretch.what == Use::Waiting, stretch.from.unwrap_or(Timestamp::MAX));
+    for stretch in all.iter().filter(|it| matches!(it.what, Occupancy::Waiting | Occupancy::Booked))
+    {
+        let order = (stretch.what == Occupancy::Waiting, stretch.from.unwrap_or(Timestamp::MAX));
         by_claim.entry((order, &stretch.id)).or_default().push(stretch);
     }
     let note = |parts: &Vec<&Stretch>| {
@@ -200,7 +201,7 @@ fn notes(all: &[Stretch], now: Timestamp, end_of_view: Timestamp) -> Vec<String>
             if time.as_second() <= now.as_second() { "now".into() } else { show_time(time) }
         };
         let says = match (what, from, until) {
-            (Use::Booked, Some(from), Some(until)) => {
+            (Occupancy::Booked, Some(from), Some(until)) => {
                 let unseen = if *from >= end_of_view { ", which is out of view" } else { "" };
                 format!("has booked {gpus} from {} to {}{unseen}", when(*from), when(*until))
             }

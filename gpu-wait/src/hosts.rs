@@ -3,17 +3,19 @@
 use crate::args::WaitArgs;
 use crate::status::{GAVE_UP, OUR_FAILURE};
 use anyhow::{Result, ensure};
-use gpu_core::cli::gather;
+use gpu_core::cli::{gather, warn_from};
 use gpu_core::remote::{Heard, Hosts, our_call};
 use std::io::{self, Write};
 
 pub fn wait(args: &WaitArgs) -> Result<u8> {
     let hosts = Hosts::call(args.hosts.names(), "gpu-wait", our_call())?;
-    let gathered = gather(&hosts, |_, heard| match heard {
+    let gathered = gather(&hosts, |host, heard| match heard {
         Heard::Stdout(lines) => {
             _ = io::stdout().write_all(&lines).and_then(|()| io::stdout().flush())
         }
-        Heard::Stderr(lines) => _ = io::stderr().write_all(&lines),
+        // With --follow, these may be the jobs' own lines.
+        Heard::Stderr(lines) if args.follow => _ = io::stderr().write_all(&lines),
+        Heard::Stderr(lines) => warn_from(&hosts.names[host], &lines),
         _ => {}
     });
     ensure!(

@@ -11,10 +11,10 @@ use gpu_core::cli::{self, progress};
 use gpu_core::config::Config;
 use gpu_core::jobs::{self, Job, JobList, JobState, Waking};
 use gpu_core::model::{ClaimId, Tag};
-use gpu_core::remote::{self, Found, Link, Note};
+use gpu_core::remote::{self, CallerLink, Found, Note};
 use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
-use output::Output;
+use output::LogCopier;
 use status::{GAVE_UP, OUR_FAILURE, first_failure};
 use std::time::Duration;
 
@@ -50,7 +50,7 @@ fn wait(args: WaitArgs) -> Result<u8> {
     let is_one_job =
         matches!((&args.names[..], &wanted[..]), ([name], [id]) if id.is_named_by(name.as_str()));
     let may_be_more = remote::caller().is_some() && !is_one_job;
-    let mut output = args.follow.then(|| Output::new(&list, &wanted, may_be_more));
+    let mut output = args.follow.then(|| LogCopier::new(&list, &wanted, may_be_more));
     let mut left = wanted.clone();
     loop {
         if let Some(id) = left.iter().find(|id| list.is_elsewhere(id)) {
@@ -67,7 +67,7 @@ fn wait(args: WaitArgs) -> Result<u8> {
         if left.is_empty() || give_up.passed() {
             break;
         }
-        if !args.quiet && output.as_ref().is_none_or(Output::is_of_several) {
+        if !args.quiet && output.as_ref().is_none_or(LogCopier::is_of_several) {
             progress::draw(|| counts(&list, &wanted));
         }
         let next_reading = Deadline::after(output.is_some().then_some(READ_LOGS_EVERY));
@@ -92,7 +92,7 @@ fn wait(args: WaitArgs) -> Result<u8> {
 }
 
 /// For a caller with several hosts, which is to know whether any of them has a job of each name.
-fn tell_of_names(caller: &Link, list: &JobList, meanings: Vec<(Tag, Vec<ClaimId>)>) {
+fn tell_of_names(caller: &CallerLink, list: &JobList, meanings: Vec<(Tag, Vec<ClaimId>)>) {
     for (name, ids) in meanings {
         if let Some(id) = ids.iter().find(|id| !list.is_elsewhere(id)) {
             let is_tag = !id.is_named_by(name.as_str());

@@ -10,7 +10,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 /// This much is read at a time, and a longer line goes out in pieces.
 const CHUNK: usize = 1 << 20;
 
-pub struct Output {
+pub struct LogCopier {
     /// One job's output is copied as it is. Several get whole lines, each with its job's ID.
     is_of_several: bool,
     /// How much of each file has been printed.
@@ -18,7 +18,7 @@ pub struct Output {
     finished: BTreeSet<ClaimId>,
 }
 
-impl Output {
+impl LogCopier {
     /// `may_be_more` says that other hosts may have jobs of the same names.
     pub fn new(list: &JobList, wanted: &[ClaimId], may_be_more: bool) -> Self {
         let jobs = || wanted.iter().map(|id| list.job(id));

@@ -19,7 +19,7 @@ pub(super) enum Fate {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Cause {
+pub(super) enum StoredCause {
     Cancelled,
     OverShare,
     StrayDevice,
@@ -28,7 +28,7 @@ pub(super) enum Cause {
 }
 
 /// A record's `fate`, `preempted_by` and `cause`.
-type Fields = (Fate, Option<Uid>, Option<Cause>);
+type Fields = (Fate, Option<Uid>, Option<StoredCause>);
 
 pub(super) fn store(ending: Ending) -> Fields {
     match ending {
@@ -36,10 +36,10 @@ pub(super) fn store(ending: Ending) -> Fields {
         Ending::Signalled(_) => (Fate::Signalled, None, None),
         Ending::TimedOut => (Fate::Timeout, None, None),
         Ending::Preempted(asker) => (Fate::Signalled, Some(asker), None),
-        Ending::Cancelled => (Fate::Signalled, None, Some(Cause::Cancelled)),
-        Ending::OverShare => (Fate::Signalled, None, Some(Cause::OverShare)),
-        Ending::StrayDevice => (Fate::Signalled, None, Some(Cause::StrayDevice)),
-        Ending::Stopped => (Fate::Signalled, None, Some(Cause::Other)),
+        Ending::Cancelled => (Fate::Signalled, None, Some(StoredCause::Cancelled)),
+        Ending::OverShare => (Fate::Signalled, None, Some(StoredCause::OverShare)),
+        Ending::StrayDevice => (Fate::Signalled, None, Some(StoredCause::StrayDevice)),
+        Ending::Stopped => (Fate::Signalled, None, Some(StoredCause::Other)),
         Ending::Released | Ending::NotObtained => (Fate::Released, None, None),
         Ending::Expired => (Fate::Expired, None, None),
         Ending::Lost => (Fate::Lost, None, None),
@@ -48,10 +48,10 @@ pub(super) fn store(ending: Ending) -> Fields {
 
 pub(super) fn load(fields: Fields, status: u8) -> Ending {
     match fields {
-        (_, _, Some(Cause::Cancelled)) => Ending::Cancelled,
-        (_, _, Some(Cause::OverShare)) => Ending::OverShare,
-        (_, _, Some(Cause::StrayDevice)) => Ending::StrayDevice,
-        (_, _, Some(Cause::Other)) => Ending::Stopped,
+        (_, _, Some(StoredCause::Cancelled)) => Ending::Cancelled,
+        (_, _, Some(StoredCause::OverShare)) => Ending::OverShare,
+        (_, _, Some(StoredCause::StrayDevice)) => Ending::StrayDevice,
+        (_, _, Some(StoredCause::Other)) => Ending::Stopped,
         (_, Some(asker), _) => Ending::Preempted(asker),
         (Fate::Exited, ..) => Ending::Exited(status),
         (Fate::Signalled, ..) => Ending::Signalled(status.saturating_sub(128)),

@@ -1,6 +1,6 @@
 //! One line of history. It describes its claim in full, and a later one supersedes it.
 
-use super::ending::{self, Cause, Fate};
+use super::ending::{self, Fate, StoredCause};
 use crate::model::{
     Account, Claim, ClaimId, ClockSetting, Device, Ending, Host, Kind, Mib, Tag, Uid, Uuid,
 };
@@ -53,7 +53,7 @@ pub struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preempted_by: Option<Uid>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    cause: Option<Cause>,
+    cause: Option<StoredCause>,
     /// Who cancelled or released it, if that was not its owner.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ended_by: Option<Uid>,

@@ -2,7 +2,7 @@
 
 use super::folder;
 use super::format::{Entry, JobEvent};
-use super::record::{Job, Record};
+use super::record::{Job, RecordFile};
 use super::renewal::{self, LimitChange, Renewal, Renewals};
 use crate::ledger::cancel_flag;
 use crate::model::{ClaimId, Tag, Uid};
@@ -36,7 +36,7 @@ pub enum Waking {
 }
 
 pub struct JobList {
-    records: BTreeMap<ClaimId, Record>,
+    records: BTreeMap<ClaimId, RecordFile>,
     watch: Option<FolderWatch>,
     /// The records to read again at `look_again`.
     closing: BTreeSet<ClaimId>,
@@ -53,7 +53,7 @@ impl JobList {
         let mut records = BTreeMap::new();
         for folder in folders.into_iter().map(Rc::new) {
             for id in folder.names()?.iter().filter_map(|name| name.parse::<ClaimId>().ok()) {
-                records.insert(id.clone(), Record::new(Rc::clone(&folder), id));
+                records.insert(id.clone(), RecordFile::new(Rc::clone(&folder), id));
             }
         }
         // A whole ID means that job whatever the tags are, so no other need be read.
@@ -129,7 +129,8 @@ impl JobList {
 
     /// Sleeps until a record may have changed, `also` is readable, or `until`, and reads what is new.
     pub fn sleep(&mut self, site: &Site, until: Deadline, also: Option<BorrowedFd>) {
-        let heads = self.records.values().filter(|it| !it.is_abandoned).filter_map(Record::head);
+        let heads =
+            self.records.values().filter(|it| !it.is_abandoned).filter_map(RecordFile::head);
         let mut wrappers = heads.filter(|_| self.watch.is_none()).filter_map(|it| it.about.process);
         let wrapper = wrappers.find_map(Handle::open);
         let mut fds: Vec<_> = self.watch.iter().filter_map(FolderWatch::fd).collect();

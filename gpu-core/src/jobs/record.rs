@@ -88,7 +88,7 @@ impl Job {
     }
 }
 
-pub(super) struct Record {
+pub(super) struct RecordFile {
     pub folder: Rc<Folder>,
     pub id: ClaimId,
     /// The job itself, and a batch's lines.
@@ -101,7 +101,7 @@ pub(super) struct Record {
     pub is_elsewhere: bool,
 }
 
-impl Record {
+impl RecordFile {
     pub(super) fn new(folder: Rc<Folder>, id: ClaimId) -> Self {
         Self {
             folder,

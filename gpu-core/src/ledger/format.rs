@@ -89,11 +89,11 @@ pub(crate) struct ClaimFile {
     detached: bool,
     /// Without this, a booking binds every request.
     #[serde(skip_serializing_if = "Option::is_none")]
-    booked: Option<Booked>,
+    booked: Option<BookedAt>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Booked {
+struct BookedAt {
     at: Timestamp,
     clock: ClockSetting,
 }
@@ -137,7 +137,7 @@ impl ClaimFile {
         let limit = claim.end().filter(|_| !is_for_start_up);
         let can_have_limit = claim.origin == Origin::Exec || is_guard || limit.is_some();
         let kind = if is_guard { Kind::Lock } else { claim.kind() };
-        let booked = claim.booked_at().zip(clock).map(|(at, clock)| Booked { at, clock });
+        let booked = claim.booked_at().zip(clock).map(|(at, clock)| BookedAt { at, clock });
         let claim = claim.clone();
         Self {
             version: VERSION,

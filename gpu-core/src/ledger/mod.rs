@@ -22,7 +22,7 @@ use crate::model::{Claim, ClaimId, Fingerprint, Location, Ticket, TicketId, Turn
 use crate::sys::folder::Folder;
 use crate::sys::{Uid, process, user};
 use anyhow::{Context, Result, ensure};
-use format::{BOOKINGS, CLAIM};
+use format::{BOOKINGS, CLAIM, QUEUE};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -267,6 +267,11 @@ impl Ledger {
             Some(promised) => promised > Timestamp::now(),
             None => !waking::is_ignored_by(&folders, id),
         }
+    }
+
+    /// Whether any waiter or pre-emptible job has a wake pipe.
+    pub(crate) fn has_sleepers(&self) -> bool {
+        self.location.path().join(QUEUE).read_dir().is_ok_and(|mut pipes| pipes.next().is_some())
     }
 
     /// False if the waiter has no wake pipe. With `is_repeat`, one that has yet to read its last

@@ -32,7 +32,7 @@ type Victim<'a> = (Reverse<Timestamp>, &'a ClaimId);
 type MayGo<'a> = &'a dyn Fn(&ClaimId) -> bool;
 
 /// A device that would fit if these claims yielded.
-struct Offer<'a> {
+struct Takeover<'a> {
     fit: Fit,
     victims: BTreeSet<Victim<'a>>,
 }
@@ -118,7 +118,7 @@ fn fewest(scope: &Scope, body: &TicketBody, may_go: MayGo) -> Option<Yield> {
 
 fn choose(scope: &Scope, body: &TicketBody, may_go: MayGo) -> Option<Yield> {
     let request = &body.request;
-    let mut offers: Vec<Offer> =
+    let mut offers: Vec<Takeover> =
         scope.candidates(request).filter_map(|device| offer(scope, device, body, may_go)).collect();
     placement::retain_allowed(scope, request, &mut offers, |offer| &offer.fit);
     if offers.len() < request.min {
@@ -169,7 +169,7 @@ fn offer<'a>(
     device: &Device,
     body: &TicketBody,
     may_go: MayGo,
-) -> Option<Offer<'a>> {
+) -> Option<Takeover<'a>> {
     let is_loan = check_access(scope, device, body).ok()?;
     let fit_if_gone = |leaving: &[&Allocation]| fit_without(scope, device, leaving, body);
     let mut leaving = scope.met_by(&body.request, device);
@@ -195,5 +195,5 @@ fn offer<'a>(
     let mut fit = fit_if_gone(&leaving)?;
     fit.rank.is_loan = is_loan;
     let victims = leaving.into_iter().filter_map(|it| Some((Reverse(it.started), it.claim()?)));
-    Some(Offer { fit, victims: victims.collect() })
+    Some(Takeover { fit, victims: victims.collect() })
 }

@@ -75,6 +75,15 @@ impl Probe {
         }
     }
 
+    /// Shares, and has the driver start while we do other work. Trouble shows at the first reading.
+    pub(crate) fn start_early(&mut self) {
+        self.share();
+        self.cache().reload();
+        if self.cache().known.culprits().is_empty() {
+            self.connection = self.connect().ok();
+        }
+    }
+
     fn name_of_view(&mut self) -> String {
         format!("gpuutils.probe.{}", self.cache().view)
     }

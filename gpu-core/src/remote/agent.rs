@@ -1,7 +1,7 @@
 //! The far end of a connection: it forks the tool, and carries its streams, signals and status.
 
 use super::link;
-use super::wire::{self, Answer, CHUNK, Call, FLAG, GREETING, Order};
+use super::wire::{self, CHUNK, Call, FLAG, GREETING, ToAgent, ToCaller};
 use crate::model::{Ending, Pid};
 use crate::sys::process::{self, ChildEvent, Handle};
 use crate::sys::signal::Signals;
@@ -35,7 +35,7 @@ pub(crate) fn serve() -> Result<()> {
     io::stdout().write_all(&[b"\n", GREETING].concat()).and_then(|()| io::stdout().flush())?;
     // Rust's own stdin would keep what it has read ahead, for the child to find.
     let mut orders = BufReader::new(File::from(io::stdin().as_fd().try_clone_to_owned()?));
-    let Some((Order::Begin(call), _)) = wire::receive(&mut orders) else {
+    let Some((ToAgent::Begin(call), _)) = wire::receive(&mut orders) else {
         bail!("{FLAG} is for the tools' own use; give --hosts");
     };
     let [(stdin, feed), (output, stdout), (errors, stderr)] =
@@ -59,7 +59,7 @@ pub(crate) fn serve() -> Result<()> {
     std::thread::spawn(move || obey(orders, child, socket, pieces, has_a_job));
     let streams: [OwnedFd; 3] = [output.into(), errors.into(), ours.into()];
     let ending = carry_output(streams.map(|fd| Some(fd.into())), child, &signals);
-    answer(&Answer::Ended(ending), &[]);
+    answer(&ToCaller::Ended(ending), &[]);
     // A detached job may still be reading its input.
     if ending == Ending::Exited(0) && call.job.is_some_and(|job| job.is_detached) {
         let _ = feeder.join();
@@ -84,7 +84,7 @@ fn take_on(call: &Call) -> Result<()> {
 }
 
 /// A caller that has gone reads nothing, and `obey` deals with that.
-fn answer(message: &Answer, bytes: &[u8]) {
+fn answer(message: &ToCaller, bytes: &[u8]) {
     let _ = wire::send(&mut io::stdout().lock(), message, bytes);
 }
 
@@ -109,7 +109,9 @@ fn carry_what_is_there(streams: &mut [Option<File>; 3]) {
         streams[0] = None;
     }
     let mut buffer = vec![0; CHUNK];
-    for (stream, kind) in streams.iter_mut().zip([Answer::Stdout, Answer::Stderr, Answer::Notes]) {
+    for (stream, kind) in
+        streams.iter_mut().zip([ToCaller::Stdout, ToCaller::Stderr, ToCaller::Notes])
+    {
         let now = Deadline::after(Duration::ZERO);
         match stream
             .as_mut()
@@ -135,11 +137,11 @@ fn obey(
     let send = |signal| handle.iter().for_each(|handle| _ = handle.send(signal));
     while let Some((order, bytes)) = wire::receive(&mut orders) {
         match order {
-            Order::Begin(_) => {}
-            Order::Go => _ = socket.write(&[0]),
-            Order::Stdin => _ = pieces.send(bytes),
-            Order::CloseStdout => STDOUT_IS_CLOSED.store(true, Relaxed),
-            Order::Signal { number, to_all } => {
+            ToAgent::Begin(_) => {}
+            ToAgent::Go => _ = socket.write(&[0]),
+            ToAgent::Stdin => _ = pieces.send(bytes),
+            ToAgent::CloseStdout => STDOUT_IS_CLOSED.store(true, Relaxed),
+            ToAgent::Signal { number, to_all } => {
                 let job = if to_all { rest_of_group(child) } else { Vec::new() };
                 let Some(signal) = Signal::from_number(number) else { continue };
                 job.iter().for_each(|process| _ = process.send(signal));
@@ -170,7 +172,7 @@ fn feed_job(mut feed: PipeWriter, input: &Receiver<Vec<u8>>) {
     loop {
         match input.recv_timeout(Duration::from_secs(1)) {
             Ok(piece) if !piece.is_empty() && feed.write_all(&piece).is_ok() => {
-                answer(&Answer::TookStdin, &[]);
+                answer(&ToCaller::TookStdin, &[]);
             }
             // The writing end of a pipe polls as ready only once it has no reader.
             Err(RecvTimeoutError::Timeout)

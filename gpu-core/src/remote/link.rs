@@ -28,9 +28,9 @@ const OF_THE_HOST: [&str; 9] = [
 const PREFIXES_OF_THE_HOST: [&str; 4] = ["GPU_", "SSH_", "XDG_SESSION_", "SLURM_"];
 
 /// Like stdin, it is the process's own, and is there from the start or not at all.
-static LINK: OnceLock<Link> = OnceLock::new();
+static LINK: OnceLock<CallerLink> = OnceLock::new();
 
-pub struct Link {
+pub struct CallerLink {
     pub call: Call,
     /// The agent writes one byte on it to say go, and shuts it when the caller has gone.
     socket: UnixStream,
@@ -38,7 +38,7 @@ pub struct Link {
     is_let_go: AtomicBool,
 }
 
-pub fn caller() -> Option<&'static Link> {
+pub fn caller() -> Option<&'static CallerLink> {
     LINK.get()
 }
 
@@ -48,7 +48,7 @@ pub fn words() -> Vec<OsString> {
 }
 
 pub(super) fn establish(call: Call, socket: UnixStream) {
-    let _ = LINK.set(Link { call, socket, is_chosen: false.into(), is_let_go: false.into() });
+    let _ = LINK.set(CallerLink { call, socket, is_chosen: false.into(), is_let_go: false.into() });
 }
 
 pub(super) fn is_of_the_host(name: &OsStr) -> bool {
@@ -58,7 +58,7 @@ pub(super) fn is_of_the_host(name: &OsStr) -> bool {
         || name.ends_with("_VISIBLE_DEVICES")
 }
 
-impl Link {
+impl CallerLink {
     pub fn tell(&self, note: &Note) {
         if let Ok(line) = serde_json::to_vec(note) {
             let _ = (&self.socket).write_all(&[&line[..], b"\n"].concat());

@@ -16,12 +16,16 @@
 
 mod agent;
 mod call;
+#[cfg(fuzzing)]
+mod fuzzing;
 mod link;
 mod ssh;
 mod wire;
 
 pub(crate) use agent::{is_called, serve};
 pub use call::{our_call, our_job};
-pub use link::{Link, caller, words};
-pub use ssh::{Heard, HostName, Hosts, HostsArgs, Line};
-pub use wire::{Found, Note, Offer, Order};
+#[cfg(fuzzing)]
+pub use fuzzing::replay_messages;
+pub use link::{CallerLink, caller, words};
+pub use ssh::{Heard, HostLine, HostName, Hosts, HostsArgs};
+pub use wire::{Found, Note, Offer, ToAgent};

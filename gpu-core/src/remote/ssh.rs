@@ -1,6 +1,6 @@
 //! The caller's end: one ssh and one thread for each host.
 
-use super::wire::{self, Answer, CHUNK, Call, FLAG, Found, GREETING, Note, Order};
+use super::wire::{self, CHUNK, Call, FLAG, Found, GREETING, Note, ToAgent, ToCaller};
 use crate::model::{Ending, Tag};
 use crate::sys::wait::Deadline;
 use crate::sys::{file, signal};
@@ -73,22 +73,22 @@ pub enum Heard {
 
 /// The way to speak to one host.
 #[derive(Clone, Default)]
-pub struct Line(Arc<Mutex<LineState>>);
+pub struct HostLine(Arc<Mutex<ConnectionState>>);
 
 #[derive(Default)]
-struct LineState {
+struct ConnectionState {
     ssh: Option<Child>,
     has_begun: bool,
     is_hung_up: bool,
 }
 
-impl Line {
-    fn state(&self) -> MutexGuard<'_, LineState> {
+impl HostLine {
+    fn state(&self) -> MutexGuard<'_, ConnectionState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A connection that has failed is heard of as `Closed`.
-    pub fn send(&self, order: &Order, bytes: &[u8]) {
+    pub fn send(&self, order: &ToAgent, bytes: &[u8]) {
         if let Some(stdin) = self.state().ssh.as_mut().and_then(|ssh| ssh.stdin.as_mut()) {
             let _ = wire::send(stdin, order, bytes);
         }
@@ -109,7 +109,7 @@ impl Line {
 
 pub struct Hosts {
     pub names: Vec<String>,
-    pub lines: Vec<Line>,
+    pub lines: Vec<HostLine>,
     heard: Receiver<(usize, Heard)>,
     tell: SyncSender<(usize, Heard)>,
     tool: &'static str,
@@ -124,14 +124,14 @@ impl Hosts {
         // A caller that is slow to take a job's output slows the job, as a pipe would.
         let (tell, heard) = mpsc::sync_channel(16);
         let mut hosts =
-            Self { lines: vec![Line::default(); names.len()], names, heard, tell, tool, call };
+            Self { lines: vec![HostLine::default(); names.len()], names, heard, tell, tool, call };
         (0..hosts.names.len()).try_for_each(|host| hosts.call_again(host))?;
         Ok(hosts)
     }
 
     /// For a host whose connection has closed.
     pub fn call_again(&mut self, host: usize) -> Result<()> {
-        self.lines[host] = Line::default();
+        self.lines[host] = HostLine::default();
         let (line, name) = (self.lines[host].clone(), self.names[host].clone());
         let (tell, tool, call) = (self.tell.clone(), self.tool, self.call.clone());
         let work = move || {
@@ -160,12 +160,18 @@ impl Hosts {
 
 impl Drop for Hosts {
     fn drop(&mut self) {
-        self.lines.iter().for_each(Line::hang_up);
+        self.lines.iter().for_each(HostLine::hang_up);
     }
 }
 
 /// Nothing has begun on a host until it has greeted us, so until then it can be tried again.
-fn connect(host: &str, tool: &str, call: &Call, line: &Line, hear: &dyn Fn(Heard)) -> Result<()> {
+fn connect(
+    host: &str,
+    tool: &str,
+    call: &Call,
+    line: &HostLine,
+    hear: &dyn Fn(Heard),
+) -> Result<()> {
     let (give_up, mut pause) = (Deadline::after(TRIES_FOR), Duration::from_millis(200));
     loop {
         let mut complaints = file::in_memory("gpuutils")?;
@@ -180,7 +186,7 @@ fn connect(host: &str, tool: &str, call: &Call, line: &Line, hear: &dyn Fn(Heard
         let is_greeted = skip_to_greeting(&mut answers);
         line.state().has_begun = is_greeted;
         if is_greeted {
-            line.send(&Order::Begin(Box::new(call.clone())), &[]);
+            line.send(&ToAgent::Begin(Box::new(call.clone())), &[]);
         }
         let has_ended = is_greeted && listen(&mut answers, hear);
         let ssh = line.state().ssh.take();
@@ -239,14 +245,14 @@ fn listen(answers: &mut BufReader<ChildStdout>, hear: &dyn Fn(Heard)) -> bool {
     let (mut notes, mut has_ended) = (Vec::new(), false);
     while let Some((answer, bytes)) = wire::receive(answers) {
         match answer {
-            Answer::Stdout => hear(Heard::Stdout(bytes)),
-            Answer::Stderr => hear(Heard::Stderr(bytes)),
-            Answer::TookStdin => hear(Heard::TookStdin),
-            Answer::Ended(ending) => {
+            ToCaller::Stdout => hear(Heard::Stdout(bytes)),
+            ToCaller::Stderr => hear(Heard::Stderr(bytes)),
+            ToCaller::TookStdin => hear(Heard::TookStdin),
+            ToCaller::Ended(ending) => {
                 has_ended = true;
                 hear(Heard::Ended(ending));
             }
-            Answer::Notes => {
+            ToCaller::Notes => {
                 notes.extend(bytes);
                 while let Some(end) = notes.iter().position(|byte| *byte == b'\n') {
                     let line: Vec<u8> = notes.drain(..=end).collect();

@@ -37,7 +37,7 @@ pub struct Surroundings {
 
 /// From the caller to the agent.
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum ToAgent {
     Begin(Box<Call>),
     Go,
     /// With no bytes, it is the end of the input.
@@ -53,7 +53,7 @@ pub enum Order {
 
 /// From the agent to the caller.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Answer {
+pub(super) enum ToCaller {
     Stdout,
     Stderr,
     /// The bytes are a part of the child's notes, of which each is a line of JSON.

@@ -86,8 +86,7 @@ impl Cell {
 
     fn plain(&self) -> Cow<'_, str> {
         match self {
-            Self::Text(text) => printable(text),
-            Self::Tinted(text, _) => text.into(),
+            Self::Text(text) | Self::Tinted(text, _) => printable(text),
             Self::Id(id) => id.as_str().into(),
             Self::Decimal(number) => format!("{number:.DECIMALS$}").into(),
             Self::Flag(flag) => flag.to_string().into(),
@@ -98,7 +97,7 @@ impl Cell {
 
     pub(super) fn csv(&self) -> Cow<'_, str> {
         let text = match self {
-            Self::Text(text) => text,
+            Self::Text(text) | Self::Tinted(text, _) => text,
             Self::Id(id) => id.as_str(),
             _ => "",
         };
@@ -117,7 +116,7 @@ impl Cell {
     pub(super) fn aligned(&self, zone: &TimeZone) -> String {
         match self {
             Self::Unknown => UNKNOWN.into(),
-            Self::Tinted(text, tint) => paint(text, Style::new().fg(*tint)),
+            Self::Tinted(_, tint) => paint(&self.plain(), Style::new().fg(*tint)),
             Self::Time(time) => format!("{:.0}", time.display_with_offset(zone.to_offset(*time))),
             Self::Bar(used, spoken_for) => {
                 let [used, spoken_for] = [*used, used.max(*spoken_for)]

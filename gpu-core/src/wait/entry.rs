@@ -6,7 +6,7 @@ use crate::model::{
     ClaimId, ClockSetting, Fingerprint, Label, Origin, Pid, ProcessId, Request, Terms, Ticket,
     TicketId, Turn,
 };
-use crate::remote::{self, Link};
+use crate::remote::{self, CallerLink};
 use crate::sys::folder::DiskFull;
 use anyhow::Result;
 use jiff::Timestamp;
@@ -123,12 +123,16 @@ impl QueueEntry {
 
     pub(super) fn is_cancelled(&self) -> bool {
         self.file.as_ref().is_some_and(OwnTicket::is_cancelled)
-            || remote::caller().is_some_and(Link::has_gone)
+            || remote::caller().is_some_and(CallerLink::has_gone)
     }
 
     /// What becomes readable when the waiter is woken, or its caller on another host has gone.
     pub(super) fn fds(&self) -> Vec<BorrowedFd<'_>> {
-        self.pipe.iter().map(OwnPipe::fd).chain(remote::caller().and_then(Link::hang_up)).collect()
+        self.pipe
+            .iter()
+            .map(OwnPipe::fd)
+            .chain(remote::caller().and_then(CallerLink::hang_up))
+            .collect()
     }
 
     /// Leaves the queue with a grant. The ticket stays as a turn if it could matter to another.

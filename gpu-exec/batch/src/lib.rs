@@ -27,7 +27,7 @@ use anyhow::{Result, ensure};
 use args::Args;
 use gpu_core::cli;
 #[cfg(fuzzing)]
-pub use {args::Args, read::lines::Splitter, read::parser::Parser};
+pub use {args::Args, line::program::Notes, read::lines::Splitter, read::parser::Parser};
 
 pub fn run() -> u8 {
     gpu_exec::entry::begin();

@@ -14,7 +14,7 @@ use gpu_core::claim::{self, OwnClaim, Upkeep};
 use gpu_core::cli;
 use gpu_core::model::{Ending, Inventory};
 use gpu_core::policy::limits::longest_run;
-use gpu_core::remote::{self, Link};
+use gpu_core::remote::{self, CallerLink};
 use gpu_core::site::Site;
 use gpu_core::sys::process::{Handle, Listed, ProcessId};
 use gpu_core::sys::signal::Signals;
@@ -60,7 +60,7 @@ pub struct Supervisor<'a> {
     standby: Option<Standby>,
     standby_due: Deadline,
     /// The job is ended if this caller on another host goes.
-    caller: Option<&'static Link>,
+    caller: Option<&'static CallerLink>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -163,7 +163,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn look_for_cancel(&mut self) {
-        if self.own.is_cancelled() || self.caller.is_some_and(Link::has_gone) {
+        if self.own.is_cancelled() || self.caller.is_some_and(CallerLink::has_gone) {
             self.verdict = Some(Ending::Cancelled);
         }
     }

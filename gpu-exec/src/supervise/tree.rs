@@ -34,7 +34,8 @@ pub enum Tree {
 
 impl Tree {
     pub fn before_the_job() -> Self {
-        let children = if process::has_children() { process::own_children() } else { Vec::new() };
+        let mut children = process::own_children();
+        children.retain(|child| !Probe::is_probe(*child));
         let inherited = children.into_iter().filter_map(ProcessId::of).collect();
         Self::Below { inherited, standby: None }
     }

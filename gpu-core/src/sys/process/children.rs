@@ -8,7 +8,7 @@ use super::table::{Listed, all};
 use crate::model::{Ending, ProcessId};
 use crate::sys::wait::{Deadline, is_readable};
 use crate::sys::{Pid, Signal, file};
-use rustix::process::{PidfdFlags, WaitId, WaitIdOptions, WaitOptions};
+use rustix::process::{PidfdFlags, WaitOptions};
 use std::fs;
 use std::os::fd::AsFd;
 use std::time::Duration;
@@ -38,12 +38,6 @@ pub fn wait_for_child(child: Pid) {
     if let Some(pid) = child.to_rustix() {
         let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
     }
-}
-
-/// This takes one system call, and so is quicker than [`own_children`].
-pub fn has_children() -> bool {
-    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    rustix::process::waitid(WaitId::All, peek).is_ok()
 }
 
 /// Lists the children of our main thread, which is the one that inherits orphans.

@@ -8,8 +8,7 @@ mod table;
 
 pub use crate::model::{Identity, ProcessId};
 pub use children::{
-    ChildEvent, children_of, has_children, kill_child, next_child_event, own_children,
-    wait_for_child,
+    ChildEvent, children_of, kill_child, next_child_event, own_children, wait_for_child,
 };
 pub(crate) use children::{of_child, reap, reap_ended};
 pub(crate) use files::{close_inherited, has_locked, stdin_of};

@@ -18,7 +18,7 @@ use gpu_core::model::{Claim, Count, Ending};
 use gpu_core::site::Site;
 use gpu_core::sys::wait::{Deadline, is_readable};
 use gpu_core::sys::{Uid, file, outlive_parent};
-use gpu_exec::{Job, JobFlags, Observer, Report, command_name, log, shell};
+use gpu_exec::{JobFlags, JobRun, Observer, Report, command_name, log, shell};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::unistd::{dup2_stderr, dup2_stdout};
 use std::fs::File;
@@ -159,7 +159,8 @@ impl Wrapper<'_> {
             self.avoid.narrow(&mut ask, site)?;
         }
         let id = self.settings.names.run_id(self.task);
-        let job = Job { id, name, ask: &ask, limits: &limits, flags, log: None, is_a_line: true };
+        let job =
+            JobRun { id, name, ask: &ask, limits: &limits, flags, log: None, is_a_line: true };
         gpu_exec::run_job(site, &job, Some(&mut self.reporter.clone()), self)
     }
 
