@@ -56,6 +56,10 @@ pub fn list(host: &Host) -> Vec<Use> {
             if let Some(owner) = found.owner()
                 && !host.claims_on(device).any(|claim| claim.owner == owner)
             {
+                // A job that has ended since the reading has rightly taken its claim with it.
+                if !used.id().is_some_and(ProcessId::is_running) {
+                    continue;
+                }
                 used.in_container = process::namespace_depth(found.pid) > our_depth
                     || (our_runtime.is_none() && container_cgroup(found.pid).is_some());
                 if host.claims_on(device).any(|claim| claim.process.is_some()) {

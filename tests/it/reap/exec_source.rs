@@ -2,7 +2,7 @@
 
 use super::node::{Node, assert_alive, assert_ended_by, owner};
 use crate::rig::Signal::SIGTERM;
-use crate::rig::eventually;
+use crate::rig::{HOLD, Run, eventually};
 
 const KILL: &str = "--source exec:reservations --kill --grace 0";
 
@@ -37,6 +37,19 @@ fn claimed_devices_are_set_aside_before_counting() {
     let both = ["0", "1"].map(|device| node.intruder(device));
     let covered = both.each_ref().map(|process| (process.pid(), "covered"));
     node.expect(&format!("{KILL} --source claims"), 0, &covered);
+}
+
+#[test]
+fn a_job_that_ends_between_the_reading_and_the_claims_is_not_accused() {
+    let node = Node::new(1);
+    let job = node.ordinary(&format!("gpu-exec use-gpu 100 {HOLD}")).start().ready();
+    node.ok("mkfifo go");
+    source(&node, "read go <go; echo user,count");
+    let reaper = node.start("--source exec:reservations --source claims --csv --no-header");
+    eventually("the GPUs have been read", || asked(&node) > 0);
+    job.finish().ok();
+    node.ok("echo >go");
+    assert_eq!(reaper.finish().ok(), "");
 }
 
 #[test]
