@@ -105,7 +105,8 @@ impl Relay {
         let wanted = match (signal, sender) {
             (Signal::CONT, _) => {
                 self.stop = None;
-                process::is_stopped(self.pid)
+                // A Ctrl-Z may have stopped it anew since this signal was sent.
+                process::is_stopped(self.pid) && !Signal::TSTP.is_pending()
             }
             (_, Some(_)) => true,
             // A hang-up may reach only the session's leader. A timer or limit of ours is the job's too.

@@ -80,6 +80,15 @@ impl Signal {
         }
     }
 
+    /// Whether the signal is blocked, and waits to be taken.
+    pub fn is_pending(self) -> bool {
+        // SAFETY: the calls only query, into a C struct for which all zeroes are valid.
+        unsafe {
+            let mut pending: libc::sigset_t = std::mem::zeroed();
+            libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, self.0) == 1
+        }
+    }
+
     pub(super) fn restore_default_action(self) {
         // SAFETY: the default action runs no code of ours.
         unsafe { libc::signal(self.0, libc::SIG_DFL) };
