@@ -81,10 +81,9 @@ impl Site {
         holds.into_iter().find(|hold| hold.device.is_none()).map(|hold| hold.reason)
     }
 
-    /// For a request that is about to be made. Where nobody waits, it will need a reading, whether
-    /// to start or to lead the queue.
+    /// For a request that is about to be made. Where nothing is claimed, it is sure to need a reading.
     pub fn start_driver_early(&mut self) {
-        if self.probe.is_real() && !self.ledger.has_sleepers() && self.host_wide_hold().is_none() {
+        if self.probe.is_real() && self.ledger.is_unused() && self.host_wide_hold().is_none() {
             self.probe.start_early();
         }
     }

@@ -140,7 +140,7 @@ pub fn run(
         process: ProcessId::of(Pid::this()),
         startup_time: flags.startup_time(&site.config),
     };
-    let tree = Tree::before_the_job();
+    let tree = Tree::before_the_job(&site.probe);
     let id = job.id.clone();
     let outcome = match listener {
         Some(listener) => acquire(site, id, ask, &purpose, listener),

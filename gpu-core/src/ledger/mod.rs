@@ -22,7 +22,7 @@ use crate::model::{Claim, ClaimId, Fingerprint, Location, Ticket, TicketId, Turn
 use crate::sys::folder::Folder;
 use crate::sys::{Uid, process, user};
 use anyhow::{Context, Result, ensure};
-use format::{BOOKINGS, CLAIM, QUEUE};
+use format::{BOOKINGS, CLAIM, TICKET};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -269,9 +269,12 @@ impl Ledger {
         }
     }
 
-    /// Whether any waiter or pre-emptible job has a wake pipe.
-    pub(crate) fn has_sleepers(&self) -> bool {
-        self.location.path().join(QUEUE).read_dir().is_ok_and(|mut pipes| pipes.next().is_some())
+    /// Whether the folder has no claim and no ticket, live or dead.
+    pub(crate) fn is_unused(&self) -> bool {
+        let names = self.location.path().read_dir().into_iter().flatten().flatten();
+        !names.map(|entry| entry.file_name()).any(|name| {
+            [CLAIM, TICKET].iter().any(|kind| name.as_bytes().starts_with(kind.as_bytes()))
+        })
     }
 
     /// False if the waiter has no wake pipe. With `is_repeat`, one that has yet to read its last

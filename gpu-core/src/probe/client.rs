@@ -84,6 +84,11 @@ impl Probe {
         }
     }
 
+    /// The process that we are using.
+    pub fn pid(&self) -> Option<Pid> {
+        self.connection.as_ref().map(|connection| connection.process.pid)
+    }
+
     fn name_of_view(&mut self) -> String {
         format!("gpuutils.probe.{}", self.cache().view)
     }

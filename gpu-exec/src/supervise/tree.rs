@@ -33,9 +33,9 @@ pub enum Tree {
 }
 
 impl Tree {
-    pub fn before_the_job() -> Self {
+    pub fn before_the_job(probe: &Probe) -> Self {
         let mut children = process::own_children();
-        children.retain(|child| !Probe::is_probe(*child));
+        children.retain(|child| Some(*child) != probe.pid());
         let inherited = children.into_iter().filter_map(ProcessId::of).collect();
         Self::Below { inherited, standby: None }
     }
