@@ -51,7 +51,6 @@ fn host(settings: &str) -> Rig {
         rig.script(program, &format!("echo \"{program} $* on $CUDA_VISIBLE_DEVICES${{GPU_TIME_LEFT:+ for $GPU_TIME_LEFT}}\" >>$RIG/work/ran"));
     }
     rig.script("sudo", "exec \"$@\"");
-    rig.script("busctl", "echo 'b true'");
     rig.script("loginctl", "");
     rig.script("systemd-run", "while [ \"${1#-}\" != \"$1\" ]; do shift; done; exec \"$@\"");
     rig.script("sendmail", "cat >$RIG/work/draft && mv $RIG/work/draft $RIG/work/mail");
@@ -77,7 +76,7 @@ fn await_detached_jobs(rig: &Rig) {
 /// Runs an example on a fresh host, and returns what the stand-ins recorded.
 fn run(example: &str) -> String {
     let rig = host("");
-    rig.write("work/Makefile", &blocks(&text("docs/recipes.md"), "make")[0]);
+    rig.write("work/Makefile", &blocks(&text("README.md"), "make")[0]);
     // A job must still be there to be cancelled, and leaves no mark.
     let cancels = example.contains("--cancel");
     if cancels {
@@ -93,6 +92,11 @@ fn run(example: &str) -> String {
     let starts_a_job =
         ["python", "torchrun", "jupyter", "make "].iter().any(|program| example.contains(program));
     assert_eq!(!ran.is_empty(), starts_a_job && !cancels, "{example}");
+    let has_claimed = !rig.ls("history").is_empty() || !rig.ls("claims").is_empty();
+    // The others act on a host's config or its processes, and have tests of their own.
+    let is_tested_apart =
+        ["gpu-reap", "gpu.prom", "max_lease"].iter().any(|it| example.contains(it));
+    assert!(has_claimed || !finished.stdout.is_empty() || is_tested_apart, "{example}");
     let is_a_step = |line: &str| line.contains("plot.py") || line.contains("prepare.py");
     assert!(ran.lines().filter(|line| is_a_step(line)).all(|line| line.ends_with(" on ")), "{ran}");
     let on_no_gpu = ran.lines().any(|line| line.ends_with(" on ") && !is_a_step(line));
@@ -108,22 +112,45 @@ fn the_recipes_run() {
     assert!(
         ran.contains("--gpus \"device=GPU-")
             && ran.contains("--init --device nvidia.com/gpu=GPU-")
+            && ran.matches("train.py --lr").count() == 5
             && ran.contains("--nproc-per-node 4 train.py on 0,1,2,3"),
         "{ran}"
     );
 }
 
+fn examples_of(page: &str) -> Vec<String> {
+    let page = text(&format!("man/{page}"));
+    let examples = page.split("\n.EX\n").skip(1).map(|rest| rest.split_once(".EE\n").unwrap().0);
+    examples.map(|it| it.replace("\\-", "-").replace("\\(aq", "'").replace("\\e", "\\")).collect()
+}
+
 #[test]
 fn the_man_pages_examples_run() {
     for page in std::fs::read_dir(repository("man")).unwrap() {
-        let page = std::fs::read_to_string(page.unwrap().path()).unwrap();
-        let examples: Vec<_> =
-            page.split("\n.EX\n").skip(1).map(|rest| rest.split_once(".EE\n").unwrap().0).collect();
+        let examples = examples_of(page.unwrap().file_name().to_str().unwrap());
         assert!(!examples.is_empty());
         for example in examples {
-            run(&example.replace("\\-", "-").replace("\\(aq", "'").replace("\\e", "\\"));
+            run(&example);
         }
     }
+}
+
+#[test]
+fn the_examples_for_administrators_do_what_they_say() {
+    let rig = host("");
+    bash(&rig, &examples_of("gpu-ls.1").concat()).run().ok();
+    assert_eq!(rig.read("work/gpu.prom").matches("\ngpuutils_device_info{").count(), 4);
+
+    bash(&rig, &examples_of("gpuutils.5").concat()).run().ok();
+    rig.ordinary("gpu-claim --for 2d").run().fails(2, "max_lease");
+    rig.ordinary("gpu-claim -d 0 -w 0").run().fails(1, "fan replacement");
+
+    let squat = format!("env CUDA_VISIBLE_DEVICES=1 use-gpu 100 {HOLD}");
+    let mut squatter = rig.ordinary(&squat).start().ready();
+    let [list, end] = &examples_of("gpu-reap.1")[..] else { panic!() };
+    assert!(bash(&rig, list).run().stdout.contains("no reservation") && is_running(squatter.pid()));
+    assert_eq!(bash(&rig, &end.replace("5m", "0")).run().code(), 1);
+    assert!(!squatter.exit().success() && rig.read("work/mail").contains("admin@example.org"));
 }
 
 #[test]
@@ -134,7 +161,11 @@ fn the_readmes_examples_run() {
         .collect();
     let ran: String = usage.iter().map(|example| run(example)).collect();
     assert!(ran.contains("python train.py on 0,1 for 28800"), "{ran}");
-    assert_eq!(ran.matches("python train.py --lr").count(), 3, "{ran}");
+    for sweep in ["--lr", "--seed"] {
+        assert_eq!(ran.matches(&format!("python train.py {sweep}")).count(), 3, "{ran}");
+    }
+    let at = |part| ran.find(part).unwrap();
+    assert!(at("prepare.py") < at("--seed") && ran.rfind("--seed") < Some(at("plot.py")), "{ran}");
 }
 
 #[test]
@@ -147,7 +178,7 @@ fn the_readmes_first_run_needs_no_driver() {
 #[test]
 fn getgpus_uses_carry_over() {
     let ran: String = replacing("getgpu").iter().map(|example| run(example)).collect();
-    assert_eq!(ran, "python train.py on 0\n".repeat(3));
+    assert_eq!(ran, "python train.py on 0\n".repeat(2));
 }
 
 #[test]

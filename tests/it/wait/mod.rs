@@ -14,7 +14,7 @@ fn host(gpus: usize) -> Rig {
     let rig = with_clock(gpus);
     rig.script(
         "until-go",
-        "until [ -e \"$1\" ] || [ ! -d $RIG ]; do sleep 0.01; done; exit ${2:-0}",
+        "until [ -e \"$1\" ] || [ ! -e $0 ]; do sleep 0.01; done; exit ${2:-0}",
     );
     rig
 }

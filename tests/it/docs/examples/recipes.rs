@@ -1,6 +1,6 @@
 //! The recipes do what their text says, on a busy host and with a job that fails too.
 
-use super::{await_detached_jobs, bash, blocks, host, run, text};
+use super::{await_detached_jobs, bash, blocks, examples_of, host, run, text};
 use crate::rig::*;
 
 /// The shell blocks from a heading of the recipes on.
@@ -10,22 +10,19 @@ fn recipes(heading: &str) -> Vec<String> {
 }
 
 #[test]
-fn the_cancelling_recipes_end_jobs_that_run_and_jobs_that_wait() {
+fn the_cancelling_recipe_ends_jobs_that_run_and_jobs_that_wait() {
     let rig = host("");
     rig.script("python", "exec sleep 100");
-    for recipe in &recipes("Cancelling")[..2] {
-        bash(&rig, recipe).run().ok();
-        await_detached_jobs(&rig);
-    }
-    let statuses = rig.column("history", "status");
-    assert!(statuses.split(' ').all(|status| status == "143"), "{statuses}");
+    bash(&rig, &recipes("Cancelling")[0]).run().ok();
+    await_detached_jobs(&rig);
+    assert_eq!(rig.column("jobs", "status"), ["143"; 6].join(" "));
 }
 
 #[test]
 fn the_lease_recipes_run_on_the_leased_gpu_and_give_it_back() {
     let rig = host("");
     rig.ok("gpu-claim -d 0-2 --for 1h --tag others");
-    for recipe in &recipes("Working in a lease")[..2] {
+    for recipe in [&examples_of("gpu-claim.1")[0], &recipes("Working in a lease")[0]] {
         bash(&rig, recipe).run().ok();
         assert_eq!(rig.column("claims", "tag"), "others");
     }
@@ -34,7 +31,7 @@ fn the_lease_recipes_run_on_the_leased_gpu_and_give_it_back() {
 
 #[test]
 fn a_pipeline_takes_its_last_step_last_and_only_if_the_others_succeed() {
-    for recipe in &recipes("A pipeline of steps")[..4] {
+    for recipe in &recipes("A pipeline of steps")[..2] {
         let ran = run(recipe);
         assert!(ran.lines().last().unwrap().starts_with("python eval.py"), "{ran}");
         let rig = host("");
@@ -55,10 +52,14 @@ fn a_followed_sweep_runs_the_line_that_is_added_and_then_ends() {
 #[test]
 fn make_leaves_no_result_of_a_job_that_has_failed() {
     let rig = host("");
-    rig.write("work/Makefile", &blocks(&text("docs/recipes.md"), "make")[0]);
+    rig.write("work/Makefile", &blocks(&text("README.md"), "make")[0]);
     rig.script("python", "echo half; [ $2 != b ]");
     assert!(!bash(&rig, "make -k -j8").run().status.success());
     assert_eq!(rig.ok("echo *.txt"), "a.txt c.txt");
+
+    rig.script("python", "echo $CUDA_VISIBLE_DEVICES");
+    rig.ok("gpu-exec -d 2,3 make -B -j8");
+    assert_eq!(rig.ok("cat *.txt | tr -d '23\n' | wc -c"), "0");
 }
 
 #[test]

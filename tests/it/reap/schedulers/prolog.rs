@@ -1,5 +1,6 @@
 //! `gpu-claim --job slurm` against stand-ins, for answers that the test cluster cannot give.
 
+use crate::docs::examples::{blocks, section};
 use crate::rig::*;
 use serde_json::json;
 
@@ -167,4 +168,21 @@ fn a_prolog_that_sees_only_its_jobs_gpus_claims_those() {
          gpu-claim --job slurm --config $GPU_CONFIG --state-dir $GPU_STATE_DIR --format uuid"
     ));
     assert_eq!(hook.run().ok(), uuid(3));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_readmes_prolog_claims_the_jobs_gpu_and_never_fails() {
+    let mut node = Node::new();
+    node.start_job("gpu:1(IDX:0)");
+    node.hook(9001, "--release").ok();
+    let flags = "--job slurm --config $GPU_CONFIG --state-dir $GPU_STATE_DIR";
+    let prolog = blocks(&section("README.md", "Using"), "bash")[0].replace("--job slurm", flags);
+    let job = format!("export SLURM_JOB_ID=9001 SLURM_JOB_UID={ALICE} SLURM_JOB_GPUS=0");
+    node.rig.ok(&format!("{job}; {prolog}"));
+    assert_eq!(node.rig.column("claims", "tag"), "slurm-9001");
+    node.hook(9001, "--release").ok();
+    node.rig.scene(|scene| scene.init = 9);
+    node.rig.ok(&format!("{job}; {prolog}"));
+    assert!(node.rig.ls("claims").is_empty());
 }
