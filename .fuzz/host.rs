@@ -23,8 +23,7 @@ pub fn inventory() -> Inventory {
     };
     let devices = [whole(0, Some(81559)), whole(1, Some(81559)), whole(2, None), part(0), part(1)];
     let faults = [json!({"index": {"gpu": 4}, "disabled": false, "why": "lost"})];
-    serde_json::from_value(json!({"devices": devices, "faults": faults}))
-        .unwrap()
+    serde_json::from_value(json!({"devices": devices, "faults": faults})).unwrap()
 }
 
 /// A folder that serves as the state folder, the history's folder and a log folder.
@@ -36,7 +35,8 @@ pub struct Scratch {
 impl Scratch {
     pub fn new(name: &str) -> Self {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("target").join(name);
-        let settings = format!("state_dir = {0:?}\nhistory_dir = {0:?}\ngetgpu_dir = {0:?}", folder);
+        let settings =
+            format!("state_dir = {0:?}\nhistory_dir = {0:?}\ngetgpu_dir = {0:?}", folder);
         let site = Site::new(Config::parse("config.toml".as_ref(), &settings).unwrap());
         Self { folder, site }
     }

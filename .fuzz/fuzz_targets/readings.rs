@@ -4,7 +4,7 @@
 use gpu_core::model::*;
 use gpu_core::policy::*;
 use gpu_core::probe::*;
-use gpu_core::vendor::*;
+use gpu_core::vendor::fuzzing::parse_visible;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Some(gpus) = replay_readings(text) else { return };

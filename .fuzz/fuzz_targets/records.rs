@@ -51,6 +51,7 @@ fn check_records(site: &Site) {
 
 fn check_history(site: &Site) {
     site.history.read(Timestamp::MAX, &site.ledger, |_| Ok(())).unwrap();
-    let charges = site.history.charges(Timestamp::MAX, &site.ledger, |it| assert!(it.gpus.is_finite()));
+    let charges =
+        site.history.charges(Timestamp::MAX, &site.ledger, |it| assert!(it.gpus.is_finite()));
     charges.unwrap();
 }

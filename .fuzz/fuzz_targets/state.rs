@@ -1,11 +1,10 @@
 //! Claims, bookings and tickets, one a line, as any user could write them, through the schedule.
 #![no_main]
 
-use gpu_core::reason;
-use gpu_core::sys::Uid;
 use gpu_core::model::*;
 use gpu_core::policy::*;
-use gpu_core::probe::*;
+use gpu_core::reason;
+use gpu_core::sys::Uid;
 use std::sync::LazyLock;
 
 static GPUS: LazyLock<Inventory> = LazyLock::new(gpuutils_fuzz::inventory);
@@ -19,8 +18,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             // An ID is a file's name, so there is only one of each.
             if host.claims.iter().chain(&host.bookings).all(|other| other.id != claim.id) {
                 let claim = Claim { owner: Uid(1000 + number as u32 % 2), ..claim };
-                let list =
-                    if claim.is_booking() { &mut host.bookings } else { &mut host.claims };
+                let list = if claim.is_booking() { &mut host.bookings } else { &mut host.claims };
                 list.push(claim);
             }
         } else if let Ok(body) = serde_json::from_str::<TicketBody>(line) {

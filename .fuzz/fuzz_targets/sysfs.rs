@@ -2,7 +2,7 @@
 #![no_main]
 
 use gpu_core::model::Cpus;
-use gpu_core::vendor::parse_amd_files;
+use gpu_core::vendor::fuzzing::parse_amd_files;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let (node, listed_name) = parse_amd_files(text);

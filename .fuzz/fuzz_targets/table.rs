@@ -1,7 +1,7 @@
 //! The CSV that a site's probe command prints.
 #![no_main]
 
-use gpu_core::vendor::parse_probe_table as parse;
+use gpu_core::vendor::fuzzing::parse_probe_table as parse;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(rows) = parse(bytes) else { return };

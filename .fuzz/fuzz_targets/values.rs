@@ -1,9 +1,9 @@
 //! What flags and variables take: SIZE, PCT, counts, LIST, `CUDA_VISIBLE_DEVICES`, GECOS.
 #![no_main]
 
-use gpu_core::sys::text::join;
 use gpu_core::model::*;
-use gpu_core::vendor::*;
+use gpu_core::sys::text::join;
+use gpu_core::vendor::fuzzing::parse_visible;
 use gpu_reap::MailAddress;
 use std::sync::LazyLock;
 

@@ -26,7 +26,8 @@ pub struct TicketId {
 
 impl TicketId {
     pub fn parse(text: &str) -> Option<Self> {
-        let mut fields = text.split('.');
+        // Each look parses the whole queue's names, and this is quicker than a search for `'.'`.
+        let mut fields = text.split(['.']);
         let id = Self {
             arrival: Timestamp::from_microsecond(fields.next()?.parse().ok()?).ok()?,
             owner: Uid(fields.next()?.parse().ok()?),

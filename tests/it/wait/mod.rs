@@ -12,10 +12,7 @@ use crate::rig::*;
 /// A host with `until-go NAME [STATUS]`, which ends once a file of that name exists.
 fn host(gpus: usize) -> Rig {
     let rig = with_clock(gpus);
-    rig.script(
-        "until-go",
-        "until [ -e \"$1\" ] || [ ! -e $0 ]; do sleep 0.01; done; exit ${2:-0}",
-    );
+    rig.script("until-go", "until [ -e \"$1\" ] || [ ! -e $0 ]; do sleep 0.01; done; exit ${2:-0}");
     rig
 }
 
