@@ -197,7 +197,8 @@ impl Grid {
 fn squeezed<'a>(text: &'a str, column: &Measure) -> Cow<'a, str> {
     match column.squeeze {
         Squeeze::Halve if text != UNKNOWN => {
-            let bar: String = text.chars().step_by(BAR / column.width).collect();
+            let step = if column.width < BAR { 2 } else { 1 };
+            let bar: String = text.chars().step_by(step).collect();
             let filled = bar.trim_end_matches('·');
             (paint(filled, Style::new().cyan()) + &bar[filled.len()..]).into()
         }
