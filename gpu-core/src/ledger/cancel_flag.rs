@@ -14,7 +14,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 
 /// Others may execute the file while its group may not. Nobody wants that, so no `chmod -R` that is
-/// meant to mend the state folder gives it. Wrappers of 0.2.0 go by the owner's execute bit alone.
+/// meant to mend the state folder gives it. Older wrappers go by the owner's execute bit alone.
 const MARKED: u32 = 0o745;
 
 /// This is added if the job is not the caller's own, which only root can do.

@@ -53,6 +53,9 @@ pub(super) fn check_access(
     if let Some(kept) = kept.filter(|kept| !kept.lending.admits(timing, scope.host, scope.start)) {
         return Err(Obstacle::Kept(kept.ticket));
     }
+    if let Some(waiter) = scope.contested.get(&device.uuid).filter(|_| timing.preemptible) {
+        return Err(Obstacle::Kept(*waiter));
+    }
     if body.report.declined.contains(&device.uuid) {
         return Err(Obstacle::Declined);
     }

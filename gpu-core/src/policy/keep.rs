@@ -4,7 +4,7 @@
 //! at 15:00. GPU 0 is kept for bob, but he cannot start before 15:00, so it is lent to any job that
 //! will have gone by then. If the job on GPU 1 had no limit, GPU 0 would be lent to jobs with a
 //! limit of at most `backfill`, each of which can delay bob by no more than that. A pre-emptible
-//! job may always borrow it.
+//! job may borrow it whatever its limit.
 
 use super::due::Lending;
 use super::fit::{Fit, fit_without};

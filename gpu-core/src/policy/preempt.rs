@@ -49,6 +49,14 @@ pub(super) fn can_be_asked(scope: &Scope, allocation: &Allocation, body: &Ticket
         }
 }
 
+/// Whether a claim that this waiter has asked is still within its time to go.
+pub(super) fn awaits_a_victim(scope: &Scope, body: &TicketBody) -> bool {
+    let is_going = |(id, _): &(ClaimId, Timestamp)| {
+        scope.allocations.iter().any(|it| it.claim() == Some(id) && can_be_asked(scope, it, body))
+    };
+    body.report.asked.iter().any(is_going)
+}
+
 /// Whether this waiter or an earlier one has asked the claim to yield.
 fn is_asked(scope: &Scope, body: &TicketBody, claim: &ClaimId) -> bool {
     body.report.asked_at(claim).is_some() || scope.yielding.contains(claim)

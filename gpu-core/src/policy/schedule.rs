@@ -29,7 +29,7 @@ use super::keep::{Keep, devices_to_keep};
 use super::obstacle::{Obstacle, Occupant, Shortfall};
 use super::order::{Rank, contends, millionths_of_a_gpu, ranked, turn};
 use super::placement::{Grant, choose};
-use super::preempt::{Yield, claims_to_yield};
+use super::preempt::{Yield, awaits_a_victim, claims_to_yield};
 use super::scope::{Allocation, Kept, Scope, live_parent};
 use crate::model::{
     Claim, Device, ExistingUse, Extent, Host, Index, Mib, Request, Slot, Ticket, TicketId, Turn,
@@ -257,8 +257,28 @@ impl<'a> Pass<'a> {
         if (allocated, kept) != (self.scope.allocations.len(), self.scope.kept.len()) {
             self.summaries = summarise(&self.scope);
         }
+        self.contest(ticket, &action);
         let like_ahead = rank.like_ahead;
         self.rows.push(Row { ticket, action, like_ahead, scope: self.number, allocated, kept });
+    }
+
+    /// A pre-emptible job must not start where it would be asked to go at once, again and again
+    /// while a slow victim takes its grace. Nor may it borrow a kept device on which the keeper
+    /// would spare it, or the keeper would lose the device to whoever asks next.
+    fn contest(&mut self, ticket: &Ticket, action: &Action) {
+        let body = ticket.body();
+        let devices = match action {
+            Action::Start(_) | Action::Out => return,
+            Action::Yield(_) => body.request.candidates.clone(),
+            _ if awaits_a_victim(&self.scope, body) => body.request.candidates.clone(),
+            Action::Keep(keep) => {
+                keep.devices.iter().filter(|it| body.report.spared.contains(it)).cloned().collect()
+            }
+            Action::Wait => return,
+        };
+        for device in devices {
+            self.scope.contested.entry(device).or_insert(ticket.id);
+        }
     }
 
     fn allocate(&mut self, ticket: &Ticket, grant: &Grant) {

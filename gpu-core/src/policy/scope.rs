@@ -12,6 +12,7 @@ use crate::model::{
     TicketId, Uid, Uuid,
 };
 use jiff::Timestamp;
+use std::collections::BTreeMap;
 
 #[derive(Clone)]
 pub(crate) struct Scope<'a> {
@@ -25,6 +26,8 @@ pub(crate) struct Scope<'a> {
     pub kept: Vec<Kept>,
     /// The claims that earlier tickets ask to yield.
     pub yielding: Vec<ClaimId>,
+    /// Where no pre-emptible job may start for now, and for whose sake.
+    pub contested: BTreeMap<Uuid, TicketId>,
 }
 
 #[derive(Clone)]
@@ -147,8 +150,8 @@ impl<'a> Scope<'a> {
                 outside.extend(Allocation::all_of(host, claim));
             }
         }
-        let (kept, yielding) = Default::default();
-        Self { host, parent, start: host.now, allocations, outside, kept, yielding }
+        let (kept, yielding, contested) = Default::default();
+        Self { host, parent, start: host.now, allocations, outside, kept, yielding, contested }
     }
 
     /// A booking has nothing to divide until it is among the claims.

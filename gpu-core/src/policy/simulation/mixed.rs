@@ -126,9 +126,22 @@ fn every_promise_holds_at_every_step_with_every_kind_of_job_mixed() {
     }
 }
 
-#[test]
-fn a_request_that_keeps_a_device_while_its_owners_earlier_one_asks_comes_to_rest() {
-    let seed = 100_500;
+fn watch_day(seed: u64) {
     let (gpus, jobs) = day(seed);
     Cases::default().watch(Simulation::new(gpus, &jobs, seed), |_, _| {});
+}
+
+#[test]
+fn a_request_that_keeps_a_device_while_its_owners_earlier_one_asks_comes_to_rest() {
+    watch_day(100_500);
+}
+
+#[test]
+fn a_quick_victim_does_not_start_and_yield_again_while_a_slow_one_goes() {
+    [3196, 4595, 4867].into_iter().for_each(watch_day);
+}
+
+#[test]
+fn a_request_that_has_asked_in_vain_loses_no_kept_device_through_a_borrower() {
+    [2892, 4016].into_iter().for_each(watch_day);
 }

@@ -179,13 +179,21 @@ impl Step<'_> {
         Some(unkept)
     }
 
-    /// A waiter may be left beside devices that it could use only if they are kept for another.
+    pub(super) fn waits_for_others_to_yield(&self, row: &Row) -> bool {
+        let asks = |it: &Row| {
+            matches!(it.action, Action::Yield(_)) || !it.ticket.body().report.asked.is_empty()
+        };
+        self.job(row).preemptible && self.schedule.rows().iter().any(asks)
+    }
+
+    /// A waiter may be left beside devices that it could use only if they are kept for another, or
+    /// if it is pre-emptible and others are yielding.
     fn assert_nothing_idles(&self) {
         let waiting = self.schedule.rows().iter().filter(|it| matches!(it.action, Action::Wait));
         let waiting: HashMap<_, _> =
             waiting.map(|row| ((self.job(row).owner, row.ticket.id().class), row)).collect();
         let Some(unkept) = self.unkept() else { return };
-        for row in waiting.into_values() {
+        for row in waiting.into_values().filter(|row| !self.waits_for_others_to_yield(row)) {
             let grant = trial(&unkept, row.ticket.request());
             assert!(grant.is_none(), "job {} could run", self.number(row));
         }
