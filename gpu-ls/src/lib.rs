@@ -20,6 +20,7 @@ mod when;
 
 use anyhow::{Result, ensure};
 use args::{LsArgs, LsFormat, Topic};
+use check::ReapCheck;
 use clap::ColorChoice;
 use gpu_core::cli;
 use gpu_core::config::Config;
@@ -28,15 +29,15 @@ use gpu_core::sys::Uid;
 use gpu_core::sys::wait::Deadline;
 use jiff::Timestamp;
 
-pub fn run() -> u8 {
-    cli::main("gpu-ls", 2, list)
+pub fn run(reap_check: ReapCheck) -> u8 {
+    cli::main("gpu-ls", 2, |args| list(args, reap_check))
 }
 
 pub fn command() -> clap::Command {
     <LsArgs as clap::CommandFactory>::command()
 }
 
-fn list(mut args: LsArgs) -> Result<u8> {
+fn list(mut args: LsArgs, reap_check: ReapCheck) -> Result<u8> {
     let is_past = matches!(args.table, Topic::History | Topic::Usage | Topic::Jobs);
     ensure!(
         args.table == Topic::Jobs || args.names.is_empty(),
@@ -67,7 +68,7 @@ fn list(mut args: LsArgs) -> Result<u8> {
             is_plain && !args.watch && !args.me && !args.is_filtered(),
             "check is no table; give it alone"
         );
-        return check::run(Config::load(&args.files));
+        return check::run(Config::load(&args.files), reap_check);
     }
     if args.me {
         args.user = Some(Uid::effective());

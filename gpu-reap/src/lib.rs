@@ -15,6 +15,7 @@ mod settings;
 mod sources;
 mod watch;
 
+pub use settings::mistakes_in;
 #[cfg(fuzzing)]
 pub use {notify::way::MailAddress, sources::exec::parse_rows};
 

@@ -6,8 +6,8 @@ use crate::notify::way::Way;
 use crate::sources::Source;
 use anyhow::{Context, Result, ensure};
 use gpu_core::config::{
-    Config, absolute_path, any_text, long_duration, positive_duration, positive_long_duration,
-    truth,
+    Config, Review, absolute_path, any_text, long_duration, positive_duration,
+    positive_long_duration, truth,
 };
 use gpu_core::model::parse_duration;
 use gpu_core::sys::{Uid, user};
@@ -30,8 +30,8 @@ pub struct ReapSettings {
 
 impl ReapSettings {
     pub fn new(args: &ReapArgs, config: &Config) -> Result<Self> {
-        let mut settings = Self::read(args, config)
-            .with_context(|| format!("{}: [reap]", config.path.display()))?;
+        let (mut settings, review) = Self::read(args, config);
+        review.fail_on_a_mistake().with_context(|| format!("{}: [reap]", config.path.display()))?;
         ensure!(
             !args.kill || !settings.sources.is_empty(),
             "--kill must be told what reserves a GPU; add --source claims, slurm, sge or exec:CMD"
@@ -42,7 +42,7 @@ impl ReapSettings {
         Ok(settings)
     }
 
-    fn read(args: &ReapArgs, config: &Config) -> Result<Self> {
+    fn read(args: &ReapArgs, config: &Config) -> (Self, Review) {
         let mut file = config.reap.clone();
         let sendmail = file.one("sendmail", absolute_path).unwrap_or("/usr/sbin/sendmail".into());
         let syslog = file.one("syslog_socket", absolute_path).unwrap_or("/dev/log".into());
@@ -65,8 +65,7 @@ impl ReapSettings {
         let command = args.notify_command.clone().or(file.one("notify_command", any_text));
         let mut ways = vec![Way::Syslog(syslog), Way::Mail { sendmail, admins }];
         ways.extend(command.map(Way::Command));
-        file.finish("").fail_on_a_mistake()?;
-        Ok(Self {
+        let settings = Self {
             sources,
             kill: args.kill,
             watching: args.watch,
@@ -78,8 +77,15 @@ impl ReapSettings {
             exemptions,
             ways,
             terminals,
-        })
+        };
+        (settings, file.finish(""))
     }
+}
+
+/// The mistakes under `[reap]`, any of which would keep gpu-reap from starting.
+pub fn mistakes_in(config: &Config) -> Vec<String> {
+    let no_flags = <ReapArgs as clap::Parser>::parse_from(["gpu-reap"]);
+    ReapSettings::read(&no_flags, config).1.mistakes
 }
 
 fn flags_or<T: Clone>(flags: &[T], file: Option<Vec<T>>) -> Vec<T> {

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    gpu_ls::run().into()
+    gpu_ls::run(gpu_reap::mistakes_in).into()
 }

@@ -15,8 +15,11 @@ use gpu_core::sys::wait::Deadline;
 
 const VARIABLES: [&str; 2] = ["GPU_DECLARE", "GPU_PROBE_TIMEOUT"];
 
+/// Finds the mistakes under `[reap]`, whose settings only gpu-reap knows.
+pub type ReapCheck = fn(&Config) -> Vec<String>;
+
 /// Prints the result, and returns the exit status. `config` is an error if it could not be read at all.
-pub fn run(config: Result<Config>) -> Result<u8> {
+pub fn run(config: Result<Config>, reap_check: ReapCheck) -> Result<u8> {
     let mut checkup = Checkup::default();
     checkup.fact("gpuutils", format!("{} on {}", env!("CARGO_PKG_VERSION"), system::kernel()));
     match config {
@@ -24,7 +27,7 @@ pub fn run(config: Result<Config>) -> Result<u8> {
             let mut site = Site::new(config);
             check_gpus(&mut checkup, &mut site);
             folders::check(&mut checkup, &site.config);
-            check_settings(&mut checkup, &site.config);
+            check_settings(&mut checkup, &site.config, reap_check);
         }
         Err(error) => checkup.problem(format!("{error:#}"), ""),
     }
@@ -95,7 +98,7 @@ fn persistence(gpus: &Inventory) -> Option<String> {
     })
 }
 
-fn check_settings(checkup: &mut Checkup, config: &Config) {
+fn check_settings(checkup: &mut Checkup, config: &Config, reap_check: ReapCheck) {
     let path = config.path.display();
     checkup.fact("config", if config.path.exists() { path.to_string() } else { "none".into() });
     let mut settings = config.review.changed.clone();
@@ -115,6 +118,9 @@ fn check_settings(checkup: &mut Checkup, config: &Config) {
     let edit = format!("sudoedit {}", quoted(&config.path));
     for mistake in config.review.mistakes.iter().chain(&config.doubt()) {
         checkup.problem(mistake, &edit);
+    }
+    for mistake in reap_check(config) {
+        checkup.problem(format!("under [reap], {mistake}"), &edit);
     }
     for key in &config.review.misplaced {
         checkup.problem(

@@ -74,6 +74,8 @@ fn each_mistake_in_the_config_is_found() {
     assert_finds(&rig, &["`max_lease`", "under [reap]", "sudoedit"]);
     rig.config("max_lase = '1h'\nbackfill = 'soon'");
     assert_eq!(problems(&rig).len(), 2);
+    rig.config("[reap]\nidle = 'soon'\ngrase = 5");
+    assert_eq!(problems(&rig).len(), 2);
     rig.config("max lease");
     assert_finds(&rig, &["config.toml: line 3"]);
 }
