@@ -21,6 +21,8 @@ pub(super) struct Fit {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Preference {
+    /// Whoever may have a device that is on hold takes it only if need be.
+    is_held: bool,
     /// A device with a repair pending is chosen last.
     cautioned: bool,
     /// A device that is kept for somebody else is borrowed only if need be.
@@ -127,11 +129,10 @@ impl Candidate<'_> {
     /// The first obstacle that is found is the reason that the user sees.
     fn judge(&self) -> Result<Fit, Obstacle> {
         let Self { scope, device, body, terms, .. } = *self;
-        let holds = if body.is_trial { &scope.host.holds } else { &body.report.holds };
         // A hold stops new claims, but does not stop a claim from being divided.
         if scope.parent.is_none()
             && !terms.passes_holds
-            && let Some(hold) = Hold::on(device, holds)
+            && let Some(hold) = self.hold()
         {
             return Err(Obstacle::Hold(hold.reason.clone()));
         }
@@ -247,6 +248,11 @@ impl Candidate<'_> {
         }
     }
 
+    fn hold(&self) -> Option<&Hold> {
+        let Self { scope, device, body, .. } = *self;
+        Hold::on(device, if body.is_trial { &scope.host.holds } else { &body.report.holds })
+    }
+
     fn preference(&self, slot: &Slot, available: Option<Mib>) -> Preference {
         let unused = self.is_unused();
         let listed =
@@ -258,6 +264,7 @@ impl Candidate<'_> {
             room = Mib(room.0.next_multiple_of(1024));
         }
         Preference {
+            is_held: self.hold().is_some(),
             cautioned: self.device.caution.is_some(),
             is_loan: false,
             runs_into: stay::runs_into(self.scope, &self.body.request, slot).map(Reverse),

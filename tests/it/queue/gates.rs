@@ -356,6 +356,15 @@ mod holds {
     }
 
     #[test]
+    #[ignore = "needs root"]
+    fn root_takes_a_held_gpu_only_if_no_other_is_free() {
+        let rig = Rig::new(2);
+        rig.write("etc/hold.0", "fan");
+        assert_eq!(rig.ok("gpu-claim -w 0"), "1");
+        assert_eq!(rig.ok("gpu-claim -w 0"), "0");
+    }
+
+    #[test]
     fn a_running_job_and_its_nested_requests_go_on_under_a_hold() {
         let rig = Rig::new(2);
         let script = "echo started; read go; gpu-exec -w 0 printenv CUDA_VISIBLE_DEVICES";
