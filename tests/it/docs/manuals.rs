@@ -113,7 +113,7 @@ fn mandoc_and_the_shells_accept_the_pages_and_completions() {
 fn the_sample_config_and_its_man_page_have_every_setting() {
     let rig = Rig::new(1);
     let (sample, page) = (text("packaging/config.toml"), text("man/gpuutils.5"));
-    for section in ["", "[reap]\n"] {
+    for section in ["", "reap."] {
         rig.write("etc/config.toml", format!("{section}bogus = 1"));
         let complaint = rig.tool("gpu-reap").run().stderr;
         for key in complaint
@@ -127,12 +127,15 @@ fn the_sample_config_and_its_man_page_have_every_setting() {
             .split(", ")
         {
             assert!(
-                key == "reap" || sample.contains(&format!("\n#{key} = ")),
+                key == "reap" || sample.contains(&format!("\n#{section}{key} = ")),
                 "the sample lacks {key}"
             );
             assert!(page.contains(key), "gpuutils(5) lacks {key}");
         }
     }
+    // A misspelt limit at its end must not pass for a setting of gpu-reap, which alone would see it.
+    rig.write("etc/config.toml", format!("{sample}max_gpu_per_user = 1"));
+    rig.tool("gpu-exec true").run().fails(125, "unknown setting `max_gpu_per_user`");
     // With every line uncommented it must parse. Its example of `declare` then stops gpu-reap.
     let is_setting = |rest: &&str| !rest.starts_with(' ') || rest.starts_with("    ");
     let all: Vec<&str> = sample
