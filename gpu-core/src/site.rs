@@ -122,7 +122,7 @@ impl Site {
         holds::in_vain(&self.config, gpus)
     }
 
-    fn holds(&self, gpus: &Inventory) -> Vec<Hold> {
+    pub fn holds(&self, gpus: &Inventory) -> Vec<Hold> {
         let vendor = self.probe.vendor();
         holds::read(&self.config, gpus, |device| {
             vendor.number_on_host(gpus, device).unwrap_or(device.index.gpu)

@@ -81,7 +81,7 @@ impl<'a> Scan<'a> {
     fn read_gpus(&mut self) -> Result<Inventory> {
         ensure!(
             self.site.probe.is_real(),
-            "the use of declared devices cannot be seen; unset GPU_DECLARE"
+            "the use of declared devices cannot be seen; do without GPU_DECLARE and `declare`"
         );
         let mut gpus = self.site.probe.read(Deadline::Never)?;
         ensure!(

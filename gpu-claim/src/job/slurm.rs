@@ -39,6 +39,7 @@ const TAG_PREFIX: &str = "slurm-";
 
 fn variable(name: &str) -> Result<String> {
     std::env::var(name)
+        .ok()
         .with_context(|| format!("{name} is not set; run this from Slurm's Prolog or Epilog"))
 }
 

@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long, value_name = "N", help_heading = "Batches")]
     pub max_gpus: Option<NonZeroU16>,
     /// Skip the lines that succeeded in --log-dir
-    #[arg(long, requires = "log_dir", help_heading = "Batches")]
+    #[arg(long, requires_all = ["batch", "log_dir"], help_heading = "Batches")]
     pub resume: bool,
     /// Keep reading the file as lines are appended
     #[arg(long, help_heading = "Batches")]
@@ -87,7 +87,6 @@ impl Args {
         let for_batches = [
             ("--max-gpus", self.max_gpus.is_some()),
             ("--retries", self.retries > 0),
-            ("--resume", self.resume),
             ("--follow", self.follow),
             ("--halt", self.halt.is_some()),
         ];

@@ -66,6 +66,11 @@ fn check_gpus(checkup: &mut Checkup, site: &mut Site) {
     for fault in gpus.faults.iter().filter(|fault| !fault.disabled) {
         checkup.problem(format!("GPU {} cannot be used: {}", fault.index, fault.why), "sudo dmesg");
     }
+    for hold in site.holds(&gpus) {
+        let device = hold.device.and_then(|uuid| gpus.device(&uuid));
+        let held = device.map_or("the host".into(), |device| format!("GPU {}", device.index));
+        checkup.fact("on hold", format!("{held}: {}", hold.reason));
+    }
     for path in site.holds_in_vain(&gpus) {
         checkup.problem(
             format!(

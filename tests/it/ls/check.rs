@@ -60,6 +60,7 @@ fn a_hold_that_names_no_device_is_found() {
     rig.write("etc/hold.1", "");
     assert_finds(&rig, &["GPU 1 cannot be used"]);
     rig.scene(|scene| scene.gpus[1].fault = None);
+    assert!(rig.tool("gpu-ls check").run().stdout.contains("on hold      GPU 1: see "));
     for name in ["hold.2", "hold.first one", "hold.GPU-ffff"] {
         rig.write(&format!("etc/{name}"), "");
         assert_finds(&rig, &[name, "names no device"]);
