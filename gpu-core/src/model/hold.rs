@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// An administrator's stop on new claims.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Hold {
+pub struct Hold {
     /// `None` puts every device on hold.
     pub device: Option<Uuid>,
     pub reason: String,

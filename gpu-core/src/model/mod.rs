@@ -30,7 +30,7 @@ pub use device::{
     Aliases, Device, DriverInfo, Fault, GpuPart, GpuProcess, Inventory, Link, Links, Memory,
     PidTrust, Role,
 };
-pub(crate) use hold::Hold;
+pub use hold::Hold;
 pub use host::Host;
 pub use ids::{ClaimId, Fingerprint, Index, Note, Tag, Uuid};
 pub use list::{List, Selector};
