@@ -267,7 +267,9 @@ impl<'a> Pass<'a> {
     /// would spare it, or the keeper would lose the device to whoever asks next.
     fn contest(&mut self, ticket: &Ticket, action: &Action) {
         let body = ticket.body();
+        let has_asked = !body.report.asked.is_empty() || !body.report.spared.is_empty();
         let devices = match action {
+            Action::Start(grant) if has_asked => grant.uuids(),
             Action::Start(_) | Action::Out => return,
             Action::Yield(_) => body.request.candidates.clone(),
             _ if awaits_a_victim(&self.scope, body) => body.request.candidates.clone(),

@@ -138,7 +138,7 @@ fn a_request_that_keeps_a_device_while_its_owners_earlier_one_asks_comes_to_rest
 
 #[test]
 fn a_quick_victim_does_not_start_and_yield_again_while_a_slow_one_goes() {
-    [3196, 4595, 4867].into_iter().for_each(watch_day);
+    [3196, 4225, 4595, 4867].into_iter().for_each(watch_day);
 }
 
 #[test]
