@@ -10,7 +10,7 @@ use super::properties::any_job;
 use fastrand::Rng;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-const SHORT_FORM: u64 = 2000;
+const SHORT_FORM: u64 = 3000;
 /// A long run goes on after a day that fails, to show how rare the fault is, but not for ever.
 const MOST_FAILURES: usize = 50;
 
