@@ -90,14 +90,20 @@ impl Step<'_> {
             cases += usize::from(has_asked_in_vain);
             let Action::Yield(now_asked) = &row.action else { continue };
             let first = PastAsking { since: host.now, changes: *changes, ..PastAsking::default() };
-            let victims = &mut asked.entry(id).or_insert(first).victims;
+            let PastAsking { victims, since, .. } = asked.entry(id).or_insert(first);
             let devices = now_asked.grant.uuids();
             let is_where_it_asked = |victim: &ClaimId| {
                 let before = victims.values().flatten();
                 let mut again = before.filter(|uuid| devices.contains(uuid));
                 host.claim(victim).is_some_and(|claim| again.any(|uuid| claim.has_device(uuid)))
             };
-            let is_again = has_asked_in_vain && now_asked.claims.iter().any(is_where_it_asked);
+            // While a victim from before the last change is still going, the waiter may choose anew,
+            // but only among the jobs that were there already.
+            let mut earlier = row.ticket.body().report.asked.iter();
+            let still_awaits = earlier.any(|(victim, _)| host.claim(victim).is_some());
+            let is_new = |victim| host.claim(victim).is_some_and(|claim| claim.started > *since);
+            let mut barred = now_asked.claims.iter().filter(|it| !still_awaits || is_new(*it));
+            let is_again = has_asked_in_vain && barred.any(is_where_it_asked);
             assert!(!is_again, "job {} asks again", self.number(row));
             for victim in &now_asked.claims {
                 victims.entry(victim.clone()).or_insert_with(|| devices.clone());
