@@ -12,8 +12,10 @@ use crate::waiters::Waiters;
 use std::time::Duration;
 use std::time::Instant;
 
-/// A waiter may sleep for a minute, and a shorter window would miss its waking.
-const WINDOW: Duration = Duration::from_secs(60);
+/// A waiter reports once a minute, or less often in a crowd. A shorter window would miss that.
+fn window(waiters: usize) -> Duration {
+    Duration::from_secs(60) * (1 + waiters as u32 / 400)
+}
 
 pub fn identical() -> Vec<Row> {
     let name = "1,000 idle waiters";
@@ -51,7 +53,7 @@ fn measure(
     let pss_mb = |side: Vec<Process>| side.iter().map(Process::pss_bytes).sum::<u64>() as f64 / 1e6;
 
     let (before, began) = (both_sides().map(cpu_seconds), Instant::now());
-    std::thread::sleep(WINDOW);
+    std::thread::sleep(window(count));
     let (after, seconds) = (both_sides().map(cpu_seconds), began.elapsed().as_secs_f64());
     let cpu = [0, 1].map(|side| 100.0 * (after[side] - before[side]) / seconds);
     let pss = both_sides().map(pss_mb);
