@@ -1,4 +1,7 @@
 //! With a driver that is free: a sweep beside other runners, and how a batch's cost grows with its length.
+//!
+//! The sweep is the median of three runs. Growth is one run of `true` lines, each with a tag and
+//! logs, and the memory is the runner's.
 
 use crate::contender::Contender;
 use crate::contender::Style;

@@ -1,4 +1,6 @@
 //! NVML calls, which cost nothing on the free fake and most of the time on a real driver.
+//!
+//! The fake logs each call with its caller. Each launch is the first on its host.
 
 use crate::report::Figure;
 use crate::report::Row;

@@ -1,5 +1,7 @@
 //! How `gpu-ls` and a waiter fare with ten times the claims: leases of small shares, each with an end
 //! of its own.
+//!
+//! Each table is timed nine times, and a waiter's CPU over 10 s.
 
 use crate::host::Host;
 use crate::processes::Process;

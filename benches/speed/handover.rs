@@ -1,4 +1,12 @@
 //! The gap between one job's end and the next one's start on the same GPU.
+//!
+//! Jobs hold all the GPUs until every waiter sleeps. Each then runs for 20 to 60 ms, and logs its
+//! GPU, start and end, so a gap includes the job's own exit and exec, for flock too. 24 waiters
+//! give all their gaps in 12 rounds, and 1,000 their first 150 or so in 3. A peer gets one round,
+//! cut off after 15 s.
+//!
+//! Distinct requests differ in `--max-used`, and run for about a second on eight GPUs. One round
+//! gives the first 64 or so gaps.
 
 use crate::contender::Contender;
 use crate::host::Host;

@@ -1,4 +1,7 @@
 //! What a long queue costs while nothing moves.
+//!
+//! CPU and PSS cover the waiters and their helpers, those that end meanwhile too, but not kernel
+//! memory.
 
 use crate::contender::Contender;
 use crate::host::Host;

@@ -1,4 +1,8 @@
 //! Running `true` on an idle host, from spawn to exit.
+//!
+//! The contenders take turns after a warm-up: 1,000 times with a free driver, 21 with a typical
+//! one, and 11 beside a peer. A probe that one launch leaves can serve the next, so the first and a
+//! later launch are also timed on seven fresh hosts, with no probe running.
 
 use crate::contender::Contender;
 use crate::host::Host;

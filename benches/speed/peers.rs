@@ -1,4 +1,8 @@
 //! The other tools that are on PATH, and their launch and hand-over with a driver that is free.
+//!
+//! with-gpu and reslock call the same fake NVML, beside free stand-ins for libcuda and nvidia-smi.
+//! The other two never ask the driver. with-gpu's launches leave out `--wait`, with which it reads
+//! the GPUs twice.
 
 use crate::contender::Contender;
 use crate::contender::Style;

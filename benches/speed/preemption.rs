@@ -1,4 +1,6 @@
 //! The time from the start of an ordinary gpu-exec to the signal that its victim gets.
+//!
+//! Four pre-emptible jobs hold the four GPUs, and the youngest gets the signal, 101 times.
 
 use crate::host::Host;
 use crate::host::SELF;

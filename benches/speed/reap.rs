@@ -1,4 +1,7 @@
 //! gpu-reap on a crowded host: the time of one pass, and whether a watcher grows.
+//!
+//! A pass lists 1,000 real processes on eight GPUs, 21 times. Memory is that of a watcher and its
+//! probe, after 200 passes and after 10,000 more.
 
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/it/reap/node.rs"]

@@ -1,4 +1,7 @@
 //! How soon `gpu-wait` returns, and what it costs meanwhile, with a million records in history.
+//!
+//! The time runs from closing the stdin of a job's `cat` to gpu-wait's exit, 21 times. The CPU is
+//! over 20 s, while 1,000 jobs of its tag wait.
 
 use crate::history;
 use crate::processes::Process;

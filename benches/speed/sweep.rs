@@ -1,5 +1,9 @@
 //! 24 jobs on four GPUs of a host whose driver costs something, from the first spawn to the last
 //! exit. The ideal is six jobs' time.
+//!
+//! Each host has seen one launch, and has no probe running. Typical is the median of three runs,
+//! and slow is one. The jobs' log must show 24 jobs, at most four GPUs and no overlap. A peer has
+//! one run, cut off after 40 s.
 
 use crate::contender::Contender;
 use crate::contender::Style;
