@@ -1,7 +1,7 @@
 //! Making a booking. It is published and verified as any claim is, but only other bookings can
 //! conflict with it. A copy beside the history lets it outlive a reboot, which empties /run.
 
-use super::own::{OwnClaim, stamp};
+use super::own::OwnClaim;
 use super::publish::{MOST_RACES, confirm_or_withdraw, other_claims, pause_after_race, publish};
 use crate::ledger::claims::{self, CONFIRMED};
 use crate::ledger::format::{ClaimFile, encode};
@@ -132,7 +132,7 @@ fn copy_beside_history(site: &Site, own: &OwnClaim) -> Result<()> {
     let (claim, folder) = (&own.claim, site.ledger.make_folder_of_copies()?);
     let content = encode(&ClaimFile::of(claim, Some(own.clock)))?;
     let copy = folder.publish(&claims::name_of(&claim.id), &content, claim.owner, CONFIRMED)?;
-    stamp(&copy, own.clock, claim.live_until())?;
+    own.stamp(&copy, claim.live_until())?;
     // A release since the booking was confirmed has found no copy to remove.
     if !claims::is_confirmed(&own.file.metadata()?) {
         folder.remove(&claims::name_of(&claim.id));

@@ -151,7 +151,7 @@ impl OwnClaim {
             *expires = after(Timestamp::now(), between(self.claim.started, *expires));
         }
         if let Some(expires) = self.claim.expires() {
-            stamp(&self.file, self.clock, expires)?;
+            self.stamp(&self.file, expires)?;
         }
         file::set_mode(&self.file, CONFIRMED)?;
         if self.claim.kind() == Kind::Lease {
@@ -159,11 +159,15 @@ impl OwnClaim {
         }
         Ok(())
     }
-}
 
-/// Sets the mtime of a file that goes by `clock`.
-pub(super) fn stamp(file: &File, clock: ClockSetting, time: Timestamp) -> io::Result<()> {
-    file::set_modified(file, ClockSetting::now().convert(time, clock))
+    /// Sets the mtime of the claim's file, or of its copy. Only a booking goes by the wall clock,
+    /// however that has been set since the file was written.
+    pub(super) fn stamp(&self, file: &File, time: Timestamp) -> io::Result<()> {
+        if self.claim.is_booking() {
+            return file::set_modified(file, time);
+        }
+        file::set_modified(file, ClockSetting::now().convert(time, self.clock))
+    }
 }
 
 /// Writes history, whose failure must never fail a job, nor add to a job's output.

@@ -1,6 +1,6 @@
 //! What the keeper of a lock claim does every two seconds.
 
-use super::own::{OwnClaim, record, stamp};
+use super::own::{OwnClaim, record};
 use super::publish::write_claim;
 use crate::ledger::claims::{CONFIRMED, is_confirmed};
 use crate::model::{Account, ClaimId, Inventory, Lifetime};
@@ -40,7 +40,7 @@ pub fn keep_up(site: &Site, own: &mut OwnClaim) -> Result<Upkeep> {
         upkeep = Upkeep::Republished { overlaps };
     }
     // If we are killed, this is how history learns about when the claim ended.
-    let _ = stamp(&own.file, own.clock, Timestamp::now());
+    let _ = own.stamp(&own.file, Timestamp::now());
     Ok(upkeep)
 }
 

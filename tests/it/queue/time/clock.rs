@@ -68,3 +68,18 @@ fn a_job_is_not_ended_on_a_device_that_it_has_leased_since() {
     eventually("the job has been judged twice", || rig.readings_of(1) > before + 2);
     job.finish().ok();
 }
+
+#[test]
+fn a_booking_keeps_its_end_if_the_clock_is_set_while_it_is_made() {
+    let rig = Rig::new(1);
+    rig.use_fake_clock();
+    // After this the GPUs are in the notes, so the next draft is that of a claim.
+    rig.ok("gpu-exec true");
+    let booker =
+        rig.tool("env STOP_AT_DRAFT=1 gpu-claim --from +1d --for 3h --format json").start();
+    eventually("it has made a draft", || is_stopped(booker.pid()));
+    rig.step_clock(2 * 3600);
+    booker.signal(Signal::SIGCONT);
+    let booked: serde_json::Value = serde_json::from_str(&booker.finish().ok()).unwrap();
+    assert_eq!(rig.ls("claims")[0]["expires"], booked["expires"]);
+}
