@@ -59,6 +59,8 @@ impl<'a> Worker<'a> {
             1 if words.contains("--renew") && done.stderr.contains("booking") => {}
             75 if words.contains("--preemptible") => {}
             76 if words.contains("--preemptible") => self.host.count("jobs pre-empted"),
+            // A lease that has borrowed its device may have too little time left for a job.
+            125 if words.contains("in-a-lease") && done.stderr.contains("only lent") => {}
             77 if words.contains("outgrown") => {}
             3 if words.starts_with("gpu-wait") && done.stderr.contains("(doomed)") => {
                 self.host.count("chains cut short");
