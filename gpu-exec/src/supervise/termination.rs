@@ -15,6 +15,9 @@
 //! Python gets TERM. It saves, with its data loaders and `tee` still running, and exits. The
 //! loaders get TERM, and `tee` ends with its input. The shell then gets TERM and CONT, and runs its
 //! trap.
+//!
+//! Stopping has one cost. The kernel hangs up on a process group that is orphaned while a member is
+//! stopped, as when the wrapper is killed just then. No other way to hold a process needs no privilege.
 
 use super::family::{Family, Member};
 use super::tree::signal_each;

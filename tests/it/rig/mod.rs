@@ -4,10 +4,10 @@ mod calls;
 mod chaos;
 mod clock;
 mod crowd;
+mod inherited;
 mod lab;
 mod queue;
 mod run;
-mod signals;
 
 pub use chaos::{WHOLE, disturb};
 pub use crowd::Crowd;
@@ -48,7 +48,8 @@ pub fn is_root() -> bool {
 
 impl Rig {
     pub fn new(gpus: usize) -> Self {
-        signals::give_children_the_defaults();
+        inherited::give_children_the_default_signals();
+        inherited::leave_the_session_of_init();
         // In /tmp, because other users must reach it whatever TMPDIR is.
         let folder = tempfile::Builder::new().prefix("gpuutils-test.").tempdir_in("/tmp").unwrap();
         fs::set_permissions(folder.path(), Permissions::from_mode(0o755)).unwrap();
