@@ -19,9 +19,9 @@ use gpu_core::claim::keeper;
 use gpu_core::cli;
 use gpu_core::model::ClaimId;
 use gpu_core::sys::process::{Listed, has_open};
-use gpu_core::sys::{Pid, die_with_parent, file, outlive_parent};
+use gpu_core::sys::{Leaves, Pid, die_with_parent, file, leave, outlive_parent};
 use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
+use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout};
 use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, IsTerminal, PipeWriter, Read, Write};
@@ -54,7 +54,7 @@ pub fn fork(id: &ClaimId, note: Option<&str>) -> Result<Side> {
         ForkResult::Child => {
             die_with_parent();
             ensure!(Pid::parent() == Some(parent), "the caller has gone");
-            setsid()?;
+            leave(Leaves::Session)?;
             keeper::drop_inherited_locks();
             std::mem::forget(file::in_memory(MARK)?);
             return Ok(Side::Job(Caller(Some(accept).into())));

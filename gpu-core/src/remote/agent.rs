@@ -9,7 +9,7 @@ use crate::sys::wait::{Deadline, is_readable, readable};
 use crate::sys::{self, Signal};
 use anyhow::{Context, Result, bail};
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, getpgid, setsid};
+use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, getpgid};
 use std::fs::File;
 use std::io::{self, BufReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -43,7 +43,7 @@ pub(crate) fn serve() -> Result<()> {
     let (ours, theirs) = UnixStream::pair()?;
     // SAFETY: there is no other thread yet, so the child may go on as we would have.
     let ForkResult::Parent { child } = unsafe { nix::unistd::fork() }? else {
-        setsid()?;
+        sys::leave(sys::Leaves::Session)?;
         dup2_stdin(stdin).and(dup2_stdout(stdout)).and(dup2_stderr(stderr))?;
         take_on(&call)?;
         link::establish(*call, theirs);

@@ -8,12 +8,26 @@ use nix::unistd::{getpid, setpgid, setsid};
 use std::ffi::CStr;
 use std::io;
 use std::os::fd::RawFd;
+use std::time::Duration;
 
 /// What a helper leaves, so that a KILL or a STOP for all of its caller's processes passes it by.
-pub(crate) enum Leaves {
+pub enum Leaves {
     Session,
     /// This is much quicker, since the kernel makes a new scheduling group for each session.
     ProcessGroup,
+}
+
+/// Takes a child that has just been forked out of its parent's session or group.
+///
+/// A STOP for the group may be on its way as we leave, and the group's CONT would then miss us. So
+/// a timer stands ready to continue us. Such a STOP takes effect before the call returns, and so
+/// before the timer is dropped.
+pub fn leave(leaves: Leaves) -> nix::Result<()> {
+    let _rescue = signal::continue_after(Duration::from_secs(1));
+    match leaves {
+        Leaves::Session => setsid().map(drop),
+        Leaves::ProcessGroup => setpgid(getpid(), getpid()),
+    }
 }
 
 /// Runs `work` in a child that has all signals blocked, and no descriptor but `keep`.
@@ -34,10 +48,7 @@ pub(crate) unsafe fn start(
     let own_name = rustix::thread::name()?;
     prctl::set_name(name)?;
     let detached = || {
-        match leaves {
-            Leaves::Session => _ = setsid(),
-            Leaves::ProcessGroup => _ = setpgid(getpid(), getpid()),
-        }
+        let _ = leave(leaves);
         work();
         0
     };

@@ -26,7 +26,7 @@ pub mod wait;
 pub(crate) mod watch;
 
 pub use crate::model::{Pid, Uid, text};
-pub use detach::{die_with_parent, outlive_parent};
+pub use detach::{Leaves, die_with_parent, leave, outlive_parent};
 pub use fifo::has_unread;
 pub use last_words::LastWords;
 pub use signal::Signal;

@@ -320,3 +320,14 @@ fn job_suspended_with_ctrl_z_still_meets_its_limit() {
     terminal.shows("the time limit ended the job");
     assert_eq!(rig.ok("gpu-exec echo next"), "next");
 }
+
+#[test]
+#[ignore = "needs strace"]
+fn a_helper_that_is_stopped_as_it_leaves_its_callers_group_goes_on_by_itself() {
+    let rig = Rig::new(1);
+    rig.write("work/lines", "touch line");
+    rig.script("all", "gpu-exec --batch lines && gpu-wait $(gpu-exec --detach touch detached)");
+    rig.ok("strace -f -o calls -e trace=setsid,setpgid -e inject=setsid,setpgid:signal=STOP all");
+    assert!(rig.read("work/calls").contains("stopped by SIGSTOP"));
+    rig.ok("ls line detached");
+}

@@ -3,6 +3,7 @@
 
 mod queue;
 
+pub(super) use queue::continue_after;
 pub use queue::{Received, Signals};
 
 use crate::model::Ending;

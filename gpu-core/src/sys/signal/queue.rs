@@ -63,7 +63,7 @@ impl Signals {
 }
 
 /// Sends us SIGCONT after `span`, and then every second in case we are stopped again.
-fn continue_after(span: Duration) -> Result<Timer> {
+pub(crate) fn continue_after(span: Duration) -> nix::Result<Timer> {
     let event = SigEvent::new(SigevNotify::SigevSignal { signal: Named::SIGCONT, si_value: 0 });
     let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, event)?;
     // A span of zero would switch the timer off.

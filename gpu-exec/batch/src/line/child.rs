@@ -12,9 +12,9 @@ use crate::settings::BatchSettings;
 use anyhow::{Result, ensure};
 use gpu_core::cli;
 use gpu_core::model::Uuid;
-use gpu_core::sys::{Pid, Signal, die_with_parent, fork};
+use gpu_core::sys::{Leaves, Pid, Signal, die_with_parent, fork, leave};
 use gpu_exec::OUR_FAILURE;
-use nix::unistd::{dup2_stderr, setsid};
+use nix::unistd::dup2_stderr;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
@@ -88,7 +88,7 @@ impl Child {
         let work = move || {
             // The child leaves the terminal's session, because the runner decides what a Ctrl-C
             // means.
-            setsid()?;
+            leave(Leaves::Session)?;
             // Until its job starts, a waiter is of no use without its runner.
             die_with_parent();
             ensure!(Pid::parent() == Some(runner), "the runner has gone");
