@@ -1,6 +1,6 @@
 //! What a record holds. gpuutils(5) describes it.
 
-use crate::model::{ClaimId, Ending, Fingerprint, Mib, ProcessId, Tag};
+use crate::model::{ClaimId, ClockSetting, Ending, Fingerprint, Mib, ProcessId, Tag};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::ops::Not;
@@ -15,6 +15,15 @@ pub(super) struct Entry {
     pub id: ClaimId,
     pub at: Timestamp,
     pub event: JobEvent,
+    /// The setting that `at` goes by.
+    pub clock: Option<ClockSetting>,
+}
+
+impl Entry {
+    pub(super) fn now(id: &ClaimId, event: JobEvent) -> Self {
+        let (clock, at) = ClockSetting::with_time();
+        Self { id: id.clone(), at, event, clock: Some(clock) }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

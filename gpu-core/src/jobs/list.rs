@@ -5,7 +5,7 @@ use super::format::{Entry, JobEvent};
 use super::record::{Job, RecordFile};
 use super::renewal::{self, LimitChange, Renewal, Renewals};
 use crate::ledger::cancel_flag;
-use crate::model::{ClaimId, Tag, Uid};
+use crate::model::{ClaimId, ClockSetting, Tag, Uid};
 use crate::site::Site;
 use crate::sys::file;
 use crate::sys::process::Handle;
@@ -50,10 +50,11 @@ impl JobList {
         let folders = folder::existing(&site.config)?;
         // The watch comes first, so that no change goes unseen.
         let watch = if waking == Waking::AtOnce { FolderWatch::new(&folders) } else { None };
+        let clock = ClockSetting::now();
         let mut records = BTreeMap::new();
         for folder in folders.into_iter().map(Rc::new) {
             for id in folder.names()?.iter().filter_map(|name| name.parse::<ClaimId>().ok()) {
-                records.insert(id.clone(), RecordFile::new(Rc::clone(&folder), id));
+                records.insert(id.clone(), RecordFile::new(Rc::clone(&folder), id, clock));
             }
         }
         // A whole ID means that job whatever the tags are, so no other need be read.
@@ -170,8 +171,7 @@ impl JobList {
     /// Notes that the caller has been told of the job's end, so that its tag is free for a new round.
     pub fn note_reported(&self, id: &ClaimId) {
         if self.job(id).reported.is_none() {
-            let entry = Entry { id: id.clone(), at: Timestamp::now(), event: JobEvent::Reported };
-            let _ = self.append(id, id.root().as_str(), &entry);
+            let _ = self.append(id, id.root().as_str(), &Entry::now(id, JobEvent::Reported));
         }
     }
 

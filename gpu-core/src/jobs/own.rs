@@ -9,7 +9,6 @@ use crate::model::{ClaimId, Pid, ProcessId, Tag, VERSION};
 use crate::sys::folder::Folder;
 use crate::sys::{clock, file, lock, rlimit};
 use anyhow::{Result, ensure};
-use jiff::Timestamp;
 use std::fs::File;
 
 /// A failure to write never fails a job. Whoever reads the record then takes the job for lost.
@@ -53,8 +52,7 @@ impl OwnRecord {
         if !self.unwritten.is_empty() {
             self.unwritten.push(b'\n');
         }
-        let entry = Entry { id: id.clone(), at: Timestamp::now(), event };
-        let _ = serde_json::to_writer(&mut self.unwritten, &entry);
+        let _ = serde_json::to_writer(&mut self.unwritten, &Entry::now(id, event));
     }
 
     /// What cannot be written now is tried again with the next entry.

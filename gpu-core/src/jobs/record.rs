@@ -1,7 +1,7 @@
 //! Reading one record, which may still be growing.
 
 use super::format::{End, Entry, JobEvent, LONGEST_ENTRY, Submission};
-use crate::model::{ClaimId, Ending, Named, Uid};
+use crate::model::{ClaimId, ClockSetting, Ending, Named, Uid};
 use crate::sys::folder::Folder;
 use crate::sys::json_lines::JsonLines;
 use crate::sys::{Signal, clock, lock};
@@ -95,6 +95,8 @@ pub(super) struct RecordFile {
     pub jobs: BTreeMap<ClaimId, Job>,
     /// How much of the file has been read.
     offset: u64,
+    /// All times are put on this clock, so that a step of the wall clock changes no order.
+    clock: ClockSetting,
     /// Nobody will write its end any more, or that of a line in it.
     pub is_abandoned: bool,
     /// Another host has got the job.
@@ -102,12 +104,13 @@ pub(super) struct RecordFile {
 }
 
 impl RecordFile {
-    pub(super) fn new(folder: Rc<Folder>, id: ClaimId) -> Self {
+    pub(super) fn new(folder: Rc<Folder>, id: ClaimId, clock: ClockSetting) -> Self {
         Self {
             folder,
             id,
             jobs: BTreeMap::new(),
             offset: 0,
+            clock,
             is_abandoned: false,
             is_elsewhere: false,
         }
@@ -152,7 +155,8 @@ impl RecordFile {
         Ok(())
     }
 
-    fn take_in(&mut self, Entry { id, at, event }: Entry) {
+    fn take_in(&mut self, Entry { id, at, event, clock }: Entry) {
+        let at = clock.map_or(at, |written| written.convert(at, self.clock));
         if let JobEvent::Submitted(about) = event {
             let (started, devices, runs, is_running, end, reported) = Default::default();
             let (about, submitted, last_seen) = (*about, at, at);

@@ -37,14 +37,15 @@ fn a_failure_cancels_the_whole_chain_and_each_says_why() {
 }
 
 #[test]
-fn the_cause_is_the_first_failure_even_if_the_clock_was_set_back() {
+fn the_first_failure_stays_so_when_the_clock_is_set_back() {
     let rig = host(1);
     rig.use_fake_clock();
     let first = submit(&rig, "sh -c 'exit 3'");
     await_state(&rig, &first, "failed");
     rig.step_clock(-3600);
     let second = submit(&rig, &format!("--after {first} true"));
-    assert_eq!(status(&rig, &format!("{second} {first}")), 3);
+    let unrelated = submit(&rig, "sh -c 'exit 4'");
+    assert_eq!(status(&rig, &format!("{second} {unrelated} {first}")), 3);
 }
 
 #[test]
