@@ -78,7 +78,7 @@ impl ReapSettings {
             ways,
             terminals,
         };
-        (settings, file.finish("; the other tools' go above [reap]"))
+        (settings, file.finish())
     }
 }
 

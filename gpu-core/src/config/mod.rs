@@ -96,7 +96,7 @@ pub struct Config {
     pub sge_resource: String,
     /// The devices in the order in which Slurm numbers them, where that is not nvidia-smi's.
     pub slurm_devices: Option<List>,
-    /// Only gpu-reap reads this section, so a mistake in it stops no other tool.
+    /// Only gpu-reap reads this section, so a bad value in it stops no other tool.
     pub reap: Section,
 }
 
@@ -210,7 +210,7 @@ impl Config {
             sge_resource: file.one_or("sge_resource", any_text, "gpu".into()),
             slurm_devices: file.one("slurm_devices", str::parse),
             reap: file.take_reap(),
-            review: file.finish("; gpu-reap's own go under [reap]"),
+            review: file.finish(),
         }
     }
 

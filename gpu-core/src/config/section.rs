@@ -12,6 +12,25 @@ use toml::{Table, Value};
 /// A command becomes a single argument of `sh -c`, and Linux refuses one of twice this length.
 const LONGEST_VALUE: usize = 64 << 10;
 
+/// Every tool knows these names, so that none takes a misspelt limit for a setting of gpu-reap.
+const REAP_KEYS: [&str; 15] = [
+    "sources",
+    "query_interval",
+    "grace",
+    "kill_after",
+    "containers",
+    "overstay",
+    "unused",
+    "idle",
+    "spare_users",
+    "spare_commands",
+    "notify_email",
+    "notify_command",
+    "sendmail",
+    "syslog_socket",
+    "terminals",
+];
+
 type Parse<T> = fn(&str) -> Result<T>;
 
 /// What there is to say of a file once it has been read.
@@ -101,22 +120,26 @@ impl Section {
         })
     }
 
-    /// Gives what is left of `[reap]`, once the other settings have been read.
+    /// Gives gpu-reap's own settings, for it to read.
     pub(super) fn take_reap(&mut self) -> Self {
-        for (key, value) in &self.reap {
-            self.review.changed.push((format!("reap.{key}"), written(value)));
+        let mut reap = Self::default();
+        for key in REAP_KEYS {
+            if let Some(value) = self.reap.remove(key) {
+                self.review.changed.push((format!("reap.{key}"), written(&value)));
+                reap.table.insert(key.into(), value);
+            }
         }
-        Self { table: std::mem::take(&mut self.reap), ..Self::default() }
+        reap
     }
 
     /// A key that nobody has asked for is a mistake, since a misspelt limit would silently be none.
-    /// `hint` ends that message.
-    pub fn finish(mut self, hint: &str) -> Review {
-        for key in self.table.keys() {
-            let known = self.known.join(", ");
-            self.review
-                .mistakes
-                .push(format!("unknown setting `{key}`; the settings are {known}{hint}"));
+    pub fn finish(mut self) -> Review {
+        for key in self.table.keys().chain(self.reap.keys()) {
+            self.review.mistakes.push(format!(
+                "unknown setting `{key}`; the settings are {}, and gpu-reap's go under [reap]: {}",
+                self.known.join(", "),
+                REAP_KEYS.join(", ")
+            ));
         }
         self.review
     }

@@ -133,9 +133,6 @@ fn the_sample_config_and_its_man_page_have_every_setting() {
             assert!(page.contains(key), "gpuutils(5) lacks {key}");
         }
     }
-    // A misspelt limit at its end must not pass for a setting of gpu-reap, which alone would see it.
-    rig.write("etc/config.toml", format!("{sample}max_gpu_per_user = 1"));
-    rig.tool("gpu-exec true").run().fails(125, "unknown setting `max_gpu_per_user`");
     // With every line uncommented it must parse. Its example of `declare` then stops gpu-reap.
     let is_setting = |rest: &&str| !rest.starts_with(' ') || rest.starts_with("    ");
     let all: Vec<&str> = sample

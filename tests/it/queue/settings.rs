@@ -12,6 +12,10 @@ fn a_limit_at_the_end_of_the_config_binds() {
     rig.config("max_lease = '9h'\n[reap]\ngrace = 5\nmax_lease = '1h'");
     rig.ordinary("gpu-claim --for 2h").run().fails(2, "max_lease is 1h");
     rig.ok("gpu-reap");
+    rig.config("[reap]\ngrace = 5\nmax_lase = '1h'");
+    rig.ordinary("gpu-claim --for 2h").run().fails(2, "unknown setting `max_lase`");
+    rig.config("[reap]\ngrace = 'soon'");
+    rig.ok("gpu-exec true");
 }
 
 #[test]
