@@ -8,7 +8,7 @@ use console::{Color, Style};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 use std::borrow::Cow;
 use std::time::Duration;
 
@@ -17,11 +17,12 @@ pub(super) const DECIMALS: usize = 3;
 pub(super) const BAR: usize = 16;
 pub(super) const UNKNOWN: &str = "-";
 
-#[derive(Clone, Debug)]
+/// Its serialised form is for another host's gpu-ls. Scripts get [`PlainJson`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Cell {
     Unknown,
     Text(String),
-    Tinted(String, Color),
+    Tinted(String, #[serde(with = "NamedColor")] Color),
     Id(ClaimId),
     Count(u64),
     Size(Mib),
@@ -32,6 +33,21 @@ pub enum Cell {
     Time(Timestamp),
     /// A bar of two parts, each from 0 to 1: what is in use, and what is in use or claimed.
     Bar(f64, f64),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Color")]
+enum NamedColor {
+    Black,
+    Red,
+    Green,
+    Yellow,
+    Blue,
+    Magenta,
+    Cyan,
+    White,
+    Color256(u8),
+    TrueColor(u8, u8, u8),
 }
 
 /// Lets a column give a value of each of these types in place of its cell.
@@ -142,15 +158,18 @@ impl Cell {
     }
 }
 
-impl Serialize for Cell {
+/// A cell as a bare JSON value.
+pub(super) struct PlainJson(pub Cell);
+
+impl Serialize for PlainJson {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Text(text) => out.serialize_str(text),
-            Self::Tinted(..) | Self::Id(_) => out.serialize_str(&self.plain()),
-            Self::Time(time) => out.collect_str(&format_args!("{time:.0}")),
-            Self::Decimal(number) => out.serialize_f64(*number),
-            Self::Flag(flag) => out.serialize_bool(*flag),
-            _ => self.whole_number().serialize(out),
+        match &self.0 {
+            Cell::Text(text) => out.serialize_str(text),
+            Cell::Tinted(..) | Cell::Id(_) => out.serialize_str(&self.0.plain()),
+            Cell::Time(time) => out.collect_str(&format_args!("{time:.0}")),
+            Cell::Decimal(number) => out.serialize_f64(*number),
+            Cell::Flag(flag) => out.serialize_bool(*flag),
+            other => other.whole_number().serialize(out),
         }
     }
 }

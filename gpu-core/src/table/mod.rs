@@ -24,7 +24,7 @@ use crate::remote;
 use crate::sys::terminal;
 use crate::sys::text::join;
 use anyhow::{Context, Result};
-use cell::DECIMALS;
+use cell::{DECIMALS, PlainJson};
 use grid::{Grid, Window};
 use serde::Serializer;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
@@ -99,7 +99,8 @@ impl Sink {
                 // Each row has a line of its own, so that grep and head work on the array.
                 out.write_all(if *rows == 0 { b"[\n" } else { b",\n" })?;
                 *rows += 1;
-                json::serializer(out, DECIMALS).collect_map(cells)?;
+                let values = cells.map(|(name, cell)| (name, PlainJson(cell)));
+                json::serializer(out, DECIMALS).collect_map(values)?;
             }
         }
         Ok(())

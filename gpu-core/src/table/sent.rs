@@ -2,13 +2,9 @@
 
 use super::cell::Cell;
 use super::column::{ColumnList, Shown, Squeeze};
-use crate::model::{ClaimId, Mib};
-use console::Color;
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
 
 /// It goes as one line of JSON.
 #[derive(Default, Serialize, Deserialize)]
@@ -16,7 +12,7 @@ pub struct SentTable {
     columns: Vec<SentColumn>,
     first: Vec<String>,
     spare: Option<Vec<String>>,
-    rows: Vec<Vec<SentCell>>,
+    rows: Vec<Vec<Cell>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -27,47 +23,11 @@ struct SentColumn {
     shown: Shown,
 }
 
-/// A cell's own JSON is the one for scripts, which does not say what kind it is.
-#[derive(Serialize, Deserialize)]
-struct SentCell(#[serde(with = "CellWithKind")] Cell);
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Cell")]
-enum CellWithKind {
-    Unknown,
-    Text(String),
-    Tinted(String, #[serde(with = "NamedColor")] Color),
-    Id(ClaimId),
-    Count(u64),
-    Size(Mib),
-    Percent(u64),
-    Span(Duration),
-    Decimal(f64),
-    Flag(bool),
-    Time(Timestamp),
-    Bar(f64, f64),
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Color")]
-enum NamedColor {
-    Black,
-    Red,
-    Green,
-    Yellow,
-    Blue,
-    Magenta,
-    Cyan,
-    White,
-    Color256(u8),
-    TrueColor(u8, u8, u8),
-}
-
 /// One row of one host's table.
 pub struct HostRow<'a> {
     host: &'a str,
     table: &'a SentTable,
-    cells: &'a [SentCell],
+    cells: &'a [Cell],
 }
 
 impl SentTable {
@@ -84,7 +44,7 @@ impl SentTable {
     }
 
     pub(super) fn push(&mut self, cells: impl Iterator<Item = Cell>) {
-        self.rows.push(cells.map(SentCell).collect());
+        self.rows.push(cells.collect());
     }
 
     /// The tables as one, whose first column has the name by which each host was called.
@@ -118,7 +78,7 @@ impl SentTable {
 impl HostRow<'_> {
     fn cell(&self, name: &str) -> Option<Cell> {
         let position = self.table.columns.iter().position(|column| column.name == name)?;
-        Some(self.cells.get(position)?.0.clone())
+        self.cells.get(position).cloned()
     }
 }
 

@@ -110,7 +110,7 @@ impl Follower {
             Following::Nobody(time) => _ = readable(&fds, until.min(*time)),
             Following::Leader(pipe) => {
                 fds.push(pipe.fd());
-                let check = Deadline::after(LEADER_CHECK * (1 + waiter.crowd() / 400).min(3));
+                let check = Deadline::after(LEADER_CHECK * waiter.slowdown().min(3));
                 if readable(&fds, until.min(check)).last() == Some(&true) || !pipe.is_kept_up() {
                     let pause = (SUCCESSION * waiter.crowd()).mul_f64(fastrand::f64());
                     self.following = Following::Nobody(Deadline::after(pause));

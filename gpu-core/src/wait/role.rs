@@ -103,9 +103,8 @@ fn set_alarms(waiter: &Waiter, host: &Host, has_no_row: bool) -> Alarms {
     // A single try that is still watching its devices settle goes on past its time.
     let end = if waiter.give_up.passed() { waiter.spec.deadline } else { waiter.give_up };
     // News takes a look at the whole folder, so in a great crowd it comes less often too.
-    let news = Deadline::after(
-        waiter.listener.wants_news_in().map(|span| span * (1 + waiter.crowd() / 400)),
-    );
+    let news =
+        Deadline::after(waiter.listener.wants_news_in().map(|span| span * waiter.slowdown()));
     let glance = end.min(news).min(waiter.declined_until());
     if has_no_row {
         return Alarms { observe: poll, glance };

@@ -118,6 +118,11 @@ impl<'a> Waiter<'a> {
         self.site.listing.tickets.len().max(1) as u32
     }
 
+    /// How many times as seldom each waiter does its chores, lest a great crowd keep a core busy.
+    pub(super) fn slowdown(&self) -> u32 {
+        1 + self.crowd() / 400
+    }
+
     /// The tickets like ours, as of the last look.
     pub(super) fn like_requests(&self) -> impl Iterator<Item = TicketId> {
         self.site.listing.tickets.iter().copied().filter(|id| id.is_like(&self.id()))
