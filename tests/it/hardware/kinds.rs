@@ -57,7 +57,7 @@ fn assert_story(node: &Node, prefix: &str, wanted: &str) {
     assert_eq!(story.run().ok(), wanted);
 }
 
-const IN_A_CONTAINER: &str = "unshare -pf --mount-proc --kill-child";
+pub const IN_A_CONTAINER: &str = "unshare -pf --mount-proc --kill-child";
 
 /// Starts GNOME's shell and programs on the first GPU, as an ordinary user.
 pub fn start_a_desktop(node: &Node) -> [Running; 4] {

@@ -45,6 +45,25 @@ impl<'a> Worker<'a> {
         }
     }
 
+    /// The part of the load that needs neither a second device nor a driver that names processes.
+    pub fn work_on_any_one_gpu(&mut self) {
+        match self.random.u8(..20) {
+            0..4 => self.exec("", "whole", WHOLE),
+            4..8 => self.exec("-m 30G", "shared", SHARE),
+            8..10 => self.exec("-m 15G", "shared", SHARE / 2),
+            10 => self.exec("-w 0", "whole", WHOLE),
+            11 => self.exec("-t 1h", "limited", WHOLE),
+            12 => self.exec("background", "background", WHOLE),
+            13 => self.exec("--preemptible -w 0.2", "preemptible", WHOLE),
+            14 => self.nested("", "-m 30G", SHARE),
+            15 => self.chain(),
+            16 => self.detached_inside_a_job(),
+            17 => self.batch(),
+            18 => self.leased("gpu-claim", "leased"),
+            _ => self.short_lease(),
+        }
+    }
+
     /// Returns the output of a command that succeeded. The rig's patience catches one that is stuck.
     fn disturbed(&mut self, words: &str) -> Option<String> {
         let began = Instant::now();

@@ -12,6 +12,7 @@ mod growth;
 mod host;
 #[expect(dead_code, reason = "it is a program of its own, and is named here to be linted")]
 mod job;
+mod other_hosts;
 mod troubles;
 
 use crate::hardware::kinds::start_a_desktop;
@@ -19,11 +20,15 @@ use crate::reap::node::{KILL, assert_alive};
 use crate::rig::*;
 use fastrand::Rng;
 use host::{GPUS, Host, pause};
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 const WORKERS: usize = 9;
 const PROGRESS_EVERY: Duration = Duration::from_secs(30);
+
+static JOBS: LazyLock<u64> = LazyLock::new(|| setting("SOAK_JOBS", 1000));
+static SEED: LazyLock<u64> = LazyLock::new(|| setting("SOAK_SEED", 1));
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect(name))
@@ -32,7 +37,7 @@ fn setting(name: &str, default: u64) -> u64 {
 #[test]
 #[ignore = "needs root and tests/last-release.sh"]
 fn mixed_jobs_never_overlap_hang_litter_or_die_wrongly_under_every_kind_of_trouble() {
-    let (jobs, seed) = (setting("SOAK_JOBS", 1000), setting("SOAK_SEED", 1));
+    let (jobs, seed) = (*JOBS, *SEED);
     let (host, mut seeds) = (&Host::new(), Rng::with_seed(seed));
     let (began, limit) = (Instant::now(), Duration::from_secs(300 + jobs / 10));
     let mut desktop = start_a_desktop(host);
