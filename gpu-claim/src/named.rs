@@ -93,6 +93,9 @@ pub fn nothing_matches(target: &Target, owner: Uid, all: &[Named]) -> String {
     let (mut message, name) = match target {
         Target::Name(name) => (format!("you have nothing with the ID or tag `{name}`"), Some(name)),
         Target::Tag(tag) => (format!("you have nothing with the tag `{tag}`"), Some(tag)),
+        Target::Devices(_) if owner.is_root() => {
+            ("you have no claim on those GPUs (for another's, add --user NAME)".into(), None)
+        }
         Target::Devices(_) => ("you have no claim on those GPUs".into(), None),
     };
     if let Some(other) = all.iter().find(|it| name.is_some() && it.tag.as_ref() == name) {

@@ -61,6 +61,9 @@ const HINTS: &[(&[&str], &str, &str)] = &[
 ];
 
 pub(super) fn hint(tool: &str, flag: &str) -> Option<&'static str> {
+    if !flag.starts_with('-') && REQUESTS.contains(&tool) {
+        return Some("it takes only flags, such as -n 2; to run a command, use gpu-exec");
+    }
     let answers = |flags: &str| flags.split(' ').any(|known| known == flag);
     let found = HINTS.iter().find(|(tools, flags, _)| tools.contains(&tool) && answers(flags));
     found.map(|(_, _, hint)| *hint)
