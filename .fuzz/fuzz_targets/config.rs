@@ -10,6 +10,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         assert!(!config.startup_time.is_zero() && !config.scheduler_timeout.is_zero());
         let _ = config.reap.one("grace", parse_duration);
         let _ = config.reap.many("spare_commands", |name| Ok(name.len()));
-        let _ = config.reap.finish("");
+        let _ = config.reap.finish();
     }
 });

@@ -25,7 +25,7 @@ fn keys_and_values_may_be_spelt_as_people_type_them() {
     assert_eq!(config.slurm_devices, Some("3".parse().unwrap()));
     let kill_after = config.reap.one("kill_after", positive_duration);
     assert_eq!(kill_after, Some(Duration::from_secs(5)));
-    config.reap.finish("").fail_on_a_mistake().unwrap();
+    config.reap.finish().fail_on_a_mistake().unwrap();
 }
 
 #[test]
