@@ -2,7 +2,6 @@
 //! `gpu_core::remote` has the protocol.
 
 use crate::detach::{self, Caller, Side};
-use crate::entry;
 use crate::flags::JobFlags;
 use crate::status::{OUR_FAILURE, exit_like};
 use anyhow::{Result, bail, ensure};
@@ -238,10 +237,14 @@ impl Race<'_> {
 }
 
 fn take_signals() -> Result<Signals> {
-    let mut all =
-        vec![Signal::INT, Signal::QUIT, Signal::TERM, Signal::HUP, Signal::USR1, Signal::USR2];
-    all.retain(|signal| !entry::state().ignores(*signal));
-    Signals::take_only(&all)
+    Signals::take_unless_ignored(&[
+        Signal::INT,
+        Signal::QUIT,
+        Signal::TERM,
+        Signal::HUP,
+        Signal::USR1,
+        Signal::USR2,
+    ])
 }
 
 fn pass_on_signals(line: &HostLine) {

@@ -1,6 +1,5 @@
 //! `--notify-command`: telling the user's own command that a job or a batch has ended.
 
-use crate::entry;
 use crate::status::{OUR_FAILURE, exit_like};
 use anyhow::{Error, Result};
 use gpu_core::cli::{self, Notice};
@@ -50,9 +49,7 @@ impl EndNotice<'_> {
 /// A signal that tells us to end kills the command, with all that it has started, and then us. A
 /// hang-up does not, since whoever has logged out wants the notice most.
 fn run(line: &str, notice: &Notice) -> Result<()> {
-    let mut obeyed = vec![Signal::INT, Signal::TERM, Signal::QUIT];
-    obeyed.retain(|signal| !entry::state().ignores(*signal));
-    let signals = Signals::take_only(&obeyed)?;
+    let signals = Signals::take_unless_ignored(&[Signal::INT, Signal::TERM, Signal::QUIT])?;
     // Those that have come already were meant for the job, and must not cost the notice of its end.
     while signals.next().is_some() {}
 

@@ -11,7 +11,7 @@ use gpu_core::cli::{self, Notice};
 use gpu_core::model::show_duration;
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, is_readable};
-use gpu_core::sys::{Pid, Signal, process};
+use gpu_core::sys::{Pid, Signal};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -20,6 +20,17 @@ const AFTER_A_SIGNAL: Duration = Duration::from_millis(100);
 /// How long a dying watcher waits for its queued notices, and then for its output.
 const LAST_NOTICES: Duration = Duration::from_secs(10);
 const LAST_OUTPUT: Duration = Duration::from_secs(1);
+const FATAL_SIGNALS: [Signal; 9] = [
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::ALRM,
+    Signal::XCPU,
+    Signal::PWR,
+];
 /// The exit status for an error.
 pub const FAILURE: u8 = 2;
 
@@ -112,7 +123,7 @@ fn last_notice(ways: &[Way], cause: &str) -> Vec<String> {
 
 fn until_signalled(mut reaper: Reaper, args: &ReapArgs, changes: &mut Changes) -> Result<Signal> {
     let Reaper { settings, notifiers, .. } = reaper;
-    let signals = Signals::take_only(&fatal_signals())?;
+    let signals = Signals::take_unless_ignored(&FATAL_SIGNALS)?;
     let mut last_doubt = None;
     loop {
         let mut pass = reaper.pass()?;
@@ -131,22 +142,4 @@ fn until_signalled(mut reaper: Reaper, args: &ReapArgs, changes: &mut Changes) -
             return Ok(received.signal);
         }
     }
-}
-
-/// Returns the signals that would end us. One that we were started to ignore, as under nohup, is
-/// left out.
-fn fatal_signals() -> Vec<Signal> {
-    let mut fatal = vec![
-        Signal::HUP,
-        Signal::INT,
-        Signal::QUIT,
-        Signal::TERM,
-        Signal::USR1,
-        Signal::USR2,
-        Signal::ALRM,
-        Signal::XCPU,
-        Signal::PWR,
-    ];
-    fatal.retain(|signal| !process::ignores(Pid::this(), *signal));
-    fatal
 }

@@ -40,6 +40,11 @@ impl Signals {
         Self::of(&named.collect::<Result<_, _>>()?)
     }
 
+    /// The same, but a signal that we were started to ignore, as under nohup, stays ignored.
+    pub fn take_unless_ignored(signals: &[Signal]) -> Result<Self> {
+        Self::take_only(&Vec::from_iter(signals.iter().copied().filter(|it| !it.is_ignored())))
+    }
+
     fn of(set: &SigSet) -> Result<Self> {
         set.thread_block()?;
         let fd = SignalFd::with_flags(set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
