@@ -49,6 +49,8 @@ class Claim:
     _pid: int = field(repr=False)
     #: What each of its variables was before, or None if it was not set.
     _before: dict[str, str | None] = field(repr=False)
+    #: The calls that have returned it, less the `with` blocks that have ended.
+    _uses: int = field(default=1, repr=False)
 
     def release(self) -> None:
         """Give the GPUs back, and put the variables back. This frees no memory."""
@@ -56,7 +58,7 @@ class Claim:
         with _lock:
             # A forked worker must not end its parent's claim.
             if _held is self and self._pid == os.getpid():
-                _run(["--quiet", "--release", self.id])
+                _run("gpu-claim", ["--quiet", "--release", self.id])
                 _set_variables(self._before)
                 _held = None
 
@@ -64,7 +66,9 @@ class Claim:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.release()
+        self._uses -= 1
+        if self._uses <= 0:
+            self.release()
 
 
 _held: Claim | None = None
@@ -76,7 +80,7 @@ def claim(
     *,
     mem: str | None = None,
     wait: float | str | None = None,
-    devices: Sequence[int | str] | str | None = None,
+    devices: Sequence[int | str] | int | str | None = None,
     model: str | None = None,
     min_free: str | None = None,
     note: str | None = None,
@@ -84,17 +88,21 @@ def claim(
     """Wait for GPUs, claim them for this process, and set CUDA_VISIBLE_DEVICES.
 
     The arguments are gpu-claim's flags, and `wait` is in seconds. A second call with the same
-    request returns the same claim. A forked worker that calls this gets a claim of its own.
+    request returns the same claim, unless that has ended. A forked worker that calls this gets a
+    claim of its own.
     """
     global _held
-    if devices is not None and not isinstance(devices, str):
+    if devices is not None and not isinstance(devices, (int, str)):
         devices = ",".join(map(str, devices))
+    if count is None and devices is None:
+        count = 1
     wanted = {"count": count, "mem": mem, "devices": devices, "model": model, "min-free": min_free}
     flags = _flags(wanted)
     with _lock:
-        if _held is not None and _held._pid == os.getpid():
+        if _held is not None and _held._pid == os.getpid() and _is_live(_held):
             if _held._flags != flags:
                 raise Error(f"this process has claim {_held.id}, asked for differently; release it")
+            _held._uses += 1
             return _held
         if _has_cuda_started():
             raise Error(
@@ -112,6 +120,11 @@ def claim(
         return _held
 
 
+def _is_live(held: Claim) -> bool:
+    # It may have been released from outside, or have lapsed at a booking or at the host's limit.
+    return held.id in _run("gpu-ls", ["claims", "--csv", "-o", "id"]).split()
+
+
 def _flags(values: Mapping[str, object]) -> list[str]:
     return [f"--{name}={value}" for name, value in values.items() if value is not None]
 
@@ -120,20 +133,20 @@ def _take(flags: list[str], variables: Mapping[str, str | None]) -> Any:
     tag = f"python-{os.getpid()}-{secrets.token_hex(2)}"
     words = ["--json", f"--pid={os.getpid()}", f"--tag={tag}", f"-E{_NOT_OBTAINED}", *flags]
     try:
-        return json.loads(_run(words, variables))
+        return json.loads(_run("gpu-claim", words, variables))
     except KeyboardInterrupt:
         # The GPUs may have been granted just as we were interrupted.
-        _run(["--quiet", "--release", f"--tag={tag}"])
+        _run("gpu-claim", ["--quiet", "--release", f"--tag={tag}"])
         raise
 
 
-def _run(words: list[str], variables: Mapping[str, str | None] | None = None) -> str:
-    """Return what gpu-claim prints. Its messages go through sys.stderr, which a notebook shows."""
+def _run(name: str, words: list[str], variables: Mapping[str, str | None] | None = None) -> str:
+    """Return what the tool prints. Its messages go through sys.stderr, which a notebook shows."""
     changed = {**os.environ, **(variables or {})}
-    environment = {name: value for name, value in changed.items() if value is not None}
+    environment = {key: value for key, value in changed.items() if value is not None}
     last = ""
     with subprocess.Popen(
-        [_tool(), *words],
+        [_find(name), *words],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -152,16 +165,16 @@ def _run(words: list[str], variables: Mapping[str, str | None] | None = None) ->
             raise
     if tool.returncode != 0:
         kind = NotObtained if tool.returncode == _NOT_OBTAINED else Error
-        raise kind(last.strip() or f"gpu-claim has failed with status {tool.returncode}")
+        raise kind(last.strip() or f"{name} has failed with status {tool.returncode}")
     return output
 
 
-def _tool() -> str:
+def _find(name: str) -> str:
     # A notebook's kernel often runs without its own environment on PATH.
     path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-    found = shutil.which("gpu-claim", path=path)
+    found = shutil.which(name, path=path)
     if found is None:
-        raise Error("gpu-claim is not on PATH; install gpuutils in this environment")
+        raise Error(f"{name} is not on PATH; install gpuutils in this environment")
     return found
 
 

@@ -13,7 +13,7 @@ fn python(rig: &Rig, code: &str) -> std::process::Command {
 fn a_claim_is_the_same_when_asked_for_again_and_ends_with_the_process() {
     let rig = Rig::new(2);
     let _other = rig.holder("", "0");
-    let code = "claims = {gpuutils.claim(mem='10G').id for _ in range(100)}
+    let code = "claims = {gpuutils.claim(mem='10G').id for _ in range(70)}
 print(len(claims), gpuutils.claim(mem='10G').devices, os.environ['CUDA_VISIBLE_DEVICES'], os.environ['GPU_MEM_MIB'])
 gpuutils.claim(count=2)";
     let done = python(&rig, code).run();
@@ -35,6 +35,19 @@ for count in [1, 2] * 35:
 claim.release()
 os.system('gpu-idle --format list')";
     assert_eq!(python(&rig, code).env("CUDA_VISIBLE_DEVICES", "1,2").run().ok(), "1,2");
+}
+
+#[test]
+fn a_claim_is_kept_past_an_inner_block_and_taken_anew_once_it_has_been_released_from_outside() {
+    let code = "first = gpuutils.claim()
+with gpuutils.claim(1): pass
+assert gpuutils.claim() is first and os.environ['GPU_CLAIM'] == first.id
+os.system('gpu-claim --release ' + first.id)
+second = gpuutils.claim(devices=1)
+print(second.devices, os.environ['GPU_CLAIM'] == second.id, flush=True)
+second.release()
+print('GPU_CLAIM' in os.environ)";
+    assert_eq!(python(&Rig::new(2), code).run().ok(), "[1] True\nFalse");
 }
 
 #[test]
