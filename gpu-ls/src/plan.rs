@@ -97,11 +97,12 @@ pub fn stretches(site: &Site, host: &Host) -> Vec<Stretch> {
     all
 }
 
-/// A nested claim is covered by those around it, and so shows only where it outlives them.
+/// A nested claim is covered by those around it, and so shows only where it outlives them. A waiter
+/// shows from its start wherever that is.
 fn shows_from(span: &Span, all: &[Span]) -> Option<Timestamp> {
     let Claim { ancestors, started, .. } = &span.claim;
     let mut from = *started;
-    for id in ancestors {
+    for id in ancestors.iter().filter(|_| !span.is_expected) {
         if let Some(around) = all.iter().find(|other| other.claim.id == *id) {
             from = from.max(around.until?);
         }

@@ -60,6 +60,16 @@ fn a_nested_job_shows_only_where_it_outlives_its_lease() {
 }
 
 #[test]
+fn a_job_that_waits_for_its_booking_shows_from_when_that_begins() {
+    let rig = Rig::new(1);
+    rig.ok("gpu-claim --from +2h --for 1h --tag talk");
+    let _waiter = rig.waiter("--claim talk -t 10m");
+    let rows = rig.ls("plan");
+    assert_eq!((rows.len(), &rows[0]["from"]), (2, &rows[1]["from"]), "{rows:?}");
+    assert_eq!(rows[0]["from"], rig.ls("queue")[0]["starts_by"]);
+}
+
+#[test]
 fn it_can_be_watched_and_refuses_a_time_that_is_past() {
     let rig = Rig::new(1);
     let mut watch = rig.tool("gpu-ls plan --watch --until +2h").start();
