@@ -124,6 +124,9 @@ fn check_settings(checkup: &mut Checkup, config: &Config, reap_check: ReapCheck)
     for mistake in config.review.mistakes.iter().chain(&config.doubt()) {
         checkup.problem(mistake, &edit);
     }
+    if let Some(shell) = config.shell.as_ref().filter(|it| it.is_absolute() && !it.exists()) {
+        checkup.problem(format!("`shell` is {}, which is not there", shell.display()), &edit);
+    }
     for mistake in reap_check(config) {
         checkup.problem(format!("under [reap], {mistake}"), &edit);
     }

@@ -113,23 +113,13 @@ fn mandoc_and_the_shells_accept_the_pages_and_completions() {
 fn the_sample_config_and_its_man_page_have_every_setting() {
     let rig = Rig::new(1);
     let (sample, page) = (text("packaging/config.toml"), text("man/gpuutils.5"));
-    for section in ["", "reap."] {
-        rig.write("etc/config.toml", format!("{section}bogus = 1"));
-        let complaint = rig.tool("gpu-reap").run().stderr;
-        for key in complaint
-            .split_once("the settings are ")
-            .unwrap()
-            .1
-            .split(';')
-            .next()
-            .unwrap()
-            .trim()
-            .split(", ")
-        {
-            assert!(
-                key == "reap" || sample.contains(&format!("\n#{section}{key} = ")),
-                "the sample lacks {key}"
-            );
+    rig.write("etc/config.toml", "bogus = 1");
+    let complaint = rig.tool("gpu-reap").run().stderr;
+    let lists = complaint.trim().split_once("the settings are ").unwrap().1;
+    let (general, reap) = lists.split_once(", and gpu-reap's go under [reap]: ").unwrap();
+    for (section, keys) in [("", general), ("reap.", reap)] {
+        for key in keys.split(", ") {
+            assert!(sample.contains(&format!("\n#{section}{key} = ")), "the sample lacks {key}");
             assert!(page.contains(key), "gpuutils(5) lacks {key}");
         }
     }

@@ -77,6 +77,8 @@ fn each_mistake_in_the_config_is_found() {
     assert_eq!(problems(&rig).len(), 2);
     rig.config("[reap]\nidle = 'soon'\ngrase = 5");
     assert_eq!(problems(&rig).len(), 2);
+    rig.config("shell = '/bin/nosh'");
+    assert_finds(&rig, &["/bin/nosh, which is not there"]);
     rig.config("max lease");
     assert_finds(&rig, &["config.toml: line 3"]);
 }
