@@ -125,3 +125,10 @@ fn a_pipe_carries_set_up_too_and_fails_for_a_sourced_file_that_never_runs() {
     assert_eq!(end.stdout, "[line-3] sourced 1\n[line-4] 1\n");
     assert!(end.stderr.contains("line 5: no job follows this set-up"), "{end:?}");
 }
+
+#[test]
+fn a_trace_shows_only_the_users_own_commands() {
+    let rig = host(1);
+    let said = rig.batch("-q", "set -x\nA=1\necho $A").finish().stderr;
+    assert!(said.contains("+ echo 1") && !said.contains("gpu_exec"), "{said}");
+}

@@ -1,9 +1,10 @@
 # shellcheck shell=sh disable=SC2154
 # Each line's shell starts with these. program.rs explains them, and sets their variables.
+# Those that are called without stderr, so that `set -x` does not trace them, have it as descriptor 3.
 
 gpu_exec_check() {
     [ "$1" = 0 ] || {
-        echo "gpu-exec: not run, since the set-up on line $2 failed" >&2
+        echo "gpu-exec: not run, since the set-up on line $2 failed" >&3
         exit 125
     }
     eval "$gpu_exec_restore"

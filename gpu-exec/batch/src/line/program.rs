@@ -31,7 +31,7 @@ use std::rc::Rc;
 /// Linux takes a variable of 128 KiB, which leaves room for what is added here.
 const LONGEST_SET_UP: usize = LONGEST_LINE - 1024;
 /// This is roughly what the check after a step adds to it.
-const CHECK_LENGTH: usize = 24;
+const CHECK_LENGTH: usize = 48;
 const MOST_NUMBERED: usize = 20_000;
 const RUN: &str = "eval \"$GPU_EXEC_FUNCTIONS\"; \
     eval \"unset GPU_EXEC_FUNCTIONS GPU_EXEC_SET_UP GPU_EXEC_LINE; $GPU_EXEC_SET_UP$GPU_EXEC_LINE\"";
@@ -110,7 +110,9 @@ impl Program {
             go_to_line(&mut script, &mut reached, step.line);
             // Joining these with `||` would switch `set -e` off inside a sourced file.
             script.extend(with_reports(&step.text));
-            script.extend(format!("; gpu_exec_check \"$?\" {}; ", step.line).bytes());
+            script.extend(
+                format!("; {{ gpu_exec_check \"$?\" {}; }} 3>&2 2>/dev/null; ", step.line).bytes(),
+            );
         }
         go_to_line(&mut script, &mut reached, self.line);
         let (before, after) = match self.reach {
