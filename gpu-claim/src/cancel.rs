@@ -10,11 +10,12 @@ use crate::mode::Target;
 use crate::named::{self, all_claims};
 use anyhow::Result;
 use gpu_core::claim;
-use gpu_core::jobs::{Job, JobList, Waking};
+use gpu_core::jobs::{self, Job, JobList, Waking};
 use gpu_core::ledger::{self, Batch};
 use gpu_core::model::{Claim, ClaimId, Named, Origin, Ticket};
 use gpu_core::remote::{self, Found, Note};
 use gpu_core::site::{Gpus, Site};
+use gpu_core::sys::Uid;
 use gpu_core::sys::wait::Deadline;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -89,6 +90,13 @@ pub fn cancel(run: &mut Invocation, targets: &[Target]) -> Result<bool> {
         if let (Some(caller), Target::Name(name) | Target::Tag(name)) = (remote::caller(), target) {
             let is_tag = !found.iter().any(|it| it.id.is_named_by(name.as_str()));
             caller.tell(&Note::Found(Found { name: name.clone(), is_tag }));
+        }
+        if let (Some(list), Target::Name(name) | Target::Tag(name)) = (&list, target)
+            && run.owner == Uid::effective()
+        {
+            // Whatever is next submitted under that name starts a new round.
+            let round = jobs::named(list, std::slice::from_ref(name), false).unwrap_or_default();
+            round.iter().for_each(|id| list.note_reported(id));
         }
         doomed.extend(found);
         Ok(true)

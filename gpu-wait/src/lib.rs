@@ -58,7 +58,9 @@ fn wait(args: WaitArgs) -> Result<u8> {
             wanted.retain(|id| !list.is_elsewhere(id));
             left.retain(|id| !list.is_elsewhere(id));
         }
-        output.iter_mut().for_each(|output| output.catch_up(&list, &wanted));
+        if let Some(output) = &mut output {
+            output.catch_up(&list, &wanted)?;
+        }
         for id in left.extract_if(.., |id| list.job(id).end.is_some()) {
             if !args.quiet {
                 name_failures(&list, &id);
@@ -87,6 +89,11 @@ fn wait(args: WaitArgs) -> Result<u8> {
     let Some((time, status)) = first_failure(wanted.iter().map(|id| list.job(id))) else {
         return Ok(0);
     };
+    if wanted.iter().any(|id| !list.job(id).about.after.is_empty()) {
+        // Or the cause would cancel the chain's next run too, which is likely to have the same tags.
+        let all = JobList::read(&site, &[], Waking::Cheaply)?;
+        jobs::with_earlier(&all, wanted).iter().for_each(|id| all.note_reported(id));
+    }
     remote::caller().into_iter().for_each(|caller| caller.tell(&Note::Failed(time)));
     Ok(status)
 }

@@ -1,11 +1,12 @@
 //! `--follow`: copying the jobs' logs to our own stdout and stderr as they grow.
 
+use anyhow::{Result, bail};
 use gpu_core::cli::{self, progress};
 use gpu_core::jobs::{Job, JobList};
 use gpu_core::model::ClaimId;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 
 /// This much is read at a time, and a longer line goes out in pieces.
 const CHUNK: usize = 1 << 20;
@@ -33,19 +34,24 @@ impl LogCopier {
         self.is_of_several
     }
 
-    pub fn catch_up(&mut self, list: &JobList, wanted: &[ClaimId]) {
+    pub fn catch_up(&mut self, list: &JobList, wanted: &[ClaimId]) -> Result<()> {
         for job in wanted.iter().flat_map(|id| list.with_lines(id)) {
             if (job.runs == 0 && job.end.is_none()) || self.finished.contains(&job.id) {
                 continue;
             }
-            // The status must not depend on whether a log is still there, or anybody reads on.
             let [stdout, stderr] = job.logs();
-            let _ = stdout.map(|path| self.copy(job, path, &mut io::stdout()));
+            // The status must not depend on whether a log is still there, or anybody reads on.
+            if let Some(Err(error)) = stdout.map(|path| self.copy(job, path, &mut io::stdout()))
+                && !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::BrokenPipe)
+            {
+                bail!("cannot print the log of {}: {error}; the job is left alone", job.title());
+            }
             let _ = stderr.map(|path| self.copy(job, path, &mut io::stderr()));
             if job.end.is_some() {
                 self.finished.insert(job.id.clone());
             }
         }
+        Ok(())
     }
 
     fn copy(&mut self, job: &Job, path: String, to: &mut dyn Write) -> io::Result<()> {

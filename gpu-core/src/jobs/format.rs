@@ -39,7 +39,7 @@ pub(super) enum JobEvent {
     /// It waits again, to be requeued or retried.
     Waits,
     Ended(End),
-    /// gpu-wait has told of its end.
+    /// Its owner has heard of its end.
     Reported,
 }
 

@@ -1,8 +1,9 @@
 //! Which jobs a name stands for.
 //!
 //! A tag is used again and again, so it stands for its latest round. A round goes on until all of
-//! its jobs have ended, and either gpu-wait has reported them or ten minutes have passed. So a job
-//! that fails before the next is submitted still counts, and last week's does not.
+//! its jobs have ended, and either their owner has heard of that or ten minutes have passed. So a job
+//! that fails before the next is submitted still counts, and last week's does not. One hears of a job
+//! from gpu-wait, be it through a job that came after it, or by cancelling it.
 
 use super::list::JobList;
 use super::record::Job;
@@ -44,6 +45,19 @@ pub fn unfinished(list: &JobList) -> Vec<ClaimId> {
     let around_us = waiting_for_us(list);
     let jobs = list.all().filter(|job| job.end.is_none() && !job.is_a_line());
     in_order(jobs.filter(|job| !around_us.contains(&job.id)).collect())
+}
+
+/// These jobs, and all that they were to come after, however far back.
+pub fn with_earlier(list: &JobList, mut ids: Vec<ClaimId>) -> BTreeSet<ClaimId> {
+    let mut found = BTreeSet::new();
+    while let Some(id) = ids.pop() {
+        if let Some(job) = list.find(&id)
+            && found.insert(id)
+        {
+            ids.extend(job.about.after.iter().cloned());
+        }
+    }
+    found
 }
 
 fn in_order(mut jobs: Vec<&Job>) -> Vec<ClaimId> {

@@ -39,6 +39,14 @@ fn a_reader_that_goes_does_not_turn_a_failure_into_a_success() {
 }
 
 #[test]
+fn output_that_cannot_be_written_is_a_failure() {
+    let rig = host(1);
+    let id = submit(&rig, "echo result");
+    let done = rig.sh(&format!("gpu-wait -f {id} >/dev/full")).run();
+    assert!(done.code() == 125 && done.stderr.contains("No space left"), "{done:?}");
+}
+
+#[test]
 fn a_terminal_shows_the_progress() {
     let rig = host(1);
     for file in ["a", "b"] {
