@@ -7,7 +7,7 @@ use gpu_core::model::{Claim, Host};
 use gpu_core::remote::{self, CallerLink};
 use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
-use gpu_core::vendor::{Spelling, Variables, Vendor, claim_variables};
+use gpu_core::vendor::{Spelling, Variables, claim_variables};
 use std::ffi::OsString;
 
 pub fn of_job(
@@ -28,7 +28,7 @@ pub fn of_job(
     let capped = (flags.strictness(&site.config) == Strictness::Strict).then_some(command);
     let vendor = site.probe.vendor();
     let Variables { set, unset, note } = if claim.is_deviceless() {
-        no_devices(vendor)
+        vendor.hide_all()
     } else {
         claim_variables(vendor, claim, host, spelling, capped)
     };
@@ -55,11 +55,4 @@ pub fn of_job(
     variables.retain(|(name, _)| !replaced(name));
     variables.extend(ours.into_iter().map(|(name, value)| (name.into(), value.into())));
     variables
-}
-
-fn no_devices(vendor: &Vendor) -> Variables {
-    let hiding = vendor.hiding_variables().into_iter().chain(["GPU_UUIDS"]);
-    let mut set: Vec<_> = hiding.map(|name| (name.to_owned(), String::new())).collect();
-    set.push(("GPU_COUNT".into(), "0".into()));
-    Variables { set, unset: Vec::new(), note: None }
 }
