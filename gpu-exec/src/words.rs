@@ -154,16 +154,28 @@ pub fn is_keyword(word: &[u8]) -> bool {
 pub fn device_choices<'a>(words: &[&'a [u8]], choosing: &[&str]) -> Vec<&'a [u8]> {
     let mut choices = Vec::new();
     for word in assignments(words) {
-        let (name, rest) = split_name(word);
-        let Some(value) = rest.strip_prefix(b"=") else { continue };
-        let value = String::from_utf8_lossy(value);
-        let hides_all = ["", "-1"].contains(&value.trim_matches(['"', '\'']));
-        let is_from_claim = value.contains(&name) || value.contains("GPU_UUIDS");
-        if choosing.contains(&name.as_str()) && !hides_all && !is_from_claim {
+        let Some((name, value)) = value_given(word, choosing) else { continue };
+        if !hides_all(&value) && !value.contains(&name) && !value.contains("GPU_UUIDS") {
             choices.push(word);
         }
     }
     choices
+}
+
+/// Whether the words give one of the `choosing` variables a value that names no device.
+pub fn hides_devices(words: &[&[u8]], choosing: &[&str]) -> bool {
+    let mut given = assignments(words).into_iter().filter_map(|word| value_given(word, choosing));
+    given.any(|(_, value)| hides_all(&value))
+}
+
+fn value_given(word: &[u8], names: &[&str]) -> Option<(String, String)> {
+    let (name, rest) = split_name(word);
+    let value = String::from_utf8_lossy(rest.strip_prefix(b"=")?);
+    names.contains(&name.as_str()).then(|| (name, value.into()))
+}
+
+fn hides_all(value: &str) -> bool {
+    ["", "-1"].contains(&value.trim_matches(['"', '\'']))
 }
 
 pub fn is_in_name(byte: &u8) -> bool {

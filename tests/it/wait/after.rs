@@ -92,6 +92,52 @@ fn a_batch_can_come_after_a_job() {
 }
 
 #[test]
+fn a_batch_whose_file_an_earlier_job_rewrites_is_refused_and_the_advice_works() {
+    let rig = host(1);
+    rig.write("work/lines", "touch old\n");
+    submit(&rig, "--tag make sh -c 'until-go go; echo touch new >lines'");
+    let stale = rig.ok("gpu-exec -q --detach --log-dir stale --after make --batch lines");
+    rig.write("work/go", "");
+    assert_eq!(status(&rig, &stale), 125);
+    let advice = "gpu-exec --after NAME -n 0 gpu-exec --batch lines";
+    assert!(rig.read("work/stale/batch.log").contains(advice));
+    rig.ok(&advice.replace("NAME", "make"));
+    assert!(rig.path("work/new").exists() && !rig.path("work/old").exists());
+}
+
+#[test]
+fn a_chain_can_be_run_again_under_its_tags_once_its_failure_has_been_heard_of() {
+    let rig = host(1);
+    for (first, expected) in [("false", 143), ("true", 0)] {
+        submit(&rig, &format!("--tag data {first}"));
+        submit(&rig, "--after data --tag model true");
+        assert_eq!(status(&rig, &submit(&rig, "--after model true")), expected);
+    }
+    submit(&rig, "--tag train until-go never");
+    rig.ok("gpu-claim --cancel train");
+    await_state(&rig, "train", "cancelled");
+    submit(&rig, "--tag train true");
+    rig.ok("gpu-exec --after train true");
+}
+
+#[test]
+fn a_step_with_no_gpu_submits_jobs_to_the_gpus_that_its_caller_saw() {
+    let rig = host(3);
+    let job = "gpu-exec -n all printenv CUDA_VISIBLE_DEVICES";
+    for (before, expected) in [
+        ("gpu-exec -n 0", "0,1,2"),
+        ("CUDA_VISIBLE_DEVICES=1,2 gpu-exec -n 0 gpu-exec -n 0", "1,2"),
+        ("gpu-exec -d 2 gpu-exec -n 0", "2"),
+        ("CUDA_VISIBLE_DEVICES=1 gpu-exec -n 0 env -u CUDA_VISIBLE_DEVICES gpu-exec -n 0", "0,1,2"),
+    ] {
+        assert_eq!(rig.ok(&format!("{before} {job}")), expected, "{before}");
+    }
+    rig.sh(&format!("CUDA_VISIBLE_DEVICES= gpu-exec -n 0 {job}"))
+        .run()
+        .fails(75, "hides every GPU");
+}
+
+#[test]
 fn a_step_with_no_gpu_sees_none_and_waits_for_nothing() {
     let rig = host(1);
     let _holder = rig.holder("", "0");
@@ -122,4 +168,9 @@ fn a_line_of_a_batch_can_be_such_a_step() {
     let _holder = rig.holder("", "0");
     rig.write("work/lines", "-n 0 -- echo \"[$CUDA_VISIBLE_DEVICES]\"\n");
     assert_eq!(rig.ok("gpu-exec --mem 10G --batch lines"), "[line-1] []");
+    for none in ["''", "-1"] {
+        let hide = format!("export CUDA_VISIBLE_DEVICES=0\nexport CUDA_VISIBLE_DEVICES={none}");
+        rig.write("work/lines", format!("{hide}\nsh -c 'echo \"[$CUDA_VISIBLE_DEVICES]\"'"));
+        assert_eq!(rig.ok("gpu-exec -w 0 --batch lines"), "[line-3] []");
+    }
 }

@@ -8,7 +8,7 @@ use crate::line::set_up::SetUp;
 use crate::line::task::Order;
 use anyhow::{Result, bail, ensure};
 use gpu_core::model::List;
-use gpu_exec::words::{device_choices, place_of, split_name};
+use gpu_exec::words::{device_choices, hides_devices, place_of, split_name};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 
@@ -24,8 +24,8 @@ pub struct Context {
     /// The same, with the set-up at the head of a script's jobs. A job's shell runs this.
     pub set_up: SetUp,
     variables: KnownVariables,
-    /// The devices that set-up has chosen for later lines.
-    pub devices: Option<OsString>,
+    /// The flag by which set-up has chosen devices for later lines.
+    pub devices: Option<[OsString; 2]>,
     exit_line: Option<usize>,
     /// The first line since the last job that has sourced a file.
     pub unused_source: Option<usize>,
@@ -37,7 +37,7 @@ pub struct JobLine {
     pub program: Program,
     pub order: Order,
     pub is_chore: bool,
-    pub devices: Option<OsString>,
+    pub devices: Option<[OsString; 2]>,
     pub inherited: BTreeSet<String>,
 }
 
@@ -111,6 +111,9 @@ impl Context {
             if command.is("unset") && self.choosing.iter().any(|it| command.has(it)) {
                 self.devices = None;
             }
+            if hides_devices(&command.words, &self.choosing()) {
+                self.devices = Some(["--count".into(), "0".into()]);
+            }
         }
         if let Some((_, devices)) = self.choice_of_devices(parts)? {
             self.devices = Some(devices);
@@ -178,9 +181,16 @@ impl Context {
         Ok(JobLine { program, order, is_chore: job::is_chore(&parts), devices, inherited })
     }
 
-    /// Returns the word by which a line chooses its devices, and the list for `--devices`.
-    fn choice_of_devices<'a>(&self, parts: &[Part<'a>]) -> Result<Option<(&'a [u8], OsString)>> {
-        let choosing: Vec<&str> = self.choosing.iter().map(String::as_str).collect();
+    fn choosing(&self) -> Vec<&str> {
+        self.choosing.iter().map(String::as_str).collect()
+    }
+
+    /// Returns the word by which a line chooses its devices, and the flag that does the same.
+    fn choice_of_devices<'a>(
+        &self,
+        parts: &[Part<'a>],
+    ) -> Result<Option<(&'a [u8], [OsString; 2])>> {
+        let choosing = self.choosing();
         let words = parts.iter().flat_map(|part| device_choices(&part.command.words, &choosing));
         let words: Vec<&[u8]> = words.collect();
         let Some(word) = words.first() else { return Ok(None) };
@@ -191,6 +201,6 @@ impl Context {
             "a batch can claim the GPUs in {name} only if they are written out once; do that, or \
              take it out so that the job gets any that are free"
         );
-        Ok(Some((word, list.into())))
+        Ok(Some((word, ["--devices".into(), list.into()])))
     }
 }

@@ -49,6 +49,8 @@ pub struct Intake {
     pub checked: usize,
     /// It is a file that not everybody may read.
     pub is_private: bool,
+    /// What a plain file held, if the batch is to wait for jobs that could change it.
+    submitted: Option<Fingerprint>,
 }
 
 impl Intake {
@@ -68,6 +70,7 @@ impl Intake {
             seen: args.follow.then(Default::default),
             checked: 0,
             is_private: false,
+            submitted: None,
         };
         intake.connect(path, args).map_err(|error| {
             let path = path.display();
@@ -94,10 +97,20 @@ impl Intake {
         if args.follow {
             self.supply = Supply::Followed(FollowedFile::new(path, file, &metadata, &mut bytes));
         } else {
+            let may_change =
+                metadata.is_file() && path.as_os_str() != "-" && !args.job.after.is_empty();
+            self.submitted = may_change.then(|| Fingerprint::of(&bytes));
             bytes.extend(END);
         }
         self.unread = bytes.into();
         Ok(())
+    }
+
+    /// Whether the file now has other lines than those that were checked. One that has gone has not.
+    pub fn has_changed(&self, path: &Path) -> bool {
+        let Some(submitted) = self.submitted.filter(|_| path.is_file()) else { return false };
+        let bytes = File::open(path).ok().and_then(|file| read_whole(&file).ok());
+        bytes.is_none_or(|bytes| Fingerprint::of(&bytes) != submitted)
     }
 
     /// Shows `visit` each job of a file, and fails at a bad line. Returns what the user should know.

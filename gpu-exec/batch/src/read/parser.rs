@@ -101,9 +101,7 @@ impl Parser {
             "it chooses its GPUs twice; keep the flags"
         );
         let by_set_up = self.context.devices.clone().filter(|_| !chooses_devices(merged));
-        if let Some(devices) = job.devices.or(by_set_up) {
-            flags.extend(["--devices".into(), devices]);
-        }
+        flags.extend(job.devices.or(by_set_up).into_iter().flatten());
         let own = own.map(|own| &own.job);
         let needs_claim = !job.is_chore || is_marked || self.context.style == Style::List;
         let merged_flags = self.defaults.flags_of_job(&flags)?;

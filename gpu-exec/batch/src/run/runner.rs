@@ -156,6 +156,16 @@ impl Runner {
         };
         after.sleep(&self.site, Deadline::after(Duration::ZERO), None);
         match after.readiness() {
+            // Nothing tells whether the old lines or the new ones are meant.
+            Readiness::Ready if self.intake.has_changed(&self.settings.file) => {
+                let file = self.settings.file.display();
+                self.tally.output.warn(format_args!(
+                    "the batch does not run: {file} has changed while it waited; to read it only \
+                     then, use `gpu-exec --after NAME -n 0 gpu-exec --batch {file}`"
+                ));
+                self.stopped_by = Some(Ending::Exited(OUR_FAILURE));
+                self.enter(Phase::Finishing);
+            }
             Readiness::Ready => self.after = None,
             Readiness::Waiting(jobs) => self.tally.show(0, self.to_come(), true, Some(&jobs)),
             Readiness::Doomed(why) => {
