@@ -75,7 +75,7 @@ impl<'a> Worker<'a> {
             0 => return Some(done.stdout),
             137 => self.host.count("commands killed"),
             75 if words.contains("-w 0 ") => self.host.count("single tries refused"),
-            1 if words.contains("--renew") && done.stderr.contains("booking") => {}
+            1 if words.contains("--renew") && is_about_anothers_turn(&done.stderr) => {}
             75 if words.contains("--preemptible") => {}
             76 if words.contains("--preemptible") => self.host.count("jobs pre-empted"),
             // A lease that has borrowed its device may have too little time left for a job.
@@ -221,6 +221,11 @@ impl<'a> Worker<'a> {
 
 fn is_tied_to_a_device(words: &str) -> bool {
     ["GPU_CLAIM", "--claim", " -d "].iter().any(|way| words.contains(way))
+}
+
+/// A lease cannot be renewed into a booking, nor beyond the time for which it borrows its device.
+fn is_about_anothers_turn(message: &str) -> bool {
+    ["book", "only borrows"].iter().any(|why| message.contains(why))
 }
 
 /// A request is refused at once if the only device that it could have is lost.
