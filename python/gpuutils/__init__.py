@@ -49,8 +49,9 @@ class Claim:
     _pid: int = field(repr=False)
     #: What each of its variables was before, or None if it was not set.
     _before: dict[str, str | None] = field(repr=False)
-    #: The calls that have returned it, less the `with` blocks that have ended.
-    _uses: int = field(default=1, repr=False)
+    #: A block releases only a claim that was taken for it, and that no other block has.
+    _is_new: bool = field(default=True, repr=False)
+    _blocks_release: list[bool] = field(default_factory=list, repr=False)
 
     def release(self) -> None:
         """Give the GPUs back, and put the variables back. This frees no memory."""
@@ -63,11 +64,12 @@ class Claim:
                 _held = None
 
     def __enter__(self) -> Claim:  # noqa: PYI034 (typing.Self needs Python 3.11)
+        self._blocks_release.append(self._is_new)
+        self._is_new = False
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._uses -= 1
-        if self._uses <= 0:
+        if self._blocks_release.pop():
             self.release()
 
 
@@ -102,7 +104,7 @@ def claim(
         if _held is not None and _held._pid == os.getpid() and _is_live(_held):
             if _held._flags != flags:
                 raise Error(f"this process has claim {_held.id}, asked for differently; release it")
-            _held._uses += 1
+            _held._is_new = False
             return _held
         if _has_cuda_started():
             raise Error(

@@ -46,6 +46,9 @@ os.system('gpu-claim --release ' + first.id)
 second = gpuutils.claim(devices=1)
 print(second.devices, os.environ['GPU_CLAIM'] == second.id, flush=True)
 second.release()
+with gpuutils.claim() as outer:
+    with outer: gpuutils.claim()
+    assert os.environ['GPU_CLAIM'] == outer.id
 print('GPU_CLAIM' in os.environ)";
     assert_eq!(python(&Rig::new(2), code).run().ok(), "[1] True\nFalse");
 }
