@@ -129,6 +129,6 @@ fn a_pipe_carries_set_up_too_and_fails_for_a_sourced_file_that_never_runs() {
 #[test]
 fn a_trace_shows_only_the_users_own_commands() {
     let rig = host(1);
-    let said = rig.batch("-q", "set -x\nA=1\necho $A").finish().stderr;
+    let said = rig.batch("-q", "set -x\nA=1\necho $A | cat").finish().stderr;
     assert!(said.contains("+ echo 1") && !said.contains("gpu_exec"), "{said}");
 }

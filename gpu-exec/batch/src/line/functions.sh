@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154
 # Each line's shell starts with these. program.rs explains them, and sets their variables.
-# Those that are called without stderr, so that `set -x` does not trace them, have it as descriptor 3.
+# Most are called without stderr, so that `set -x` does not trace them, and complain on descriptor 3.
 
 gpu_exec_check() {
     [ "$1" = 0 ] || {
@@ -20,7 +20,7 @@ gpu_exec_source() {
 gpu_exec_part() {
     set -- "$1" "$?"
     [ "$2" = 0 ] || [ "$2" = 141 ] || echo "$1 $2" >>"$gpu_exec_notes"
-} 2>/dev/null
+}
 
 gpu_exec_state() {
     set | command -p grep -Eav "^($gpu_exec_ignored)=" | command -p cksum

@@ -178,7 +178,12 @@ fn with_reports(text: &[u8]) -> Vec<u8> {
     for part in &parts {
         let mut openings = Vec::new();
         if part.command.operator.starts_with('|') && part.command.operator != "||" && !forgives {
-            openings.push(format!(" {{ trap 'gpu_exec_part {kind}' EXIT; ").into_bytes());
+            openings.push(
+                format!(
+                    " {{ {{ trap '{{ gpu_exec_part {kind}; }} 2>/dev/null' EXIT; }} 2>/dev/null; "
+                )
+                .into_bytes(),
+            );
         }
         if let [b"source" | b".", file, ..] = part.command.words[..]
             && !file.starts_with(b"<(")

@@ -111,13 +111,8 @@ impl Context {
             if command.is("unset") && self.choosing.iter().any(|it| command.has(it)) {
                 self.devices = None;
             }
-            if hides_devices(&command.words, &self.choosing()) {
-                self.devices = Some(["--count".into(), "0".into()]);
-            }
         }
-        if let Some((_, devices)) = self.choice_of_devices(parts)? {
-            self.devices = Some(devices);
-        }
+        self.note_choice_of_devices(parts)?;
         for step in set_up::steps(text, parts) {
             // Every line of a script may begin by entering the same environment.
             let is_repeated = step.ends_with(b"activate") || step.starts_with(b"conda activate");
@@ -125,6 +120,21 @@ impl Context {
                 self.set_up.add(line, step);
             }
         }
+        Ok(())
+    }
+
+    fn note_choice_of_devices(&mut self, set_up: &[Part]) -> Result<()> {
+        let mut choices = Vec::new();
+        for part in set_up {
+            let hides = hides_devices(&part.command.words, &self.choosing());
+            let named = self.choice_of_devices(std::slice::from_ref(part))?.map(|(_, flag)| flag);
+            choices.extend(named.or(hides.then(|| ["--count".into(), "0".into()])));
+        }
+        ensure!(
+            choices.is_empty() || set_up.iter().all(|part| part.follows != "||"),
+            "its choice of GPUs may or may not be made; give that a line of its own"
+        );
+        self.devices = choices.pop().or(self.devices.take());
         Ok(())
     }
 
