@@ -96,7 +96,7 @@ pub fn cancel(run: &mut Invocation, targets: &[Target]) -> Result<bool> {
         {
             // Whatever is next submitted under that name starts a new round.
             let round = jobs::named(list, std::slice::from_ref(name), false).unwrap_or_default();
-            round.iter().for_each(|id| list.note_reported(id));
+            jobs::note_heard(list, &round);
         }
         doomed.extend(found);
         Ok(true)

@@ -2,7 +2,7 @@
 
 use crate::flags::JobFlags;
 use anyhow::{Context, Result};
-use gpu_core::jobs::{self, JobList, Waking};
+use gpu_core::jobs::{self, Job, JobList, Waking};
 use gpu_core::model::ClaimId;
 use gpu_core::site::Site;
 use gpu_core::sys::wait::Deadline;
@@ -40,6 +40,15 @@ impl After {
         self.list.sleep(site, until, also);
     }
 
+    fn advice_on(&self, failed: &Job) -> &'static str {
+        let is_rerun =
+            |job: &Job| job.about.tag == failed.about.tag && job.submitted > failed.last_seen;
+        if failed.about.tag.is_some() && self.ids.iter().any(|id| is_rerun(self.list.job(id))) {
+            return "; to come after only a later job with that tag, give its ID";
+        }
+        ""
+    }
+
     pub fn readiness(&self) -> Readiness {
         let mut unfinished = Vec::new();
         for job in self.ids.iter().map(|id| self.list.job(id)) {
@@ -47,9 +56,9 @@ impl After {
                 Some(end) if end.is_success() => {}
                 // Its own reason is left out, or each job of a chain would repeat all before it.
                 Some(end) => {
-                    let (job, status) = (job.title(), end.status);
+                    let (job, status, advice) = (job.title(), end.status, self.advice_on(job));
                     return Readiness::Doomed(format!(
-                        "it was cancelled, since it was to run after {job}, which has ended with status {status}"
+                        "it was cancelled, since it was to run after {job}, which has ended with status {status}{advice}"
                     ));
                 }
                 None => unfinished.push(job),

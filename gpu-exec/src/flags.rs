@@ -113,6 +113,10 @@ impl JobFlags {
             !self.select.wants_no_gpu() || self.select.gate.is_empty(),
             "a job with -n 0 does not wait, so no gate would be asked; leave out --gate"
         );
+        ensure!(
+            !self.select.wants_no_gpu() || self.select.claim_name.is_none(),
+            "a job with -n 0 runs in no claim; give --claim to the jobs that it submits"
+        );
         Ok(())
     }
 

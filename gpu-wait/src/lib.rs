@@ -85,15 +85,12 @@ fn wait(args: WaitArgs) -> Result<u8> {
         }
         return Ok(GAVE_UP);
     }
-    wanted.iter().for_each(|id| list.note_reported(id));
     let Some((time, status)) = first_failure(wanted.iter().map(|id| list.job(id))) else {
+        jobs::note_heard(&list, &wanted);
         return Ok(0);
     };
-    if wanted.iter().any(|id| !list.job(id).about.after.is_empty()) {
-        // Or the cause would cancel the chain's next run too, which is likely to have the same tags.
-        let all = JobList::read(&site, &[], Waking::Cheaply)?;
-        jobs::with_earlier(&all, wanted).iter().for_each(|id| all.note_reported(id));
-    }
+    // A failure may concern jobs that we have not been following.
+    jobs::note_heard(&JobList::read(&site, &[], Waking::Cheaply).unwrap_or(list), &wanted);
     remote::caller().into_iter().for_each(|caller| caller.tell(&Note::Failed(time)));
     Ok(status)
 }

@@ -1,12 +1,11 @@
 //! Which jobs a name stands for.
 //!
-//! A tag is used again and again, so it stands for its latest round. A round goes on until all of
-//! its jobs have ended, and either their owner has heard of that or ten minutes have passed. So a job
-//! that fails before the next is submitted still counts, and last week's does not. One hears of a job
-//! from gpu-wait, be it through a job that came after it, or by cancelling it.
+//! A tag is used again and again, so it stands for its latest round, which goes on until ten minutes
+//! after all of its jobs have ended. So a job that fails before the next is submitted still counts, and
+//! last week's does not. Nor does one that its owner had heard of before submitting another.
 
 use super::list::JobList;
-use super::record::Job;
+use super::record::{Job, JobState};
 use crate::config::variable;
 use crate::model::{ClaimId, Named, Pid, Tag, Uid, after, named_by};
 use crate::remote;
@@ -47,17 +46,19 @@ pub fn unfinished(list: &JobList) -> Vec<ClaimId> {
     in_order(jobs.filter(|job| !around_us.contains(&job.id)).collect())
 }
 
-/// These jobs, and all that they were to come after, however far back.
-pub fn with_earlier(list: &JobList, mut ids: Vec<ClaimId>) -> BTreeSet<ClaimId> {
-    let mut found = BTreeSet::new();
-    while let Some(id) = ids.pop() {
-        if let Some(job) = list.find(&id)
-            && found.insert(id)
-        {
-            ids.extend(job.about.after.iter().cloned());
+/// Notes that the owner knows how these jobs end, from gpu-wait or by cancelling them. A failure
+/// and the jobs that it cancels are one piece of news, or a chain could not be run again under its tags.
+pub fn note_heard(list: &JobList, ids: &[ClaimId]) {
+    let has_failed = |job: &&Job| job.end.as_ref().is_some_and(|end| !end.is_success());
+    let mut heard = BTreeSet::new();
+    let mut news: Vec<&Job> = ids.iter().filter_map(|id| list.find(id)).collect();
+    while let Some(job) = news.pop() {
+        if heard.insert(&job.id) && job.state() != JobState::Succeeded {
+            news.extend(job.about.after.iter().filter_map(|id| list.find(id)).filter(has_failed));
+            news.extend(list.all().filter(|later| later.about.after.contains(&job.id)));
         }
     }
-    found
+    heard.into_iter().for_each(|id| list.note_reported(id));
 }
 
 fn in_order(mut jobs: Vec<&Job>) -> Vec<ClaimId> {
@@ -104,14 +105,15 @@ fn without_lines_of_batches(mut jobs: Vec<&Job>) -> Vec<&Job> {
 
 fn latest_round(mut jobs: Vec<&Job>) -> Vec<&Job> {
     jobs.sort_by_key(|job| job.submitted);
+    let latest = jobs.last().map(|job| job.submitted);
+    jobs.retain(|job| job.reported.is_none() || job.reported >= latest);
     let (mut first, mut open_until) = (0, Timestamp::MIN);
     for (position, job) in jobs.iter().enumerate() {
         if job.submitted > open_until {
             first = position;
         }
-        let forgotten = after(job.last_seen, PAUSE_BETWEEN_ROUNDS);
-        let closed = job.reported.map_or(forgotten, |reported| reported.min(forgotten));
-        open_until = open_until.max(if job.end.is_some() { closed } else { Timestamp::MAX });
+        let forgotten = job.end.as_ref().map(|_| after(job.last_seen, PAUSE_BETWEEN_ROUNDS));
+        open_until = open_until.max(forgotten.unwrap_or(Timestamp::MAX));
     }
     jobs.split_off(first)
 }

@@ -113,11 +113,27 @@ fn a_chain_can_be_run_again_under_its_tags_once_its_failure_has_been_heard_of() 
         submit(&rig, "--after data --tag model true");
         assert_eq!(status(&rig, &submit(&rig, "--after model true")), expected);
     }
-    submit(&rig, "--tag train until-go never");
-    rig.ok("gpu-claim --cancel train");
-    await_state(&rig, "train", "cancelled");
-    submit(&rig, "--tag train true");
-    rig.ok("gpu-exec --after train true");
+    submit(&rig, "--tag data -k 0 sh -c 'trap \"\" TERM; touch began; until-go go'");
+    submit(&rig, "--after data --tag model true");
+    eventually("it has begun", || rig.path("work/began").exists());
+    rig.ok("gpu-claim --cancel data");
+    submit(&rig, "-n 0 --tag data true");
+    submit(&rig, "-n 0 --after data --tag model true");
+    assert_eq!(status(&rig, "model"), 0);
+    rig.write("work/go", "");
+}
+
+#[test]
+fn a_failure_that_has_not_been_heard_of_still_counts_and_the_way_round_it_is_named() {
+    let rig = host(2);
+    submit(&rig, "--tag data false");
+    let slow = submit(&rig, "--tag sweep until-go go 7");
+    assert_eq!(status(&rig, &submit(&rig, "--after data --after sweep true")), 143);
+    rig.write("work/go", "");
+    await_state(&rig, &slow, "failed");
+    submit(&rig, "--tag sweep true");
+    rig.sh("gpu-exec --after sweep true").run().fails(143, "give its ID");
+    assert_eq!(status(&rig, "sweep"), 7);
 }
 
 #[test]
@@ -132,6 +148,7 @@ fn a_step_with_no_gpu_submits_jobs_to_the_gpus_that_its_caller_saw() {
     ] {
         assert_eq!(rig.ok(&format!("{before} {job}")), expected, "{before}");
     }
+    rig.sh("gpu-exec -n 0 --claim mine true").run().fails(125, "runs in no claim");
     rig.sh(&format!("CUDA_VISIBLE_DEVICES= gpu-exec -n 0 {job}"))
         .run()
         .fails(75, "hides every GPU");
@@ -169,8 +186,10 @@ fn a_line_of_a_batch_can_be_such_a_step() {
     rig.write("work/lines", "-n 0 -- echo \"[$CUDA_VISIBLE_DEVICES]\"\n");
     assert_eq!(rig.ok("gpu-exec --mem 10G --batch lines"), "[line-1] []");
     for none in ["''", "-1"] {
-        let hide = format!("export CUDA_VISIBLE_DEVICES=0\nexport CUDA_VISIBLE_DEVICES={none}");
+        let hide = format!("export CUDA_VISIBLE_DEVICES=0; export CUDA_VISIBLE_DEVICES={none}");
         rig.write("work/lines", format!("{hide}\nsh -c 'echo \"[$CUDA_VISIBLE_DEVICES]\"'"));
-        assert_eq!(rig.ok("gpu-exec -w 0 --batch lines"), "[line-3] []");
+        assert_eq!(rig.ok("gpu-exec -w 0 --batch lines"), "[line-2] []");
     }
+    rig.write("work/lines", "cd . || export CUDA_VISIBLE_DEVICES=\ntrue");
+    rig.sh("gpu-exec --batch lines").run().fails(125, "a line of its own");
 }
