@@ -94,7 +94,7 @@ pub fn cancel(run: &mut Invocation, targets: &[Target]) -> Result<bool> {
         if let (Some(list), Target::Name(name) | Target::Tag(name)) = (&list, target)
             && run.owner == Uid::effective()
         {
-            // Whatever is next submitted under that name starts a new round.
+            // They must not count against whatever is next submitted under that name.
             let round = jobs::named(list, std::slice::from_ref(name), false).unwrap_or_default();
             jobs::note_heard(list, &round);
         }

@@ -168,7 +168,7 @@ impl JobList {
         written.map_err(|error| folder.trouble(&error))
     }
 
-    /// Notes that the caller has been told of the job's end, so that its tag is free for a new round.
+    /// Notes that the caller has been told of the job's end, which frees its tag.
     pub(super) fn note_reported(&self, id: &ClaimId) {
         if self.job(id).reported.is_none() {
             let _ = self.append(id, id.root().as_str(), &Entry::now(id, JobEvent::Reported));

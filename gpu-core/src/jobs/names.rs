@@ -50,12 +50,13 @@ pub fn unfinished(list: &JobList) -> Vec<ClaimId> {
 /// and the jobs that it cancels are one piece of news, or a chain could not be run again under its tags.
 pub fn note_heard(list: &JobList, ids: &[ClaimId]) {
     let has_failed = |job: &&Job| job.end.as_ref().is_some_and(|end| !end.is_success());
+    let followers: Vec<&Job> = list.all().filter(|job| !job.about.after.is_empty()).collect();
     let mut heard = BTreeSet::new();
     let mut news: Vec<&Job> = ids.iter().filter_map(|id| list.find(id)).collect();
     while let Some(job) = news.pop() {
         if heard.insert(&job.id) && job.state() != JobState::Succeeded {
             news.extend(job.about.after.iter().filter_map(|id| list.find(id)).filter(has_failed));
-            news.extend(list.all().filter(|later| later.about.after.contains(&job.id)));
+            news.extend(followers.iter().filter(|later| later.about.after.contains(&job.id)));
         }
     }
     heard.into_iter().for_each(|id| list.note_reported(id));
@@ -106,7 +107,7 @@ fn without_lines_of_batches(mut jobs: Vec<&Job>) -> Vec<&Job> {
 fn latest_round(mut jobs: Vec<&Job>) -> Vec<&Job> {
     jobs.sort_by_key(|job| job.submitted);
     let latest = jobs.last().map(|job| job.submitted);
-    jobs.retain(|job| job.reported.is_none() || job.reported >= latest);
+    jobs.retain(|job| job.reported.is_none_or(|heard| Some(heard.max(job.submitted)) >= latest));
     let (mut first, mut open_until) = (0, Timestamp::MIN);
     for (position, job) in jobs.iter().enumerate() {
         if job.submitted > open_until {

@@ -36,13 +36,14 @@ fn stored_records_give_each_jobs_end_and_one_with_no_end_is_lost() {
     let rig = Rig::new(1);
     rig.ok("gpu-exec true");
     let folder = rig.ok("cd $RIG && echo history/jobs.*");
-    for name in ["c8b26d1058bdb4", "c9066ac6cd6c13", "c9066ac6cd6c13.renewals"] {
+    for name in ["c257c02834b15f", "c8b26d1058bdb4", "c9066ac6cd6c13", "c9066ac6cd6c13.renewals"] {
         SAMPLES.plant(&rig, &folder, name);
     }
     assert_eq!(
         rows(&rig, "jobs c8b26d1058bdb4 c9066ac6cd6c13", "tag,state,status,command"),
         "bad,failed,3,sh -c 'exit 3'\nlater,lost,137,true"
     );
+    assert_eq!(rows(&rig, "jobs c257c02834b15f", "tag,state"), "plot,succeeded");
     rig.tool("gpu-wait c8b26d1058bdb4").run().fails(3, "/home/alice/logs/c8b26d1058bdb4.err");
 }
 
