@@ -132,3 +132,25 @@ fn a_trace_shows_only_the_users_own_commands() {
     let said = rig.batch("-q", "set -x\nA=1\necho $A | cat").finish().stderr;
     assert!(said.contains("+ echo 1") && !said.contains("gpu_exec"), "{said}");
 }
+
+#[test]
+fn a_line_is_refused_if_a_sourced_file_has_changed_and_runs_once_that_is_sourced_again() {
+    let rig = host(1);
+    let script = "#!/bin/bash\necho LR=1 >cfg\n. ./cfg\necho LR=2 >cfg\n";
+    let done = rig.batch("", format!("{script}touch stale$LR")).finish();
+    assert!(done.code() == 1 && done.stderr.contains("cfg has changed"), "{done:?}");
+    rig.batch("", format!("{script}. ./cfg\ntouch fresh$LR")).finish().ok();
+    assert_eq!(rig.ok("echo stale* fresh*"), "stale* fresh2");
+}
+
+#[test]
+fn a_line_that_waits_while_its_sourced_file_is_edited_is_refused() {
+    let rig = host(1);
+    rig.write("work/cfg", "LR=1\n");
+    let holder = rig.holder("", "0");
+    let batch = rig.batch("", ". ./cfg\ntouch ran$LR").waiting();
+    rig.write("work/cfg", "LR=2\n");
+    holder.finish().ok();
+    assert_ends(batch, 1, "0 succeeded, 1 failed");
+    assert_eq!(rig.ok("echo ran*"), "ran*");
+}

@@ -97,8 +97,10 @@ fn a_batch_whose_file_an_earlier_job_rewrites_is_refused_and_the_advice_works() 
     rig.write("work/lines", "touch old\n");
     submit(&rig, "--tag make sh -c 'until-go go; echo touch new >lines'");
     let stale = rig.ok("gpu-exec -q --detach --log-dir stale --after make --batch lines");
+    let followed =
+        rig.ok("gpu-exec -q --detach --log-dir more --after make --follow --batch lines");
     rig.write("work/go", "");
-    assert_eq!(status(&rig, &stale), 125);
+    assert_eq!((status(&rig, &stale), status(&rig, &followed)), (125, 125));
     let advice = "gpu-exec --after NAME -n 0 gpu-exec --batch lines";
     assert!(rig.read("work/stale/batch.log").contains(advice));
     rig.ok(&advice.replace("NAME", "make"));

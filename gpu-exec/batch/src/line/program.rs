@@ -10,6 +10,7 @@
 //! - `end` once it has come to the end of the line. Bash would have gone on to the next, so a script
 //!   stops where this is missing, whether by `set -e`, `|| exit` or a signal.
 
+use crate::grammar::sourced::SourcedFiles;
 use crate::grammar::syntax::{self, Block};
 use crate::grammar::{job, set_up};
 use crate::line::set_up::Step;
@@ -43,6 +44,7 @@ const SHELLS_OWN: &str = "BASH[A-Z_0-9]*|COLUMNS|EPOCH[A-Z]*|FUNCNAME|LINENO|LIN
 
 pub struct Program {
     pub set_up: Rc<[Rc<Step>]>,
+    pub sourced: SourcedFiles,
     pub line: usize,
     pub text: Vec<u8>,
     pub reach: Reach,

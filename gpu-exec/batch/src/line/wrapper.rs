@@ -197,6 +197,7 @@ impl Wrapper<'_> {
 
 impl Observer for Wrapper<'_> {
     fn begin(&mut self, claim: &Claim) -> Result<()> {
+        self.task.program.sourced.check_unchanged()?;
         self.start(claim)
     }
 

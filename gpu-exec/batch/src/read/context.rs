@@ -1,8 +1,9 @@
 //! What the lines above have left behind, and what the next line means in the light of that.
 
+use crate::grammar::sourced::SourcedFiles;
 use crate::grammar::syntax::{self, Part};
 use crate::grammar::variables::{self, KnownVariables};
-use crate::grammar::{Style, job, set_up, sourced};
+use crate::grammar::{Style, job, set_up};
 use crate::line::program::{Program, Reach};
 use crate::line::set_up::SetUp;
 use crate::line::task::Order;
@@ -24,6 +25,7 @@ pub struct Context {
     /// The same, with the set-up at the head of a script's jobs. A job's shell runs this.
     pub set_up: SetUp,
     variables: KnownVariables,
+    sourced: SourcedFiles,
     /// The flag by which set-up has chosen devices for later lines.
     pub devices: Option<[OsString; 2]>,
     exit_line: Option<usize>,
@@ -102,7 +104,7 @@ impl Context {
                 self.unused_source.get_or_insert(line);
                 // After a `cd`, that name is another file's.
                 if file.starts_with(b"/") || !self.has_moved {
-                    sourced::check(file)?;
+                    self.sourced.add(file)?;
                 }
             }
             if command.is("cd pushd") {
@@ -187,7 +189,13 @@ impl Context {
         };
         let condition = job::as_condition(&text, &parts).filter(|_| order == Order::Foreground);
         let text = background.or(condition).unwrap_or_else(|| text.clone());
-        let program = Program { set_up: self.set_up.steps(), line, text, reach };
+        let program = Program {
+            set_up: self.set_up.steps(),
+            sourced: self.sourced.clone(),
+            line,
+            text,
+            reach,
+        };
         Ok(JobLine { program, order, is_chore: job::is_chore(&parts), devices, inherited })
     }
 

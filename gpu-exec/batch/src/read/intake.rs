@@ -49,8 +49,8 @@ pub struct Intake {
     pub checked: usize,
     /// It is a file that not everybody may read.
     pub is_private: bool,
-    /// What a plain file held, if the batch is to wait for jobs that could change it.
-    submitted: Option<Fingerprint>,
+    /// What the file held, if the batch is to wait for jobs that could change it.
+    submitted: Option<Vec<u8>>,
 }
 
 impl Intake {
@@ -94,23 +94,28 @@ impl Intake {
             return Ok(());
         }
         let mut bytes = read_whole(&file)?;
+        if metadata.is_file() && path.as_os_str() != "-" && !args.job.after.is_empty() {
+            self.submitted = Some(bytes.clone());
+        }
         if args.follow {
             self.supply = Supply::Followed(FollowedFile::new(path, file, &metadata, &mut bytes));
         } else {
-            let may_change =
-                metadata.is_file() && path.as_os_str() != "-" && !args.job.after.is_empty();
-            self.submitted = may_change.then(|| Fingerprint::of(&bytes));
             bytes.extend(END);
         }
         self.unread = bytes.into();
         Ok(())
     }
 
-    /// Whether the file now has other lines than those that were checked. One that has gone has not.
+    /// Whether the file now has other lines than those that were checked. One that has gone has not,
+    /// and a followed one may have grown.
     pub fn has_changed(&self, path: &Path) -> bool {
-        let Some(submitted) = self.submitted.filter(|_| path.is_file()) else { return false };
+        let Some(submitted) = self.submitted.as_ref().filter(|_| path.is_file()) else {
+            return false;
+        };
         let bytes = File::open(path).ok().and_then(|file| read_whole(&file).ok());
-        bytes.is_none_or(|bytes| Fingerprint::of(&bytes) != submitted)
+        let may_grow = self.seen.is_some();
+        !bytes
+            .is_some_and(|bytes| bytes == *submitted || (may_grow && bytes.starts_with(submitted)))
     }
 
     /// Shows `visit` each job of a file, and fails at a bad line. Returns what the user should know.
