@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 thread_local! {
     static BATCH: Args = Args::parse_from(["gpu-exec", "--batch", "-"]);
     static VENDOR: Vendor = vendor::detect(&Default::default());
-    static NOTES: Notes = Notes::new().unwrap();
+    static NOTES: Notes = Notes::new(&gpu_core::sys::file::in_memory("checksums").unwrap()).unwrap();
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

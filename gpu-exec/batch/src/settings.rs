@@ -6,6 +6,7 @@ use gpu_core::jobs::Renewals;
 use gpu_core::model::{Cap, Timing};
 use gpu_core::sys::wait::Deadline;
 use jiff::Timestamp;
+use std::fs::File;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
@@ -20,6 +21,8 @@ pub struct BatchSettings {
     pub public_deadline: Option<Timestamp>,
     /// Each line applies these for itself, so none has been applied to the deadlines above.
     pub renewals: Renewals,
+    /// Here the lines' shells note what each sourced file held. program.rs explains it.
+    pub checksums: File,
 }
 
 impl BatchSettings {

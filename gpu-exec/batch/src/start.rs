@@ -19,7 +19,7 @@ use gpu_core::jobs::{End, OwnRecord, Renewals, Submission};
 use gpu_core::ledger::batches;
 use gpu_core::model::{Cap, Fingerprint};
 use gpu_core::site::{Gpus, Site};
-use gpu_core::sys::{Uid, new_id};
+use gpu_core::sys::{Uid, file, new_id};
 use gpu_exec::detach::{self, Caller, Side};
 use gpu_exec::{After, OUR_FAILURE, limits, log};
 use std::cell::RefCell;
@@ -75,6 +75,7 @@ pub fn run(path: &Path, mut args: Args, config: Config) -> Result<u8> {
         public_deadline: limits::deadline_from_now(&args.job),
         deadline: limits::end_of(args.job.deadline.take()),
         renewals: Renewals::default(),
+        checksums: file::in_memory("gpuutils")?,
     };
     let intake = Intake::open(path, &args, Parser::new(args.clone(), site.probe.vendor()))?;
     let mut caller = None;

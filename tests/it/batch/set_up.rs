@@ -134,23 +134,43 @@ fn a_trace_shows_only_the_users_own_commands() {
 }
 
 #[test]
-fn a_line_is_refused_if_a_sourced_file_has_changed_and_runs_once_that_is_sourced_again() {
-    let rig = host(1);
-    let script = "#!/bin/bash\necho LR=1 >cfg\n. ./cfg\necho LR=2 >cfg\n";
-    let done = rig.batch("", format!("{script}touch stale$LR")).finish();
-    assert!(done.code() == 1 && done.stderr.contains("cfg has changed"), "{done:?}");
-    rig.batch("", format!("{script}. ./cfg\ntouch fresh$LR")).finish().ok();
-    assert_eq!(rig.ok("echo stale* fresh*"), "stale* fresh2");
+fn a_line_is_refused_if_a_sourced_file_has_changed_however_that_was_named() {
+    for (source, again) in [
+        (". ./cfg", ""),
+        ("DIR=.\nsource $DIR/cfg", ""),
+        ("cd bin\n. ../cfg\ncd ..", ""),
+        ("set -eu\n. \"$(dirname $PWD/x)\"/cfg || true", ""),
+        // Bash would still have what only the first has set.
+        (". ./cfg", ". ./cfg"),
+    ] {
+        let rig = host(1);
+        rig.ok("mkdir bin; echo LR=1 >cfg");
+        let lines = format!("{source}\necho LR=2 >cfg\n{again}\ntouch ran$LR");
+        let done = rig.batch("", format!("#!/bin/bash\n{lines}")).finish();
+        assert!(done.code() == 1 && done.stderr.contains("cfg has changed"), "{done:?}");
+        assert_eq!(rig.ok("echo ran*"), "ran*");
+    }
 }
 
 #[test]
-fn a_line_that_waits_while_its_sourced_file_is_edited_is_refused() {
+fn the_advice_for_a_changed_sourced_file_works() {
+    for lines in [
+        "#!/bin/bash\n. ./cfg\necho LR=2 >new\n. ./new\ntouch ran$LR",
+        ". ./cfg\necho LR=2 >cfg\nwait\n. ./cfg # again\ntouch ran$LR",
+    ] {
+        let rig = host(1);
+        rig.write("work/cfg", "LR=1\n");
+        rig.batch("", lines).finish().ok();
+        assert_eq!(rig.ok("echo ran*"), "ran2");
+    }
+}
+
+#[test]
+fn a_file_may_be_written_again_as_it_was_and_one_that_only_jobs_source_may_change() {
     let rig = host(1);
-    rig.write("work/cfg", "LR=1\n");
-    let holder = rig.holder("", "0");
-    let batch = rig.batch("", ". ./cfg\ntouch ran$LR").waiting();
-    rig.write("work/cfg", "LR=2\n");
-    holder.finish().ok();
-    assert_ends(batch, 1, "0 succeeded, 1 failed");
-    assert_eq!(rig.ok("echo ran*"), "ran*");
+    rig.write("work/cfg", "A=1\n");
+    let job = "echo A=1 >cfg; (. ./own; touch ran$A$B)";
+    let lines = format!("#!/bin/sh\n. ./cfg\necho B=1 >own\n{job}\necho B=2 >own\n{job}");
+    rig.batch("", lines).finish().ok();
+    assert_eq!(rig.ok("echo ran*"), "ran11 ran12");
 }

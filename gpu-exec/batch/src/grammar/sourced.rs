@@ -6,55 +6,26 @@
 use super::job::is_chore;
 use super::syntax::{self, Part};
 use anyhow::{Result, ensure};
-use gpu_core::model::Fingerprint;
 use gpu_core::sys::file;
 use gpu_exec::is_executable;
 use gpu_exec::words::{commands, is_among, program};
-use std::cell::OnceCell;
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::path::Path;
 
 const LARGEST: usize = 1 << 20;
 
-/// The files that set-up has sourced, each with what it held for the first line below that `source`.
-/// Bash would have read it only then, so a later line must not find anything else in it.
-#[derive(Clone, Default)]
-pub struct SourcedFiles(BTreeMap<PathBuf, Rc<OnceCell<Fingerprint>>>);
-
-impl SourcedFiles {
-    /// `word` names the file. One that has to be expanded goes unchecked.
-    pub fn add(&mut self, word: &[u8]) -> Result<()> {
-        let Some(name) = shlex::bytes::split(word).unwrap_or_default().into_iter().next() else {
-            return Ok(());
-        };
-        let path = Path::new(OsStr::from_bytes(&name));
-        self.0.insert(path.into(), Rc::default());
-        check(path)
-    }
-
-    /// The first call takes note of what they hold.
-    pub fn check_unchanged(&self) -> Result<()> {
-        for (path, first) in &self.0 {
-            let now = Fingerprint::of(text_of(path).as_bytes());
-            ensure!(
-                *first.get_or_init(|| now) == now,
-                "not run, since {} has changed since it was sourced; put it back, or source it again",
-                path.display()
-            );
-        }
-        Ok(())
-    }
-}
-
-fn text_of(path: &Path) -> String {
-    if path.is_file() { file::read_text(path, LARGEST).unwrap_or_default() } else { String::new() }
-}
-
-fn check(path: &Path) -> Result<()> {
-    let text = text_of(path);
+/// `word` names the file. One that has to be expanded, or is not there yet, goes unchecked.
+pub fn check(word: &[u8]) -> Result<()> {
+    let words = shlex::bytes::split(word).unwrap_or_default();
+    let Some(path) = words.first().map(|it| Path::new(OsStr::from_bytes(it))) else {
+        return Ok(());
+    };
+    let text = if path.is_file() {
+        file::read_text(path, LARGEST).unwrap_or_default()
+    } else {
+        String::new()
+    };
     for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.starts_with([' ', '\t'])) {
         let parts = syntax::parse(line.as_bytes()).unwrap_or_default();
         let place =

@@ -66,8 +66,6 @@ impl Child {
         settings: &BatchSettings,
     ) -> Result<Self> {
         let startup_time = task.flags()?.startup_time(&settings.config);
-        // Only the runner can remember them for later lines. The child judges, as its job starts.
-        let _ = task.program.sourced.check_unchanged();
         let token = Token::new()?;
         let go_ahead = settings.halt.map(|_| GoAhead::new()).transpose()?;
         let (inbox, reporter, early_stderr) = Inbox::new()?;

@@ -12,10 +12,20 @@ gpu_exec_check() {
 
 gpu_exec_source() {
     case $1 in
-    /*) printf 'sourced %s\n' "$1" ;;
-    *) printf 'sourced %s\n' "$PWD/$1" ;;
-    esac >>"$gpu_exec_notes"
-}
+    /*) ;;
+    *) set -- "$PWD/$1" ;;
+    esac
+    printf 'sourced %s\n' "$1" >>"$gpu_exec_notes"
+    [ -n "$gpu_exec_sums" ] || return 0
+    gpu_exec_key="<$gpu_exec_since $(printf %s "$1" | command -p cksum)>"
+    gpu_exec_sum=$gpu_exec_key$([ ! -f "$1" ] || command -p cksum <"$1" || :)
+    echo "$gpu_exec_sum" >>"$gpu_exec_sums"
+    [ "$(command -p grep -Fm1 "$gpu_exec_key" "$gpu_exec_sums")" = "$gpu_exec_sum" ] || {
+        printf 'gpu-exec: not run, since %s has changed since an earlier line sourced it; %s\n' \
+            "$1" "put it back, and give the new values another file; a list may also source it again" >&3
+        exit 125
+    }
+} 3>&2 2>/dev/null
 
 gpu_exec_part() {
     set -- "$1" "$?"

@@ -9,8 +9,11 @@
 //!   `crashed STATUS` if it is also to stop a script under `set -e`;
 //! - `end` once it has come to the end of the line. Bash would have gone on to the next, so a script
 //!   stops where this is missing, whether by `set -e`, `|| exit` or a signal.
+//!
+//! Bash would have read a sourced file once, where here each line reads it again. So as set-up
+//! sources a file, the shell appends its checksum to a second file, which all lines share. The first
+//! checksum there for that path counts, and a line that finds another is not run.
 
-use crate::grammar::sourced::SourcedFiles;
 use crate::grammar::syntax::{self, Block};
 use crate::grammar::{job, set_up};
 use crate::line::set_up::Step;
@@ -44,7 +47,8 @@ const SHELLS_OWN: &str = "BASH[A-Z_0-9]*|COLUMNS|EPOCH[A-Z]*|FUNCNAME|LINENO|LIN
 
 pub struct Program {
     pub set_up: Rc<[Rc<Step>]>,
-    pub sourced: SourcedFiles,
+    /// The line from which sourced files have to stay the same.
+    pub sourced_since: usize,
     pub line: usize,
     pub text: Vec<u8>,
     pub reach: Reach,
@@ -66,13 +70,16 @@ pub struct Notes {
     file: File,
     /// The shell inherits this copy.
     descriptor: RawFd,
+    /// It also inherits this one, of the batch's checksums.
+    checksums: RawFd,
 }
 
 impl Notes {
-    pub fn new() -> Result<Self> {
+    pub fn new(checksums: &File) -> Result<Self> {
         let file = file::in_memory("gpuutils")?;
         let descriptor = fcntl(&file, FcntlArg::F_DUPFD(LOWEST_DESCRIPTOR))?;
-        Ok(Self { file, descriptor })
+        let checksums = fcntl(checksums, FcntlArg::F_DUPFD(LOWEST_DESCRIPTOR))?;
+        Ok(Self { file, descriptor, checksums })
     }
 
     /// Returns the files that the shell has sourced, and whether it came to the end of its line.
@@ -116,6 +123,8 @@ impl Program {
                 format!("; {{ gpu_exec_check \"$?\" {}; }} 3>&2 2>/dev/null; ", step.line).bytes(),
             );
         }
+        // What the line itself sources is its own affair.
+        script.extend(b"{ gpu_exec_sums=; } 2>/dev/null; ");
         go_to_line(&mut script, &mut reached, self.line);
         let (before, after) = match self.reach {
             Reach::Nobody => ("", ""),
@@ -138,7 +147,10 @@ impl Program {
     fn functions(&self, vendor: &Vendor, notes: &Notes) -> String {
         // Set-up must not take a job off its claim, even from a sourced file.
         let guarded = vendor.variables(&[], &Inventory::default(), Spelling::Safest);
-        let mut save = format!("gpu_exec_notes=/proc/self/fd/{}", notes.descriptor);
+        let mut save = format!(
+            "gpu_exec_notes=/proc/self/fd/{} gpu_exec_sums=/proc/self/fd/{} gpu_exec_since={}",
+            notes.descriptor, notes.checksums, self.sourced_since
+        );
         let mut restore = String::new();
         for (name, _) in &guarded.set {
             save += &format!(" gpu_exec_{name}=${name}");

@@ -78,6 +78,7 @@ impl Wrapper<'_> {
             self.stdout.as_raw_fd(),
             self.stderr.as_raw_fd(),
             self.reporter.as_raw_fd(),
+            self.settings.checksums.as_raw_fd(),
         ];
         fds.extend(
             self.log.iter().flat_map(|log| [&log.journal, &log.stderr]).map(AsRawFd::as_raw_fd),
@@ -92,7 +93,7 @@ impl Wrapper<'_> {
         let written = JobFlags { command, shell: true, ..self.task.flags()? };
         let name = command_name(&written);
         let mut site = Site::new(self.settings.config.clone());
-        let notes = Notes::new()?;
+        let notes = Notes::new(&self.settings.checksums)?;
         let shell = match self.task.order {
             Order::Any => shell::chosen(&site.config),
             // A script has said what it is written for.
@@ -164,19 +165,6 @@ impl Wrapper<'_> {
         gpu_exec::run_job(site, &job, Some(&mut self.reporter.clone()), self)
     }
 
-    fn start(&mut self, claim: &Claim) -> Result<()> {
-        ensure!(self.token.take(), "called off");
-        // The journal comes first, because the job may then outlive the runner.
-        self.start_line = self.log.map(|log| self.record_start(log, claim)).transpose()?;
-        let devices = claim.devices.iter().map(|slot| slot.uuid.clone()).collect();
-        let stderr_from = File::from(self.stderr.try_clone()?).metadata()?.len();
-        self.reporter.send(&LineEvent::Started { devices, indices: claim.indices(), stderr_from });
-        outlive_parent();
-        dup2_stdout(&self.stdout)?;
-        dup2_stderr(&self.stderr)?;
-        Ok(())
-    }
-
     fn record_start(&self, log: &Log, claim: &Claim) -> Result<JournalLine> {
         let id = self.settings.names.run_id(self.task);
         let heading = log::heading(claim, self.task.command.as_bytes());
@@ -197,8 +185,16 @@ impl Wrapper<'_> {
 
 impl Observer for Wrapper<'_> {
     fn begin(&mut self, claim: &Claim) -> Result<()> {
-        self.task.program.sourced.check_unchanged()?;
-        self.start(claim)
+        ensure!(self.token.take(), "called off");
+        // The journal comes first, because the job may then outlive the runner.
+        self.start_line = self.log.map(|log| self.record_start(log, claim)).transpose()?;
+        let devices = claim.devices.iter().map(|slot| slot.uuid.clone()).collect();
+        let stderr_from = File::from(self.stderr.try_clone()?).metadata()?.len();
+        self.reporter.send(&LineEvent::Started { devices, indices: claim.indices(), stderr_from });
+        outlive_parent();
+        dup2_stdout(&self.stdout)?;
+        dup2_stderr(&self.stderr)?;
+        Ok(())
     }
 
     /// `Runner::check_failures` explains this.

@@ -1,9 +1,8 @@
 //! What the lines above have left behind, and what the next line means in the light of that.
 
-use crate::grammar::sourced::SourcedFiles;
 use crate::grammar::syntax::{self, Part};
 use crate::grammar::variables::{self, KnownVariables};
-use crate::grammar::{Style, job, set_up};
+use crate::grammar::{Style, job, set_up, sourced};
 use crate::line::program::{Program, Reach};
 use crate::line::set_up::SetUp;
 use crate::line::task::Order;
@@ -25,7 +24,8 @@ pub struct Context {
     /// The same, with the set-up at the head of a script's jobs. A job's shell runs this.
     pub set_up: SetUp,
     variables: KnownVariables,
-    sourced: SourcedFiles,
+    /// The last line on which a list has sourced a file again, to take up what it now holds.
+    sourced_since: usize,
     /// The flag by which set-up has chosen devices for later lines.
     pub devices: Option<[OsString; 2]>,
     exit_line: Option<usize>,
@@ -98,13 +98,18 @@ impl Context {
             self.style == Style::List || !set_up::may_stay_put(parts),
             "its `cd` could fail for one later line and not for another; write a plain `cd`"
         );
+        let steps = set_up::steps(text, parts);
         for Part { command, .. } in parts {
             set_up::check_steady(command)?;
             if let [b"source" | b".", file, ..] = command.words[..] {
                 self.unused_source.get_or_insert(line);
                 // After a `cd`, that name is another file's.
                 if file.starts_with(b"/") || !self.has_moved {
-                    self.sourced.add(file)?;
+                    sourced::check(file)?;
+                }
+                let is_repeated = steps.iter().any(|step| self.set_up.has(step));
+                if self.style == Style::List && is_repeated {
+                    self.sourced_since = line;
                 }
             }
             if command.is("cd pushd") {
@@ -115,7 +120,7 @@ impl Context {
             }
         }
         self.note_choice_of_devices(parts)?;
-        for step in set_up::steps(text, parts) {
+        for step in steps {
             // Every line of a script may begin by entering the same environment.
             let is_repeated = step.ends_with(b"activate") || step.starts_with(b"conda activate");
             if !(is_repeated && self.set_up.ends_with(step)) {
@@ -191,7 +196,7 @@ impl Context {
         let text = background.or(condition).unwrap_or_else(|| text.clone());
         let program = Program {
             set_up: self.set_up.steps(),
-            sourced: self.sourced.clone(),
+            sourced_since: self.sourced_since,
             line,
             text,
             reach,
