@@ -140,6 +140,7 @@ fn a_line_is_refused_if_a_sourced_file_has_changed_however_that_was_named() {
         ("DIR=.\nsource $DIR/cfg", ""),
         ("cd bin\n. ../cfg\ncd ..", ""),
         ("set -eu\n. \"$(dirname $PWD/x)\"/cfg || true", ""),
+        ("PATH=$PWD:$PATH\ncd bin\n. cfg\ncd ..", ""),
         // Bash would still have what only the first has set.
         (". ./cfg", ". ./cfg"),
     ] {
@@ -153,15 +154,46 @@ fn a_line_is_refused_if_a_sourced_file_has_changed_however_that_was_named() {
 }
 
 #[test]
-fn the_advice_for_a_changed_sourced_file_works() {
-    for lines in [
-        "#!/bin/bash\n. ./cfg\necho LR=2 >new\n. ./new\ntouch ran$LR",
-        ". ./cfg\necho LR=2 >cfg\nwait\n. ./cfg # again\ntouch ran$LR",
+fn a_line_that_waits_while_its_sourced_file_is_edited_is_refused_and_the_advice_works() {
+    let rig = host(1);
+    rig.ok("mkdir sub; echo LR=1 >sub/cfg");
+    let holder = rig.holder("", "0");
+    let lines = "DIR=sub\ncd $DIR && . ./cfg\ntouch ran$LR\ntouch also$LR";
+    let batch = rig.batch("--log-dir logs", lines).waiting();
+    rig.write("work/sub/cfg", "LR=2\n");
+    holder.finish().ok();
+    assert_ends(batch, 1, "0 succeeded, 2 failed");
+    assert_eq!(rig.ok("ls sub"), "cfg");
+    assert!(rig.ok("cat logs/*.err").contains("run again with `--resume`"));
+    rig.batch("--log-dir logs --resume", lines).finish().ok();
+    assert_eq!(rig.ok("cd sub; echo *2"), "also2 ran2");
+}
+
+#[test]
+fn a_sourced_file_that_would_undo_the_work_of_earlier_lines_is_refused_under_any_name() {
+    let rig = host(1);
+    for text in ["rm -rf out", "mkdir -p out && echo head > out/all", "cp first out/all"] {
+        rig.write("work/env.sh", text);
+        for (source, status) in [(". ./env.sh", 125), ("A=.\nsource $A/env.sh", 1)] {
+            let done = rig.batch("", format!("{source}\ntouch ran")).finish();
+            assert!(done.code() == status && done.stderr.contains("could remove"), "{done:?}");
+        }
+    }
+    assert_eq!(rig.ok("echo ran* out*"), "ran* out*");
+}
+
+#[test]
+fn a_sourced_file_may_do_what_is_harmless_to_repeat() {
+    let rig = host(1);
+    for text in [
+        "echo hello >&2; echo again >>log; mkdir -p out 2>/dev/null",
+        "[ -e log ] || cp /dev/null log",
+        "A=/usr/bin:\\\n/bin/sh",
+        "cat <<END\nrm out\nEND",
+        "case $- in\n  *i*) ;;\n  *) return;;\nesac\nenv",
     ] {
-        let rig = host(1);
-        rig.write("work/cfg", "LR=1\n");
-        rig.batch("", lines).finish().ok();
-        assert_eq!(rig.ok("echo ran*"), "ran2");
+        rig.write("work/env.sh", text);
+        rig.batch("", "set -a\n. $PWD/env.sh\n! env | grep ^gpu_exec").finish().ok();
     }
 }
 

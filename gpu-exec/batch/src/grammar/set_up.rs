@@ -89,17 +89,26 @@ pub fn check_steady(command: &Command) -> Result<()> {
         !command.has_pattern || (!is_array && (command.only_assigns() || command.is("export"))),
         "{repeated}, so its `*` could find other files each time; name them"
     );
+    ensure!(
+        redirections_to_files(command).is_empty(),
+        "{repeated}, and would open that file each time; take the redirection out"
+    );
+    Ok(())
+}
+
+pub fn redirections_to_files<'a>(command: &Command<'a>) -> Vec<&'a [u8]> {
+    let mut found = Vec::new();
     for (position, word) in command.words.iter().enumerate() {
         let target = command.words.get(position + usize::from(word.ends_with(b">")));
         let opens_no_file = target.is_some_and(|target| {
-            matches!(target, [.., b'&', b'0'..=b'9']) || target.ends_with(b"/dev/null")
+            matches!(target, [.., b'&', b'0'..=b'9'])
+                || [&b"/dev/null"[..], b"/dev/stderr"].iter().any(|it| target.ends_with(it))
         });
-        ensure!(
-            !redirects(word) || opens_no_file,
-            "{repeated}, and would open that file each time; take the redirection out"
-        );
+        if redirects(word) && !opens_no_file {
+            found.push(*word);
+        }
     }
-    Ok(())
+    found
 }
 
 /// Whether a `cd` may fail and the script go on. Repeated later, it could find the folder.

@@ -1,9 +1,11 @@
 //! A look into a file that set-up sources, since each later line will read it again.
 //!
 //! Such files are real scripts, and cannot be understood here. This finds only what is plain to see,
-//! on a line that is not indented: a program that is run, or a value that is new each time.
+//! on a line that is not indented: a program that is run, a file that is removed or overwritten, or
+//! a value that is new each time.
 
 use super::job::is_chore;
+use super::set_up::redirections_to_files;
 use super::syntax::{self, Part};
 use anyhow::{Result, ensure};
 use gpu_core::sys::file;
@@ -14,32 +16,59 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 const LARGEST: usize = 1 << 20;
+/// What follows these in a file may be no code, or only for a shell with a prompt.
+const ENDS_OF_PLAIN_CODE: [&str; 3] = ["<<", "case $- in", "-z \"$PS1\""];
 
-/// `word` names the file. One that has to be expanded, or is not there yet, goes unchecked.
-pub fn check(word: &[u8]) -> Result<()> {
+/// A name that has to be expanded finds no file here. It is checked once its line is due.
+pub fn check_named(word: &[u8]) -> Result<()> {
     let words = shlex::bytes::split(word).unwrap_or_default();
-    let Some(path) = words.first().map(|it| Path::new(OsStr::from_bytes(it))) else {
+    words.first().map_or(Ok(()), |name| check(Path::new(OsStr::from_bytes(name))))
+}
+
+pub fn check(path: &Path) -> Result<()> {
+    if !path.is_file() {
         return Ok(());
-    };
-    let text = if path.is_file() {
-        file::read_text(path, LARGEST).unwrap_or_default()
-    } else {
-        String::new()
-    };
-    for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.starts_with([' ', '\t'])) {
-        let parts = syntax::parse(line.as_bytes()).unwrap_or_default();
-        let place =
-            format!("each later line sources {} again, and its line {number}", path.display());
-        ensure!(
-            !parts.iter().any(makes_a_new_value),
-            "{place} would give each another value; source it before gpu-exec, and export that"
-        );
-        ensure!(
-            !parts.iter().any(runs_a_program),
-            "{place} runs a program; if the file is a job, start this line with `-- `"
-        );
+    }
+    let text = file::read_text(path, LARGEST).unwrap_or_default();
+    let mut is_continued = false;
+    for (line, number) in text.lines().zip(1..) {
+        if !is_continued && !line.starts_with([' ', '\t']) {
+            let place =
+                format!("each line sources {} again, and its line {number}", path.display());
+            check_line(line, &place)?;
+        }
+        if !line.starts_with('#') && ENDS_OF_PLAIN_CODE.iter().any(|end| line.contains(end)) {
+            break;
+        }
+        is_continued = line.ends_with('\\');
     }
     Ok(())
+}
+
+fn check_line(line: &str, place: &str) -> Result<()> {
+    let parts = syntax::parse(line.as_bytes()).unwrap_or_default();
+    ensure!(
+        !parts.iter().any(makes_a_new_value),
+        "{place} would give each another value; source it before gpu-exec, and export that"
+    );
+    ensure!(
+        !parts.iter().any(runs_a_program),
+        "{place} runs a program; source it before gpu-exec, or if it is a job, start its line \
+         with `-- `"
+    );
+    ensure!(
+        !parts.iter().any(destroys_a_file),
+        "{place} could remove or overwrite what another has written; source it before gpu-exec"
+    );
+    Ok(())
+}
+
+fn destroys_a_file(Part { command, within, follows, .. }: &Part) -> bool {
+    let mut opened = redirections_to_files(command).into_iter().map(String::from_utf8_lossy);
+    // `[ -e x ] || cp y x` does so only once.
+    within.is_empty()
+        && *follows != "||"
+        && (command.runs("cp mv rm tee") || opened.any(|it| it.contains('>') && !it.contains(">>")))
 }
 
 fn makes_a_new_value(part: &Part) -> bool {

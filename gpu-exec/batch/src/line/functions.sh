@@ -11,18 +11,24 @@ gpu_exec_check() {
 }
 
 gpu_exec_source() {
+    # A bare name is looked for on PATH first.
     case $1 in
-    /*) ;;
+    */*) set -- "$1" "$1" ;;
+    *) set -- "$1" "$(command -v -- "$1" || :)" ;;
+    esac
+    case $2 in
+    /*) set -- "$2" ;;
     *) set -- "$PWD/$1" ;;
     esac
     printf 'sourced %s\n' "$1" >>"$gpu_exec_notes"
-    [ -n "$gpu_exec_sums" ] || return 0
-    gpu_exec_key="<$gpu_exec_since $(printf %s "$1" | command -p cksum)>"
-    gpu_exec_sum=$gpu_exec_key$([ ! -f "$1" ] || command -p cksum <"$1" || :)
-    echo "$gpu_exec_sum" >>"$gpu_exec_sums"
-    [ "$(command -p grep -Fm1 "$gpu_exec_key" "$gpu_exec_sums")" = "$gpu_exec_sum" ] || {
-        printf 'gpu-exec: not run, since %s has changed since an earlier line sourced it; %s\n' \
-            "$1" "put it back, and give the new values another file; a list may also source it again" >&3
+    [ -n "${gpu_exec_sums-}" ] || return 0
+    # These are its path, a key for that, and its checksum.
+    set -- "$1" "<$(printf %s "$1" | command -p cksum)>" "$([ ! -f "$1" ] || command -p cksum <"$1")"
+    echo "$2$3" >>"$gpu_exec_sums"
+    [ "$(command -p grep -Fm1 "$2" "$gpu_exec_sums")" = "$2$3" ] || {
+        printf 'gpu-exec: not run, since %s has changed since it was first sourced; %s %s\n' "$1" \
+            "to take its new values, run again with \`--resume\`;" \
+            "a script that changes it needs \`gpu-exec bash FILE\`" >&3
         exit 125
     }
 } 3>&2 2>/dev/null

@@ -12,10 +12,11 @@
 //!
 //! Bash would have read a sourced file once, where here each line reads it again. So as set-up
 //! sources a file, the shell appends its checksum to a second file, which all lines share. The first
-//! checksum there for that path counts, and a line that finds another is not run.
+//! checksum there for that path counts, and a line that finds another is not run. A file could be
+//! edited while the first line waits, so before that a rehearsal of the set-up notes the checksums.
 
 use crate::grammar::syntax::{self, Block};
-use crate::grammar::{job, set_up};
+use crate::grammar::{job, set_up, sourced};
 use crate::line::set_up::Step;
 use crate::read::lines::LONGEST_LINE;
 use anyhow::{Result, ensure};
@@ -25,11 +26,13 @@ use gpu_core::vendor::{Spelling, Vendor};
 use gpu_exec::shell;
 use gpu_exec::words::place_of;
 use nix::fcntl::{FcntlArg, fcntl};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
+use std::process::Command;
 use std::rc::Rc;
 
 /// Linux takes a variable of 128 KiB, which leaves room for what is added here.
@@ -37,6 +40,7 @@ const LONGEST_SET_UP: usize = LONGEST_LINE - 1024;
 /// This is roughly what the check after a step adds to it.
 const CHECK_LENGTH: usize = 48;
 const MOST_NUMBERED: usize = 20_000;
+const FUNCTIONS: &str = include_str!("functions.sh");
 const RUN: &str = "eval \"$GPU_EXEC_FUNCTIONS\"; \
     eval \"unset GPU_EXEC_FUNCTIONS GPU_EXEC_SET_UP GPU_EXEC_LINE; $GPU_EXEC_SET_UP$GPU_EXEC_LINE\"";
 /// Shells leave the descriptors below this to their scripts.
@@ -47,8 +51,6 @@ const SHELLS_OWN: &str = "BASH[A-Z_0-9]*|COLUMNS|EPOCH[A-Z]*|FUNCNAME|LINENO|LIN
 
 pub struct Program {
     pub set_up: Rc<[Rc<Step>]>,
-    /// The line from which sourced files have to stay the same.
-    pub sourced_since: usize,
     pub line: usize,
     pub text: Vec<u8>,
     pub reach: Reach,
@@ -83,15 +85,15 @@ impl Notes {
     }
 
     /// Returns the files that the shell has sourced, and whether it came to the end of its line.
-    pub fn read(&self) -> (Vec<String>, bool) {
+    pub fn read(&self) -> (BTreeSet<String>, bool) {
         let bytes = file::read_capped(&self.file, 1 << 20).unwrap_or_default();
         let text = String::from_utf8_lossy(&bytes);
-        let mut sourced: Vec<String> =
-            text.lines().filter_map(|line| line.strip_prefix("sourced ")).map(Into::into).collect();
-        sourced.sort();
-        sourced.dedup();
-        (sourced, text.lines().any(|line| line == "end"))
+        (sourced_in(&text), text.lines().any(|line| line == "end"))
     }
+}
+
+fn sourced_in(notes: &str) -> BTreeSet<String> {
+    notes.lines().filter_map(|line| line.strip_prefix("sourced ")).map(Into::into).collect()
 }
 
 impl Program {
@@ -103,6 +105,29 @@ impl Program {
             LONGEST_SET_UP >> 10
         );
         Ok(())
+    }
+
+    /// Takes note of the files that the set-up will source, and fails if one is not fit for that.
+    pub fn rehearse(&self, shell: &Path, notes: &Notes, batch_file: &Path) -> Result<()> {
+        let steps: Vec<_> = self.set_up.iter().map(|step| rehearsed(&step.text)).collect();
+        let script = steps.join(&b" || exit\n"[..]);
+        if !String::from_utf8_lossy(&script).contains("gpu_exec_source") {
+            return Ok(());
+        }
+        // `conda info` is slow, and what it names is no file of the user's.
+        let functions = format!(
+            "gpu_exec_notes=/dev/stdout gpu_exec_sums=/proc/self/fd/{}; conda() {{ :; }}\n{FUNCTIONS}",
+            notes.checksums
+        );
+        let words = shell::command(shell, &[RUN.into()]);
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).arg(batch_file).env("GPU_EXEC_FUNCTIONS", functions);
+        command.env("GPU_EXEC_SET_UP", OsString::from_vec(script));
+        // Whatever goes wrong in it will go wrong again in the line's own shell, which says so.
+        let said = command.output().map(|output| output.stdout).unwrap_or_default();
+        sourced_in(&String::from_utf8_lossy(&said))
+            .iter()
+            .try_for_each(|it| sourced::check(it.as_ref()))
     }
 
     /// Returns the words of the command, which start with the variables that hold its text.
@@ -124,7 +149,7 @@ impl Program {
             );
         }
         // What the line itself sources is its own affair.
-        script.extend(b"{ gpu_exec_sums=; } 2>/dev/null; ");
+        script.extend(b"{ unset gpu_exec_sums; } 2>/dev/null; ");
         go_to_line(&mut script, &mut reached, self.line);
         let (before, after) = match self.reach {
             Reach::Nobody => ("", ""),
@@ -148,8 +173,8 @@ impl Program {
         // Set-up must not take a job off its claim, even from a sourced file.
         let guarded = vendor.variables(&[], &Inventory::default(), Spelling::Safest);
         let mut save = format!(
-            "gpu_exec_notes=/proc/self/fd/{} gpu_exec_sums=/proc/self/fd/{} gpu_exec_since={}",
-            notes.descriptor, notes.checksums, self.sourced_since
+            "gpu_exec_notes=/proc/self/fd/{} gpu_exec_sums=/proc/self/fd/{}",
+            notes.descriptor, notes.checksums
         );
         let mut restore = String::new();
         for (name, _) in &guarded.set {
@@ -164,8 +189,7 @@ impl Program {
             ignored.extend(names.iter().map(String::as_str));
         }
         let ignored = ignored.join("|");
-        let functions = include_str!("functions.sh");
-        format!("{save} gpu_exec_restore='{restore}' gpu_exec_ignored='{ignored}'\n{functions}")
+        format!("{save} gpu_exec_restore='{restore}' gpu_exec_ignored='{ignored}'\n{FUNCTIONS}")
     }
 }
 
@@ -175,6 +199,25 @@ fn go_to_line(script: &mut Vec<u8>, reached: &mut usize, line: usize) {
         script.push(b'\n');
         *reached += 1;
     }
+}
+
+/// A step that still changes its folder and variables, but only names the files that it sources.
+fn rehearsed(step: &[u8]) -> Vec<u8> {
+    let mut text = step.to_vec();
+    let parts = if set_up::function(step).is_some() { None } else { syntax::parse(step).ok() };
+    for syntax::Part { command, start, .. } in parts.iter().flatten().rev() {
+        let instead = match command.words[..] {
+            [b"source" | b".", file, ..] if !file.starts_with(b"<(") => {
+                [b" gpu_exec_source ", file].concat()
+            }
+            _ if command.is(". conda deactivate eval mamba micromamba module source") => {
+                b" :".into()
+            }
+            _ => continue,
+        };
+        text.splice(*start..command.span.end, instead);
+    }
+    text
 }
 
 /// Has the text report each file that it sources, and each early part of a pipe that fails.

@@ -39,10 +39,6 @@ impl SetUp {
         self.remaining = None;
     }
 
-    pub fn has(&self, text: &[u8]) -> bool {
-        self.steps.iter().any(|step| step.text == text)
-    }
-
     pub fn ends_with(&self, text: &[u8]) -> bool {
         self.steps.last().is_some_and(|step| step.text == text)
     }

@@ -99,6 +99,7 @@ impl Wrapper<'_> {
             // A script has said what it is written for.
             _ => shell::default(),
         };
+        self.task.program.rehearse(&shell, &notes, &self.settings.file)?;
         let mut flags = JobFlags {
             command: self.task.program.command(
                 &shell,

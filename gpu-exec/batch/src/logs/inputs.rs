@@ -5,6 +5,7 @@ use gpu_core::batch_log::Inputs;
 use gpu_core::model::Fingerprint;
 use gpu_core::sys::file;
 use jiff::Timestamp;
+use std::collections::BTreeSet;
 use std::path::Path;
 
 /// A journal's line has room for the paths of this many bytes.
@@ -12,11 +13,10 @@ const MOST_PATH_BYTES: usize = 8 << 10;
 const LARGEST_SOURCED: usize = 16 << 20;
 
 /// Describes what a job that began at this time was given.
-pub fn of_run(task: &Task, sourced: Vec<String>, began: Timestamp) -> Inputs {
+pub fn of_run(task: &Task, sourced: BTreeSet<String>, began: Timestamp) -> Inputs {
     let mut inputs = Inputs { surroundings: task.surroundings, sourced: Default::default() };
     let mut room = MOST_PATH_BYTES;
     for path in sourced {
-        // One that was found on PATH, as conda's `activate` is, is a program like any other.
         let Some((content, written)) = read(&path) else { continue };
         let Some(left) = room.checked_sub(path.len() + 32) else { break };
         room = left;

@@ -24,8 +24,6 @@ pub struct Context {
     /// The same, with the set-up at the head of a script's jobs. A job's shell runs this.
     pub set_up: SetUp,
     variables: KnownVariables,
-    /// The last line on which a list has sourced a file again, to take up what it now holds.
-    sourced_since: usize,
     /// The flag by which set-up has chosen devices for later lines.
     pub devices: Option<[OsString; 2]>,
     exit_line: Option<usize>,
@@ -98,18 +96,13 @@ impl Context {
             self.style == Style::List || !set_up::may_stay_put(parts),
             "its `cd` could fail for one later line and not for another; write a plain `cd`"
         );
-        let steps = set_up::steps(text, parts);
         for Part { command, .. } in parts {
             set_up::check_steady(command)?;
             if let [b"source" | b".", file, ..] = command.words[..] {
                 self.unused_source.get_or_insert(line);
                 // After a `cd`, that name is another file's.
                 if file.starts_with(b"/") || !self.has_moved {
-                    sourced::check(file)?;
-                }
-                let is_repeated = steps.iter().any(|step| self.set_up.has(step));
-                if self.style == Style::List && is_repeated {
-                    self.sourced_since = line;
+                    sourced::check_named(file)?;
                 }
             }
             if command.is("cd pushd") {
@@ -120,7 +113,7 @@ impl Context {
             }
         }
         self.note_choice_of_devices(parts)?;
-        for step in steps {
+        for step in set_up::steps(text, parts) {
             // Every line of a script may begin by entering the same environment.
             let is_repeated = step.ends_with(b"activate") || step.starts_with(b"conda activate");
             if !(is_repeated && self.set_up.ends_with(step)) {
@@ -194,13 +187,7 @@ impl Context {
         };
         let condition = job::as_condition(&text, &parts).filter(|_| order == Order::Foreground);
         let text = background.or(condition).unwrap_or_else(|| text.clone());
-        let program = Program {
-            set_up: self.set_up.steps(),
-            sourced_since: self.sourced_since,
-            line,
-            text,
-            reach,
-        };
+        let program = Program { set_up: self.set_up.steps(), line, text, reach };
         Ok(JobLine { program, order, is_chore: job::is_chore(&parts), devices, inherited })
     }
 
