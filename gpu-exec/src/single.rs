@@ -224,6 +224,11 @@ impl Single {
             self.record.flush();
             preempted = Some(report);
             self.flags.restarts += 1;
+            // It may have outlived the claim that `--claim` named, and is then an ordinary job.
+            if let Some(parent) = self.claim.as_ref().and_then(|claim| claim.ancestors.last()) {
+                let selection = &mut self.ask.selection;
+                (selection.parent, selection.parent_tag) = (Some(parent.clone()), None);
+            }
             // As in the first wait, Ctrl-C must end us, and what a gate leaves is no part of the job.
             supervise::stop_adopting_orphans()?;
             entry::state().restore_signal_mask();

@@ -57,7 +57,9 @@ pub fn book(
     for tries in 1..=MOST_RACES {
         let host = site.survey(Gpus::AsOf(gpus.clone(), Instant::now()))?;
         let request = resolve(selection, &host)?;
-        match booking::choose(&host, &request, span.clone()) {
+        let spans = forecast(&host, site.config.max_used).spans.into_iter();
+        let expected: Vec<_> = spans.filter(|it| it.is_expected).map(|it| it.claim).collect();
+        match booking::choose(&host, &request, span.clone(), &expected) {
             // A booking that is not verified yet may be withdrawn.
             Err(why) if host.bookings.iter().any(|other| other.tentative) => refusal = why,
             Err(why) => return Ok(BookingOutcome::Refused(why)),
@@ -115,16 +117,14 @@ fn waiters_in_the_way(site: &Site, booking: &Claim, before: &Host) -> Vec<Ticket
     let is_in_the_way = |ticket: &Ticket| {
         let request = ticket.request();
         let Some(span) = forecast.spans.iter().find(|span| span.claim.id == ticket.body.id) else {
-            return request.candidates.iter().any(|uuid| booking.has_device(uuid));
+            let may_get_them = request.candidates.iter().any(|uuid| booking.has_device(uuid));
+            return may_get_them && request.ancestors.is_empty();
         };
         span.claim.devices.iter().any(|slot| booking.has_device(&slot.uuid))
             && span.claim.started < booking.live_until()
             && span.until.is_none_or(|until| until > booking.started)
     };
-    host.tickets.retain(|it| {
-        it.request().ancestors.is_empty()
-            && Some(it.request().booked_before()) < booking.booked_at()
-    });
+    host.tickets.retain(|it| Some(it.request().booked_before()) < booking.booked_at());
     host.tickets.into_iter().filter(is_in_the_way).collect()
 }
 

@@ -72,11 +72,11 @@ pub(crate) fn outlasting<'a>(
     device: &'a Uuid,
     time: Timestamp,
 ) -> impl Iterator<Item = &'a Claim> {
-    host.claims.iter().filter(move |claim| {
-        occupies(claim, device, &host.gpus)
-            && !gives_way(host, claim)
-            && may_outlast(host, claim, time)
-    })
+    host.claims.iter().filter(move |claim| outlasts(host, claim, device, time))
+}
+
+fn outlasts(host: &Host, claim: &Claim, device: &Uuid, time: Timestamp) -> bool {
+    occupies(claim, device, &host.gpus) && !gives_way(host, claim) && may_outlast(host, claim, time)
 }
 
 fn may_outlast(host: &Host, claim: &Claim, time: Timestamp) -> bool {
@@ -89,11 +89,13 @@ fn gives_way(host: &Host, claim: &Claim) -> bool {
         || host.with_ancestors(claim).any(|it| it.timing.preemptible)
 }
 
-/// The devices to book for `span`, or why there are not enough.
+/// The devices to book for `span`, or why there are not enough. The waiters are `expected` to get
+/// these claims.
 pub(crate) fn choose(
     host: &Host,
     request: &Request,
     span: Range<Timestamp>,
+    expected: &[Claim],
 ) -> Result<Vec<Slot>, String> {
     let mut devices = Vec::new();
     let mut first_hold = None;
@@ -115,7 +117,10 @@ pub(crate) fn choose(
     }
     // Those that will be free in time come first, and of the others those that will be soonest.
     devices.sort_by_cached_key(|device| {
-        let late = outlasting(host, &device.uuid, span.start);
+        let coming = expected.iter().filter(|claim| {
+            claim.started < span.end && outlasts(host, claim, &device.uuid, span.start)
+        });
+        let late = outlasting(host, &device.uuid, span.start).chain(coming);
         let free_at = late.map(|claim| claim.expected_end(host.now).unwrap_or(Timestamp::MAX));
         let is_doubtful = host.hold_on(device).is_some() || device.caution.is_some();
         (free_at.max(), is_doubtful, device.workers().next().is_some() && !host.is_claimed(device))

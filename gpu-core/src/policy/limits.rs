@@ -45,7 +45,7 @@ impl Limits {
             let most = show_duration(most);
             bail!(
                 "asked for {asked}, but this host's max_timeout is {most}; \
-                 give -t {most} or less, or add --preemptible"
+                 give -t {most} or less, or run the job with --preemptible"
             );
         }
 

@@ -23,6 +23,10 @@ use std::time::Duration;
 
 /// A job that named no limit is not started only to be ended for a booking sooner than this.
 pub const SHORTEST_CUT: Duration = Duration::from_secs(3600);
+/// A job that waits for its booking starts about this long after that begins.
+const TIME_TO_START: Duration = Duration::from_secs(1);
+pub(crate) const TO_FIT: &str = "leave out -t to get the time that there is, or ask for less; a \
+                                 job's grace (-k) counts too";
 
 /// A request or a claim, as far as its time goes.
 pub(super) struct Stay<'a> {
@@ -224,7 +228,25 @@ pub(super) fn check_nested(host: &Host, request: &Request) -> Result<()> {
         && !can_be_cut(timing, Due { at, cause: Cause::Loan }, host.now)
     {
         let left = show_duration(Duration::from_secs(between(host.now, at).as_secs()));
-        bail!("the devices of claim {} are only lent, for {left} more; ask for less time", loan.id);
+        bail!("the devices of claim {} are only lent, for {left} more; {TO_FIT}", loan.id);
     }
     Ok(())
+}
+
+/// What would keep a request from starting for as long as its parent lasts, if anything.
+pub(crate) fn outlasts_parent(host: &Host, request: &Request) -> Option<Due> {
+    let mut scope = Scope::of(host, request);
+    let parent = scope.parent?;
+    if parent.started > host.now {
+        scope.start = after(parent.started, TIME_TO_START);
+    }
+    let slots = parent.devices.iter().filter(|slot| request.candidates.contains(&slot.uuid));
+    let mut dues = Vec::new();
+    for slot in slots {
+        if let Err(Obstacle::Due(due)) = admit(&scope, request, std::slice::from_ref(slot)) {
+            dues.push(due);
+        }
+    }
+    let is_short = request.candidates.len() - dues.len() < request.min;
+    dues.pop().filter(|_| is_short)
 }

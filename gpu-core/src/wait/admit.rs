@@ -5,7 +5,9 @@ use super::waiter::{Admission, Waiter, WarningTopic};
 use crate::model::{Claim, Host, Origin, Request, Uid};
 use crate::policy::limits;
 use crate::policy::resolve::{check_caps, is_on_hold, names_nothing, resolve};
-use anyhow::Result;
+use crate::policy::stay::{TO_FIT, outlasts_parent};
+use crate::reason::of_due;
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 
 /// Why a request has no row in the schedule.
@@ -53,11 +55,10 @@ pub(super) fn resolve_into_ticket(waiter: &mut Waiter, host: &Host) -> Result<Op
     }
     let unresolved = match names_nothing(selection, &host.gpus) {
         Some(reason) => Unresolved::Nothing(reason),
-        None => match resolve(selection, host) {
+        None => match resolve_for(waiter, host) {
             Ok(request) => {
                 waiter.gates.choose(&waiter.spec, &request, &waiter.site.config);
-                let arrived = waiter.request().arrived;
-                waiter.entry.ticket.body.request = Request { arrived, ..request };
+                waiter.entry.ticket.body.request = request;
                 return Ok(None);
             }
             Err(error) => Unresolved::Failed(error),
@@ -69,6 +70,20 @@ pub(super) fn resolve_into_ticket(waiter: &mut Waiter, host: &Host) -> Result<Op
         }
         _ => unresolved,
     }))
+}
+
+fn resolve_for(waiter: &Waiter, host: &Host) -> Result<Request> {
+    let selection = &waiter.spec.selection;
+    let request = Request { arrived: waiter.request().arrived, ..resolve(selection, host)? };
+    // It would leave its claim idle to the end, and then fail for the lack of one.
+    if let Some(name) = &selection.parent_tag
+        && waiter.admission == Admission::Arriving
+        && !waiter.is_on_its_only_try()
+        && let Some(due) = outlasts_parent(host, &request)
+    {
+        bail!("it cannot have gone from `{name}` in time, since {}; {TO_FIT}", of_due(due));
+    }
+    Ok(request)
 }
 
 /// Warns of what the request has inherited, after a look that has given it a row.

@@ -67,13 +67,18 @@ impl Countdown {
 
     /// Gives the warning if stderr is a terminal, or if the job did not ask for the limit.
     /// `longest_run` is the job's `max_timeout`.
-    pub fn warn_if_due(&mut self, own: &OwnClaim, longest_run: Option<Duration>) {
+    pub fn warn_if_due(
+        &mut self,
+        own: &OwnClaim,
+        is_asked_for: bool,
+        longest_run: Option<Duration>,
+    ) {
         if !self.warning_due.passed() {
             return;
         }
         self.warning_due = Deadline::Never;
         let (Some(limit), Some(left)) = (self.limit, self.until.left()) else { return };
-        if left.is_zero() || !(io::stderr().is_terminal() || own.cut.is_some()) {
+        if left.is_zero() || (is_asked_for && !io::stderr().is_terminal()) {
             return;
         }
         let claim = &own.claim;

@@ -158,7 +158,8 @@ impl<'a> Supervisor<'a> {
         if self.countdown.warning_due.passed() {
             self.follow_limit();
             let most = longest_run(Uid::effective(), self.flags.preemptible, &self.site.config);
-            self.countdown.warn_if_due(self.own, most);
+            let is_asked_for = self.flags.timeout.or(self.flags.deadline).is_some();
+            self.countdown.warn_if_due(self.own, is_asked_for && self.own.cut.is_none(), most);
         }
     }
 

@@ -1,5 +1,6 @@
 //! A job's time limit: public, movable from outside, and bounded by the host's settings.
 
+use crate::claim::bookings::{HOUR, with_clock};
 use crate::rig::*;
 use crate::terminal::{CTRL_D, CTRL_Z, PROMPT, Terminal};
 
@@ -87,12 +88,21 @@ fn a_job_that_names_no_limit_gets_the_default() {
 }
 
 #[test]
-fn a_job_that_reaches_a_limit_of_the_hosts_is_told_which() {
-    let rig = Rig::new(1);
-    rig.config("default_timeout = '1s'");
-    rig.ordinary("gpu-exec sleep 600").run().fails(124, "default_timeout is 1s; give -t");
-    rig.config("max_timeout = '1s'");
-    rig.ordinary("gpu-exec sleep 600").run().fails(124, "max_timeout is 1s");
+fn a_job_is_warned_of_a_limit_of_the_hosts_and_then_told_which() {
+    for (setting, cause) in [
+        ("default_timeout", "default_timeout is 1h; give -t"),
+        ("max_timeout", "max_timeout is 1h"),
+    ] {
+        let rig = with_clock(1);
+        rig.config(&format!("{setting} = '1h'"));
+        let mut job = rig.ordinary(&format!("gpu-exec {HOLD}")).start();
+        assert_eq!(job.line(), "0");
+        rig.pass_time(HOUR - 240);
+        job.says("the time limit is in");
+        rig.pass_time(240);
+        let end = job.wait_for_its_end();
+        assert!(end.code() == 124 && end.stderr.contains(cause), "{end:?}");
+    }
 }
 
 #[test]

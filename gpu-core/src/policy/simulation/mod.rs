@@ -274,7 +274,7 @@ impl<'a> Simulation<'a> {
         let (job, id) = (self.jobs[number], ClaimId::from_random(fastrand::u64(..)));
         let request = request(&self.host, job.owner, job.count, None);
         let until = from + seconds(job.runs);
-        if let Ok(slots) = booking::choose(&self.host, &request, from..until) {
+        if let Ok(slots) = booking::choose(&self.host, &request, from..until, &[]) {
             let bare = Claim::bare(id, request.terms.owner, slots, from);
             self.hold(
                 number,

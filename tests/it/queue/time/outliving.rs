@@ -89,3 +89,33 @@ fn a_nested_request_says_that_it_is_inside_a_claim() {
     let refused = rig.sh(&format!("gpu-exec -w 0 --claim {id} true")).run();
     refused.fails(75, &format!("0 free inside claim {id}"));
 }
+
+#[test]
+fn a_job_that_would_run_from_its_booking_into_the_next_is_refused_at_once() {
+    let rig = with_clock(2);
+    rig.ok("gpu-claim -n 2 --from +1h --for 2h --tag mine; gpu-claim -d 0 --from +3h --for 1h");
+    rig.sh("gpu-exec --claim mine -n 2 -t 2h true").run().fails(125, "leave out -t");
+    let mut elsewhere = rig.waiter("--claim mine -t 2h");
+    let mut advised = rig.waiter("--claim mine -d 0");
+    rig.pass_time(HOUR);
+    assert_eq!([elsewhere.line(), advised.line()], ["1", "0"]);
+}
+
+#[test]
+fn a_booking_keeps_clear_of_a_job_that_waits_for_an_earlier_one() {
+    let rig = Rig::new(2);
+    rig.ok("gpu-claim -d 0 --from +1h --for 1h --tag mine");
+    let _job = rig.waiter("--claim mine");
+    assert_eq!(rig.ok("gpu-claim --from +3h --for 1h"), "1");
+    let said = rig.sh("gpu-claim -d 0 --from +3h --for 1h").run().stderr;
+    assert!(said.contains("waiting before you booked"), "{said}");
+}
+
+#[test]
+fn a_job_that_has_outlived_its_lease_is_requeued_as_an_ordinary_one() {
+    let rig = Rig::new(1);
+    rig.ok("gpu-claim --for 1h --tag lease");
+    let mut job = rig.holder("--claim lease --preemptible --requeue", "0");
+    rig.ok("gpu-claim --release lease; gpu-exec true");
+    assert_eq!(job.line(), "0");
+}
