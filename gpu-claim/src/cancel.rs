@@ -78,6 +78,13 @@ pub fn cancel(run: &mut Invocation, targets: &[Target]) -> Result<bool> {
     let mut doomed = Vec::new();
     let found_all = named::for_each(targets, |target| {
         batches::refuse_ambiguous(target, run.owner, &live, &jobs.claims)?;
+        if let (Some(list), Target::Name(name) | Target::Tag(name)) = (&list, target)
+            && run.owner == Uid::effective()
+        {
+            // They must not count against whatever is next submitted under that name.
+            let round = jobs::named(list, std::slice::from_ref(name), false).unwrap_or_default();
+            round.iter().for_each(|id| list.note_reported(id));
+        }
         let Some(found) = choose(run, target, &known, &jobs.claims, &live)? else {
             // A caller with several hosts sees for itself whether any of them knows the name.
             if remote::caller().is_some() {
@@ -90,13 +97,6 @@ pub fn cancel(run: &mut Invocation, targets: &[Target]) -> Result<bool> {
         if let (Some(caller), Target::Name(name) | Target::Tag(name)) = (remote::caller(), target) {
             let is_tag = !found.iter().any(|it| it.id.is_named_by(name.as_str()));
             caller.tell(&Note::Found(Found { name: name.clone(), is_tag }));
-        }
-        if let (Some(list), Target::Name(name) | Target::Tag(name)) = (&list, target)
-            && run.owner == Uid::effective()
-        {
-            // They must not count against whatever is next submitted under that name.
-            let round = jobs::named(list, std::slice::from_ref(name), false).unwrap_or_default();
-            jobs::note_heard(list, &round);
         }
         doomed.extend(found);
         Ok(true)

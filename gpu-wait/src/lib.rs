@@ -62,8 +62,9 @@ fn wait(args: WaitArgs) -> Result<u8> {
             output.catch_up(&list, &wanted)?;
         }
         for id in left.extract_if(.., |id| list.job(id).end.is_some()) {
+            // The user may well press Ctrl-C at this news, and submit again.
             if !args.quiet {
-                name_failures(&list, &id);
+                report(&args, &list, &id);
             }
         }
         if left.is_empty() || give_up.passed() {
@@ -85,12 +86,17 @@ fn wait(args: WaitArgs) -> Result<u8> {
         }
         return Ok(GAVE_UP);
     }
+    if args.quiet {
+        wanted.iter().for_each(|id| report(&args, &list, id));
+    }
     let Some((time, status)) = first_failure(wanted.iter().map(|id| list.job(id))) else {
-        jobs::note_heard(&list, &wanted);
         return Ok(0);
     };
-    // A failure may concern jobs that we have not been following.
-    jobs::note_heard(&JobList::read(&site, &[], Waking::Cheaply).unwrap_or(list), &wanted);
+    if wanted.iter().any(|id| !list.job(id).about.after.is_empty()) {
+        // The cause may be a job that we have not been following.
+        let all = JobList::read(&site, &[], Waking::Cheaply).unwrap_or(list);
+        jobs::causes(&all, &wanted).iter().for_each(|id| report(&args, &all, id));
+    }
     remote::caller().into_iter().for_each(|caller| caller.tell(&Note::Failed(time)));
     Ok(status)
 }
@@ -102,6 +108,17 @@ fn tell_of_names(caller: &CallerLink, list: &JobList, meanings: Vec<(Tag, Vec<Cl
             let is_tag = !id.is_named_by(name.as_str());
             caller.tell(&Note::Found(Found { name, is_tag }));
         }
+    }
+}
+
+/// Tells of a job's end, after which it counts no more against a later job with its tag.
+fn report(args: &WaitArgs, list: &JobList, id: &ClaimId) {
+    if !args.quiet {
+        name_failures(list, id);
+    }
+    // A look, or a wait for everything, may come in the middle of a sweep.
+    if !args.names.is_empty() && args.wait != Some(Duration::ZERO) {
+        list.note_reported(id);
     }
 }
 

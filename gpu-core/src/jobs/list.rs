@@ -169,7 +169,7 @@ impl JobList {
     }
 
     /// Notes that the caller has been told of the job's end, which frees its tag.
-    pub(super) fn note_reported(&self, id: &ClaimId) {
+    pub fn note_reported(&self, id: &ClaimId) {
         if self.job(id).reported.is_none() {
             let _ = self.append(id, id.root().as_str(), &Entry::now(id, JobEvent::Reported));
         }

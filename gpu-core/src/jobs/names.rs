@@ -13,6 +13,7 @@ use crate::sys::{clock, process};
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::time::Duration;
 
 const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_secs(600);
@@ -21,6 +22,7 @@ const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_secs(600);
 /// If they are to be waited for, those that cannot end before we do are left out.
 pub fn named(list: &JobList, names: &[Tag], to_wait: bool) -> Result<Vec<ClaimId>> {
     let around_us = if to_wait { waiting_for_us(list) } else { BTreeSet::new() };
+    let heard = times_heard(list);
     let mut all = Vec::new();
     for name in names {
         let mut jobs = meant_by(list, name)?;
@@ -34,7 +36,11 @@ pub fn named(list: &JobList, names: &[Tag], to_wait: bool) -> Result<Vec<ClaimId
         );
         jobs.retain(|job| !around_us.contains(&job.id));
         ensure!(!jobs.is_empty(), "`{name}` cannot end before this command does; name another job");
-        all.extend(latest_round(jobs));
+        let latest = jobs.iter().map(|job| job.submitted).max();
+        let is_news = |job: &&Job| {
+            heard.get(&job.id).is_none_or(|heard| Some(job.submitted.max(*heard)) >= latest)
+        };
+        all.extend(latest_round(jobs).into_iter().filter(is_news));
     }
     Ok(in_order(without_lines_of_batches(all)))
 }
@@ -46,20 +52,38 @@ pub fn unfinished(list: &JobList) -> Vec<ClaimId> {
     in_order(jobs.filter(|job| !around_us.contains(&job.id)).collect())
 }
 
-/// Notes that the owner knows how these jobs end, from gpu-wait or by cancelling them. A failure
-/// and the jobs that it cancels are one piece of news, or a chain could not be run again under its tags.
-pub fn note_heard(list: &JobList, ids: &[ClaimId]) {
-    let has_failed = |job: &&Job| job.end.as_ref().is_some_and(|end| !end.is_success());
-    let followers: Vec<&Job> = list.all().filter(|job| !job.about.after.is_empty()).collect();
-    let mut heard = BTreeSet::new();
-    let mut news: Vec<&Job> = ids.iter().filter_map(|id| list.find(id)).collect();
-    while let Some(job) = news.pop() {
-        if heard.insert(&job.id) && job.state() != JobState::Succeeded {
-            news.extend(job.about.after.iter().filter_map(|id| list.find(id)).filter(has_failed));
-            news.extend(followers.iter().filter(|later| later.about.after.contains(&job.id)));
+/// The failures for which these jobs were cancelled, however far back in a chain.
+pub fn causes(list: &JobList, ids: &[ClaimId]) -> Vec<ClaimId> {
+    let mut seen: BTreeSet<&ClaimId> = ids.iter().collect();
+    let mut to_explain: Vec<&Job> = ids.iter().filter_map(|id| list.find(id)).collect();
+    let mut causes = Vec::new();
+    while let Some(job) = to_explain.pop() {
+        for earlier in job.about.after.iter().filter_map(|id| list.find(id)) {
+            if earlier.end.as_ref().is_some_and(|end| !end.is_success()) && seen.insert(&earlier.id)
+            {
+                to_explain.push(earlier);
+                causes.push(earlier);
+            }
         }
     }
-    heard.into_iter().for_each(|id| list.note_reported(id));
+    in_order(causes)
+}
+
+/// When the owner heard how each job ends. To hear of a failure is to hear of the jobs that it
+/// cancels, or a chain could not be run again under its tags.
+fn times_heard(list: &JobList) -> BTreeMap<&ClaimId, Timestamp> {
+    let mut jobs: Vec<&Job> = list.all().collect();
+    jobs.sort_by_key(|job| job.submitted);
+    let mut heard = BTreeMap::new();
+    for job in jobs {
+        let earlier = job.about.after.iter().filter_map(|id| list.find(id));
+        let doomed = earlier.filter(|it| it.state() != JobState::Succeeded);
+        let told =
+            doomed.filter_map(|it| heard.get(&it.id).copied()).filter(|at| *at > job.submitted);
+        let first = told.chain(job.reported).min();
+        heard.extend(first.map(|at| (&job.id, at)));
+    }
+    heard
 }
 
 fn in_order(mut jobs: Vec<&Job>) -> Vec<ClaimId> {
@@ -96,6 +120,7 @@ fn takes_the_place_of(later: &Job, earlier: &Job) -> bool {
         && earlier.about.command != "-"
         && (&earlier.about.command, &earlier.about.folder)
             == (&later.about.command, &later.about.folder)
+        && earlier.about.log.as_ref().map(Path::new) == later.about.log.as_ref().map(Path::new)
 }
 
 fn without_lines_of_batches(mut jobs: Vec<&Job>) -> Vec<&Job> {
@@ -106,8 +131,6 @@ fn without_lines_of_batches(mut jobs: Vec<&Job>) -> Vec<&Job> {
 
 fn latest_round(mut jobs: Vec<&Job>) -> Vec<&Job> {
     jobs.sort_by_key(|job| job.submitted);
-    let latest = jobs.last().map(|job| job.submitted);
-    jobs.retain(|job| job.reported.is_none_or(|heard| Some(heard.max(job.submitted)) >= latest));
     let (mut first, mut open_until) = (0, Timestamp::MIN);
     for (position, job) in jobs.iter().enumerate() {
         if job.submitted > open_until {

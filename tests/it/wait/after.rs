@@ -195,3 +195,26 @@ fn a_line_of_a_batch_can_be_such_a_step() {
     rig.write("work/lines", "cd . || export CUDA_VISIBLE_DEVICES=\ntrue");
     rig.sh("gpu-exec --batch lines").run().fails(125, "a line of its own");
 }
+
+#[test]
+fn to_hear_of_one_job_of_a_sweep_is_not_to_hear_of_the_others() {
+    let rig = host(2);
+    let [first, second] = [3, 4].map(|code| submit(&rig, &format!("--tag m sh -c 'exit {code}'")));
+    await_state(&rig, &second, "failed");
+    await_state(&rig, &submit(&rig, "--after m true"), "cancelled");
+    assert_eq!(status(&rig, &first), 3);
+    submit(&rig, "--tag m true");
+    assert_eq!(status(&rig, "m"), 4);
+}
+
+#[test]
+fn each_failure_for_which_a_job_was_cancelled_is_named_with_its_log() {
+    let rig = host(2);
+    let failures = [(); 2].map(|()| submit(&rig, "--tag m false"));
+    failures.iter().for_each(|id| await_state(&rig, id, "failed"));
+    submit(&rig, "--tag plot --after m true");
+    let said = rig.sh("gpu-wait plot").run().stderr;
+    assert!(failures.iter().all(|id| said.contains(&format!("{id}.err"))), "{said}");
+    submit(&rig, "--tag m true");
+    assert_eq!(status(&rig, "m"), 0);
+}

@@ -112,10 +112,30 @@ fn a_tag_counts_a_quick_failure_but_not_one_that_is_old_or_has_been_reported() {
 fn a_failure_counts_for_as_long_as_a_job_that_came_with_it_runs() {
     let rig = host(2);
     await_state(&rig, &submit(&rig, "--tag sweep false"), "failed");
-    submit(&rig, "--tag sweep until-go go");
+    let long = submit(&rig, "--tag sweep until-go go");
     rig.pass_time(3 * 24 * HOUR);
-    submit(&rig, "--tag sweep touch go");
+    rig.ok(&format!("touch go; gpu-wait {long}"));
+    submit(&rig, "--tag sweep true");
     assert_eq!(status(&rig, "sweep"), 1);
+}
+
+#[test]
+fn a_failure_is_out_of_its_tag_only_once_its_owner_has_been_told_by_name() {
+    for (between, expected) in [
+        ("gpu-wait -w 0 sweep", 3),
+        ("gpu-wait -q -w 0.1 sweep", 3),
+        ("touch go; gpu-wait -w 0 sweep; gpu-wait", 3),
+        ("gpu-wait -w 0.1 sweep", 0),
+        ("touch go; gpu-wait -q sweep", 0),
+        ("touch go; gpu-wait; gpu-claim --cancel sweep", 0),
+    ] {
+        let rig = host(2);
+        await_state(&rig, &submit(&rig, "--tag sweep sh -c 'exit 3'"), "failed");
+        submit(&rig, "--tag sweep until-go go");
+        rig.sh(between).run();
+        submit(&rig, "--tag sweep touch go");
+        assert_eq!(status(&rig, "sweep"), expected, "{between}");
+    }
 }
 
 #[test]
@@ -180,6 +200,14 @@ fn a_batch_that_is_resumed_takes_the_place_of_its_earlier_self() {
     rig.write("work/mended", "");
     submit(&rig, "--batch sweep.txt --resume");
     assert_eq!((status(&rig, "sweep.txt"), status(&rig, "sweep.txt:1")), (0, 0));
+}
+
+#[test]
+fn a_batch_with_another_log_folder_takes_the_place_of_none() {
+    let rig = host(1);
+    rig.write("work/sweep.txt", "test $LR = 2\n");
+    rig.sh("for n in 1 2; do LR=$n gpu-exec --batch sweep.txt --log-dir $n; done").run();
+    assert_eq!(status(&rig, "sweep.txt"), 1);
 }
 
 #[test]

@@ -84,7 +84,7 @@ fn runs_a_program(part: &Part) -> bool {
     let is_plain = part.within.is_empty() && part.follows.is_empty() && !part.command.sets_up();
     is_plain
         && !is_chore(std::slice::from_ref(part))
-        && !part.command.is("command conda module")
+        && !part.command.is("command conda mesg module tty")
         && (name.as_bytes().contains(&b'/')
             || std::env::split_paths(&path).any(|it| is_executable(&it.join(name))))
 }
