@@ -67,8 +67,8 @@ pub(crate) fn of_new_cut(claim: &Claim, due: Due) -> Option<String> {
         (Cause::DefaultTimeout, _) => None,
         (Cause::Loan, Origin::Exec) => Some(format!("the job's limit is {limit}, since {why}")),
         (_, Origin::Exec) => Some(format!(
-            "the job's limit on {gpus} is {limit}, since {why}; it lifts if that goes, and -t 0 \
-             would wait instead"
+            "the job's limit on {gpus} is {limit}, since {why}; it lifts if that goes{}",
+            if claim.ancestors.is_empty() { ", and -t 0 would wait instead" } else { "" }
         )),
         _ => Some(format!("you have {gpus} until {limit} at most, since {why}")),
     }

@@ -238,7 +238,7 @@ fn start_and_supervise(
     if !own.claim.is_deviceless() {
         flags.strictness(&site.config).warn_if_blind(&host.gpus);
     }
-    let countdown = Countdown::to(own.claim.end());
+    let countdown = Countdown::to(own.claim.end(), job.limits.explanation.is_some());
     let variables = environment::of_job(&own.claim, host, flags, site, &words, countdown.until);
     tree.adopt_orphans()?;
     // Signals are blocked before the command starts, so that none is lost before the supervisor's

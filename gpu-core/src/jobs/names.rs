@@ -13,7 +13,7 @@ use crate::sys::{clock, process};
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
 const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_secs(600);
@@ -120,7 +120,12 @@ fn takes_the_place_of(later: &Job, earlier: &Job) -> bool {
         && earlier.about.command != "-"
         && (&earlier.about.command, &earlier.about.folder)
             == (&later.about.command, &later.about.folder)
-        && earlier.about.log.as_ref().map(Path::new) == later.about.log.as_ref().map(Path::new)
+        && log_folder(earlier) == log_folder(later)
+}
+
+fn log_folder(batch: &Job) -> Option<PathBuf> {
+    let folder = batch.about.log.as_ref()?;
+    Some(std::fs::canonicalize(folder).unwrap_or(folder.into()))
 }
 
 fn without_lines_of_batches(mut jobs: Vec<&Job>) -> Vec<&Job> {

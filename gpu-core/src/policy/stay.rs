@@ -25,8 +25,8 @@ use std::time::Duration;
 pub const SHORTEST_CUT: Duration = Duration::from_secs(3600);
 /// A job that waits for its booking starts about this long after that begins.
 const TIME_TO_START: Duration = Duration::from_secs(1);
-pub(crate) const TO_FIT: &str = "leave out -t to get the time that there is, or ask for less; a \
-                                 job's grace (-k) counts too";
+pub(crate) const TO_FIT: &str =
+    "ask for less time, or name no limit to get what there is; a job's grace (-k) counts too";
 
 /// A request or a claim, as far as its time goes.
 pub(super) struct Stay<'a> {

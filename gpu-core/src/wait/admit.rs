@@ -81,7 +81,7 @@ fn resolve_for(waiter: &Waiter, host: &Host) -> Result<Request> {
         && !waiter.is_on_its_only_try()
         && let Some(due) = outlasts_parent(host, &request)
     {
-        bail!("it cannot have gone from `{name}` in time, since {}; {TO_FIT}", of_due(due));
+        bail!("it would stay too long in `{name}`, since {}; {TO_FIT}", of_due(due));
     }
     Ok(request)
 }

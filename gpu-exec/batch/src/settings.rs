@@ -21,7 +21,7 @@ pub struct BatchSettings {
     pub public_deadline: Option<Timestamp>,
     /// Each line applies these for itself, so none has been applied to the deadlines above.
     pub renewals: Renewals,
-    /// Here the lines' shells note what each sourced file held. program.rs explains it.
+    /// Here the lines' shells note what each sourced file held. `line::sources` explains it.
     pub checksums: File,
 }
 

@@ -25,6 +25,8 @@ pub struct Countdown {
     limit: Option<Timestamp>,
     /// How long before the limit the warning comes.
     notice: Duration,
+    /// The host's settings gave the limit.
+    pub is_imposed: bool,
 }
 
 /// Returns the moment on the monotonic clock at which the wall clock will show `limit`.
@@ -33,10 +35,15 @@ pub fn deadline_at(limit: Option<Timestamp>) -> Deadline {
 }
 
 impl Countdown {
-    pub fn to(limit: Option<Timestamp>) -> Self {
+    pub fn to(limit: Option<Timestamp>, is_imposed: bool) -> Self {
         let never = Deadline::Never;
-        let mut countdown =
-            Self { until: never, warning_due: never, limit: None, notice: Duration::ZERO };
+        let mut countdown = Self {
+            until: never,
+            warning_due: never,
+            limit: None,
+            notice: Duration::ZERO,
+            is_imposed,
+        };
         countdown.follow(limit);
         countdown
     }
@@ -67,18 +74,13 @@ impl Countdown {
 
     /// Gives the warning if stderr is a terminal, or if the job did not ask for the limit.
     /// `longest_run` is the job's `max_timeout`.
-    pub fn warn_if_due(
-        &mut self,
-        own: &OwnClaim,
-        is_asked_for: bool,
-        longest_run: Option<Duration>,
-    ) {
+    pub fn warn_if_due(&mut self, own: &OwnClaim, longest_run: Option<Duration>) {
         if !self.warning_due.passed() {
             return;
         }
         self.warning_due = Deadline::Never;
         let (Some(limit), Some(left)) = (self.limit, self.until.left()) else { return };
-        if left.is_zero() || (is_asked_for && !io::stderr().is_terminal()) {
+        if left.is_zero() || !(io::stderr().is_terminal() || self.is_imposed || own.cut.is_some()) {
             return;
         }
         let claim = &own.claim;

@@ -158,8 +158,7 @@ impl<'a> Supervisor<'a> {
         if self.countdown.warning_due.passed() {
             self.follow_limit();
             let most = longest_run(Uid::effective(), self.flags.preemptible, &self.site.config);
-            let is_asked_for = self.flags.timeout.or(self.flags.deadline).is_some();
-            self.countdown.warn_if_due(self.own, is_asked_for && self.own.cut.is_none(), most);
+            self.countdown.warn_if_due(self.own, most);
         }
     }
 
@@ -447,7 +446,7 @@ impl<'a> Supervisor<'a> {
         let mut site = Site::new(self.site.config.clone());
         site.probe.share();
         let command = Relay::ended(self.command.pid, Ending::Lost);
-        let countdown = Countdown::to(self.own.limit());
+        let countdown = Countdown::to(self.own.limit(), self.countdown.is_imposed);
         let mut keeper =
             Supervisor::new(&mut site, self.own, self.flags, command, countdown, tree, signals);
         // The link has stayed with the parent too.

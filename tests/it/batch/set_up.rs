@@ -164,7 +164,7 @@ fn a_line_that_waits_while_its_sourced_file_is_edited_is_refused_and_the_advice_
     holder.finish().ok();
     assert_ends(batch, 1, "0 succeeded, 2 failed");
     assert_eq!(rig.ok("ls sub"), "cfg");
-    assert!(rig.ok("cat logs/*.err").contains("run again with `--resume`"));
+    assert!(rig.ok("cat logs/*.err").contains("run the batch again"));
     rig.batch("--log-dir logs --resume", lines).finish().ok();
     assert_eq!(rig.ok("cd sub; echo *2"), "also2 ran2");
 }
@@ -172,7 +172,11 @@ fn a_line_that_waits_while_its_sourced_file_is_edited_is_refused_and_the_advice_
 #[test]
 fn a_sourced_file_that_would_undo_the_work_of_earlier_lines_is_refused_under_any_name() {
     let rig = host(1);
-    for text in ["rm -rf out", "mkdir -p out && echo head > out/all", "cp first out/all"] {
+    for text in [
+        "rm -rf out",
+        "mkdir -p out && echo head > out/all",
+        "A=$((1<<9))\nif :; then\n  :\nfi\ncp first out/all",
+    ] {
         rig.write("work/env.sh", text);
         for (source, status) in [(". ./env.sh", 125), ("A=.\nsource $A/env.sh", 1)] {
             let done = rig.batch("", format!("{source}\ntouch ran")).finish();
@@ -183,12 +187,28 @@ fn a_sourced_file_that_would_undo_the_work_of_earlier_lines_is_refused_under_any
 }
 
 #[test]
+fn a_file_that_only_another_sourced_file_leads_to_is_checked_before_it_is_sourced_again() {
+    let rig = host(1);
+    rig.ok("mkdir proj; echo PROJ=$PWD/proj >paths; echo 'rm -f first' | tee env.sh >proj/bad.sh");
+    let script = "#!/bin/sh\n. ./paths\ncd \"$PROJ\"";
+    let done = rig.batch("", format!("{script}\n. ./bad.sh\ntouch first\ntouch second")).finish();
+    assert!(done.code() == 1 && done.stderr.contains("could remove"), "{done:?}");
+    assert_eq!(rig.ok("cd proj; echo *"), "bad.sh first");
+    rig.write("work/proj/env.sh", "A=1");
+    rig.batch("", format!("{script}\n. ./env.sh\ntrue\ntrue")).finish().ok();
+}
+
+#[test]
 fn a_sourced_file_may_do_what_is_harmless_to_repeat() {
     let rig = host(1);
     for text in [
         "echo hello >&2; echo again >>log; mkdir -p out 2>/dev/null",
         "[ -e log ] || cp /dev/null log",
         "A=/usr/bin:\\\n/bin/sh",
+        "echo a >/dev/stdout 2>&-; hash -r 2> '/dev/null'; echo b >& /dev/null",
+        "[ ! -e log ] && cp /dev/null log; :",
+        "clean() {\nrm out\n}",
+        "A='a\nb > c\n'",
         "cat <<END\nrm out\nEND",
         "case $- in\n  *i*) ;;\n  *) return;;\nesac\nenv",
     ] {

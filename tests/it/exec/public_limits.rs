@@ -89,13 +89,13 @@ fn a_job_that_names_no_limit_gets_the_default() {
 
 #[test]
 fn a_job_is_warned_of_a_limit_of_the_hosts_and_then_told_which() {
-    for (setting, cause) in [
-        ("default_timeout", "default_timeout is 1h; give -t"),
-        ("max_timeout", "max_timeout is 1h"),
+    for (setting, flags, cause) in [
+        ("default_timeout", "", "default_timeout is 1h; give -t"),
+        ("max_timeout", "--deadline 9h", "max_timeout is 1h"),
     ] {
         let rig = with_clock(1);
         rig.config(&format!("{setting} = '1h'"));
-        let mut job = rig.ordinary(&format!("gpu-exec {HOLD}")).start();
+        let mut job = rig.ordinary(&format!("gpu-exec {flags} {HOLD}")).start();
         assert_eq!(job.line(), "0");
         rig.pass_time(HOUR - 240);
         job.says("the time limit is in");

@@ -157,12 +157,15 @@ pub fn in_foreground(line: &[u8], parts: &[Part], style: Style) -> Result<Option
 /// Returns `[ -e x ] && train` as an `if`, so that a test that is false is no failure.
 pub fn as_condition(line: &[u8], parts: &[Part]) -> Option<Vec<u8>> {
     let (Part { command: test, within, .. }, rest) = parts.split_first()?;
-    let is_test = test.is("[ test") || test.words.first()?.starts_with(b"[[");
     let decides_all = rest.iter().all(|part| ["&&", "|", "|&"].contains(&part.follows));
     let end = rest.last()?.command.span.end;
     let then = line.get(test.span.end + 2..end)?;
-    (is_test && within.is_empty() && test.operator == "&&" && decides_all)
+    (is_test(test) && within.is_empty() && test.operator == "&&" && decides_all)
         .then(|| [b"if ", &line[..test.span.end], b"; then ", then, b"; fi"].concat())
+}
+
+pub fn is_test(command: &Command) -> bool {
+    command.is("[ test") || command.words.first().is_some_and(|word| word.starts_with(b"[["))
 }
 
 /// Whether none of these commands can use a GPU.

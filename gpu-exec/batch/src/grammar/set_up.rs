@@ -6,6 +6,7 @@ use gpu_exec::words::{Command, commands, is_among, place_of, redirects};
 
 /// These say the same each time, so set-up may use what they print.
 const STEADY_COMMANDS: &str = "basename cd dirname pwd";
+const DEVICES: [&str; 3] = ["/dev/null", "/dev/std", "/dev/tty"];
 const CHANGING_VARIABLES: &str = "$ BASHPID EPOCHREALTIME EPOCHSECONDS PPID RANDOM SECONDS SRANDOM";
 
 /// Returns the body of a line that is one whole function, such as `f() { a; }`, and its whole text.
@@ -99,10 +100,11 @@ pub fn check_steady(command: &Command) -> Result<()> {
 pub fn redirections_to_files<'a>(command: &Command<'a>) -> Vec<&'a [u8]> {
     let mut found = Vec::new();
     for (position, word) in command.words.iter().enumerate() {
-        let target = command.words.get(position + usize::from(word.ends_with(b">")));
+        let is_apart = word.ends_with(b">") || word.ends_with(b">&");
+        let target = command.words.get(position + usize::from(is_apart));
         let opens_no_file = target.is_some_and(|target| {
-            matches!(target, [.., b'&', b'0'..=b'9'])
-                || [&b"/dev/null"[..], b"/dev/stderr"].iter().any(|it| target.ends_with(it))
+            matches!(target, [.., b'&', b'-' | b'0'..=b'9'])
+                || DEVICES.iter().any(|it| String::from_utf8_lossy(target).contains(it))
         });
         if redirects(word) && !opens_no_file {
             found.push(*word);

@@ -4,7 +4,7 @@
 //! on a line that is not indented: a program that is run, a file that is removed or overwritten, or
 //! a value that is new each time.
 
-use super::job::is_chore;
+use super::job::{is_chore, is_test};
 use super::set_up::redirections_to_files;
 use super::syntax::{self, Part};
 use anyhow::{Result, ensure};
@@ -16,8 +16,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 const LARGEST: usize = 1 << 20;
-/// What follows these in a file may be no code, or only for a shell with a prompt.
-const ENDS_OF_PLAIN_CODE: [&str; 3] = ["<<", "case $- in", "-z \"$PS1\""];
+/// What follows these in a file is only for a shell with a prompt.
+const TESTS_FOR_A_PROMPT: [&str; 2] = ["case $- in", "-z \"$PS1\""];
 
 /// A name that has to be expanded finds no file here. It is checked once its line is due.
 pub fn check_named(word: &[u8]) -> Result<()> {
@@ -30,23 +30,31 @@ pub fn check(path: &Path) -> Result<()> {
         return Ok(());
     }
     let text = file::read_text(path, LARGEST).unwrap_or_default();
-    let mut is_continued = false;
+    let mut is_unfinished = false;
     for (line, number) in text.lines().zip(1..) {
-        if !is_continued && !line.starts_with([' ', '\t']) {
-            let place =
-                format!("each line sources {} again, and its line {number}", path.display());
-            check_line(line, &place)?;
+        let first_word = line.split_whitespace().next().unwrap_or("#");
+        if first_word.starts_with('#') {
+            continue;
         }
-        if !line.starts_with('#') && ENDS_OF_PLAIN_CODE.iter().any(|end| line.contains(end)) {
+        let closes = is_among(first_word.as_bytes(), "} done elif else esac fi");
+        let is_outermost = line.starts_with(first_word) && !closes;
+        // It is inside a block, a quote or a here-document, whose end cannot be told.
+        if (is_outermost && is_unfinished) || TESTS_FOR_A_PROMPT.iter().any(|it| line.contains(it))
+        {
             break;
         }
-        is_continued = line.ends_with('\\');
+        let parts = syntax::parse(line.as_bytes());
+        is_unfinished = line.ends_with('\\') || (parts.is_err() && !closes);
+        if is_outermost {
+            let place =
+                format!("each line sources {} again, and its line {number}", path.display());
+            check_line(&parts.unwrap_or_default(), &place)?;
+        }
     }
     Ok(())
 }
 
-fn check_line(line: &str, place: &str) -> Result<()> {
-    let parts = syntax::parse(line.as_bytes()).unwrap_or_default();
+fn check_line(parts: &[Part], place: &str) -> Result<()> {
     ensure!(
         !parts.iter().any(makes_a_new_value),
         "{place} would give each another value; source it before gpu-exec, and export that"
@@ -56,19 +64,19 @@ fn check_line(line: &str, place: &str) -> Result<()> {
         "{place} runs a program; source it before gpu-exec, or if it is a job, start its line \
          with `-- `"
     );
+    // `[ -e x ] || cp y x` does so only once.
+    let mut unguarded = parts.iter().take_while(|part| !is_test(&part.command));
     ensure!(
-        !parts.iter().any(destroys_a_file),
+        !unguarded.any(destroys_a_file),
         "{place} could remove or overwrite what another has written; source it before gpu-exec"
     );
     Ok(())
 }
 
-fn destroys_a_file(Part { command, within, follows, .. }: &Part) -> bool {
+fn destroys_a_file(Part { command, within, .. }: &Part) -> bool {
     let mut opened = redirections_to_files(command).into_iter().map(String::from_utf8_lossy);
-    // `[ -e x ] || cp y x` does so only once.
-    within.is_empty()
-        && *follows != "||"
-        && (command.runs("cp mv rm tee") || opened.any(|it| it.contains('>') && !it.contains(">>")))
+    let overwrites = opened.any(|it| it.contains('>') && !it.contains(">>"));
+    within.is_empty() && (overwrites || (command.runs("cp mv rm") && !command.has("-n")))
 }
 
 fn makes_a_new_value(part: &Part) -> bool {

@@ -24,10 +24,11 @@ gpu_exec_source() {
     [ -n "${gpu_exec_sums-}" ] || return 0
     # These are its path, a key for that, and its checksum.
     set -- "$1" "<$(printf %s "$1" | command -p cksum)>" "$([ ! -f "$1" ] || command -p cksum <"$1")"
-    echo "$2$3" >>"$gpu_exec_sums"
-    [ "$(command -p grep -Fm1 "$2" "$gpu_exec_sums")" = "$2$3" ] || {
+    command -p grep -Fq "$2" "$gpu_exec_sums" ||
+        printf '%s\nsourced %s\n' "$2$3" "$1" >>"$gpu_exec_sums"
+    [ "$(command -p grep -Fam1 "$2" "$gpu_exec_sums")" = "$2$3" ] || {
         printf 'gpu-exec: not run, since %s has changed since it was first sourced; %s %s\n' "$1" \
-            "to take its new values, run again with \`--resume\`;" \
+            "to take its new values, run the batch again;" \
             "a script that changes it needs \`gpu-exec bash FILE\`" >&3
         exit 125
     }

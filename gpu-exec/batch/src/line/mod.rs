@@ -6,5 +6,6 @@ pub mod failure;
 pub mod output;
 pub mod program;
 pub mod set_up;
+mod sources;
 pub mod task;
 pub mod wrapper;

@@ -9,14 +9,9 @@
 //!   `crashed STATUS` if it is also to stop a script under `set -e`;
 //! - `end` once it has come to the end of the line. Bash would have gone on to the next, so a script
 //!   stops where this is missing, whether by `set -e`, `|| exit` or a signal.
-//!
-//! Bash would have read a sourced file once, where here each line reads it again. So as set-up
-//! sources a file, the shell appends its checksum to a second file, which all lines share. The first
-//! checksum there for that path counts, and a line that finds another is not run. A file could be
-//! edited while the first line waits, so before that a rehearsal of the set-up notes the checksums.
 
 use crate::grammar::syntax::{self, Block};
-use crate::grammar::{job, set_up, sourced};
+use crate::grammar::{job, set_up};
 use crate::line::set_up::Step;
 use crate::read::lines::LONGEST_LINE;
 use anyhow::{Result, ensure};
@@ -32,7 +27,6 @@ use std::fs::File;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
-use std::process::Command;
 use std::rc::Rc;
 
 /// Linux takes a variable of 128 KiB, which leaves room for what is added here.
@@ -40,8 +34,8 @@ const LONGEST_SET_UP: usize = LONGEST_LINE - 1024;
 /// This is roughly what the check after a step adds to it.
 const CHECK_LENGTH: usize = 48;
 const MOST_NUMBERED: usize = 20_000;
-const FUNCTIONS: &str = include_str!("functions.sh");
-const RUN: &str = "eval \"$GPU_EXEC_FUNCTIONS\"; \
+pub(super) const FUNCTIONS: &str = include_str!("functions.sh");
+pub(super) const RUN: &str = "eval \"$GPU_EXEC_FUNCTIONS\"; \
     eval \"unset GPU_EXEC_FUNCTIONS GPU_EXEC_SET_UP GPU_EXEC_LINE; $GPU_EXEC_SET_UP$GPU_EXEC_LINE\"";
 /// Shells leave the descriptors below this to their scripts.
 const LOWEST_DESCRIPTOR: RawFd = 10;
@@ -72,8 +66,8 @@ pub struct Notes {
     file: File,
     /// The shell inherits this copy.
     descriptor: RawFd,
-    /// It also inherits this one, of the batch's checksums.
-    checksums: RawFd,
+    /// Where it finds the checksums of `sources`, which it inherits too.
+    pub(super) checksums: String,
 }
 
 impl Notes {
@@ -81,7 +75,7 @@ impl Notes {
         let file = file::in_memory("gpuutils")?;
         let descriptor = fcntl(&file, FcntlArg::F_DUPFD(LOWEST_DESCRIPTOR))?;
         let checksums = fcntl(checksums, FcntlArg::F_DUPFD(LOWEST_DESCRIPTOR))?;
-        Ok(Self { file, descriptor, checksums })
+        Ok(Self { file, descriptor, checksums: format!("/proc/self/fd/{checksums}") })
     }
 
     /// Returns the files that the shell has sourced, and whether it came to the end of its line.
@@ -92,7 +86,7 @@ impl Notes {
     }
 }
 
-fn sourced_in(notes: &str) -> BTreeSet<String> {
+pub(super) fn sourced_in(notes: &str) -> BTreeSet<String> {
     notes.lines().filter_map(|line| line.strip_prefix("sourced ")).map(Into::into).collect()
 }
 
@@ -105,29 +99,6 @@ impl Program {
             LONGEST_SET_UP >> 10
         );
         Ok(())
-    }
-
-    /// Takes note of the files that the set-up will source, and fails if one is not fit for that.
-    pub fn rehearse(&self, shell: &Path, notes: &Notes, batch_file: &Path) -> Result<()> {
-        let steps: Vec<_> = self.set_up.iter().map(|step| rehearsed(&step.text)).collect();
-        let script = steps.join(&b" || exit\n"[..]);
-        if !String::from_utf8_lossy(&script).contains("gpu_exec_source") {
-            return Ok(());
-        }
-        // `conda info` is slow, and what it names is no file of the user's.
-        let functions = format!(
-            "gpu_exec_notes=/dev/stdout gpu_exec_sums=/proc/self/fd/{}; conda() {{ :; }}\n{FUNCTIONS}",
-            notes.checksums
-        );
-        let words = shell::command(shell, &[RUN.into()]);
-        let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).arg(batch_file).env("GPU_EXEC_FUNCTIONS", functions);
-        command.env("GPU_EXEC_SET_UP", OsString::from_vec(script));
-        // Whatever goes wrong in it will go wrong again in the line's own shell, which says so.
-        let said = command.output().map(|output| output.stdout).unwrap_or_default();
-        sourced_in(&String::from_utf8_lossy(&said))
-            .iter()
-            .try_for_each(|it| sourced::check(it.as_ref()))
     }
 
     /// Returns the words of the command, which start with the variables that hold its text.
@@ -173,7 +144,7 @@ impl Program {
         // Set-up must not take a job off its claim, even from a sourced file.
         let guarded = vendor.variables(&[], &Inventory::default(), Spelling::Safest);
         let mut save = format!(
-            "gpu_exec_notes=/proc/self/fd/{} gpu_exec_sums=/proc/self/fd/{}",
+            "gpu_exec_notes=/proc/self/fd/{} gpu_exec_sums={}",
             notes.descriptor, notes.checksums
         );
         let mut restore = String::new();
@@ -199,25 +170,6 @@ fn go_to_line(script: &mut Vec<u8>, reached: &mut usize, line: usize) {
         script.push(b'\n');
         *reached += 1;
     }
-}
-
-/// A step that still changes its folder and variables, but only names the files that it sources.
-fn rehearsed(step: &[u8]) -> Vec<u8> {
-    let mut text = step.to_vec();
-    let parts = if set_up::function(step).is_some() { None } else { syntax::parse(step).ok() };
-    for syntax::Part { command, start, .. } in parts.iter().flatten().rev() {
-        let instead = match command.words[..] {
-            [b"source" | b".", file, ..] if !file.starts_with(b"<(") => {
-                [b" gpu_exec_source ", file].concat()
-            }
-            _ if command.is(". conda deactivate eval mamba micromamba module source") => {
-                b" :".into()
-            }
-            _ => continue,
-        };
-        text.splice(*start..command.span.end, instead);
-    }
-    text
 }
 
 /// Has the text report each file that it sources, and each early part of a pipe that fails.

@@ -7,6 +7,7 @@
 
 use super::events::{LineEvent, Reporter, RunReport};
 use super::program::Notes;
+use super::sources;
 use super::task::{Order, Task};
 use crate::bad_gpus::avoid::Avoid;
 use crate::logs::inputs;
@@ -99,7 +100,8 @@ impl Wrapper<'_> {
             // A script has said what it is written for.
             _ => shell::default(),
         };
-        self.task.program.rehearse(&shell, &notes, &self.settings.file)?;
+        sources::rehearse(&self.task.program, &shell, &notes, &self.settings.file);
+        sources::check(&self.settings.checksums)?;
         let mut flags = JobFlags {
             command: self.task.program.command(
                 &shell,
@@ -186,6 +188,8 @@ impl Wrapper<'_> {
 
 impl Observer for Wrapper<'_> {
     fn begin(&mut self, claim: &Claim) -> Result<()> {
+        // An earlier line may have found more of them while we waited.
+        sources::check(&self.settings.checksums)?;
         ensure!(self.token.take(), "called off");
         // The journal comes first, because the job may then outlive the runner.
         self.start_line = self.log.map(|log| self.record_start(log, claim)).transpose()?;

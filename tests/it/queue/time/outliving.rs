@@ -94,7 +94,7 @@ fn a_nested_request_says_that_it_is_inside_a_claim() {
 fn a_job_that_would_run_from_its_booking_into_the_next_is_refused_at_once() {
     let rig = with_clock(2);
     rig.ok("gpu-claim -n 2 --from +1h --for 2h --tag mine; gpu-claim -d 0 --from +3h --for 1h");
-    rig.sh("gpu-exec --claim mine -n 2 -t 2h true").run().fails(125, "leave out -t");
+    rig.sh("gpu-exec --claim mine -n 2 -t 2h true").run().fails(125, "name no limit");
     let mut elsewhere = rig.waiter("--claim mine -t 2h");
     let mut advised = rig.waiter("--claim mine -d 0");
     rig.pass_time(HOUR);
