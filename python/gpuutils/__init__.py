@@ -11,6 +11,7 @@ Claim before anything uses CUDA, which reads its variables only once.
 from __future__ import annotations
 
 import json
+import multiprocessing
 import os
 import secrets
 import shutil
@@ -64,6 +65,8 @@ class Claim:
                 _held = None
 
     def __enter__(self) -> Claim:  # noqa: PYI034 (typing.Self needs Python 3.11)
+        if _held is not self:
+            raise Error(f"claim {self.id} has been released; call claim() again")
         self._blocks_release.append(self._is_new)
         self._is_new = False
         return self
@@ -118,6 +121,7 @@ def claim(
         variables = granted["variables"]
         before = {name: os.environ.get(name) for name in variables}
         _set_variables(variables)
+        _pass_to_workers(list(variables))
         _held = Claim(granted["id"], granted["devices"], flags, os.getpid(), before)
         return _held
 
@@ -186,6 +190,33 @@ def _set_variables(variables: Mapping[str, str | None]) -> None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
+
+
+@dataclass
+class _WorkersVariables:
+    """Goes to each new worker of multiprocessing, and sets these variables there as they are here.
+
+    A worker that comes from a fork server would otherwise have those of an earlier claim.
+    """
+
+    names: list[str]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _take_from_parent, ({name: os.environ.get(name) for name in self.names},)
+
+
+def _pass_to_workers(names: list[str]) -> None:
+    # multiprocessing has no public way to give something to every worker.
+    settings = vars(multiprocessing.current_process())["_config"]
+    earlier = settings.get(__name__, _WorkersVariables([])).names
+    settings[__name__] = _WorkersVariables(sorted({*earlier, *names}))
+
+
+def _take_from_parent(variables: Mapping[str, str | None]) -> _WorkersVariables:
+    # The worker may have claimed for itself while it imported the main module.
+    if _held is None or _held._pid != os.getpid():
+        _set_variables(variables)
+    return _WorkersVariables(list(variables))
 
 
 def _has_cuda_started() -> bool:

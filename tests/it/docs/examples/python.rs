@@ -54,6 +54,25 @@ print('GPU_CLAIM' in os.environ)";
 }
 
 #[test]
+fn a_worker_from_a_fork_server_has_the_claim_that_its_parent_has_now() {
+    let code = "import multiprocessing
+def seen():
+    with multiprocessing.get_context('forkserver').Pool(1) as pool:
+        return pool.apply(os.getenv, ['CUDA_VISIBLE_DEVICES'])
+for device in 0, 1:
+    with gpuutils.claim(devices=device): print(seen())
+print(seen())";
+    assert_eq!(python(&Rig::new(2), code).run().ok(), "0\n1\nNone");
+}
+
+#[test]
+fn a_block_cannot_be_entered_with_a_claim_that_has_been_released() {
+    let code = "claim = gpuutils.claim()\nwith claim: pass\nwith claim: print('ran')";
+    let done = python(&Rig::new(1), code).run();
+    assert!(done.stdout.is_empty() && done.stderr.contains("has been released"), "{done:?}");
+}
+
+#[test]
 fn the_wait_shows_why_and_an_interrupt_leaves_the_queue() {
     let rig = Rig::new(1);
     let _other = rig.holder("", "0");
