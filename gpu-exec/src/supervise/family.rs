@@ -11,7 +11,9 @@
 //!   or feeds one that has a GPU. gzip and sort have handlers, but only to remove their files.
 //! - A program that has no GPU open, and reaches one that takes part only through a shell, is a
 //!   *launcher*, as make is. It would pass the signal to that shell, where it would get stuck.
-//!   timeout(1) is always one, since it would signal the helpers too.
+//!   timeout(1) is always one, since it would signal the helpers too, and so is GNU parallel, which
+//!   would follow with KILL. Every Python program catches INT, so one with no GPU that catches
+//!   only that is one too, if something below it has a GPU.
 //! - A program with no handler, below a shell that has a trap, waits for that shell's turn. The
 //!   signal would only kill it, and the trap may do better.
 //!
@@ -31,6 +33,8 @@ pub struct Member {
     parent: Pid,
     program: String,
     has_handler: bool,
+    catches_only_int: bool,
+    is_impatient: bool,
     has_gpu_open: bool,
     has_ended_child: bool,
     /// It is a gpu-exec that has no command of its own.
@@ -70,6 +74,12 @@ impl Member {
     }
 }
 
+fn is_impatient(pid: Pid) -> bool {
+    let line = process::command_line(pid).unwrap_or_default();
+    let mut names = line.split(' ').filter_map(|word| word.rsplit('/').next());
+    matches!((names.next(), names.next()), (Some("timeout"), _) | (Some("perl"), Some("parallel")))
+}
+
 /// The running processes of a job.
 pub struct Family {
     members: BTreeMap<Pid, Member>,
@@ -95,6 +105,8 @@ impl Family {
                 parent: one.parent,
                 program: process::program_name(pid).unwrap_or_default(),
                 has_handler: process::catches(pid, signal),
+                catches_only_int: signal == Signal::INT && !process::catches(pid, Signal::TERM),
+                is_impatient: is_impatient(pid),
                 has_gpu_open: files.iter().any(|it| vendor.is_device_file(it, None) == Some(true)),
                 has_ended_child: children.iter().any(|child| child.has_ended),
                 starts_jobs: process::has_name(pid, b"gpu-exec")
@@ -127,7 +139,8 @@ impl Family {
     }
 
     fn takes_part(&self, one: &Member) -> bool {
-        if one.is_shell() || one.program == "timeout" {
+        let only_launches = one.catches_only_int && !one.has_gpu_open && self.uses_gpu(one);
+        if one.is_shell() || one.is_impatient || (only_launches && !one.starts_jobs) {
             return false;
         }
         // An open file that the parent has too may only have been inherited.

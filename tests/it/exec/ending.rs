@@ -114,6 +114,20 @@ fn the_signal_arrives_once_behind_a_launcher_whether_or_not_that_passes_it_on() 
 }
 
 #[test]
+fn the_trainer_gets_int_behind_a_launcher_that_catches_that_only_because_python_does() {
+    let launch = "import subprocess; subprocess.run('use-gpu 100 train'.split())";
+    let rig = host("sh", &format!("export SAVE_ON=SIGINT; exec python3 -c \"{launch}\""));
+    assert_eq!(cancel(&rig, start(&rig, "-k 0 --signal INT job")), "signal, saved");
+}
+
+#[test]
+#[ignore = "needs GNU parallel"]
+fn a_trainer_under_parallel_has_its_whole_grace() {
+    let rig = host("sh", "export HOME=$PWD; exec parallel -j 1 train ::: a b");
+    assert_eq!(cancel(&rig, start(&rig, "-k 0 job")), "signal, saved");
+}
+
+#[test]
 fn nothing_that_waits_inside_the_job_starts_while_it_is_ended() {
     let second = "gpu-exec sh -c 'echo second >>notes'";
     for script in [
