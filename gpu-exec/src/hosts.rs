@@ -185,14 +185,19 @@ impl Race<'_> {
         let (for_signals, for_input, is_detached) = (line.clone(), line.clone(), self.flags.detach);
         std::thread::spawn(move || pass_on_signals(&for_signals));
         std::thread::spawn(move || pass_on_input(&for_input, &taken, is_detached));
-        let mut ending = None;
+        let (mut ending, mut lost_output) = (None, None);
         while let Some((host, heard)) = self.hosts.hear(Deadline::Never) {
             match heard {
                 Heard::Closed(_) if host != chosen => self.states[host] = HostState::Out,
                 _ if host != chosen => {}
                 // All that a detached job's gpu-exec prints is the ID, which our caller gets from us.
                 Heard::Stdout(bytes) if !is_detached => {
-                    if io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush()).is_err() {
+                    let written =
+                        io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush());
+                    if let Err(error) = written {
+                        // A job that has already written it all never learns of the loss.
+                        lost_output =
+                            Some(error).filter(|it| it.kind() != io::ErrorKind::BrokenPipe);
                         line.send(&ToAgent::CloseStdout, &[]);
                     }
                 }
@@ -219,6 +224,9 @@ impl Race<'_> {
             }
         }
         self.states[chosen] = HostState::Out;
+        if let Some(error) = lost_output {
+            bail!("cannot write the job's output: {error}");
+        }
         Ok(ending.unwrap_or(Ending::Exited(OUR_FAILURE)))
     }
 

@@ -38,6 +38,12 @@ fn wait(args: WaitArgs) -> Result<u8> {
     let give_up = Deadline::after(args.wait);
     let site = Site::new(Config::load(&args.files).inspect(cli::warn_of_mistakes)?);
     let mut list = JobList::read(&site, &args.names, Waking::AtOnce)?;
+    if let Some(caller) = remote::caller().filter(|it| it.call.namesakes.is_none()) {
+        for name in &args.names {
+            caller.tell(&Note::Namesakes(name.clone(), jobs::namesakes(&list, name, true)?));
+        }
+        return Ok(0);
+    }
     let mut wanted = match &args.names[..] {
         [] => jobs::unfinished(&list),
         names => jobs::named(&list, names, true)?,
@@ -86,7 +92,8 @@ fn wait(args: WaitArgs) -> Result<u8> {
         }
         return Ok(GAVE_UP);
     }
-    if args.quiet {
+    // A caller with several hosts may yet give up on another, and so tell nothing.
+    if args.quiet && remote::caller().is_none() {
         wanted.iter().for_each(|id| report(&args, &list, id));
     }
     let Some((time, status)) = first_failure(wanted.iter().map(|id| list.job(id))) else {

@@ -18,7 +18,7 @@ mod renewal;
 pub use folder::prune;
 pub use format::{End, Submission};
 pub use list::{JobList, Waking};
-pub use names::{causes, named, unfinished};
+pub use names::{causes, named, namesakes, unfinished};
 pub use own::OwnRecord;
 pub use record::{Job, JobState};
 pub use renewal::{LimitChange, Renewals};

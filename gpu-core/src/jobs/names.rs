@@ -1,48 +1,53 @@
 //! Which jobs a name stands for.
-//!
-//! A tag is used again and again, so it stands for its latest round, which goes on until ten minutes
-//! after all of its jobs have ended. So a job that fails before the next is submitted still counts, and
-//! last week's does not. Nor does one that its owner had heard of before submitting another.
 
 use super::list::JobList;
 use super::record::{Job, JobState};
 use crate::config::variable;
-use crate::model::{ClaimId, Named, Pid, Tag, Uid, after, named_by};
+use crate::model::{ClaimId, JobTimes, Named, Pid, Tag, Uid, latest_round, named_by};
 use crate::remote;
 use crate::sys::{clock, process};
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::time::Duration;
-
-const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_secs(600);
 
 /// The jobs that `names` stand for, in the order of their submission. A batch stands for its lines.
 /// If they are to be waited for, those that cannot end before we do are left out.
 pub fn named(list: &JobList, names: &[Tag], to_wait: bool) -> Result<Vec<ClaimId>> {
-    let around_us = if to_wait { waiting_for_us(list) } else { BTreeSet::new() };
-    let heard = times_heard(list);
+    let elsewhere = remote::caller().and_then(|caller| caller.call.namesakes.as_ref());
     let mut all = Vec::new();
     for name in names {
-        let mut jobs = meant_by(list, name)?;
-        // A caller with several hosts sees for itself whether any of them knows the name.
-        if jobs.is_empty() && remote::caller().is_some() {
-            continue;
-        }
-        ensure!(
-            !jobs.is_empty(),
-            "you have no job with the ID or tag `{name}`; `gpu-ls jobs` lists yours"
-        );
-        jobs.retain(|job| !around_us.contains(&job.id));
-        ensure!(!jobs.is_empty(), "`{name}` cannot end before this command does; name another job");
-        let latest = jobs.iter().map(|job| job.submitted).max();
-        let is_news = |job: &&Job| {
-            heard.get(&job.id).is_none_or(|heard| Some(job.submitted.max(*heard)) >= latest)
-        };
-        all.extend(latest_round(jobs).into_iter().filter(is_news));
+        let here = namesakes(list, name, to_wait)?;
+        let others = elsewhere.into_iter().flatten().filter(|(its, _)| its == name);
+        let others = others.flat_map(|(_, jobs)| jobs);
+        let round = latest_round(here.iter().chain(others).cloned().collect());
+        all.extend(here.iter().filter(|job| round.contains(&job.id)).map(|job| list.job(&job.id)));
     }
     Ok(in_order(without_lines_of_batches(all)))
+}
+
+/// All jobs that have the name, of whatever round.
+pub fn namesakes(list: &JobList, name: &Tag, to_wait: bool) -> Result<Vec<JobTimes>> {
+    let mut jobs = meant_by(list, name)?;
+    // A caller with several hosts sees for itself whether any of them knows the name.
+    if jobs.is_empty() && remote::caller().is_some() {
+        return Ok(Vec::new());
+    }
+    ensure!(
+        !jobs.is_empty(),
+        "you have no job with the ID or tag `{name}`; `gpu-ls jobs` lists yours"
+    );
+    let around_us = if to_wait { waiting_for_us(list) } else { BTreeSet::new() };
+    jobs.retain(|job| !around_us.contains(&job.id));
+    ensure!(!jobs.is_empty(), "`{name}` cannot end before this command does; name another job");
+    let heard = times_heard(list);
+    let times = jobs.into_iter().map(|job| JobTimes {
+        id: job.id.clone(),
+        submitted: job.submitted,
+        ended: job.end.as_ref().map(|_| job.last_seen),
+        heard: heard.get(&job.id).copied(),
+    });
+    Ok(times.collect())
 }
 
 /// Every job and batch that has yet to end, and that can end before we do.
@@ -132,19 +137,6 @@ fn without_lines_of_batches(mut jobs: Vec<&Job>) -> Vec<&Job> {
     let ids: BTreeSet<&ClaimId> = jobs.iter().map(|job| &job.id).collect();
     jobs.retain(|job| !job.is_a_line() || !ids.contains(&job.id.root()));
     jobs
-}
-
-fn latest_round(mut jobs: Vec<&Job>) -> Vec<&Job> {
-    jobs.sort_by_key(|job| job.submitted);
-    let (mut first, mut open_until) = (0, Timestamp::MIN);
-    for (position, job) in jobs.iter().enumerate() {
-        if job.submitted > open_until {
-            first = position;
-        }
-        let forgotten = job.end.as_ref().map(|_| after(job.last_seen, PAUSE_BETWEEN_ROUNDS));
-        open_until = open_until.max(forgotten.unwrap_or(Timestamp::MAX));
-    }
-    jobs.split_off(first)
 }
 
 /// The jobs that we run in, and those that are to start after them.

@@ -10,7 +10,7 @@ use std::io::{self, IsTerminal};
 /// Our own command line, for another host to carry out.
 pub fn our_call() -> Call {
     let (has_terminal, time_zone) = (io::stdout().is_terminal(), std::env::var_os("TZ"));
-    Call { words: words(), has_terminal, time_zone, job: None }
+    Call { words: words(), has_terminal, time_zone, job: None, namesakes: None }
 }
 
 /// The same with what a job takes along.

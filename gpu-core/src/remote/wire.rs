@@ -1,6 +1,6 @@
 //! What goes over a connection. Each message is a line of JSON, followed by as many bytes as it says.
 
-use crate::model::{ClaimId, Ending, Tag};
+use crate::model::{ClaimId, Ending, JobTimes, Tag};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,8 @@ pub struct Call {
     pub has_terminal: bool,
     pub time_zone: Option<OsString>,
     pub job: Option<Surroundings>,
+    /// What all hosts have under each of gpu-wait's names. Without it, gpu-wait only tells its own.
+    pub namesakes: Option<Vec<(Tag, Vec<JobTimes>)>>,
 }
 
 /// What a job takes with it.
@@ -71,6 +73,7 @@ pub enum Note {
     Offer(Offer),
     /// A name that means something on this host.
     Found(Found),
+    Namesakes(Tag, Vec<JobTimes>),
     /// When the first of gpu-wait's jobs failed.
     Failed(Timestamp),
 }

@@ -43,6 +43,29 @@ fn a_tag_is_waited_for_on_every_host() {
 
 #[test]
 #[ignore = "needs root and sshd"]
+fn a_tags_round_spans_the_hosts_so_that_a_failure_can_be_mended_on_another() {
+    let lab = Lab::new(1);
+    let wait = || lab.desk.sh(&format!("gpu-wait {HOSTS} sweep")).run().code();
+    submit(&lab, "--hosts gpu1 --tag sweep false");
+    submit(&lab, "--hosts gpu2 --tag sweep true");
+    assert_eq!((wait(), wait()), (1, 1));
+    submit(&lab, "--hosts gpu2 --tag sweep true");
+    assert_eq!(wait(), 0);
+}
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn output_that_cannot_be_written_is_a_failure() {
+    let lab = Lab::new(1);
+    let id = submit(&lab, "seq 3");
+    for line in [format!("gpu-exec {HOSTS} seq 3"), format!("gpu-wait {HOSTS} -f {id}")] {
+        let done = lab.desk.sh(&format!("{line} >/dev/full")).run();
+        assert!(done.code() == 125 && done.stderr.contains("No space left"), "{done:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs root and sshd"]
 fn a_job_is_cancelled_wherever_it_runs_or_waits() {
     let lab = Lab::new(1);
     let ids = [0, 1, 2].map(|_| submit(&lab, "sleep 600"));
