@@ -42,6 +42,15 @@ pub struct Rig {
     scene: Mutex<Scene>,
 }
 
+impl Drop for Rig {
+    /// A detached job or a keeper would run on, and could keep the folder from being removed.
+    fn drop(&mut self) {
+        for (pid, _) in self.processes() {
+            let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), Signal::SIGKILL);
+        }
+    }
+}
+
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }
