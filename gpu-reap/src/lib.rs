@@ -26,7 +26,6 @@ use gpu_core::site::Site;
 use gpu_core::table::OutputArgs;
 use notify::Notifiers;
 use reaper::Reaper;
-use settings::ReapSettings;
 
 pub fn run() -> u8 {
     cli::main("gpu-reap", watch::FAILURE, reap)
@@ -37,9 +36,7 @@ pub fn command() -> clap::Command {
 }
 
 fn reap(args: ReapArgs) -> Result<u8> {
-    let mut config = cli::load_config(&args.files)?;
-    config.sge_resource = args.sge_resource.clone().unwrap_or(config.sge_resource);
-    let settings = ReapSettings::new(&args, &config)?;
+    let (config, settings) = settings::load(&args)?;
     // Bad output flags are refused before anything is signalled.
     report::table(&OutputArgs { no_header: true, ..args.output.clone() }, &[])?;
     let notifiers = Notifiers::start(&settings.ways, &settings.terminals, args.watch)?;

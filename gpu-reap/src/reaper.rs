@@ -45,6 +45,15 @@ impl<'a> Reaper<'a> {
         }
     }
 
+    /// For a watcher that has already been running.
+    pub fn anew(site: Site, settings: &'a ReapSettings, notifiers: &'a Notifiers) -> Self {
+        Self { is_first: false, ..Self::new(site, settings, notifiers) }
+    }
+
+    pub fn has_config_changed(&self) -> bool {
+        self.scan.site.config.has_changed()
+    }
+
     /// Fails only if a watcher's first look does, which means a mistake in the set-up. Later, the
     /// driver may come back.
     pub fn pass(&mut self) -> Result<ReapPass<'a>> {

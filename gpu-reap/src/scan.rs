@@ -45,6 +45,9 @@ impl<'a> Scan<'a> {
         if *kill {
             claim::sweep(&mut self.site, &host);
         }
+        if *kill && self.site.config.has_changed() {
+            answers.failure.get_or_insert("the config has changed since it was read".into());
+        }
         let mut as_judged = host.clone();
         let by_claims = sources.contains(&Source::Claims);
         if !by_claims {

@@ -29,7 +29,7 @@ pub struct ReapSettings {
 }
 
 impl ReapSettings {
-    pub fn new(args: &ReapArgs, config: &Config) -> Result<Self> {
+    fn new(args: &ReapArgs, config: &Config) -> Result<Self> {
         let (mut settings, review) = Self::read(args, config);
         review.fail_on_a_mistake().with_context(|| format!("{}: [reap]", config.path.display()))?;
         ensure!(
@@ -80,6 +80,13 @@ impl ReapSettings {
         };
         (settings, file.finish())
     }
+}
+
+pub fn load(args: &ReapArgs) -> Result<(Config, ReapSettings)> {
+    let mut config = gpu_core::cli::load_config(&args.files)?;
+    config.sge_resource = args.sge_resource.clone().unwrap_or(config.sge_resource);
+    let settings = ReapSettings::new(args, &config)?;
+    Ok((config, settings))
 }
 
 /// The mistakes under `[reap]`, any of which would keep gpu-reap from starting.

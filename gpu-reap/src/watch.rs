@@ -6,9 +6,11 @@ use crate::judge::Treatment;
 use crate::notify::way::{Outgoing, Way};
 use crate::reaper::Reaper;
 use crate::report::{self, ReportRow, Subject};
+use crate::settings;
 use anyhow::{Result, bail};
 use gpu_core::cli::{self, Notice};
 use gpu_core::model::show_duration;
+use gpu_core::site::Site;
 use gpu_core::sys::signal::Signals;
 use gpu_core::sys::wait::{Deadline, is_readable};
 use gpu_core::sys::{Pid, Signal};
@@ -121,11 +123,45 @@ fn last_notice(ways: &[Way], cause: &str) -> Vec<String> {
     ways.iter().filter_map(|way| way.send(&outgoing).err()).collect()
 }
 
-fn until_signalled(mut reaper: Reaper, args: &ReapArgs, changes: &mut Changes) -> Result<Signal> {
-    let Reaper { settings, notifiers, .. } = reaper;
+/// Each change of the config starts the watch anew, since it may spare what was about to be ended.
+fn until_signalled(reaper: Reaper, args: &ReapArgs, changes: &mut Changes) -> Result<Signal> {
+    let Reaper { settings: first_settings, notifiers, .. } = reaper;
     let signals = Signals::take_unless_ignored(&FATAL_SIGNALS)?;
-    let mut last_doubt = None;
+    let mut received = while_unchanged(reaper, args, changes, &signals)?;
+    let mut last_mistake = String::new();
     loop {
+        if let Some(signal) = received {
+            return Ok(signal);
+        }
+        received = match settings::load(args) {
+            Ok((config, settings)) => {
+                last_mistake.clear();
+                notifiers.warn("the config has changed, so each grace begins anew");
+                let reaper = Reaper::anew(Site::new(config), &settings, notifiers);
+                while_unchanged(reaper, args, changes, &signals)?
+            }
+            Err(error) => {
+                let mistake = format!("could not judge: {error:#}");
+                if mistake != last_mistake {
+                    notifiers.warn(&mistake);
+                    last_mistake = mistake;
+                }
+                next_signal(&signals, Deadline::after(first_settings.interval))
+            }
+        };
+    }
+}
+
+/// Returns the signal that has come, or `None` once the config has changed.
+fn while_unchanged(
+    mut reaper: Reaper,
+    args: &ReapArgs,
+    changes: &mut Changes,
+    signals: &Signals,
+) -> Result<Option<Signal>> {
+    let Reaper { settings, notifiers, .. } = reaper;
+    let mut last_doubt = None;
+    while !reaper.has_config_changed() {
         let mut pass = reaper.pass()?;
         if pass.doubt != last_doubt {
             match &pass.doubt {
@@ -136,10 +172,15 @@ fn until_signalled(mut reaper: Reaper, args: &ReapArgs, changes: &mut Changes) -
         }
         pass.rows.retain(|row| is_shown(row, args));
         changes.print(pass.rows, notifiers)?;
-        if is_readable(signals.fd(), Deadline::after(settings.interval).min(pass.due))
-            && let Some(received) = signals.next()
+        if let Some(signal) = next_signal(signals, Deadline::after(settings.interval).min(pass.due))
         {
-            return Ok(received.signal);
+            return Ok(Some(signal));
         }
     }
+    Ok(None)
+}
+
+fn next_signal(signals: &Signals, until: Deadline) -> Option<Signal> {
+    is_readable(signals.fd(), until);
+    signals.next().map(|received| received.signal)
 }

@@ -214,6 +214,10 @@ impl Config {
         }
     }
 
+    pub fn has_changed(&self) -> bool {
+        time_of_change(&self.path) != self.modified
+    }
+
     /// Takes in the limits and gates of a file that has changed since it was read. One that cannot
     /// be read changes nothing.
     pub(crate) fn take_in_new_limits(&mut self) {

@@ -63,7 +63,9 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// The kernel keeps only the start of a program's name, and none of its folder.
     pub fn is_named(&self, name: &str) -> bool {
-        self.name.as_bytes() == &name.as_bytes()[..name.len().min(15)]
+        let names = [name, name.rsplit('/').next().unwrap_or(name)];
+        names.iter().any(|name| self.name.as_bytes() == &name.as_bytes()[..name.len().min(15)])
     }
 }

@@ -16,6 +16,10 @@ pub fn deal_with(streaks: &mut Streaks<ClaimId>, site: &Site, host: &Host, pass:
     let watching = pass.settings.watching;
     let mut unused = host.claims.clone();
     unused.retain(|claim| !claim.tentative && policy::in_use(host, claim) == Some(false));
+    // A job in a lease may still be loading its data.
+    let jobs = host.claims.iter().filter(|claim| claim.origin == Origin::Exec);
+    let around_jobs: Vec<_> = jobs.flat_map(|job| &job.ancestors).collect();
+    unused.retain(|claim| claim.kind() != Kind::Lease || !around_jobs.contains(&&claim.id));
     // One look cannot tell for how long a claim was unused, so a single run goes by its age.
     unused.retain(|claim| watching || between(claim.started, Timestamp::now()) >= limit);
     for (claim, length) in streaks.observe(unused, |it| &it.id, pass.now, pass.takes_new()) {
