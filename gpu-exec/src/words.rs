@@ -34,7 +34,7 @@ pub struct Command<'a> {
     pub assigns: Vec<String>,
     /// What stands inside each `$(…)`, at any depth.
     pub substitutions: Vec<&'a [u8]>,
-    /// It has a `*` or a `?` outside quotes.
+    /// It has a `*` or a `?` outside quotes and arithmetic.
     pub has_pattern: bool,
     pub has_here_document: bool,
 }
@@ -307,7 +307,9 @@ fn read_word<'a>(text: &'a [u8], command: &mut Command<'a>) -> Option<usize> {
             (_, [b'\'', ..]) => (1, Some(SingleQuotes)),
             (_, [b'"', ..]) => (1, Some(DoubleQuotes)),
             (None | Some(Parentheses | Substitution(_) | Backticks(_)), [b'*' | b'?', ..]) => {
-                command.has_pattern = true;
+                let is_sum =
+                    |it: &Inside| matches!(it, Substitution(start) if text[*start] == b'(');
+                command.has_pattern |= !open.iter().any(is_sum);
                 (1, None)
             }
             (Some(Parentheses | Substitution(_)), [b'(', ..]) => (1, Some(Parentheses)),

@@ -45,6 +45,12 @@ const KINDS: &[(&str, &str, &str, &str)] = &[
     ("screen -dmS a train a", "take out the screen", "train a", "a"),
     ("nohup setsid -f train a", "detaches its job", "nohup train a", "a"),
     ("G=1\nCUDA_VISIBLE_DEVICES=$G train a", "written out", "CUDA_VISIBLE_DEVICES=1 train a", "a"),
+    (
+        "sh -c 'CUDA_VISIBLE_DEVICES=1 train a'",
+        "before the whole command",
+        "CUDA_VISIBLE_DEVICES=1 sh -c 'train a'",
+        "a",
+    ),
     ("-n 2 -- CUDA_VISIBLE_DEVICES=0,1 train a", "keep the flags", "-n 2 -- train a", "a"),
     (". ./job.sh\ntrain a", "runs a program", "-- . ./job.sh\ntrain a", "a,sourced"),
     (". ./stamp.sh\ntrain $A", "export that", "train $GIVEN", "given"),

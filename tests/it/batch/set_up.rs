@@ -226,3 +226,12 @@ fn a_file_may_be_written_again_as_it_was_and_one_that_only_jobs_source_may_chang
     rig.batch("", lines).finish().ok();
     assert_eq!(rig.ok("echo ran*"), "ran11 ran12");
 }
+
+#[test]
+fn set_up_may_multiply_and_may_have_its_own_echo() {
+    let set_up =
+        "#!/bin/bash\nN=2\nA=$((N*4))\nB=$(( (N * 2) > 1 ? 3 : 4 ))\necho() { touch \"$1\"; }";
+    let rig = host(1);
+    rig.batch("", format!("{set_up}\necho made$A\necho made$B")).finish().ok();
+    assert_eq!(rig.ok("echo made* end*"), "made3 made8 end*");
+}

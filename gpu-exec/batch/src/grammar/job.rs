@@ -3,7 +3,7 @@
 use super::Style;
 use super::syntax::{Block, Part};
 use anyhow::{Result, ensure};
-use gpu_exec::words::{Command, commands, program};
+use gpu_exec::words::{Command, commands, is_in_name, program};
 
 /// These commands cannot use a GPU.
 const CHORES: &str = ": [ basename case cat cd chmod cp cut date df dirname disown du echo exit \
@@ -102,6 +102,26 @@ pub fn check_commands(parts: &[Part]) -> Result<()> {
              screen, tmux or setsid, and put that around gpu-exec instead"
         );
         has_background |= command.operator == "&";
+    }
+    Ok(())
+}
+
+/// Fails for a choice of GPUs inside a word, as in `bash -c "CUDA_VISIBLE_DEVICES=3 train"`.
+pub fn check_hidden_choices(parts: &[Part], choosing: &[&str]) -> Result<()> {
+    let commands = parts.iter().map(|part| &part.command).filter(|it| !it.runs("echo printf"));
+    for word in commands.flat_map(|command| &command.words) {
+        let word = String::from_utf8_lossy(word);
+        for name in choosing {
+            let Some((before, value)) = word.split_once(&format!("{name}=")) else { continue };
+            let is_inside = before.bytes().next_back().is_some_and(|byte| !is_in_name(&byte));
+            let names_gpus =
+                value.starts_with(|first: char| first.is_ascii_digit() || first == '$');
+            ensure!(
+                !is_inside || !names_gpus || value.contains(name) || value.contains("GPU_UUIDS"),
+                "it sets {name} where a batch cannot claim those GPUs; put that before the whole \
+                 command, or start the line with `-- ` if it is not for this host's"
+            );
+        }
     }
     Ok(())
 }

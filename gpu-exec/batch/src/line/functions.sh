@@ -1,10 +1,11 @@
 # shellcheck shell=sh disable=SC2154
 # Each line's shell starts with these. program.rs explains them, and sets their variables.
 # Most are called without stderr, so that `set -x` does not trace them, and complain on descriptor 3.
+# `command` passes over a user's function of the same name.
 
 gpu_exec_check() {
     [ "$1" = 0 ] || {
-        echo "gpu-exec: not run, since the set-up on line $2 failed" >&3
+        command echo "gpu-exec: not run, since the set-up on line $2 failed" >&3
         exit 125
     }
     eval "$gpu_exec_restore"
@@ -20,14 +21,14 @@ gpu_exec_source() {
     /*) set -- "$2" ;;
     *) set -- "$PWD/$1" ;;
     esac
-    printf 'sourced %s\n' "$1" >>"$gpu_exec_notes"
+    command printf 'sourced %s\n' "$1" >>"$gpu_exec_notes"
     [ -n "${gpu_exec_sums-}" ] || return 0
     # These are its path, a key for that, and its checksum.
-    set -- "$1" "<$(printf %s "$1" | command -p cksum)>" "$([ ! -f "$1" ] || command -p cksum <"$1")"
+    set -- "$1" "<$(command printf %s "$1" | command -p cksum)>" "$([ ! -f "$1" ] || command -p cksum <"$1")"
     command -p grep -Fq "$2" "$gpu_exec_sums" ||
-        printf '%s\nsourced %s\n' "$2$3" "$1" >>"$gpu_exec_sums"
+        command printf '%s\nsourced %s\n' "$2$3" "$1" >>"$gpu_exec_sums"
     [ "$(command -p grep -Fam1 "$2" "$gpu_exec_sums")" = "$2$3" ] || {
-        printf 'gpu-exec: not run, since %s has changed since it was first sourced; %s %s\n' "$1" \
+        command printf 'gpu-exec: not run, since %s has changed since it was first sourced; %s %s\n' "$1" \
             "to take its new values, run the batch again;" \
             "a script that changes it needs \`gpu-exec bash FILE\`" >&3
         exit 125
@@ -36,7 +37,7 @@ gpu_exec_source() {
 
 gpu_exec_part() {
     set -- "$1" "$?"
-    [ "$2" = 0 ] || [ "$2" = 141 ] || echo "$1 $2" >>"$gpu_exec_notes"
+    [ "$2" = 0 ] || [ "$2" = 141 ] || command echo "$1 $2" >>"$gpu_exec_notes"
 }
 
 gpu_exec_state() {
@@ -45,7 +46,7 @@ gpu_exec_state() {
 
 gpu_exec_end() {
     if [ -n "${gpu_exec_before-}" ] && [ "$gpu_exec_before" != "$(gpu_exec_state)" ]; then
-        echo "gpu-exec: the line has changed its shell's folder or variables, which later lines" \
+        command echo "gpu-exec: the line has changed its shell's folder or variables, which later lines" \
             "cannot inherit; put it in ( ), or run the script with \`gpu-exec bash\`" >&3
         exit 125
     fi
@@ -55,6 +56,6 @@ gpu_exec_end() {
         'crashed 0 '* | 'failed 0 '*) set -- "$gpu_exec_status" ;;
         esac
     done <"$gpu_exec_notes"
-    echo end >>"$gpu_exec_notes"
+    command echo end >>"$gpu_exec_notes"
     exit "$1"
 }

@@ -60,6 +60,7 @@ impl Context {
             return Ok(None);
         }
         let parts = syntax::parse(text)?;
+        job::check_hidden_choices(&parts, &self.choosing())?;
         if let [Part { command, .. }] = &parts[..]
             && command.is("wait")
             && (command.words.len() == 1 || self.style == Style::List)
