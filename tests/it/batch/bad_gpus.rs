@@ -56,7 +56,9 @@ fn a_bad_gpu_does_not_eat_the_batch_before_any_line_has_ended_elsewhere() {
 #[test]
 fn a_line_that_outlasts_its_start_up_time_elsewhere_is_proof_enough() {
     let rig = host_with_bad_gpu(2);
-    let lines = format!("-d 1 -s 0.1 -- work 12\n{}", lines(6));
+    // Without the gate, another line could reach GPU 1 first.
+    let others = lines(6).replace("work", "--gate 'grep -qs 12@1 tries' -- work");
+    let lines = format!("-d 1 -s 0.1 -- work 12\n{others}");
     let mut batch = rig.batch("--retries 1 -s 1h", lines);
     batch.says(DROPPED);
     let_all_go(&rig);
