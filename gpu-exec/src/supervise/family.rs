@@ -38,7 +38,7 @@ pub struct Member {
     has_gpu_open: bool,
     has_ended_child: bool,
     /// It is a gpu-exec that has no command of its own.
-    starts_jobs: bool,
+    pub starts_jobs: bool,
     /// The pipes among its stdin, and among its stdout and stderr.
     input: Option<u64>,
     outputs: Vec<u64>,
@@ -177,7 +177,7 @@ impl Family {
     }
 
     /// Whether the member, or anything below it, has a GPU open.
-    fn uses_gpu(&self, top: &Member) -> bool {
+    pub fn uses_gpu(&self, top: &Member) -> bool {
         let mut with_gpu = self.members.values().filter(|one| one.has_gpu_open);
         with_gpu.any(|one| self.lineage(one).any(|it| it.id == top.id))
     }

@@ -2,7 +2,8 @@
 //!
 //! The job's processes get the signal in three turns, and each gets it once:
 //!
-//! 1. the programs that do the work (see `family`);
+//! 1. the programs that do the work (see `family`). Those with no GPU may be serving those with one,
+//!    and so wait for them, for up to half of the grace;
 //! 2. the scripts, innermost first: shells that trap the signal, and whatever we have stopped;
 //! 3. the rest, from the top down.
 //!
@@ -164,6 +165,11 @@ impl Termination {
         workers.retain(|one| family.is_worker(one));
         self.filters.extend(workers.iter().filter(|one| family.is_filter(one)).map(|one| one.id));
         workers.retain(|one| !self.filters.contains(&one.id));
+        let with_gpu =
+            family.outermost().iter().any(|it| family.is_worker(it) && family.uses_gpu(it));
+        if with_gpu && !self.traps_end_by.passed() {
+            workers.retain(|one| family.uses_gpu(one) || one.starts_jobs);
+        }
         if !workers.is_empty() || self.signalled.values().any(|turn| *turn != SignalTurn::Rest) {
             self.helpers_end_by = Deadline::after(HELPERS_END_WITHIN);
             return (SignalTurn::Work, workers);

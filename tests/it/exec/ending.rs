@@ -150,6 +150,18 @@ fn a_server_outlives_the_client_that_is_saving() {
 }
 
 #[test]
+fn a_server_with_a_handler_and_no_gpu_gets_the_signal_once_the_trainer_has_saved() {
+    let rig = host("sh", "python3 server & export SERVER=$!; read up <up; use-gpu 100 train");
+    rig.ok("mkfifo up");
+    let server = "import os, signal, time
+signal.signal(15, lambda *_: (os.system('echo server >>notes'), os._exit(0)))
+open('up', 'w').close()
+time.sleep(300)";
+    rig.write("work/server", server);
+    assert_eq!(cancel(&rig, start(&rig, "-k 2m job")), "signal, saved, server");
+}
+
+#[test]
 fn a_trap_may_give_a_background_trainer_the_signal_that_it_knows() {
     let trap = "trap 'kill -USR1 $!; wait; exit' TERM";
     let rig = host("bash", &format!("{trap}; SAVE_ON=SIGUSR1 use-gpu 100 train & wait; {NEXT}"));
