@@ -58,6 +58,9 @@ pub struct JournalLine {
 pub struct Inputs {
     /// This sums up the batch's folder, and the variables that the line took from it.
     pub surroundings: Fingerprint,
+    /// For a script's line without `&`, a hash of the jobs above it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub place: Option<Fingerprint>,
     /// Each file that its shell sourced, with the content. That is unknown if the file was written
     /// while the job ran.
     pub sourced: BTreeMap<String, Option<Fingerprint>>,

@@ -235,3 +235,29 @@ fn set_up_may_multiply_and_may_have_its_own_echo() {
     rig.batch("", format!("{set_up}\necho made$A\necho made$B")).finish().ok();
     assert_eq!(rig.ok("echo made* end*"), "made3 made8 end*");
 }
+
+#[test]
+fn a_line_is_refused_if_the_name_of_its_folder_now_leads_to_another() {
+    let rig = host(1);
+    rig.ok("mkdir a b; ln -s a latest");
+    let script = "#!/bin/bash\ncd latest\nln -sfn b ../latest";
+    let done = rig.batch("", format!("{script}\ntouch astray")).finish();
+    assert!(done.code() == 1 && done.stderr.contains("latest has changed"), "{done:?}");
+    rig.ok("ln -sfn a latest");
+    rig.batch("", format!("{script}\ncd ../latest\ntouch meant")).finish().ok();
+    assert_eq!(rig.ok("echo ?/*"), "b/meant");
+}
+
+#[test]
+fn resuming_a_script_redoes_a_job_that_was_edited_and_put_back_and_what_followed_a_deleted_one() {
+    let rig = host(1);
+    rig.script("train", "echo $1 >model; echo $1 >>runs");
+    let resume = |middle: &str| {
+        let script = format!("#!/bin/bash\ntrain first\n{middle}\ncat model >>results");
+        rig.batch("--log-dir logs --resume", script).finish().ok();
+    };
+    ["train a", "train b", "train a", "echo chore\ntrain a"].into_iter().for_each(resume);
+    assert_eq!(rig.ok("cat runs results | xargs"), "first a b a a b a");
+    resume("");
+    assert_eq!(rig.ok("wc -l <results"), "4");
+}

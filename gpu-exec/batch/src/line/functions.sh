@@ -23,17 +23,26 @@ gpu_exec_source() {
     esac
     command printf 'sourced %s\n' "$1" >>"$gpu_exec_notes"
     [ -n "${gpu_exec_sums-}" ] || return 0
-    # These are its path, a key for that, and its checksum.
-    set -- "$1" "<$(command printf %s "$1" | command -p cksum)>" "$([ ! -f "$1" ] || command -p cksum <"$1")"
-    command -p grep -Fq "$2" "$gpu_exec_sums" ||
-        command printf '%s\nsourced %s\n' "$2$3" "$1" >>"$gpu_exec_sums"
-    [ "$(command -p grep -Fam1 "$2" "$gpu_exec_sums")" = "$2$3" ] || {
-        command printf 'gpu-exec: not run, since %s has changed since it was first sourced; %s %s\n' "$1" \
-            "to take its new values, run the batch again;" \
+    gpu_exec_same "$1" "$([ ! -f "$1" ] || command -p cksum <"$1")" "sourced $1" "$1"
+} 3>&2 2>/dev/null
+
+# Bash would have stayed in the folder, wherever a link to it leads by now.
+gpu_exec_entered() {
+    gpu_exec_same "$1 $PWD" "$(command pwd -P)" '' "$PWD"
+}
+
+# Fails unless the first line that came to $1 found $2 there too. That one notes $3. $4 is its name.
+gpu_exec_same() {
+    set -- "<$(command printf %s "$1" | command -p cksum)>" "$2" "$3" "$4"
+    command -p grep -Fq "$1" "$gpu_exec_sums" ||
+        command printf '%s\n%s\n' "$1$2" "$3" >>"$gpu_exec_sums"
+    [ "$(command -p grep -Fam1 "$1" "$gpu_exec_sums")" = "$1$2" ] || {
+        command printf 'gpu-exec: not run, since %s has changed since set-up first came to it; %s %s\n' \
+            "$4" "to take it as it is now, run the batch again;" \
             "a script that changes it needs \`gpu-exec bash FILE\`" >&3
         exit 125
     }
-} 3>&2 2>/dev/null
+}
 
 gpu_exec_part() {
     set -- "$1" "$?"

@@ -19,7 +19,7 @@ use gpu_core::model::Inventory;
 use gpu_core::sys::file;
 use gpu_core::vendor::{Spelling, Vendor};
 use gpu_exec::shell;
-use gpu_exec::words::place_of;
+use gpu_exec::words::{commands, place_of};
 use nix::fcntl::{FcntlArg, fcntl};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -119,6 +119,11 @@ impl Program {
                 format!("; {{ gpu_exec_check \"$?\" {}; }} 3>&2 2>/dev/null; ", step.line).bytes(),
             );
         }
+        if let Some(step) = self.set_up.iter().rfind(|step| changes_folder(&step.text)) {
+            script.extend(
+                format!("{{ gpu_exec_entered {}; }} 3>&2 2>/dev/null; ", step.line).bytes(),
+            );
+        }
         // What the line itself sources is its own affair.
         script.extend(b"{ unset gpu_exec_sums; } 2>/dev/null; ");
         go_to_line(&mut script, &mut reached, self.line);
@@ -162,6 +167,10 @@ impl Program {
         let ignored = ignored.join("|");
         format!("{save} gpu_exec_restore='{restore}' gpu_exec_ignored='{ignored}'\n{FUNCTIONS}")
     }
+}
+
+fn changes_folder(step: &[u8]) -> bool {
+    commands(step).is_some_and(|all| all.iter().any(|command| command.is("cd popd pushd")))
 }
 
 /// Adds newlines, so that the shell's own messages have the file's line numbers.

@@ -4,6 +4,7 @@
 //! file in memory, to which the first shell that sources a path appends that path and its checksum.
 //! A shell that finds another checksum does not run its line. A file could be edited while the first
 //! line waits, so before that a rehearsal of the set-up notes the files that it can name.
+//! The folder that set-up ends in is checked in the same way, by its real path.
 
 use super::program::{FUNCTIONS, Notes, Program, RUN, sourced_in};
 use crate::grammar::{set_up, sourced, syntax};

@@ -31,6 +31,8 @@ pub struct Task {
     pub key: Fingerprint,
     /// With the same key, a job in other surroundings would give other results.
     pub surroundings: Fingerprint,
+    /// For a script's line without `&`, this sums up the jobs above it, on whose results it builds.
+    pub place: Option<Fingerprint>,
     /// This is the line's own tag, since the batch's would give every job the same name.
     pub tag: Option<Tag>,
     /// This is the command as it was written.

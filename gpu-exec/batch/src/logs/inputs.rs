@@ -14,7 +14,8 @@ const LARGEST_SOURCED: usize = 16 << 20;
 
 /// Describes what a job that began at this time was given.
 pub fn of_run(task: &Task, sourced: BTreeSet<String>, began: Timestamp) -> Inputs {
-    let mut inputs = Inputs { surroundings: task.surroundings, sourced: Default::default() };
+    let mut inputs =
+        Inputs { surroundings: task.surroundings, place: task.place, sourced: Default::default() };
     let mut room = MOST_PATH_BYTES;
     for path in sourced {
         let Some((content, written)) = read(&path) else { continue };
@@ -29,6 +30,9 @@ pub fn of_run(task: &Task, sourced: BTreeSet<String>, began: Timestamp) -> Input
 pub fn change(task: &Task, earlier: &Inputs) -> Option<String> {
     if earlier.surroundings != task.surroundings {
         return Some("the folder or a variable".into());
+    }
+    if earlier.place.zip(task.place).is_some_and(|(then, now)| then != now) {
+        return Some("a job above it".into());
     }
     for (path, content) in &earlier.sourced {
         if content.is_none() || *content != read(path).map(|(content, _)| content) {

@@ -28,6 +28,8 @@ pub struct Journal {
     is_private: bool,
     last: HashMap<Fingerprint, JournalLine>,
     logs: HashMap<String, Fingerprint>,
+    /// The job that ran last at each place in a script.
+    places: HashMap<Fingerprint, Fingerprint>,
 }
 
 /// One task's files.
@@ -79,6 +81,7 @@ impl Journal {
             is_private,
             last: HashMap::new(),
             logs: HashMap::new(),
+            places: HashMap::new(),
         };
         if journal.catch_up()? > 0 {
             cli::warn(format_args!(
@@ -93,6 +96,8 @@ impl Journal {
     pub fn catch_up(&mut self) -> Result<usize> {
         let read = self.reader.catch_up(|known, _| {
             self.logs.insert(known.log.clone(), known.job);
+            let place = known.inputs.as_ref().and_then(|inputs| inputs.place);
+            self.places.extend(place.map(|place| (place, known.job)));
             self.last.insert(known.job, known);
         });
         read.with_context(|| format!("the journal in {}", self.folder.display()))
@@ -105,6 +110,12 @@ impl Journal {
     /// Returns the last line that an earlier run wrote about this task.
     pub fn last(&self, task: &Task) -> Option<&JournalLine> {
         self.last.get(&task.key)
+    }
+
+    /// Whether another version of this job has run since, and so may have overwritten its results.
+    pub fn was_replaced(&self, task: &Task) -> bool {
+        let latest = task.place.and_then(|place| self.places.get(&place));
+        task.needs_claim && latest.is_some_and(|job| *job != task.key)
     }
 
     /// Opens a file for messages. A shell quotes its line in those, as when a program is killed, so

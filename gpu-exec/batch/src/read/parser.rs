@@ -8,6 +8,7 @@ use crate::flags::{self, Defaults};
 use crate::grammar::Style;
 use crate::line::task::{Class, Order, Task, Tries};
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use gpu_core::model::Fingerprint;
 use gpu_core::vendor::Vendor;
 use gpu_exec::words::is_among;
 use std::ffi::OsString;
@@ -23,6 +24,7 @@ pub struct Parser {
     defaults: Rc<Defaults>,
     context: Context,
     keys: Keys,
+    jobs_above: Fingerprint,
     gpu_jobs: usize,
     has_background: bool,
     has_scheduler_comments: bool,
@@ -41,6 +43,7 @@ impl Parser {
             defaults,
             context,
             keys: Keys::default(),
+            jobs_above: Fingerprint::of(&[]),
             gpu_jobs: 0,
             has_background: false,
             has_scheduler_comments: false,
@@ -105,11 +108,14 @@ impl Parser {
         let own = own.map(|own| &own.job);
         let needs_claim = !job.is_chore || is_marked || self.context.style == Style::List;
         let merged_flags = self.defaults.flags_of_job(&flags)?;
+        // A chore has a place apart, since it does not stand in for the job below it.
+        let place = Fingerprint::of(format!("{} {needs_claim}", self.jobs_above).as_bytes());
         let task = Task {
             line: line.number,
             number: line.number,
             key: self.keys.next(own, written, self.context.set_up_lines.key())?,
             surroundings: surroundings(self.context.set_up.key(), &job.inherited),
+            place: (job.order == Order::Foreground).then_some(place),
             tag: own.and_then(|own| own.tag.clone()),
             command: OsString::from_vec(written.into()),
             program: Rc::new(job.program),
@@ -123,6 +129,9 @@ impl Parser {
             defaults: Rc::clone(&self.defaults),
             own_flags: flags,
         };
+        if needs_claim {
+            self.jobs_above = Fingerprint::of(format!("{place} {}", task.key).as_bytes());
+        }
         self.gpu_jobs += usize::from(!task.takes_no_gpu);
         self.has_background |= task.order == Order::Background;
         Ok(Some(task))

@@ -78,6 +78,9 @@ impl Backlog {
         if self.results.range(..=task.stage).any(|(_, time)| *time > done.time) {
             change = Some("the result of a job above it".into());
         }
+        if self.journal.as_ref().is_some_and(|journal| journal.was_replaced(task)) {
+            change = Some("the line".into());
+        }
         if let Some(change) = change {
             tally.warn_once(&format!(
                 "running again what has succeeded, since {change} has changed"
